@@ -1,0 +1,1 @@
+//! System tests that boot real Hardtack images.

@@ -1,0 +1,1 @@
+//! Reads, checks and packs a Hardtack appliance.

@@ -1,0 +1,1 @@
+//! Entry points and host bring-up for the Hardtack hypervisor.

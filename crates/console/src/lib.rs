@@ -1,0 +1,1 @@
+//! Shares one serial terminal among Hardtack guests.

@@ -1,0 +1,1 @@
+//! The vendor-neutral CPU interface of the Hardtack hypervisor.

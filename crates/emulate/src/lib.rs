@@ -1,0 +1,1 @@
+//! Guest page walks and instruction decoding for the Hardtack hypervisor.

@@ -1,0 +1,1 @@
+//! A library hypervisor: stock Linux guests and their host in one flat image.

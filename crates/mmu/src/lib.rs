@@ -1,0 +1,1 @@
+//! Frames, page tables and guest memory for the Hardtack hypervisor.

@@ -1,0 +1,1 @@
+//! The AMD-V backend of the Hardtack hypervisor.

@@ -1,0 +1,1 @@
+//! Rings, mailboxes and doorbells for the Hardtack hypervisor.

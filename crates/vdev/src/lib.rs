@@ -1,0 +1,1 @@
+//! Device models for the Hardtack hypervisor.

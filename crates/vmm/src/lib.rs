@@ -1,0 +1,1 @@
+//! The run loop and guest policy of the Hardtack hypervisor.

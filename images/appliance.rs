@@ -1,0 +1,2 @@
+//! The stock appliance.
+fn main() {}

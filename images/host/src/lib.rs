@@ -1,0 +1,1 @@
+//! The host binary of the stock appliance.
