@@ -1,1 +1,15 @@
-//! Device models for the Hardtack hypervisor.
+//! The devices of a Hardtack guest, as plain state machines.
+//!
+//! A device has no clock, does no I/O and holds no pointer. The caller passes the time in, on the
+//! guest's clock, and reaches guest RAM through [`hardtack_types::GuestRam`]. There is no tick: a
+//! timed device names its next `deadline`, and the caller calls `advance` once that has come.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+
+#[cfg(test)]
+extern crate std;
+
+pub mod msi;
