@@ -1,0 +1,144 @@
+//! A cursor over one instruction, and the prefixes that all instructions share.
+
+use core::fmt;
+
+use hardtack_types::Width;
+
+use crate::Segment;
+use crate::spec::{MAX_LENGTH, gpr, one_byte, prefix, rex};
+
+/// The code segment's default operand and address size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodeSize {
+    /// Real mode, virtual-8086 mode, or CS.D clear.
+    Bits16,
+    /// CS.D set.
+    Bits32,
+    /// CS.L set in long mode.
+    Bits64,
+}
+
+/// Why bytes were not decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecodeError {
+    /// The instruction goes on beyond the bytes given, or beyond the 15 that a CPU allows.
+    Truncated,
+    /// It is not one of the instructions asked for, or a CPU would refuse it.
+    Unsupported,
+}
+
+impl fmt::Display for DecodeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Truncated => "the instruction is cut short",
+            Self::Unsupported => "the instruction is not one that is emulated",
+        })
+    }
+}
+
+impl core::error::Error for DecodeError {}
+
+pub(crate) struct Reader<'a> {
+    bytes: &'a [u8],
+    /// The bytes read so far.
+    pub length: u8,
+    pub size: CodeSize,
+    pub segment: Option<Segment>,
+    pub lock: bool,
+    /// The last of REP and REPNE.
+    pub repeat: Option<u8>,
+    pub rex: Option<u8>,
+    other_operand_size: bool,
+    other_address_size: bool,
+}
+
+impl<'a> Reader<'a> {
+    /// Reads the prefixes and the opcode's first byte.
+    #[inline]
+    pub fn open(bytes: &'a [u8], size: CodeSize) -> Result<(Self, u8), DecodeError> {
+        let long = size == CodeSize::Bits64;
+        let mut this = Self {
+            bytes: bytes.get(..usize::from(MAX_LENGTH)).unwrap_or(bytes),
+            length: 0,
+            size,
+            segment: None,
+            lock: false,
+            repeat: None,
+            rex: None,
+            other_operand_size: false,
+            other_address_size: false,
+        };
+        loop {
+            let byte = this.byte()?;
+            // A REX prefix counts only directly before the opcode.
+            let rex = this.rex.take();
+            match byte {
+                prefix::ES | prefix::CS | prefix::SS | prefix::DS if long => {}
+                prefix::ES => this.segment = Some(Segment::Es),
+                prefix::CS => this.segment = Some(Segment::Cs),
+                prefix::SS => this.segment = Some(Segment::Ss),
+                prefix::DS => this.segment = Some(Segment::Ds),
+                prefix::FS => this.segment = Some(Segment::Fs),
+                prefix::GS => this.segment = Some(Segment::Gs),
+                prefix::OPERAND_SIZE => this.other_operand_size = true,
+                prefix::ADDRESS_SIZE => this.other_address_size = true,
+                prefix::LOCK => this.lock = true,
+                prefix::REP | prefix::REPNE => this.repeat = Some(byte),
+                prefix::REX_FIRST..=prefix::REX_LAST if long => this.rex = Some(byte),
+                _ => return Ok((Self { rex, ..this }, byte)),
+            }
+        }
+    }
+
+    pub fn byte(&mut self) -> Result<u8, DecodeError> {
+        let byte = *self.bytes.get(usize::from(self.length)).ok_or(DecodeError::Truncated)?;
+        self.length = self.length.wrapping_add(1);
+        Ok(byte)
+    }
+
+    /// A displacement or an immediate, sign-extended.
+    pub fn signed(&mut self, width: Width) -> Result<u64, DecodeError> {
+        let mut bytes = [0; size_of::<u64>()];
+        for byte in bytes.iter_mut().take(width.bytes().into()) {
+            *byte = self.byte()?;
+        }
+        Ok(sign_extend(u64::from_le_bytes(bytes), width))
+    }
+
+    fn has_rex(&self, bit: u8) -> bool {
+        self.rex.is_some_and(|rex| rex & bit != 0)
+    }
+
+    /// A three-bit register field with the REX bit that extends it.
+    pub fn extend(&self, field: u8, bit: u8) -> u8 {
+        if self.has_rex(bit) { field | gpr::EXTENDED } else { field }
+    }
+
+    pub fn operand_size(&self) -> Width {
+        if self.has_rex(rex::W) {
+            Width::Qword
+        } else if (self.size == CodeSize::Bits16) == self.other_operand_size {
+            Width::Dword
+        } else {
+            Width::Word
+        }
+    }
+
+    /// The operand size of an opcode that has a byte form.
+    pub fn operand_size_of(&self, opcode: u8) -> Width {
+        if opcode & one_byte::WIDE == 0 { Width::Byte } else { self.operand_size() }
+    }
+
+    pub fn address_size(&self) -> Width {
+        match (self.size, self.other_address_size) {
+            (CodeSize::Bits16, false) | (CodeSize::Bits32, true) => Width::Word,
+            (CodeSize::Bits64, false) => Width::Qword,
+            _ => Width::Dword,
+        }
+    }
+}
+
+pub(crate) fn sign_extend(value: u64, from: Width) -> u64 {
+    let magnitude = from.mask() >> 1;
+    if value & from.mask() > magnitude { value | !magnitude } else { value & magnitude }
+}
