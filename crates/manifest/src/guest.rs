@@ -1,0 +1,183 @@
+//! One guest's description: plain data that borrows nothing, so it can move into the guest's own
+//! address space.
+
+use hardtack_types::GuestPhysAddr;
+use heapless::{String, Vec};
+
+use crate::layout::RAM_GRANULE;
+use crate::spec::{DiskRecord, GuestRecord, List, SegmentRecord, setting};
+use crate::{Extent, limit};
+
+/// A guest's name. It is never empty.
+pub type Name = String<{ limit::NAME }>;
+
+setting! {
+    /// When a guest that stopped is booted again.
+    Restart {
+        /// After its own reboot or a crash.
+        #[default]
+        OnFailure = 0,
+        /// After its own power-off too.
+        Always = 1,
+        /// Not at all.
+        Never = 2,
+    }
+}
+
+setting! {
+    /// Who in a guest may call the appliance's hypercalls.
+    Hypercalls {
+        /// Nobody.
+        #[default]
+        Off = 0,
+        /// Ring 0.
+        Kernel = 1,
+        /// Any ring.
+        User = 2,
+    }
+}
+
+/// A guest, as the appliance file describes it and the builder laid it out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Guest {
+    /// What the console calls it.
+    pub name: Name,
+    /// Bytes of RAM: a multiple of [`RAM_GRANULE`], up to [`limit::MEMORY`].
+    pub memory: u64,
+    /// Virtual CPUs: from 1 to [`limit::CPUS`].
+    pub cpus: u8,
+    /// When to boot it again.
+    pub restart: Restart,
+    /// Who may make hypercalls.
+    pub hypercalls: Hypercalls,
+    /// The host CPU of each virtual CPU, or empty to let the host choose.
+    pub pin: Vec<u16, { limit::CPUS }>,
+    /// What to unpack into cleared RAM at each boot. No two overlap.
+    pub segments: Vec<Segment, { limit::SEGMENTS }>,
+    /// Its disks, in slot order.
+    pub disks: Vec<Disk, { limit::DISKS }>,
+    /// Where to put how many fresh random bytes at each boot, after the segments: at most
+    /// [`limit::SEED`].
+    pub seed: Option<(GuestPhysAddr, usize)>,
+    /// How its first CPU starts.
+    pub entry: Entry,
+}
+
+/// Bytes to put in a guest's RAM before it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Where the section's first byte goes.
+    pub at: GuestPhysAddr,
+    /// The bytes.
+    pub section: Extent,
+}
+
+/// A baked disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Disk {
+    /// Its content.
+    pub section: Extent,
+    /// Its size in bytes, which is the section's: a multiple of [`Disk::SECTOR`].
+    pub len: u64,
+    /// Whether the guest's writes are refused.
+    pub read_only: bool,
+    /// The bytes of RAM that the guest's writes may take: a multiple of [`CHUNK`](crate::CHUNK),
+    /// and zero if it is read-only.
+    pub overlay: u64,
+}
+
+impl Disk {
+    /// Bytes in a sector.
+    pub const SECTOR: u64 = 512;
+}
+
+/// The first CPU's registers: flat 32-bit protected mode with paging and interrupts off, as the
+/// bzImage, PVH and Multiboot protocols all ask. Registers not named here are zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    /// The first instruction.
+    pub eip: u32,
+    /// Multiboot's magic number.
+    pub eax: u32,
+    /// The PVH or Multiboot information.
+    pub ebx: u32,
+    /// A bzImage's `boot_params`.
+    pub esi: u32,
+    /// A GDT in the guest's RAM with flat segments at the two selectors.
+    pub gdt_base: u32,
+    /// That GDT's limit.
+    pub gdt_limit: u16,
+}
+
+impl Entry {
+    /// The selector in CS.
+    pub const CODE_SELECTOR: u16 = 0x10;
+    /// The selector in DS, ES, FS, GS and SS.
+    pub const DATA_SELECTOR: u16 = 0x18;
+}
+
+impl Guest {
+    /// The sections that this guest needs. Others may share them, and one may come twice.
+    pub fn sections(&self) -> impl Iterator<Item = Extent> {
+        let segments = self.segments.iter().map(|segment| segment.section);
+        segments.chain(self.disks.iter().map(|disk| disk.section))
+    }
+
+    pub(crate) fn decode(record: &GuestRecord) -> Option<Self> {
+        let seed = (GuestPhysAddr(record.seed_at.get()), record.seed_len.into());
+        let guest = Self {
+            name: str::from_utf8(record.name.get()?).ok()?.try_into().ok()?,
+            memory: record.memory.get(),
+            cpus: record.cpus,
+            restart: Restart::decode(record.restart)?,
+            hypercalls: Hypercalls::decode(record.hypercalls)?,
+            pin: decode_list(&record.pin, |cpu| cpu.get())?,
+            segments: decode_list(&record.segments, Segment::decode)?,
+            disks: decode_list(&record.disks, Disk::decode)?,
+            seed: (record.seed_len != 0).then_some(seed),
+            entry: Entry {
+                eip: record.eip.get(),
+                eax: record.eax.get(),
+                ebx: record.ebx.get(),
+                esi: record.esi.get(),
+                gdt_base: record.gdt_base.get(),
+                gdt_limit: record.gdt_limit.get(),
+            },
+        };
+        guest.is_within_limits().then_some(guest)
+    }
+
+    fn is_within_limits(&self) -> bool {
+        let cpus = usize::from(self.cpus);
+        !self.name.is_empty()
+            && (RAM_GRANULE..=limit::MEMORY).contains(&self.memory)
+            && self.memory.is_multiple_of(RAM_GRANULE)
+            && (1..=limit::CPUS).contains(&cpus)
+            && (self.pin.is_empty() || self.pin.len() == cpus)
+            && self.seed.is_none_or(|(_, len)| len <= limit::SEED)
+            && self.disks.iter().all(|disk| disk.len.max(disk.overlay) <= limit::DISK_SIZE)
+    }
+}
+
+impl Segment {
+    fn decode(record: &SegmentRecord) -> Self {
+        Self { at: GuestPhysAddr(record.at.get()), section: Extent::decode(&record.section) }
+    }
+}
+
+impl Disk {
+    fn decode(record: &DiskRecord) -> Self {
+        Self {
+            section: Extent::decode(&record.section),
+            len: record.len.get(),
+            read_only: record.read_only != 0,
+            overlay: record.overlay.get(),
+        }
+    }
+}
+
+fn decode_list<R, T, const N: usize>(list: &List<R, N>, item: fn(&R) -> T) -> Option<Vec<T, N>> {
+    let mut items = Vec::new();
+    list.get()?.iter().try_for_each(|record| items.push(item(record)).ok())?;
+    Some(items)
+}

@@ -1,0 +1,20 @@
+//! What one appliance can hold. The builder refuses more, and the host sizes its tables by these.
+
+use hardtack_types::GIB;
+
+/// Guests in an appliance.
+pub const GUESTS: usize = 64;
+/// Bytes in a guest's name.
+pub const NAME: usize = 32;
+/// Virtual CPUs in a guest.
+pub const CPUS: usize = 64;
+/// Bytes of RAM in a guest.
+pub const MEMORY: u64 = 1024 * GIB;
+/// Disks in a guest.
+pub const DISKS: usize = 16;
+/// Bytes in a disk, or in any other section.
+pub const DISK_SIZE: u64 = 16 * 1024 * GIB;
+/// Pieces of RAM that are unpacked before a guest starts.
+pub const SEGMENTS: usize = 4;
+/// Bytes in a guest's random seed.
+pub const SEED: usize = 32;

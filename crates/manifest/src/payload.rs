@@ -1,0 +1,164 @@
+//! Finding, checking and reading a payload.
+
+use core::ops::Range;
+
+use hardtack_types::{PAGE_SIZE, to_usize};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use crate::spec::{self, ExtentRecord, GuestRecord, Header, Sealed};
+use crate::{Error, Guest, Host, Part, Section, checksum, limit};
+
+/// Where a section lies in its payload: whole pages, which hold nothing else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// Bytes from the start of the payload.
+    pub offset: u64,
+    /// Bytes as stored.
+    pub len: u64,
+    pub(crate) checksum: u64,
+}
+
+impl Extent {
+    /// The section's bytes, as indices into the payload.
+    pub fn range(self) -> Range<usize> {
+        to_usize(self.offset)..to_usize(self.offset.saturating_add(self.len))
+    }
+
+    pub(crate) fn decode(record: &ExtentRecord) -> Self {
+        Self { offset: record.offset.get(), len: record.len.get(), checksum: record.checksum.get() }
+    }
+}
+
+/// A payload whose manifest is sound. Its sections may not be: see [`Payload::verify`].
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    /// No more than `len`, and fewer if the payload is truncated.
+    bytes: &'a [u8],
+    len: u64,
+    first_section: usize,
+    host: Host,
+    guests: &'a [GuestRecord],
+    log_table: Extent,
+}
+
+impl<'a> Payload<'a> {
+    /// The length of the payload that starts with `first_page`: a whole number of pages.
+    pub fn total_len(first_page: &[u8]) -> Result<u64, Error> {
+        header(first_page).map(|header| header.payload_len.get())
+    }
+
+    /// Reads the manifest of the payload that `bytes` starts with.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let header = header(bytes)?;
+        let len = header.payload_len.get();
+        let bytes = bytes.get(..to_usize(len)).unwrap_or(bytes);
+        Self::decode(header, bytes).ok_or_else(|| fault(bytes, len, Part::Manifest))
+    }
+
+    fn decode(header: &Header, bytes: &'a [u8]) -> Option<Self> {
+        let count = to_usize(header.guests.get().into());
+        let first_section = spec::manifest_len(count).filter(|_| count <= limit::GUESTS)?;
+        let manifest = bytes.get(size_of::<Sealed<Header>>()..first_section)?;
+        let (guests, _) = <[GuestRecord]>::ref_from_prefix_with_elems(manifest, count).ok()?;
+        let sound = checksum(manifest) == header.manifest_checksum.get()
+            && guests.iter().all(|record| Guest::decode(record).is_some());
+        sound.then_some(Self {
+            bytes,
+            len: header.payload_len.get(),
+            first_section,
+            host: Host::decode(&header.host)?,
+            guests,
+            log_table: Extent::decode(&header.log_table),
+        })
+    }
+
+    /// Checks every byte that [`Payload::parse`] did not. Afterwards each guest's sections are
+    /// known to be whole pages inside the payload.
+    pub fn verify(&self) -> Result<(), Error> {
+        // Sections lie end to end in the order of their first mention, so this is one pass.
+        let mut next = self.first_section;
+        for guest in self.guests() {
+            for segment in &guest.segments {
+                self.check(segment.section, &mut next, || Part::BootData(guest.name.clone()))?;
+            }
+            for (index, disk) in guest.disks.iter().enumerate() {
+                self.check(disk.section, &mut next, || Part::Disk(guest.name.clone(), index))?;
+            }
+        }
+        self.check(self.log_table, &mut next, || Part::LogTable)?;
+
+        let last = self.bytes.get(next..to_usize(self.len)).unwrap_or_default();
+        let ends = last.len() == spec::PAGE && last.chunks(spec::END.len()).all(|e| e == spec::END);
+        if ends { Ok(()) } else { Err(fault(self.bytes, self.len, Part::End)) }
+    }
+
+    /// Checks a section unless it lies before `next`, and moves `next` past it.
+    fn check(&self, at: Extent, next: &mut usize, part: impl Fn() -> Part) -> Result<(), Error> {
+        let range = at.range();
+        let sums = |bytes| checksum(bytes) == at.checksum;
+        let sound = (at.offset | at.len).is_multiple_of(PAGE_SIZE)
+            && (range.end <= *next
+                || range.start == *next && self.bytes.get(range.clone()).is_some_and(sums));
+        *next = range.end.max(*next);
+        if sound { Ok(()) } else { Err(fault(self.bytes, self.len, part())) }
+    }
+
+    /// The settings of the machine as a whole.
+    pub fn host(&self) -> Host {
+        self.host
+    }
+
+    /// The number of guests: at most [`limit::GUESTS`].
+    pub fn guest_count(&self) -> usize {
+        self.guests.len()
+    }
+
+    /// The guest at `index` in the appliance file.
+    pub fn guest(&self, index: usize) -> Option<Guest> {
+        Guest::decode(self.guests.get(index)?)
+    }
+
+    /// The guests, in the appliance file's order.
+    pub fn guests(&self) -> impl Iterator<Item = Guest> + use<'a> {
+        self.guests.iter().filter_map(Guest::decode)
+    }
+
+    /// An ELF file with the host's `.defmt` symbols, from which its trace can be decoded.
+    pub fn log_table(&self) -> Extent {
+        self.log_table
+    }
+
+    /// Opens one of this payload's sections.
+    pub fn section(&self, extent: Extent) -> Result<Section<'a>, Error> {
+        let bytes = self.bytes.get(extent.range());
+        Section::open(bytes.ok_or_else(|| fault(self.bytes, self.len, Part::Section))?)
+    }
+}
+
+fn header(bytes: &[u8]) -> Result<&Header, Error> {
+    let (sealed, _) = Sealed::<Header>::ref_from_prefix(bytes).map_err(|_| Error::Missing)?;
+    let Header { magic, version, .. } = sealed.body;
+    if magic != spec::MAGIC {
+        return Err(Error::Missing);
+    }
+    if version == spec::VERSION {
+        return sealed.open().ok_or(Error::Damaged(Part::Manifest));
+    }
+    // If the checksum holds for our own version, the version is what was damaged.
+    let mut ours = Sealed::<Header>::new_zeroed();
+    ours.as_mut_bytes().copy_from_slice(sealed.as_bytes());
+    ours.body.version.set(spec::VERSION);
+    Err(ours.open().map_or(Error::Version(version.get()), |_| Error::Damaged(Part::Manifest)))
+}
+
+/// The error for a bad `part`. A loader that cuts an image short leaves whatever RAM held in place
+/// of its end, while damage spares most of the end marker.
+fn fault(bytes: &[u8], len: u64, part: Part) -> Error {
+    let whole = bytes.get(..to_usize(len)).unwrap_or_default();
+    let marker = whole.iter().rev().zip(spec::END.iter().rev());
+    if marker.filter(|(found, baked)| found == baked).count() > spec::END.len() / 2 {
+        Error::Damaged(part)
+    } else {
+        Error::Truncated { len, from: part }
+    }
+}

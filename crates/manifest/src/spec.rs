@@ -1,0 +1,181 @@
+//! The payload, byte by byte. Numbers are little-endian, offsets count from the start of the
+//! structure's own payload or section, and each line below starts on a page boundary.
+//!
+//! ```text
+//! payload:  Header, a GuestRecord for each guest, zeros
+//!           section...
+//!           a page of END
+//! section:  SectionHeader, each chunk's bytes, a ChunkRecord for each chunk, zeros
+//! ```
+//!
+//! Every byte is covered: the header by its own checksum, the rest of the manifest by a checksum
+//! in the header, and each section by a checksum in the manifest.
+
+use hardtack_types::{PAGE_SIZE, to_usize};
+use static_assertions::const_assert_eq;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::{checksum, limit};
+
+pub const PAGE: usize = to_usize(PAGE_SIZE);
+pub const MAGIC: [u8; 8] = *b"HARDTACK";
+/// Changes whenever anything here or in [`crate::layout`] does.
+pub const VERSION: u32 = 1;
+/// Fills the last page. Its absence tells a truncated image from a damaged one.
+pub const END: [u8; 16] = *b"end of hardtack\n";
+
+/// A record with a checksum of its own.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Sealed<T> {
+    pub body: T,
+    pub checksum: U64,
+}
+
+impl<T: IntoBytes + Immutable> Sealed<T> {
+    #[cfg(feature = "write")]
+    pub fn new(body: T) -> Self {
+        Self { checksum: checksum(body.as_bytes()).into(), body }
+    }
+
+    pub fn open(&self) -> Option<&T> {
+        (checksum(self.body.as_bytes()) == self.checksum.get()).then_some(&self.body)
+    }
+}
+
+/// The first two fields stay where they are in every version.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Header {
+    pub magic: [u8; 8],
+    pub version: U32,
+    pub guests: U32,
+    pub payload_len: U64,
+    /// From the end of the sealed header to the first section.
+    pub manifest_checksum: U64,
+    pub log_table: ExtentRecord,
+    pub host: HostRecord,
+}
+
+/// The bytes before the first section.
+pub fn manifest_len(guests: usize) -> Option<usize> {
+    let records = guests.checked_mul(size_of::<GuestRecord>())?;
+    records.checked_add(size_of::<Sealed<Header>>())?.checked_next_multiple_of(PAGE)
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct HostRecord {
+    pub checksum: U64,
+    pub cores: u8,
+    pub when_all_stopped: u8,
+    pub mitigations: u8,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct ExtentRecord {
+    pub offset: U64,
+    pub len: U64,
+    pub checksum: U64,
+}
+
+/// The first `len` of `N` items. The others are zero.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct List<T, const N: usize> {
+    pub len: u8,
+    pub items: [T; N],
+}
+
+impl<T, const N: usize> List<T, N> {
+    pub fn get(&self) -> Option<&[T]> {
+        self.items.get(..self.len.into())
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct GuestRecord {
+    pub name: List<u8, { limit::NAME }>,
+    pub memory: U64,
+    pub cpus: u8,
+    pub restart: u8,
+    pub hypercalls: u8,
+    pub pin: List<U16, { limit::CPUS }>,
+    pub segments: List<SegmentRecord, { limit::SEGMENTS }>,
+    pub disks: List<DiskRecord, { limit::DISKS }>,
+    pub seed_at: U64,
+    /// Zero for no seed.
+    pub seed_len: u8,
+    pub eip: U32,
+    pub eax: U32,
+    pub ebx: U32,
+    pub esi: U32,
+    pub gdt_base: U32,
+    pub gdt_limit: U16,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct SegmentRecord {
+    pub at: U64,
+    pub section: ExtentRecord,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct DiskRecord {
+    pub section: ExtentRecord,
+    pub len: U64,
+    pub overlay: U64,
+    pub read_only: u8,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct SectionHeader {
+    /// Unpacked, holes included.
+    pub len: U64,
+    pub table_offset: U64,
+    pub chunks: U64,
+}
+
+/// Sorted by index. A chunk of zeros has no record.
+#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct ChunkRecord {
+    pub index: U32,
+    /// A whole chunk's length means raw bytes, and anything less one LZ4 block.
+    pub stored_len: U32,
+    pub offset: U64,
+    /// Of the stored bytes, seeded with the index.
+    pub checksum: U64,
+}
+
+const_assert_eq!(size_of::<Sealed<Header>>(), 75);
+const_assert_eq!(size_of::<GuestRecord>(), 990);
+const_assert_eq!(size_of::<Sealed<SectionHeader>>(), 32);
+const_assert_eq!(size_of::<ChunkRecord>(), 24);
+
+/// Declares a setting that is stored as one byte.
+macro_rules! setting {
+    ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $variant:ident = $code:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$meta])* $variant = $code,)*
+        }
+
+        impl $name {
+            fn decode(code: u8) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+pub(crate) use setting;

@@ -1,0 +1,259 @@
+//! Writing a payload, in constant memory. This runs at build time and never in the image.
+
+#![expect(
+    clippy::arithmetic_side_effects,
+    clippy::indexing_slicing,
+    reason = "offsets in a file of our own making cannot overflow"
+)]
+
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::vec;
+use std::vec::Vec;
+
+use hardtack_types::{PAGE_SIZE, to_usize};
+use lz4_flex::block::{compress_into, get_maximum_output_size};
+use xxhash_rust::xxh64::{Xxh64, xxh64};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::spec::{self, Header, List, Sealed, SectionHeader};
+use crate::{CHUNK, Extent, Guest, Host, checksum, limit};
+
+/// A chunk as it will be stored. Packing is most of the work, and any thread can do it.
+pub struct Chunk {
+    index: u64,
+    stored: Vec<u8>,
+    checksum: u64,
+}
+
+impl Chunk {
+    /// Packs the chunk at `index`, unless it is a hole.
+    pub fn pack(index: u64, bytes: &[u8; CHUNK]) -> Option<Self> {
+        if *bytes == [0; CHUNK] {
+            return None;
+        }
+        let mut stored = vec![0; get_maximum_output_size(CHUNK)];
+        match compress_into(bytes, &mut stored) {
+            // Saving less than this is not worth unpacking on every read.
+            Ok(len) if len < CHUNK - CHUNK / 64 => stored.truncate(len),
+            _ => stored = bytes.to_vec(),
+        }
+        Some(Self { index, checksum: xxh64(&stored, index), stored })
+    }
+}
+
+/// Writes one payload: each guest's segments and then its disks, guest by guest, then the log
+/// table, then [`Writer::finish`].
+pub struct Writer<F, S> {
+    file: F,
+    spool: S,
+    /// Where the payload starts in `file`.
+    base: u64,
+    /// Where the next section goes in the payload.
+    next: u64,
+    guests: usize,
+    sections: Vec<Extent>,
+}
+
+impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
+    /// Starts a payload for so many `guests` at the position of `file`. A section's chunk table
+    /// waits in `spool` until the section ends.
+    pub fn new(mut file: F, spool: S, guests: usize) -> io::Result<Self> {
+        let next = spec::manifest_len(guests).ok_or_else(|| misuse("too many guests"))? as u64;
+        Ok(Self { base: file.stream_position()?, file, spool, next, guests, sections: Vec::new() })
+    }
+
+    /// Adds a section of `len` bytes from its chunks, in rising order. If an earlier one has the
+    /// same content, that one is returned instead.
+    pub fn section(
+        &mut self,
+        len: u64,
+        chunks: impl IntoIterator<Item = io::Result<Chunk>>,
+    ) -> io::Result<Extent> {
+        let mut extent = Extent { offset: self.next, len: self.store(len, chunks)?, checksum: 0 };
+        extent.checksum = self.checksum(extent)?;
+        for earlier in self.sections.clone() {
+            let alike = (earlier.len, earlier.checksum) == (extent.len, extent.checksum);
+            if alike && self.same(earlier, extent)? {
+                return Ok(earlier);
+            }
+        }
+        self.next += extent.len;
+        self.sections.push(extent);
+        Ok(extent)
+    }
+
+    /// Adds a section that holds `bytes`.
+    pub fn section_of(&mut self, bytes: &[u8]) -> io::Result<Extent> {
+        let chunks = (0..).zip(bytes.chunks(CHUNK)).filter_map(|(index, part)| {
+            let mut chunk = [0; CHUNK];
+            chunk[..part.len()].copy_from_slice(part);
+            Chunk::pack(index, &chunk).map(Ok)
+        });
+        self.section(bytes.len() as u64, chunks)
+    }
+
+    /// Writes the manifest and returns the payload's length. The file may go on past that with
+    /// the remains of a duplicate section, which the caller should cut off.
+    pub fn finish(mut self, host: &Host, guests: &[Guest], log_table: Extent) -> io::Result<u64> {
+        let mut mentioned = Vec::new();
+        for extent in guests.iter().flat_map(Guest::sections).chain([log_table]) {
+            if !mentioned.contains(&extent) {
+                mentioned.push(extent);
+            }
+        }
+        if guests.len() != self.guests || mentioned != self.sections {
+            return Err(misuse("the manifest does not mention the sections in the order written"));
+        }
+
+        let mut records = Vec::new();
+        for guest in guests {
+            records.extend(encode_guest(guest)?.as_bytes());
+        }
+        records.resize(to_usize(self.sections[0].offset) - size_of::<Sealed<Header>>(), 0);
+        let len = self.next + PAGE_SIZE;
+        let header = Sealed::new(Header {
+            magic: spec::MAGIC,
+            version: spec::VERSION.into(),
+            guests: narrow::<u32>(guests.len() as u64)?.into(),
+            payload_len: len.into(),
+            manifest_checksum: checksum(&records).into(),
+            log_table: encode_extent(log_table),
+            host: spec::HostRecord {
+                checksum: host.checksum.into(),
+                cores: host.cores as u8,
+                when_all_stopped: host.when_all_stopped as u8,
+                mitigations: host.mitigations.into(),
+            },
+        });
+        self.seek(0)?.write_all(&[header.as_bytes(), &records].concat())?;
+        self.seek(self.next)?.write_all(&spec::END.repeat(spec::PAGE / spec::END.len()))?;
+        Ok(len)
+    }
+
+    /// Writes a section at `next` and returns its stored length.
+    fn store(
+        &mut self,
+        len: u64,
+        chunks: impl IntoIterator<Item = io::Result<Chunk>>,
+    ) -> io::Result<u64> {
+        let mut offset = size_of::<Sealed<SectionHeader>>() as u64;
+        let mut allowed = 0..len.min(limit::DISK_SIZE).div_ceil(CHUNK as u64);
+        let mut count = 0;
+        self.seek(self.next + offset)?;
+        self.spool.rewind()?;
+        let (mut body, mut table) =
+            (BufWriter::new(&mut self.file), BufWriter::new(&mut self.spool));
+        for chunk in chunks {
+            let Chunk { index, stored, checksum } = chunk?;
+            if !allowed.contains(&index) {
+                return Err(misuse("a chunk is out of order or past its section's end"));
+            }
+            let record = spec::ChunkRecord {
+                index: narrow::<u32>(index)?.into(),
+                stored_len: narrow::<u32>(stored.len() as u64)?.into(),
+                offset: offset.into(),
+                checksum: checksum.into(),
+            };
+            body.write_all(&stored)?;
+            table.write_all(record.as_bytes())?;
+            allowed.start = index + 1;
+            offset += stored.len() as u64;
+            count += 1;
+        }
+
+        let spool = table.into_inner().map_err(io::IntoInnerError::into_error)?;
+        spool.rewind()?;
+        let table_len = count * size_of::<spec::ChunkRecord>() as u64;
+        let stored_len = (offset + table_len).next_multiple_of(PAGE_SIZE);
+        let padded = spool.take(table_len).chain(io::repeat(0));
+        io::copy(&mut padded.take(stored_len - offset), &mut body)?;
+        body.into_inner().map_err(io::IntoInnerError::into_error)?;
+
+        let header =
+            SectionHeader { len: len.into(), table_offset: offset.into(), chunks: count.into() };
+        self.seek(self.next)?.write_all(Sealed::new(header).as_bytes())?;
+        Ok(stored_len)
+    }
+
+    fn checksum(&mut self, extent: Extent) -> io::Result<u64> {
+        let (mut sum, mut buffer) = (Xxh64::new(0), [0; CHUNK]);
+        for at in (0..extent.len).step_by(CHUNK) {
+            sum.update(self.read(extent, at, &mut buffer)?);
+        }
+        Ok(sum.digest())
+    }
+
+    fn same(&mut self, one: Extent, other: Extent) -> io::Result<bool> {
+        let (mut left, mut right) = ([0; CHUNK], [0; CHUNK]);
+        for at in (0..one.len).step_by(CHUNK) {
+            if self.read(one, at, &mut left)? != self.read(other, at, &mut right)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Reads back as much of `extent` from `at` as `buffer` holds.
+    fn read<'b>(&mut self, extent: Extent, at: u64, buffer: &'b mut [u8]) -> io::Result<&'b [u8]> {
+        let len = buffer.len().min(to_usize(extent.len - at));
+        self.seek(extent.offset + at)?.read_exact(&mut buffer[..len])?;
+        Ok(&buffer[..len])
+    }
+
+    fn seek(&mut self, offset: u64) -> io::Result<&mut F> {
+        self.file.seek(SeekFrom::Start(self.base + offset))?;
+        Ok(&mut self.file)
+    }
+}
+
+fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
+    let (seed_at, seed_len) = guest.seed.unwrap_or_default();
+    let record = spec::GuestRecord {
+        name: encode_list(guest.name.bytes()),
+        memory: guest.memory.into(),
+        cpus: guest.cpus,
+        restart: guest.restart as u8,
+        hypercalls: guest.hypercalls as u8,
+        pin: encode_list(guest.pin.iter().map(|&cpu| cpu.into())),
+        segments: encode_list(guest.segments.iter().map(|segment| spec::SegmentRecord {
+            at: segment.at.0.into(),
+            section: encode_extent(segment.section),
+        })),
+        disks: encode_list(guest.disks.iter().map(|disk| spec::DiskRecord {
+            section: encode_extent(disk.section),
+            len: disk.len.into(),
+            overlay: disk.overlay.into(),
+            read_only: disk.read_only.into(),
+        })),
+        seed_at: seed_at.0.into(),
+        seed_len: narrow(seed_len as u64)?,
+        eip: guest.entry.eip.into(),
+        eax: guest.entry.eax.into(),
+        ebx: guest.entry.ebx.into(),
+        esi: guest.entry.esi.into(),
+        gdt_base: guest.entry.gdt_base.into(),
+        gdt_limit: guest.entry.gdt_limit.into(),
+    };
+    Guest::decode(&record).map(|_| record).ok_or_else(|| misuse("a guest is outside the limits"))
+}
+
+fn encode_extent(Extent { offset, len, checksum }: Extent) -> spec::ExtentRecord {
+    spec::ExtentRecord { offset: offset.into(), len: len.into(), checksum: checksum.into() }
+}
+
+fn encode_list<T: FromZeros, const N: usize>(items: impl Iterator<Item = T>) -> List<T, N> {
+    let mut list = List::<T, N>::new_zeroed();
+    for (slot, item) in list.items.iter_mut().zip(items) {
+        *slot = item;
+        list.len += 1;
+    }
+    list
+}
+
+fn narrow<T: TryFrom<u64>>(value: u64) -> io::Result<T> {
+    T::try_from(value).map_err(|_| misuse("a number is too large for the format"))
+}
+
+fn misuse(what: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, what)
+}
