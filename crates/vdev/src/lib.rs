@@ -12,4 +12,21 @@
 #[cfg(test)]
 extern crate std;
 
+pub mod budget;
+pub mod disk;
+mod bcd;
+pub mod chipset;
+pub mod ioapic;
+pub mod kvmclock;
+pub mod lapic;
+pub mod message;
 pub mod msi;
+pub mod pic;
+pub mod pit;
+pub mod pm;
+pub mod power;
+pub mod rtc;
+mod timing;
+pub mod uart;
+pub mod pci;
+pub mod virtio;

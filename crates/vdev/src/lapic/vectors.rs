@@ -1,0 +1,78 @@
+//! The 256-bit registers: IRR, ISR and TMR.
+
+use hardtack_types::{Vector, low8, low32};
+
+/// A set of vectors.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Vectors([u64; 4]);
+
+impl Vectors {
+    #[inline]
+    pub fn contains(&self, Vector(vector): Vector) -> bool {
+        self.0.get(usize::from(vector / 64)).is_some_and(|word| word >> (vector % 64) & 1 != 0)
+    }
+
+    #[inline]
+    pub fn set(&mut self, Vector(vector): Vector, present: bool) {
+        if let Some(word) = self.0.get_mut(usize::from(vector / 64)) {
+            *word = *word & !(1 << (vector % 64)) | u64::from(present) << (vector % 64);
+        }
+    }
+
+    /// What the guest reads in one of a set's eight registers.
+    pub fn register(&self, register: u8) -> u32 {
+        let word = self.0.get(usize::from(register / 2 % 4)).copied().unwrap_or(0);
+        low32(if register.is_multiple_of(2) { word } else { word >> 32 })
+    }
+
+    fn highest(&self) -> Vector {
+        let mut words = [0, 64, 128, 192].into_iter().zip(self.0).rev();
+        let top = words.find_map(|(first, word)| Some(first | word.checked_ilog2()?));
+        Vector(low8(top.unwrap_or(0).into()))
+    }
+}
+
+/// A set of legal vectors that knows its highest, so that asking what is pending scans nothing.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ranked {
+    vectors: Vectors,
+    len: u8,
+    highest: Vector,
+}
+
+impl Ranked {
+    /// Vector 0, which is below every priority, if the set is empty.
+    #[inline]
+    pub fn highest(&self) -> Vector {
+        self.highest
+    }
+
+    #[inline]
+    pub fn len(&self) -> u8 {
+        self.len
+    }
+
+    #[inline]
+    pub fn vectors(&self) -> &Vectors {
+        &self.vectors
+    }
+
+    #[inline]
+    pub fn insert(&mut self, vector: Vector) {
+        self.len = self.len.wrapping_add((!self.vectors.contains(vector)).into());
+        self.vectors.set(vector, true);
+        self.highest = self.highest.max(vector);
+    }
+
+    /// Says whether `vector` was there.
+    #[inline]
+    pub fn remove(&mut self, vector: Vector) -> bool {
+        if !self.vectors.contains(vector) {
+            return false;
+        }
+        self.vectors.set(vector, false);
+        self.len = self.len.wrapping_sub(1);
+        self.highest = if self.len == 0 { Vector(0) } else { self.vectors.highest() };
+        true
+    }
+}

@@ -1,0 +1,289 @@
+//! The PC's two 8259A interrupt controllers (Intel 8259A data sheet), with the PIIX's edge/level
+//! control registers.
+//!
+//! An edge stays requested until it is acknowledged, even if its line falls first, so a device may
+//! pulse its line and there are no spurious interrupts.
+
+use hardtack_types::Vector;
+
+pub(crate) mod spec {
+    pub const MASTER_COMMAND: u16 = 0x20;
+    pub const MASTER_DATA: u16 = 0x21;
+    pub const SLAVE_COMMAND: u16 = 0xa0;
+    pub const SLAVE_DATA: u16 = 0xa1;
+    pub const MASTER_ELCR: u16 = 0x4d0;
+    pub const SLAVE_ELCR: u16 = 0x4d1;
+
+    pub const INPUTS: u8 = 8;
+    pub const LINES: u8 = 16;
+    /// The master's input that the slave drives.
+    pub const CASCADE: u8 = 2;
+    /// Lines 0, 1, 2, 8 and 13 are always edge-triggered.
+    pub const MASTER_ELCR_BITS: u8 = 0xf8;
+    pub const SLAVE_ELCR_BITS: u8 = 0xde;
+    pub const BIOS_MASTER_BASE: u8 = 0x08;
+    pub const BIOS_SLAVE_BASE: u8 = 0x70;
+
+    pub const ICW1: u8 = 1 << 4;
+    pub const ICW1_SINGLE: u8 = 1 << 1;
+    pub const ICW1_NEEDS_ICW4: u8 = 1 << 0;
+    pub const ICW2_BASE: u8 = 0xf8;
+    pub const ICW4_AUTO_EOI: u8 = 1 << 1;
+    pub const ICW4_FULLY_NESTED: u8 = 1 << 4;
+
+    pub const OCW2_ROTATE: u8 = 1 << 7;
+    pub const OCW2_SPECIFIC: u8 = 1 << 6;
+    pub const OCW2_EOI: u8 = 1 << 5;
+
+    pub const OCW3: u8 = 1 << 3;
+    pub const OCW3_SET_SPECIAL_MASK: u8 = 1 << 6;
+    pub const OCW3_SPECIAL_MASK: u8 = 1 << 5;
+    pub const OCW3_POLL: u8 = 1 << 2;
+    pub const OCW3_SET_READ: u8 = 1 << 1;
+    pub const OCW3_READ_ISR: u8 = 1 << 0;
+    pub const POLL_FOUND: u8 = 1 << 7;
+}
+
+/// The master and its slave.
+#[derive(Clone, Debug)]
+pub struct Pic {
+    master: Chip,
+    slave: Chip,
+}
+
+impl Default for Pic {
+    /// As a BIOS leaves them, with every line masked.
+    fn default() -> Self {
+        let chip = |base, imr, cascade| Chip { base, imr, cascade, ..Chip::default() };
+        Self {
+            master: chip(spec::BIOS_MASTER_BASE, !bit(spec::CASCADE), bit(spec::CASCADE)),
+            slave: chip(spec::BIOS_SLAVE_BASE, u8::MAX, 0),
+        }
+    }
+}
+
+impl Pic {
+    /// Whether `port` is one of the pair's.
+    pub const fn claims(port: u16) -> bool {
+        matches!(port & !1, spec::MASTER_COMMAND | spec::SLAVE_COMMAND | spec::MASTER_ELCR)
+    }
+
+    /// Reads a port. After a poll command, that acknowledges an interrupt.
+    pub fn read(&mut self, port: u16) -> u8 {
+        let value = match port {
+            spec::MASTER_COMMAND => self.master.read(false),
+            spec::MASTER_DATA => self.master.read(true),
+            spec::SLAVE_COMMAND => self.slave.read(false),
+            spec::SLAVE_DATA => self.slave.read(true),
+            spec::MASTER_ELCR => self.master.elcr,
+            spec::SLAVE_ELCR => self.slave.elcr,
+            _ => u8::MAX,
+        };
+        self.cascade();
+        value
+    }
+
+    /// Writes a port.
+    pub fn write(&mut self, port: u16, value: u8) {
+        match port {
+            spec::MASTER_COMMAND => self.master.write_command(value),
+            spec::MASTER_DATA => self.master.write_data(value),
+            spec::SLAVE_COMMAND => self.slave.write_command(value),
+            spec::SLAVE_DATA => self.slave.write_data(value),
+            spec::MASTER_ELCR => self.master.elcr = value & spec::MASTER_ELCR_BITS,
+            spec::SLAVE_ELCR => self.slave.elcr = value & spec::SLAVE_ELCR_BITS,
+            _ => {}
+        }
+        self.cascade();
+    }
+
+    /// Drives one of the 16 lines. Line 2 is the slave's.
+    pub fn set_line(&mut self, line: u8, high: bool) {
+        match line {
+            spec::CASCADE | spec::LINES.. => {}
+            ..spec::INPUTS => self.master.set_input(line, high),
+            _ => self.slave.set_input(line, high),
+        }
+        self.cascade();
+    }
+
+    /// The vector that the CPU would get now. Changes nothing.
+    pub fn pending(&self) -> Option<Vector> {
+        match self.master.pending()? {
+            spec::CASCADE => Some(Vector(self.slave.base | self.slave.pending()?)),
+            input => Some(Vector(self.master.base | input)),
+        }
+    }
+
+    /// The CPU took `vector`, which [`Self::pending`] gave. A line of higher priority may have risen
+    /// since: that one stays requested.
+    pub fn acknowledge(&mut self, Vector(vector): Vector) {
+        let (base, input) = (vector & spec::ICW2_BASE, vector % spec::INPUTS);
+        let master = base == self.master.base && input != spec::CASCADE;
+        // Nothing stops a guest from giving both chips the same vectors.
+        let slave = base == self.slave.base && !(master && self.master.pending() == Some(input));
+        if slave {
+            self.master.acknowledge(spec::CASCADE);
+            self.slave.acknowledge(input);
+        } else if master {
+            self.master.acknowledge(input);
+        }
+        self.cascade();
+    }
+
+    /// Whether a mask keeps `line` from the CPU.
+    pub fn is_masked(&self, line: u8) -> bool {
+        match line {
+            ..spec::INPUTS => self.master.imr & bit(line) != 0,
+            _ => self.slave.imr & bit(line) != 0 || self.is_masked(spec::CASCADE),
+        }
+    }
+
+    /// Whether `line` waits for an acknowledge, so that another edge would be lost.
+    pub fn is_requested(&self, line: u8) -> bool {
+        let chip = if line < spec::INPUTS { &self.master } else { &self.slave };
+        chip.irr() & bit(line) != 0
+    }
+
+    fn cascade(&mut self) {
+        self.master.set_input(spec::CASCADE, self.slave.pending().is_some());
+    }
+}
+
+/// A line's bit in its own chip's registers.
+const fn bit(line: u8) -> u8 {
+    1 << (line % spec::INPUTS)
+}
+
+#[derive(Clone, Debug, Default)]
+struct Chip {
+    levels: u8,
+    /// Inputs that rose since their last acknowledge.
+    edges: u8,
+    isr: u8,
+    imr: u8,
+    elcr: u8,
+    /// The input that a slave drives.
+    cascade: u8,
+    base: u8,
+    /// The input of highest priority; the others follow it round.
+    first: u8,
+    expects_icw2: bool,
+    expects_icw3: bool,
+    expects_icw4: bool,
+    auto_eoi: bool,
+    auto_rotate: bool,
+    fully_nested: bool,
+    special_mask: bool,
+    reads_isr: bool,
+    polled: bool,
+}
+
+impl Chip {
+    fn set_input(&mut self, input: u8, high: bool) {
+        let levels = if high { self.levels | bit(input) } else { self.levels & !bit(input) };
+        self.edges |= levels & !self.levels & !self.elcr;
+        self.levels = levels;
+    }
+
+    fn irr(&self) -> u8 {
+        let level_triggered = self.elcr | self.cascade;
+        self.levels & level_triggered | self.edges & !level_triggered
+    }
+
+    /// Of a set of inputs, the one with the highest priority.
+    fn highest(&self, inputs: u8) -> Option<u8> {
+        let mut by_priority = (0..spec::INPUTS).map(|n| n.wrapping_add(self.first) % spec::INPUTS);
+        by_priority.find(|&input| inputs & bit(input) != 0)
+    }
+
+    /// In special mask mode a masked input holds nothing back, and no plain EOI ends it.
+    fn in_service(&self) -> u8 {
+        if self.special_mask { self.isr & !self.imr } else { self.isr }
+    }
+
+    fn pending(&self) -> Option<u8> {
+        let requests = self.irr() & !self.imr;
+        if requests == 0 {
+            return None;
+        }
+        let reentrant = if self.fully_nested { self.cascade } else { 0 };
+        let allowed = requests & (!self.in_service() | reentrant);
+        self.highest(requests | self.in_service()).filter(|&input| allowed & bit(input) != 0)
+    }
+
+    fn acknowledge(&mut self, input: u8) {
+        self.edges &= !bit(input);
+        if !self.auto_eoi {
+            self.isr |= bit(input);
+        } else if self.auto_rotate {
+            self.make_lowest(input);
+        }
+    }
+
+    fn make_lowest(&mut self, input: u8) {
+        self.first = input.wrapping_add(1) % spec::INPUTS;
+    }
+
+    fn read(&mut self, data_port: bool) -> u8 {
+        if core::mem::take(&mut self.polled) {
+            let Some(input) = self.pending() else { return 0 };
+            self.acknowledge(input);
+            spec::POLL_FOUND | input
+        } else if data_port {
+            self.imr
+        } else if self.reads_isr {
+            self.isr
+        } else {
+            self.irr()
+        }
+    }
+
+    fn write_command(&mut self, value: u8) {
+        let has = |flag| value & flag != 0;
+        if has(spec::ICW1) {
+            *self = Self {
+                levels: self.levels,
+                elcr: self.elcr,
+                cascade: self.cascade,
+                base: self.base,
+                expects_icw2: true,
+                expects_icw3: !has(spec::ICW1_SINGLE),
+                expects_icw4: has(spec::ICW1_NEEDS_ICW4),
+                ..Self::default()
+            };
+        } else if has(spec::OCW3) {
+            self.polled = has(spec::OCW3_POLL);
+            if has(spec::OCW3_SET_READ) {
+                self.reads_isr = has(spec::OCW3_READ_ISR);
+            }
+            if has(spec::OCW3_SET_SPECIAL_MASK) {
+                self.special_mask = has(spec::OCW3_SPECIAL_MASK);
+            }
+        } else if has(spec::OCW2_EOI | spec::OCW2_SPECIFIC) {
+            let named = has(spec::OCW2_SPECIFIC).then_some(value % spec::INPUTS);
+            let Some(input) = named.or_else(|| self.highest(self.in_service())) else { return };
+            if has(spec::OCW2_EOI) {
+                self.isr &= !bit(input);
+            }
+            if has(spec::OCW2_ROTATE) {
+                self.make_lowest(input);
+            }
+        } else {
+            self.auto_rotate = has(spec::OCW2_ROTATE);
+        }
+    }
+
+    fn write_data(&mut self, value: u8) {
+        if core::mem::take(&mut self.expects_icw2) {
+            self.base = value & spec::ICW2_BASE;
+        } else if core::mem::take(&mut self.expects_icw3) {
+            // The wiring is the PC's, whatever the guest says.
+        } else if core::mem::take(&mut self.expects_icw4) {
+            self.auto_eoi = value & spec::ICW4_AUTO_EOI != 0;
+            self.fully_nested = value & spec::ICW4_FULLY_NESTED != 0;
+        } else {
+            self.imr = value;
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Dates and times as an RTC's registers hold them.
+
+use time::{Date, Month, Time, UtcDateTime};
+
+use super::spec;
+use crate::bcd;
+
+/// The century of a clock that keeps none.
+const DEFAULT_CENTURY: u8 = 20;
+
+/// The raw registers that hold an RTC's date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reading {
+    time: [u8; 3],
+    date: [u8; 3],
+    century: Option<u8>,
+    format: Format,
+}
+
+impl Reading {
+    /// Collects them through `read`, which gives the register of an index. `century` is the index
+    /// that the FADT names, if any.
+    ///
+    /// On a real clock, wait for [`UPDATE_IN_PROGRESS`](super::UPDATE_IN_PROGRESS) to clear, and
+    /// repeat until two readings are equal.
+    pub fn new(century: Option<u8>, mut read: impl FnMut(u8) -> u8) -> Self {
+        Self {
+            time: [spec::HOURS, spec::MINUTES, spec::SECONDS].map(&mut read),
+            date: [spec::YEAR, spec::MONTH, spec::DAY].map(&mut read),
+            century: century.map(&mut read),
+            format: Format::new(read(spec::CONTROL)),
+        }
+    }
+
+    /// Seconds since 1970, taking the clock as UTC. `None` if it holds no date, or an earlier one.
+    pub fn unix_seconds(&self) -> Option<u64> {
+        self.date_time()?.unix_timestamp().try_into().ok()
+    }
+
+    pub(super) fn date_time(&self) -> Option<UtcDateTime> {
+        let format = self.format;
+        let [year, month, day] = self.date.map(|raw| format.decode(raw));
+        let century = self.century.map_or(Some(DEFAULT_CENTURY), |raw| format.decode(raw))?;
+        let year = year.filter(|&year| year < 100)?;
+        let year = i32::from(century).wrapping_mul(100).wrapping_add(year.into());
+        let date = Date::from_calendar_date(year, Month::try_from(month?).ok()?, day?).ok()?;
+        let [hour, minute, second] = self.time;
+        let hour = format.decode_hour(hour)?;
+        let time = Time::from_hms(hour, format.decode(minute)?, format.decode(second)?).ok()?;
+        Some(UtcDateTime::new(date, time))
+    }
+}
+
+/// BCD or binary, and 12 or 24 hours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Format(u8);
+
+impl Format {
+    pub fn new(control: u8) -> Self {
+        Self(control & (spec::BINARY | spec::HOURS_24))
+    }
+
+    pub fn decode(self, raw: u8) -> Option<u8> {
+        if self.0 & spec::BINARY == 0 { bcd::decode(raw) } else { Some(raw) }
+    }
+
+    pub fn encode(self, value: u8) -> u8 {
+        if self.0 & spec::BINARY == 0 { bcd::encode(value) } else { value }
+    }
+
+    pub fn decode_hour(self, raw: u8) -> Option<u8> {
+        if self.0 & spec::HOURS_24 != 0 {
+            return self.decode(raw);
+        }
+        let hour = self.decode(raw & !spec::PM).filter(|hour| (1..=12).contains(hour))? % 12;
+        Some(if raw & spec::PM == 0 { hour } else { hour.wrapping_add(12) })
+    }
+
+    pub fn encode_hour(self, hour: u8) -> u8 {
+        if self.0 & spec::HOURS_24 != 0 {
+            return self.encode(hour);
+        }
+        let on_dial = if hour.is_multiple_of(12) { 12 } else { hour % 12 };
+        self.encode(on_dial) | if hour < 12 { 0 } else { spec::PM }
+    }
+
+    /// The seconds, from one to a day's, until the time next matches the raw `alarm` hours, minutes
+    /// and seconds. `None` if it never does.
+    pub fn seconds_to_alarm(self, time: Time, alarm: [u8; 3]) -> Option<u64> {
+        let [hours, minutes, seconds] = alarm;
+        let matching = |raw: u8, value: Option<u8>, limit: u8| match raw {
+            spec::ANY.. => Some(0..=u64::from(limit)),
+            _ => value.filter(|&value| value <= limit).map(|value| value.into()..=value.into()),
+        };
+        let hours = matching(hours, self.decode_hour(hours), 23)?;
+        let minutes = matching(minutes, self.decode(minutes), 59)?;
+        let seconds = matching(seconds, self.decode(seconds), 59)?;
+
+        // The next match keeps the hour and minute, or the hour alone, or neither.
+        let (h, m, s) = (time.hour().into(), time.minute().into(), time.second().into());
+        let (first_m, first_s) = (*minutes.start(), *seconds.start());
+        let next = if hours.contains(&h)
+            && minutes.contains(&m)
+            && let Some(s) = seconds.clone().find(|&later| later > s)
+        {
+            [h, m, s]
+        } else if hours.contains(&h)
+            && let Some(m) = minutes.clone().find(|&later| later > m)
+        {
+            [h, m, first_s]
+        } else {
+            let tomorrow = hours.start().wrapping_add(24);
+            [hours.clone().find(|&later| later > h).unwrap_or(tomorrow), first_m, first_s]
+        };
+        let total = |hms: [u64; 3]| {
+            hms.into_iter().fold(0, |sum: u64, n| sum.wrapping_mul(60).wrapping_add(n))
+        };
+        total(next).checked_sub(total([h, m, s]))
+    }
+}

@@ -1,0 +1,261 @@
+//! A 16550A serial port (National Semiconductor PC16550D data sheet) with an infinitely fast line.
+//!
+//! A driver that starts up empties the receiver several times, and even turns its interrupt on for
+//! a moment. So input waits on the line, where no clearing reaches it, until a guest that listens
+//! looks for it.
+
+use heapless::Deque;
+
+mod spec {
+    pub const DATA: u16 = 0;
+    pub const IER: u16 = 1;
+    pub const IIR: u16 = 2;
+    pub const FCR: u16 = 2;
+    pub const LCR: u16 = 3;
+    pub const MCR: u16 = 4;
+    pub const LSR: u16 = 5;
+    pub const MSR: u16 = 6;
+    pub const SCRATCH: u16 = 7;
+
+    pub const FIFO_SIZE: usize = 16;
+
+    pub const IER_RECEIVED: u8 = 1 << 0;
+    pub const IER_EMPTY: u8 = 1 << 1;
+    pub const IER_LINE: u8 = 1 << 2;
+    pub const IER_MODEM: u8 = 1 << 3;
+    pub const IER_BITS: u8 = 0x0f;
+
+    pub const IIR_MODEM: u8 = 0x00;
+    pub const IIR_NONE: u8 = 0x01;
+    pub const IIR_EMPTY: u8 = 0x02;
+    pub const IIR_RECEIVED: u8 = 0x04;
+    pub const IIR_LINE: u8 = 0x06;
+    pub const IIR_TIMEOUT: u8 = 0x0c;
+    pub const IIR_FIFOS: u8 = 0xc0;
+
+    pub const FCR_ENABLE: u8 = 1 << 0;
+    pub const FCR_CLEAR_RECEIVER: u8 = 1 << 1;
+    pub const FCR_TRIGGER_SHIFT: u32 = 6;
+    pub const TRIGGER_LEVELS: [usize; 4] = [1, 4, 8, 14];
+
+    pub const LCR_8N1: u8 = 0x03;
+    pub const LCR_DIVISOR: u8 = 1 << 7;
+
+    pub const MCR_DTR: u8 = 1 << 0;
+    pub const MCR_RTS: u8 = 1 << 1;
+    pub const MCR_OUT1: u8 = 1 << 2;
+    pub const MCR_OUT2: u8 = 1 << 3;
+    pub const MCR_LOOPBACK: u8 = 1 << 4;
+    pub const MCR_BITS: u8 = 0x1f;
+
+    pub const LSR_READY: u8 = 1 << 0;
+    pub const LSR_OVERRUN: u8 = 1 << 1;
+    pub const LSR_IDLE: u8 = 0x60;
+
+    pub const MSR_CTS: u8 = 1 << 4;
+    pub const MSR_DSR: u8 = 1 << 5;
+    pub const MSR_RI: u8 = 1 << 6;
+    pub const MSR_DCD: u8 = 1 << 7;
+    /// From a modem line's bit to the bit that records its change.
+    pub const MSR_CHANGE_SHIFT: u32 = 4;
+    pub const LOOPBACK_WIRES: [(u8, u8); 4] =
+        [(MCR_RTS, MSR_CTS), (MCR_DTR, MSR_DSR), (MCR_OUT1, MSR_RI), (MCR_OUT2, MSR_DCD)];
+}
+
+/// The number of ports that a UART takes.
+pub const PORTS: u16 = 8;
+
+/// The transmitter is always idle, so a guest that reads the line status this often without sending
+/// or receiving is waiting for input.
+const POLLS: u8 = 4;
+
+/// A serial port. Its interrupt is not gated by OUT2.
+#[derive(Clone, Debug)]
+pub struct Uart {
+    line: Deque<u8, { spec::FIFO_SIZE }>,
+    received: Deque<u8, { spec::FIFO_SIZE }>,
+    polls: u8,
+    overrun: bool,
+    /// The transmitter emptied, and the guest has not yet seen that in the IIR.
+    emptied: bool,
+    modem_changes: u8,
+    divisor_low: u8,
+    divisor_high: u8,
+    ier: u8,
+    fcr: u8,
+    lcr: u8,
+    mcr: u8,
+    scratch: u8,
+}
+
+impl Default for Uart {
+    /// At 115,200 baud, 8N1.
+    fn default() -> Self {
+        Self {
+            line: Deque::new(),
+            received: Deque::new(),
+            polls: 0,
+            overrun: false,
+            emptied: false,
+            modem_changes: 0,
+            divisor_low: 1,
+            divisor_high: 0,
+            ier: 0,
+            fcr: 0,
+            lcr: spec::LCR_8N1,
+            mcr: 0,
+            scratch: 0,
+        }
+    }
+}
+
+impl Uart {
+    /// Reads the register `offset` ports from the first.
+    pub fn read(&mut self, offset: u16) -> u8 {
+        match offset {
+            spec::DATA if self.shows_divisor() => self.divisor_low,
+            spec::IER if self.shows_divisor() => self.divisor_high,
+            spec::DATA => {
+                self.fill_receiver();
+                self.polls = 0;
+                self.received.pop_front().unwrap_or(0)
+            }
+            spec::IER => self.ier,
+            spec::IIR => {
+                self.fill_receiver();
+                let cause = self.cause();
+                self.emptied &= cause != spec::IIR_EMPTY;
+                cause | if self.has_fifos() { spec::IIR_FIFOS } else { 0 }
+            }
+            spec::LCR => self.lcr,
+            spec::MCR => self.mcr,
+            spec::LSR => {
+                self.polls = self.polls.saturating_add(1);
+                self.fill_receiver();
+                let ready = if self.received.is_empty() { 0 } else { spec::LSR_READY };
+                let overrun = core::mem::take(&mut self.overrun);
+                spec::LSR_IDLE | ready | if overrun { spec::LSR_OVERRUN } else { 0 }
+            }
+            spec::MSR => self.modem_lines() | core::mem::take(&mut self.modem_changes),
+            spec::SCRATCH => self.scratch,
+            _ => u8::MAX,
+        }
+    }
+
+    /// Writes the register `offset` ports from the first, and returns the byte that this sends.
+    #[must_use]
+    pub fn write(&mut self, offset: u16, value: u8) -> Option<u8> {
+        self.polls = 0;
+        match offset {
+            spec::DATA if self.shows_divisor() => self.divisor_low = value,
+            spec::IER if self.shows_divisor() => self.divisor_high = value,
+            spec::DATA => return self.transmit(value),
+            spec::IER => {
+                self.emptied |= value & !self.ier & spec::IER_EMPTY != 0;
+                self.ier = value & spec::IER_BITS;
+            }
+            spec::FCR => {
+                // The chip also clears when the FIFOs come on, which Linux does after it has begun
+                // to listen.
+                let clear = spec::FCR_ENABLE | spec::FCR_CLEAR_RECEIVER;
+                if value & clear == clear {
+                    self.received.clear();
+                }
+                self.fcr = if value & spec::FCR_ENABLE == 0 { 0 } else { value };
+            }
+            spec::LCR => self.lcr = value,
+            spec::MCR => {
+                let before = self.modem_lines();
+                self.mcr = value & spec::MCR_BITS;
+                // Of the ring indicator, only the trailing edge counts.
+                let changed = (before ^ self.modem_lines()) & (before | !spec::MSR_RI);
+                self.modem_changes |= changed >> spec::MSR_CHANGE_SHIFT;
+            }
+            spec::SCRATCH => self.scratch = value,
+            _ => {}
+        }
+        None
+    }
+
+    /// Whether to [`receive`](Self::receive) now: there is room, and the guest has enabled the
+    /// receive interrupt or is polling. Any read or write may change it.
+    pub fn can_receive(&self) -> bool {
+        self.is_listening() && !self.line.is_full()
+    }
+
+    /// Takes a byte of input. One that finds no room is an overrun.
+    pub fn receive(&mut self, byte: u8) {
+        self.overrun |= self.line.push_back(byte).is_err();
+    }
+
+    /// The level of the interrupt line. Any read, write or input may change it.
+    pub fn interrupt(&self) -> bool {
+        self.cause() != spec::IIR_NONE
+    }
+
+    fn transmit(&mut self, byte: u8) -> Option<u8> {
+        self.emptied = true;
+        if !self.loops_back() {
+            return Some(byte);
+        }
+        if !self.has_fifos() {
+            // Without the FIFO a new byte replaces the old; with it, the new one is lost.
+            self.overrun |= self.received.pop_back().is_some();
+        }
+        self.overrun |= self.received.push_back(byte).is_err();
+        None
+    }
+
+    fn fill_receiver(&mut self) {
+        let room = if self.has_fifos() { spec::FIFO_SIZE } else { 1 };
+        while self.is_listening()
+            && self.received.len() < room
+            && let Some(byte) = self.line.pop_front()
+        {
+            self.overrun |= self.received.push_back(byte).is_err();
+        }
+    }
+
+    /// The interrupt of highest priority (table IV). Input below the trigger level times out at once.
+    fn cause(&self) -> u8 {
+        let enabled = |source| self.ier & source != 0;
+        let has_input = !self.received.is_empty() || !self.line.is_empty() && self.is_listening();
+        if enabled(spec::IER_LINE) && self.overrun {
+            spec::IIR_LINE
+        } else if enabled(spec::IER_RECEIVED) && has_input {
+            let level = spec::TRIGGER_LEVELS.get(usize::from(self.fcr >> spec::FCR_TRIGGER_SHIFT));
+            let triggered = level.is_some_and(|&level| self.received.len() >= level);
+            if triggered { spec::IIR_RECEIVED } else { spec::IIR_TIMEOUT }
+        } else if enabled(spec::IER_EMPTY) && self.emptied {
+            spec::IIR_EMPTY
+        } else if enabled(spec::IER_MODEM) && self.modem_changes != 0 {
+            spec::IIR_MODEM
+        } else {
+            spec::IIR_NONE
+        }
+    }
+
+    fn modem_lines(&self) -> u8 {
+        if !self.loops_back() {
+            return spec::MSR_CTS | spec::MSR_DSR | spec::MSR_DCD;
+        }
+        let driven = spec::LOOPBACK_WIRES.into_iter().filter(|(output, _)| self.mcr & output != 0);
+        driven.fold(0, |lines, (_, input)| lines | input)
+    }
+
+    fn is_listening(&self) -> bool {
+        !self.loops_back() && (self.ier & spec::IER_RECEIVED != 0 || self.polls >= POLLS)
+    }
+
+    fn loops_back(&self) -> bool {
+        self.mcr & spec::MCR_LOOPBACK != 0
+    }
+
+    fn has_fifos(&self) -> bool {
+        self.fcr & spec::FCR_ENABLE != 0
+    }
+
+    fn shows_divisor(&self) -> bool {
+        self.lcr & spec::LCR_DIVISOR != 0
+    }
+}
