@@ -1,0 +1,105 @@
+//! The blocks that a guest has changed: a fixed pool, filled in order, and its index.
+//!
+//! The index is a hash table whose buckets are digital search trees. A block's low bits pick its
+//! bucket, and each further bit picks a branch, so a search visits no more nodes than a block
+//! number has bits, whichever blocks the guest writes. Runs of blocks do not collide at all.
+
+use hardtack_types::to_usize;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use super::{BLOCK, Block, Error};
+
+/// A slot of the pool, or [`NONE`].
+type Link = U32;
+const NONE: Link = Link::MAX_VALUE;
+/// Keeps every slot below [`NONE`]: eight tebibytes.
+const MAX_BLOCKS: u64 = 1 << 31;
+
+/// Says which block the slot of the same index holds.
+#[derive(FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+struct Node {
+    block: U64,
+    children: [Link; 2],
+}
+
+pub struct Overlay<'a> {
+    /// One more than there are nodes, so that a full pool still has a [`draft`](Self::draft).
+    slots: &'a mut [Block],
+    nodes: &'a mut [Node],
+    /// A power of two of them.
+    buckets: &'a mut [Link],
+    /// Slots and nodes from here on hold rubbish, and no link leads to them.
+    used: u32,
+}
+
+/// The numbers of slots, nodes and buckets in an overlay of `bytes`.
+fn dimensions(bytes: u64) -> (usize, usize, usize) {
+    let blocks = to_usize(bytes.div_ceil(BLOCK as u64).min(MAX_BLOCKS));
+    (blocks.saturating_add(1), blocks, blocks.next_power_of_two())
+}
+
+impl<'a> Overlay<'a> {
+    pub fn memory_needed(bytes: u64) -> usize {
+        let (slots, nodes, buckets) = dimensions(bytes);
+        (slots.saturating_mul(BLOCK))
+            .saturating_add(nodes.saturating_mul(size_of::<Node>()))
+            .saturating_add(buckets.saturating_mul(size_of::<Link>()))
+    }
+
+    /// An empty overlay with room for `bytes` of changes. Touches only the buckets.
+    pub fn new(bytes: u64, memory: &'a mut [u8]) -> Option<Self> {
+        let (slots, nodes, buckets) = dimensions(bytes);
+        let (slots, memory) = FromBytes::mut_from_prefix_with_elems(memory, slots).ok()?;
+        let (nodes, memory) = FromBytes::mut_from_prefix_with_elems(memory, nodes).ok()?;
+        let (buckets, _) = FromBytes::mut_from_prefix_with_elems(memory, buckets).ok()?;
+        let mut overlay = Self { slots, nodes, buckets, used: 0 };
+        overlay.clear();
+        Some(overlay)
+    }
+
+    pub fn clear(&mut self) {
+        self.buckets.fill(NONE);
+        self.used = 0;
+    }
+
+    /// The block, if it has been changed.
+    pub fn get(&mut self, block: u64) -> Option<&mut Block> {
+        let slot = self.link(block)?.get();
+        self.slots.get_mut(slot as usize)
+    }
+
+    /// The next free slot, full of rubbish, in which to make up a block before it is kept.
+    pub fn draft(&mut self) -> Result<&mut Block, Error> {
+        self.slots.get_mut(self.used as usize).ok_or(Error::Full)
+    }
+
+    /// Makes the draft the contents of `block`, which must not be here yet.
+    pub fn keep_draft(&mut self, block: u64) -> Result<(), Error> {
+        let slot = self.used;
+        let node = self.nodes.get_mut(slot as usize).ok_or(Error::Full)?;
+        *node = Node { block: block.into(), children: [NONE; 2] };
+        self.link(block).ok_or(Error::Full)?.set(slot);
+        self.used = slot.saturating_add(1);
+        Ok(())
+    }
+
+    /// The link that leads to `block`, or the empty one that would.
+    fn link(&mut self, block: u64) -> Option<&mut Link> {
+        let bucket = to_usize(block) & self.buckets.len().wrapping_sub(1);
+        let mut link = *self.buckets.get(bucket)?;
+        let mut parent = None;
+        for bit in self.buckets.len().trailing_zeros()..u64::BITS {
+            let slot = link.get() as usize;
+            let Some(node) = self.nodes.get(slot).filter(|node| node.block != block) else { break };
+            let branch = to_usize(block >> bit & 1);
+            link = *node.children.get(branch)?;
+            parent = Some((slot, branch));
+        }
+        match parent {
+            Some((slot, branch)) => self.nodes.get_mut(slot)?.children.get_mut(branch),
+            None => self.buckets.get_mut(bucket),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The two ways in which a guest names a configuration register.
+
+use core::ops::RangeInclusive;
+
+use hardtack_manifest::layout::slot;
+use hardtack_types::{Width, low16, low32};
+
+use super::spec::{CONFIG_SIZE, port};
+
+/// A configuration register of function 0 of a slot on bus 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConfigAddress {
+    /// Below [`slot::COUNT`].
+    pub slot: u8,
+    /// The offset in the function's configuration space.
+    pub register: u16,
+}
+
+impl ConfigAddress {
+    /// Decodes an offset into the ECAM window (PCI Express 4.0, 7.2.2). Other buses and functions
+    /// are absent.
+    pub fn from_ecam(offset: u64) -> Option<Self> {
+        Self::new(offset >> 12, low16(offset & 0xfff))
+    }
+
+    /// `routing_id` is bus, slot and function in 8, 5 and 3 bits.
+    fn new(routing_id: u64, register: u16) -> Option<Self> {
+        let slot = u8::try_from(routing_id >> 3).ok()?;
+        (slot < slot::COUNT && routing_id & 7 == 0).then_some(Self { slot, register })
+    }
+}
+
+/// What a read of one of [`ConfigPorts::PORTS`] yields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortRead {
+    /// This value.
+    Value(u64),
+    /// Whatever this register holds.
+    Config(ConfigAddress),
+}
+
+/// The address port 0xCF8 and the data port 0xCFC (PCI 3.0, 3.2.2.3.2).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConfigPorts {
+    address: u32,
+}
+
+impl ConfigPorts {
+    /// The ports decoded here. A byte access to 0xCF9 is the chipset's, and means nothing here.
+    pub const PORTS: RangeInclusive<u16> = port::ADDRESS..=port::LAST;
+
+    /// Reads a port.
+    pub fn read(&self, port: u16, width: Width) -> PortRead {
+        if (port, width) == (port::ADDRESS, Width::Dword) {
+            return PortRead::Value(self.address.into());
+        }
+        self.target(port).map_or(PortRead::Value(width.mask()), PortRead::Config)
+    }
+
+    /// Writes a port. Returns the register that the caller must pass the write on to, if any.
+    pub fn write(&mut self, port: u16, width: Width, value: u64) -> Option<ConfigAddress> {
+        if (port, width) == (port::ADDRESS, Width::Dword) {
+            self.address = low32(value) & port::ADDRESS_BITS;
+        }
+        self.target(port)
+    }
+
+    fn target(&self, port: u16) -> Option<ConfigAddress> {
+        if self.address & port::ENABLE == 0 || !(port::DATA..=port::LAST).contains(&port) {
+            return None;
+        }
+        let address = u64::from(self.address);
+        let register = low16(address >> 16 & 0xf00 | address & 0xfc) | port & 3;
+        ConfigAddress::new(address >> 8 & 0xffff, register)
+    }
+}
+
+/// The bytes of one configuration dword that an access covers.
+#[derive(Clone, Copy)]
+pub struct Lanes {
+    /// The dword's offset.
+    pub dword: u16,
+    shift: u16,
+    mask: u32,
+}
+
+impl Lanes {
+    /// `None` for an access that leaves its dword or conventional configuration space.
+    pub fn new(register: u16, width: Width) -> Option<Self> {
+        let shift = (register & 3) << 3;
+        let mask = u32::try_from(width.mask() << shift).ok()?;
+        (register < CONFIG_SIZE).then_some(Self { dword: register & !3, shift, mask })
+    }
+
+    /// What the access reads from a dword.
+    pub fn extract(self, dword: u32) -> u64 {
+        u64::from((dword & self.mask) >> self.shift)
+    }
+
+    /// The dword after the access has written `value` to it.
+    pub fn merge(self, dword: u32, value: u64) -> u32 {
+        dword & !self.mask | low32(value << self.shift) & self.mask
+    }
+}

@@ -1,0 +1,109 @@
+//! MSI-X (PCI 3.0, 6.8.2 and 6.8.3).
+
+use hardtack_types::{high32, join32, low16, low32, to_usize};
+
+use super::spec::{MsixControl, capability, msix_entry};
+use crate::msi::Msi;
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    address: u64,
+    data: u32,
+    masked: bool,
+}
+
+/// The capability, table and pending bits of a function with up to `MAX` vectors.
+///
+/// Every message goes by way of its pending bit: [`raise`](Self::raise) sets it, and
+/// [`deliver`](Self::deliver), due after that and after each write, sends what no mask holds back.
+#[derive(Clone, Debug)]
+pub struct Msix<const MAX: usize> {
+    control: MsixControl,
+    vectors: u16,
+    pending: u32,
+    table: [Entry; MAX],
+}
+
+impl<const MAX: usize> Msix<MAX> {
+    /// Disabled, with all of its `vectors` masked.
+    pub fn new(vectors: u16) -> Self {
+        const { assert!(MAX <= u32::BITS as usize, "the pending bits are one dword") };
+        let table = [Entry { address: 0, data: 0, masked: true }; MAX];
+        Self { control: MsixControl::empty(), vectors, pending: 0, table }
+    }
+
+    /// Whether the function interrupts by message, and so never by its pin.
+    pub fn is_enabled(&self) -> bool {
+        self.control.contains(MsixControl::ENABLE)
+    }
+
+    /// Whether the table has this entry.
+    pub fn has(&self, vector: u16) -> bool {
+        vector < self.vectors && usize::from(vector) < MAX
+    }
+
+    /// The capability's first dword, given where the next capability lies.
+    pub fn read_control(&self, next: u8) -> u32 {
+        let [low, high] = (self.control.bits() | self.vectors.saturating_sub(1)).to_le_bytes();
+        u32::from_le_bytes([capability::MSIX, next, low, high])
+    }
+
+    /// Writes the capability's first dword.
+    pub fn write_control(&mut self, dword: u32) {
+        self.control = MsixControl::from_bits_truncate(low16((dword >> 16).into()));
+    }
+
+    /// Reads a dword of the table.
+    pub fn read_table(&self, offset: u64) -> u32 {
+        let Some(entry) = self.table.get(to_usize(offset / msix_entry::SIZE)) else { return 0 };
+        match offset % msix_entry::SIZE {
+            msix_entry::ADDRESS_LOW => low32(entry.address),
+            msix_entry::ADDRESS_HIGH => high32(entry.address),
+            msix_entry::DATA => entry.data,
+            msix_entry::CONTROL => entry.masked.into(),
+            _ => 0,
+        }
+    }
+
+    /// Writes a dword of the table.
+    pub fn write_table(&mut self, offset: u64, value: u32) {
+        let Some(entry) = self.table.get_mut(to_usize(offset / msix_entry::SIZE)) else { return };
+        match offset % msix_entry::SIZE {
+            msix_entry::ADDRESS_LOW => entry.address = join32(high32(entry.address), value),
+            msix_entry::ADDRESS_HIGH => entry.address = join32(value, low32(entry.address)),
+            msix_entry::DATA => entry.data = value,
+            msix_entry::CONTROL => entry.masked = value & msix_entry::MASKED != 0,
+            _ => {}
+        }
+    }
+
+    /// The first dword of the pending-bit array. The rest is zero.
+    pub fn pending(&self) -> u32 {
+        self.pending
+    }
+
+    /// Owes the guest a vector's message. A vector that the table lacks is ignored.
+    pub fn raise(&mut self, vector: u16) {
+        if self.is_enabled() && self.has(vector) {
+            self.pending |= 1 << vector;
+        }
+    }
+
+    /// Forgets the messages owed, as their causes are gone (6.8.3.5).
+    pub fn withdraw(&mut self) {
+        self.pending = 0;
+    }
+
+    /// Sends each message that is owed and not masked.
+    pub fn deliver(&mut self, send: &mut impl FnMut(Msi)) {
+        if self.pending == 0 || self.control.bits() != MsixControl::ENABLE.bits() {
+            return;
+        }
+        for (vector, entry) in self.table.iter().enumerate() {
+            if self.pending & 1 << vector != 0 && !entry.masked {
+                self.pending &= !(1 << vector);
+                send(Msi { address: entry.address, data: entry.data });
+            }
+        }
+    }
+}

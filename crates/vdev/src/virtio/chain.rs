@@ -1,0 +1,192 @@
+//! Descriptor chains (2.7.5), as two streams of bytes.
+
+use hardtack_types::{GuestPhysAddr, GuestRam, NotRam};
+use virtio_spec::virtq::DescF;
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::spec::Descriptor;
+use super::{Fault, QUEUE_SIZE};
+use crate::budget::Budget;
+
+const DESCRIPTOR_SIZE: u64 = size_of::<Descriptor>() as u64;
+/// What a descriptor costs of a budget, so that chains without data cannot hold a CPU either.
+const DESCRIPTOR_COST: usize = 64;
+
+/// A place in a chain, between two descriptors.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Walk {
+    table: GuestPhysAddr,
+    entries: u64,
+    next: Option<u16>,
+    buffers_left: u16,
+    allows_indirect: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Buffer {
+    at: GuestPhysAddr,
+    length: usize,
+    is_writable: bool,
+}
+
+impl Walk {
+    pub fn new(table: GuestPhysAddr, entries: u16, head: u16, allows_indirect: bool) -> Self {
+        let entries = entries.into();
+        Self { table, entries, next: Some(head), buffers_left: QUEUE_SIZE, allows_indirect }
+    }
+
+    fn next(&mut self, ram: &impl GuestRam) -> Result<Option<Buffer>, Fault> {
+        let Some(index) = self.next else { return Ok(None) };
+        self.buffers_left = self.buffers_left.checked_sub(1).ok_or(Fault::TooLong)?;
+        let mut descriptor = self.fetch(ram, index)?;
+        // Entering a table forbids another, so this goes round once at most.
+        while descriptor.flags.contains(DescF::INDIRECT) {
+            let length = u64::from(descriptor.length.to_ne());
+            let is_chained = descriptor.flags.contains(DescF::NEXT);
+            if !self.allows_indirect || is_chained || !length.is_multiple_of(DESCRIPTOR_SIZE) {
+                return Err(Fault::Indirect);
+            }
+            self.allows_indirect = false;
+            self.table = GuestPhysAddr(descriptor.address.to_ne());
+            self.entries = length / DESCRIPTOR_SIZE;
+            descriptor = self.fetch(ram, 0)?;
+        }
+        self.next = descriptor.flags.contains(DescF::NEXT).then_some(descriptor.next.to_ne());
+        Ok(Some(Buffer {
+            at: GuestPhysAddr(descriptor.address.to_ne()),
+            length: descriptor.length.to_ne() as usize,
+            is_writable: descriptor.flags.contains(DescF::WRITE),
+        }))
+    }
+
+    fn fetch(&self, ram: &impl GuestRam, index: u16) -> Result<Descriptor, Fault> {
+        if u64::from(index) >= self.entries {
+            return Err(Fault::Index);
+        }
+        let at = self.table.checked_add(DESCRIPTOR_SIZE.saturating_mul(index.into()));
+        let mut descriptor = Descriptor::new_zeroed();
+        ram.read(at.ok_or(NotRam)?, descriptor.as_mut_bytes())?;
+        Ok(descriptor)
+    }
+}
+
+/// What is left of the readable or of the writable part of a chain.
+#[derive(Debug, Default)]
+struct Stream {
+    buffer: Buffer,
+    rest: Walk,
+    length: usize,
+}
+
+impl Stream {
+    /// Takes up to `limit` bytes that lie together, and at least one.
+    fn take(&mut self, ram: &impl GuestRam, limit: usize) -> Result<(GuestPhysAddr, usize), Fault> {
+        while self.buffer.length == 0 {
+            let next = self.rest.next(ram)?.ok_or(Fault::TooShort)?;
+            if next.is_writable != self.buffer.is_writable {
+                return Err(Fault::Order);
+            }
+            self.buffer = next;
+        }
+        let (at, length) = (self.buffer.at, self.buffer.length.min(limit));
+        self.buffer.at = GuestPhysAddr(at.0.saturating_add(length as u64));
+        self.buffer.length = self.buffer.length.saturating_sub(length);
+        self.length = self.length.saturating_sub(length);
+        Ok((at, length))
+    }
+
+    /// Passes over `length` bytes, showing `visit` each run of them that lies together.
+    fn advance(
+        &mut self,
+        ram: &impl GuestRam,
+        mut length: usize,
+        mut visit: impl FnMut(GuestPhysAddr, usize) -> Option<()>,
+    ) -> Result<(), Fault> {
+        if length > self.length {
+            return Err(Fault::TooShort);
+        }
+        while length > 0 {
+            let (at, run) = self.take(ram, length)?;
+            visit(at, run).ok_or(NotRam)?;
+            length = length.saturating_sub(run);
+        }
+        Ok(())
+    }
+}
+
+/// One request: bytes to read, and room to write. How the driver split them does not show.
+///
+/// A chain is small plain data that a device may keep. It holds no copy of its descriptors: they
+/// are measured once, then fetched and checked again as they are reached. A driver that changes
+/// them meanwhile gets a [`Fault`] or its own bytes misplaced, never a longer request.
+#[derive(Debug)]
+#[must_use = "the driver waits until the chain is completed"]
+pub struct Chain {
+    pub(super) head: u16,
+    /// The bytes written from the start without a gap, which is all that 2.7.8.2 lets us report.
+    pub(super) written: usize,
+    has_gap: bool,
+    readable: Stream,
+    writable: Stream,
+}
+
+impl Chain {
+    pub(super) fn measure(
+        head: u16,
+        mut walk: Walk,
+        ram: &impl GuestRam,
+        budget: &mut Budget,
+    ) -> Result<Self, Fault> {
+        let (mut readable, mut writable) = (None, None);
+        let mut total = 0_usize;
+        while let Some(buffer) = walk.next(ram)? {
+            budget.spend(DESCRIPTOR_COST);
+            total = total.saturating_add(buffer.length);
+            let stream = match (buffer.is_writable, &writable) {
+                (true, _) => &mut writable,
+                (false, None) => &mut readable,
+                (false, Some(_)) => return Err(Fault::Order),
+            };
+            let stream = stream.get_or_insert(Stream { buffer, rest: walk, length: 0 });
+            stream.length = stream.length.saturating_add(buffer.length);
+        }
+        u32::try_from(total).map_err(|_| Fault::TooLong)?;
+        let (readable, writable) = (readable.unwrap_or_default(), writable.unwrap_or_default());
+        Ok(Self { head, written: 0, has_gap: false, readable, writable })
+    }
+
+    /// The bytes left to read.
+    pub fn readable(&self) -> usize {
+        self.readable.length
+    }
+
+    /// The room left to write.
+    pub fn writable(&self) -> usize {
+        self.writable.length
+    }
+
+    /// Fills all of `into` with the next readable bytes.
+    pub fn read(&mut self, ram: &impl GuestRam, mut into: &mut [u8]) -> Result<(), Fault> {
+        self.readable
+            .advance(ram, into.len(), |at, run| ram.read(at, into.split_off_mut(..run)?).ok())
+    }
+
+    /// Writes all of `from` to the next writable bytes.
+    pub fn write(&mut self, ram: &impl GuestRam, mut from: &[u8]) -> Result<(), Fault> {
+        let length = from.len();
+        let result = self
+            .writable
+            .advance(ram, length, |at, run| ram.write(at, from.split_off(..run)?).ok());
+        self.has_gap |= result.is_err();
+        if !self.has_gap {
+            self.written = self.written.saturating_add(length);
+        }
+        result
+    }
+
+    /// Leaves the next `length` writable bytes as they are.
+    pub fn skip(&mut self, ram: &impl GuestRam, length: usize) -> Result<(), Fault> {
+        self.has_gap |= length > 0;
+        self.writable.advance(ram, length, |_, _| Some(()))
+    }
+}

@@ -1,0 +1,181 @@
+//! The common configuration structure (4.1.4.3): status, features and the queues' set-up.
+
+use hardtack_types::{Width, high32, join32, low8, low16, low32, to_usize};
+use virtio_spec::DeviceStatus;
+
+use super::queue::Queue;
+use super::spec::{NO_VECTOR, common};
+use super::{Device, Fault, Features, MAX_QUEUES, QUEUE_SIZE};
+
+const TRANSPORT_FEATURES: Features =
+    Features::VERSION_1.union(Features::INDIRECT_DESC).union(Features::EVENT_IDX);
+
+/// The transport's state that a device reset clears. A field answers only to an access of its own
+/// width, or of 32 bits if it has 64 (4.1.3.1).
+#[derive(Debug)]
+pub(super) struct Common {
+    /// The features that the driver has written.
+    pub features: Features,
+    pub config_vector: u16,
+    /// Why the device needs a reset.
+    pub fault: Option<Fault>,
+    status: DeviceStatus,
+    device_feature_select: u32,
+    driver_feature_select: u32,
+    queue_select: u16,
+    queue_count: u16,
+    queues: [Queue; MAX_QUEUES as usize],
+}
+
+impl Common {
+    pub fn new(queue_count: u16) -> Self {
+        Self {
+            features: Features::empty(),
+            config_vector: NO_VECTOR,
+            fault: None,
+            status: DeviceStatus::empty(),
+            device_feature_select: 0,
+            driver_feature_select: 0,
+            queue_select: 0,
+            queue_count,
+            queues: [Queue::RESET; _],
+        }
+    }
+
+    /// Whether the device may use its queues.
+    pub fn is_live(&self) -> bool {
+        self.status.contains(DeviceStatus::FEATURES_OK | DeviceStatus::DRIVER_OK)
+            && !self.status.contains(DeviceStatus::FAILED)
+            && self.fault.is_none()
+    }
+
+    pub fn queue(&self, index: u16) -> Option<&Queue> {
+        self.queues.get(usize::from(index)).filter(|_| index < self.queue_count)
+    }
+
+    pub fn queue_mut(&mut self, index: u16) -> Option<&mut Queue> {
+        self.queues.get_mut(usize::from(index)).filter(|_| index < self.queue_count)
+    }
+
+    pub fn read(&self, offset: u64, width: Width, device: &impl Device) -> u32 {
+        match (offset, width) {
+            (common::DEVICE_FEATURE_SELECT, Width::Dword) => self.device_feature_select,
+            (common::DEVICE_FEATURE, Width::Dword) => {
+                feature_word(offered(device), self.device_feature_select)
+            }
+            (common::DRIVER_FEATURE_SELECT, Width::Dword) => self.driver_feature_select,
+            (common::DRIVER_FEATURE, Width::Dword) => {
+                feature_word(self.features, self.driver_feature_select)
+            }
+            (common::CONFIG_VECTOR, Width::Word) => self.config_vector.into(),
+            (common::NUM_QUEUES, Width::Word) => self.queue_count.into(),
+            (common::STATUS, Width::Byte) => {
+                let mut status = self.status;
+                status.set(DeviceStatus::DEVICE_NEEDS_RESET, self.fault.is_some());
+                status.bits().into()
+            }
+            (common::QUEUE_SELECT, Width::Word) => self.queue_select.into(),
+            _ => self.read_queue(offset, width).unwrap_or(0),
+        }
+    }
+
+    fn read_queue(&self, offset: u64, width: Width) -> Option<u32> {
+        let queue = self.queue(self.queue_select)?;
+        Some(match (offset, width) {
+            (common::QUEUE_SIZE, Width::Word) => queue.size.into(),
+            (common::QUEUE_VECTOR, Width::Word) => queue.vector.into(),
+            (common::QUEUE_ENABLE, Width::Word) => queue.is_enabled.into(),
+            (common::QUEUE_NOTIFY_OFF, Width::Word) => self.queue_select.into(),
+            _ => {
+                let (area, is_high) = area_half(offset, width)?;
+                let address = queue.areas.get(area)?.0;
+                if is_high { high32(address) } else { low32(address) }
+            }
+        })
+    }
+
+    /// Any write but the one that resets the device.
+    pub fn write(&mut self, offset: u64, width: Width, value: u32, device: &mut impl Device) {
+        match (offset, width) {
+            (common::DEVICE_FEATURE_SELECT, Width::Dword) => self.device_feature_select = value,
+            (common::DRIVER_FEATURE_SELECT, Width::Dword) => self.driver_feature_select = value,
+            (common::DRIVER_FEATURE, Width::Dword) => self.write_features(value),
+            (common::CONFIG_VECTOR, Width::Word) => self.config_vector = self.vector(value),
+            (common::STATUS, Width::Byte) => self.write_status(low8(value.into()), device),
+            (common::QUEUE_SELECT, Width::Word) => self.queue_select = low16(value.into()),
+            _ => _ = self.write_queue(offset, width, value),
+        }
+    }
+
+    fn write_queue(&mut self, offset: u64, width: Width, value: u32) -> Option<()> {
+        let (word, vector) = (low16(value.into()), self.vector(value));
+        let queue = self.queue_mut(self.queue_select)?;
+        match (offset, width) {
+            (common::QUEUE_VECTOR, Width::Word) => queue.vector = vector,
+            _ if queue.is_enabled => {}
+            (common::QUEUE_SIZE, Width::Word) if word.is_power_of_two() && word <= QUEUE_SIZE => {
+                queue.size = word;
+            }
+            (common::QUEUE_ENABLE, Width::Word) => queue.is_enabled = word == 1,
+            _ => {
+                let (area, is_high) = area_half(offset, width)?;
+                let address = &mut queue.areas.get_mut(area)?.0;
+                *address = match is_high {
+                    true => join32(value, low32(*address)),
+                    false => join32(high32(*address), value),
+                };
+            }
+        }
+        Some(())
+    }
+
+    /// How many MSI-X vectors there are: one for each queue, and one for the configuration.
+    pub fn vectors(&self) -> u16 {
+        self.queue_count.saturating_add(1)
+    }
+
+    /// A vector that does not exist reads back as none, which tells the driver (4.1.5.1.2).
+    fn vector(&self, value: u32) -> u16 {
+        Some(low16(value.into())).filter(|&vector| vector < self.vectors()).unwrap_or(NO_VECTOR)
+    }
+
+    fn write_features(&mut self, value: u32) {
+        let mut bytes = self.features.bits().to_le_bytes();
+        if !self.status.contains(DeviceStatus::FEATURES_OK)
+            && let Some(word) = bytes.as_chunks_mut().0.get_mut(self.driver_feature_select as usize)
+        {
+            *word = value.to_le_bytes();
+            self.features = Features::from_bits_retain(u128::from_le_bytes(bytes).into());
+        }
+    }
+
+    /// Only a reset clears a bit (2.1.1), and features that we cannot honour are refused (3.1.1).
+    fn write_status(&mut self, value: u8, device: &mut impl Device) {
+        let mut added = DeviceStatus::from_bits_truncate(value).difference(self.status);
+        if added.contains(DeviceStatus::FEATURES_OK) {
+            if self.features.contains(Features::VERSION_1)
+                && offered(device).contains(self.features)
+            {
+                device.negotiated(self.features);
+            } else {
+                added.remove(DeviceStatus::FEATURES_OK);
+            }
+        }
+        self.status |= added;
+    }
+}
+
+fn offered(device: &impl Device) -> Features {
+    device.features() | TRANSPORT_FEATURES
+}
+
+fn feature_word(features: Features, select: u32) -> u32 {
+    let bytes = features.bits().to_le_bytes();
+    bytes.as_chunks().0.get(select as usize).map_or(0, |&word| u32::from_le_bytes(word))
+}
+
+/// Which of a queue's three addresses an access names, and whether its high half.
+fn area_half(offset: u64, width: Width) -> Option<(usize, bool)> {
+    let offset = offset.checked_sub(common::QUEUE_AREAS)?;
+    (width == Width::Dword && offset % 4 == 0).then_some((to_usize(offset / 8), offset % 8 != 0))
+}

@@ -1,0 +1,138 @@
+//! Virtio 1.2 devices on PCI, with split queues. Section numbers are that specification's.
+//!
+//! A [`Device`] knows its requests and nothing of PCI; [`VirtioPci`] is the function around it.
+//! Register accesses only change state. The work is done in [`VirtioPci::serve`], a slice at a
+//! time, so that the caller decides which CPU does it and when.
+//!
+//! ```
+//! use hardtack_types::GuestRam;
+//! use hardtack_vdev::virtio::{Device, Fault, Id, Pass, VirtioPci};
+//!
+//! /// An entropy device in the manner of xkcd 221.
+//! struct Dice;
+//!
+//! impl Device for Dice {
+//!     const ID: Id = Id::Rng;
+//!     const QUEUES: u16 = 1;
+//!
+//!     fn serve(&mut self, _queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
+//!         while let Some(mut chain) = pass.pop()? {
+//!             chain.write(pass.ram, &[4])?;
+//!             pass.complete(chain)?;
+//!         }
+//!         Ok(())
+//!     }
+//! }
+//!
+//! let function = VirtioPci::new(3, Dice);
+//! assert_eq!(function.window(), Some(0xc003_0000..0xc003_4000));
+//! ```
+
+mod blk;
+mod chain;
+mod common;
+mod queue;
+mod rng;
+mod spec;
+mod transport;
+
+use core::fmt;
+
+pub use blk::Blk;
+pub use chain::Chain;
+use hardtack_types::{GuestRam, NotRam};
+pub use queue::Pass;
+pub use rng::{ChaCha20, Entropy, Rng};
+pub use transport::VirtioPci;
+pub use virtio_spec::{F as Features, Id};
+
+/// The most queues that a device may have.
+pub const MAX_QUEUES: u16 = 8;
+/// The size that every queue offers, and the most descriptors in a chain.
+pub const QUEUE_SIZE: u16 = 256;
+
+/// One kind of virtio device, apart from its transport.
+pub trait Device {
+    /// The kind.
+    const ID: Id;
+    /// How many queues it has: at most [`MAX_QUEUES`].
+    const QUEUES: u16;
+
+    /// The features of its kind that it offers. The transport adds its own.
+    fn features(&self) -> Features {
+        Features::empty()
+    }
+
+    /// Its configuration structure, whose length never changes.
+    fn config(&self) -> &[u8] {
+        &[]
+    }
+
+    /// The driver wrote `bytes` at `offset`, all within [`config`](Self::config).
+    fn write_config(&mut self, _offset: usize, _bytes: &[u8]) {}
+
+    /// The driver has settled on these features. Comes between a reset and any `serve`.
+    fn negotiated(&mut self, _features: Features) {}
+
+    /// The driver reset the device, or the guest restarted: drop every [`Chain`] held.
+    fn reset(&mut self) {}
+
+    /// Works on one queue, charging the pass's budget for the data that it moves.
+    ///
+    /// A device that stops because the budget is spent is called again. One that stops because
+    /// [`Pass::pop`] found nothing is called when the driver adds more. One that stops for a reason
+    /// of its own, such as having no frame to deliver, waits for [`VirtioPci::wake`]. It may keep
+    /// chains between calls and complete them in any order. An error stops it until it is reset.
+    fn serve(&mut self, queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault>;
+}
+
+/// Whether a device has work left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "the driver does not notify again for work that is left"]
+pub enum Progress {
+    /// None until its registers are written or it is woken.
+    Idle,
+    /// Serve it again soon.
+    More,
+}
+
+/// How a driver broke a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// A ring, table or buffer is misaligned or outside RAM.
+    NotRam,
+    /// The available index ran further ahead than the queue is long.
+    Overrun,
+    /// A descriptor's index is beyond its table.
+    Index,
+    /// A chain loops, or has more than [`QUEUE_SIZE`] descriptors or 4 GiB.
+    TooLong,
+    /// An indirect table is nested, chained, ragged or was not negotiated.
+    Indirect,
+    /// A buffer for the device to read follows one for it to write.
+    Order,
+    /// A chain has too few bytes for its request.
+    TooShort,
+}
+
+impl From<NotRam> for Fault {
+    fn from(_: NotRam) -> Self {
+        Self::NotRam
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotRam => "a ring or buffer is misaligned or outside RAM",
+            Self::Overrun => "more requests are available than the queue holds",
+            Self::Index => "a descriptor index is beyond its table",
+            Self::TooLong => "a descriptor chain loops or is too long",
+            Self::Indirect => "an indirect descriptor is malformed",
+            Self::Order => "a readable buffer follows a writable one",
+            Self::TooShort => "a request's buffers are too short",
+        })
+    }
+}
+
+impl core::error::Error for Fault {}

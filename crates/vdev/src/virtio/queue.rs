@@ -1,0 +1,154 @@
+//! Split virtqueues (2.7).
+
+use core::sync::atomic::{Ordering, fence};
+
+use hardtack_types::{GuestPhysAddr, GuestRam, NotRam, low32};
+use virtio_spec::virtq::AvailF;
+use zerocopy::IntoBytes;
+
+use super::chain::Walk;
+use super::spec::{NO_VECTOR, UsedEntry, ring};
+use super::{Chain, Fault, Features, QUEUE_SIZE};
+use crate::budget::Budget;
+
+/// What the driver has set up for one queue, and how far the device has come.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Queue {
+    /// A power of two, at most [`QUEUE_SIZE`].
+    pub size: u16,
+    pub vector: u16,
+    pub is_enabled: bool,
+    /// Whether the device should look at it.
+    pub is_marked: bool,
+    /// The descriptor table, the available ring and the used ring.
+    pub areas: [GuestPhysAddr; 3],
+    next_available: u16,
+    next_used: u16,
+}
+
+impl Queue {
+    pub const RESET: Self = Self {
+        size: QUEUE_SIZE,
+        vector: NO_VECTOR,
+        is_enabled: false,
+        is_marked: false,
+        areas: [GuestPhysAddr(0); 3],
+        next_available: 0,
+        next_used: 0,
+    };
+
+    /// Where in a ring a free-running index points.
+    fn position(&self, index: u16) -> u16 {
+        index & self.size.wrapping_sub(1)
+    }
+
+    fn available(&self, offset: u64) -> Result<GuestPhysAddr, NotRam> {
+        let [_, available, _] = self.areas;
+        available.checked_add(offset).ok_or(NotRam)
+    }
+
+    fn used(&self, offset: u64) -> Result<GuestPhysAddr, NotRam> {
+        let [_, _, used] = self.areas;
+        used.checked_add(offset).ok_or(NotRam)
+    }
+}
+
+/// The offset of an entry in a ring of `T`. One past the last lies the event index.
+fn entry<T>(position: u16) -> u64 {
+    u64::from(position).saturating_mul(size_of::<T>() as u64).saturating_add(ring::ENTRIES)
+}
+
+/// A device's turn at one queue. It ends when the budget does, and takes at most a queue's worth
+/// of chains however fast another CPU adds them. The driver sees its completions all at once.
+pub struct Pass<'a, R> {
+    /// The guest's RAM, for [`Chain`]'s methods.
+    pub ram: &'a R,
+    /// Descriptors are charged here as they are popped; data is the device's to charge.
+    pub budget: Budget,
+    queue: &'a mut Queue,
+    features: Features,
+    pops_left: u16,
+    first_used: u16,
+}
+
+impl<'a, R: GuestRam> Pass<'a, R> {
+    pub(super) fn new(queue: &'a mut Queue, features: Features, ram: &'a R) -> Self {
+        let (pops_left, first_used) = (queue.size, queue.next_used);
+        Self { ram, budget: Budget::full(), queue, features, pops_left, first_used }
+    }
+
+    /// The next request, unless there is none or the pass is over.
+    pub fn pop(&mut self) -> Result<Option<Chain>, Fault> {
+        if self.budget.is_spent() || !(self.has_available()? || self.ask_for_notification()?) {
+            return Ok(None);
+        }
+        let Some(pops_left) = self.pops_left.checked_sub(1) else {
+            self.budget.spend(Budget::SLICE);
+            return Ok(None);
+        };
+        self.pops_left = pops_left;
+
+        let queue = &mut *self.queue;
+        let position = queue.position(queue.next_available);
+        let head = self.ram.load_u16(queue.available(entry::<u16>(position))?)?;
+        queue.next_available = queue.next_available.wrapping_add(1);
+        let [table, ..] = queue.areas;
+        let allows_indirect = self.features.contains(Features::INDIRECT_DESC);
+        let walk = Walk::new(table, queue.size, head, allows_indirect);
+        Chain::measure(head, walk, self.ram, &mut self.budget).map(Some)
+    }
+
+    /// Gives a chain of this queue back to the driver.
+    pub fn complete(&mut self, chain: Chain) -> Result<(), Fault> {
+        let queue = &mut *self.queue;
+        let used = UsedEntry {
+            head: u32::from(chain.head).into(),
+            written: low32(chain.written as u64).into(),
+        };
+        let at = queue.used(entry::<UsedEntry>(queue.position(queue.next_used)))?;
+        self.ram.write(at, used.as_bytes())?;
+        queue.next_used = queue.next_used.wrapping_add(1);
+        Ok(())
+    }
+
+    fn has_available(&self) -> Result<bool, Fault> {
+        let index = self.ram.load_u16(self.queue.available(ring::INDEX)?)?;
+        match index.wrapping_sub(self.queue.next_available) {
+            count if count > self.queue.size => Err(Fault::Overrun),
+            count => Ok(count > 0),
+        }
+    }
+
+    /// Asks to hear of the next chain (2.7.10). Returns whether one came before the driver could
+    /// have seen that. Without event indices the driver always notifies.
+    fn ask_for_notification(&self) -> Result<bool, Fault> {
+        if !self.features.contains(Features::EVENT_IDX) {
+            return Ok(false);
+        }
+        let event = self.queue.used(entry::<UsedEntry>(self.queue.size))?;
+        self.ram.store_u16(event, self.queue.next_available)?;
+        // The driver stores its index and then loads the event. If this load could pass the store
+        // above, as x86 allows, each side might miss the other's.
+        fence(Ordering::SeqCst);
+        self.has_available()
+    }
+
+    /// Publishes the completions. Returns whether the driver wants an interrupt for them (2.7.7).
+    pub(super) fn finish(self) -> Result<bool, Fault> {
+        let Self { ram, queue, .. } = self;
+        let completed = queue.next_used.wrapping_sub(self.first_used);
+        if completed == 0 {
+            return Ok(false);
+        }
+        ram.store_u16(queue.used(ring::INDEX)?, queue.next_used)?;
+        // The mirror image of the race in `ask_for_notification`.
+        fence(Ordering::SeqCst);
+        if self.features.contains(Features::EVENT_IDX) {
+            let event = ram.load_u16(queue.available(entry::<u16>(queue.size))?)?;
+            Ok(event.wrapping_sub(self.first_used) < completed)
+        } else {
+            let flags = ram.load_u16(queue.available(ring::FLAGS)?)?;
+            Ok(!AvailF::from_bits_retain(flags.into()).contains(AvailF::NO_INTERRUPT))
+        }
+    }
+}

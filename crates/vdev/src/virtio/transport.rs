@@ -1,0 +1,347 @@
+//! Virtio over PCI (4.1), without the legacy interface.
+
+use core::mem;
+use core::ops::Range;
+
+use hardtack_types::{GuestRam, PAGE_SIZE, Width, high32, join32, low8, low16, low32, to_usize};
+use virtio_spec::pci::{CapCfgType, IsrStatus};
+
+use super::common::Common;
+use super::spec::{self, cap, common};
+use super::{Device, Fault, Id, MAX_QUEUES, Pass, Progress};
+use crate::msi::Msi;
+use crate::pci::spec::{capability, class, header};
+use crate::pci::{Header, Identity, Lanes, Msix};
+
+/// Where each structure lies in the BAR. Notifications have a page to themselves, and MSI-X must.
+mod bar {
+    pub const COMMON: u64 = 0x0000;
+    pub const ISR: u64 = 0x0800;
+    pub const DEVICE: u64 = 0x1000;
+    pub const NOTIFY: u64 = 0x2000;
+    pub const MSIX_TABLE: u64 = 0x3000;
+    pub const MSIX_PENDING: u64 = 0x3800;
+    pub const SIZE: u64 = 0x4000;
+    /// The distance between two queues' notification addresses.
+    pub const NOTIFY_STRIDE: u64 = 4;
+}
+
+/// Where each capability lies in configuration space, in the list's order.
+mod list {
+    use super::{cap, header};
+
+    pub const MSIX: u8 = header::END;
+    pub const MSIX_TABLE: u8 = MSIX + 4;
+    pub const MSIX_PENDING: u8 = MSIX + 8;
+    pub const COMMON: u8 = MSIX + 12;
+    pub const ISR: u8 = COMMON + cap::SIZE;
+    pub const NOTIFY: u8 = ISR + cap::SIZE;
+    pub const ACCESS: u8 = NOTIFY + cap::SIZE_WITH_EXTRA;
+    pub const ACCESS_BAR: u8 = ACCESS + cap::BAR;
+    pub const ACCESS_OFFSET: u8 = ACCESS + cap::OFFSET;
+    pub const ACCESS_LENGTH: u8 = ACCESS + cap::LENGTH;
+    pub const ACCESS_DATA: u8 = ACCESS + cap::EXTRA;
+    pub const DEVICE: u8 = ACCESS + cap::SIZE_WITH_EXTRA;
+    pub const END: u8 = DEVICE + cap::SIZE;
+}
+
+/// The window onto the BAR from configuration space (4.1.4.9).
+#[derive(Clone, Copy, Debug, Default)]
+struct Access {
+    bar: u8,
+    offset: u32,
+    length: u32,
+    data: u32,
+}
+
+impl Access {
+    fn target(self) -> Option<(u64, Width)> {
+        let widths = [Width::Byte, Width::Word, Width::Dword];
+        let width = widths.into_iter().find(|width| self.length == width.bytes().into())?;
+        (self.bar == 0).then_some((self.offset.into(), width))
+    }
+}
+
+/// A virtio device as a PCI function.
+///
+/// Any `&mut` method may change [`intx`](Self::intx). A write of either kind may give it
+/// [work](Self::has_work), and a configuration write may move its [`window`](Self::window).
+pub struct VirtioPci<D> {
+    device: D,
+    slot: u8,
+    header: Header<{ bar::SIZE }>,
+    msix: Msix<{ MAX_QUEUES as usize + 1 }>,
+    access: Access,
+    common: Common,
+    isr: IsrStatus,
+    last_served: u16,
+}
+
+impl<D: Device> VirtioPci<D> {
+    /// The function in `slot` at power-on: its BAR decodes at the slot's place in the PCI window.
+    pub fn new(slot: u8, device: D) -> Self {
+        const { assert!(D::QUEUES <= MAX_QUEUES) };
+        let common = Common::new(D::QUEUES);
+        Self {
+            device,
+            slot,
+            header: Header::new(identity(D::ID), slot),
+            msix: Msix::new(common.vectors()),
+            access: Access::default(),
+            common,
+            isr: IsrStatus::empty(),
+            last_served: 0,
+        }
+    }
+
+    /// Returns to the power-on state. What lies behind the device, such as a disk, is left alone.
+    pub fn reset(&mut self) {
+        self.reset_device();
+        self.header = Header::new(identity(D::ID), self.slot);
+        self.msix = Msix::new(self.common.vectors());
+        self.access = Access::default();
+    }
+
+    fn reset_device(&mut self) {
+        self.device.reset();
+        self.common = Common::new(D::QUEUES);
+        self.isr = IsrStatus::empty();
+        self.msix.withdraw();
+    }
+
+    /// The device inside.
+    pub fn device_mut(&mut self) -> &mut D {
+        &mut self.device
+    }
+
+    /// The guest-physical addresses that the BAR decodes. The guest may put it over anything.
+    pub fn window(&self) -> Option<Range<u64>> {
+        self.header.window()
+    }
+
+    /// The level of INTA.
+    pub fn intx(&self) -> bool {
+        self.is_interrupting() && self.header.allows_intx()
+    }
+
+    fn is_interrupting(&self) -> bool {
+        !self.isr.is_empty() && !self.msix.is_enabled()
+    }
+
+    /// Why the device has stopped until its driver resets it, if it has.
+    pub fn fault(&self) -> Option<Fault> {
+        self.common.fault
+    }
+
+    /// Reads a configuration register.
+    pub fn read_config(&mut self, register: u16, width: Width) -> u64 {
+        let Some(lanes) = Lanes::new(register, width) else { return width.mask() };
+        if lanes.dword == list::ACCESS_DATA.into()
+            && let Some((offset, width)) = self.access.target()
+        {
+            self.access.data = low32(self.read_bar(offset, width));
+        }
+        lanes.extract(self.config_dword(lanes.dword))
+    }
+
+    /// Writes a configuration register, and sends the messages that this unmasks.
+    pub fn write_config(
+        &mut self,
+        register: u16,
+        width: Width,
+        value: u64,
+        send: &mut impl FnMut(Msi),
+    ) {
+        let Some(lanes) = Lanes::new(register, width) else { return };
+        let value = lanes.merge(self.config_dword(lanes.dword), value);
+        match low8(lanes.dword.into()) {
+            list::MSIX => self.msix.write_control(value),
+            list::ACCESS_BAR => self.access.bar = low8(value.into()),
+            list::ACCESS_OFFSET => self.access.offset = value,
+            list::ACCESS_LENGTH => self.access.length = value,
+            list::ACCESS_DATA => {
+                self.access.data = value;
+                if let Some((offset, width)) = self.access.target() {
+                    self.write_bar(offset, width, value.into(), send);
+                }
+            }
+            _ => self.header.write(lanes.dword, value),
+        }
+        self.deliver(send);
+    }
+
+    fn config_dword(&self, dword: u16) -> u32 {
+        let at = low8(dword.into());
+        let config_size = (self.device.config().len() as u64).min(PAGE_SIZE);
+        // Linux refuses a device whose configuration structure is there but empty.
+        let after_access = if config_size == 0 { 0 } else { list::DEVICE };
+        let (start, next, kind, offset, length) = match at {
+            ..list::MSIX => return self.header.read(dword, self.is_interrupting()),
+            list::MSIX => return self.msix.read_control(list::COMMON),
+            list::MSIX_TABLE => return low32(bar::MSIX_TABLE),
+            list::MSIX_PENDING => return low32(bar::MSIX_PENDING),
+            list::ACCESS_BAR => return self.access.bar.into(),
+            list::ACCESS_OFFSET => return self.access.offset,
+            list::ACCESS_LENGTH => return self.access.length,
+            list::ACCESS_DATA => return self.access.data,
+            list::COMMON..list::ISR => {
+                (list::COMMON, list::ISR, CapCfgType::Common, bar::COMMON, common::SIZE)
+            }
+            list::ISR..list::NOTIFY => (list::ISR, list::NOTIFY, CapCfgType::Isr, bar::ISR, 1),
+            list::NOTIFY..list::ACCESS => {
+                (list::NOTIFY, list::ACCESS, CapCfgType::Notify, bar::NOTIFY, PAGE_SIZE)
+            }
+            list::ACCESS => (list::ACCESS, after_access, CapCfgType::Pci, 0, 0),
+            list::DEVICE..list::END if config_size > 0 => {
+                (list::DEVICE, 0, CapCfgType::Device, bar::DEVICE, config_size)
+            }
+            _ => return 0,
+        };
+        let size = match kind {
+            CapCfgType::Notify | CapCfgType::Pci => cap::SIZE_WITH_EXTRA,
+            _ => cap::SIZE,
+        };
+        match at.wrapping_sub(start) {
+            0 => u32::from_le_bytes([capability::VENDOR, next, size, kind.into()]),
+            cap::OFFSET => low32(offset),
+            cap::LENGTH => low32(length),
+            cap::EXTRA => low32(bar::NOTIFY_STRIDE),
+            _ => 0,
+        }
+    }
+
+    /// Reads at `offset` from the start of the [`window`](Self::window).
+    pub fn read_bar(&mut self, offset: u64, width: Width) -> u64 {
+        if width == Width::Qword {
+            let low = self.read_narrow(offset, Width::Dword);
+            return join32(self.read_narrow(offset.saturating_add(4), Width::Dword), low);
+        }
+        u64::from(self.read_narrow(offset, width)) & width.mask()
+    }
+
+    fn read_narrow(&mut self, offset: u64, width: Width) -> u32 {
+        match offset {
+            bar::COMMON..common::SIZE => self.common.read(offset, width, &self.device),
+            bar::ISR => mem::take(&mut self.isr).bits().into(),
+            bar::DEVICE..bar::NOTIFY => {
+                let bytes = self.device.config().get(config_range(offset, width));
+                bytes.unwrap_or(&[]).iter().rfold(0, |value, &byte| value << 8 | u32::from(byte))
+            }
+            bar::MSIX_TABLE..bar::MSIX_PENDING => self.msix.read_table(offset % PAGE_SIZE),
+            bar::MSIX_PENDING => self.msix.pending(),
+            _ => 0,
+        }
+    }
+
+    /// Writes at `offset` from the start of the [`window`](Self::window), and sends the messages
+    /// that this unmasks. A notification only marks its queue for [`serve`](Self::serve).
+    pub fn write_bar(&mut self, offset: u64, width: Width, value: u64, send: &mut impl FnMut(Msi)) {
+        self.write_narrow(offset, width.min(Width::Dword), low32(value & width.mask()));
+        if width == Width::Qword {
+            self.write_narrow(offset.saturating_add(4), Width::Dword, high32(value));
+        }
+        self.deliver(send);
+    }
+
+    fn write_narrow(&mut self, offset: u64, width: Width, value: u32) {
+        match offset {
+            bar::NOTIFY..bar::MSIX_TABLE => {
+                self.wake(low16(offset % PAGE_SIZE / bar::NOTIFY_STRIDE))
+            }
+            common::STATUS if width == Width::Byte && value == 0 => self.reset_device(),
+            bar::COMMON..common::SIZE => self.common.write(offset, width, value, &mut self.device),
+            bar::DEVICE..bar::NOTIFY => {
+                let range = config_range(offset, width);
+                if range.end <= self.device.config().len()
+                    && let Some(bytes) = value.to_le_bytes().get(..range.len())
+                {
+                    self.device.write_config(range.start, bytes);
+                }
+            }
+            bar::MSIX_TABLE..bar::MSIX_PENDING if width == Width::Dword => {
+                self.msix.write_table(offset % PAGE_SIZE, value);
+            }
+            _ => {}
+        }
+    }
+
+    /// Marks a queue as the driver's notification does, for work that arises on the host's side.
+    pub fn wake(&mut self, queue: u16) {
+        if let Some(queue) = self.common.queue_mut(queue) {
+            queue.is_marked = queue.is_enabled;
+        }
+    }
+
+    /// Whether [`serve`](Self::serve) has anything to do.
+    pub fn has_work(&self) -> bool {
+        self.next_queue().is_some()
+    }
+
+    /// The marked queues take turns, so that a busy one starves no other.
+    fn next_queue(&self) -> Option<u16> {
+        if !self.common.is_live() || !self.header.is_bus_master() {
+            return None;
+        }
+        let first = self.last_served.saturating_add(1).min(D::QUEUES);
+        let is_marked =
+            |&index: &u16| self.common.queue(index).is_some_and(|queue| queue.is_marked);
+        (first..D::QUEUES).chain(0..first).find(is_marked)
+    }
+
+    /// Does one [slice](crate::budget::Budget::SLICE) of work, and interrupts for what it finished.
+    pub fn serve(&mut self, ram: &impl GuestRam, send: &mut impl FnMut(Msi)) -> Progress {
+        let Some(index) = self.next_queue() else { return Progress::Idle };
+        self.last_served = index;
+        if let Err(fault) = self.serve_queue(index, ram) {
+            // 2.1.2: a device that needs a reset says so by a configuration change.
+            self.common.fault = Some(fault);
+            self.isr |= IsrStatus::DEVICE_CONFIGURATION_INTERRUPT;
+            self.msix.raise(self.common.config_vector);
+        }
+        self.deliver(send);
+        if self.has_work() { Progress::More } else { Progress::Idle }
+    }
+
+    fn serve_queue(&mut self, index: u16, ram: &impl GuestRam) -> Result<(), Fault> {
+        let features = self.common.features;
+        let Some(queue) = self.common.queue_mut(index) else { return Ok(()) };
+        let mut pass = Pass::new(queue, features, ram);
+        let served = self.device.serve(index, &mut pass);
+        let was_cut_short = pass.budget.is_spent();
+        // Requests that came before a fault were carried out, and the driver must learn of them.
+        if pass.finish()? {
+            if self.msix.is_enabled() {
+                self.msix.raise(queue.vector);
+            } else {
+                self.isr |= IsrStatus::QUEUE_INTERRUPT;
+            }
+        }
+        queue.is_marked = was_cut_short;
+        served
+    }
+
+    fn deliver(&mut self, send: &mut impl FnMut(Msi)) {
+        if self.header.is_bus_master() {
+            self.msix.deliver(send);
+        }
+    }
+}
+
+fn identity(id: Id) -> Identity {
+    Identity {
+        vendor: spec::PCI_VENDOR,
+        device: spec::PCI_DEVICE_BASE.saturating_add(u8::from(id).into()),
+        class: match id {
+            Id::Block => class::STORAGE,
+            Id::Net => class::ETHERNET,
+            _ => class::OTHER,
+        },
+        revision: spec::PCI_REVISION,
+    }
+}
+
+/// The bytes of the device's configuration structure that an access to its page covers.
+fn config_range(offset: u64, width: Width) -> Range<usize> {
+    let start = to_usize(offset % PAGE_SIZE);
+    start..start.saturating_add(width.bytes().into())
+}
