@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# Installs Debian's $SUITE with systemd, the cloud kernel and $PACKAGES on an ext4 disk.
+
+# shellcheck source=images/guests/debian-archive.sh
+. ./debian-archive.sh
+
+# Less than a disk's default overlay, so that the file system fills up before the overlay does.
+free_mib=200
+
+if [ "$(id -u)" != 0 ] && ! unshare --map-auto --map-root-user true; then
+    echo "Installing Debian takes root or a user namespace. Install the package uidmap and check" \
+        "that /etc/subuid and /etc/subgid have a line for $(id -un)." >&2
+    exit 1
+fi
+
+echo "Installing Debian $SUITE, which takes a few minutes"
+mode=unshare
+[ "$(id -u)" != 0 ] || mode=root
+bootstrap "$SUITE" - --mode=$mode --variant=minbase --format=tar \
+    --include="linux-image-cloud-amd64 systemd-sysv udev dbus login e2fsprogs iproute2 procps zstd $PACKAGES" \
+    --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+    --dpkgopt='path-exclude=/usr/share/'{info,locale,man}'/*' >root.tar
+
+configure() {
+    mkdir root
+    tar --extract --numeric-owner --file root.tar --directory root
+    cd root || return
+
+    # The hypervisor loads these itself; on the disk they would only make the image larger.
+    mv boot/vmlinuz-* "$OUT/kernel"
+    mv boot/initrd.img-* "$OUT/initrd"
+    rm -f vmlinuz{,.old} initrd.img{,.old}
+
+    echo debian >etc/hostname
+    printf '127.0.0.1 localhost\n127.0.1.1 debian\n::1 localhost\n' >etc/hosts
+    : >etc/resolv.conf
+    echo '/dev/vda / ext4 defaults 0 1' >etc/fstab
+    # An empty file gets a new ID at each boot, without counting as a first boot (machine-id(5)).
+    : >etc/machine-id
+    rm -f var/lib/dbus/machine-id var/lib/systemd/random-seed etc/ssh/ssh_host_*
+    # Without this folder the journal stays in /run, instead of filling the overlay.
+    rm -rf var/log/journal
+    # Otherwise systemd rebuilds, at each boot, caches that are up to date.
+    touch etc/.updated var/.updated
+    # On a busy emulator, udev can take longer than the default 90 s to find the console.
+    mkdir -p etc/systemd/system.conf.d
+    printf '%s\n' '[Manager]' Default{TimeoutStart,DeviceTimeout}Sec=10min \
+        >etc/systemd/system.conf.d/patience.conf
+    # A guest has no screen.
+    rm -f etc/systemd/system/getty.target.wants/getty@tty1.service
+
+    # Root's password stays locked: the serial console alone lets a user in without one.
+    mkdir -p etc/systemd/system/serial-getty@ttyS0.service.d
+    cat >etc/systemd/system/serial-getty@ttyS0.service.d/no-password.conf <<'END'
+[Service]
+ExecStart=
+ExecStart=-/sbin/agetty -o '-f -- \\u' --noreset --noclear --keep-baud 115200 - ${TERM}
+END
+    printf 'Log in as root. This console asks for no password.\n\n' >>etc/issue
+
+    : >"$OUT/disk"
+    # The kernel would zero lazy inode tables after mounting, through the overlay.
+    mke2fs -q -t ext4 -b 4096 -m 0 -J size=8 -E lazy_itable_init=0,root_owner=0:0 -L debian -d . \
+        "$OUT/disk" "$(($(du -sm . | cut -f 1) + free_mib))M"
+}
+
+echo "Making the disk"
+free_mib=$free_mib fakeroot bash -euo pipefail -c "$(declare -f configure); configure"
+echo root=/dev/vda >"$OUT/cmdline"
