@@ -1,0 +1,348 @@
+//! Decides whose turn it is on the terminal.
+//!
+//! The console moves in steps, each of which reads or writes a few bytes and starts only once the
+//! terminal has taken those of the step before. What must not be torn is a job, and nothing else
+//! happens until that is done.
+
+use hardtack_types::Instant;
+
+use crate::drawing::Cue;
+use crate::escape::Event;
+use crate::keyboard::{Chord, HELP, Keyboard};
+use crate::line::Edit;
+use crate::screen::Screen;
+use crate::slot::Next;
+use crate::spec::send;
+use crate::style::Style;
+use crate::wire::{Finish, Paint, Wire};
+use crate::{Channels, Slot, Terminal, Wake};
+
+/// Steps in one poll.
+const STEPS: usize = 2048;
+/// A turn ends with a line, or after reading this many bytes without one.
+const TURN: usize = 256;
+/// A guest's share of the wire in each round. For a longer line it sits out later turns.
+const SHARE: usize = 128;
+
+/// The multiplexer.
+pub struct Console<'a> {
+    slots: &'a mut [Slot],
+    keyboard: Keyboard,
+    wire: Wire,
+    /// Set while the keyboard's guest has the whole terminal.
+    screen: Option<Screen>,
+    paint: Option<Paint>,
+    /// What follows `paint`.
+    job: Option<Job>,
+    /// The guest being served, and how many bytes it has had read.
+    turn: usize,
+    read: usize,
+}
+
+enum Job {
+    /// Begins the line that follows the one being painted.
+    Edit(usize, Event),
+    /// Gives the keyboard's guest the screen, and draws what asked for it.
+    Take(Event),
+    BeginNotice(usize),
+    Notice(usize),
+    /// Lists the guests from this one on.
+    List(usize),
+}
+
+impl<'a> Console<'a> {
+    /// A console with a slot for each guest, and the keyboard at the first. The terminal's cursor
+    /// must be at the start of a line.
+    pub fn new(slots: &'a mut [Slot]) -> Self {
+        Self {
+            slots,
+            keyboard: Keyboard::default(),
+            wire: Wire::default(),
+            screen: None,
+            paint: None,
+            job: None,
+            turn: 0,
+            read: 0,
+        }
+    }
+
+    /// Moves a bounded number of bytes each way.
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        channels: &mut impl Channels,
+        terminal: &mut impl Terminal,
+    ) -> Wake {
+        let keys_due = self.keyboard.poll(now, self.slots, channels, terminal);
+        // How many guests in a row had nothing to do, and when the first of them will.
+        let (mut idle, mut due) = (0, keys_due);
+        for _ in 0..STEPS {
+            if !self.wire.flush(terminal) {
+                return Wake::OnRoom;
+            }
+            if self.work(channels) {
+                continue;
+            }
+            if idle >= self.slots.len() {
+                return match due {
+                    Instant::NEVER => Wake::OnData,
+                    _ if due <= now => Wake::Now,
+                    _ => Wake::At(due),
+                };
+            }
+            (idle, due) = match self.take_turn(now, channels) {
+                None => (0, keys_due),
+                Some(at) => (idle.saturating_add(1), due.min(at)),
+            };
+        }
+        Wake::Now
+    }
+
+    /// Whether the terminal has taken all that the guests and the host have said so far, unfinished
+    /// lines and counts of drops included. Polling makes it so, unless a guest has the screen.
+    ///
+    /// If every guest's last word was a notice, the cursor is then at the start of a line and the
+    /// terminal in its usual modes.
+    pub fn is_drained(&mut self, channels: &mut impl Channels) -> bool {
+        let mut slots = self.slots.iter_mut().enumerate();
+        self.wire.is_empty()
+            && self.paint.is_none()
+            && self.job.is_none()
+            && slots.all(|(guest, slot)| {
+                slot.lost_output.total = channels.dropped(guest);
+                !slot.has_output(guest, channels)
+                    && channels.notice_after(guest).is_none()
+                    && !slot.line.is_changed()
+                    && slot.lost_output.is_reported()
+                    && slot.lost_input.is_reported()
+            })
+    }
+
+    /// Takes a step of what has been begun or commanded. Returns whether there was one.
+    fn work(&mut self, channels: &mut impl Channels) -> bool {
+        if let Some(paint) = &mut self.paint {
+            let slot = self.slots.get_mut(paint.guest);
+            if !slot.is_some_and(|slot| paint.step(&mut self.wire, slot)) {
+                self.paint = None;
+            }
+        } else if let Some(job) = self.job.take() {
+            self.run(job, channels);
+        } else if let Some(chord) = self.keyboard.chord.take() {
+            self.obey(chord);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn run(&mut self, job: Job, channels: &mut impl Channels) {
+        match job {
+            Job::Edit(guest, event) => self.edit(guest, event),
+            Job::Take(event) => {
+                self.take_screen(false);
+                self.draw(&event);
+            }
+            Job::BeginNotice(guest) => {
+                self.wire.begin_host_line();
+                self.job = Some(Job::Notice(guest));
+            }
+            Job::Notice(guest) => match channels.notice(guest) {
+                None | Some(b'\n') => self.wire.put(send::NEWLINE),
+                Some(byte) => {
+                    self.wire.put_byte(if byte.is_ascii_control() { b' ' } else { byte });
+                    self.job = Some(job);
+                }
+            },
+            Job::List(guest) => {
+                let Some(slot) = self.slots.get(guest) else { return };
+                let number = guest.saturating_add(1);
+                let mark = if guest == self.keyboard.guest { " (keyboard)" } else { "" };
+                self.wire.host_line(format_args!("  {number} {}{mark}", slot.name));
+                self.job = Some(Job::List(number));
+            }
+        }
+    }
+
+    fn obey(&mut self, chord: Chord) {
+        let had_screen = self.release_screen();
+        if let Some(slot) = self.slots.get_mut(self.keyboard.guest) {
+            slot.drawing.disarm();
+            slot.urgent = false;
+        }
+        if let Chord::Pick(guest) = chord {
+            self.keyboard.pick(guest);
+        }
+        let guest = self.keyboard.guest;
+        let Some(slot) = self.slots.get_mut(guest) else { return };
+        slot.show_again();
+        match chord {
+            Chord::Help => {
+                self.wire.host_line(HELP);
+                self.job = Some(Job::List(0));
+            }
+            Chord::FullScreen if !had_screen => {
+                self.wire.host_line(format_args!("full screen: {} (Ctrl-] f ends it)", slot.name));
+                self.take_screen(true);
+                self.begin_paint(guest, Finish::Bare);
+            }
+            Chord::FullScreen | Chord::Pick(_) => {
+                self.wire.host_line(format_args!("keyboard: {}", slot.name));
+            }
+        }
+    }
+
+    /// Takes a step for the guest whose turn it is. If there is none, returns when there will be.
+    fn take_turn(&mut self, now: Instant, channels: &mut impl Channels) -> Option<Instant> {
+        if self.screen.is_some() {
+            self.wire.take_cost();
+            return self.serve(now, self.keyboard.guest, channels);
+        }
+        let slot = self.slots.get_mut(self.turn)?;
+        let cost = self.wire.take_cost();
+        slot.debt = slot.debt.saturating_add(cost);
+        let mut due = None;
+        if slot.debt == 0 && self.read < TURN {
+            self.read = self.read.saturating_add(1);
+            due = Some(self.serve(now, self.turn, channels)?);
+        } else {
+            slot.debt = slot.debt.saturating_sub(SHARE);
+        }
+        self.turn = self.turn.saturating_add(1).checked_rem(self.slots.len()).unwrap_or(0);
+        self.read = 0;
+        due
+    }
+
+    fn serve(&mut self, now: Instant, guest: usize, rings: &mut impl Channels) -> Option<Instant> {
+        let slot = self.slots.get_mut(guest)?;
+        slot.lost_output.total = rings.dropped(guest);
+        let losses_due = slot.lost_output.due(now).min(slot.lost_input.due(now));
+        if losses_due <= now && self.screen.is_none() {
+            self.report_losses(guest);
+            return None;
+        }
+        match (slot.next(now, guest, rings), &self.screen) {
+            (Next::Parsed(None), _) => {}
+            (Next::Parsed(Some(event)), _) => self.handle(guest, event),
+            (Next::Notice, Some(_)) => self.return_to_lines(),
+            (Next::Notice, None) if losses_due != Instant::NEVER => self.report_losses(guest),
+            (Next::Notice, None) => {
+                slot.reset();
+                self.retire_line(guest);
+                self.job = Some(Job::BeginNotice(guest));
+            }
+            (Next::Nothing, Some(screen)) if screen.pinned || !slot.drawing.looks_finished() => {
+                return Some(Instant::NEVER);
+            }
+            (Next::Nothing, Some(_)) if now < slot.silent_at() => return Some(slot.silent_at()),
+            (Next::Nothing, Some(_)) => self.return_to_lines(),
+            // The ring is empty, so this is where the gap is.
+            (Next::Nothing, None) if !slot.lost_output.is_reported() => self.report_losses(guest),
+            (Next::Nothing, None) if !slot.line.is_changed() => return Some(losses_due),
+            (Next::Nothing, None) if now < slot.line_due() => {
+                return Some(slot.line_due().min(losses_due));
+            }
+            (Next::Nothing, None) if slot.line.cells().is_empty() && !self.wire.shows(guest) => {
+                slot.line.take_change();
+            }
+            (Next::Nothing, None) => self.begin_paint(guest, Finish::Open),
+        }
+        None
+    }
+
+    fn handle(&mut self, guest: usize, event: Event) {
+        let Some(slot) = self.slots.get_mut(guest) else { return };
+        match (slot.drawing.observe(&event), &self.screen) {
+            (Some(Cue::Release), Some(Screen { pinned: false, .. })) => {
+                self.draw(&event);
+                self.return_to_lines();
+            }
+            (_, Some(_)) => self.draw(&event),
+            (Some(Cue::Take), None) => {
+                self.retire_line(guest);
+                self.job = Some(Job::Take(event));
+            }
+            (_, None) => self.edit(guest, event),
+        }
+    }
+
+    fn edit(&mut self, guest: usize, event: Event) {
+        let Some(slot) = self.slots.get_mut(guest) else { return };
+        match slot.line.apply(&event) {
+            Edit::Done => {}
+            Edit::Ended => {
+                slot.urgent = false;
+                self.begin_paint(guest, Finish::Ended);
+            }
+            Edit::Blocked => {
+                self.retire_line(guest);
+                self.job = Some(Job::Edit(guest, event));
+            }
+        }
+    }
+
+    /// Draws on the screen, and keeps the guest's last line for when the line view returns.
+    fn draw(&mut self, event: &Event) {
+        let slot = self.slots.get_mut(self.keyboard.guest);
+        let (Some(slot), Some(screen)) = (slot, &mut self.screen) else { return };
+        screen.draw(&mut self.wire, event);
+        if slot.line.apply(event) != Edit::Done {
+            slot.line.clear();
+            slot.line.apply(event);
+        }
+        slot.line.take_change();
+    }
+
+    fn begin_paint(&mut self, guest: usize, finish: Finish) {
+        let slot = self.slots.get_mut(guest);
+        self.paint = slot.map(|slot| Paint::begin(&mut self.wire, guest, slot, finish));
+    }
+
+    /// Ends a line that the guest did not, and shows it if the operator has not seen it so.
+    fn retire_line(&mut self, guest: usize) {
+        let Some(Slot { line, .. }) = self.slots.get_mut(guest) else { return };
+        if self.wire.shows(guest) || line.is_changed() && !line.cells().is_empty() {
+            self.begin_paint(guest, Finish::Ended);
+        } else {
+            line.clear();
+        }
+    }
+
+    fn report_losses(&mut self, guest: usize) {
+        let Some(slot) = self.slots.get_mut(guest) else { return };
+        for (count, what) in
+            [(slot.lost_output.take(), "output"), (slot.lost_input.take(), "input")]
+        {
+            if count > 0 {
+                let (name, s) = (&slot.name, if count == 1 { "" } else { "s" });
+                self.wire.host_line(format_args!("{name}: {count} byte{s} of {what} dropped"));
+            }
+        }
+    }
+
+    fn take_screen(&mut self, pinned: bool) {
+        let Some(slot) = self.slots.get(self.keyboard.guest) else { return };
+        self.screen = Some(Screen::take(&mut self.wire, slot.drawing.modes, pinned));
+        if pinned {
+            return;
+        }
+        if slot.drawing.starts_frame() {
+            self.wire.put(send::CLEAR);
+        }
+        if slot.line.pen != Style::PLAIN {
+            self.wire.put(slot.line.pen);
+        }
+    }
+
+    /// Returns whether a guest had it.
+    fn release_screen(&mut self) -> bool {
+        self.screen.take().map(|screen| screen.release(&mut self.wire)).is_some()
+    }
+
+    /// Releases the screen, which erases the guest's last line, and shows that under its name.
+    fn return_to_lines(&mut self) {
+        self.release_screen();
+        if let Some(slot) = self.slots.get_mut(self.keyboard.guest) {
+            slot.line.touch();
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! A guest's unfinished line: a terminal one row high. Edits happen here, so none can reach the
+//! prefix or another line.
+
+use core::ops::Range;
+
+use crate::escape::{Csi, Event};
+use crate::spec::control::{BS, CR, HT, LF};
+use crate::spec::{COLUMNS, TAB_STOP, csi, esc};
+use crate::style::Style;
+
+/// A line of more characters than this goes on in another, under the guest's name.
+pub const LINE_LIMIT: usize = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Cell {
+    /// `None` where nothing was written, or it was erased.
+    pub character: Option<char>,
+    pub style: Style,
+}
+
+const BLANK: Cell = Cell { character: None, style: Style::PLAIN };
+
+#[derive(PartialEq, Eq)]
+pub enum Edit {
+    Done,
+    /// The event ended the line.
+    Ended,
+    /// The event belongs to the next line: clear this one and apply it again.
+    Blocked,
+}
+
+pub struct Line {
+    cells: [Cell; LINE_LIMIT],
+    /// The cells from here on are blank.
+    length: usize,
+    cursor: usize,
+    /// Where the cursor is shown. It stays put for a carriage return, as a line feed mostly follows.
+    caret: usize,
+    /// The guest takes the line for rows of [`COLUMNS`], as readline does with a long command.
+    folded: bool,
+    /// The first cell that has changed since the line was last painted. It is past the end if only
+    /// the caret has moved.
+    changed: Option<usize>,
+    pub pen: Style,
+}
+
+impl Line {
+    pub const fn new() -> Self {
+        Self {
+            cells: [BLANK; _],
+            length: 0,
+            cursor: 0,
+            caret: 0,
+            folded: false,
+            changed: None,
+            pen: Style::PLAIN,
+        }
+    }
+
+    pub fn cells(&self) -> &[Cell] {
+        self.cells.get(..self.length).unwrap_or_default()
+    }
+
+    pub fn caret(&self) -> usize {
+        self.caret.min(self.length)
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.changed.is_some()
+    }
+
+    /// The first changed cell, for a painter that is about to catch up.
+    pub fn take_change(&mut self) -> usize {
+        self.changed.take().unwrap_or(LINE_LIMIT)
+    }
+
+    /// Asks for the line to be painted although no cell has changed.
+    pub fn touch(&mut self) {
+        self.change(LINE_LIMIT);
+    }
+
+    fn change(&mut self, at: usize) {
+        self.changed = Some(self.changed.map_or(at, |first| first.min(at)));
+    }
+
+    /// Starts the next line, with the same pen.
+    pub fn clear(&mut self) {
+        self.erase(0..LINE_LIMIT);
+        (self.cursor, self.caret, self.folded, self.changed) = (0, 0, false, None);
+    }
+
+    pub fn apply(&mut self, event: &Event) -> Edit {
+        let (caret, mut edit) = (self.caret(), Edit::Done);
+        match *event {
+            Event::Text(character) => {
+                let Some(cell) = self.cells.get_mut(self.cursor) else { return Edit::Blocked };
+                let new = Cell { character: Some(character), style: self.pen };
+                if core::mem::replace(cell, new) != new {
+                    self.change(self.cursor.min(self.length));
+                }
+                self.go(self.cursor.saturating_add(1));
+                self.length = self.length.max(self.cursor);
+            }
+            Event::Control(BS) => self.go(self.cursor.saturating_sub(1)),
+            Event::Control(HT) => self.go(self.cursor.saturating_add(1).next_multiple_of(TAB_STOP)),
+            Event::Control(CR) => {
+                // Readline makes a terminal wrap by writing one character too many and returning.
+                self.folded |= self.cursor > COLUMNS && self.cursor % COLUMNS == 1;
+                self.cursor = self.row().start;
+            }
+            Event::Control(LF) if self.row().end < self.length => self.go(self.row().end),
+            Event::Control(LF) => return Edit::Ended,
+            Event::Escape { intermediate: None, last: esc::RESET } => self.pen = Style::PLAIN,
+            Event::Csi(ref csi) if csi.marker.is_none() => edit = self.sequence(csi),
+            _ => {}
+        }
+        if self.caret() != caret {
+            self.touch();
+        }
+        edit
+    }
+
+    fn sequence(&mut self, sequence: &Csi) -> Edit {
+        let (cursor, row) = (self.cursor, self.row());
+        let first = sequence.parameter(0);
+        let count = usize::from(first.max(1));
+        let ahead = cursor.saturating_add(count).min(row.end);
+        let column = |number: u16| row.start.saturating_add(number.saturating_sub(1).into());
+        match (sequence.last, first) {
+            (csi::STYLE, _) => self.pen.apply(sequence),
+            (csi::LEFT, _) => self.go(cursor.saturating_sub(count)),
+            (csi::RIGHT, ..csi::PROBE) => self.go(ahead),
+            (csi::COLUMN, ..csi::PROBE) => self.go(column(first)),
+            (csi::UP, _) => {
+                if let Some(above) = cursor.checked_sub(count.saturating_mul(COLUMNS)) {
+                    self.folded = true;
+                    self.go(above);
+                }
+            }
+            (csi::POSITION | csi::POSITION_TOO | csi::ROW, ..csi::PROBE) => match self.length {
+                0 => self.go(column(sequence.parameter(1))),
+                _ => return Edit::Blocked,
+            },
+            (csi::ERASE_LINE, csi::TO_END) => self.erase(cursor..row.end),
+            (csi::ERASE_LINE, csi::TO_START) => self.erase(row.start..cursor.saturating_add(1)),
+            (csi::ERASE_LINE, csi::ALL) => self.erase(row),
+            (csi::ERASE_SCREEN, csi::TO_END) => self.erase(cursor..LINE_LIMIT),
+            (csi::ERASE, _) => self.erase(cursor..ahead),
+            (csi::DELETE, _) => {
+                let kept = ahead..row.end;
+                let vacated = cursor.saturating_add(kept.len())..row.end;
+                self.shift(kept, cursor, vacated);
+            }
+            (csi::INSERT, _) => {
+                let kept = cursor..cursor.saturating_add(row.end.saturating_sub(ahead));
+                self.shift(kept, ahead, cursor..ahead);
+            }
+            _ => {}
+        }
+        Edit::Done
+    }
+
+    /// The cells of the row that the guest takes the cursor to be in.
+    fn row(&self) -> Range<usize> {
+        if !self.folded {
+            return 0..LINE_LIMIT;
+        }
+        let start = self.cursor.saturating_sub(self.cursor % COLUMNS);
+        start..start.saturating_add(COLUMNS).min(LINE_LIMIT)
+    }
+
+    fn go(&mut self, to: usize) {
+        self.cursor = to.min(LINE_LIMIT);
+        self.caret = self.cursor;
+    }
+
+    /// Moves cells within the cursor's row, at or after the cursor.
+    fn shift(&mut self, cells: Range<usize>, to: usize, vacated: Range<usize>) {
+        if self.cursor < self.length {
+            self.change(self.cursor);
+            self.length = LINE_LIMIT;
+            self.cells.copy_within(cells, to);
+            self.erase(vacated);
+        }
+    }
+
+    fn erase(&mut self, cells: Range<usize>) {
+        let Some(erased @ [_, ..]) = self.cells.get_mut(cells.start..cells.end.min(self.length))
+        else {
+            return;
+        };
+        erased.fill(BLANK);
+        let last = self.cells().iter().rposition(|cell| cell.character.is_some());
+        self.length = last.map_or(0, |last| last.saturating_add(1));
+        self.change(cells.start.min(self.length));
+    }
+}
