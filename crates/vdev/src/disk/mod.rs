@@ -2,6 +2,8 @@
 
 mod baked;
 mod base;
+#[cfg(test)]
+pub(crate) mod fixture;
 mod overlay;
 
 use core::fmt;

@@ -103,3 +103,43 @@ impl<'a> Overlay<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec;
+
+    use super::*;
+
+    fn depth(overlay: &Overlay, link: Link) -> usize {
+        let Some(node) = overlay.nodes.get(link.get() as usize) else { return 0 };
+        1 + node.children.iter().map(|&child| depth(overlay, child)).max().unwrap()
+    }
+
+    /// Fills an overlay of 1,024 blocks with `block(0)`, `block(1)`... and returns its depth.
+    fn depth_with(block: impl Fn(u64) -> u64) -> usize {
+        let bytes = 1024 * BLOCK as u64;
+        let mut memory = vec![0; Overlay::memory_needed(bytes)];
+        let mut overlay = Overlay::new(bytes, &mut memory).unwrap();
+        for index in 0..1024_u64 {
+            assert!(overlay.get(block(index)).is_none());
+            overlay.draft().unwrap()[..8].copy_from_slice(&index.to_le_bytes());
+            overlay.keep_draft(block(index)).unwrap();
+        }
+        assert_eq!(overlay.keep_draft(block(1024)), Err(Error::Full));
+        for index in 0..1024_u64 {
+            assert_eq!(overlay.get(block(index)).unwrap()[..8], index.to_le_bytes());
+        }
+        overlay.buckets.iter().map(|&link| depth(&overlay, link)).max().unwrap()
+    }
+
+    #[test]
+    fn a_run_of_blocks_never_collides() {
+        assert_eq!(depth_with(|index| 12_345 + index), 1);
+    }
+
+    #[test]
+    fn blocks_of_one_bucket_all_fit_and_stay_shallow() {
+        assert_eq!(depth_with(|index| index << 10), 11);
+        assert!(depth_with(|index| index << 41) <= 1 + 52 - 10);
+    }
+}

@@ -102,3 +102,59 @@ impl Lanes {
         dword & !self.mask | low32(value << self.shift) & self.mask
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn at(slot: u8, register: u16) -> ConfigAddress {
+        ConfigAddress { slot, register }
+    }
+
+    #[test]
+    fn ecam_reaches_function_0_of_bus_0_only() {
+        assert_eq!(ConfigAddress::from_ecam(3 << 15 | 0x3d), Some(at(3, 0x3d)));
+        assert_eq!(ConfigAddress::from_ecam(31 << 15 | 0xfff), Some(at(31, 0xfff)));
+        for absent in [1 << 12, 4 << 12, 1 << 20, 1 << 23, u64::MAX] {
+            assert_eq!(ConfigAddress::from_ecam(absent), None);
+        }
+    }
+
+    #[test]
+    fn the_address_port_answers_only_to_dwords() {
+        let mut ports = ConfigPorts::default();
+        assert_eq!(ports.write(0xcf8, Width::Dword, 0x8000_0003), None);
+        for (port, width) in [(0xcf8, Width::Byte), (0xcf8, Width::Word), (0xcfb, Width::Byte)] {
+            assert_eq!(ports.write(port, width, 1), None);
+            assert_eq!(ports.read(port, width), PortRead::Value(width.mask()));
+        }
+        assert_eq!(ports.read(0xcf8, Width::Dword), PortRead::Value(0x8000_0000));
+    }
+
+    #[test]
+    fn the_data_port_follows_the_address_port() {
+        let mut ports = ConfigPorts::default();
+        for (address, target) in [
+            (0x8000_103c, Some(at(2, 0x3e))),
+            (0x8100_1000, Some(at(2, 0x102))),
+            (0x0000_103c, None),
+            (0x8000_113c, None),
+            (0x8001_103c, None),
+        ] {
+            ports.write(0xcf8, Width::Dword, address);
+            assert_eq!(ports.write(0xcfe, Width::Word, 0), target);
+            let expected = target.map_or(PortRead::Value(0xffff), PortRead::Config);
+            assert_eq!(ports.read(0xcfe, Width::Word), expected);
+        }
+    }
+
+    #[test]
+    fn an_access_stays_within_its_dword() {
+        let lanes = Lanes::new(0x3d, Width::Word).unwrap();
+        assert_eq!((lanes.dword, lanes.extract(0x4433_2211)), (0x3c, 0x3322));
+        assert_eq!(lanes.merge(0x4433_2211, 0xff_bbaa), 0x44bb_aa11);
+        for (register, width) in [(3, Width::Word), (0, Width::Qword), (0x100, Width::Byte)] {
+            assert!(Lanes::new(register, width).is_none());
+        }
+    }
+}

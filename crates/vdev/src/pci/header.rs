@@ -116,3 +116,51 @@ impl<const BAR_SIZE: u64> Header<BAR_SIZE> {
         !self.command.contains(Command::INTX_DISABLE)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header() -> Header<0x4000> {
+        Header::new(Identity { vendor: 1, device: 2, class: 3, revision: 4 }, 10)
+    }
+
+    #[test]
+    fn it_powers_on_as_firmware_would_leave_it() {
+        let header = header();
+        assert_eq!(header.window(), Some(0xc00a_0000..0xc00a_4000));
+        assert_eq!(header.read(0x04, false), 0x0010_0002);
+        assert_eq!(header.read(0x3c, false), 0x0100 | 18);
+    }
+
+    #[test]
+    fn the_bar_is_sized_and_moved() {
+        let mut header = header();
+        for dword in (0x10..0x28).step_by(4).chain([0x30]) {
+            header.write(dword, !0);
+        }
+        let bars = [0x10, 0x14, 0x18, 0x30].map(|dword| header.read(dword, false));
+        assert_eq!(bars, [0xffff_c004, !0, 0, 0]);
+        assert_eq!(header.window(), None, "its end would wrap");
+
+        header.write(0x10, 0x8123);
+        header.write(0x14, 2);
+        assert_eq!(header.window(), Some(0x2_0000_8000..0x2_0000_c000));
+        header.write(0x04, 0);
+        assert_eq!(header.window(), None);
+    }
+
+    #[test]
+    fn only_implemented_command_bits_stick() {
+        let mut header = header();
+        header.write(0x04, !0);
+        assert_eq!(header.read(0x04, true), 0x0018_0406);
+    }
+
+    #[test]
+    fn the_host_bridge_has_one_function_no_bar_and_no_extended_space() {
+        assert_eq!(HostBridge.read_config(0x0e, Width::Byte), 0);
+        assert_eq!(HostBridge.read_config(0x10, Width::Dword), 0);
+        assert_eq!(HostBridge.read_config(0x100, Width::Dword), 0xffff_ffff);
+    }
+}

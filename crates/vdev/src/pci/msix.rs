@@ -107,3 +107,50 @@ impl<const MAX: usize> Msix<MAX> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+
+    const ENABLE: u32 = 1 << 31;
+    const FUNCTION_MASK: u32 = 1 << 30;
+
+    fn sent(msix: &mut Msix<4>) -> Vec<Msi> {
+        let mut sent = Vec::new();
+        msix.deliver(&mut |message| sent.push(message));
+        sent
+    }
+
+    #[test]
+    fn a_message_waits_for_both_masks_and_is_sent_once() {
+        let mut msix = Msix::new(2);
+        msix.write_control(ENABLE);
+        msix.raise(1);
+        msix.raise(1);
+        assert_eq!((msix.read_table(28), sent(&mut msix).len(), msix.pending()), (1, 0, 0b10));
+
+        msix.write_control(ENABLE | FUNCTION_MASK);
+        for (offset, value) in [(16, 0xfee0_1000), (20, 1), (24, 0x41), (28, 0)] {
+            msix.write_table(offset, value);
+            assert_eq!(msix.read_table(offset), value);
+        }
+        assert_eq!(sent(&mut msix), []);
+
+        msix.write_control(ENABLE);
+        assert_eq!(sent(&mut msix), [Msi { address: 0x1_fee0_1000, data: 0x41 }]);
+        assert_eq!((sent(&mut msix).len(), msix.pending()), (0, 0));
+    }
+
+    #[test]
+    fn nothing_is_owed_while_disabled_or_for_an_absent_vector() {
+        let mut msix = Msix::<4>::new(2);
+        msix.raise(0);
+        msix.write_control(!0);
+        msix.raise(2);
+        msix.raise(0xffff);
+        assert_eq!(msix.pending(), 0);
+        assert_eq!(msix.read_control(0x4c), 0xc001_4c11);
+    }
+}

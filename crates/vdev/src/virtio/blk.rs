@@ -194,3 +194,279 @@ impl<D: Disk> Device for Blk<D> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec;
+    use std::vec::Vec;
+
+    use hardtack_types::{MIB, PAGE_SIZE, Width, low32};
+    use proptest::collection::vec as vec_of;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::budget::Budget;
+    use crate::disk::fixture::{Image, pattern};
+    use crate::virtio::Progress;
+    use crate::virtio::driver::*;
+
+    const IN: u32 = 0;
+    const OUT: u32 = 1;
+    const FLUSH: u32 = 4;
+    const GET_ID: u32 = 8;
+    const OK: u8 = 0;
+    const IOERR: u8 = 1;
+    const UNSUPP: u8 = 2;
+    const F_FLUSH: u64 = 1 << 9;
+    const HEADER: u64 = DATA - 16;
+    const STATUS: u64 = DATA - 17;
+
+    fn start<D: Disk>(disk: D) -> Driver<Blk<D>> {
+        Driver::start(Blk::new(disk, "web-0"), F_INDIRECT | F_EVENT_IDX | F_FLUSH, 256)
+    }
+
+    fn header(kind: u32, sector: u64) -> [u8; 16] {
+        (u128::from(sector) << 64 | u128::from(kind)).to_le_bytes()
+    }
+
+    fn submit(driver: &mut Driver<impl Device>, kind: u32, sector: u64, data: &[Buffer]) {
+        driver.ram.put(HEADER, &header(kind, sector));
+        driver.ram.put(STATUS, &[0xff]);
+        driver.submit(&[&[(HEADER, 16, 0)], data, &[(STATUS, 1, WRITE)]].concat());
+    }
+
+    /// The status of a request in the layout that Linux uses.
+    fn request(driver: &mut Driver<impl Device>, kind: u32, sector: u64, data: &[Buffer]) -> u8 {
+        submit(driver, kind, sector, data);
+        driver.run();
+        driver.ram.get(STATUS, 1)[0]
+    }
+
+    #[test]
+    fn it_describes_itself() {
+        let mut image = Image::new(&[], 1 << 42);
+        let mut driver = start(image.disk(true, 0));
+        assert_eq!(driver.common(4, Width::Dword) & 0xffff, 1 << 1 | 1 << 2 | 1 << 5 | F_FLUSH);
+        assert_eq!([0, 4, 8, 12].map(|at| driver.get(4, at, Width::Dword)), [0, 2, 65536, 254]);
+        assert_eq!(request(&mut driver, GET_ID, 0, &[(DATA, 20, WRITE)]), OK);
+        assert_eq!(driver.ram.get(DATA, 6), b"web-0\0");
+        assert_eq!(driver.last_used(), [0, 21]);
+        assert_eq!(request(&mut driver, OUT, 0, &[(DATA, 512, 0)]), IOERR);
+    }
+
+    #[test]
+    fn bad_requests_fail_alone_and_change_nothing() {
+        let mut image = Image::new(&pattern(4096), 4096);
+        let mut driver = start(image.disk(false, MIB));
+        for (kind, sector, data, status) in [
+            (IN, 8, (DATA, 512, WRITE), IOERR),
+            (OUT, 7, (DATA, 1024, 0), IOERR),
+            (OUT, 1 << 55, (DATA, 512, 0), IOERR),
+            (OUT, (1 << 55) - 1, (DATA, 1024, 0), IOERR),
+            (OUT, 0, (DATA, 511, 0), IOERR),
+            (IN, 0, (DATA, 512, 0), IOERR),
+            (OUT, 0, (DATA, 512, WRITE), IOERR),
+            (IN, 0, (RAM_SIZE - 1, 512, WRITE), IOERR),
+            (OUT, 0, (u64::MAX, 512, 0), IOERR),
+            (11, 0, (DATA, 16, 0), UNSUPP),
+            (99, 0, (DATA, 16, WRITE), UNSUPP),
+        ] {
+            assert_eq!(request(&mut driver, kind, sector, &[data]), status, "{sector} {data:?}");
+            assert_eq!(driver.last_used()[1], u32::from(data.2 != WRITE));
+        }
+        assert_eq!(request(&mut driver, IN, 0, &[(DATA, 4096, WRITE)]), OK);
+        assert_eq!(driver.ram.get(DATA, 4096), pattern(4096));
+        assert_eq!(driver.pci.device_mut().take_error(), None);
+
+        driver.submit(&[(HEADER, 15, 0), (STATUS, 1, WRITE)]);
+        driver.run();
+        assert_eq!((driver.ram.get(STATUS, 1)[0], driver.pci.fault()), (IOERR, None));
+        driver.submit(&[(HEADER, 16, 0)]);
+        driver.run();
+        assert_eq!(driver.pci.fault(), Some(Fault::TooShort));
+    }
+
+    #[test]
+    fn a_full_overlay_is_an_io_error_that_the_host_hears_of() {
+        let mut image = Image::new(&[], MIB);
+        let mut driver = start(image.disk(false, PAGE_SIZE));
+        driver.ram.put(DATA, &pattern(512));
+        let statuses = [0, 8, 1].map(|sector| request(&mut driver, OUT, sector, &[(DATA, 512, 0)]));
+        assert_eq!(statuses, [OK, IOERR, OK]);
+        let blk = driver.pci.device_mut();
+        assert_eq!([blk.take_error(), blk.take_error()], [Some(disk::Error::Full), None]);
+    }
+
+    #[test]
+    fn a_request_beyond_the_limits_is_served_in_slices() {
+        let mut image = Image::new(&[], 8 * MIB);
+        let mut driver = start(image.disk(false, 8 * MIB));
+        let data = pattern(512 * 1024);
+        driver.ram.put(DATA, &data);
+        for (kind, flags) in [(OUT, 0), (IN, WRITE)] {
+            submit(&mut driver, kind, 0, &[(DATA, 512 * 1024, flags); 8]);
+            assert!((32..=34).contains(&driver.run()));
+            assert_eq!(driver.ram.get(STATUS, 1), [OK]);
+            assert!(driver.ram.get(DATA, data.len()) == data);
+            driver.ram.put(DATA, &vec![0; data.len()]);
+        }
+    }
+
+    #[test]
+    fn small_reads_pay_for_the_chunks_that_they_unpack() {
+        let mut image = Image::new(&pattern(1 << 19), MIB);
+        let mut driver = start(image.disk(true, 0));
+        for chunk in 0..8 {
+            let at = HEADER - 0x1000 + 16 * chunk;
+            driver.ram.put(at, &header(IN, 128 * chunk));
+            driver.submit(&[(at, 16, 0), (DATA, 513, WRITE)]);
+        }
+        assert_eq!(driver.slice(), Progress::More);
+        assert!(driver.used_index() <= 2);
+    }
+
+    #[test]
+    fn a_reset_abandons_the_request_in_hand() {
+        let mut image = Image::new(&[], MIB);
+        let mut driver = start(image.disk(true, 0));
+        submit(&mut driver, IN, 0, &[(DATA, 512 * 1024, WRITE)]);
+        assert_eq!(driver.slice(), Progress::More);
+        driver.restart(0, 8);
+        driver.notify(0);
+        assert_eq!((driver.run(), driver.used_index()), (1, 0));
+        assert_eq!(driver.ram.get(STATUS, 1), [0xff]);
+    }
+
+    #[test]
+    fn descriptors_that_change_under_a_request_cannot_prolong_it() {
+        let mut image = Image::new(&[], MIB);
+        for flags in [NEXT | WRITE, NEXT] {
+            let mut driver = start(image.disk(true, 0));
+            submit(&mut driver, IN, 0, &[(DATA, 256 * 1024, WRITE); 2]);
+            assert_eq!(driver.slice(), Progress::More);
+            driver.describe(TABLE, 2, (DATA, 0, flags), 2);
+            driver.run();
+            assert_eq!((driver.pci.fault().is_some(), driver.used_index()), (true, 0));
+        }
+    }
+
+    /// A disk whose flushes fail, so that each one shows.
+    struct Unflushable;
+
+    impl Disk for Unflushable {
+        fn size(&self) -> u64 {
+            SECTOR
+        }
+
+        fn is_read_only(&self) -> bool {
+            false
+        }
+
+        fn read(&mut self, _: u64, _: &mut Budget) -> Result<&[u8], disk::Error> {
+            Ok(&[0])
+        }
+
+        fn write(
+            &mut self,
+            _: u64,
+            _: usize,
+            _: &mut Budget,
+            fill: impl FnOnce(&mut [u8]) -> Result<(), NotRam>,
+        ) -> Result<usize, disk::Error> {
+            fill(&mut [0])?;
+            Ok(1)
+        }
+
+        fn flush(&mut self) -> Result<(), disk::Error> {
+            Err(disk::Error::Damaged)
+        }
+    }
+
+    #[test]
+    fn writes_are_flushed_for_a_driver_that_cannot_ask() {
+        let mut driver = start(Unflushable);
+        assert_eq!(request(&mut driver, OUT, 0, &[(DATA, 512, 0)]), OK);
+        assert_eq!(request(&mut driver, FLUSH, 0, &[]), IOERR);
+        driver.restart(0, 8);
+        assert_eq!(request(&mut driver, OUT, 0, &[(DATA, 512, 0)]), IOERR);
+    }
+
+    /// `length` bytes at `at`, cut at each of `cuts`, which may leave empty buffers.
+    fn cut(at: u64, length: usize, flags: u16, cuts: &[usize]) -> Vec<Buffer> {
+        let cuts = cuts.iter().map(|cut| cut % length).chain([0, length]);
+        let mut cuts: Vec<_> = cuts.map(|cut| cut as u64).collect();
+        cuts.sort_unstable();
+        cuts.windows(2).map(|pair| (at + pair[0], low32(pair[1] - pair[0]), flags)).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+
+        #[test]
+        fn any_layout_reads_what_was_written(
+            requests in vec_of((
+                any::<bool>(),
+                0..300_usize,
+                0..300_usize,
+                vec_of(any::<usize>(), 0..8),
+                0..20_usize,
+            ), 1..8),
+        ) {
+            let mut model = pattern(600 * 512);
+            let mut image = Image::new(&model, model.len() as u64);
+            let mut driver = start(image.disk(false, MIB));
+            for (is_write, sector, sectors, cuts, direct) in requests {
+                let (on_disk, reply) = (&mut model[sector * 512..][..sectors * 512], RAM_SIZE / 2);
+                let (sent, expected) = if is_write {
+                    on_disk.reverse();
+                    ([&header(OUT, sector as u64), &*on_disk].concat(), vec![OK])
+                } else {
+                    (header(IN, sector as u64).to_vec(), [&*on_disk, &[OK]].concat())
+                };
+                driver.ram.put(DATA, &sent);
+                driver.ram.put(reply, &vec![0xff; expected.len()]);
+                let mut buffers = cut(DATA, sent.len(), 0, &cuts);
+                buffers.extend(cut(reply, expected.len(), WRITE, &cuts));
+                if direct < buffers.len() {
+                    let table = driver.indirect(&buffers.split_off(direct));
+                    buffers.push(table);
+                }
+                driver.submit(&buffers);
+                driver.run();
+                prop_assert!(driver.ram.get(reply, expected.len()) == expected);
+                prop_assert_eq!(driver.last_used()[1] as usize, expected.len());
+            }
+        }
+    }
+
+    proptest! {
+        /// Buffers may lie over the rings and tables, so the device also rewrites its own input.
+        #[test]
+        fn no_ring_content_panics_or_overruns_a_slice(
+            descriptors in vec_of((
+                prop_oneof![4 => Just(HEADER), 4 => 0..DATA, 1 => Just(TABLE), 1 => any::<u64>()],
+                prop_oneof![8 => select(&[0, 1, 16, 513, 528, 0x40001][..]), 1 => any::<u32>()],
+                prop_oneof![8 => select(&[NEXT, WRITE, NEXT | WRITE][..]), 1 => any::<u16>()],
+                0..17_u16,
+            ), 16),
+            heads in vec_of(0..17_u16, 1..20),
+            kind in 0..9_u32,
+        ) {
+            let mut image = Image::new(&pattern(4096), 1 << 40);
+            let mut driver = Driver::new(Blk::new(image.disk(false, PAGE_SIZE), ""));
+            for head in heads {
+                if driver.size == 0 || driver.pci.fault().is_some() {
+                    driver.restart(F_INDIRECT | F_EVENT_IDX, 16);
+                    driver.ram.put(HEADER, &header(kind, 0));
+                    for (index, &(at, length, flags, next)) in (0..).zip(&descriptors) {
+                        driver.describe(TABLE, index, (at, length, flags), next);
+                    }
+                }
+                driver.offer(head);
+                driver.run();
+                prop_assert!(!driver.pci.has_work());
+            }
+        }
+    }
+}

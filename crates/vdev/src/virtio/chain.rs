@@ -190,3 +190,90 @@ impl Chain {
         self.writable.advance(ram, length, |_, _| Some(()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec;
+
+    use hardtack_types::Width;
+
+    use crate::virtio::driver::*;
+    use crate::virtio::{Fault, Progress};
+
+    fn fault(features: u64, submit: impl FnOnce(&mut Driver<Echo>)) -> Option<Fault> {
+        let mut driver = Driver::start(Echo::default(), features, 8);
+        submit(&mut driver);
+        driver.run();
+        let needs_reset = driver.common(20, Width::Byte) & 0x40 != 0;
+        assert_eq!(needs_reset, driver.pci.fault().is_some());
+        assert_eq!(needs_reset, driver.used_index() == 0);
+        driver.pci.fault()
+    }
+
+    fn fault_in_chain(buffers: &[Buffer]) -> Option<Fault> {
+        fault(F_INDIRECT, |driver| driver.submit(buffers))
+    }
+
+    fn fault_in_table(buffers: &[Buffer]) -> Option<Fault> {
+        fault(F_INDIRECT, |driver| driver.submit(&[driver.indirect(buffers)]))
+    }
+
+    #[test]
+    fn a_chain_may_end_in_an_indirect_table_whose_write_flag_means_nothing() {
+        let mut driver = Driver::start(Echo::default(), F_INDIRECT, 8);
+        driver.ram.put(DATA, b"hardtack");
+        let (table, length, _) = driver.indirect(&[
+            (u64::MAX, 0, 0),
+            (DATA, 4, 0),
+            (DATA + 20, 5, WRITE),
+            (DATA + 17, 3, WRITE),
+        ]);
+        driver.submit(&[(DATA + 4, 4, 0), (table, length, INDIRECT | WRITE)]);
+        driver.run();
+        assert_eq!(driver.ram.get(DATA + 16, 10), b"\0ardtackh\0");
+        assert_eq!(driver.last_used(), [0, 8]);
+    }
+
+    #[test]
+    fn bad_links_are_faults() {
+        let linked_to = |next| {
+            fault(0, |driver| {
+                driver.describe(TABLE, 0, (DATA, 1, NEXT), next);
+                driver.offer(0);
+            })
+        };
+        assert_eq!([0, 7, 8].map(linked_to), [Some(Fault::TooLong), None, Some(Fault::Index)]);
+        assert_eq!(fault(0, |driver| driver.offer(8)), Some(Fault::Index));
+    }
+
+    #[test]
+    fn bad_buffers_are_faults() {
+        assert_eq!(fault_in_chain(&[(DATA, 1, WRITE), (DATA, 1, 0)]), Some(Fault::Order));
+        assert_eq!(fault_in_chain(&[(DATA, !0, 0), (DATA, 1, 0)]), Some(Fault::TooLong));
+        assert_eq!(fault_in_chain(&[(!0, 2, 0), (DATA, 2, WRITE)]), Some(Fault::NotRam));
+    }
+
+    #[test]
+    fn bad_indirect_tables_are_faults() {
+        let table = (SIDE_TABLE, 16, INDIRECT);
+        assert_eq!(fault_in_chain(&[table]), None);
+        assert_eq!(fault(0, |driver| driver.submit(&[table])), Some(Fault::Indirect));
+        assert_eq!(fault_in_table(&[table]), Some(Fault::Indirect));
+        assert_eq!(fault_in_chain(&[table, (DATA, 1, 0)]), Some(Fault::Indirect));
+        assert_eq!(fault_in_chain(&[(SIDE_TABLE, 17, INDIRECT)]), Some(Fault::Indirect));
+        assert_eq!(fault_in_chain(&[(SIDE_TABLE, 0, INDIRECT)]), Some(Fault::Index));
+        assert_eq!(fault_in_chain(&[(RAM_SIZE, 16, INDIRECT)]), Some(Fault::NotRam));
+        assert_eq!(fault_in_table(&[(DATA, 1, 0); 256]), None);
+        assert_eq!(fault_in_table(&[(DATA, 1, 0); 257]), Some(Fault::TooLong));
+    }
+
+    #[test]
+    fn long_chains_without_data_use_up_a_slice() {
+        let mut driver = Driver::start(Echo::default(), F_INDIRECT, 256);
+        let table = driver.indirect(&vec![(DATA, 0, 0); 256]);
+        (0..256).for_each(|_| driver.submit(&[table]));
+        assert_eq!((driver.slice(), driver.used_index()), (Progress::More, 8));
+        driver.run();
+        assert_eq!(driver.used_index(), 256);
+    }
+}

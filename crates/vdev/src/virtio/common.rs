@@ -179,3 +179,90 @@ fn area_half(offset: u64, width: Width) -> Option<(usize, bool)> {
     let offset = offset.checked_sub(common::QUEUE_AREAS)?;
     (width == Width::Dword && offset % 4 == 0).then_some((to_usize(offset / 8), offset % 8 != 0))
 }
+
+#[cfg(test)]
+mod tests {
+    use hardtack_types::Width::{Byte, Dword, Qword, Word};
+
+    use crate::virtio::driver::*;
+
+    #[test]
+    fn only_offered_features_with_version_1_are_accepted_and_then_they_stay() {
+        let mut driver = Driver::new(Echo::default());
+        let offered = [0, 1, 2, 0xffff_ffff].map(|select| {
+            driver.set_common(0, Dword, select);
+            driver.common(4, Dword)
+        });
+        assert_eq!(offered, [F_INDIRECT | F_EVENT_IDX, 1, 0, 0]);
+        assert!(!driver.negotiate(F_INDIRECT));
+        assert!(!driver.negotiate(F_VERSION_1 | 1));
+        assert!(driver.negotiate(F_VERSION_1));
+        driver.set_common(12, Dword, 0xff);
+        assert_eq!(driver.common(12, Dword), 1);
+    }
+
+    #[test]
+    fn a_queue_is_set_up_only_before_it_is_enabled() {
+        let mut driver = Driver::new(Echo::default());
+        for (size, kept) in [(0, 256), (24, 256), (512, 256), (16, 16)] {
+            driver.set_common(24, Word, size);
+            assert_eq!(driver.common(24, Word), kept);
+        }
+        driver.set_common(40, Qword, 0x1_0000_2000);
+        driver.set_common(28, Word, 1);
+        driver.set_common(24, Word, 8);
+        driver.set_common(40, Qword, 0);
+        assert_eq!((driver.common(24, Word), driver.common(40, Qword)), (16, 0x1_0000_2000));
+
+        driver.set_common(22, Word, 2);
+        assert_eq!((driver.common(18, Word), driver.common(24, Word)), (2, 0));
+    }
+
+    #[test]
+    fn a_vector_beyond_the_table_reads_back_as_none() {
+        let mut driver = Driver::new(Echo::default());
+        for field in [16, 26] {
+            for (vector, kept) in [(2, 2), (3, 0xffff)] {
+                driver.set_common(field, Word, vector);
+                assert_eq!(driver.common(field, Word), kept);
+            }
+        }
+    }
+
+    #[test]
+    fn work_waits_for_driver_ok_and_bus_mastering() {
+        let mut driver = Driver::start(Echo::default(), 0, 4);
+        driver.negotiate(F_VERSION_1);
+        driver.enable_queue(0, [TABLE, AVAILABLE, USED]);
+        driver.submit(&[(DATA, 1, 0)]);
+        assert!(!driver.pci.has_work());
+        driver.set_config(0x04, Word, 0b010);
+        driver.set_common(20, Byte, 0b1111);
+        driver.run();
+        assert_eq!(driver.ram.traffic.get(), 0);
+        driver.set_config(0x04, Word, 0b110);
+        assert_eq!((driver.pci.has_work(), driver.used_index()), (true, 0));
+        driver.run();
+        assert_eq!((driver.pci.has_work(), driver.used_index()), (false, 1));
+    }
+
+    #[test]
+    fn a_broken_ring_stops_the_device_until_it_is_reset() {
+        let mut driver = Driver::start(Echo::default(), 0, 4);
+        driver.enable_msix();
+        driver.submit(&[(DATA, 1, 0)]);
+        driver.offer(99);
+        driver.run();
+        assert_eq!((driver.vectors(), driver.isr()), ([0, 1].into(), 0b10));
+
+        driver.set_common(20, Byte, 0b1111);
+        driver.submit(&[(DATA, 1, 0)]);
+        driver.run();
+        assert_eq!((driver.common(20, Byte), driver.used_index()), (0x4f, 1));
+
+        driver.restart(0, 4);
+        driver.submit(&[(DATA, 1, 0)]);
+        driver.run();
+        assert_eq!((driver.common(20, Byte), driver.used_index()), (0x0f, 1));
+    }
+}

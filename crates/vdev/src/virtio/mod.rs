@@ -8,7 +8,7 @@
 //! use hardtack_types::GuestRam;
 //! use hardtack_vdev::virtio::{Device, Fault, Id, Pass, VirtioPci};
 //!
-//! /// An entropy device in the manner of xkcd 221.
+//! /// An entropy device whose die always falls the same way.
 //! struct Dice;
 //!
 //! impl Device for Dice {
@@ -31,6 +31,8 @@
 mod blk;
 mod chain;
 mod common;
+#[cfg(test)]
+mod driver;
 mod queue;
 mod rng;
 mod spec;

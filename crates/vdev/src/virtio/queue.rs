@@ -152,3 +152,111 @@ impl<'a, R: GuestRam> Pass<'a, R> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::virtio::driver::*;
+    use crate::virtio::{Fault, Progress};
+
+    /// The event indices of a queue of four.
+    const USED_EVENT: u64 = AVAILABLE + 4 + 2 * 4;
+    const AVAILABLE_EVENT: u64 = USED + 4 + 8 * 4;
+
+    /// Has `count` requests served, and returns whether that interrupted.
+    fn interrupts(driver: &mut Driver<Echo>, count: u16) -> bool {
+        (0..count).for_each(|_| driver.submit(&[(DATA, 1, 0)]));
+        driver.run();
+        driver.isr() == 1
+    }
+
+    #[test]
+    fn the_flag_suppresses_interrupts_without_event_indices() {
+        let mut driver = Driver::start(Echo::default(), 0, 4);
+        assert!(!interrupts(&mut driver, 0));
+        assert!(interrupts(&mut driver, 1) && interrupts(&mut driver, 1));
+        driver.ram.set_word(AVAILABLE, 1);
+        assert!(!interrupts(&mut driver, 1));
+        assert_eq!(driver.ram.word(AVAILABLE_EVENT), 0);
+    }
+
+    #[test]
+    fn only_passing_the_used_event_interrupts() {
+        let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
+        driver.ram.set_word(AVAILABLE, 1);
+        driver.ram.set_word(USED_EVENT, 2);
+        assert_eq!([2, 1, 1].map(|count| interrupts(&mut driver, count)), [false, true, false]);
+        assert_eq!(driver.ram.word(AVAILABLE_EVENT), 4);
+    }
+
+    #[test]
+    fn indices_wrap() {
+        let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
+        let mut index = 0_u16;
+        for _ in 0..22_000 {
+            driver.ram.set_word(USED_EVENT, index.wrapping_add(1));
+            index = index.wrapping_add(3);
+            driver.ram.set_word(AVAILABLE + 2, index);
+            driver.pci.wake(0);
+            assert_eq!((driver.run(), driver.used_index(), driver.isr()), (1, index, 1));
+        }
+        assert_eq!(index, 464);
+    }
+
+    #[test]
+    fn a_chain_added_before_the_available_event_lands_is_not_lost() {
+        let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
+        driver.ram.race.set(|ram, at| {
+            if at == AVAILABLE_EVENT {
+                ram.set_word(AVAILABLE + 2, 2);
+            }
+        });
+        interrupts(&mut driver, 1);
+        assert_eq!((driver.used_index(), driver.ram.word(AVAILABLE_EVENT)), (2, 2));
+    }
+
+    #[test]
+    fn a_used_event_set_before_the_used_index_lands_is_not_lost() {
+        let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
+        driver.ram.set_word(USED_EVENT, 100);
+        driver.ram.race.set(|ram, at| {
+            if at == USED + 2 {
+                ram.set_word(USED_EVENT, 0);
+            }
+        });
+        assert!(interrupts(&mut driver, 1));
+    }
+
+    #[test]
+    fn a_queue_that_is_refilled_for_ever_holds_neither_the_cpu_nor_another_queue() {
+        let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
+        driver.enable_queue(1, [TABLE, DATA, DATA + 0x1000]);
+        driver.ram.race.set(|ram, at| {
+            if at == AVAILABLE_EVENT {
+                ram.set_word(AVAILABLE + 2, ram.word(AVAILABLE + 2) + 1);
+            }
+        });
+        driver.notify(0);
+        assert_eq!((driver.slice(), driver.used_index()), (Progress::More, 4));
+        driver.notify(1);
+        assert_eq!([driver.slice(), driver.slice()], [Progress::More; 2]);
+        assert_eq!(driver.pci.device_mut().served, [0, 1, 0]);
+    }
+
+    #[test]
+    fn an_index_too_far_ahead_is_a_fault() {
+        let mut driver = Driver::start(Echo::default(), 0, 4);
+        interrupts(&mut driver, 5);
+        assert_eq!((driver.pci.fault(), driver.used_index()), (Some(Fault::Overrun), 0));
+    }
+
+    #[test]
+    fn misplaced_rings_are_faults() {
+        for (available, used) in [(AVAILABLE + 1, USED), (!1, USED), (AVAILABLE, RAM_SIZE)] {
+            let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
+            driver.enable_queue(1, [TABLE, available, used]);
+            driver.notify(1);
+            driver.run();
+            assert_eq!(driver.pci.fault(), Some(Fault::NotRam));
+        }
+    }
+}

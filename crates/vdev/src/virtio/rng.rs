@@ -67,3 +67,50 @@ impl<E: Entropy> Device for Rng<E> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::virtio::driver::*;
+
+    fn next<const N: usize>(entropy: &mut ChaCha20) -> [u8; N] {
+        let mut bytes = [0; N];
+        entropy.fill(&mut bytes);
+        bytes
+    }
+
+    /// RFC 8439, A.1, test vector 1.
+    #[test]
+    fn the_generator_is_chacha20() {
+        let start = u128::from_be_bytes(next(&mut ChaCha20::new([0; 32])));
+        assert_eq!(start, 0x76b8_e0ad_a0f1_3d90_405d_6ae5_5386_bd28);
+    }
+
+    #[test]
+    fn forks_differ() {
+        let mut parent = ChaCha20::new([0; 32]);
+        let [a, b, c] = [parent.fork(), parent.fork(), parent].map(|mut one| next::<16>(&mut one));
+        assert!(a != b && b != c && a != c);
+    }
+
+    #[test]
+    fn requests_get_fresh_bytes_up_to_the_limit_across_resets() {
+        let expected = next::<320>(&mut ChaCha20::new([7; 32]));
+        let mut driver = Driver::start(Rng::new(ChaCha20::new([7; 32])), 0, 8);
+        driver.submit(&[(DATA, 1, WRITE), (DATA + 1, 63, WRITE)]);
+        driver.run();
+        assert_eq!(driver.last_used(), [0, 64]);
+
+        driver.pci.reset();
+        driver.restart(0, 8);
+        driver.submit(&[(DATA + 64, !0, WRITE)]);
+        driver.run();
+        assert_eq!(driver.last_used(), [0, 256]);
+        assert_eq!(driver.ram.get(DATA, 321), [&expected[..], &[0]].concat());
+    }
+
+    #[test]
+    fn it_has_no_configuration_structure() {
+        assert_eq!(Driver::new(Rng::new(ChaCha20::new([0; 32]))).capability(0x09, Some(4)), None);
+    }
+}

@@ -345,3 +345,132 @@ fn config_range(offset: u64, width: Width) -> Range<usize> {
     let start = to_usize(offset % PAGE_SIZE);
     start..start.saturating_add(width.bytes().into())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use hardtack_types::Width::{Byte, Dword, Qword, Word};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::virtio::driver::*;
+
+    fn request(driver: &mut Driver<Echo>) {
+        driver.submit(&[(DATA, 1, 0)]);
+        driver.run();
+    }
+
+    /// Every register that software can read.
+    fn dump(pci: &mut VirtioPci<Echo>) -> Vec<u64> {
+        let mut dump: Vec<_> = (0..0x100).map(|at| pci.read_config(at, Byte)).collect();
+        for at in (0..bar::SIZE).step_by(2).filter(|at| at % PAGE_SIZE % 0x800 < 0x100) {
+            dump.extend([Byte, Word, Dword].map(|width| pci.read_bar(at, width)));
+        }
+        dump
+    }
+
+    #[test]
+    fn it_is_a_modern_function_whose_structures_lie_in_its_bar() {
+        let mut driver = Driver::new(Echo::default());
+        assert_eq!(driver.pci.read_config(0, Dword), 0x1043_1af4);
+        for (kind, size, length) in [(1, 16, 56), (2, 20, 4096), (3, 16, 1), (4, 16, 8), (5, 20, 0)]
+        {
+            let at = driver.capability(0x09, Some(kind)).unwrap();
+            let fields = [(2, Byte), (4, Byte), (12, Dword)];
+            let fields = fields.map(|(offset, width)| driver.pci.read_config(at + offset, width));
+            assert_eq!(fields, [size, 0, length]);
+            assert!(driver.structure(kind) + length <= 0x3000);
+        }
+    }
+
+    #[test]
+    fn intx_holds_until_the_isr_is_read() {
+        let mut driver = Driver::start(Echo::default(), 0, 4);
+        let levels = |driver: &mut Driver<_>| {
+            (driver.pci.intx(), driver.pci.read_config(0x06, Word) & 0b1000 != 0)
+        };
+        request(&mut driver);
+        assert_eq!(levels(&mut driver), (true, true));
+        driver.set_config(0x05, Byte, 0b100);
+        assert_eq!(levels(&mut driver), (false, true));
+        driver.set_config(0x05, Byte, 0);
+        assert_eq!(levels(&mut driver), (true, true));
+        assert_eq!([driver.isr(), driver.isr()], [1, 0]);
+        assert_eq!(levels(&mut driver), (false, false));
+    }
+
+    #[test]
+    fn a_masked_message_is_sent_by_the_write_that_lets_it_go() {
+        let mut driver = Driver::start(Echo::default(), 0, 4);
+        driver.enable_msix();
+        let (control, mask) = (u16::from(list::MSIX) + 2, bar::MSIX_TABLE + 28);
+        let pending = driver.pci.read_config(control + 6, Dword);
+
+        driver.set_bar(mask, Dword, 1);
+        request(&mut driver);
+        assert_eq!((driver.pci.read_bar(pending, Qword), driver.pci.intx()), (0b10, false));
+        assert_eq!(driver.vectors(), []);
+        driver.set_bar(mask, Dword, 0);
+        assert_eq!(driver.vectors(), [1]);
+
+        driver.set_config(control, Word, 0xc000);
+        request(&mut driver);
+        driver.set_config(0x04, Word, 0b010);
+        driver.set_config(control, Word, 0x8000);
+        assert_eq!(driver.vectors(), []);
+        driver.set_config(0x04, Word, 0b110);
+        assert_eq!(driver.vectors(), [1]);
+
+        driver.set_bar(mask, Dword, 1);
+        request(&mut driver);
+        driver.set_common(20, Byte, 0);
+        driver.set_bar(mask, Dword, 0);
+        assert_eq!(driver.vectors(), [], "a reset withdraws it");
+    }
+
+    #[test]
+    fn the_bar_can_be_reached_through_configuration_space() {
+        let mut driver = Driver::new(Echo::default());
+        let (at, config) = (driver.capability(0x09, Some(5)).unwrap(), driver.structure(4));
+        driver.set_config(at + 8, Dword, config + 6);
+        driver.set_config(at + 12, Dword, 2);
+        driver.set_config(at + 16, Dword, 0xdead_beef);
+        assert_eq!(driver.get(4, 0, Qword), 0xbeef << 48);
+        driver.set_bar(config + 7, Byte, 0x12);
+        assert_eq!(driver.pci.read_config(at + 16, Word), 0x12ef);
+    }
+
+    proptest! {
+        #[test]
+        fn no_register_sequence_panics_hangs_or_outlives_a_reset(
+            accesses in prop::collection::vec((
+                prop_oneof![
+                    8 => (0..8_u64, 0..32_u64).prop_map(|(part, at)| part * 0x800 + at * 2),
+                    4 => 0..64_u64,
+                    1 => prop_oneof![any::<u64>(), Just(u64::MAX)],
+                ],
+                prop::option::weighted(0.3, 0..0x110_u16),
+                prop::sample::select(&[Byte, Word, Dword, Qword][..]),
+                prop_oneof![0..16_u64, Just(u64::MAX), any::<u64>()],
+            ), 0..200),
+        ) {
+            let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
+            driver.submit(&[(DATA, 1, 0)]);
+            for (offset, register, width, value) in accesses {
+                let read = if let Some(register) = register {
+                    driver.set_config(register, width, value);
+                    driver.pci.read_config(register, width)
+                } else {
+                    driver.set_bar(offset, width, value);
+                    driver.pci.read_bar(offset, width)
+                };
+                prop_assert!(read <= width.mask());
+                _ = driver.slice();
+            }
+            driver.pci.reset();
+            driver.pci.device_mut().config = [0; 8];
+            prop_assert!(dump(&mut driver.pci) == dump(&mut VirtioPci::new(2, Echo::default())));
+        }
+    }
+}
