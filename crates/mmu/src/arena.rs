@@ -1,0 +1,123 @@
+//! The stand-in for a heap: values placed once at boot, which live for ever.
+
+use core::mem::MaybeUninit;
+
+use hardtack_types::{KIB, PAGE_SIZE};
+use zerocopy::FromZeros;
+
+use crate::{Extent, FramePool, OutOfMemory};
+
+const MAX_EXTENTS: usize = 256;
+const GROWTH: u64 = 16 * KIB;
+
+/// Places values in pages that it shares with no other arena, so that an address space can map
+/// one arena and see nothing of the rest.
+pub struct Arena<'pool> {
+    pool: &'pool FramePool,
+    spare: &'static mut [u8],
+    extents: heapless::Vec<Extent, MAX_EXTENTS>,
+}
+
+impl<'pool> Arena<'pool> {
+    /// An empty arena that grows from `pool`.
+    pub fn new(pool: &'pool FramePool) -> Self {
+        Self { pool, spare: &mut [], extents: heapless::Vec::new() }
+    }
+
+    /// All the pages it has taken so far.
+    pub fn extents(&self) -> &[Extent] {
+        &self.extents
+    }
+
+    /// Whole pages, untouched: they hold whatever the machine's last owner left there.
+    pub fn pages(&mut self, bytes: u64) -> Result<&'static mut [u8], OutOfMemory> {
+        let frames = self.pool.take(bytes)?;
+        if !self.extents.iter_mut().any(|extent| extent.absorb(frames.extent())) {
+            self.extents.push(frames.extent()).map_err(|_| OutOfMemory)?;
+        }
+        Ok(frames.into_bytes())
+    }
+
+    /// Moves `value` into the arena. It is never dropped.
+    pub fn place<T>(&mut self, value: T) -> Result<&'static mut T, OutOfMemory> {
+        Ok(self.uninit(1)?.first_mut().ok_or(OutOfMemory)?.write(value))
+    }
+
+    /// A zeroed value, which never passes through the stack.
+    pub fn zeroed<T: FromZeros>(&mut self) -> Result<&'static mut T, OutOfMemory> {
+        let slot = self.uninit::<T>(1)?.first_mut().ok_or(OutOfMemory)?;
+        // SAFETY: the slot is one `T` wide, and `FromZeros` makes all zeros a valid `T`.
+        unsafe {
+            slot.as_mut_ptr().write_bytes(0, 1);
+            Ok(slot.assume_init_mut())
+        }
+    }
+
+    /// A slice of `count` values. `make` gets each index, and the arena for what the value holds.
+    pub fn slice<T, E: From<OutOfMemory>>(
+        &mut self,
+        count: usize,
+        mut make: impl FnMut(&mut Self, usize) -> Result<T, E>,
+    ) -> Result<&'static mut [T], E> {
+        let slots = self.uninit(count)?;
+        for (index, slot) in slots.iter_mut().enumerate() {
+            slot.write(make(self, index)?);
+        }
+        // SAFETY: the loop wrote every slot.
+        Ok(unsafe { slots.assume_init_mut() })
+    }
+
+    fn uninit<T>(&mut self, count: usize) -> Result<&'static mut [MaybeUninit<T>], OutOfMemory> {
+        const { assert!(align_of::<T>() as u64 <= PAGE_SIZE) };
+        let bytes = size_of::<T>().checked_mul(count).ok_or(OutOfMemory)?.max(1);
+        let mut padding = self.spare.as_ptr().align_offset(align_of::<T>());
+        if padding.saturating_add(bytes) > self.spare.len() {
+            self.spare = self.pages(GROWTH.max(bytes as u64))?;
+            self.spare.fill(0);
+            padding = 0;
+        }
+        self.spare.split_off_mut(..padding).ok_or(OutOfMemory)?;
+        let room = self.spare.split_off_mut(..bytes).ok_or(OutOfMemory)?;
+        // SAFETY: `room` is exclusive for ever, aligned for `T` and holds `count` of them, and
+        // `MaybeUninit` asks nothing of their contents.
+        Ok(unsafe { core::slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(FromZeros)]
+    #[repr(C, align(4096))]
+    struct Page([u8; 4096]);
+
+    #[test]
+    fn values_are_aligned_and_zeroed_whatever_the_ram_held() {
+        let pool = FramePool::over(vec![0xaa; 1 << 20].leak());
+        let mut arena = Arena::new(&pool);
+        let byte = arena.place(1u8).unwrap();
+        let page = arena.zeroed::<Page>().unwrap();
+        let squares = arena.slice(4, |_, n| Ok::<_, OutOfMemory>(n * n)).unwrap();
+        assert_eq!(page.0.as_ptr().addr() % 4096, 0);
+        assert_eq!((*byte, page.0, &*squares), (1, [0; 4096], &[0, 1, 4, 9][..]));
+    }
+
+    #[test]
+    fn two_arenas_share_no_page() {
+        let pool = FramePool::over(vec![0; 1 << 20].leak());
+        let (mut ours, mut theirs) = (Arena::new(&pool), Arena::new(&pool));
+        for _ in 0..40 {
+            let value = Extent::holding(ours.place([0u8; 1000]).unwrap()).start().0;
+            theirs.place([0u8; 3000]).unwrap();
+            assert!(ours.extents().iter().any(|extent| extent.range().contains(&value)));
+            assert!(!theirs.extents().iter().any(|extent| extent.range().contains(&value)));
+        }
+    }
+
+    #[test]
+    fn an_empty_pool_is_an_error() {
+        let pool = FramePool::default();
+        assert_eq!(Arena::new(&pool).place(1), Err(OutOfMemory));
+    }
+}

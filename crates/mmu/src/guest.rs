@@ -1,0 +1,271 @@
+//! A guest's RAM and the nested table that confines the guest to it.
+
+use core::any::TypeId;
+use core::arch::asm;
+use core::ops::Range;
+use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
+
+use hardtack_types::{GIB, GuestPhysAddr, GuestRam, HostPhysAddr, NotRam, to_usize};
+
+use crate::{Access, Extent, Format, FramePool, OutOfMemory, PageSize, PageTable};
+
+const MAX_REGIONS: usize = 64;
+const LARGE: u64 = PageSize::Large as u64;
+
+/// A stretch of guest RAM that is contiguous on the machine too.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    /// Where the guest sees it.
+    pub at: GuestPhysAddr,
+    /// Where it is.
+    pub extent: Extent,
+}
+
+/// Owns every frame that its nested table maps, and the table, which never changes.
+///
+/// No reference ever points into the RAM, since the guest's CPUs write it at will: access is by
+/// copy or by atomic.
+pub struct GuestMemory {
+    regions: heapless::Vec<Region, MAX_REGIONS>,
+    root: HostPhysAddr,
+    format: TypeId,
+}
+
+impl GuestMemory {
+    /// Takes RAM for `ranges`, whose bounds are multiples of 2 MiB, and maps it with pages of up
+    /// to `largest`. It is not cleared.
+    pub fn new<F: Format + 'static>(
+        pool: &FramePool,
+        ranges: &[Range<u64>],
+        largest: PageSize,
+    ) -> Result<Self, OutOfMemory> {
+        let mut table = PageTable::<F>::new(pool, largest)?;
+        let mut regions = heapless::Vec::<Region, MAX_REGIONS>::new();
+        for mut rest in ranges.iter().cloned() {
+            while !rest.is_empty() {
+                let at = GuestPhysAddr(rest.start);
+                // Stopping at each gibibyte boundary gives the next one its chance of a huge page.
+                let wanted = rest.end.wrapping_sub(at.0).min(GIB.wrapping_sub(at.0 % GIB));
+                let huge = (wanted == GIB).then(|| pool.take_preferred(GIB, GIB, GIB)).flatten();
+                let extent = huge.map_or_else(|| pool.take_run(LARGE, LARGE, wanted), Ok)?.extent();
+                table.map(pool, at.0, extent, Access::All)?;
+                let merged = regions.last_mut().is_some_and(|last| {
+                    last.at.checked_add(last.extent.bytes()) == Some(at)
+                        && last.extent.absorb(extent)
+                });
+                if !merged {
+                    regions.push(Region { at, extent }).map_err(|_| OutOfMemory)?;
+                }
+                rest.start = at.0.saturating_add(extent.bytes());
+            }
+        }
+        Ok(Self { regions, root: table.root(), format: TypeId::of::<F>() })
+    }
+
+    /// The RAM, in the guest's order.
+    pub fn regions(&self) -> &[Region] {
+        &self.regions
+    }
+
+    /// The nested table, if it is of format `F`.
+    pub fn root<F: 'static>(&self) -> Option<HostPhysAddr> {
+        (self.format == TypeId::of::<F>()).then_some(self.root)
+    }
+
+    /// Fills `bytes` from `at` with zeros.
+    pub fn clear(&self, at: GuestPhysAddr, bytes: u64) -> Result<(), NotRam> {
+        self.pieces(at, to_usize(bytes), |ram, piece| {
+            // SAFETY: `pieces` gives only RAM that we own and that no reference points into.
+            unsafe {
+                asm!(
+                    "rep stosq",
+                    "mov ecx, {tail:e}",
+                    "rep stosb",
+                    tail = in(reg) piece.len() % 8,
+                    inout("rdi") ram => _,
+                    inout("rcx") piece.len() / 8 => _,
+                    in("rax") 0u64,
+                    options(nostack, preserves_flags),
+                );
+            }
+        })
+    }
+
+    /// A pointer to `at`, and the bytes from there to the end of its region.
+    #[inline]
+    fn locate(&self, at: GuestPhysAddr) -> Result<(*mut u8, usize), NotRam> {
+        for region in &self.regions {
+            let offset = at.0.wrapping_sub(region.at.0);
+            if offset < region.extent.bytes() {
+                let host = to_usize(region.extent.start().0.wrapping_add(offset));
+                let room = to_usize(region.extent.bytes().wrapping_sub(offset));
+                return Ok((core::ptr::with_exposed_provenance_mut(host), room));
+            }
+        }
+        Err(NotRam)
+    }
+
+    /// Splits `len` bytes from `at` by region. `visit` gets each pointer and its part of `0..len`.
+    #[inline]
+    fn pieces(
+        &self,
+        at: GuestPhysAddr,
+        len: usize,
+        mut visit: impl FnMut(*mut u8, Range<usize>),
+    ) -> Result<(), NotRam> {
+        let mut done = 0;
+        while done < len {
+            let (ram, room) = self.locate(at.checked_add(done as u64).ok_or(NotRam)?)?;
+            let end = done.saturating_add(room).min(len);
+            visit(ram, done..end);
+            done = end;
+        }
+        Ok(())
+    }
+
+    /// Hands `access` the atomic integer at `at`.
+    #[inline]
+    fn atomic<A: Atomic, R>(
+        &self,
+        at: GuestPhysAddr,
+        access: impl FnOnce(&A) -> R,
+    ) -> Result<R, NotRam> {
+        let ram = self.locate(at)?.0.cast::<A>();
+        // SAFETY: regions are whole pages, so an aligned integer that starts in one ends in it.
+        // An atomic is valid with any contents and lets them change.
+        ram.is_aligned().then(|| access(unsafe { &*ram })).ok_or(NotRam)
+    }
+}
+
+/// The atomic integers.
+trait Atomic {}
+impl Atomic for AtomicU16 {}
+impl Atomic for AtomicU32 {}
+impl Atomic for AtomicU64 {}
+
+/// Copies in assembly, so that the compiler can assume nothing about bytes that a guest changes
+/// under it.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise. The ABI keeps the direction flag clear.
+    unsafe {
+        asm!(
+            "rep movsq",
+            "mov ecx, {tail:e}",
+            "rep movsb",
+            tail = in(reg) len % 8,
+            inout("rsi") from => _,
+            inout("rdi") to => _,
+            inout("rcx") len / 8 => _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+impl GuestRam for GuestMemory {
+    #[inline]
+    fn read(&self, at: GuestPhysAddr, into: &mut [u8]) -> Result<(), NotRam> {
+        self.pieces(at, into.len(), |ram, piece| {
+            // SAFETY: `pieces` gives RAM that we own, and a range within `into`.
+            unsafe { copy(ram, into.as_mut_ptr().add(piece.start), piece.len()) }
+        })
+    }
+
+    #[inline]
+    fn write(&self, at: GuestPhysAddr, from: &[u8]) -> Result<(), NotRam> {
+        self.pieces(at, from.len(), |ram, piece| {
+            // SAFETY: `pieces` gives RAM that we own, and a range within `from`.
+            unsafe { copy(from.as_ptr().add(piece.start), ram, piece.len()) }
+        })
+    }
+
+    #[inline]
+    fn load_u16(&self, at: GuestPhysAddr) -> Result<u16, NotRam> {
+        self.atomic(at, |cell: &AtomicU16| cell.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    fn store_u16(&self, at: GuestPhysAddr, value: u16) -> Result<(), NotRam> {
+        self.atomic(at, |cell: &AtomicU16| cell.store(value, Ordering::Release))
+    }
+
+    #[inline]
+    fn load_u32(&self, at: GuestPhysAddr) -> Result<u32, NotRam> {
+        self.atomic(at, |cell: &AtomicU32| cell.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    fn store_u32(&self, at: GuestPhysAddr, value: u32) -> Result<(), NotRam> {
+        self.atomic(at, |cell: &AtomicU32| cell.store(value, Ordering::Release))
+    }
+
+    #[inline]
+    fn load_u64(&self, at: GuestPhysAddr) -> Result<u64, NotRam> {
+        self.atomic(at, |cell: &AtomicU64| cell.load(Ordering::Acquire))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hardtack_types::MIB;
+
+    use super::*;
+    use crate::table::tests::Plain;
+
+    /// 4 MiB at zero, in two pieces on the machine, and 2 MiB at 4 GiB.
+    fn memory() -> GuestMemory {
+        let ram = vec![0x55; 16 << 20].leak();
+        let hole = (ram.as_ptr().addr() as u64 + MIB).next_multiple_of(LARGE) + LARGE;
+        let pool = FramePool::over(ram);
+        pool.reserve(hole - 2 * LARGE + MIB..hole - LARGE);
+        pool.reserve(hole..hole + 1);
+        let ranges = [0..4 * MIB, 4 * GIB..4 * GIB + LARGE];
+        GuestMemory::new::<Plain>(&pool, &ranges, PageSize::Huge).unwrap()
+    }
+
+    #[test]
+    fn copies_cross_regions() {
+        let memory = memory();
+        assert_eq!(memory.regions().len(), 3);
+        let (at, mut back) = (GuestPhysAddr(LARGE - 11), [0; 27]);
+        memory.write(at, b"across the seam, in two go.").unwrap();
+        memory.clear(GuestPhysAddr(LARGE - 1), 10).unwrap();
+        memory.read(at, &mut back).unwrap();
+        assert_eq!(&back, b"across the\0\0\0\0\0\0\0\0\0\0two go.");
+    }
+
+    #[test]
+    fn nothing_outside_ram_can_be_reached() {
+        let memory = memory();
+        for at in [4 * MIB - 1, 4 * MIB, 4 * GIB - 1, 4 * GIB + LARGE - 1, u64::MAX] {
+            assert_eq!(memory.write(GuestPhysAddr(at), &[0; 2]), Err(NotRam));
+            assert_eq!(memory.read(GuestPhysAddr(at), &mut [0; 2]), Err(NotRam));
+            assert_eq!(memory.load_u16(GuestPhysAddr(at)), Err(NotRam));
+            assert_eq!(memory.clear(GuestPhysAddr(at), u64::MAX), Err(NotRam));
+        }
+    }
+
+    #[test]
+    fn atomics_must_be_aligned() {
+        let memory = memory();
+        memory.store_u32(GuestPhysAddr(4 * GIB + 4), 7).unwrap();
+        assert_eq!(memory.load_u64(GuestPhysAddr(4 * GIB)), Ok(0x7_5555_5555));
+        assert_eq!(memory.load_u64(GuestPhysAddr(4 * GIB + 4)), Err(NotRam));
+    }
+
+    #[test]
+    fn aligned_gibibytes_become_huge_pages() {
+        let pool = FramePool::over(vec![0; 1 << 18].leak());
+        // SAFETY: this lies above any heap, so tables come from the heap; the RAM is not touched.
+        unsafe { pool.add((1 << 47) + MIB..(1 << 47) + 4 * GIB) };
+        let ranges = [0..2 * GIB + 4 * MIB, 0..0];
+        let memory = GuestMemory::new::<Plain>(&pool, &ranges, PageSize::Huge).unwrap();
+        let found: Vec<_> =
+            memory.regions().iter().map(|r| (r.extent.start().0 % GIB, r.extent.bytes())).collect();
+        assert_eq!(found, [(0, 2 * GIB), (2 * MIB, 4 * MIB)]);
+        assert!(memory.root::<Plain>().is_some() && memory.root::<u8>().is_none());
+    }
+}
