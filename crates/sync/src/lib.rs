@@ -1,1 +1,32 @@
-//! Rings, mailboxes and doorbells for the Hardtack hypervisor.
+//! All that crosses CPUs: rings, mailboxes, doorbells and one kind of lock. Touches only atomics.
+//!
+//! A sender posts, then rings. A receiver answers, then looks.
+//!
+//! ```
+//! use hardtack_sync::{Doorbell, Mailbox};
+//!
+//! let (mailbox, doorbell) = (Mailbox::default(), Doorbell::default());
+//! mailbox.post_nmi();
+//! assert!(doorbell.ring(), "the first ring must interrupt the receiver's CPU");
+//! assert!(!doorbell.ring());
+//!
+//! doorbell.answer();
+//! assert_eq!(mailbox.take().nmis, 1);
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+
+mod doorbell;
+mod mailbox;
+mod ring;
+
+pub use doorbell::Doorbell;
+pub use mailbox::{Mail, Mailbox};
+pub use ring::Ring;
+
+/// A fair spin lock. The host is never preempted and holds no lock across a guest entry, so a wait
+/// is bounded by the work of those ahead in the queue.
+pub type Lock<T> = spin::mutex::TicketMutex<T>;

@@ -1,0 +1,128 @@
+//! Interrupts on their way to a vCPU whose local APIC is on another CPU.
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use hardtack_types::{Vector, low8};
+
+const STARTUP_PAGE: u32 = 0xff;
+const STARTUP: u32 = 1 << 8;
+const INIT: u32 = 1 << 9;
+const NMI: u32 = 1 << 10;
+/// A CPU takes one NMI and remembers one more.
+const SECOND_NMI: u32 = 1 << 11;
+
+/// Any CPU posts and one takes. It cannot fill up: like requests merge, as they do in an APIC.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub struct Mailbox {
+    /// Two bits per vector: requested as an edge, and requested as a level.
+    vectors: [AtomicU64; 8],
+    signals: AtomicU32,
+}
+
+/// The signals that were waiting, to be acted on in the order of the fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mail {
+    /// An INIT.
+    pub init: bool,
+    /// The page of the first start-up IPI since the last INIT.
+    pub startup: Option<u8>,
+    /// NMIs since the last INIT, at most two.
+    pub nmis: u8,
+}
+
+impl Mailbox {
+    /// Posts an interrupt.
+    #[inline]
+    pub fn post_vector(&self, Vector(vector): Vector, level: bool) {
+        if let Some(word) = self.vectors.get(usize::from(vector >> 5)) {
+            word.fetch_or(1 << ((vector & 31) << 1 | u8::from(level)), AcqRel);
+        }
+    }
+
+    /// Posts an NMI.
+    pub fn post_nmi(&self) {
+        self.signal(|old| old | if old & NMI == 0 { NMI } else { SECOND_NMI });
+    }
+
+    /// Posts an INIT, which makes earlier signals moot.
+    pub fn post_init(&self) {
+        self.signal(|_| INIT);
+    }
+
+    /// Posts a start-up IPI.
+    pub fn post_startup(&self, page: u8) {
+        self.signal(|old| if old & STARTUP == 0 { old | STARTUP | u32::from(page) } else { old });
+    }
+
+    fn signal(&self, change: impl Fn(u32) -> u32) {
+        self.signals.update(AcqRel, Acquire, change);
+    }
+
+    /// Whether an NMI, INIT or start-up IPI waits: all that can wake a CPU with interrupts off.
+    #[inline]
+    pub fn has_signals(&self) -> bool {
+        self.signals.load(Acquire) != 0
+    }
+
+    /// Takes the signals.
+    pub fn take(&self) -> Mail {
+        let signals = self.signals.swap(0, AcqRel);
+        Mail {
+            init: signals & INIT != 0,
+            startup: (signals & STARTUP != 0).then_some(low8((signals & STARTUP_PAGE).into())),
+            nmis: low8((signals & (NMI | SECOND_NMI)).count_ones().into()),
+        }
+    }
+
+    /// Takes the interrupts, and gives `accept` each vector and whether it is a level.
+    #[inline]
+    pub fn take_vectors(&self, mut accept: impl FnMut(Vector, bool)) {
+        for (index, word) in (0u8..8).zip(&self.vectors) {
+            let mut bits = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, AcqRel) };
+            while bits != 0 {
+                let bit = low8(bits.trailing_zeros().into());
+                accept(Vector(index << 5 | bit >> 1), bit & 1 != 0);
+                bits &= bits.wrapping_sub(1);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_vector_arrives_once_with_its_trigger() {
+        let mailbox = Mailbox::default();
+        let sent: Vec<_> = (0..=255).map(|n| (Vector(n), n % 3 == 0)).collect();
+        for &(vector, level) in sent.iter().chain(&sent) {
+            mailbox.post_vector(vector, level);
+        }
+        let mut taken = Vec::new();
+        mailbox.take_vectors(|vector, level| taken.push((vector, level)));
+        mailbox.take_vectors(|vector, level| taken.push((vector, level)));
+        assert_eq!(taken, sent);
+    }
+
+    #[test]
+    fn init_forgets_what_came_before_and_the_first_startup_counts() {
+        let mailbox = Mailbox::default();
+        mailbox.post_startup(1);
+        mailbox.post_nmi();
+        mailbox.post_init();
+        mailbox.post_startup(2);
+        mailbox.post_startup(5);
+        assert_eq!(mailbox.take(), Mail { init: true, startup: Some(2), nmis: 0 });
+        assert!(!mailbox.has_signals());
+    }
+
+    #[test]
+    fn a_third_nmi_is_merged() {
+        let mailbox = Mailbox::default();
+        (0..3).for_each(|_| mailbox.post_nmi());
+        assert_eq!(mailbox.take().nmis, 2);
+    }
+}
