@@ -1,1 +1,35 @@
-//! The vendor-neutral CPU interface of the Hardtack hypervisor.
+//! The CPU as the rest of Hardtack sees it, whoever made it.
+//!
+//! A vendor's crate implements [`Backend`] and [`Vcpu`], the boot crate implements [`Platform`],
+//! and the run loop is written once over the three. This crate also holds what the backends have
+//! in common: the registers that stay loaded while the host runs, and the speculation defences.
+//!
+//! ```
+//! use hardtack_cpu::State;
+//!
+//! // What a start-up IPI for page 9 leaves.
+//! let state = State::real_mode(9);
+//! assert_eq!((state.cs.base, state.rip), (0x9000, 0));
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![expect(unsafe_code, reason = "reads and writes the CPU's own registers")]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+
+mod backend;
+mod clock;
+pub mod cpuid;
+mod exit;
+pub mod msr;
+mod platform;
+mod resident;
+pub mod spec;
+mod state;
+
+pub use backend::{Backend, NmiStatus, Reset, Vcpu};
+pub use clock::Clock;
+pub use exit::{Exception, Exit, PortAccess};
+pub use platform::{ApicId, Platform};
+pub use resident::{ExtendedState, Resident};
+pub use state::{SegmentState, State, Table};

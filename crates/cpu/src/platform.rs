@@ -1,0 +1,35 @@
+//! What the run loop needs of the machine.
+
+use hardtack_types::Instant;
+
+use crate::Clock;
+
+/// The address of a host CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ApicId(pub u32);
+
+/// One host CPU's timer and interrupts. The host runs with interrupts off, but for inside
+/// [`Platform::sleep`] and [`Vcpu::run`](crate::Vcpu::run), which any interrupt ends.
+pub trait Platform {
+    /// The machine's clock.
+    fn clock(&self) -> &Clock;
+
+    /// Interrupts this CPU at `deadline`, instead of at the last one asked for. The interrupt may
+    /// come early; the caller then asks again.
+    fn set_timer(&mut self, deadline: Instant);
+
+    /// Tells that an interrupt was taken, which may have been the timer's.
+    fn interrupted(&mut self);
+
+    /// Halts until an interrupt, which may be waiting already.
+    fn sleep(&mut self);
+
+    /// Interrupts `cpu`, which may be this one.
+    fn kick(&self, cpu: ApicId);
+
+    /// Fresh random bytes.
+    fn entropy(&mut self) -> [u8; 32];
+
+    /// Runs the host's machine-check handler, for a machine check that came as an exit.
+    fn machine_check(&mut self);
+}
