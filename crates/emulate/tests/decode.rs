@@ -1,0 +1,252 @@
+//! The decoders against iced-x86. Each property holds both ways: what one accepts, so does the other.
+
+use hardtack_emulate::*;
+use hardtack_types::Width;
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register as Iced};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+const SIZES: [CodeSize; 3] = [CodeSize::Bits16, CodeSize::Bits32, CodeSize::Bits64];
+const PREFIXES: &[u8] = &[0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
+#[rustfmt::skip]
+const MMIO: &[&[u8]] = &[
+    &[0x63], &[0x86], &[0x87], &[0x88], &[0x89], &[0x8a], &[0x8b], &[0xa0], &[0xa1], &[0xa2], &[0xa3],
+    &[0xc6], &[0xc7], &[0x0f, 0xb6], &[0x0f, 0xb7], &[0x0f, 0xbe], &[0x0f, 0xbf],
+];
+const PLAIN: &[(&[u8], Mnemonic)] = &[
+    (opcode::CPUID, Mnemonic::Cpuid),
+    (opcode::HLT, Mnemonic::Hlt),
+    (opcode::INT1, Mnemonic::Int1),
+    (opcode::INVD, Mnemonic::Invd),
+    (opcode::MONITOR, Mnemonic::Monitor),
+    (opcode::MWAIT, Mnemonic::Mwait),
+    (opcode::PAUSE, Mnemonic::Pause),
+    (opcode::RDMSR, Mnemonic::Rdmsr),
+    (opcode::RDPMC, Mnemonic::Rdpmc),
+    (opcode::RDTSC, Mnemonic::Rdtsc),
+    (opcode::RDTSCP, Mnemonic::Rdtscp),
+    (opcode::VMCALL, Mnemonic::Vmcall),
+    (opcode::VMMCALL, Mnemonic::Vmmcall),
+    (opcode::WBINVD, Mnemonic::Wbinvd),
+    (opcode::WRMSR, Mnemonic::Wrmsr),
+    (opcode::XSETBV, Mnemonic::Xsetbv),
+];
+
+/// Mostly one of `opcodes` between prefixes and random bytes; at times cut short, too long or noise.
+fn code(opcodes: &[&'static [u8]]) -> impl Strategy<Value = Vec<u8>> + use<> {
+    let prefix = || prop_oneof![4 => select(PREFIXES), 1 => 0x40..=0x4fu8];
+    let prefixes = prop_oneof![9 => vec(prefix(), 0..3), 1 => vec(prefix(), 0..16)];
+    let rex = proptest::option::weighted(0.3, 0x40..=0x4fu8);
+    let tail = prop_oneof![9 => vec(any::<u8>(), 12), 1 => vec(any::<u8>(), 0..12)];
+    let shaped = (prefixes, rex, select(opcodes.to_vec()), tail).prop_map(
+        |(prefixes, rex, opcode, tail)| [&prefixes, rex.as_slice(), opcode, &tail].concat(),
+    );
+    prop_oneof![9 => shaped, 1 => vec(any::<u8>(), 0..20)]
+}
+
+fn iced(bytes: &[u8], size: CodeSize, rip: u64, options: u32) -> Instruction {
+    let bits = match size {
+        CodeSize::Bits16 => 16,
+        CodeSize::Bits32 => 32,
+        CodeSize::Bits64 => 64,
+    };
+    Decoder::with_ip(bits, bytes, rip, options).decode()
+}
+
+fn register(register: Iced) -> Register {
+    let widths = [Width::Byte, Width::Word, Width::Dword, Width::Qword];
+    Register {
+        number: register.full_register().number().try_into().unwrap(),
+        width: widths[register.size().ilog2() as usize],
+        high_byte: matches!(register, Iced::AH | Iced::CH | Iced::DH | Iced::BH),
+    }
+}
+
+/// The operation, and which operand is the memory.
+fn expected_operation(instruction: &Instruction) -> Option<(Operation, u32)> {
+    let memory = (0..2).find(|&operand| instruction.op_kind(operand) == OpKind::Memory)?;
+    let other = instruction.op_register(1 - memory);
+    let gpr = || other.is_gpr().then(|| register(other));
+    let operation = match instruction.mnemonic() {
+        Mnemonic::Mov | Mnemonic::Movzx if memory == 1 => Operation::Load(gpr()?),
+        Mnemonic::Mov if other == Iced::None => {
+            let mask = u64::MAX >> (64 - 8 * instruction.memory_size().size());
+            Operation::Store(Source::Immediate(instruction.immediate(1) & mask))
+        }
+        Mnemonic::Mov => Operation::Store(Source::Register(gpr()?)),
+        Mnemonic::Movsx | Mnemonic::Movsxd => Operation::LoadSigned(gpr()?),
+        Mnemonic::Xchg => Operation::Exchange(gpr()?),
+        _ => return None,
+    };
+    Some((operation, memory))
+}
+
+fn check_mmio(bytes: &[u8], size: CodeSize, registers: &Registers, bases: [u64; 6], rip: u64) {
+    let theirs = iced(bytes, size, rip, DecoderOptions::NONE);
+    let ours = decode_mmio(bytes, size).ok();
+    let expected = expected_operation(&theirs);
+    assert_eq!(ours.map(|ours| ours.operation), expected.map(|(it, _)| it), "{bytes:x?} {size:?}");
+    let (Some(ours), Some((_, memory))) = (ours, expected) else { return };
+    assert_eq!(usize::from(ours.length), theirs.len());
+    assert_eq!(usize::from(ours.width.bytes()), theirs.memory_size().size());
+
+    let long = size == CodeSize::Bits64;
+    let linear = theirs.virtual_address(memory, 0, |name, _, _| match name {
+        Iced::ES | Iced::CS | Iced::SS | Iced::DS if long => Some(0),
+        _ if name.is_segment_register() => Some(bases[name.number()]),
+        _ => Some(register(name).read(registers)),
+    });
+    let mask = if long { u64::MAX } else { Width::Dword.mask() };
+    let address = ours.linear_address(registers, rip, |segment| bases[segment as usize]);
+    assert_eq!(address.0, linear.unwrap() & mask, "{bytes:x?} {size:?}");
+    assert_eq!(decode_mmio(&bytes[..theirs.len() - 1], size), Err(DecodeError::Truncated));
+}
+
+fn expected_cr(instruction: &Instruction) -> Option<CrAccess> {
+    let (first, second) = (instruction.op0_register(), instruction.op1_register());
+    let (cr, operation) = match instruction.mnemonic() {
+        Mnemonic::Mov if first.is_cr() => (first, CrOperation::Write(register(second))),
+        Mnemonic::Mov if second.is_cr() => (second, CrOperation::Read(register(first))),
+        Mnemonic::Clts => (Iced::CR0, CrOperation::Clts),
+        Mnemonic::Lmsw if first.is_gpr() => {
+            (Iced::CR0, CrOperation::Lmsw(Register { width: Width::Word, ..register(first) }))
+        }
+        _ => return None,
+    };
+    let (length, cr) = (instruction.len().try_into().unwrap(), cr.number().try_into().unwrap());
+    Some(CrAccess { length, cr, operation })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 8000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn mmio_agrees(
+        bytes in code(MMIO),
+        size in select(&SIZES),
+        registers: Registers,
+        bases: [u64; 6],
+        rip: u64,
+    ) {
+        check_mmio(&bytes, size, &registers, bases, rip);
+    }
+
+    #[test]
+    fn control_register_accesses_agree(
+        bytes in code(&[&[0x0f, 0x20], &[0x0f, 0x22], &[0x0f, 0x06], &[0x0f, 0x01]]),
+        size in select(&SIZES),
+    ) {
+        let theirs = iced(&bytes, size, 0, DecoderOptions::AMD);
+        prop_assert_eq!(decode_cr(&bytes, size).ok(), expected_cr(&theirs));
+    }
+
+    #[test]
+    fn string_io_agrees(bytes in code(&[&[0x6c], &[0x6d], &[0x6e], &[0x6f]]), size in select(&SIZES)) {
+        let theirs = iced(&bytes, size, 0, DecoderOptions::NONE);
+        let input = matches!(theirs.mnemonic(), Mnemonic::Insb | Mnemonic::Insw | Mnemonic::Insd);
+        let output = matches!(theirs.mnemonic(), Mnemonic::Outsb | Mnemonic::Outsw | Mnemonic::Outsd);
+        let ours = decode_string_io(&bytes, size);
+        prop_assert_eq!(ours.is_ok(), input || output);
+        let Ok(ours) = ours else { return Ok(()) };
+        let (pointer, count) = match theirs.op_kind(output.into()) {
+            OpKind::MemoryESDI => (Iced::DI, Iced::CX),
+            OpKind::MemoryESEDI => (Iced::EDI, Iced::ECX),
+            OpKind::MemoryESRDI => (Iced::RDI, Iced::RCX),
+            OpKind::MemorySegSI => (Iced::SI, Iced::CX),
+            OpKind::MemorySegESI => (Iced::ESI, Iced::ECX),
+            _ => (Iced::RSI, Iced::RCX),
+        };
+        let segment = match theirs.memory_segment() {
+            _ if input => Iced::ES,
+            Iced::ES | Iced::CS | Iced::SS if size == CodeSize::Bits64 => Iced::DS,
+            segment => segment,
+        };
+        let repeats = theirs.has_rep_prefix() || theirs.has_repne_prefix();
+        prop_assert_eq!((usize::from(ours.length), ours.input), (theirs.len(), input));
+        prop_assert_eq!(usize::from(ours.width.bytes()), theirs.memory_size().size());
+        prop_assert_eq!(ours.segment as usize, segment.number());
+        prop_assert_eq!(ours.pointer, register(pointer));
+        prop_assert_eq!(ours.count, repeats.then(|| register(count)));
+    }
+
+    #[test]
+    fn lengths_agree(
+        bytes in code(&PLAIN.iter().map(|&(opcode, _)| opcode).collect::<Vec<_>>()),
+        size in select(&SIZES),
+    ) {
+        let theirs = iced(&bytes, size, 0, DecoderOptions::NO_WBNOINVD);
+        for &(opcode, mnemonic) in PLAIN {
+            let ours = length_of(&bytes, size, opcode).map(usize::from);
+            if theirs.mnemonic() == mnemonic {
+                prop_assert_eq!(ours, Some(theirs.len()));
+            } else if let Some(length) = ours {
+                // Some prefixes make these something else. The intercept has ruled that out.
+                let prefixes = &bytes[..length - opcode.len()];
+                let mandatory = prefixes.iter().any(|byte| [0x66, 0xf2, 0xf3].contains(byte));
+                let group7 = opcode.starts_with(&[0x0f, 0x01]);
+                prop_assert!(mandatory && group7, "{:?} for {mnemonic:?}", theirs.code());
+                prop_assert!(theirs.code() == Code::INVALID || theirs.len() == length);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_modrm_and_sib_agrees() {
+    let registers = std::array::from_fn(|n| {
+        0x9e37_79b9_7f4a_7c15u64.rotate_left(5 * u32::try_from(n).unwrap())
+    });
+    let bases = [1 << 12, 2 << 12, 3 << 12, 4 << 12, 5 << 32, 6 << 32];
+    for size in SIZES {
+        for prefixes in [&[][..], &[0x67], &[0x41], &[0x42], &[0x67, 0x4f]] {
+            // The `reg` field plays no part in the address.
+            for modrm in (0..=u8::MAX).filter(|modrm| modrm & 0x38 == 0x28) {
+                for sib in 0..=u8::MAX {
+                    let bytes = [prefixes, &[0x8b, modrm, sib, 0x81, 0x92, 0xa3, 0xb4]].concat();
+                    check_mmio(&bytes, size, &registers, bases, 0xffff_8000_ffff_fffe);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn loads_merge_as_a_cpu_does() {
+    const OLD: u64 = 0x1111_2222_3333_4444;
+    for (bytes, rax) in [
+        (&[0x8a, 0x03][..], 0x1111_2222_3333_44f8), // mov al, [rbx]
+        (&[0x8a, 0x23], 0x1111_2222_3333_f844),     // mov ah, [rbx]
+        (&[0x66, 0x8b, 0x03], 0x1111_2222_3333_e7f8), // mov ax, [rbx]
+        (&[0x8b, 0x03], 0xc5d6_e7f8),               // mov eax, [rbx]
+        (&[0x48, 0x8b, 0x03], 0x0192_a3b4_c5d6_e7f8), // mov rax, [rbx]
+        (&[0x0f, 0xb6, 0x03], 0xf8),                // movzx eax, byte [rbx]
+        (&[0x66, 0x0f, 0xb6, 0x03], 0x1111_2222_3333_00f8), // movzx ax, byte [rbx]
+        (&[0x66, 0x0f, 0xbe, 0x03], 0x1111_2222_3333_fff8), // movsx ax, byte [rbx]
+        (&[0x0f, 0xbf, 0x03], 0xffff_e7f8),         // movsx eax, word [rbx]
+        (&[0x48, 0x63, 0x03], 0xffff_ffff_c5d6_e7f8), // movsxd rax, [rbx]
+    ] {
+        let mmio = decode_mmio(bytes, CodeSize::Bits64).unwrap();
+        let (mut registers, mut expected) = ([OLD; 16], [OLD; 16]);
+        assert!(mmio.loads() && mmio.stored(&registers).is_none());
+        mmio.complete(0x0192_a3b4_c5d6_e7f8, &mut registers);
+        expected[0] = rax;
+        assert_eq!(registers, expected, "{bytes:x?}");
+    }
+}
+
+#[test]
+fn stores_take_the_named_part_of_a_register() {
+    let mut registers = [0; 16];
+    (registers[0], registers[4]) = (0x1122_3344_5566_7788, 0x99);
+    let decode = |bytes: &[u8]| decode_mmio(bytes, CodeSize::Bits64).unwrap();
+    assert_eq!(decode(&[0x88, 0x23]).stored(&registers), Some(0x77)); // mov [rbx], ah
+    assert_eq!(decode(&[0x40, 0x88, 0x23]).stored(&registers), Some(0x99)); // mov [rbx], spl
+    assert!(!decode(&[0x88, 0x23]).loads());
+
+    let exchange = decode(&[0x87, 0x03]); // xchg [rbx], eax
+    assert!(exchange.loads());
+    assert_eq!(exchange.stored(&registers), Some(0x5566_7788));
+    exchange.complete(7, &mut registers);
+    assert_eq!(registers[0], 7);
+}
