@@ -219,3 +219,195 @@ fn byte_ports(first: u16, width: Width) -> Option<impl Iterator<Item = u16>> {
     let decoded = first != power::spec::RESET_CONTROL || width == Width::Byte;
     (Chipset::claims(first) && decoded).then(|| (first..=u16::MAX).take(width.bytes().into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use hardtack_manifest::layout::{SLEEP_TYPE_OFF, port};
+    use hardtack_types::low8;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::message::DeliveryMode;
+    use crate::timing::later;
+    use crate::timing::tests::{micros, pause};
+
+    /// The 8254 at 100 Hz.
+    const START_TICKING: [(u16, u8); 3] = [(0x43, 0x34), (0x40, 0x9c), (0x40, 0x2e)];
+    const MASKED: u64 = 1 << 16;
+    const LEVEL: u64 = 1 << 15;
+
+    struct Rig {
+        chipset: Chipset,
+        now: Instant,
+        sent: Vec<Message>,
+    }
+
+    impl Rig {
+        fn new() -> Self {
+            Self { chipset: Chipset::new(0), now: Instant::ZERO, sent: Vec::new() }
+        }
+
+        fn read(&mut self, port: u16, width: Width) -> Option<u32> {
+            self.chipset.read_port(port, width, self.now, &mut |m| self.sent.push(m))
+        }
+
+        fn write(&mut self, port: u16, width: Width, value: u32) -> Option<PowerEvent> {
+            self.chipset.write_port(port, width, value, self.now, &mut |m| self.sent.push(m))
+        }
+
+        fn out(&mut self, writes: &[(u16, u8)]) {
+            for &(port, value) in writes {
+                assert_eq!(self.write(port, Width::Byte, value.into()), None);
+            }
+        }
+
+        fn route(&mut self, pin: u8, entry: u64) {
+            for (offset, value) in [(0, 0x10 + 2 * u64::from(pin)), (0x10, entry)] {
+                let send = &mut |m| self.sent.push(m);
+                self.chipset.write_ioapic(offset, Width::Dword, value, self.now, send);
+            }
+        }
+
+        fn run_until(&mut self, end: Instant) {
+            while self.chipset.deadline() <= end {
+                self.now = self.now.max(self.chipset.deadline());
+                self.chipset.advance(self.now, &mut |m| self.sent.push(m));
+            }
+            self.now = end;
+        }
+
+        /// The vectors sent since the last call.
+        fn vectors(&mut self) -> Vec<u8> {
+            self.sent.drain(..).map(|message| message.vector.0).collect()
+        }
+    }
+
+    #[test]
+    fn the_timer_wakes_nobody_while_masked_and_owes_nothing_after() {
+        let mut rig = Rig::new();
+        rig.out(&START_TICKING);
+        assert_eq!(rig.chipset.deadline(), Instant::NEVER);
+        rig.route(irq::TIMER_PIN, 0x30);
+        rig.run_until(micros(35_000));
+        assert_eq!(rig.vectors(), [0x30; 3]);
+        rig.route(irq::TIMER_PIN, MASKED | 0x30);
+        assert_eq!(rig.chipset.deadline(), Instant::NEVER);
+        rig.now = micros(505_000);
+        rig.route(irq::TIMER_PIN, 0x30);
+        rig.run_until(micros(525_000));
+        assert_eq!(rig.vectors(), [0x30; 2]);
+    }
+
+    #[test]
+    fn a_slow_guest_gets_every_tick_through_the_8259() {
+        let mut rig = Rig::new();
+        rig.out(&START_TICKING);
+        rig.out(&[(0x21, 0xfe)]);
+        let mut ticks = 0;
+        for millis in 300..=1005 {
+            rig.run_until(micros(millis * 1000));
+            if let Some(vector) = rig.chipset.pic_pending() {
+                rig.chipset.pic_acknowledge(vector, &mut |m| rig.sent.push(m));
+                // Linux masks the line while its handler runs.
+                rig.out(&[(0x21, 0xff), (0x20, 0x60), (0x21, 0xfe)]);
+                ticks += 1;
+            }
+        }
+        assert_eq!((ticks, rig.vectors()), (100, [].into()));
+    }
+
+    #[test]
+    fn the_8259_can_interrupt_through_the_io_apic() {
+        let mut rig = Rig::new();
+        rig.route(0, 0x700);
+        rig.out(&[(0x21, 0xef)]);
+        rig.chipset.set_isa_irq(irq::COM1, true, &mut |m| rig.sent.push(m));
+        assert!(matches!(rig.sent[..], [Message { mode: DeliveryMode::ExtInt, .. }]));
+        assert_eq!(rig.chipset.pic_pending(), Some(Vector(0x0c)));
+    }
+
+    #[test]
+    fn the_rtc_interrupts_again_once_its_flags_are_read() {
+        let mut rig = Rig::new();
+        rig.route(irq::RTC, 0x38);
+        assert_eq!(rig.write(0x70, Width::Word, 0x120b), None);
+        for end in [3_500_000, 6_500_000] {
+            rig.run_until(micros(end));
+            assert_eq!(rig.vectors(), [0x38]);
+            rig.out(&[(0x70, 0x0c)]);
+            assert_eq!(rig.read(0x71, Width::Byte).unwrap() & 0x90, 0x90);
+        }
+    }
+
+    #[test]
+    fn the_power_button_holds_the_sci_until_the_guest_answers() {
+        let mut rig = Rig::new();
+        rig.route(irq::SCI, LEVEL | 0x39);
+        rig.chipset.press_power_button(&mut |m| rig.sent.push(m));
+        assert_eq!(rig.vectors(), []);
+        assert_eq!(rig.write(port::PM1_EVENT + 2, Width::Word, 0x0120), None);
+        rig.chipset.eoi(Vector(0x39), &mut |m| rig.sent.push(m));
+        assert_eq!(rig.vectors(), [0x39; 2]);
+        assert_eq!(rig.read(port::PM1_EVENT, Width::Dword), Some(0x0120_0100));
+        assert_eq!(rig.write(port::PM1_EVENT, Width::Word, 0x0100), None);
+        rig.chipset.eoi(Vector(0x39), &mut |m| rig.sent.push(m));
+        assert_eq!(rig.vectors(), []);
+        let off = 1 << 13 | u32::from(SLEEP_TYPE_OFF) << 10;
+        assert_eq!(rig.write(port::PM1_CONTROL, Width::Word, off), Some(PowerEvent::PowerOff));
+    }
+
+    #[test]
+    fn slots_that_share_a_pin_are_ored() {
+        let mut rig = Rig::new();
+        rig.route(irq::pci(2), LEVEL | 0x50);
+        for (slot, level, asserted) in [
+            (3, true, false),
+            (2, true, true),
+            (10, true, true),
+            (2, false, true),
+            (10, false, false),
+        ] {
+            rig.chipset.set_pci_irq(slot, level, &mut |m| rig.sent.push(m));
+            rig.chipset.eoi(Vector(0x50), &mut |m| rig.sent.push(m));
+            assert_eq!(rig.vectors().contains(&0x50), asserted);
+        }
+    }
+
+    #[test]
+    fn other_ports_are_left_alone() {
+        let mut rig = Rig::new();
+        for port in [0x60, 0x80, port::COM1, 0xcf8, 0xcfc, 0xffff] {
+            assert_eq!((Chipset::claims(port), rig.read(port, Width::Byte)), (false, None));
+        }
+        assert_eq!(rig.write(0xcf8, Width::Dword, 0x8000_0600), None);
+        assert_eq!(rig.write(0xcf9, Width::Word, 0x06), None);
+        assert_eq!(rig.read(0x21, Width::Dword), Some(0xffff_fffb));
+    }
+
+    proptest! {
+        #[test]
+        fn no_sequence_spins(
+            steps in prop::collection::vec((
+                prop::sample::select(Vec::from_iter((0..0x1000).filter(|&p| Chipset::claims(p)))),
+                prop::sample::select(&[Width::Byte, Width::Word, Width::Dword, Width::Qword][..]),
+                any::<u32>(),
+                pause(),
+            ), 0..200),
+        ) {
+            let mut rig = Rig::new();
+            for (port, width, value, pause) in steps {
+                let (line, level) = (low8(value.into()) % 40, value % 3 == 0);
+                rig.write(port, width, value);
+                rig.route(line, (value >> 8).into());
+                rig.chipset.set_isa_irq(line, level, &mut |_| ());
+                rig.chipset.set_pci_irq(line, level, &mut |_| ());
+                rig.now = later(rig.now, pause);
+                rig.read(port, width);
+                rig.chipset.advance(rig.now, &mut |_| ());
+                prop_assert!(rig.chipset.deadline() > rig.now);
+            }
+        }
+    }
+}

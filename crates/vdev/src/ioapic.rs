@@ -143,3 +143,132 @@ impl IoApic {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::message::DeliveryMode;
+
+    #[derive(Default)]
+    struct Rig {
+        ioapic: IoApic,
+        sent: Vec<Message>,
+    }
+
+    impl Rig {
+        fn poke(&mut self, offset: u64, value: u64) {
+            self.ioapic.write(offset, Width::Dword, value, &mut |message| self.sent.push(message));
+        }
+
+        fn write(&mut self, register: u64, value: u64) {
+            self.poke(0x00, register);
+            self.poke(0x10, value);
+        }
+
+        fn read(&mut self, register: u64) -> u64 {
+            self.poke(0x00, register);
+            self.ioapic.read(0x10, Width::Dword)
+        }
+
+        /// Drives pin 3, whose entry is registers 0x16 and 0x17.
+        fn drive(&mut self, levels: &[bool]) {
+            for &level in levels {
+                self.ioapic.set_pin(3, level, &mut |message| self.sent.push(message));
+            }
+        }
+    }
+
+    #[test]
+    fn only_the_writable_bits_stick() {
+        let mut rig = Rig::default();
+        assert_eq!(rig.read(0x3e), 0x1_0000);
+        for (register, value) in [
+            (0x00, 0x0f00_0000),
+            (0x01, 0x0017_0020),
+            (0x02, 0x0f00_0000),
+            (0x03, 0),
+            (0x3e, 0x0001_afff),
+            (0x3f, 0xff00_0000),
+            (0x40, 0),
+        ] {
+            rig.write(register, 0xffff_ffff);
+            assert_eq!(rig.read(register), value, "{register:#x}");
+        }
+    }
+
+    #[test]
+    fn each_unmasked_edge_sends_once() {
+        let mut rig = Rig::default();
+        rig.drive(&[true]);
+        rig.write(0x17, 0x0d00_0000);
+        rig.write(0x16, 0x2951);
+        assert_eq!(rig.sent, []);
+        rig.drive(&[false, true, true, false, true]);
+        let message = Message {
+            destination: Destination::Logical(0x0d),
+            mode: DeliveryMode::LowestPriority,
+            vector: Vector(0x51),
+            trigger: Trigger::Edge,
+        };
+        assert_eq!(rig.sent, [message; 2]);
+    }
+
+    #[test]
+    fn a_level_sends_once_per_eoi_while_it_lasts() {
+        let mut rig = Rig::default();
+        rig.write(0x16, 0x1_8051);
+        rig.drive(&[true]);
+        assert_eq!(rig.sent, []);
+        rig.write(0x16, 0x8051);
+        rig.drive(&[false, true]);
+        rig.write(0x17, 0x0100_0000);
+        rig.poke(0x40, 0x52);
+        assert_eq!((rig.sent.len(), rig.read(0x16)), (1, 0xc051));
+        rig.poke(0x40, 0x51);
+        assert_eq!(rig.sent[1].destination, Destination::Physical(1));
+        rig.drive(&[false]);
+        rig.poke(0x40, 0x51);
+        assert_eq!((rig.sent.len(), rig.read(0x16)), (2, 0x8051));
+    }
+
+    #[test]
+    fn a_moment_as_an_edge_clears_remote_irr() {
+        let mut rig = Rig::default();
+        rig.write(0x16, 0x8051);
+        rig.drive(&[true]);
+        rig.write(0x16, 0x1_0051);
+        rig.write(0x16, 0x8051);
+        assert_eq!(rig.sent.len(), 2);
+    }
+
+    #[test]
+    fn an_nmi_waits_for_no_eoi() {
+        let mut rig = Rig::default();
+        rig.write(0x16, 0x8400);
+        rig.drive(&[true, false, true]);
+        assert_eq!((rig.sent.len(), rig.read(0x16)), (2, 0x8400));
+    }
+
+    proptest! {
+        #[test]
+        fn no_sequence_makes_a_masked_pin_send(
+            steps in prop::collection::vec(
+                (0..0x48_u64, any::<u64>(), 0..32_u8, any::<bool>()),
+                0..300,
+            ),
+        ) {
+            let mut rig = Rig::default();
+            for (register, value, pin, level) in steps {
+                rig.write(register, value);
+                rig.poke(register, value);
+                rig.ioapic.read(register, Width::Qword);
+                let masked = rig.ioapic.is_masked(pin);
+                rig.ioapic.set_pin(pin, level, &mut |_| assert!(!masked));
+            }
+        }
+    }
+}

@@ -69,8 +69,8 @@ const_assert_eq!(offset_of!(TimeInfo, tsc_to_system_mul), 24);
 const_assert_eq!(offset_of!(TimeInfo, flags), 29);
 
 impl TimeInfo {
-    /// The guest's TSC read `tsc` at `time`. `stable` promises that the TSCs of all its vCPUs are in
-    /// step, and that all are given this same structure.
+    /// The guest's TSC read `tsc` at `time`. `stable` promises that the TSCs of all its vCPUs are
+    /// in step, and that all are given this same structure.
     pub fn new(tsc: u64, time: Instant, scale: Scale, stable: bool) -> Self {
         Self {
             version: 0,
@@ -128,4 +128,97 @@ fn publish<const N: usize>(
         ram.store_u32(at.checked_add(offset).ok_or(NotRam)?, word)?;
     }
     ram.store_u32(at, changing.wrapping_add(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use core::cell::RefCell;
+    use std::vec::Vec;
+
+    use hardtack_types::to_usize;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Nine words of RAM, with every state that they have been in.
+    struct Ram(RefCell<Vec<[u32; 9]>>);
+
+    impl GuestRam for Ram {
+        fn read(&self, at: GuestPhysAddr, into: &mut [u8]) -> Result<(), NotRam> {
+            let words = *self.0.borrow().last().unwrap();
+            let from = words.as_bytes().get(to_usize(at.0)..).and_then(|b| b.get(..into.len()));
+            from.map(|from| into.copy_from_slice(from)).ok_or(NotRam)
+        }
+
+        fn store_u32(&self, at: GuestPhysAddr, value: u32) -> Result<(), NotRam> {
+            let mut words = *self.0.borrow().last().unwrap();
+            let word = words.get_mut(to_usize(at.0 / 4)).filter(|_| at.0.is_multiple_of(4));
+            *word.ok_or(NotRam)? = value;
+            self.0.borrow_mut().push(words);
+            Ok(())
+        }
+
+        fn write(&self, _: GuestPhysAddr, _: &[u8]) -> Result<(), NotRam> {
+            unreachable!("a plain copy is not ordered after the version")
+        }
+
+        fn load_u16(&self, _: GuestPhysAddr) -> Result<u16, NotRam> {
+            unreachable!()
+        }
+
+        fn store_u16(&self, _: GuestPhysAddr, _: u16) -> Result<(), NotRam> {
+            unreachable!()
+        }
+
+        fn load_u32(&self, _: GuestPhysAddr) -> Result<u32, NotRam> {
+            unreachable!()
+        }
+
+        fn load_u64(&self, _: GuestPhysAddr) -> Result<u64, NotRam> {
+            unreachable!()
+        }
+    }
+
+    fn time_info() -> TimeInfo {
+        let scale = Scale::new(NonZeroU64::new(4_000_000_000).unwrap());
+        TimeInfo::new(0x1_0000_0002, Instant::from_nanos(0x3_0000_0004), scale, true)
+    }
+
+    #[test]
+    fn the_version_is_odd_until_the_structure_is_whole() {
+        for (junk, version) in [(0, 2), (7, 10), (u32::MAX - 1, 0), (u32::MAX, 2)] {
+            let ram = Ram(RefCell::new([[junk; 9]].into()));
+            time_info().publish(&ram, GuestPhysAddr(0)).unwrap();
+            let history = ram.0.into_inner();
+            let [_, changing @ .., last] = &history[..] else { panic!("nothing was stored") };
+            assert!(changing.iter().all(|words| words[0] % 2 == 1));
+            assert_eq!(*last, [version, 0, 2, 1, 4, 3, 0x8000_0000, 0x01ff, junk]);
+        }
+    }
+
+    #[test]
+    fn the_wall_clock_gives_the_time_of_boot() {
+        let ram = Ram(RefCell::new([[0; 9]].into()));
+        WallClock::new(Duration::new(1_234_567_890, 5)).publish(&ram, GuestPhysAddr(24)).unwrap();
+        assert_eq!(ram.0.borrow().last().unwrap()[6..], [2, 1_234_567_890, 5]);
+    }
+
+    #[test]
+    fn a_bad_address_changes_nothing() {
+        let ram = Ram(RefCell::new([[0; 9]].into()));
+        for at in [2, 8, u64::MAX - 3] {
+            assert_eq!(time_info().publish(&ram, GuestPhysAddr(at)), Err(NotRam));
+        }
+        assert_eq!(ram.0.borrow().len(), 1);
+    }
+
+    proptest! {
+        #[test]
+        fn a_day_of_cycles_is_a_day(hz in 1..20 * SECOND) {
+            let scale = Scale::new(NonZeroU64::new(hz).unwrap());
+            let (day, counted) = (86_400 * SECOND, scale.nanos(86_400 * hz));
+            prop_assert!(scale.mul >= 1 << 31);
+            prop_assert!((day - (day >> 31) - 1..=day).contains(&counted));
+        }
+    }
 }

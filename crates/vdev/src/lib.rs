@@ -3,6 +3,25 @@
 //! A device has no clock, does no I/O and holds no pointer. The caller passes the time in, on the
 //! guest's clock, and reaches guest RAM through [`hardtack_types::GuestRam`]. There is no tick: a
 //! timed device names its next `deadline`, and the caller calls `advance` once that has come.
+//!
+//! ```
+//! use hardtack_types::{Instant, Vector, Width};
+//! use hardtack_vdev::{chipset::Chipset, lapic::Lapic, message::Message};
+//!
+//! let (mut chipset, mut lapic) = (Chipset::new(0), Lapic::new(0));
+//! let mut deliver = |message: Message| {
+//!     if lapic.address().matches(&message.destination) {
+//!         lapic.accept(message.vector, message.trigger);
+//!     }
+//! };
+//! // The guest routes IO-APIC pin 4 to vector 0x24, and the UART raises its line.
+//! chipset.write_ioapic(0x00, Width::Dword, 0x18, Instant::ZERO, &mut deliver);
+//! chipset.write_ioapic(0x10, Width::Dword, 0x24, Instant::ZERO, &mut deliver);
+//! chipset.set_isa_irq(4, true, &mut deliver);
+//!
+//! assert_eq!(lapic.pending(), Some(Vector(0x24)));
+//! assert_eq!(chipset.deadline(), Instant::NEVER);
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -12,15 +31,16 @@
 #[cfg(test)]
 extern crate std;
 
-pub mod budget;
-pub mod disk;
 mod bcd;
+pub mod budget;
 pub mod chipset;
+pub mod disk;
 pub mod ioapic;
 pub mod kvmclock;
 pub mod lapic;
 pub mod message;
 pub mod msi;
+pub mod pci;
 pub mod pic;
 pub mod pit;
 pub mod pm;
@@ -28,5 +48,4 @@ pub mod power;
 pub mod rtc;
 mod timing;
 pub mod uart;
-pub mod pci;
 pub mod virtio;

@@ -153,3 +153,43 @@ impl DeliveryMode {
         matches!(self, Self::Fixed | Self::LowestPriority)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn msi(address: u64, data: u32) -> Option<Message> {
+        Message::from_msi(Msi { address, data })
+    }
+
+    #[test]
+    fn an_msi_names_its_destination_and_vector() {
+        let message = Message {
+            destination: Destination::Physical(0x3f),
+            mode: DeliveryMode::Fixed,
+            vector: Vector(0x41),
+            trigger: Trigger::Edge,
+        };
+        assert_eq!(msi(0xfee3_f000, 0x41), Some(message));
+        assert_eq!(msi(0xfee3_f000, 0xc041), Some(Message { trigger: Trigger::Level, ..message }));
+        assert_eq!(msi(0xfeef_f000, 0x41).unwrap().destination, Destination::All);
+        assert_eq!(msi(0xfee0_3004, 0x41).unwrap().destination, Destination::Logical(3));
+    }
+
+    #[test]
+    fn the_redirection_hint_picks_one_cpu_of_a_logical_set() {
+        assert_eq!(msi(0xfee0_300c, 0x41).unwrap().mode, DeliveryMode::LowestPriority);
+        assert_eq!(msi(0xfee0_3008, 0x41).unwrap().mode, DeliveryMode::Fixed);
+        assert_eq!(msi(0xfee0_300c, 0x400).unwrap().mode, DeliveryMode::Nmi);
+    }
+
+    #[test]
+    fn other_writes_are_no_interrupts() {
+        for address in [0, 0xfedf_f000, 0xfef0_0000, 0x1_fee0_0000] {
+            assert_eq!(msi(address, 0x41), None);
+        }
+        for data in [0x341, 0x641, 0x8041] {
+            assert_eq!(msi(0xfee0_0000, data), None);
+        }
+    }
+}

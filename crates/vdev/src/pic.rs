@@ -115,8 +115,8 @@ impl Pic {
         }
     }
 
-    /// The CPU took `vector`, which [`Self::pending`] gave. A line of higher priority may have risen
-    /// since: that one stays requested.
+    /// The CPU took `vector`, which [`Self::pending`] gave. A line of higher priority may have
+    /// risen since: that one stays requested.
     pub fn acknowledge(&mut self, Vector(vector): Vector) {
         let (base, input) = (vector & spec::ICW2_BASE, vector % spec::INPUTS);
         let master = base == self.master.base && input != spec::CASCADE;
@@ -284,6 +284,169 @@ impl Chip {
             self.fully_nested = value & spec::ICW4_FULLY_NESTED != 0;
         } else {
             self.imr = value;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Line `n` has vector 0x30 + `n`, and none is masked.
+    fn initialised(master_icw4: u8) -> Pic {
+        let mut pic = Pic::default();
+        for (port, words) in [(0x20, [0x30, 4, master_icw4]), (0xa0, [0x38, 2, 1])] {
+            pic.write(port, 0x11);
+            words.into_iter().for_each(|word| pic.write(port + 1, word));
+        }
+        pic
+    }
+
+    fn pulse(pic: &mut Pic, lines: &[u8]) {
+        for &line in lines {
+            pic.set_line(line, true);
+            pic.set_line(line, false);
+        }
+    }
+
+    fn take(pic: &mut Pic) -> Option<u8> {
+        let vector = pic.pending()?;
+        pic.acknowledge(vector);
+        Some(vector.0 - 0x30)
+    }
+
+    fn isr(pic: &mut Pic, port: u16) -> u8 {
+        pic.write(port, 0x0b);
+        pic.read(port)
+    }
+
+    #[test]
+    fn a_masked_edge_waits_for_its_unmasking() {
+        let mut pic = Pic::default();
+        assert!((0..16).filter(|&line| line != 2).all(|line| pic.is_masked(line)));
+        pulse(&mut pic, &[8]);
+        assert_eq!((pic.pending(), pic.read(0xa0)), (None, 1));
+        pic.write(0xa1, 0xfe);
+        assert_eq!((pic.pending(), pic.read(0xa1)), (Some(Vector(0x70)), 0xfe));
+        pic.write(0x21, 0xff);
+        assert!(pic.pending().is_none() && pic.is_masked(8));
+    }
+
+    #[test]
+    fn the_slave_ranks_between_lines_1_and_3() {
+        let mut pic = initialised(1);
+        pulse(&mut pic, &[3, 15, 8, 1]);
+        for line in [1, 8, 15, 3] {
+            assert_eq!([take(&mut pic), take(&mut pic)], [Some(line), None]);
+            pic.write(0xa0, 0x20);
+            pic.write(0x20, 0x20);
+        }
+    }
+
+    #[test]
+    fn a_late_acknowledge_serves_the_vector_that_was_taken() {
+        let mut pic = initialised(1);
+        pulse(&mut pic, &[12]);
+        let taken = pic.pending().unwrap();
+        pulse(&mut pic, &[0]);
+        pic.acknowledge(taken);
+        assert_eq!((isr(&mut pic, 0x20), isr(&mut pic, 0xa0)), (0x04, 0x10));
+        assert_eq!(take(&mut pic), Some(0));
+        pic.write(0x20, 0x62);
+        assert_eq!(isr(&mut pic, 0x20), 0x01);
+    }
+
+    #[test]
+    fn a_level_requests_for_as_long_as_it_lasts() {
+        let mut pic = initialised(1);
+        pic.write(0x4d0, 0xff);
+        assert_eq!(pic.read(0x4d0), 0xf8);
+        pic.set_line(5, true);
+        assert_eq!(take(&mut pic), Some(5));
+        pic.write(0x20, 0x20);
+        assert_eq!(pic.pending(), Some(Vector(0x35)));
+        pic.set_line(5, false);
+        assert_eq!(pic.pending(), None);
+    }
+
+    #[test]
+    fn auto_eoi_leaves_nothing_in_service_and_can_rotate() {
+        let mut pic = initialised(3);
+        pulse(&mut pic, &[0, 4]);
+        assert_eq!([take(&mut pic), take(&mut pic)], [Some(0), Some(4)]);
+        pic.write(0x20, 0x80);
+        pulse(&mut pic, &[0, 4]);
+        assert_eq!(take(&mut pic), Some(0));
+        pulse(&mut pic, &[0]);
+        assert_eq!((take(&mut pic), isr(&mut pic, 0x20)), (Some(4), 0));
+    }
+
+    #[test]
+    fn priorities_rotate() {
+        let mut pic = initialised(1);
+        pic.write(0x20, 0xc4);
+        pulse(&mut pic, &[0, 4, 5]);
+        assert_eq!(take(&mut pic), Some(5));
+        pic.write(0x20, 0xa0);
+        pulse(&mut pic, &[5]);
+        assert_eq!(take(&mut pic), Some(0));
+    }
+
+    #[test]
+    fn special_mask_mode_lets_lower_lines_in() {
+        let mut pic = initialised(1);
+        pulse(&mut pic, &[1, 6]);
+        assert_eq!(take(&mut pic), Some(1));
+        pic.write(0x21, 0x02);
+        assert_eq!(pic.pending(), None);
+        pic.write(0x20, 0x68);
+        assert_eq!(take(&mut pic), Some(6));
+        pic.write(0x20, 0x20);
+        assert_eq!(isr(&mut pic, 0x20), 0x02);
+    }
+
+    #[test]
+    fn only_special_fully_nested_mode_lets_the_slave_nest() {
+        for (icw4, nested) in [(0x01, None), (0x11, Some(9))] {
+            let mut pic = initialised(icw4);
+            pulse(&mut pic, &[12]);
+            assert_eq!(take(&mut pic), Some(12));
+            pulse(&mut pic, &[9, 3]);
+            assert_eq!([take(&mut pic), take(&mut pic)], [nested, None]);
+        }
+    }
+
+    #[test]
+    fn a_poll_acknowledges() {
+        let mut pic = initialised(1);
+        pulse(&mut pic, &[6]);
+        for answer in [0x86, 0] {
+            pic.write(0x20, 0x0c);
+            assert_eq!(pic.read(0x20), answer);
+        }
+        assert_eq!(isr(&mut pic, 0x20), 0x40);
+    }
+
+    proptest! {
+        #[test]
+        fn after_any_sequence_acknowledges_drain_the_edges(
+            steps in prop::collection::vec((
+                prop::sample::select(&[0x20, 0x21, 0xa0, 0xa1, 0x4d0, 0x4d1][..]),
+                any::<u8>(),
+                0..18_u8,
+            ), 0..300),
+        ) {
+            let mut pic = Pic::default();
+            for (port, value, line) in steps {
+                pic.write(port, value);
+                pic.read(port);
+                pulse(&mut pic, &[line]);
+                let mut copy = pic.clone();
+                let taken = core::iter::from_fn(|| copy.pending().map(|v| copy.acknowledge(v)));
+                prop_assert!(taken.take(16).count() < 16);
+            }
         }
     }
 }

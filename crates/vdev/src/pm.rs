@@ -118,3 +118,45 @@ impl Pm {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timing::tests::micros;
+
+    const START: Instant = Instant::ZERO;
+
+    #[test]
+    fn the_timer_counts_at_its_rate_and_wraps() {
+        let read = |seconds: u64| {
+            let now = micros(seconds * 1_000_000);
+            u32::from_le_bytes([0, 1, 2, 3].map(|n| Pm::default().read(port::PM_TIMER + n, now)))
+        };
+        assert_eq!(read(1), 3_579_545);
+        assert_eq!(read(1200), 3_579_545_u32.wrapping_mul(1200));
+    }
+
+    #[test]
+    fn the_timer_wakes_only_a_guest_that_asked() {
+        let mut pm = Pm::default();
+        assert_eq!(pm.deadline(), Instant::NEVER);
+        assert_eq!(pm.write(port::PM1_EVENT + 2, 1, START), None);
+        let due = pm.deadline();
+        assert_eq!(due.since(START).as_secs(), 599);
+        pm.advance(due);
+        assert_eq!((pm.sci(), pm.deadline()), (true, Instant::NEVER));
+        assert_eq!(pm.write(port::PM1_EVENT, 1, due), None);
+        assert_eq!((pm.sci(), pm.deadline().since(due).as_secs()), (false, 599));
+    }
+
+    #[test]
+    fn only_s5_with_its_enable_bit_powers_off() {
+        let (mut pm, high) = (Pm::default(), port::PM1_CONTROL + 1);
+        assert_eq!(pm.write(port::PM1_CONTROL, 0, START), None);
+        assert_eq!(pm.read(port::PM1_CONTROL, START), 1);
+        assert_eq!(pm.write(high, 0x20 | 3 << 2, START), None);
+        assert_eq!(pm.read(high, START), 3 << 2);
+        assert_eq!(pm.write(high, SLEEP_TYPE_OFF << 2, START), None);
+        assert_eq!(pm.write(high, 0x20 | SLEEP_TYPE_OFF << 2, START), Some(PowerEvent::PowerOff));
+    }
+}

@@ -100,3 +100,34 @@ impl PowerPorts {
         resets.then_some(PowerEvent::Reset(source))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_port_ends_the_run_for_its_own_value_only() {
+        use PowerEvent::{Panic, Reset};
+        for (port, harmless, final_value, event) in [
+            (port::ACPI_RESET, 0, ACPI_RESET_VALUE, Reset(ResetSource::AcpiRegister)),
+            (0xcf9, 0x02, 0x06, Reset(ResetSource::Port0xCf9)),
+            (0x64, 0xff, 0xfe, Reset(ResetSource::KeyboardController)),
+            (0x64, 0xaa, 0xf0, Reset(ResetSource::KeyboardController)),
+            (0x92, 0x02, 0x03, Reset(ResetSource::Port0x92)),
+            (port::PVPANIC, 0x02, 0x01, Panic),
+        ] {
+            let mut ports = PowerPorts::default();
+            assert_eq!(ports.write(port, harmless), None);
+            assert_eq!(ports.write(port, final_value), Some(event));
+        }
+    }
+
+    #[test]
+    fn a_read_modify_write_does_not_reset() {
+        let mut ports = PowerPorts::default();
+        for port in [0xcf9, 0x92] {
+            assert_eq!(ports.write(port, ports.read(port) | 2), None);
+        }
+        assert_eq!(ports.read(0x64) & 3, 1, "ready for a command, and never drained");
+    }
+}

@@ -70,3 +70,33 @@ impl Backlog {
         if self.owed == 0 { next.max(self.not_before) } else { self.not_before }
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    pub fn micros(micros: u64) -> Instant {
+        Instant::from_nanos(micros * 1000)
+    }
+
+    /// Nanoseconds between two steps of a test: from none to months.
+    pub fn pause() -> impl Strategy<Value = u64> {
+        prop_oneof![4 => 0..2000_u64, 4 => 0..SECOND / 500, 2 => 0..3 * SECOND, 1 => 0..1_u64 << 54]
+    }
+
+    proptest! {
+        #[test]
+        fn a_cycle_ends_at_its_instant_and_no_sooner(
+            hz in 1..SECOND,
+            seconds in 0..1_u64 << 33,
+            extra in 1..SECOND,
+        ) {
+            let (crystal, cycles) = (Crystal::from_hz(hz), seconds * hz + extra);
+            let at = crystal.instant(cycles);
+            prop_assert_eq!(crystal.cycles(at), cycles);
+            prop_assert_eq!(crystal.cycles(Instant::from_nanos(at.as_nanos() - 1)), cycles - 1);
+        }
+    }
+}

@@ -216,7 +216,8 @@ impl Uart {
         }
     }
 
-    /// The interrupt of highest priority (table IV). Input below the trigger level times out at once.
+    /// The interrupt of highest priority (table IV). Input below the trigger level times out at
+    /// once.
     fn cause(&self) -> u8 {
         let enabled = |source| self.ier & source != 0;
         let has_input = !self.received.is_empty() || !self.line.is_empty() && self.is_listening();
@@ -257,5 +258,162 @@ impl Uart {
 
     fn shows_divisor(&self) -> bool {
         self.lcr & spec::LCR_DIVISOR != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn write(uart: &mut Uart, writes: &[(u16, u8)]) {
+        for &(offset, value) in writes {
+            assert_eq!(uart.write(offset, value), None);
+        }
+    }
+
+    fn drain(uart: &mut Uart) -> Vec<u8> {
+        core::iter::from_fn(|| (uart.read(5) & 1 != 0).then(|| uart.read(0))).collect()
+    }
+
+    #[test]
+    fn the_empty_interrupt_ends_when_seen_and_returns_with_each_byte() {
+        let mut uart = Uart::default();
+        write(&mut uart, &[(2, 0x01), (1, 0x02)]);
+        assert_eq!([uart.read(2), uart.read(2)], [0xc2, 0xc1]);
+        assert_eq!(uart.write(0, b'x'), Some(b'x'));
+        assert!(uart.interrupt());
+        write(&mut uart, &[(1, 0), (2, 0)]);
+        assert_eq!([uart.read(2), uart.read(5), uart.read(6)], [0x01, 0x60, 0xb0]);
+    }
+
+    #[test]
+    fn input_outranks_output_and_times_out_below_the_trigger() {
+        let mut uart = Uart::default();
+        write(&mut uart, &[(2, 0x41), (1, 0x03)]);
+        b"abcd".iter().for_each(|&byte| uart.receive(byte));
+        assert_eq!([uart.read(2), uart.read(0), uart.read(2)], [0xc4, b'a', 0xcc]);
+        assert_eq!(drain(&mut uart), b"bcd");
+        assert_eq!([uart.read(2), uart.read(2)], [0xc2, 0xc1]);
+    }
+
+    #[test]
+    fn input_survives_a_drivers_probe_and_start_up() {
+        let typed = b"typed long before the driver was ready";
+        let (mut uart, mut input) = (Uart::default(), typed.iter());
+        let mut offer = |uart: &mut Uart| {
+            while uart.can_receive()
+                && let Some(&byte) = input.next()
+            {
+                uart.receive(byte);
+            }
+        };
+        let clear = [(2, Some(0x01)), (2, Some(0x07)), (2, Some(0))];
+        let discard = [(5, None), (0, None), (2, None), (6, None), (5, None), (5, None)];
+        let probe = [(1, Some(0x0f)), (1, None), (1, Some(0))];
+        let listen = [(1, Some(0x05)), (2, Some(0x01)), (2, Some(0x81))];
+        for (offset, value) in [&probe[..], &clear, &discard, &clear, &discard, &listen].concat() {
+            match value {
+                Some(value) => write(&mut uart, &[(offset, value)]),
+                None => _ = uart.read(offset),
+            }
+            offer(&mut uart);
+        }
+        let mut received = Vec::new();
+        while uart.interrupt() {
+            received.extend(drain(&mut uart));
+            offer(&mut uart);
+        }
+        assert_eq!(received, typed);
+    }
+
+    #[test]
+    fn polling_for_input_listens_and_polling_to_send_does_not() {
+        let mut uart = Uart::default();
+        for _ in 0..100 {
+            uart.read(5);
+            assert!(!uart.can_receive());
+            assert_eq!(uart.write(0, b'.'), Some(b'.'));
+        }
+        assert!((0..10).any(|_| uart.read(5) & 1 == 0 && uart.can_receive()));
+        uart.receive(b'y');
+        assert_eq!((uart.interrupt(), drain(&mut uart)), (false, b"y".into()));
+    }
+
+    #[test]
+    fn loopback_keeps_bytes_inside_and_can_overrun() {
+        let mut uart = Uart::default();
+        write(&mut uart, &[(2, 0x01), (1, 0x05), (4, 0x10)]);
+        assert!(!uart.can_receive());
+        (0..17).for_each(|byte| write(&mut uart, &[(0, byte)]));
+        assert_eq!([uart.read(2), uart.read(5), uart.read(5)], [0xc6, 0x63, 0x61]);
+        assert_eq!(drain(&mut uart), Vec::from_iter(0..16));
+        write(&mut uart, &[(0, 1), (2, 0x03)]);
+        assert_eq!(drain(&mut uart), []);
+    }
+
+    #[test]
+    fn modem_changes_interrupt_until_read() {
+        let mut uart = Uart::default();
+        write(&mut uart, &[(1, 0x08), (4, 0x1e)]);
+        assert_eq!([uart.read(2), uart.read(6), uart.read(2)], [0x00, 0xd2, 0x01]);
+        write(&mut uart, &[(4, 0x1a)]);
+        assert_eq!(uart.read(6), 0x94);
+    }
+
+    struct Unwired;
+
+    impl vm_superio::Trigger for Unwired {
+        type E = ();
+
+        fn trigger(&self) -> Result<(), ()> {
+            Ok(())
+        }
+    }
+
+    proptest! {
+        /// The oracle has no FIFO control, overruns, modem changes or interrupt priorities.
+        #[test]
+        fn registers_and_output_agree_with_vm_superio(
+            steps in prop::collection::vec(
+                (prop::sample::select(&[0, 1, 3, 4, 7][..]), any::<u8>()),
+                0..200,
+            ),
+        ) {
+            let (mut uart, mut sent) = (Uart::default(), Vec::new());
+            let mut oracle = vm_superio::Serial::new(Unwired, Vec::new());
+            for (offset, value) in [(3, 0x80), (0, 1), (4, 0)].into_iter().chain(steps) {
+                let value = if offset == 4 { value & 0x1f } else { value };
+                sent.extend(uart.write(offset.into(), value));
+                oracle.write(offset, value).unwrap();
+                for register in [5, offset] {
+                    prop_assert_eq!(uart.read(register.into()), oracle.read(register));
+                }
+                prop_assert_eq!(uart.read(6) & 0xf0, oracle.read(6));
+            }
+            prop_assert_eq!(&sent, oracle.writer());
+        }
+
+        #[test]
+        fn after_any_sequence_a_handler_can_quiet_the_line(
+            steps in prop::collection::vec((0..9_u16, any::<u8>(), 0..3), 0..300),
+        ) {
+            let mut uart = Uart::default();
+            for (offset, value, action) in steps {
+                match action {
+                    0 => _ = uart.read(offset),
+                    1 => _ = uart.write(offset, value),
+                    _ => uart.receive(value),
+                }
+            }
+            write(&mut uart, &[(3, 0x03)]);
+            for offset in [2, 5, 6, 0].repeat(40) {
+                uart.read(offset);
+            }
+            prop_assert!(!uart.interrupt());
+        }
     }
 }

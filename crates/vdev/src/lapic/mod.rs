@@ -6,6 +6,8 @@
 mod address;
 mod registers;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod vectors;
 

@@ -25,6 +25,7 @@ impl Vectors {
         low32(if register.is_multiple_of(2) { word } else { word >> 32 })
     }
 
+    #[inline]
     fn highest(&self) -> Vector {
         let mut words = [0, 64, 128, 192].into_iter().zip(self.0).rev();
         let top = words.find_map(|(first, word)| Some(first | word.checked_ilog2()?));

@@ -118,3 +118,59 @@ impl Format {
         total(next).checked_sub(total([h, m, s]))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `fields` are the year, month, day, hours, minutes and seconds.
+    fn unix_seconds(control: u8, century: Option<u8>, fields: [u8; 6]) -> Option<u64> {
+        let mut registers = [0; 0x40];
+        for (index, value) in [9, 8, 7, 4, 2, 0].into_iter().zip(fields) {
+            registers[index] = value;
+        }
+        (registers[0x0b], registers[0x32]) = (control, century.unwrap_or(0xff));
+        Reading::new(century.map(|_| 0x32), |index| registers[usize::from(index)]).unix_seconds()
+    }
+
+    #[test]
+    fn every_format_gives_the_same_time() {
+        let expected = Some(1_234_567_890);
+        assert_eq!(unix_seconds(0x02, Some(0x20), [0x09, 0x02, 0x13, 0x23, 0x31, 0x30]), expected);
+        assert_eq!(unix_seconds(0x00, None, [0x09, 0x02, 0x13, 0x91, 0x31, 0x30]), expected);
+        assert_eq!(unix_seconds(0x06, Some(20), [9, 2, 13, 23, 31, 30]), expected);
+        assert_eq!(unix_seconds(0x04, None, [9, 2, 13, 0x8b, 31, 30]), expected);
+        assert_eq!(unix_seconds(0x00, Some(0x19), [0x70, 1, 1, 0x12, 0, 0]), Some(0));
+        assert_eq!(unix_seconds(0x00, Some(0x19), [0x70, 1, 1, 0x92, 0, 0]), Some(12 * 3600));
+    }
+
+    #[test]
+    fn an_absent_or_unset_clock_gives_no_time() {
+        assert_eq!(Reading::new(Some(0x32), |_| 0xff).unix_seconds(), None);
+        assert_eq!(Reading::new(None, |_| 0).unix_seconds(), None);
+        assert_eq!(unix_seconds(0x02, None, [0x23, 0x02, 0x29, 0, 0, 0]), None);
+        assert_eq!(unix_seconds(0x02, None, [0x23, 0x02, 0x1a, 0, 0, 0]), None);
+        assert_eq!(unix_seconds(0x02, Some(0x19), [0x69, 0x12, 0x31, 0, 0, 0]), None);
+    }
+
+    proptest! {
+        #[test]
+        fn the_alarm_is_the_first_second_that_matches(
+            now in (0..24_u8, 0..60_u8, 0..60_u8),
+            alarm in [25_u8, 61, 61].map(|limit| prop::option::of(0..limit)),
+        ) {
+            let start = u64::from(now.0) * 3600 + u64::from(now.1) * 60 + u64::from(now.2);
+            let expected = (1..=86_400).find(|later| {
+                let t = start + later;
+                let fits = |want: Option<u8>, is| want.is_none_or(|want| u64::from(want) == is);
+                let [h, m, s] = alarm;
+                fits(s, t % 60) && fits(m, t / 60 % 60) && fits(h, t / 3600 % 24)
+            });
+            let time = Time::from_hms(now.0, now.1, now.2).unwrap();
+            let raw = alarm.map(|field| field.map_or(0xff, bcd::encode));
+            prop_assert_eq!(Format::new(0x02).seconds_to_alarm(time, raw), expected);
+        }
+    }
+}

@@ -231,3 +231,147 @@ impl Rtc {
 fn add_seconds(time: UtcDateTime, seconds: u64) -> UtcDateTime {
     time.saturating_add(Duration::seconds(seconds.try_into().unwrap_or(i64::MAX)))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::timing::tests::{micros, pause};
+
+    /// 23:59:58 on Friday 31 December 1999.
+    const EVE: u64 = 946_684_798;
+
+    fn millis(millis: u64) -> Instant {
+        micros(millis * 1000)
+    }
+
+    fn read(rtc: &mut Rtc, register: u8, now: Instant) -> u8 {
+        rtc.write(0x70, register, now);
+        rtc.read(0x71, now)
+    }
+
+    fn write(rtc: &mut Rtc, registers: &[(u8, u8)], now: Instant) {
+        for &(register, value) in registers {
+            rtc.write(0x70, register, now);
+            rtc.write(0x71, value, now);
+        }
+    }
+
+    /// The century, year, month, day, weekday, hours, minutes and seconds.
+    fn shown(rtc: &mut Rtc, now: Instant) -> [u8; 8] {
+        [0x32, 9, 8, 7, 6, 4, 2, 0].map(|register| read(rtc, register, now))
+    }
+
+    #[test]
+    fn the_date_carries_into_the_century() {
+        let mut rtc = Rtc::new(EVE);
+        assert_eq!(shown(&mut rtc, millis(1999)), [0x19, 0x99, 0x12, 0x31, 6, 0x23, 0x59, 0x59]);
+        assert_eq!(shown(&mut rtc, millis(2000)), [0x20, 0, 1, 1, 7, 0, 0, 0]);
+        assert_eq!(read(&mut rtc, 0x8d, millis(2000)), 0x80);
+        assert_eq!(rtc.deadline(), Instant::NEVER);
+    }
+
+    #[test]
+    fn a_change_of_format_keeps_the_time() {
+        let mut rtc = Rtc::new(EVE);
+        write(&mut rtc, &[(0x0b, 0x04)], millis(0));
+        assert_eq!(shown(&mut rtc, millis(0)), [19, 99, 12, 31, 6, 0x80 | 11, 59, 58]);
+        assert_eq!(read(&mut rtc, 4, millis(2000)), 12);
+    }
+
+    #[test]
+    fn a_clock_that_is_set_runs_on_half_a_second_later() {
+        let mut rtc = Rtc::new(EVE);
+        // Linux's order, which here passes through 31 February.
+        let date = [(9, 0x24), (8, 2), (7, 0x28), (4, 0x23), (2, 0x59), (0, 0x59), (0x32, 0x20)];
+        write(&mut rtc, &[(0x0b, 0x82), (0x0a, 0x76)], millis(200));
+        write(&mut rtc, &date, millis(3000));
+        write(&mut rtc, &[(0x0b, 0x02), (0x0a, 0x26)], millis(7300));
+        assert_eq!(read(&mut rtc, 0, millis(7799)), 0x59);
+        assert_eq!(shown(&mut rtc, millis(7800)), [0x20, 0x24, 2, 0x29, 5, 0, 0, 0]);
+    }
+
+    #[test]
+    fn an_update_is_announced() {
+        let mut rtc = Rtc::new(EVE);
+        let status =
+            [999_755, 999_756, 999_999, 1_000_000].map(|t| read(&mut rtc, 0x0a, micros(t)));
+        assert_eq!(status, [0x26, 0xa6, 0xa6, 0x26]);
+        write(&mut rtc, &[(0x0b, 0x92)], millis(1000));
+        assert_eq!([0x0a, 0x0b].map(|at| read(&mut rtc, at, micros(1_999_999))), [0x26, 0x82]);
+    }
+
+    #[test]
+    fn an_interrupt_lasts_until_its_flags_are_read() {
+        let mut rtc = Rtc::new(EVE);
+        write(&mut rtc, &[(0x0b, 0x12)], millis(300));
+        assert_eq!((rtc.interrupt(), rtc.deadline()), (false, millis(1000)));
+        rtc.advance(millis(1000));
+        assert_eq!((rtc.interrupt(), rtc.deadline()), (true, Instant::NEVER));
+        assert_eq!([(); 2].map(|()| read(&mut rtc, 0x0c, millis(1500))), [0xd0, 0]);
+        assert_eq!((rtc.interrupt(), rtc.deadline()), (false, millis(2000)));
+    }
+
+    #[test]
+    fn an_alarm_sleeps_until_it_rings() {
+        let mut rtc = Rtc::new(EVE);
+        write(&mut rtc, &[(5, 0x07), (3, 0x30), (1, 0), (0x0a, 0x20), (0x0b, 0x22)], millis(0));
+        let due = (2 + 7 * 3600 + 30 * 60) * 1000;
+        assert_eq!(rtc.deadline(), millis(due));
+        assert_eq!(read(&mut rtc, 0x0c, millis(due - 1)), 0x10);
+        assert_eq!(read(&mut rtc, 0x0c, millis(due + 5000)), 0xb0);
+        assert_eq!(rtc.deadline(), millis(due + 86_400_000));
+    }
+
+    #[test]
+    fn periodic_rates_are_the_data_sheets() {
+        for (rate, hz) in [(0, 0), (1, 256), (2, 128), (3, 8192), (6, 1024), (15, 2)] {
+            let mut rtc = Rtc::new(EVE);
+            write(&mut rtc, &[(0x0a, 0x20 | rate), (0x0b, 0x42)], millis(0));
+            let mut ticks = 0;
+            while rtc.deadline() <= millis(1000) {
+                let now = rtc.deadline();
+                assert_eq!(read(&mut rtc, 0x0c, now) & 0xc0, 0xc0);
+                ticks += 1;
+            }
+            assert_eq!(ticks, hz);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn it_shows_the_time_it_was_given(
+            boot in 0..1_u64 << 37,
+            up in 0..1_u64 << 33,
+            format in 0..4_u8,
+        ) {
+            let (mut rtc, now) = (Rtc::new(boot), millis(up * 1000));
+            write(&mut rtc, &[(0x0b, format << 1)], millis(0));
+            let reading = Reading::new(Some(0x32), |register| read(&mut rtc, register, now));
+            prop_assert_eq!(reading.unix_seconds(), Some(boot + up));
+        }
+
+        #[test]
+        fn after_any_sequence_a_deadline_is_an_interrupt(
+            boot in prop_oneof![any::<u64>(), Just(EVE)],
+            steps in prop::collection::vec(
+                (prop_oneof![4 => 0..14_u8, 1 => any::<u8>()], any::<u8>(), pause()),
+                0..100,
+            ),
+        ) {
+            let (mut rtc, mut now) = (Rtc::new(boot), Instant::ZERO);
+            for (register, value, pause) in steps {
+                write(&mut rtc, &[(register, value)], now);
+                now = later(now, pause);
+                read(&mut rtc, register, now);
+                prop_assert!(rtc.deadline() > now);
+                if rtc.deadline() != Instant::NEVER {
+                    let mut then = rtc.clone();
+                    then.advance(rtc.deadline());
+                    prop_assert!(then.interrupt());
+                }
+            }
+        }
+    }
+}
