@@ -237,6 +237,12 @@ impl<'a> Console<'a> {
             (Next::Nothing, Some(_)) => self.return_to_lines(),
             // The ring is empty, so this is where the gap is.
             (Next::Nothing, None) if !slot.lost_output.is_reported() => self.report_losses(guest),
+            (Next::Nothing, None) if slot.line.looks_ended() && now < slot.silent_at() => {
+                return Some(slot.silent_at().min(losses_due));
+            }
+            (Next::Nothing, None) if slot.line.looks_ended() => {
+                self.begin_paint(guest, Finish::Ended);
+            }
             (Next::Nothing, None) if !slot.line.is_changed() => return Some(losses_due),
             (Next::Nothing, None) if now < slot.line_due() => {
                 return Some(slot.line_due().min(losses_due));
@@ -267,12 +273,9 @@ impl<'a> Console<'a> {
 
     fn edit(&mut self, guest: usize, event: Event) {
         let Some(slot) = self.slots.get_mut(guest) else { return };
-        match slot.line.apply(&event) {
+        match slot.line.apply(&event, slot.urgent) {
             Edit::Done => {}
-            Edit::Ended => {
-                slot.urgent = false;
-                self.begin_paint(guest, Finish::Ended);
-            }
+            Edit::Ended => self.begin_paint(guest, Finish::Ended),
             Edit::Blocked => {
                 self.retire_line(guest);
                 self.job = Some(Job::Edit(guest, event));
@@ -285,9 +288,9 @@ impl<'a> Console<'a> {
         let slot = self.slots.get_mut(self.keyboard.guest);
         let (Some(slot), Some(screen)) = (slot, &mut self.screen) else { return };
         screen.draw(&mut self.wire, event);
-        if slot.line.apply(event) != Edit::Done {
+        if slot.line.apply(event, false) != Edit::Done {
             slot.line.clear();
-            slot.line.apply(event);
+            slot.line.apply(event, false);
         }
         slot.line.take_change();
     }

@@ -36,8 +36,12 @@ pub struct Line {
     cursor: usize,
     /// Where the cursor is shown. It stays put for a carriage return, as a line feed mostly follows.
     caret: usize,
-    /// The guest takes the line for rows of [`COLUMNS`], as readline does with a long command.
+    /// The guest takes the line for rows of [`COLUMNS`], as a shell does with a long command.
     folded: bool,
+    /// Where the last character filled such a row, and the carriage returns since.
+    margin: Option<(usize, u8)>,
+    /// A line feed has left the last row. That ends the line, unless the shell comes back up.
+    below: bool,
     /// The first cell that has changed since the line was last painted. It is past the end if only
     /// the caret has moved.
     changed: Option<usize>,
@@ -52,6 +56,8 @@ impl Line {
             cursor: 0,
             caret: 0,
             folded: false,
+            margin: None,
+            below: false,
             changed: None,
             pen: Style::PLAIN,
         }
@@ -86,12 +92,20 @@ impl Line {
     /// Starts the next line, with the same pen.
     pub fn clear(&mut self) {
         self.erase(0..LINE_LIMIT);
-        (self.cursor, self.caret, self.folded, self.changed) = (0, 0, false, None);
+        (self.cursor, self.caret, self.changed) = (0, 0, None);
+        (self.folded, self.margin, self.below) = (false, None, false);
     }
 
-    pub fn apply(&mut self, event: &Event) -> Edit {
-        let (caret, mut edit) = (self.caret(), Edit::Done);
+    /// Whether the line is complete if the guest now falls silent.
+    pub fn looks_ended(&self) -> bool {
+        self.below
+    }
+
+    /// `echo` says that the event answers a key, so that a shell may be moving between rows.
+    pub fn apply(&mut self, event: &Event, echo: bool) -> Edit {
+        let (caret, margin, mut edit) = (self.caret(), self.margin.take(), Edit::Done);
         match *event {
+            Event::Text(_) | Event::Control(LF | HT) if self.below => return Edit::Blocked,
             Event::Text(character) => {
                 let Some(cell) = self.cells.get_mut(self.cursor) else { return Edit::Blocked };
                 let new = Cell { character: Some(character), style: self.pen };
@@ -100,6 +114,7 @@ impl Line {
                 }
                 self.go(self.cursor.saturating_add(1));
                 self.length = self.length.max(self.cursor);
+                self.margin = self.cursor.is_multiple_of(COLUMNS).then_some((self.cursor, 0));
             }
             Event::Control(BS) => self.go(self.cursor.saturating_sub(1)),
             Event::Control(HT) => self.go(self.cursor.saturating_add(1).next_multiple_of(TAB_STOP)),
@@ -107,8 +122,19 @@ impl Line {
                 // Readline makes a terminal wrap by writing one character too many and returning.
                 self.folded |= self.cursor > COLUMNS && self.cursor % COLUMNS == 1;
                 self.cursor = self.row().start;
+                self.margin = margin.map(|(at, returns)| (at, returns.saturating_add(1)));
+            }
+            // BusyBox's shell wraps with a CRLF, to which the tty adds a CR.
+            Event::Control(LF) if echo && let Some((at, 2)) = margin => {
+                self.folded = true;
+                self.go(at);
             }
             Event::Control(LF) if self.row().end < self.length => self.go(self.row().end),
+            Event::Control(LF) if echo && self.folded && self.row().end < LINE_LIMIT => {
+                self.below = true;
+                self.touch();
+                self.go(self.row().end);
+            }
             Event::Control(LF) => return Edit::Ended,
             Event::Escape { intermediate: None, last: esc::RESET } => self.pen = Style::PLAIN,
             Event::Csi(ref csi) if csi.marker.is_none() => edit = self.sequence(csi),
@@ -133,7 +159,7 @@ impl Line {
             (csi::COLUMN, ..csi::PROBE) => self.go(column(first)),
             (csi::UP, _) => {
                 if let Some(above) = cursor.checked_sub(count.saturating_mul(COLUMNS)) {
-                    self.folded = true;
+                    (self.folded, self.below) = (true, false);
                     self.go(above);
                 }
             }

@@ -161,6 +161,7 @@ impl Paint {
             Finish::Ended => {
                 wire.put(send::NEWLINE);
                 line.clear();
+                slot.urgent = false;
             }
             _ if caret < self.end => {
                 (self.next, self.end) = (0, caret);
