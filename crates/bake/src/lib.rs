@@ -1,1 +1,67 @@
-//! Reads, checks and packs a Hardtack appliance.
+//! Reads and checks an appliance file, builds the host, and packs both into one flat image.
+//!
+//! It reads the files that the appliance names, runs `cargo` and `qemu-img`, and writes only
+//! beside the image and in [`cache_dir`]. Guests come from the network only through
+//! [`source::Recipe::fetch`].
+//!
+//! ```no_run
+//! use std::path::Path;
+//! use hardtack_bake::{Appliance, HostSource, qemu::Machine};
+//!
+//! let appliance = Appliance::load(Path::new("my.toml"), &[])?;
+//! appliance.bake(&HostSource::Stock.build()?, Path::new("my.img"))?;
+//! Machine::for_image(Path::new("my.img"))?.command().args(["-serial", "mon:stdio"]).status()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A mistake comes back with its file, line, cause and remedy:
+//!
+//! ```
+//! let folder = tempfile::tempdir()?;
+//! let file = folder.path().join("my.toml");
+//! std::fs::write(&file, "[guests.web]\nkernal = 'vmlinuz'")?;
+//!
+//! let error = hardtack_bake::Appliance::load(&file, &[]).err().unwrap();
+//! assert!(error.to_string().ends_with("my.toml:2: unknown key `kernal` in a guest"));
+//! assert_eq!(error.remedy(), "did you mean `kernel`?");
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod appliance;
+mod boot;
+pub mod build_script;
+mod config;
+mod content;
+mod disk;
+mod error;
+mod firmware;
+mod host;
+mod image;
+mod input;
+mod kind;
+pub mod qemu;
+mod size;
+pub mod source;
+
+use std::env;
+use std::path::PathBuf;
+
+pub use appliance::{Appliance, sources};
+pub use error::Error;
+pub use host::{HostBinary, HostSource};
+pub use image::Image;
+pub use size::Size;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The folder for fetched guests and host builds: `$HARDTACK_CACHE`, else `hardtack` in
+/// `$XDG_CACHE_HOME` or in `~/.cache`.
+pub fn cache_dir() -> PathBuf {
+    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    var("HARDTACK_CACHE").unwrap_or_else(|| {
+        let home = || env::home_dir().unwrap_or_default().join(".cache");
+        var("XDG_CACHE_HOME").unwrap_or_else(home).join("hardtack")
+    })
+}

@@ -39,6 +39,11 @@ impl Chunk {
         }
         Some(Self { index, checksum: xxh64(&stored, index), stored })
     }
+
+    /// The bytes that it takes in its section.
+    pub fn stored_len(&self) -> u64 {
+        self.stored.len() as u64
+    }
 }
 
 /// Writes one payload: each guest's segments and then its disks, guest by guest, then the log

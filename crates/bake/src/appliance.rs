@@ -1,0 +1,201 @@
+//! From an appliance file to guests that are known to be bakeable: every file found and of the
+//! right kind, and everything placed in RAM.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use hardtack_manifest as manifest;
+use miette::Diagnostic;
+
+use crate::boot::Boot;
+use crate::config::{self, Config};
+use crate::content::Content;
+use crate::error::{Place, Placed};
+use crate::input::Input;
+use crate::source::{self, Recipe};
+use crate::{Error, HostBinary, Result, disk, image};
+
+const PRODUCT_PREFIX: &str = "source:";
+
+/// An appliance file's guests, checked and ready to bake.
+pub struct Appliance {
+    pub(crate) host: manifest::Host,
+    pub(crate) guests: Vec<Guest>,
+    inputs: Vec<PathBuf>,
+}
+
+pub(crate) struct Guest {
+    pub settings: manifest::Guest,
+    pub place: Place,
+    pub boot: Boot,
+    pub disks: Vec<Disk>,
+}
+
+pub(crate) struct Disk {
+    pub content: Placed<Content>,
+    pub read_only: bool,
+    pub overlay: u64,
+}
+
+impl Appliance {
+    /// Reads the appliance `file` and checks the files of the named `guests`, or of all its
+    /// guests if none is named.
+    pub fn load(file: &Path, guests: &[String]) -> Result<Self> {
+        let Config { host, guests } = Config::read(file, guests)?;
+        let recipes = guests.iter().map(|guest| recipe(file, guest)).collect::<Result<Vec<_>>>()?;
+        check_fetched(file, guests.iter().zip(&recipes))?;
+
+        let mut inputs = vec![file.to_owned()];
+        inputs.extend(recipes.iter().flatten().flat_map(Recipe::inputs));
+        let mut load = |(guest, recipe): (_, Option<Recipe>)| {
+            Files { appliance: file, recipe, opened: &mut inputs }.load(guest)
+        };
+        let guests = guests.into_iter().zip(recipes).map(&mut load).collect::<Result<_>>()?;
+        Ok(Self { host, guests, inputs })
+    }
+
+    /// Writes the flat image to `output` and returns its length. The same inputs give the same
+    /// bytes. After an error, `output` is as it was.
+    pub fn bake(&self, host: &HostBinary, output: &Path) -> Result<u64> {
+        image::write(self, host, output)
+    }
+
+    /// The files and folders that the guests were read from.
+    pub fn inputs(&self) -> &[PathBuf] {
+        &self.inputs
+    }
+
+    /// The guests' names, in the file's order.
+    pub fn guests(&self) -> impl Iterator<Item = &str> {
+        self.guests.iter().map(|guest| guest.settings.name.as_str())
+    }
+}
+
+/// The name and recipe of each guest that has a `source`, among the named `guests` of an appliance
+/// `file`, or among all its guests if none is named.
+pub fn sources(file: &Path, guests: &[String]) -> Result<Vec<(String, PathBuf)>> {
+    let mut sources = Vec::new();
+    for guest in Config::read(file, guests)?.guests {
+        if let Some(source) = &guest.source {
+            sources.push((guest.name().into(), open_beside(file, source)?.path));
+        }
+    }
+    Ok(sources)
+}
+
+fn open_beside(appliance: &Path, Placed { value, place }: &Placed<String>) -> Result<Input> {
+    let hint = format!("paths are relative to {}, and `~` is not expanded", appliance.display());
+    Input::open(appliance.with_file_name("").join(value), place, &hint)
+}
+
+fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
+    let Some(source) = &guest.source else { return Ok(None) };
+    let loaded = Recipe::load(&open_beside(appliance, source)?.path);
+    loaded.map(Some).map_err(|error| {
+        let remedy = error.help().map_or("correct the recipe".into(), |help| help.to_string());
+        let place = match &error {
+            source::Error::Invalid { text, span, .. } => {
+                let span = span.map_or(0..0, |span| span.offset()..span.offset() + span.len());
+                Place { file: text.clone(), span }
+            }
+            _ => source.place.clone(),
+        };
+        place.error(error.to_string(), remedy)
+    })
+}
+
+fn check_fetched<'a>(
+    file: &Path,
+    guests: impl Iterator<Item = (&'a config::Guest, &'a Option<Recipe>)>,
+) -> Result<()> {
+    let is_missing = |recipe: &Option<Recipe>| recipe.iter().any(|r| r.products().is_none());
+    let missing = guests.filter(|(_, recipe)| is_missing(recipe));
+    let (names, sources): (Vec<_>, Vec<_>) = missing.map(|(g, _)| (g.name(), &g.source)).unzip();
+    let Some(Some(first)) = sources.first() else { return Ok(()) };
+
+    // Cargo sets this for whatever it runs, and then `hardtack` may not be installed.
+    let cargo = if env::var_os("CARGO").is_some() { "cargo " } else { "" };
+    let (file, list) = (shell_word(&file.to_string_lossy()), names.join(","));
+    let verb = if names.len() == 1 { "has" } else { "have" };
+    Err(first.place.error(
+        format!("{} {verb} not been fetched", names.join(" and ")),
+        format!("run: {cargo}hardtack fetch {file} --guests {list}"),
+    ))
+}
+
+fn shell_word(word: &str) -> String {
+    let plain = word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// Where one guest's files come from.
+struct Files<'a> {
+    appliance: &'a Path,
+    recipe: Option<Recipe>,
+    opened: &'a mut Vec<PathBuf>,
+}
+
+impl Files<'_> {
+    fn load(mut self, mut guest: config::Guest) -> Result<Guest> {
+        let kernel = match guest.kernel.take() {
+            Some(kernel) => kernel,
+            None => self.default_to_products(&mut guest)?,
+        };
+        let kernel = self.open(&kernel)?;
+        let initrds = guest.initrds.iter().flatten().map(|initrd| self.open(initrd));
+        let initrds = initrds.collect::<Result<Vec<_>>>()?;
+        if let Some(options) = self.recipe.as_ref().and_then(Recipe::cmdline) {
+            guest.cmdline.value = format!("{options} {}", guest.cmdline.value).trim().into();
+        }
+        let boot = Boot::plan(&guest, &kernel, &initrds)?;
+        let disks = guest.disks.iter().flatten().map(|disk| self.disk(disk));
+        let disks = disks.collect::<Result<_>>()?;
+        Ok(Guest { settings: guest.settings, place: guest.place, boot, disks })
+    }
+
+    /// A guest with a `source` and no `kernel` takes what the recipe made. Returns the kernel.
+    fn default_to_products(&self, guest: &mut config::Guest) -> Result<Placed<String>> {
+        let product = |name| {
+            let made = self.products()?.join(name).exists();
+            let place = guest.source.as_ref()?.place.clone();
+            made.then(|| Placed { value: format!("{PRODUCT_PREFIX}{name}"), place })
+        };
+        let [kernel, initrd, image] = ["kernel", "initrd", "disk"].map(product);
+        let disk = image.map(|image| config::Disk { image, read_only: false, overlay: None });
+        guest.initrds.get_or_insert(Vec::from_iter(initrd));
+        guest.disks.get_or_insert(Vec::from_iter(disk));
+        kernel.ok_or_else(|| {
+            guest.place.error(format!("{} has no `kernel`", guest.name()), "add kernel = \"FILE\"")
+        })
+    }
+
+    fn disk(&mut self, disk: &config::Disk) -> Result<Disk> {
+        let input = self.open(&disk.image)?;
+        let content = disk::content(&input)?;
+        let overlay = if disk.read_only { 0 } else { disk::overlay(content.len, disk.overlay) };
+        let content = Placed { value: content, place: input.place };
+        Ok(Disk { content, read_only: disk.read_only, overlay })
+    }
+
+    fn products(&self) -> Option<PathBuf> {
+        self.recipe.as_ref()?.products()
+    }
+
+    fn open(&mut self, path: &Placed<String>) -> Result<Input> {
+        let input = match path.value.strip_prefix(PRODUCT_PREFIX) {
+            None => open_beside(self.appliance, path)?,
+            Some(name) => {
+                let products = self.products().ok_or_else(|| no_source(path))?;
+                let hint = format!("name one of the files in {}", products.display());
+                Input::open(products.join(name), &path.place, &hint)?
+            }
+        };
+        self.opened.push(input.path.clone());
+        Ok(input)
+    }
+}
+
+fn no_source(Placed { value, place }: &Placed<String>) -> Error {
+    let cause = format!("\"{value}\" names a recipe's product, but the guest has no `source`");
+    place.error(cause, "add source = \"RECIPE.toml\", or name a file")
+}

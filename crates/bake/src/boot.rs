@@ -1,0 +1,210 @@
+//! A boot loader that runs at build time: it decides what is in a guest's RAM and registers at
+//! its first instruction.
+
+mod bzimage;
+mod elf;
+mod multiboot;
+mod pvh;
+pub mod spec;
+
+use std::ops::Range;
+
+use hardtack_manifest::Entry;
+use hardtack_manifest::layout::{self, LOW_RAM_LIMIT, RAM_GRANULE};
+use hardtack_types::{GuestPhysAddr, PAGE_SIZE, low32};
+
+use crate::content::Content;
+use crate::firmware::{self, Firmware};
+use crate::input::Input;
+use crate::kind::Kind;
+use crate::{Result, Size, config};
+use elf::Elf;
+use spec::linux::{self, E820};
+
+/// The longest command line, whatever the kernel.
+const MAX_CMDLINE: usize = 8191;
+
+/// A guest at its first instruction.
+pub struct Boot {
+    pub firmware: Firmware,
+    /// The kernel below the firmware, the kernel above it, and the initrds: those that there are.
+    pub segments: Vec<(GuestPhysAddr, Content)>,
+    pub seed: Option<(GuestPhysAddr, usize)>,
+    pub entry: Entry,
+}
+
+impl Boot {
+    /// Picks the protocol by the kernel's content.
+    pub fn plan(guest: &config::Guest, kernel: &Input, initrds: &[Input]) -> Result<Self> {
+        let (firmware, entry) = Firmware::new(&guest.settings);
+        let boot = Self { firmware, segments: Vec::new(), seed: None, entry };
+        let mut loader = Loader { guest, kernel, initrds, kernel_end: firmware::END, boot };
+        let elf = (kernel.kind == Kind::Elf).then(|| Elf::read(kernel)).transpose()?;
+
+        if kernel.kind == Kind::BzImage {
+            bzimage::load(&mut loader)?;
+        } else if let Some(elf @ Elf { pvh_entry: Some(entry), .. }) = &elf {
+            pvh::load(&mut loader, elf, *entry)?;
+        } else if let Some(header) = multiboot::find(kernel)? {
+            multiboot::load(&mut loader, header, elf.as_ref())?;
+        } else {
+            let remedy = match kernel.kind {
+                Kind::Elf => "use Linux's bzImage, or build it with CONFIG_PVH=y".into(),
+                Kind::Compressed { tool, .. } => {
+                    format!("an initrd goes in `initrd`; unpack a kernel with {tool} first")
+                }
+                _ => "name an x86 kernel, such as a distribution's vmlinuz".into(),
+            };
+            return Err(kernel.is_not("a bzImage, PVH or Multiboot kernel", remedy));
+        }
+        Ok(loader.boot)
+    }
+}
+
+/// Part of a kernel: some bytes of its file, and zeros for the rest of `memory`.
+#[derive(Clone)]
+struct Load {
+    memory: Range<u64>,
+    file: Range<u64>,
+}
+
+/// The steps that the protocols share.
+struct Loader<'a> {
+    guest: &'a config::Guest,
+    kernel: &'a Input,
+    initrds: &'a [Input],
+    /// The end of the RAM that the kernel needs before it reads the memory map.
+    kernel_end: u64,
+    boot: Boot,
+}
+
+impl Loader<'_> {
+    fn place_kernel(&mut self, loads: &[Load]) -> Result<()> {
+        let loads = loads.iter().filter(|load| !load.memory.is_empty());
+        for Load { memory, file } in loads.clone() {
+            self.kernel.needs(file.end)?;
+            let on_firmware = memory.start < firmware::END && memory.end > firmware::START.0;
+            if on_firmware || memory.end > LOW_RAM_LIMIT {
+                return Err(self.kernel.error(
+                    &format!("loads at {:#x}..{:#x}, outside free RAM", memory.start, memory.end),
+                    format!("link it between {:#x} and {LOW_RAM_LIMIT:#x}", firmware::END),
+                ));
+            }
+            self.kernel_end = self.kernel_end.max(memory.end);
+        }
+        for side in [0..firmware::END, firmware::END..LOW_RAM_LIMIT] {
+            let loads = loads.clone().filter(|load| side.contains(&load.memory.start));
+            if let Some(base) = loads.clone().map(|load| load.memory.start).min() {
+                let mut content = Content::default();
+                loads.for_each(|l| content.put(l.memory.start - base, self.kernel, l.file.clone()));
+                self.boot.segments.push((GuestPhysAddr(base), content));
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts the guest at `entry`, which must be among the kernel's bytes.
+    fn enter_at(&mut self, entry: u64, loads: &[Load]) -> Result<()> {
+        let holds = |load: &Load| {
+            entry
+                .checked_sub(load.memory.start)
+                .is_some_and(|at| at < load.file.end - load.file.start)
+        };
+        if !loads.iter().any(holds) {
+            let cause = format!("has its entry point at {entry:#x}, where it loads no code");
+            return Err(self.kernel.error(&cause, "check its linker script"));
+        }
+        self.boot.entry.eip = low32(entry);
+        Ok(())
+    }
+
+    /// The initrds end to end, as Linux reads them.
+    fn linux_initrd(&self) -> Result<Content> {
+        let mut content = Content::default();
+        for initrd in self.initrds {
+            use Kind::{Blank, Compressed, Cpio, FileSystem};
+            if !matches!(initrd.kind, Cpio | Compressed { linux: true, .. } | FileSystem | Blank) {
+                let remedy = "name a newc cpio archive, plain or compressed as Linux accepts";
+                return Err(initrd.is_not("an initrd", remedy));
+            }
+            content.append(initrd, linux::INITRD_ALIGNMENT);
+        }
+        Ok(content)
+    }
+
+    /// Checks that the kernel and then `initrd` fit below `limit`, and returns the lowest and
+    /// the highest page where the initrd can start.
+    fn fit(&self, initrd: &Content, limit: u64) -> Result<[u64; 2]> {
+        let lowest = self.kernel_end.next_multiple_of(PAGE_SIZE);
+        let needed = lowest.saturating_add(initrd.len.next_multiple_of(PAGE_SIZE));
+        let limit = if initrd.len == 0 { LOW_RAM_LIMIT } else { limit.min(LOW_RAM_LIMIT) };
+        let limit = limit - limit % PAGE_SIZE;
+        let what = if initrd.len == 0 { "the kernel needs" } else { "the kernel and initrd need" };
+        if needed > limit {
+            return Err(self.initrds.last().unwrap_or(self.kernel).place.error(
+                format!("{what} {}, but can use only the first {}", Size(needed), Size(limit)),
+                "move files from the initrd to a disk",
+            ));
+        }
+        let memory = self.guest.settings.memory;
+        if needed > memory {
+            let (name, needed) = (self.guest.name(), Size(needed.next_multiple_of(RAM_GRANULE)));
+            return Err(self.guest.memory_place.error(
+                format!("{what} {needed} just to load, but {name} has {}", Size(memory)),
+                format!("set `memory` to \"{needed}\" plus what the guest needs to run"),
+            ));
+        }
+        let [low_ram, _] = layout::ram(memory);
+        Ok([lowest, lowest + (low_ram.end.min(limit) - needed)])
+    }
+
+    /// Returns the RAM that `initrd` takes, which is `0..0` if it is empty.
+    fn place_initrd(&mut self, at: u64, initrd: Content) -> Range<u64> {
+        if initrd.len == 0 {
+            return 0..0;
+        }
+        let end = at + initrd.len;
+        self.boot.segments.push((GuestPhysAddr(at), initrd));
+        at..end
+    }
+
+    /// Puts each initrd on pages of its own after the kernel, and returns the RAM of each.
+    fn place_modules(&mut self) -> Result<Vec<Range<u64>>> {
+        let mut all = Content::default();
+        let modules: Vec<_> = self.initrds.iter().map(|file| all.append(file, PAGE_SIZE)).collect();
+        let [base, _] = self.fit(&all, LOW_RAM_LIMIT)?;
+        self.place_initrd(base, all);
+        Ok(modules.into_iter().map(|module| base + module.start..base + module.end).collect())
+    }
+
+    /// What goes before a Linux guest's own options. Of two `panic=`, the later one counts.
+    fn linux_options(&self) -> &'static str {
+        let mut options = self.guest.cmdline.value.split(' ').take_while(|&word| word != "--");
+        match options.any(|option| option.starts_with("console=")) {
+            true => "panic=-1",
+            false => "panic=-1 console=ttyS0",
+        }
+    }
+
+    /// Adds `prefix` and the guest's command line, and returns their address.
+    fn add_cmdline(&mut self, prefix: &str, limit: usize) -> Result<u32> {
+        let (own, limit) = (&self.guest.cmdline, limit.min(MAX_CMDLINE));
+        let whole = format!("{prefix} {}", own.value);
+        let whole = whole.trim();
+        if whole.len() > limit {
+            return Err(own.place.error(
+                format!("the command line has {} bytes, and the limit is {limit}", whole.len()),
+                format!("shorten `cmdline` by {} bytes", whole.len() - limit),
+            ));
+        }
+        Ok(self.boot.firmware.add_string(whole))
+    }
+
+    fn memory_map(&self) -> impl Iterator<Item = E820> + use<> {
+        firmware::memory_map(self.guest.settings.memory).map(|(range, kind)| E820 {
+            addr: range.start.into(),
+            size: (range.end - range.start).into(),
+            kind: (kind as u32).into(),
+        })
+    }
+}

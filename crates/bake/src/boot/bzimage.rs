@@ -1,0 +1,78 @@
+//! Linux's 32-bit boot protocol.
+
+use std::mem::offset_of;
+
+use hardtack_manifest::limit::SEED;
+use hardtack_types::{GuestPhysAddr, low32, to_usize};
+use zerocopy::FromZeros;
+
+use super::spec::linux::{self, BootParams, SetupData, SetupHeader};
+use super::{Load, Loader};
+use crate::{Result, firmware};
+
+pub fn load(loader: &mut Loader) -> Result<()> {
+    let mut header = place(loader)?;
+    let initrd = loader.linux_initrd()?;
+    let [_, highest] = loader.fit(&initrd, u64::from(header.initrd_addr_max.get()) + 1)?;
+    let initrd = loader.place_initrd(highest, initrd);
+    let longest = to_usize(header.cmdline_size.get().into());
+    let cmdline = loader.add_cmdline(loader.linux_options(), longest)?;
+
+    let seed = u64::from(loader.boot.firmware.add(&SetupData {
+        next: 0.into(),
+        kind: linux::SETUP_RNG_SEED.into(),
+        len: low32(SEED as u64).into(),
+        data: [0; SEED],
+    }));
+    loader.boot.seed = Some((GuestPhysAddr(seed + offset_of!(SetupData<SEED>, data) as u64), SEED));
+
+    header.type_of_loader = linux::UNREGISTERED_LOADER;
+    header.vid_mode.set(linux::NORMAL_VIDEO);
+    header.code32_start.set(loader.boot.entry.eip);
+    header.cmd_line_ptr.set(cmdline);
+    header.ramdisk_image.set(low32(initrd.start));
+    header.ramdisk_size.set(low32(initrd.end - initrd.start));
+    header.setup_data.set(seed);
+
+    let mut params = BootParams::new_zeroed();
+    params.hdr = header;
+    params.acpi_rsdp_addr.set(firmware::RSDP);
+    for (slot, entry) in params.e820_table.iter_mut().zip(loader.memory_map()) {
+        *slot = entry;
+        params.e820_entries += 1;
+    }
+    loader.boot.entry.esi = loader.boot.firmware.add(&params);
+    Ok(())
+}
+
+/// Puts the protected-mode code where it will run if it can, and returns the header.
+fn place(loader: &mut Loader) -> Result<SetupHeader> {
+    let kernel = loader.kernel;
+    let mut header: SetupHeader = kernel.read(linux::SETUP_HEADER as u64)?;
+    header.trim();
+    if header.version < linux::OLDEST || header.loadflags & linux::LOADED_HIGH == 0 {
+        let [major, minor] = header.version.get().to_be_bytes();
+        return Err(kernel.error(
+            &format!("is too old a kernel: a zImage, or boot protocol {major}.{minor:02}"),
+            "use a bzImage of protocol 2.10 (Linux 2.6.31) or later",
+        ));
+    }
+    // `syssize` is rounded up, so its last unit may have but one byte.
+    let whole_units = u64::from(header.syssize.get().saturating_sub(1));
+    kernel.needs(header.setup_len() + whole_units * u64::from(linux::SYSSIZE_UNIT) + 1)?;
+
+    let preferred = header.pref_address.get().max(firmware::END);
+    let (loads_at, runs_at) = if header.relocatable_kernel == 0 {
+        (firmware::END, preferred)
+    } else {
+        let alignment = header.kernel_alignment.get().max(1).into();
+        let aligned = preferred.checked_next_multiple_of(alignment).unwrap_or(preferred);
+        (aligned, aligned)
+    };
+    let file = header.setup_len()..kernel.len;
+    let code = [Load { memory: loads_at..loads_at.saturating_add(file.end - file.start), file }];
+    let workspace = runs_at..runs_at.saturating_add(header.init_size.get().into());
+    loader.place_kernel(&[code[0].clone(), Load { memory: workspace, file: 0..0 }])?;
+    loader.enter_at(loads_at, &code)?;
+    Ok(header)
+}

@@ -1,0 +1,73 @@
+//! The program headers and notes of an ELF kernel.
+
+use object::elf::{EM_386, EM_X86_64, FileHeader32, FileHeader64, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Endianness, FileKind, ReadCache, ReadRef};
+
+use super::Load;
+use super::spec::pvh;
+use crate::Result;
+use crate::input::Input;
+
+#[derive(Default)]
+pub struct Elf {
+    /// At their physical addresses.
+    pub loads: Vec<Load>,
+    /// A physical address.
+    pub entry: u64,
+    pub pvh_entry: Option<u32>,
+    pub is_linux: bool,
+}
+
+impl Elf {
+    pub fn read(kernel: &Input) -> Result<Self> {
+        // A vmlinux with debug information is far larger than what is loaded of it.
+        let data = &ReadCache::new(kernel.file()?);
+        let parsed = match FileKind::parse(data) {
+            Ok(FileKind::Elf32) => Self::parse::<FileHeader32<_>>(data),
+            _ => Self::parse::<FileHeader64<_>>(data),
+        };
+        let damaged = |error| format!("is a truncated or damaged ELF file: {error}");
+        parsed
+            .map_err(|error| kernel.error(&damaged(error), "copy or build it again"))?
+            .ok_or_else(|| kernel.error("is built for another processor", "use an x86 kernel"))
+    }
+
+    fn parse<'a, H: FileHeader<Endian = Endianness>>(
+        data: impl ReadRef<'a>,
+    ) -> object::Result<Option<Self>> {
+        let header = H::parse(data)?;
+        let endian = header.endian()?;
+        if ![EM_386, EM_X86_64].contains(&header.e_machine(endian)) {
+            return Ok(None);
+        }
+        let entry: u64 = header.e_entry(endian).into();
+        let mut elf = Self { entry, ..Self::default() };
+        for segment in header.program_headers(endian, data)? {
+            if segment.p_type(endian) == PT_LOAD {
+                let (offset, stored) = segment.file_range(endian);
+                let size = stored.max(segment.p_memsz(endian).into());
+                let start: u64 = segment.p_paddr(endian).into();
+                let inside = entry.checked_sub(segment.p_vaddr(endian).into());
+                if let Some(inside) = inside.filter(|&inside| inside < size) {
+                    elf.entry = start.saturating_add(inside);
+                }
+                let file = offset..offset.saturating_add(stored);
+                elf.loads.push(Load { memory: start..start.saturating_add(size), file });
+            }
+            let Some(mut notes) = segment.notes(endian, data)? else { continue };
+            while let Some(note) = notes.next()? {
+                match (note.name(), note.n_type(endian).0, note.desc()) {
+                    (pvh::NOTE_OWNER, pvh::NOTE_PHYS32_ENTRY, address) => {
+                        elf.pvh_entry = address.first_chunk().copied().map(u32::from_le_bytes);
+                    }
+                    (pvh::NOTE_OWNER, pvh::NOTE_GUEST_OS, b"linux\0") | (b"Linux", ..) => {
+                        elf.is_linux = true;
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(Some(elf))
+    }
+}

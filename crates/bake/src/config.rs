@@ -1,0 +1,290 @@
+//! The appliance file: its keys, defaults and limits. No other file is opened here.
+
+mod value;
+
+use std::fs;
+use std::path::Path;
+
+use hardtack_manifest::layout::RAM_GRANULE;
+use hardtack_manifest::{self as manifest, Cores, Hypercalls, Restart, WhenAllStopped, limit};
+use hardtack_types::MIB;
+use toml::de::DeTable;
+
+use crate::error::{Place, Placed, choose_from};
+use crate::kind::Kind;
+use crate::{Error, Result};
+use value::{Keys, Table, Value};
+
+const DEFAULT_MEMORY: u64 = 512 * MIB;
+const MAX_INITRDS: usize = 16;
+const MAX_FILE: u64 = MIB;
+
+const FILE_KEYS: Keys = Keys {
+    of: "the appliance file",
+    known: &["host", "guests"],
+    synonyms: &[("vms", "guests"), ("vm", "guests")],
+    unsupported: &[("networks", "networking")],
+};
+const HOST_KEYS: Keys = Keys {
+    of: "[host]",
+    known: &["cores", "when_all_stopped", "mitigations"],
+    synonyms: &[],
+    unsupported: &[],
+};
+const GUEST_KEYS: Keys = Keys {
+    of: "a guest",
+    known: &[
+        "kernel",
+        "initrd",
+        "cmdline",
+        "memory",
+        "cpus",
+        "pin",
+        "restart",
+        "disks",
+        "hypercalls",
+        "source",
+    ],
+    synonyms: &[
+        ("append", "cmdline"),
+        ("args", "cmdline"),
+        ("cores", "cpus"),
+        ("initramfs", "initrd"),
+        ("mem", "memory"),
+        ("ram", "memory"),
+        ("smp", "cpus"),
+    ],
+    unsupported: &[("net", "networking"), ("forward", "networking")],
+};
+const DISK_KEYS: Keys = Keys {
+    of: "a disk",
+    known: &["image", "read_only", "overlay"],
+    synonyms: &[("file", "image"), ("path", "image"), ("ro", "read_only")],
+    unsupported: &[("partition", "drivers for the machine's own disks")],
+};
+
+/// An appliance file's chosen guests.
+pub struct Config {
+    pub host: manifest::Host,
+    pub guests: Vec<Guest>,
+}
+
+/// A guest. Paths are as typed.
+pub struct Guest {
+    /// All but what its files decide.
+    pub settings: manifest::Guest,
+    pub place: Place,
+    /// The `memory` and `pin` keys, or else the guest's name.
+    pub memory_place: Place,
+    pub pin_place: Place,
+    pub source: Option<Placed<String>>,
+    pub kernel: Option<Placed<String>>,
+    pub initrds: Option<Vec<Placed<String>>>,
+    pub cmdline: Placed<String>,
+    pub disks: Option<Vec<Disk>>,
+}
+
+#[derive(Clone)]
+pub struct Disk {
+    pub image: Placed<String>,
+    pub read_only: bool,
+    pub overlay: Option<u64>,
+}
+
+impl Config {
+    /// Checks all of the file, and keeps the `chosen` guests, or all if none is chosen.
+    pub fn read(path: &Path, chosen: &[String]) -> Result<Self> {
+        let text = read_text(path)?;
+        let start = Place::start(path, &text);
+        let toml = DeTable::parse(&text).map_err(|error| {
+            start.to(error.span().unwrap_or_default()).error(
+                format!("this is not valid TOML: {}", error.message().trim_end()),
+                "write each key once, as key = \"value\" with straight quotes, under a header such \
+                 as [guests.web]",
+            )
+        })?;
+        let file = Table::new(toml.get_ref(), &start);
+        if let Some(stray) = file.0.iter().find(|v| GUEST_KEYS.known.contains(&v.key.value)) {
+            let cause = format!("`{}` belongs to a guest", stray.key.value);
+            return Err(stray.key.place.error(cause, "put it under a header such as [guests.web]"));
+        }
+        let file = file.with_keys(&FILE_KEYS)?;
+
+        let host = file.read("host", read_host)?.unwrap_or_default();
+        let tables = file.read("guests", |guests| guests.table("[guests.NAME] for each guest"))?;
+        let guests = tables.iter().flat_map(|tables| &tables.0).map(read_guest);
+        let mut guests = guests.collect::<Result<Vec<_>>>()?;
+        if guests.is_empty() {
+            return Err(start.error("there is no guest", "add [guests.NAME] with a `kernel` key"));
+        }
+
+        let names: Vec<_> = guests.iter().map(Guest::name).collect();
+        if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+            let cause = format!("{} has no guest `{unknown}`", path.display());
+            return Err(Error::new(cause, choose_from(unknown, &names)));
+        }
+        guests.retain(|guest| chosen.is_empty() || chosen.iter().any(|name| name == guest.name()));
+        if let Some(extra) = guests.get(limit::GUESTS) {
+            return Err(extra.place.error(
+                format!("there are {} guests, and the limit is {}", guests.len(), limit::GUESTS),
+                "remove some, or choose some with --guests",
+            ));
+        }
+        if host.cores == Cores::Own {
+            check_pins(&guests)?;
+        }
+        Ok(Self { host, guests })
+    }
+}
+
+impl Guest {
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let (kind, len) = Kind::of(path)?;
+    if !matches!(kind, Kind::Text | Kind::Empty | Kind::Unknown) || len > MAX_FILE {
+        let cause = format!("{} is {kind}, not an appliance file", path.display());
+        return Err(Error::new(cause, "name a TOML file of at most 1M, saved as UTF-8"));
+    }
+    let bytes = fs::read(path).map_err(Error::io("read", path))?;
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    str::from_utf8(bytes).map(String::from).map_err(|error| {
+        let at = error.valid_up_to();
+        let place = Place::start(path, &String::from_utf8_lossy(bytes)).to(at..at);
+        place.error("this text is not UTF-8", "save the file as UTF-8")
+    })
+}
+
+fn read_host(value: &Value) -> Result<manifest::Host> {
+    use WhenAllStopped::{Halt, PowerOff, Reboot};
+    let table = value.table("[host]")?.with_keys(&HOST_KEYS)?;
+    let cores = [("own", Cores::Own), ("shared", Cores::Shared)];
+    let ends = [("poweroff", PowerOff), ("reboot", Reboot), ("halt", Halt)];
+    let switch = [("on", true), ("off", false)];
+    Ok(manifest::Host {
+        cores: table.read("cores", |v| v.choice(&cores))?.unwrap_or_default(),
+        when_all_stopped: table.read("when_all_stopped", |v| v.choice(&ends))?.unwrap_or_default(),
+        mitigations: table.read("mitigations", |v| v.choice(&switch))?.unwrap_or(true),
+        ..manifest::Host::default()
+    })
+}
+
+fn read_guest(value: &Value) -> Result<Guest> {
+    use Restart::{Always, Never, OnFailure};
+    let place = value.key.place.clone();
+    let table = value.table("[guests.NAME] above a guest's keys")?.with_keys(&GUEST_KEYS)?;
+    let place_of = |key| table.get(key).map_or(&place, |value| &value.place).clone();
+    let restarts = [("on-failure", OnFailure), ("always", Always), ("never", Never)];
+    let callers =
+        [("off", Hypercalls::Off), ("kernel", Hypercalls::Kernel), ("user", Hypercalls::User)];
+
+    let memory = table.read("memory", |v| v.size(limit::MEMORY))?.unwrap_or(DEFAULT_MEMORY);
+    let cpus = table.read("cpus", |v| v.integer(1..=limit::CPUS))?.unwrap_or(1);
+    let settings = manifest::Guest {
+        name: read_name(&value.key)?,
+        memory: memory.next_multiple_of(RAM_GRANULE),
+        cpus,
+        pin: table.read("pin", |v| read_pin(v, cpus))?.into_iter().flatten().collect(),
+        restart: table.read("restart", |v| v.choice(&restarts))?.unwrap_or_default(),
+        hypercalls: table.read("hypercalls", |v| v.choice(&callers))?.unwrap_or_default(),
+        ..manifest::Guest::default()
+    };
+    let cmdline = table.read("cmdline", read_cmdline)?.unwrap_or_default();
+    Ok(Guest {
+        settings,
+        memory_place: place_of("memory"),
+        pin_place: place_of("pin"),
+        source: table.read("source", read_path)?,
+        kernel: table.read("kernel", read_path)?,
+        initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
+        cmdline: Placed { value: cmdline, place: place_of("cmdline") },
+        disks: table.read("disks", |v| v.list(limit::DISKS)?.iter().map(read_disk).collect())?,
+        place,
+    })
+}
+
+fn read_name(Placed { value: name, place }: &Placed<&str>) -> Result<manifest::Name> {
+    let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    manifest::Name::try_from(*name).ok().filter(|_| plain).ok_or_else(|| {
+        let remedy = format!(
+            "use up to {} ASCII letters, digits, `-`, `_` and `.`, the first a letter or digit",
+            limit::NAME
+        );
+        place.error(format!("a guest cannot be named {name:?}"), remedy)
+    })
+}
+
+fn read_path(value: &Value) -> Result<Placed<String>> {
+    let path = value.string()?;
+    if path.is_empty() || path.contains(char::is_control) {
+        let remedy = "name a file, with `/` between folders";
+        return Err(value.place.error(format!("{path:?} is not a path"), remedy));
+    }
+    Ok(value.placed(path.into()))
+}
+
+/// The lines of a multi-line string become one.
+fn read_cmdline(value: &Value) -> Result<String> {
+    let lines = value.string()?.lines().map(str::trim).filter(|line| !line.is_empty());
+    let line = lines.collect::<Vec<_>>().join(" ").replace('\t', " ");
+    match line.chars().find(|&c| c.is_control() || c.is_whitespace() && c != ' ') {
+        None => Ok(line),
+        Some(odd) => Err(value.place.error(
+            format!("`cmdline` holds the invisible character U+{:04X}", u32::from(odd)),
+            "remove it, or type a plain space in its place",
+        )),
+    }
+}
+
+fn read_pin(value: &Value, cpus: u8) -> Result<Vec<u16>> {
+    const REMEDY: &str = "list a different host CPU for each of the guest's `cpus`";
+    let mut pin = Vec::new();
+    for item in value.list(limit::CPUS)? {
+        let cpu = item.integer(0..=u16::MAX.into())?;
+        if pin.contains(&cpu) {
+            return Err(item.place.error(format!("`pin` lists CPU {cpu} twice"), REMEDY));
+        }
+        pin.push(cpu);
+    }
+    if pin.len() != usize::from(cpus) {
+        let cause = format!("`cpus` is {cpus}, but `pin` lists {}", pin.len());
+        return Err(value.place.error(cause, REMEDY));
+    }
+    Ok(pin)
+}
+
+fn check_pins(guests: &[Guest]) -> Result<()> {
+    for (index, guest) in guests.iter().enumerate() {
+        for other in &guests[..index] {
+            if let Some(cpu) = guest.settings.pin.iter().find(|c| other.settings.pin.contains(c)) {
+                return Err(guest.pin_place.error(
+                    format!("{} and {} are both pinned to CPU {cpu}", other.name(), guest.name()),
+                    "pin one elsewhere, or set cores = \"shared\" in [host]",
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn read_disk(value: &Value) -> Result<Disk> {
+    if !value.is_table() {
+        return Ok(Disk { image: read_path(value)?, read_only: false, overlay: None });
+    }
+    let table = value.table("{ image = \"FILE\" }")?.with_keys(&DISK_KEYS)?;
+    let no_image = || value.place.error("this disk has no `image`", "add image = \"FILE\"");
+    let read_only = table.read("read_only", Value::boolean)?.unwrap_or(false);
+    if let Some(overlay) = table.get("overlay").filter(|_| read_only) {
+        let cause = "a read-only disk takes no changes, so it has no `overlay`";
+        return Err(overlay.key.place.error(cause, "remove `overlay` or `read_only`"));
+    }
+    Ok(Disk {
+        image: table.read("image", read_path)?.ok_or_else(no_image)?,
+        read_only,
+        overlay: table.read("overlay", |v| v.size(limit::MEMORY))?,
+    })
+}

@@ -1,0 +1,175 @@
+//! Typed reading of TOML that remembers where each value stood.
+
+use std::ops::RangeInclusive;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Place, Placed, choose_from};
+use crate::size::NotSize;
+use crate::{Error, Result, Size};
+
+/// The keys that a table takes.
+pub struct Keys {
+    /// The table, as a message calls it.
+    pub of: &'static str,
+    pub known: &'static [&'static str],
+    /// What other hypervisors call a key, and what we do.
+    pub synonyms: &'static [(&'static str, &'static str)],
+    /// Keys of features that this release lacks, and the feature.
+    pub unsupported: &'static [(&'static str, &'static str)],
+}
+
+impl Keys {
+    fn check(&self, key: &str, place: &Place) -> Result<()> {
+        let find = |list: &[(&str, &'static str)]| list.iter().find(|x| x.0 == key).map(|x| x.1);
+        if let Some(feature) = find(self.unsupported) {
+            let cause = format!("`{key}` is not supported: this release has no {feature}");
+            return Err(place.error(cause, format!("remove `{key}`")));
+        }
+        if !self.known.contains(&key) {
+            let remedy = choose_from(find(self.synonyms).unwrap_or(key), self.known);
+            return Err(place.error(format!("unknown key `{key}` in {}", self.of), remedy));
+        }
+        Ok(())
+    }
+}
+
+/// A value under a key.
+#[derive(Clone)]
+pub struct Value<'a> {
+    pub key: Placed<&'a str>,
+    pub place: Place,
+    toml: &'a DeValue<'a>,
+}
+
+/// A table's values in the file's order.
+pub struct Table<'a>(pub Vec<Value<'a>>);
+
+impl<'a> Table<'a> {
+    pub fn new(toml: &'a DeTable<'a>, file: &Place) -> Self {
+        let mut values = Vec::from_iter(toml.iter().map(|(key, value)| Value {
+            key: Placed { value: key.get_ref().as_ref(), place: file.to(key.span()) },
+            place: file.to(value.span()),
+            toml: value.get_ref(),
+        }));
+        values.sort_by_key(|value| value.key.place.span.start);
+        Self(values)
+    }
+
+    pub fn with_keys(self, keys: &Keys) -> Result<Self> {
+        self.0.iter().try_for_each(|Value { key, .. }| keys.check(key.value, &key.place))?;
+        Ok(self)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value<'a>> {
+        self.0.iter().find(|value| value.key.value == key)
+    }
+
+    /// Reads the value under `key`, if there is one.
+    pub fn read<T>(&self, key: &str, read: impl Fn(&Value<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).map(read).transpose()
+    }
+}
+
+impl<'a> Value<'a> {
+    pub fn placed<T>(&self, value: T) -> Placed<T> {
+        Placed { value, place: self.place.clone() }
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.toml.is_table()
+    }
+
+    /// `header` is how such a table begins.
+    pub fn table(&self, header: &str) -> Result<Table<'a>> {
+        let table = self.toml.as_table().ok_or_else(|| self.mistyped("a table", header))?;
+        Ok(Table::new(table, &self.place))
+    }
+
+    /// The items of a list. Any other value is a list of one.
+    pub fn list(&self, limit: usize) -> Result<Vec<Self>> {
+        let item = |item: &'a Spanned<DeValue<'a>>| Self {
+            key: self.key.clone(),
+            place: self.place.to(item.span()),
+            toml: item.get_ref(),
+        };
+        let items: Vec<_> = match self.toml.as_array() {
+            Some(items) => items.iter().map(item).collect(),
+            None => vec![self.clone()],
+        };
+        match items.get(limit) {
+            None => Ok(items),
+            Some(extra) => Err(extra.place.error(
+                format!("`{}` has {} items, and the limit is {limit}", self.key.value, items.len()),
+                "remove some",
+            )),
+        }
+    }
+
+    pub fn string(&self) -> Result<&'a str> {
+        self.toml.as_str().ok_or_else(|| self.mistyped("a string", "it in double quotes"))
+    }
+
+    pub fn boolean(&self) -> Result<bool> {
+        let mistyped = || self.mistyped("a boolean", "true or false, without quotes");
+        self.toml.as_bool().ok_or_else(mistyped)
+    }
+
+    pub fn integer<T: TryFrom<usize>>(&self, range: RangeInclusive<usize>) -> Result<T> {
+        let wanted = format!("a number from {} to {}", range.start(), range.end());
+        let mistyped = || self.mistyped("an integer", &format!("{wanted}, without quotes"));
+        let integer = self.toml.as_integer().ok_or_else(mistyped)?;
+        let value = usize::from_str_radix(integer.as_str(), integer.radix()).ok();
+        value.filter(|value| range.contains(value)).and_then(|v| v.try_into().ok()).ok_or_else(
+            || {
+                let cause = format!("`{}` cannot be {integer}", self.key.value);
+                self.place.error(cause, format!("write {wanted}"))
+            },
+        )
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        let all = format!("one of \"{}\"", names.join("\", \""));
+        let typed = self.toml.as_str().ok_or_else(|| self.mistyped("a string", &all))?;
+        let chosen = choices.iter().find(|&&(name, _)| name == typed);
+        chosen.map(|&(_, value)| value).ok_or_else(|| {
+            let cause = format!("`{}` cannot be \"{typed}\"", self.key.value);
+            self.place.error(cause, choose_from(typed, &names))
+        })
+    }
+
+    /// A size from one byte to `limit`.
+    pub fn size(&self, limit: u64) -> Result<u64> {
+        const EXAMPLES: &str = "a number and a unit in quotes, such as \"512M\" or \"1.5G\"";
+        let text = match self.toml {
+            DeValue::String(text) => text.to_string(),
+            DeValue::Integer(number) => number.to_string(),
+            DeValue::Float(number) => number.to_string(),
+            _ => return Err(self.mistyped("a size", EXAMPLES)),
+        };
+        let (key, text, most) = (self.key.value, text.trim(), Size(limit));
+        let (cause, remedy) = match Size::parse(text) {
+            Ok(Size(bytes)) if (1..=limit).contains(&bytes) => return Ok(bytes),
+            Ok(Size(0)) => (format!("`{key}` cannot be zero"), format!("write {EXAMPLES}")),
+            Ok(_) => (format!("`{key}` is over the limit of {most}"), "ask for less".into()),
+            Err(NotSize::NoUnit) => (
+                format!("`{key}` has no unit: {text} of what?"),
+                format!("write \"{text}M\" for mebibytes or \"{text}G\" for gibibytes"),
+            ),
+            Err(NotSize::Malformed) => {
+                (format!("\"{text}\" is not a size"), format!("write {EXAMPLES}"))
+            }
+        };
+        Err(self.place.error(cause, remedy))
+    }
+
+    fn mistyped(&self, wanted: &str, example: &str) -> Error {
+        let (key, found) = (self.key.value, self.toml.type_str());
+        self.place.error(
+            format!("`{key}` must be {wanted}, not this {found}"),
+            format!("write {example}"),
+        )
+    }
+}

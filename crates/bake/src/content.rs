@@ -1,0 +1,131 @@
+//! What a section will hold, as pieces of files, and its streaming into packed chunks.
+
+use std::fs::File;
+use std::num::NonZero;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::{io, iter, thread};
+
+use hardtack_manifest::CHUNK;
+use hardtack_manifest::write::Chunk;
+use hardtack_types::to_usize;
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
+
+use crate::input::Input;
+use crate::{Error, Result, disk};
+
+/// The chunks that one thread packs at a time. This bounds the memory in use.
+const BATCH: usize = 32;
+const THREADS: usize = 16;
+
+/// `len` bytes: zeros, but for the pieces.
+#[derive(Clone, Default, PartialEq)]
+pub struct Content {
+    pub len: u64,
+    pieces: Vec<Piece>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Piece {
+    within: Range<u64>,
+    path: PathBuf,
+    offset: u64,
+    /// Whether `offset` counts in the disk that a qcow2 file describes.
+    qcow2: bool,
+}
+
+impl Content {
+    /// The first `len` bytes of the disk in a qcow2 file.
+    pub fn qcow2(input: &Input, len: u64) -> Self {
+        let piece = Piece { within: 0..len, path: input.path.clone(), offset: 0, qcow2: true };
+        Self { len, pieces: vec![piece] }
+    }
+
+    /// Puts some `bytes` of a file at the offset `at`.
+    pub fn put(&mut self, at: u64, input: &Input, bytes: Range<u64>) {
+        let within = at..at + (bytes.end - bytes.start);
+        self.len = self.len.max(within.end);
+        if !within.is_empty() {
+            let path = input.path.clone();
+            self.pieces.push(Piece { within, path, offset: bytes.start, qcow2: false });
+        }
+    }
+
+    /// Puts a whole file at the next multiple of `alignment`, and says where that is.
+    pub fn append(&mut self, input: &Input, alignment: u64) -> Range<u64> {
+        let at = self.len.next_multiple_of(alignment);
+        self.put(at, input, 0..input.len);
+        at..self.len
+    }
+
+    /// Opens the files, converting any that must be in the folder `scratch`.
+    pub fn open(&self, scratch: &Path) -> Result<Reader<'_>> {
+        let open = |Piece { path, qcow2, .. }: &Piece| match qcow2 {
+            true => disk::convert(path, scratch),
+            false => File::open(path).map_err(Error::io("read", path)),
+        };
+        let files = self.pieces.iter().map(|piece| Ok((piece, open(piece)?)));
+        files.collect::<Result<_>>().map(Reader)
+    }
+}
+
+/// A [`Content`] with its files open.
+pub struct Reader<'a>(Vec<(&'a Piece, File)>);
+
+impl Reader<'_> {
+    /// The chunks that are not all zeros, in order. Holes in the files are never read.
+    pub fn chunks(&self) -> impl Iterator<Item = io::Result<Chunk>> {
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(THREADS);
+        let mut indices = iter::successors(self.next_chunk(0), |last| self.next_chunk(last + 1));
+        let rounds = iter::from_fn(move || {
+            let round: Vec<_> = indices.by_ref().take(threads * BATCH).collect();
+            (!round.is_empty()).then(|| self.pack_in_parallel(&round))
+        });
+        rounds.flatten()
+    }
+
+    fn pack_in_parallel(&self, indices: &[u64]) -> Vec<io::Result<Chunk>> {
+        let pack = |batch: &[u64]| -> Vec<_> {
+            batch.iter().filter_map(|&index| self.pack(index).transpose()).collect()
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> = indices.chunks(BATCH).map(|b| scope.spawn(|| pack(b))).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("packing panicked"))
+                .collect()
+        })
+    }
+
+    fn pack(&self, index: u64) -> io::Result<Option<Chunk>> {
+        let (mut chunk, base) = ([0; CHUNK], index * CHUNK as u64);
+        for (Piece { within, offset, path, .. }, file) in &self.0 {
+            let (start, end) = (within.start.max(base), within.end.min(base + CHUNK as u64));
+            if start < end {
+                let into = &mut chunk[to_usize(start - base)..to_usize(end - base)];
+                file.read_exact_at(into, offset + (start - within.start)).map_err(|error| {
+                    io::Error::new(error.kind(), format!("reading {}: {error}", path.display()))
+                })?;
+            }
+        }
+        Ok(Chunk::pack(index, &chunk))
+    }
+
+    /// The first chunk from `index` on that may hold data.
+    fn next_chunk(&self, index: u64) -> Option<u64> {
+        let next_data = |(Piece { within, offset, .. }, file): &(&Piece, File)| {
+            let from = within.start.max(index * CHUNK as u64);
+            let in_file = offset + (from - within.start);
+            let hole = match seek(file, SeekFrom::Data(in_file)) {
+                Ok(data) => data - in_file,
+                Err(Errno::NXIO) => return None,
+                // A file system that cannot say where its holes are has them read.
+                Err(_) => 0,
+            };
+            Some(from + hole).filter(|data| within.contains(data))
+        };
+        Some(self.0.iter().filter_map(next_data).min()? / CHUNK as u64)
+    }
+}

@@ -1,0 +1,126 @@
+//! The builder's one error: a cause, a remedy, and the line of the appliance file to blame.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io, iter};
+
+use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
+
+/// Why no image was built. It displays as `file:line: cause`.
+pub struct Error {
+    cause: String,
+    remedy: String,
+    place: Option<Place>,
+}
+
+impl Error {
+    pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: remedy.into(), place: None }
+    }
+
+    /// For `map_err`, where trying to `verb` a `path` failed.
+    pub(crate) fn io(verb: &str, path: &Path) -> impl Fn(io::Error) -> Self {
+        move |error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::NotFound => "check the path",
+                io::ErrorKind::PermissionDenied => "check its owner and permissions",
+                io::ErrorKind::StorageFull => "make room on that file system",
+                _ => "check the path, and the file system that holds it",
+            };
+            Self::new(format!("cannot {verb} {}: {error}", path.display()), remedy)
+        }
+    }
+
+    /// Blames `place`, unless something more exact is blamed already.
+    pub(crate) fn at(mut self, place: &Place) -> Self {
+        self.place.get_or_insert_with(|| place.clone());
+        self
+    }
+
+    /// What to do about it.
+    pub fn remedy(&self) -> &str {
+        &self.remedy
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Place { file, span }) = &self.place {
+            let before = file.inner().bytes().take(span.start);
+            write!(f, "{}:{}: ", file.name(), before.filter(|&byte| byte == b'\n').count() + 1)?;
+        }
+        f.write_str(&self.cause)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}\nhelp: {}", self.remedy)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Diagnostic for Error {
+    fn help(&self) -> Option<Box<dyn fmt::Display + '_>> {
+        Some(Box::new(&self.remedy))
+    }
+
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        Some(&*self.place.as_ref()?.file)
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        let span = self.place.as_ref()?.span.clone();
+        Some(Box::new(iter::once(LabeledSpan::new_primary_with_span(None, span))))
+    }
+}
+
+/// Some text in a file.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub file: Arc<NamedSource<String>>,
+    pub span: Range<usize>,
+}
+
+impl Place {
+    /// The beginning of the file at `path`, which holds `text`.
+    pub fn start(path: &Path, text: &str) -> Self {
+        Self { file: NamedSource::new(path.display().to_string(), text.into()).into(), span: 0..0 }
+    }
+
+    /// Other text in the same file.
+    pub fn to(&self, span: Range<usize>) -> Self {
+        Self { file: self.file.clone(), span }
+    }
+
+    pub fn error(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Error {
+        Error::new(cause, remedy).at(self)
+    }
+}
+
+/// A value, and the text that gave it.
+#[derive(Clone)]
+pub(crate) struct Placed<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+/// "did you mean" with the closest of `known`, if one is close.
+pub(crate) fn did_you_mean<'a>(
+    typed: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    let typed = typed.to_lowercase();
+    let distance =
+        |name: &'a str| (strsim::damerau_levenshtein(&typed, &name.to_lowercase()), name);
+    let (distance, closest) = known.into_iter().map(distance).min()?;
+    (distance <= closest.len().div_ceil(3)).then(|| format!("did you mean `{closest}`?"))
+}
+
+/// [`did_you_mean`], or else all the choices.
+pub(crate) fn choose_from(typed: &str, known: &[&str]) -> String {
+    did_you_mean(typed, known.iter().copied())
+        .unwrap_or_else(|| format!("use one of `{}`", known.join("`, `")))
+}

@@ -1,0 +1,112 @@
+//! SMBIOS 3.0 (DMTF DSP0134): who made the machine, and what it is called.
+
+use hardtack_types::low32;
+use zerocopy::IntoBytes;
+
+const VENDOR: &str = "Hardtack";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Fixed, so that builds repeat. Linux works around firmware by its year, and needs to for none
+/// this recent.
+const DATE: &str = "01/01/2025";
+
+mod spec {
+    use static_assertions::const_assert_eq;
+    use zerocopy::little_endian::{U16, U32, U64};
+    use zerocopy::{Immutable, IntoBytes};
+
+    /// 5.2.2.
+    #[derive(IntoBytes, Immutable)]
+    #[repr(C)]
+    pub struct EntryPoint {
+        pub anchor: [u8; 5],
+        pub checksum: u8,
+        pub len: u8,
+        pub version: [u8; 3],
+        pub revision: U16,
+        pub table_len: U32,
+        pub table: U64,
+    }
+    pub const ENTRY_POINT_LEN: u8 = 24;
+    const_assert_eq!(size_of::<EntryPoint>(), ENTRY_POINT_LEN as usize);
+
+    /// 7.1. A string is its number among those that follow, from 1.
+    #[derive(IntoBytes, Immutable)]
+    #[repr(C)]
+    pub struct Bios {
+        pub vendor_and_version: [u8; 2],
+        pub segment: U16,
+        pub date: u8,
+        pub rom_size: u8,
+        pub characteristics: U64,
+        pub extensions: [u8; 2],
+        pub releases: [u8; 4],
+    }
+    const_assert_eq!(size_of::<Bios>(), 0x18 - 4);
+    pub const BIOS: u8 = 0;
+    pub const BIOS_SEGMENT: u16 = 0xf000;
+    pub const HAS_PCI: u64 = 1 << 7;
+    pub const HAS_ACPI: u8 = 1 << 0;
+    pub const IS_VIRTUAL: u8 = 1 << 4;
+    pub const NO_RELEASES: [u8; 4] = [0xff; 4];
+
+    /// 7.2.
+    #[derive(IntoBytes, Immutable)]
+    #[repr(C)]
+    pub struct System {
+        pub maker_product_version_and_serial: [u8; 4],
+        pub uuid: [u8; 16],
+        pub woken_by: u8,
+        pub sku_and_family: [u8; 2],
+    }
+    const_assert_eq!(size_of::<System>(), 0x1b - 4);
+    pub const SYSTEM: u8 = 1;
+    pub const POWER_SWITCH: u8 = 6;
+
+    pub const END_OF_TABLE: u8 = 127;
+}
+
+/// The entry point and then the table, for the address `base`.
+pub fn tables(guest: &str, base: u64) -> Vec<u8> {
+    let bios = spec::Bios {
+        vendor_and_version: [1, 2],
+        segment: spec::BIOS_SEGMENT.into(),
+        date: 3,
+        rom_size: 0,
+        characteristics: spec::HAS_PCI.into(),
+        extensions: [spec::HAS_ACPI, spec::IS_VIRTUAL],
+        releases: spec::NO_RELEASES,
+    };
+    let system = spec::System {
+        maker_product_version_and_serial: [1, 2, 3, 4],
+        // None: systemd would take it as the machine ID, on every machine that boots this image.
+        uuid: [0; 16],
+        woken_by: spec::POWER_SWITCH,
+        sku_and_family: [0, 0],
+    };
+    let table = [
+        structure(spec::BIOS, bios.as_bytes(), &[VENDOR, VERSION, DATE]),
+        structure(spec::SYSTEM, system.as_bytes(), &[VENDOR, "Guest", VERSION, guest]),
+        structure(spec::END_OF_TABLE, &[], &[]),
+    ]
+    .concat();
+
+    let mut entry = spec::EntryPoint {
+        anchor: *b"_SM3_",
+        checksum: 0,
+        len: spec::ENTRY_POINT_LEN,
+        version: [3, 0, 0],
+        revision: 1.into(),
+        table_len: low32(table.len() as u64).into(),
+        table: (base + u64::from(spec::ENTRY_POINT_LEN)).into(),
+    };
+    entry.checksum = entry.as_bytes().iter().fold(0, |sum, &byte| sum.wrapping_sub(byte));
+    [entry.as_bytes(), &table].concat()
+}
+
+/// 6.1. There is one structure of each kind, so the kind serves as its handle.
+fn structure(kind: u8, fields: &[u8], strings: &[&str]) -> Vec<u8> {
+    let mut bytes = [&[kind, 0, kind, 0], fields].concat();
+    bytes[1] = bytes.len().try_into().expect("no structure is that long");
+    bytes.extend(strings.join("\0").bytes().chain([0, 0]));
+    bytes
+}

@@ -1,0 +1,152 @@
+//! The host binary: where it comes from, and its flat form.
+
+mod cargo;
+mod log_table;
+mod project;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hardtack_manifest::checksum;
+use hardtack_types::{MIB, PAGE_SIZE, to_usize};
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
+use zerocopy::FromBytes;
+
+use crate::boot::spec::linux::{self, SetupHeader};
+use crate::{Error, Result, cache_dir};
+
+/// Far more than any host needs, so that a wrong linker script fails and does not fill RAM.
+const MAX_LEN: u64 = 256 * MIB;
+
+/// Where the host comes from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum HostSource {
+    /// The `hardtack` crate's own, built from a project that is generated in the cache.
+    #[default]
+    Stock,
+    /// The one binary of the package with this `Cargo.toml`.
+    Package(PathBuf),
+    /// An ELF file that is already built.
+    Elf(PathBuf),
+}
+
+impl HostSource {
+    /// Builds the host unless it is up to date. Builds that run at once wait for each other.
+    pub fn build(&self) -> Result<HostBinary> {
+        match self {
+            Self::Stock => project::build(),
+            Self::Package(manifest) => HostBinary::of_package(manifest, &workshop(manifest)?),
+            Self::Elf(elf) => HostBinary::read(elf, vec![elf.clone()]),
+        }
+    }
+}
+
+/// The cache's folder for building the sources at `origin`.
+fn workshop(origin: &Path) -> Result<PathBuf> {
+    let origin = origin.canonicalize().map_err(Error::io("read", origin))?;
+    let key = checksum(origin.as_os_str().as_encoded_bytes());
+    Ok(cache_dir().join(format!("host/{key:016x}")))
+}
+
+/// A host, flattened: a bzImage that ends where the payload will start.
+pub struct HostBinary {
+    bytes: Vec<u8>,
+    setup_len: u64,
+    checksum: u64,
+    log_table: Vec<u8>,
+    inputs: Vec<PathBuf>,
+}
+
+impl HostBinary {
+    /// The files that it was built from.
+    pub fn inputs(&self) -> &[PathBuf] {
+        &self.inputs
+    }
+
+    pub(crate) fn of_package(manifest: &Path, folder: &Path) -> Result<Self> {
+        cargo::Workshop::lock(folder)?.build(manifest)
+    }
+
+    fn read(elf: &Path, inputs: Vec<PathBuf>) -> Result<Self> {
+        let bytes = fs::read(elf).map_err(Error::io("read", elf))?;
+        Self::flatten(&bytes, inputs).map_err(|why| {
+            Error::new(
+                format!("{} is not a Hardtack host: {why}", elf.display()),
+                "use an unstripped binary that calls `hardtack::main!`, linked with hardtack.ld",
+            )
+        })
+    }
+
+    fn flatten(elf: &[u8], inputs: Vec<PathBuf>) -> Result<Self, String> {
+        let elf = ElfFile64::<Endianness>::parse(elf).map_err(|_| "it is no 64-bit ELF file")?;
+        let address = |name| match elf.symbol_by_name(name) {
+            Some(symbol) => Ok(symbol.address()),
+            None => Err(format!("it has no symbol {name}")),
+        };
+        let start = address("hardtack_image_start")?;
+        let offset = |name| match address(name)?.checked_sub(start) {
+            Some(offset) if offset <= MAX_LEN => Ok(offset),
+            _ => Err(format!("{name} lies outside the image")),
+        };
+        let len = offset("hardtack_payload")?;
+        if !len.is_multiple_of(PAGE_SIZE) {
+            return Err("hardtack_payload is not on a page boundary".into());
+        }
+
+        let mut bytes = vec![0; to_usize(len)];
+        for segment in elf.segments() {
+            let data = segment.data().map_err(|error| error.to_string())?;
+            let size = segment.size().max(data.len() as u64);
+            if segment.address().saturating_add(size).saturating_sub(start) > len {
+                return Err("a segment reaches past hardtack_payload".into());
+            }
+            // The linker may map the ELF headers, which come before the image.
+            let data = data.get(to_usize(start.saturating_sub(segment.address()))..).unwrap_or(&[]);
+            let at = to_usize(segment.address().saturating_sub(start));
+            bytes[at..][..data.len()].copy_from_slice(data);
+        }
+
+        let header = setup_header(&mut bytes).filter(|header| header.header == linux::MAGIC);
+        let setup_len = header.ok_or("it does not start with a bzImage header")?.setup_len();
+        let sealed = offset("hardtack_sealed_start")?..offset("hardtack_sealed_end")?;
+        let sealed = bytes
+            .get(to_usize(sealed.start)..to_usize(sealed.end))
+            .filter(|_| sealed.start >= setup_len)
+            .ok_or("its sealed bytes do not lie between the setup code and the payload")?;
+        let (checksum, log_table) = (checksum(sealed), log_table::extract(&elf)?);
+        Ok(Self { bytes, setup_len, checksum, log_table, inputs })
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn checksum(&self) -> u64 {
+        self.checksum
+    }
+
+    pub(crate) fn log_table(&self) -> &[u8] {
+        &self.log_table
+    }
+
+    /// The longest payload that the header's 32-bit `init_size` can cover.
+    pub(crate) fn room(&self) -> u64 {
+        u64::from(u32::MAX) - (self.bytes.len() as u64 - self.setup_len)
+    }
+
+    /// The host with a header that makes loaders take in a payload too, if it can.
+    pub(crate) fn announcing(&self, payload_len: u64) -> Option<Vec<u8>> {
+        let mut bytes = self.bytes.clone();
+        let loaded = u32::try_from(bytes.len() as u64 - self.setup_len + payload_len).ok()?;
+        let header = setup_header(&mut bytes)?;
+        header.syssize.set(loaded.div_ceil(linux::SYSSIZE_UNIT));
+        header.init_size.set(loaded);
+        Some(bytes)
+    }
+}
+
+fn setup_header(image: &mut [u8]) -> Option<&mut SetupHeader> {
+    let (header, _) = SetupHeader::mut_from_prefix(image.get_mut(linux::SETUP_HEADER..)?).ok()?;
+    Some(header)
+}

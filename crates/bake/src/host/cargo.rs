@@ -1,0 +1,177 @@
+//! Running Cargo for the bare-metal target, the same way whatever started us.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::Deserialize;
+
+use super::HostBinary;
+use crate::{Error, Result, cache_dir};
+
+const TARGET: &str = "x86_64-unknown-none";
+const PROFILE: [&str; 9] = [
+    "opt-level=3",
+    "lto='fat'",
+    "codegen-units=1",
+    "panic='abort'",
+    "overflow-checks=false",
+    "debug-assertions=false",
+    "debug=false",
+    "incremental=false",
+    "strip='debuginfo'",
+];
+const FLAGS: [&str; 4] = [
+    "-Crelocation-model=pie",
+    "-Cjump-tables=no",
+    "-Clink-arg=-Thardtack.ld",
+    "-Clink-arg=-Tdefmt.x",
+];
+/// Prefixes of the variables by which an outer build, or Clippy, would shape this one.
+const OUTER: [&str; 6] = [
+    "CARGO_CFG_",
+    "CARGO_FEATURE_",
+    "CARGO_INCREMENTAL",
+    "CARGO_PROFILE_",
+    "RUSTC_WORKSPACE_WRAPPER",
+    "RUSTFLAGS",
+];
+
+/// A folder to build in, which is ours until this is dropped. Cargo's own lock ends too soon:
+/// another build could replace the binary before it is read.
+pub struct Workshop {
+    folder: PathBuf,
+    _lock: File,
+}
+
+/// The part that we need of one line of `--message-format=json`.
+#[derive(Deserialize)]
+struct Artifact {
+    package_id: String,
+    manifest_path: PathBuf,
+    executable: Option<PathBuf>,
+}
+
+impl Workshop {
+    pub fn lock(folder: &Path) -> Result<Self> {
+        let lock = || {
+            fs::create_dir_all(folder)?;
+            let lock = File::create(folder.join("lock"))?;
+            lock.lock()?;
+            Ok(Self { folder: path::absolute(folder)?, _lock: lock })
+        };
+        lock().map_err(Error::io("write in", folder))
+    }
+
+    /// Builds the one binary of a package.
+    pub fn build(&self, manifest: &Path) -> Result<HostBinary> {
+        let manifest = manifest.canonicalize().map_err(Error::io("read", manifest))?;
+        let package = manifest.with_file_name("");
+        let mut flags = toolchain_flags(&package)?;
+        flags.extend(FLAGS.map(String::from));
+        flags.push(remap(&self.folder, "/build"));
+
+        // The first build on a machine creates the registry folder that it should have renamed.
+        let registries = remap_registries();
+        let mut artifacts = self.cargo(&manifest, &[&flags[..], &registries].concat())?;
+        if remap_registries() != registries {
+            artifacts = self.cargo(&manifest, &[flags, remap_registries()].concat())?;
+        }
+
+        let binaries: Vec<_> = artifacts.iter().flat_map(|artifact| &artifact.executable).collect();
+        let [elf] = binaries[..] else {
+            let cause = format!("{} builds {} binaries", manifest.display(), binaries.len());
+            return Err(Error::new(cause, "name the Cargo.toml of a package with exactly one"));
+        };
+        let local = artifacts.iter().filter(|artifact| artifact.package_id.starts_with("path+"));
+        let mut inputs = sources(&elf.with_extension("d"))?;
+        inputs.extend(local.map(|artifact| artifact.manifest_path.clone()));
+        let around =
+            package.ancestors().flat_map(|up| ["Cargo.toml", "Cargo.lock"].map(|f| up.join(f)));
+        inputs.extend(around.filter(|file| file.is_file()));
+        HostBinary::read(elf, inputs)
+    }
+
+    fn cargo(&self, manifest: &Path, flags: &[String]) -> Result<Vec<Artifact>> {
+        let mut cargo = tool("CARGO", "cargo", &manifest.with_file_name(""));
+        cargo.args(["build", "--quiet", "--release", "--target", TARGET]);
+        cargo.arg("--message-format=json-render-diagnostics").arg("--manifest-path").arg(manifest);
+        cargo.args(PROFILE.map(|setting| format!("--config=profile.release.{setting}")));
+        for (name, _) in env::vars_os() {
+            if OUTER.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                cargo.env_remove(name);
+            }
+        }
+        for variable in ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"] {
+            cargo.env(variable, self.folder.join("target"));
+        }
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("DEFMT_LOG", "info");
+        let messages = output(&mut cargo)?;
+        Ok(messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+    }
+}
+
+/// Flags that find the target's libraries, and that keep the toolchain's path out of the host.
+fn toolchain_flags(package: &Path) -> Result<Vec<String>> {
+    let rustc = |arguments: &[&str]| output(tool("RUSTC", "rustc", package).args(arguments));
+    let version = rustc(&["-vV"])?;
+    let field = |name| version.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    let (release, commit) = (field("release: "), field("commit-hash: "));
+    let sysroot = PathBuf::from(rustc(&["--print", "sysroot"])?.trim_end());
+    let mut flags = vec![remap(&sysroot.join("lib/rustlib/src/rust"), &format!("/rustc/{commit}"))];
+
+    let has_target = |sysroot: &Path| sysroot.join("lib/rustlib").join(TARGET).join("lib").is_dir();
+    if !has_target(&sysroot) {
+        let fallback = cache_dir().join(format!("sysroot/{release}-{commit:.9}"));
+        let fallback = path::absolute(fallback).ok().filter(|folder| has_target(folder));
+        let fallback = fallback.ok_or_else(|| {
+            Error::new(
+                format!("Rust {release} here has no libraries for the target {TARGET}"),
+                format!("run `rustup target add {TARGET}`; without rustup, ci/setup builds them"),
+            )
+        })?;
+        flags.push(format!("--sysroot={}", fallback.display()));
+    }
+    Ok(flags)
+}
+
+/// Panic messages hold paths, which would differ by user and by mirror.
+fn remap_registries() -> Vec<String> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"));
+    let registries = fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten();
+    let mut flags: Vec<_> = registries.map(|registry| remap(&registry.path(), "/crates")).collect();
+    flags.sort();
+    flags
+}
+
+fn remap(from: &Path, to: &str) -> String {
+    format!("--remap-path-prefix={}={to}", from.display())
+}
+
+/// The prerequisites in the Make rule that Cargo writes beside a binary.
+fn sources(rule: &Path) -> Result<Vec<PathBuf>> {
+    let rule = fs::read_to_string(rule).map_err(Error::io("read", rule))?.replace("\\ ", "\0");
+    Ok(rule.split_whitespace().skip(1).map(|word| word.replace('\0', " ").into()).collect())
+}
+
+/// Runs in the package's folder, where rustup looks for its choice of toolchain.
+fn tool(variable: &str, name: &str, package: &Path) -> Command {
+    let mut command = Command::new(env::var_os(variable).unwrap_or(name.into()));
+    command.current_dir(package).stdin(Stdio::null()).stderr(Stdio::inherit());
+    command
+}
+
+fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().map_err(|error| {
+        let cause = format!("cannot run {program} to build the host: {error}");
+        Error::new(cause, "install Rust, or give a built host with --host-elf")
+    })?;
+    if !output.status.success() {
+        let cause = format!("the host did not build: {program} ended with {}", output.status);
+        return Err(Error::new(cause, "its own messages are above"));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}

@@ -1,0 +1,177 @@
+//! The flat image: the host, then the payload.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+
+use hardtack_manifest::write::Writer;
+use hardtack_manifest::{self as manifest, Extent, Payload, Segment};
+use hardtack_types::{PAGE_SIZE, to_usize};
+
+use crate::appliance::Guest;
+use crate::content::Content;
+use crate::error::Place;
+use crate::{Appliance, Error, HostBinary, Result, Size, firmware};
+
+/// Leaves the choice to the umask, as for any new file.
+const FILE_MODE: u32 = 0o666;
+
+/// A built image in memory, every byte of its payload checked.
+pub struct Image {
+    bytes: Vec<u8>,
+    payload_offset: usize,
+}
+
+impl Image {
+    /// Whether the file at `path` starts as an image does.
+    pub fn is_at(path: &Path) -> bool {
+        matches!(crate::kind::Kind::of(path), Ok((crate::kind::Kind::BzImage, _)))
+    }
+
+    /// Reads and checks the image at `path`.
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = fs::read(path).map_err(Error::io("read", path))?;
+        let starts =
+            |&at: &usize| Payload::total_len(&bytes[at..]) != Err(manifest::Error::Missing);
+        let payload_offset =
+            (0..bytes.len()).step_by(to_usize(PAGE_SIZE)).find(starts).unwrap_or(0);
+        match Payload::parse(&bytes[payload_offset..]).and_then(|payload| payload.verify()) {
+            Ok(()) => Ok(Self { bytes, payload_offset }),
+            Err(error) => Err(Error::new(
+                format!("{}: {error}", path.display()),
+                "`hardtack build` makes an image from an appliance file",
+            )),
+        }
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Where in the file the payload starts.
+    pub fn payload_offset(&self) -> usize {
+        self.payload_offset
+    }
+
+    /// The payload.
+    pub fn payload(&self) -> Payload<'_> {
+        Payload::parse(&self.bytes[self.payload_offset..]).expect("`read` parsed it")
+    }
+}
+
+/// Writes an image to a new file, and renames that to `output` once it is whole.
+pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> Result<u64> {
+    let target = destination(output, appliance.inputs().iter().chain(host.inputs()))?;
+    let folder = &target.with_file_name("");
+    let failed = Error::io("write", output);
+    let mut draft = tempfile::Builder::new();
+    let draft = draft.prefix(".hardtack-").permissions(Permissions::from_mode(FILE_MODE));
+    let draft = draft.tempfile_in(folder).map_err(&failed)?;
+
+    let mut file = draft.as_file();
+    file.write_all(host.bytes()).map_err(&failed)?;
+    let spool = tempfile::tempfile_in(folder).map_err(&failed)?;
+    let writer = Writer::new(file, spool, appliance.guests.len()).map_err(&failed)?;
+    let mut packer = Packer { writer, packed: Vec::new(), room: host.room(), output, folder };
+    let guests = appliance.guests.iter().map(|guest| packer.guest(guest));
+    let guests = guests.collect::<Result<Vec<_>>>()?;
+    let log_table = packer.writer.section_of(host.log_table()).map_err(&failed)?;
+    let settings = manifest::Host { checksum: host.checksum(), ..appliance.host };
+    let payload_len = packer.writer.finish(&settings, &guests, log_table).map_err(&failed)?;
+
+    let head = host.announcing(payload_len).ok_or_else(too_large)?;
+    let len = head.len() as u64 + payload_len;
+    file.write_all_at(&head, 0).and_then(|()| file.set_len(len)).map_err(&failed)?;
+    draft.persist(&target).map_err(|error| failed(error.error))?;
+    Ok(len)
+}
+
+/// The file to replace: `output`, or what it links to. Never an input, and never a device.
+fn destination<'a>(
+    output: &Path,
+    mut inputs: impl Iterator<Item = &'a PathBuf>,
+) -> Result<PathBuf> {
+    let refuse = |cause: String| Err(Error::new(cause, "choose another output file"));
+    let Ok(existing) = fs::metadata(output) else {
+        let target = path::absolute(output).map_err(Error::io("write", output))?;
+        let folder = target.with_file_name("");
+        return match folder.is_dir() {
+            true => Ok(target),
+            false => refuse(format!("there is no folder {}", folder.display())),
+        };
+    };
+    let identity = |file: &fs::Metadata| (file.dev(), file.ino());
+    if !existing.is_file() {
+        return refuse(format!("the output {} is not a regular file", output.display()));
+    }
+    if inputs.any(|input| input.metadata().is_ok_and(|m| identity(&m) == identity(&existing))) {
+        return refuse(format!("the output {} is one of the inputs", output.display()));
+    }
+    output.canonicalize().map_err(Error::io("write", output))
+}
+
+fn too_large() -> Error {
+    Error::new(
+        format!("the image would pass the limit of {}", Size(u32::MAX.into())),
+        "bake fewer or smaller disks; zeroing a disk's free space leaves it out",
+    )
+}
+
+struct Packer<'a> {
+    writer: Writer<&'a File, File>,
+    /// Saves packing the same files again for each guest that has them.
+    packed: Vec<(&'a Content, Extent)>,
+    /// The longest payload that the host can announce.
+    room: u64,
+    output: &'a Path,
+    folder: &'a Path,
+}
+
+impl<'a> Packer<'a> {
+    fn guest(&mut self, guest: &'a Guest) -> Result<manifest::Guest> {
+        let Guest { settings, place, boot, disks } = guest;
+        let section = self.writer.section_of(boot.firmware.bytes());
+        let section = section.map_err(Error::io("write", self.output))?;
+        let mut segments = vec![Segment { at: firmware::START, section }];
+        for (at, content) in &boot.segments {
+            segments.push(Segment { at: *at, section: self.pack(content, place)? });
+        }
+        let disks = disks.iter().map(|disk| {
+            Ok(manifest::Disk {
+                section: self.pack(&disk.content.value, &disk.content.place)?,
+                len: disk.content.value.len,
+                read_only: disk.read_only,
+                overlay: disk.overlay,
+            })
+        });
+        Ok(manifest::Guest {
+            segments: segments.into_iter().collect(),
+            disks: disks.collect::<Result<_>>()?,
+            seed: boot.seed,
+            entry: boot.entry,
+            ..settings.clone()
+        })
+    }
+
+    fn pack(&mut self, content: &'a Content, place: &Place) -> Result<Extent> {
+        if let Some(&(_, extent)) = self.packed.iter().find(|(packed, _)| *packed == content) {
+            return Ok(extent);
+        }
+        let reader = content.open(self.folder).map_err(|error| error.at(place))?;
+        // Stop early, and not after filling the file system with a disk that can never fit.
+        let (mut stored, room) = (0, self.room);
+        let chunks = reader.chunks().take_while(|chunk: &io::Result<_>| {
+            stored += chunk.as_ref().map_or(0, manifest::write::Chunk::stored_len);
+            stored <= room
+        });
+        let extent = self.writer.section(content.len, chunks);
+        let extent = extent.map_err(Error::io("write", self.output))?;
+        if stored.max(extent.offset + extent.len) > room {
+            return Err(too_large().at(place));
+        }
+        self.packed.push((content, extent));
+        Ok(extent)
+    }
+}

@@ -1,0 +1,147 @@
+//! Telling what a file is from its content.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// What a file is. The strings are its description, article included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    BzImage,
+    Elf,
+    Cpio,
+    /// In a format that Linux can unpack, or only in one that it cannot.
+    Compressed {
+        tool: &'static str,
+        linux: bool,
+    },
+    FileSystem,
+    Partitioned,
+    Iso,
+    Qcow2,
+    /// A disk in a format that `qemu-img` knows by this name.
+    ForeignDisk(&'static str),
+    Other(&'static str),
+    Text,
+    Empty,
+    /// Starts with zeros and has no signature.
+    Blank,
+    Unknown,
+}
+
+mod spec {
+    use super::Kind::{self, *};
+
+    /// The bytes that hold every signature.
+    pub const HEAD: u64 = 0x8800;
+    pub const SECTOR: usize = 512;
+    /// A fixed VHD is raw but for this at the start of its last sector.
+    pub const VHD_COOKIE: [u8; 8] = *b"conectix";
+
+    /// Offsets and signatures. The first match counts, so short and shared ones come last.
+    pub const SIGNATURES: &[(usize, &[u8], Kind)] = &[
+        (0, b"QFI\xfb\0\0\0\x01", ForeignDisk("qcow")),
+        (0, b"QFI\xfb", Qcow2),
+        (0, b"KDMV", ForeignDisk("vmdk")),
+        (0, b"COWD", ForeignDisk("vmdk")),
+        (0, b"# Disk DescriptorFile", ForeignDisk("vmdk")),
+        (0, b"vhdxfile", ForeignDisk("vhdx")),
+        (0, &VHD_COOKIE, ForeignDisk("vpc")),
+        (0x40, b"\x7f\x10\xda\xbe", ForeignDisk("vdi")),
+        (0, b"QED\0", ForeignDisk("qed")),
+        (0, b"WithoutFreeSpace", ForeignDisk("parallels")),
+        (0, b"WithouFreSpacExt", ForeignDisk("parallels")),
+        (0, b"\x7fELF", Elf),
+        (0, b"070701", Cpio),
+        (0, b"070702", Cpio),
+        (0, b"070707", Other("a cpio archive in the old format, not newc")),
+        (0, b"\x1f\x8b\x08", Compressed { tool: "gzip", linux: true }),
+        (0, b"\xfd7zXZ\0", Compressed { tool: "xz", linux: true }),
+        (0, b"\x28\xb5\x2f\xfd", Compressed { tool: "zstd", linux: true }),
+        (0, b"BZh", Compressed { tool: "bzip2", linux: true }),
+        (0, b"\x5d\0\0", Compressed { tool: "lzma", linux: true }),
+        (0, b"\x89LZO", Compressed { tool: "lzop", linux: true }),
+        (0, b"\x02\x21\x4c\x18", Compressed { tool: "lz4 -l", linux: true }),
+        (0, b"\x04\x22\x4d\x18", Compressed { tool: "lz4", linux: false }),
+        (0, b"PK\x03\x04", Compressed { tool: "zip", linux: false }),
+        (0, b"7z\xbc\xaf\x27\x1c", Compressed { tool: "7z", linux: false }),
+        (0x101, b"ustar", Other("a tar archive")),
+        (0, b"version https://git-lfs", Other("a Git LFS pointer")),
+        (0, b"<!DOCTYPE html", Other("a web page")),
+        (0, b"<!doctype html", Other("a web page")),
+        (0, b"<html", Other("a web page")),
+        (0x202, b"HdrS", BzImage),
+        (0x8001, b"CD001", Iso),
+        (0x38, b"ARM\x64", Other("a kernel for arm64")),
+        (0x38, b"RSC\x05", Other("a kernel for RISC-V")),
+        (0, b"hsqs", FileSystem),
+        (0, b"\x45\x3d\xcd\x28", FileSystem),
+        (0, b"-rom1fs-", FileSystem),
+        (0x400, b"\xe2\xe1\xf5\xe0", FileSystem),
+        (0x438, b"\x53\xef", FileSystem),
+        (0x1fe, b"\x55\xaa", Partitioned),
+        (0, b"MZ\0\0", Other("an EFI program")),
+        (0, b"MZ\x90\0", Other("an EFI or Windows program")),
+    ];
+}
+
+impl Kind {
+    /// The kind and length of the regular file at `path`.
+    pub fn of(path: &Path) -> Result<(Self, u64)> {
+        // Before opening it, which would wait for ever on a pipe.
+        let metadata = fs::metadata(path).map_err(Error::io("read", path))?;
+        if !metadata.is_file() {
+            let what = if metadata.is_dir() { "a folder" } else { "a device, pipe or socket" };
+            let cause = format!("{} is {what}", path.display());
+            return Err(Error::new(cause, "name a regular file"));
+        }
+        let kind = Self::read(path, metadata.len()).map_err(Error::io("read", path))?;
+        Ok((kind, metadata.len()))
+    }
+
+    fn read(path: &Path, len: u64) -> io::Result<Self> {
+        let (file, mut head, mut tail) = (File::open(path)?, Vec::new(), [0; 8]);
+        (&file).take(spec::HEAD).read_to_end(&mut head)?;
+        if let Some(last_sector) = len.checked_sub(spec::SECTOR as u64) {
+            file.read_exact_at(&mut tail, last_sector)?;
+        }
+        if tail == spec::VHD_COOKIE {
+            return Ok(Self::ForeignDisk("vpc"));
+        }
+        let has = |at: usize, magic| head.get(at..).is_some_and(|rest| rest.starts_with(magic));
+        let first = &head[..head.len().min(spec::SECTOR)];
+        Ok(match spec::SIGNATURES.iter().find(|&&(at, magic, _)| has(at, magic)) {
+            Some(&(_, _, kind)) => kind,
+            None if first.is_empty() => Self::Empty,
+            None if first.iter().all(|&byte| byte == 0) => Self::Blank,
+            None if first.iter().all(|b| b.is_ascii_graphic() || b.is_ascii_whitespace()) => {
+                Self::Text
+            }
+            None => Self::Unknown,
+        })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Compressed { tool, .. } => return write!(f, "a file compressed with {tool}"),
+            Self::ForeignDisk(format) => return write!(f, "a disk in the {format} format"),
+            Self::BzImage => "a bzImage kernel",
+            Self::Elf => "an ELF file",
+            Self::Cpio => "a cpio archive",
+            Self::FileSystem => "a file system",
+            Self::Partitioned => "a raw disk",
+            Self::Iso => "an ISO image",
+            Self::Qcow2 => "a qcow2 disk",
+            Self::Other(description) => description,
+            Self::Text => "a text file",
+            Self::Empty => "an empty file",
+            Self::Blank | Self::Unknown => "a file of no known kind",
+        })
+    }
+}
