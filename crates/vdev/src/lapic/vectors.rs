@@ -27,9 +27,13 @@ impl Vectors {
 
     #[inline]
     fn highest(&self) -> Vector {
-        let mut words = [0, 64, 128, 192].into_iter().zip(self.0).rev();
-        let top = words.find_map(|(first, word)| Some(first | word.checked_ilog2()?));
-        Vector(low8(top.unwrap_or(0).into()))
+        let (first, word) = match self.0 {
+            [word, 0, 0, 0] => (0, word),
+            [_, word, 0, 0] => (64, word),
+            [_, _, word, 0] => (128, word),
+            [.., word] => (192, word),
+        };
+        Vector(first | low8(word.checked_ilog2().unwrap_or(0).into()))
     }
 }
 
