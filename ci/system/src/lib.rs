@@ -1,1 +1,30 @@
-//! System tests that boot real Hardtack images.
+//! The harness of the system tests: bakes an appliance with the `hardtack` command, boots it in
+//! QEMU and talks to it over the serial port, as an operator would.
+//!
+//! A test's files and its machines' transcripts are in `target/system/<test>/`. Whatever goes
+//! wrong is a panic that shows the transcript's end. Nothing here uses a network: `ci/setup` fetches
+//! the guests.
+//!
+//! ```no_run
+//! use hardtack_system_tests::Appliance;
+//!
+//! let mut machine = Appliance::with_guest("web").set("memory", "'128M'").boot();
+//! assert_eq!(machine.guest("web").run("echo $((6 * 7))"), "42");
+//! machine.guest("web").send("poweroff");
+//! machine.expect("hardtack: web stopped: power-off");
+//! machine.expect_power_off();
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod appliance;
+mod host;
+mod machine;
+mod monitor;
+mod qemu;
+mod transcript;
+
+pub use appliance::{Appliance, BUSYBOX, products};
+pub use host::{cargo, checkout, folder, pack_programs, sh, target};
+pub use machine::{Guest, Machine};
+pub use qemu::Qemu;

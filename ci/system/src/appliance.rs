@@ -1,0 +1,101 @@
+//! Writes an appliance file and bakes it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::fs;
+use std::path::PathBuf;
+
+use hardtack_bake::source::Recipe;
+
+use crate::{Machine, Qemu, cargo, checkout, folder, pack_programs};
+
+/// The recipe of a guest that names no other.
+pub const BUSYBOX: &str = "images/guests/busybox.toml";
+
+/// The folder of a recipe's products. `recipe` is relative to the checkout.
+#[track_caller]
+pub fn products(recipe: &str) -> PathBuf {
+    let products = Recipe::load(&checkout().join(recipe)).unwrap().products();
+    products.unwrap_or_else(|| panic!("{recipe} has not been fetched: run ci/setup"))
+}
+
+/// Keys, and their values in TOML.
+type Table = BTreeMap<&'static str, String>;
+
+/// An appliance file in the making. Methods that set a guest's keys set the last guest's, and paths
+/// are relative to the test's [`folder`].
+#[derive(Default)]
+#[must_use]
+pub struct Appliance {
+    host: Table,
+    guests: Vec<(&'static str, Table)>,
+}
+
+impl Appliance {
+    /// An appliance of one BusyBox guest.
+    pub fn with_guest(name: &'static str) -> Self {
+        Self::default().and_guest(name)
+    }
+
+    /// Adds a BusyBox guest.
+    pub fn and_guest(mut self, name: &'static str) -> Self {
+        self.guests.push((name, Table::new()));
+        self.recipe(BUSYBOX).set("cmdline", "'console=ttyS0'").set("memory", "'256M'")
+    }
+
+    /// Sets a key of the guest to a value in TOML.
+    pub fn set(mut self, key: &'static str, value: &str) -> Self {
+        self.guests.last_mut().unwrap().1.insert(key, value.into());
+        self
+    }
+
+    /// Sets a key of `[host]` to a value in TOML.
+    pub fn set_host(mut self, key: &'static str, value: &str) -> Self {
+        self.host.insert(key, value.into());
+        self
+    }
+
+    /// Takes the guest from a recipe, relative to the checkout.
+    pub fn recipe(self, recipe: &str) -> Self {
+        self.set("source", &format!("'{}'", checkout().join(recipe).display()))
+    }
+
+    /// Gives the guest's kernel options besides its console.
+    pub fn options(self, options: &str) -> Self {
+        self.set("cmdline", &format!("'console=ttyS0 {options}'"))
+    }
+
+    /// Puts a program of this machine in the guest's `/bin`.
+    pub fn program(self, program: &str) -> Self {
+        let archive = pack_programs(&[program]);
+        self.set("initrd", &format!("['source:initrd', '{}']", archive.display()))
+    }
+
+    /// Runs `hardtack build`, and returns the image's path.
+    #[track_caller]
+    pub fn bake(&self) -> PathBuf {
+        let mut text = String::new();
+        let guests = self.guests.iter().map(|(name, table)| (format!("guests.{name}"), table));
+        for (header, table) in [("host".into(), &self.host)].into_iter().chain(guests) {
+            writeln!(text, "[{header}]").unwrap();
+            table.iter().for_each(|(key, value)| writeln!(text, "{key} = {value}").unwrap());
+        }
+        let (file, image) = (folder().join("appliance.toml"), folder().join("appliance.img"));
+        fs::write(&file, text).unwrap();
+        cargo(&["hardtack", "build", file.to_str().unwrap(), "-o", image.to_str().unwrap()], &[]);
+        image
+    }
+
+    /// Bakes, and prepares a machine that has a CPU for each guest and one to spare.
+    #[track_caller]
+    pub fn qemu(&self) -> Qemu {
+        let names: Vec<_> = self.guests.iter().map(|(name, _)| *name).collect();
+        Qemu::new(&names).file("-kernel", &self.bake())
+    }
+
+    /// Bakes and boots.
+    #[track_caller]
+    pub fn boot(&self) -> Machine {
+        self.qemu().boot()
+    }
+}

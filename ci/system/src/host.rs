@@ -1,0 +1,70 @@
+//! Folders and commands on the machine that runs the tests.
+
+use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, thread};
+
+/// The checkout's root.
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+/// Cargo's target folder, where the running test is `<profile>/deps/<name>`.
+pub fn target() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(3).unwrap().into()
+}
+
+/// The running test's own folder, which starts empty.
+pub fn folder() -> PathBuf {
+    thread_local! {
+        static FOLDER: LazyCell<PathBuf> = LazyCell::new(|| {
+            let test = thread::current().name().expect("a test's thread").replace("::", "-");
+            let folder = target().join("system").join(test);
+            if folder.exists() {
+                fs::remove_dir_all(&folder).unwrap();
+            }
+            fs::create_dir_all(&folder).unwrap();
+            folder
+        });
+    }
+    FOLDER.with(|folder| PathBuf::clone(folder))
+}
+
+/// Runs a shell script in the test's [`folder`], and returns what it printed.
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap());
+    let mut bash = Command::new("bash");
+    output(bash.args(["-euo", "pipefail", "-c", script]).env("PATH", path).current_dir(folder()))
+}
+
+/// Runs cargo in the checkout, with the variables `env`.
+#[track_caller]
+pub fn cargo(arguments: &[&str], env: &[(&str, &Path)]) {
+    let mut cargo = Command::new(env!("CARGO"));
+    output(cargo.args(arguments).envs(env.iter().copied()).current_dir(checkout()));
+}
+
+/// Packs the test's `root/` folder into an initramfs, after adding programs of this machine to its
+/// `/bin`, and their libraries.
+#[track_caller]
+pub fn pack_programs(programs: &[&str]) -> PathBuf {
+    sh("mkdir -p root/bin");
+    for program in programs {
+        sh(&format!(
+            r#"program=$(command -v '{program}'); cp "$program" root/bin
+            ldd "$program" | grep -o '/[^ ]*' | xargs cp --parents --dereference -t root"#
+        ));
+    }
+    sh("cd root; find . | cpio --quiet --create --format=newc --owner=0:0 >../programs.cpio");
+    folder().join("programs.cpio")
+}
+
+#[track_caller]
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} ended with {}:\n{errors}", output.status);
+    String::from_utf8_lossy(&output.stdout).trim_end().into()
+}

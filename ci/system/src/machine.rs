@@ -1,0 +1,325 @@
+//! A booted machine, as its serial port and its monitor show it.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::monitor::Monitor;
+use crate::qemu::Process;
+use crate::transcript::Transcript;
+
+const FATAL: &str = "hardtack: fatal: ";
+/// Ctrl-], which starts the console's chords.
+const CHORD: char = '\x1d';
+/// A machine that is waited for and says nothing for this long has hung.
+const SILENCE: Duration = Duration::from_mins(3);
+/// The lines of a transcript that a failure shows.
+const TAIL: usize = 40;
+/// How many looks at the CPUs make one measurement, and the time between them.
+const SAMPLES: u32 = 50;
+const SAMPLE_GAP: Duration = Duration::from_millis(13);
+
+/// `r ID COMMAND` prints each line of the command's output as `<ID.NUMBER|text|>`, then its status
+/// as `<ID.end|status|>`. The frames set those lines apart from the echo of what was typed, and
+/// from an unfinished line that the console shows before it shows it whole.
+const RUNNER: &str = r#"r() { o=$(eval "$2" 2>&1 </dev/null); s=$? n=0; printf '%s\n' "$o" | while IFS= read -r l; do printf '<%s|%s|>\n' $1.$((n+=1)) "$l"; done; echo "<$1.end|$s|>"; }"#;
+
+/// A running machine. Dropping it pulls the plug.
+///
+/// The host and each guest are read separately, each from where its last wait ended. Any wait fails
+/// at once on a fatal line or a reset of the machine that was not waited for.
+pub struct Machine {
+    process: Process,
+    transcript: Transcript,
+    guests: Vec<GuestState>,
+    /// The guest that has the keyboard.
+    keyboard: usize,
+    /// The first line that `expect` has not passed.
+    host_line: usize,
+    /// The first line that has not been checked for trouble.
+    checked_line: usize,
+    /// The length of the transcript when keys were last typed.
+    typed_at: usize,
+    commands: usize,
+}
+
+#[derive(Default)]
+struct GuestState {
+    name: String,
+    /// The first line that its waits have not passed.
+    line: usize,
+    /// The line at which its present run began.
+    run: usize,
+    logged_in: bool,
+}
+
+impl Machine {
+    pub(crate) fn new(process: Process, guests: Vec<String>) -> Self {
+        Self {
+            process,
+            transcript: Transcript::default(),
+            guests: guests
+                .into_iter()
+                .map(|name| GuestState { name, ..Default::default() })
+                .collect(),
+            keyboard: 0,
+            host_line: 0,
+            checked_line: 0,
+            typed_at: 0,
+            commands: 0,
+        }
+    }
+
+    /// The finished lines so far.
+    pub fn lines(&self) -> &[String] {
+        &self.transcript.lines
+    }
+
+    /// Waits for the host's next line that starts with `start`, and returns it.
+    #[track_caller]
+    pub fn expect(&mut self, start: &str) -> String {
+        let number = self.wait(start, |this| {
+            let found =
+                this.lines()[this.host_line..].iter().position(|line| line.starts_with(start));
+            found.map(|offset| this.host_line + offset)
+        });
+        self.check(number);
+        self.host_line = number + 1;
+        self.checked_line = self.checked_line.max(self.host_line);
+        let line = self.lines()[number].clone();
+        for guest in &mut self.guests {
+            if ["started", "restarted"].iter().any(|word| line == guest.notice(word)) {
+                (guest.line, guest.run, guest.logged_in) = (number, number, false);
+            }
+        }
+        line
+    }
+
+    /// Waits for a fatal line and for the machine to halt, checks that no guest started, and
+    /// returns the line.
+    #[track_caller]
+    pub fn expect_fatal(&mut self) -> String {
+        let line = self.expect(FATAL);
+        self.expect_asleep();
+        let started = |guest: &GuestState| self.lines().contains(&guest.notice("started"));
+        assert!(!self.guests.iter().any(started), "a guest started");
+        line
+    }
+
+    /// Waits for these bytes among those that came after the last key.
+    #[track_caller]
+    pub fn expect_bytes(&mut self, bytes: &str) {
+        self.wait(&bytes.escape_debug().to_string(), |this| {
+            let mut windows = this.transcript.bytes[this.typed_at..].windows(bytes.len());
+            windows.find(|window| *window == bytes.as_bytes()).map(drop)
+        });
+    }
+
+    /// Waits until the finished lines satisfy `condition`.
+    #[track_caller]
+    pub fn expect_lines(&mut self, what: &str, condition: impl Fn(&[String]) -> bool) {
+        self.wait(what, |this| condition(this.lines()).then_some(()));
+    }
+
+    /// Waits for the machine to turn itself off.
+    #[track_caller]
+    pub fn expect_power_off(&mut self) {
+        while self.receive("the power to go off") {}
+        self.check(self.lines().len());
+        let status = self.process.wait();
+        assert!(status.success(), "QEMU ended with {status}");
+    }
+
+    /// Waits until every CPU is halted nine tenths of the time.
+    #[track_caller]
+    pub fn expect_asleep(&mut self) {
+        self.watch_cpus("every CPU to sleep", |halted| halted.iter().all(|&halted| halted));
+        while let Ok(bytes) = self.process.output.try_recv() {
+            self.transcript.push(&bytes);
+        }
+        self.check(self.lines().len());
+    }
+
+    /// Waits until `condition` holds nine tenths of the time for whether each CPU is halted. The
+    /// serial port is not read meanwhile.
+    #[track_caller]
+    pub fn watch_cpus(&mut self, what: &str, condition: impl Fn(&[bool]) -> bool) {
+        let mut monitor = Monitor::connect(&self.process.monitor).expect("QEMU is running");
+        let deadline = self.process.deadline.min(Instant::now() + SILENCE);
+        while Instant::now() < deadline {
+            let sample = |_| {
+                thread::sleep(SAMPLE_GAP);
+                u32::from(condition(&monitor.halted().expect("QEMU is running")))
+            };
+            if (0..SAMPLES).map(sample).sum::<u32>() >= SAMPLES * 9 / 10 {
+                return;
+            }
+        }
+        panic!("timed out waiting for {what}");
+    }
+
+    /// Types keys as they are.
+    pub fn type_keys(&mut self, keys: &str) {
+        self.typed_at = self.transcript.bytes.len();
+        self.process.type_keys(keys);
+    }
+
+    /// Gives a guest the keyboard, and logs in if this run of it has not been logged in to.
+    #[track_caller]
+    pub fn guest(&mut self, name: &str) -> Guest<'_> {
+        let index =
+            self.guests.iter().position(|guest| guest.name == name).expect("a guest's name");
+        let mut guest = Guest { machine: self, index };
+        if guest.state().logged_in {
+            guest.take_keyboard();
+        } else {
+            guest.log_in();
+        }
+        guest
+    }
+
+    #[track_caller]
+    fn wait<T>(&mut self, what: &str, found: impl Fn(&Self) -> Option<T>) -> T {
+        loop {
+            if let Some(value) = found(self) {
+                return value;
+            }
+            assert!(self.receive(what), "QEMU exited before `{what}`");
+        }
+    }
+
+    /// Takes the serial port's next bytes, unless QEMU has exited.
+    #[track_caller]
+    fn receive(&mut self, what: &str) -> bool {
+        self.check(self.lines().len());
+        let left = self.process.deadline.saturating_duration_since(Instant::now());
+        match self.process.output.recv_timeout(left.min(SILENCE)) {
+            Ok(bytes) if !left.is_zero() => self.transcript.push(&bytes),
+            Err(RecvTimeoutError::Disconnected) => return false,
+            _ => panic!("timed out waiting for `{what}`"),
+        }
+        true
+    }
+
+    /// Fails on trouble in the lines before number `end`.
+    #[track_caller]
+    fn check(&mut self, end: usize) {
+        for number in self.checked_line..end {
+            let (earlier, line) = (&self.lines()[..number], &self.lines()[number]);
+            assert!(!line.contains(FATAL), "unexpected `{line}`");
+            let starts = self.guests.iter().any(|guest| *line == guest.notice("started"));
+            assert!(!(starts && earlier.contains(line)), "the machine reset itself");
+        }
+        self.checked_line = self.checked_line.max(end);
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let mut whole = Transcript::default();
+            whole.push(&fs::read(&self.process.transcript).unwrap_or_default());
+            eprintln!("The end of {}:", self.process.transcript.display());
+            let tail = whole.since(whole.lines.len().saturating_sub(TAIL));
+            tail.for_each(|(_, line)| eprintln!("  {line}"));
+        }
+    }
+}
+
+impl GuestState {
+    fn notice(&self, event: &str) -> String {
+        format!("hardtack: {} {event}", self.name)
+    }
+}
+
+/// A root shell in the guest that has the keyboard. Its waits fail at once if the guest stops.
+pub struct Guest<'a> {
+    machine: &'a mut Machine,
+    index: usize,
+}
+
+impl Guest<'_> {
+    /// Types a line, and does not wait.
+    pub fn send(&mut self, line: &str) {
+        self.machine.type_keys(&format!("{line}\r"));
+    }
+
+    /// Runs a command that must succeed in a subshell, and returns its output and errors.
+    #[track_caller]
+    pub fn run(&mut self, command: &str) -> String {
+        self.machine.commands += 1;
+        let (id, first) = (self.machine.commands, self.machine.lines().len());
+        self.send(&format!("r {id} '{}'", command.replace('\'', r"'\''")));
+        let prefix = format!("[{}] ", self.state().name);
+        let frame = |line: &str| {
+            let (_, framed) = line.strip_prefix(&prefix)?.split_once(&format!("<{id}."))?;
+            let (tag, text) = framed.strip_suffix("|>")?.split_once('|')?;
+            Some((tag.to_owned(), text.to_owned()))
+        };
+        let status = self.wait(command, |line| frame(line).filter(|(tag, _)| tag == "end")).1;
+        let lines: BTreeMap<usize, String> = (self.machine.lines()[first..].iter())
+            .filter_map(|line| frame(line))
+            .filter_map(|(tag, text)| Some((tag.parse().ok()?, text)))
+            .collect();
+        assert!(lines.keys().copied().eq(1..=lines.len().max(1)), "`{command}` lost lines");
+        let output = lines.into_values().collect::<Vec<_>>().join("\n");
+        assert!(status == "0", "`{command}` ended with {status}:\n{output}");
+        output
+    }
+
+    /// Waits for `text` in a line of the guest's, finished or not.
+    #[track_caller]
+    pub fn expect(&mut self, text: &str) {
+        self.wait(text, |line| line.contains(text).then_some(()));
+    }
+
+    #[track_caller]
+    fn wait<T>(&mut self, what: &str, found: impl Fn(&str) -> Option<T>) -> T {
+        let (index, prefix) = (self.index, format!("[{}] ", self.state().name));
+        let stopped = self.state().notice("stopped: ");
+        let (number, value) = self.machine.wait(what, |machine| {
+            let guest = &machine.guests[index];
+            let mut own =
+                machine.transcript.since(guest.line).filter(|(_, line)| line.starts_with(&prefix));
+            own.find_map(|(number, line)| Some((number, found(line)?))).or_else(|| {
+                let stop =
+                    machine.lines()[guest.run..].iter().find(|line| line.starts_with(&stopped));
+                stop.map(|line| panic!("unexpected `{line}` before `{what}`"))
+            })
+        });
+        self.state().line = number;
+        value
+    }
+
+    #[track_caller]
+    fn log_in(&mut self) {
+        let asks_for_name = self.wait("a prompt", |line| {
+            let asks = line.contains(" login:");
+            (asks || line.contains("busybox#")).then_some(asks)
+        });
+        self.take_keyboard();
+        if asks_for_name {
+            self.send("root");
+            self.expect(":~#");
+        }
+        // Kernel messages would land in the middle of a command's output.
+        self.send(&format!("dmesg -n 1; {RUNNER}; echo ready=$((6 * 7))"));
+        self.expect("ready=42");
+        self.state().logged_in = true;
+    }
+
+    #[track_caller]
+    fn take_keyboard(&mut self) {
+        if self.machine.keyboard != self.index {
+            self.machine.type_keys(&format!("{CHORD}{}", self.index + 1));
+            let answer = format!("hardtack: keyboard: {}\r\n", self.state().name);
+            self.machine.expect_bytes(&answer);
+            self.machine.keyboard = self.index;
+        }
+    }
+
+    fn state(&mut self) -> &mut GuestState {
+        &mut self.machine.guests[self.index]
+    }
+}

@@ -1,0 +1,40 @@
+//! QEMU's monitor, which sees the machine's CPUs from outside.
+
+use std::io::{self, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::time::Duration;
+
+const PROMPT: &[u8] = b"(qemu) ";
+const PATIENCE: Duration = Duration::from_mins(1);
+
+pub struct Monitor(UnixStream);
+
+impl Monitor {
+    pub fn connect(name: &str) -> io::Result<Self> {
+        let mut this = Self(UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?);
+        this.0.set_read_timeout(Some(PATIENCE))?;
+        this.answer()?;
+        Ok(this)
+    }
+
+    /// Whether each CPU is in HLT at this moment.
+    pub fn halted(&mut self) -> io::Result<Vec<bool>> {
+        self.0.write_all(b"info registers -a\n")?;
+        let registers = self.answer()?;
+        let flags = registers.split(" HLT=").skip(1);
+        let halted: Vec<_> = flags.map(|flag| flag.starts_with('1')).collect();
+        if halted.is_empty() { Err(io::Error::other(registers)) } else { Ok(halted) }
+    }
+
+    fn answer(&mut self) -> io::Result<String> {
+        let (mut answer, mut buffer) = (Vec::new(), [0; 4096]);
+        while !answer.ends_with(PROMPT) {
+            match self.0.read(&mut buffer)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                length => answer.extend(&buffer[..length]),
+            }
+        }
+        Ok(String::from_utf8_lossy(&answer).into())
+    }
+}

@@ -1,0 +1,119 @@
+//! Whole distributions.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::{fs, thread};
+
+use hardtack_system_tests::{Appliance, Qemu, cargo, checkout, folder, products, sh, target};
+
+use crate::kernels::assert_clean_log;
+
+#[test]
+fn alpine_and_debian_run_side_by_side() {
+    let image = target().join("debug/appliance");
+    cargo(&["image", "--features", "guests=alpine,debian"], &[]);
+    fs::rename(&image, folder().join("by-alias")).unwrap();
+    cargo(&["build", "--features", "alpine,debian"], &[]);
+    sh(&format!("cmp by-alias '{}'; rm by-alias", image.display()));
+
+    let qemu = Qemu::new(&["alpine", "debian"]).set("-smp", "3").set("-m", "4G");
+    let mut machine = qemu.file("-kernel", &image).heavy().boot();
+    let alpine = &mut machine.guest("alpine");
+    assert!(alpine.run("cat /etc/alpine-release").starts_with("3.23."));
+    assert_eq!(alpine.run("echo written >/root/file && sync && cat /root/file"), "written");
+    assert_eq!(alpine.run("find /etc /home /usr/local -name '*quicksand*'"), "");
+    assert_eq!(alpine.run("netstat -ltun | sed 1,2d"), "");
+    assert_clean_log(alpine);
+
+    let debian = &mut machine.guest("debian");
+    assert!(debian.run("cat /etc/debian_version").starts_with("13."));
+    assert_eq!(debian.run("systemctl is-system-running --wait"), "running");
+    assert_eq!(debian.run("systemctl --failed --no-legend"), "");
+    assert_eq!(debian.run("echo written >/root/file && sync && cat /root/file"), "written");
+    assert_eq!(debian.run("awk -F : '$2 !~ /^[!*]/' /etc/shadow"), "", "accounts not locked");
+    assert_eq!(debian.run("ss -Hltun"), "");
+    assert_clean_log(debian);
+
+    // Each has a CPU of its own.
+    for name in ["alpine", "debian"] {
+        machine.guest(name).run("timeout 20 sh -c 'while :; do :; done' >/dev/null 2>&1 &");
+    }
+    machine.watch_cpus("two CPUs to run", |halted| halted == [true, false, false]);
+
+    for name in ["alpine", "debian"] {
+        machine.guest(name).send("poweroff");
+        machine.expect(&format!("hardtack: {name} stopped: power-off"));
+    }
+    machine.expect_power_off();
+}
+
+/// Serves one request for a file on loopback, and returns its URL.
+fn serve(file: PathBuf) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/alpine.iso", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+        stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        stream.write_all(&fs::read(file).unwrap()).unwrap();
+    });
+    url
+}
+
+/// Makes `alpine.iso`, laid out like Alpine's and with its real kernel and initramfs.
+///
+/// It cannot have Alpine's signed packages, so the root comes as an apkovl, which the initramfs
+/// finds in the same search of the boot medium. Adding a serial getty is left to the initramfs.
+fn make_alpine_iso() {
+    let script = r#"
+        mkdir -p root iso/boot iso/apks
+        touch iso/apks/.boot_repository
+        cp "$wheel/kernel" iso/boot/vmlinuz-virt
+        cp "$wheel/initrd" iso/boot/initramfs-virt
+        fakeroot debugfs -R 'rdump / root' "$wheel/disk"
+        sed -i /^ttyS0/d root/etc/inittab
+        tar -C root --owner=0 --group=0 --exclude=./lib/modules -c . | gzip -1 >iso/a.apkovl.tar.gz
+        xorriso -as mkisofs -R -J -o alpine.iso iso
+        rm -r root iso"#;
+    sh(&format!("wheel='{}'{script}", products("images/guests/alpine-wheel.toml").display()));
+}
+
+#[test]
+fn alpine_boots_from_an_iso() {
+    make_alpine_iso();
+    let url = serve(folder().join("alpine.iso"));
+    let hash = sh("sha256sum <alpine.iso | cut -d ' ' -f 1");
+    sh(&format!(
+        "cp -r '{}'/images/{{appliance.toml,guests}} .
+        sed -i -e '/^url =/d' -e '/^sha256 =/d' guests/alpine.toml
+        printf '%s = \"%s\"\\n' url {url} sha256 {hash} >>guests/alpine.toml",
+        checkout().display()
+    ));
+    let (file, cache) = (folder().join("appliance.toml"), folder().join("cache"));
+    let fetch = ["hardtack", "fetch", file.to_str().unwrap(), "--guests", "alpine"];
+    cargo(&fetch, &[("HARDTACK_CACHE", &cache)]);
+
+    // The image is baked from plain files, as a build in that cache would compile another host.
+    let options = sh("ln -s cache/guests/alpine-* fetched; cat fetched/cmdline");
+    let mut machine = Appliance::with_guest("alpine")
+        .set("kernel", "'fetched/kernel'")
+        .set("initrd", "'fetched/initrd'")
+        .set("disks", "[{ image = 'fetched/disk' }]")
+        .set("memory", "'512M'")
+        .options(&options)
+        .boot();
+    machine.guest("alpine").run("grep '^/dev/vda /media/vda iso9660' /proc/mounts");
+}
+
+#[test]
+#[ignore = "slow"]
+fn debian_stands_up_to_stress_ng() {
+    let appliance = Appliance::with_guest("debian").recipe("ci/system/guests/debian-stress.toml");
+    let mut machine = appliance.set("memory", "'1G'").qemu().heavy().boot();
+    let debian = &mut machine.guest("debian");
+    assert_eq!(debian.run("systemctl is-system-running --wait"), "running");
+    let stressors = "--cpu 1 --vecmath 1 --vm 1 --vm-bytes 64M --hdd 1 --hdd-bytes 16M --timer 1 --timer-freq 500";
+    debian.run(&format!("stress-ng {stressors} --verify --timeout 30"));
+    assert_clean_log(debian);
+}

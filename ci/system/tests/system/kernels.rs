@@ -1,0 +1,57 @@
+//! Stock kernels find a machine that they have no complaint about.
+
+use std::time::UNIX_EPOCH;
+
+use hardtack_system_tests::{Appliance, BUSYBOX, Guest};
+
+/// The kernel's log is whole, and free of what a faulty machine causes.
+#[track_caller]
+pub fn assert_clean_log(guest: &mut Guest) {
+    guest.run("dmesg | grep -q 'Linux version'");
+    let complaints = "unchecked MSR|Firmware Bug|ACPI( BIOS)? (Error|Warning|Exception)|Call Trace";
+    assert_eq!(guest.run(&format!("dmesg | awk '/{complaints}/'")), "");
+}
+
+fn assert_real_date(guest: &mut Guest, command: &str) {
+    // The RTC counts whole seconds, and is read once by the host and once by the guest.
+    const SLACK: u64 = 3;
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let (before, date, after) = (now(), guest.run(command).parse().unwrap(), now());
+    assert!((before - SLACK..=after + SLACK).contains(&date), "`{command}`: {date} at {before}");
+}
+
+fn is_at_home(recipe: &str, release: &str) {
+    let mut machine = Appliance::with_guest("linux").recipe(recipe).boot();
+    let guest = &mut machine.guest("linux");
+    assert!(guest.run("uname -r").starts_with(release));
+    assert_eq!(guest.run("cat /proc/cmdline"), "console=ttyS0");
+
+    for flag in ["hypervisor", "x2apic", "tsc_deadline_timer", "xsave", "avx2", "pku", "ospke"] {
+        guest.run(&format!("grep -qw {flag} /proc/cpuinfo"));
+    }
+    guest.run("grep -qw kvm-clock /sys/devices/system/clocksource/*/available_clocksource");
+    guest.run("grep -qE 'PCI (ECAM|MMCONFIG)' /proc/iomem");
+    guest.run("grep -q 'uart:16550A port:000003F8 irq:4' /proc/tty/driver/serial");
+    assert_real_date(guest, "cat /sys/class/rtc/rtc0/since_epoch");
+    assert_real_date(guest, "date +%s");
+
+    assert_eq!(guest.run("cat /sys/class/misc/hw_random/rng_current"), "virtio_rng.0");
+    let packed = guest.run("head -c 4096 /dev/hwrng | gzip | wc -c");
+    assert!(packed.parse::<u32>().unwrap() > 4096, "4096 random bytes pack into {packed}");
+    assert_clean_log(guest);
+}
+
+#[test]
+fn linux_6_1() {
+    is_at_home("ci/system/guests/busybox-6.1.toml", "6.1.");
+}
+
+#[test]
+fn linux_6_12() {
+    is_at_home(BUSYBOX, "6.12.");
+}
+
+#[test]
+fn linux_6_18() {
+    is_at_home("ci/system/guests/busybox-6.18.toml", "6.18.");
+}

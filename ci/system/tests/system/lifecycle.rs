@@ -1,0 +1,86 @@
+//! How guests stop, and what follows.
+
+use hardtack_system_tests::{Appliance, Machine};
+
+const PANIC: &str = "echo c >/proc/sysrq-trigger";
+
+#[track_caller]
+fn stop(machine: &mut Machine, guest: &str, command: &str, reason: &str) {
+    machine.guest(guest).send(command);
+    let start = format!("hardtack: {guest} stopped: ");
+    assert_eq!(machine.expect(&start), start + reason);
+}
+
+#[track_caller]
+fn assert_no_restart(machine: &Machine) {
+    assert!(!machine.lines().iter().any(|line| line.ends_with(" restarted")));
+}
+
+#[test]
+fn every_kind_of_reboot_restarts_the_guest() {
+    let mut machine = Appliance::with_guest("linux").boot();
+    // The file sets what the kernel's `reboot=` option does.
+    for (kind, reason) in [
+        ("acpi", "reboot (ACPI reset register)"),
+        ("pci", "reboot (port 0xcf9)"),
+        ("kbd", "reboot (keyboard controller)"),
+        ("triple", "triple fault"),
+    ] {
+        machine.guest("linux").run(&format!("echo {kind} >/sys/kernel/reboot/type"));
+        stop(&mut machine, "linux", "reboot", reason);
+        machine.expect("hardtack: linux restarted");
+    }
+    assert_eq!(machine.guest("linux").run("cat /sys/kernel/reboot/type"), "acpi");
+}
+
+#[test]
+fn by_default_a_crash_restarts_and_a_power_off_ends_it_all() {
+    let mut machine = Appliance::with_guest("linux").boot();
+    let entropy = |machine: &mut Machine| machine.guest("linux").run("xxd -p -l 16 /dev/hwrng");
+    let first = entropy(&mut machine);
+    stop(&mut machine, "linux", PANIC, "panic");
+    machine.expect("hardtack: linux restarted");
+    assert_ne!(entropy(&mut machine), first);
+    stop(&mut machine, "linux", "halt -f", "every CPU halted with interrupts off");
+    machine.expect("hardtack: linux restarted");
+    stop(&mut machine, "linux", "poweroff", "power-off");
+    machine.expect_power_off();
+}
+
+#[test]
+fn always_restarts_after_a_power_off() {
+    let mut machine = Appliance::with_guest("linux").set("restart", "'always'").boot();
+    stop(&mut machine, "linux", "poweroff -f", "power-off");
+    machine.expect("hardtack: linux restarted");
+    assert_eq!(machine.guest("linux").run("echo $((6 * 7))"), "42");
+}
+
+#[test]
+fn never_leaves_a_crashed_guest_stopped_and_its_neighbour_running() {
+    let appliance = Appliance::with_guest("a").set("restart", "'never'").and_guest("b");
+    let mut machine = appliance.set_host("when_all_stopped", "'poweroff'").boot();
+    machine.guest("b").run("echo before >/tmp/note");
+    stop(&mut machine, "a", PANIC, "panic");
+    assert_eq!(machine.guest("b").run("cat /tmp/note"), "before");
+    stop(&mut machine, "b", "poweroff -f", "power-off");
+    machine.expect_power_off();
+    assert_no_restart(&machine);
+}
+
+#[test]
+fn the_machine_can_halt_when_all_have_stopped() {
+    let appliance = Appliance::with_guest("linux").set("restart", "'never'");
+    let mut machine = appliance.set_host("when_all_stopped", "'halt'").boot();
+    stop(&mut machine, "linux", "reboot -f", "reboot (ACPI reset register)");
+    machine.expect_asleep();
+    assert_no_restart(&machine);
+}
+
+#[test]
+fn the_machine_can_reboot_when_all_have_stopped() {
+    let mut machine =
+        Appliance::with_guest("linux").set_host("when_all_stopped", "'reboot'").boot();
+    stop(&mut machine, "linux", "poweroff -f", "power-off");
+    machine.expect("hardtack: cpu: ");
+    machine.expect("hardtack: linux started");
+}

@@ -1,0 +1,14 @@
+//! Boots real images in QEMU. The tests share one process so that the harness can limit how many
+//! machines run at once.
+
+#![forbid(unsafe_code)]
+
+mod console;
+mod disks;
+mod distributions;
+mod entries;
+mod interrupts;
+mod kernels;
+mod lifecycle;
+mod machine;
+mod refusals;
