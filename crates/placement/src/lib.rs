@@ -68,7 +68,7 @@ pub struct Placement {
 
 /// Places `guests` on `cpus`, where a CPU's number is its index and 0 is the boot CPU.
 ///
-/// [`Cores::Shared`] takes turns only where it must: guests that fit on cores of their own get them.
+/// [`Cores::Shared`] takes turns only if it must: guests that fit on cores of their own get them.
 pub fn place<'a>(
     cpus: &[HostCpu],
     sharing: Cores,

@@ -97,7 +97,7 @@ pub(crate) fn seat<'a>(
     machine: &mut Machine,
     mut guests: &mut [Waiting<'a, '_>],
 ) -> Result<(), Cause<'a>> {
-    // Host I/O gets the boot CPU's core, unless that alone makes vCPUs double up or leaves some out.
+    // Host I/O gets the boot CPU's core, unless that alone makes vCPUs double up or not fit.
     let all = Supply::of(machine.cores.iter());
     let others = all.less(Supply::of(machine.free_boot_core().into_iter()));
     if others.cores < all.cores && vcpus(guests) != all.cores && others.holds(guests) {

@@ -36,6 +36,7 @@ mod spec {
     // The two cache leaves: EAX. Counts are less one.
     pub const CACHE_TYPE: Range<u32> = 0..5;
     pub const CACHE_LEVEL: Range<u32> = 5..8;
+    pub const L3: u32 = 3;
     pub const CACHE_THREADS: Range<u32> = 14..26;
     pub const PACKAGE_CORES: Range<u32> = 26..32;
 
@@ -52,6 +53,7 @@ mod spec {
     pub const AMD_TYPE: Range<u32> = 28..32;
     pub const AMD_EFFICIENCY: u32 = 1;
 
+    pub const BULLDOZER: u32 = 0x15;
     pub const JAGUAR: u32 = 0x16;
     pub const ZEN: u32 = 0x17;
     pub const HYGON: u32 = 0x18;
@@ -153,16 +155,20 @@ impl Id {
             0 => bits_for(field(sizes, spec::AMD_PACKAGE_THREADS)),
             shift => shift,
         };
+        let extended = cpuid::TOPOLOGY_EXTENSIONS.on(cpu).then(|| cpu(spec::AMD_IDS, 0));
         let apic = field(cpu(spec::VERSION, 0).ebx, spec::INITIAL_APIC_ID);
-        if !cpuid::TOPOLOGY_EXTENSIONS.on(cpu) {
-            return Self { apic, core_shift: 0, package_shift };
+        // The two halves of a Bulldozer module share a branch predictor, so they count as threads,
+        // also where firmware hides the leaf that shows them. A Jaguar module shares only a cache.
+        let siblings = match (family(cpu), extended) {
+            (spec::BULLDOZER, None) => u32::from(!cpuid::HYPERVISOR.on(cpu)),
+            (spec::JAGUAR, _) | (_, None) => 0,
+            (_, Some(ids)) => field(ids.ebx, spec::AMD_CORE_THREADS),
+        };
+        Self {
+            apic: extended.map_or(apic, |ids| ids.eax),
+            core_shift: bits_for(siblings),
+            package_shift,
         }
-        // The two halves of a Bulldozer module share a branch predictor, so they count as threads.
-        // A Jaguar module shares only a cache.
-        let ids = cpu(spec::AMD_IDS, 0);
-        let siblings =
-            if family(cpu) == spec::JAGUAR { 0 } else { field(ids.ebx, spec::AMD_CORE_THREADS) };
-        Self { apic: ids.eax, core_shift: bits_for(siblings), package_shift }
     }
 }
 
@@ -185,7 +191,7 @@ fn cache_shift(cpu: &impl Source, leaf: u32) -> Option<u32> {
     (spec::SUBLEAVES.map(|subleaf| cpu(leaf, subleaf).eax))
         .take_while(|&cache| field(cache, spec::CACHE_TYPE) != 0)
         // A fourth level is a memory-side cache, which says nothing about cores.
-        .filter(|&cache| field(cache, spec::CACHE_LEVEL) <= 3)
+        .filter(|&cache| field(cache, spec::CACHE_LEVEL) <= spec::L3)
         .max_by_key(|&cache| field(cache, spec::CACHE_LEVEL))
         .map(|cache| bits_for(field(cache, spec::CACHE_THREADS)))
 }

@@ -76,7 +76,7 @@ fn can_be_done(cpus: &[HostCpu], sharing: Cores, seated: &[Vec<u16>], sizes: &[u
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn every_placement_is_complete_and_safe(
@@ -87,7 +87,7 @@ proptest! {
             prop_assert_eq!(placement.guests.len(), sizes.len());
             for (seats, &size) in placement.guests.iter().zip(&sizes) {
                 prop_assert_eq!(seats.cpus.len(), usize::from(size));
-                let on = |node| seats.cpus.iter().filter(|&&cpu| at(&cpus, cpu).node == node).count();
+                let on = |node| seats.cpus.iter().filter(|&&n| at(&cpus, n).node == node).count();
                 prop_assert!(on(seats.node) >= on(0).max(on(1)));
             }
         }
@@ -109,7 +109,9 @@ proptest! {
                 let lists = lists(&placement);
                 prop_assert!(is_safe(&cpus, sharing, &lists, placement.io));
                 prop_assert_eq!(&lists[sizes.len()..], &pins[..]);
-                prop_assert!(lists.iter().zip(&guests).all(|(l, g)| l.len() == usize::from(g.vcpus)));
+                for (list, guest) in lists.iter().zip(&guests) {
+                    prop_assert_eq!(list.len(), usize::from(guest.vcpus));
+                }
             }
             Err(refusal) => {
                 let line = refusal.to_string();
@@ -153,7 +155,8 @@ proptest! {
         for cpu in cpus.iter().filter(|cpu| cpu.core != cpus[0].core) {
             domains.entry((cpu.kind, cpu.cache)).or_default().insert(cpu.core);
         }
-        if let Some((&(kind, _), _)) = domains.iter().find(|(_, cores)| cores.len() >= size.into()) {
+        let fastest = domains.iter().find(|(_, cores)| cores.len() >= size.into());
+        if let Some((&(kind, _), _)) = fastest {
             let seats = &place(&cpus, Cores::Own, &unpinned(&[size])).unwrap().guests[0];
             let cache = at(&cpus, seats.cpus[0]).cache;
             for &cpu in &seats.cpus {
