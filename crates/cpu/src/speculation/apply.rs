@@ -1,0 +1,233 @@
+//! Sets the bits that stay set, and believes only what reads back.
+
+use core::fmt;
+
+use super::spec::{
+    bp_cfg, de_cfg, de_cfg2, feature, flush_cmd, fp_cfg, mcu_opt_ctrl, pred_cmd, spec_ctrl,
+    tsx_ctrl,
+};
+use super::{Defences as D, Plan, Weaknesses as W};
+use crate::msr;
+use crate::spec::efer;
+
+/// What came of [`Plan::apply`]. Displays as what is on, what was read back, what the CPU refused
+/// and what stays open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadBack {
+    /// The plan to run with: without what the CPU refused, and with that counted as open.
+    pub plan: Plan,
+    /// The defences whose bits read back as written.
+    pub confirmed: D,
+    /// Those whose register faulted or did not keep its bits.
+    pub refused: D,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Set(u64),
+    Clear(u64),
+    /// The register cannot be read.
+    Command(u64),
+}
+
+/// Defences, the step that they rest on, and what they are there to close.
+const STEPS: &[(D, u32, Step, W)] = {
+    use Step::{Clear, Command, Set};
+    const INJECTION: W = W::SPECTRE_V2.union(W::RETBLEED);
+    &[
+        (D::ENHANCED_IBRS, msr::SPEC_CTRL, Set(spec_ctrl::IBRS), INJECTION),
+        (D::LEGACY_IBRS, msr::SPEC_CTRL, Set(spec_ctrl::IBRS), INJECTION),
+        (D::AUTO_IBRS, msr::EFER, Set(efer::AUTO_IBRS), W::SPECTRE_V2),
+        (D::BHI_DIS_S, msr::SPEC_CTRL, Set(spec_ctrl::BHI_DIS_S), W::BHI),
+        (D::IBPB_ON_LEAVING, msr::PRED_CMD, Command(pred_cmd::IBPB), INJECTION.union(W::SRSO)),
+        (D::IBPB_BETWEEN_GUESTS, msr::PRED_CMD, Command(pred_cmd::IBPB), W::SPECTRE_V2),
+        (D::FLUSH_L1D, msr::FLUSH_CMD, Command(flush_cmd::L1D), W::L1TF),
+        (D::TSX_OFF, tsx_ctrl::MSR, Set(tsx_ctrl::RTM_DISABLE | tsx_ctrl::CPUID_CLEAR), W::TAA),
+        (D::GDS_MICROCODE, mcu_opt_ctrl::MSR, Clear(mcu_opt_ctrl::GDS_MITG_DIS), W::GDS),
+        (D::SRBDS_MICROCODE, mcu_opt_ctrl::MSR, Clear(mcu_opt_ctrl::RNGDS_MITG_DIS), W::SRBDS),
+        (D::BP_SPEC_REDUCE, bp_cfg::MSR, Set(bp_cfg::BP_SPEC_REDUCE), W::SRSO),
+        (D::SPECTRAL_CHICKEN, de_cfg2::MSR, Set(de_cfg2::SUPPRESS_BP_ON_NON_BRANCH), W::RETBLEED),
+        (D::ZENBLEED_FIX, msr::AMD_DE_CFG, Set(de_cfg::ZEN2_FP_BACKUP_FIX), W::ZENBLEED),
+        (D::FPDSS_FIX, fp_cfg::MSR, Set(fp_cfg::ZEN1_DENORMAL_FIX), W::FPDSS),
+        (D::ZEN2_FIX, bp_cfg::MSR, Set(bp_cfg::ZEN2_FIX), W::ZEN2_ERRATUM),
+        (D::ZEN4_FIX, bp_cfg::MSR, Set(bp_cfg::ZEN4_SHARED_BTB_FIX), W::ZEN4_ERRATUM),
+    ]
+};
+
+/// A CPU's MSRs, any of which may fault.
+trait Registers {
+    fn read(&mut self, msr: u32) -> Option<u64>;
+    fn write(&mut self, msr: u32, value: u64) -> bool;
+
+    /// Whether the step took.
+    fn take(&mut self, msr: u32, step: Step) -> bool {
+        let (mask, bits) = match step {
+            Step::Set(bits) => (bits, bits),
+            Step::Clear(bits) => (bits, 0),
+            Step::Command(value) => return self.write(msr, value),
+        };
+        // A locked register may refuse the write and be right already.
+        if let Some(old) = self.read(msr) {
+            self.write(msr, old & !mask | bits);
+        }
+        self.read(msr).is_some_and(|new| new & mask == bits)
+    }
+}
+
+struct ThisCpu;
+
+impl Registers for ThisCpu {
+    fn read(&mut self, msr: u32) -> Option<u64> {
+        msr::try_read(msr)
+    }
+
+    fn write(&mut self, msr: u32, value: u64) -> bool {
+        // SAFETY: only `Plan::apply` makes a `ThisCpu`, for a plan that fits this CPU. On such a
+        // CPU its steps change prediction and TSX alone, and keep each register's other bits.
+        unsafe { msr::try_write(msr, value) }
+    }
+}
+
+impl Plan {
+    /// Sets this CPU up, before its first guest runs. From then on use [`ReadBack::plan`].
+    ///
+    /// # Safety
+    /// The plan must come from this CPU's facts: on another model the same bits mean other things.
+    pub unsafe fn apply(&self) -> ReadBack {
+        self.apply_to(&mut ThisCpu)
+    }
+
+    fn apply_to(&self, cpu: &mut impl Registers) -> ReadBack {
+        let mut result = ReadBack { plan: *self, confirmed: D::empty(), refused: D::empty() };
+        for &(defence, msr, step, closes) in STEPS {
+            if !self.defences.contains(defence) {
+                continue;
+            }
+            // Some client parts have a switch for developers that overrides TSX_CTRL.
+            let overridden = defence == D::TSX_OFF
+                && self.facts.has(feature::SRBDS_CTRL)
+                && !cpu.take(mcu_opt_ctrl::MSR, Step::Clear(mcu_opt_ctrl::RTM_ALLOW));
+            if !cpu.take(msr, step) || overridden {
+                result.refused |= defence;
+                result.plan.defences.remove(defence);
+                result.plan.open |= closes & W::of(&self.facts);
+            } else if !matches!(step, Step::Command(_)) {
+                result.confirmed |= defence;
+            }
+        }
+        result
+    }
+}
+
+impl fmt::Display for ReadBack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.plan.mitigations_on {
+            return self.plan.fmt(f);
+        }
+        write!(f, "on: {}; read back: {}", self.plan.defences, self.confirmed)?;
+        if !self.refused.is_empty() {
+            write!(f, "; refused: {}", self.refused)?;
+        }
+        self.plan.write_open(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::speculation::parts::{self, Part};
+
+    /// Holds the registers that it starts with, and faults on any other.
+    struct Model {
+        values: BTreeMap<u32, u64>,
+        ignores_writes: bool,
+    }
+
+    impl Registers for Model {
+        fn read(&mut self, msr: u32) -> Option<u64> {
+            self.values.get(&msr).copied()
+        }
+
+        fn write(&mut self, msr: u32, value: u64) -> bool {
+            let kept = |old: &mut u64| *old = if self.ignores_writes { *old } else { value };
+            self.values.get_mut(&msr).map(kept).is_some()
+        }
+    }
+
+    fn apply(
+        part: Part,
+        values: &[(u32, u64)],
+        ignores_writes: bool,
+    ) -> (ReadBack, Vec<(u32, u64)>) {
+        let mut cpu = Model { values: values.iter().copied().collect(), ignores_writes };
+        (part.plan().apply_to(&mut cpu), cpu.values.into_iter().collect())
+    }
+
+    #[test]
+    fn each_bit_lands_in_its_register_and_the_rest_is_kept() {
+        const FP: u32 = 0xc001_1028;
+        const DE: u32 = 0xc001_1029;
+        const BP: u32 = 0xc001_102e;
+        const DE2: u32 = 0xc001_10e3;
+        const EFER: u32 = 0xc000_0080;
+        for (part, registers) in [
+            (parts::I5_13500, &[(0x48, 4, 0x405), (0x49, 0, 1)][..]),
+            (
+                parts::SKYLAKE_UPDATED,
+                &[(0x48, 0, 1), (0x49, 0, 1), (0x10b, 0, 1), (0x123, 0x11, 0x10)],
+            ),
+            (
+                parts::CASCADE_LAKE_UPDATED,
+                &[(0x48, 0, 1), (0x49, 0, 1), (0x122, 0, 3), (0x123, 0x11, 1)],
+            ),
+            (parts::ZEN1, &[(FP, 1, 0x201)]),
+            (parts::ZEN2, &[(0x49, 0, 1), (DE, 2, 0x202), (BP, 0, 1 << 33), (DE2, 0, 2)]),
+            (parts::ZEN4, &[(0x49, 0, 1), (EFER, 0x1d00, 0x20_1d00), (BP, 0, 0x20)]),
+            (parts::ZEN5_SERVER, &[(0x49, 0, 1), (EFER, 0x1d00, 0x20_1d00), (BP, 0, 0x10)]),
+        ] {
+            let before: Vec<_> = registers.iter().map(|&(msr, value, _)| (msr, value)).collect();
+            let after: Vec<_> = registers.iter().map(|&(msr, _, value)| (msr, value)).collect();
+            let (result, values) = apply(part, &before, false);
+            assert_eq!((result.plan, result.refused, values), (part.plan(), D::empty(), after));
+        }
+    }
+
+    #[test]
+    fn a_bit_that_does_not_stick_is_open() {
+        let (result, _) = apply(parts::I5_13500_UPDATED, &[(0x48, 1), (0x49, 0)], true);
+        assert_eq!(result.plan.host_spec_ctrl(), 1);
+        assert_eq!(
+            result.to_string(),
+            "on: enhanced IBRS, one-call refill, IBPB between guests, VERW; read back: enhanced \
+             IBRS; refused: BHI_DIS_S; open: BHI"
+        );
+    }
+
+    #[test]
+    fn a_register_that_faults_is_never_used_again() {
+        let (result, _) = apply(parts::SKYLAKE_UPDATED, &[], false);
+        assert_eq!(result.plan.defences(), D::REFILL_RETURNS | D::VERW);
+        assert!(result.plan.open().contains(W::SPECTRE_V2 | W::RETBLEED | W::L1TF | W::SRBDS));
+    }
+
+    #[test]
+    fn tsx_is_off_only_once_its_override_is() {
+        let mut part = parts::CASCADE_LAKE_UPDATED;
+        part.leaf7[1] |= 1 << feature::SRBDS_CTRL.bit;
+        let registers = [(0x48, 1), (0x49, 0), (0x122, 3), (0x123, 2)];
+        assert_eq!(apply(part, &registers, false).1[3], (0x123, 0));
+        assert_eq!(apply(part, &registers, true).0.refused, D::TSX_OFF);
+    }
+
+    #[test]
+    fn emulators_and_an_empty_plan_need_no_register() {
+        for part in [parts::QEMU_MAX, parts::BOCHS_HASWELL, parts::BOCHS_TRINITY] {
+            assert_eq!(apply(part, &[], false).0.refused, D::empty());
+        }
+        let off = Plan::decide(&parts::ZEN2.facts(), false);
+        let result = off.apply_to(&mut Model { values: BTreeMap::new(), ignores_writes: false });
+        assert_eq!((result.refused, result.to_string()), (D::empty(), off.to_string()));
+    }
+}

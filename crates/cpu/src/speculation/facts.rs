@@ -1,0 +1,162 @@
+//! What one CPU says about itself, as plain data.
+
+use hardtack_types::{high32, low32};
+
+use super::spec::{self, Capabilities, LEAVES, amd, feature, intel, pred_cmd};
+use crate::cpuid::{self, Feature, Leaf, Source};
+use crate::msr;
+
+/// Whose list of models applies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vendor {
+    /// Intel.
+    Intel,
+    /// AMD, and Hygon.
+    Amd,
+    /// Taken to have each of Intel's weaknesses that it does not deny and that needs no list.
+    Other,
+}
+
+/// What takes an MSR to find out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Readings {
+    /// IA32_ARCH_CAPABILITIES, or 0.
+    pub arch_capabilities: u64,
+    /// The microcode's revision.
+    pub microcode: u32,
+    /// Whether PRED_CMD takes SBPB, which is how Zen 3 and 4 show their microcode for SRSO.
+    pub takes_sbpb: bool,
+}
+
+/// All that a [`Plan`](super::Plan) depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Facts {
+    /// Who made it.
+    pub vendor: Vendor,
+    /// The family, extension included.
+    pub family: u32,
+    /// The model, extension included.
+    pub model: u32,
+    /// The stepping.
+    pub stepping: u32,
+    /// Its MSRs.
+    pub readings: Readings,
+    leaves: [Leaf; LEAVES.len()],
+}
+
+impl Facts {
+    /// The facts of the CPU that gave these answers.
+    pub fn new(cpu: &impl Source, mut readings: Readings) -> Self {
+        let vendor = match &cpu(0, 0).ebx.to_le_bytes() {
+            b"Genu" => Vendor::Intel,
+            _ if cpuid::is_amd(cpu) => Vendor::Amd,
+            _ => Vendor::Other,
+        };
+        if !feature::ARCH_CAPABILITIES.on(cpu) {
+            readings.arch_capabilities = 0;
+        }
+        let (family, model, stepping) = spec::signature(cpu(1, 0).eax);
+        let mut leaves = LEAVES.map(|(leaf, subleaf)| cpu(leaf, subleaf));
+        // Leaf 1's EBX holds the APIC ID, which would make equal CPUs differ.
+        let [version, ..] = &mut leaves;
+        version.ebx = 0;
+
+        let mut facts = Self { vendor, family, model, stepping, readings, leaves };
+        // A hypervisor's model and revision need not be the hardware's.
+        if !facts.virtualized() {
+            facts.correct();
+        }
+        facts
+    }
+
+    /// The facts of this CPU. Needs ring 0, and the host's recovery from a refused MSR.
+    pub fn here() -> Self {
+        let mut readings = Readings::default();
+        let bare = Self::new(&cpuid::host, readings);
+        if bare.has(feature::ARCH_CAPABILITIES) {
+            readings.arch_capabilities = msr::try_read(msr::ARCH_CAPABILITIES).unwrap_or(0);
+        }
+        if bare.vendor == Vendor::Amd {
+            readings.microcode = msr::try_read(msr::MICROCODE_REVISION).map_or(0, low32);
+            // SAFETY: a prediction barrier changes nothing architectural.
+            readings.takes_sbpb = matches!(bare.zen(), Some(3..))
+                && !bare.virtualized()
+                && unsafe { msr::try_write(msr::PRED_CMD, pred_cmd::SBPB) };
+        } else {
+            // SAFETY: the register only reports. CPUID fills it in once it has been cleared.
+            unsafe { msr::try_write(msr::MICROCODE_REVISION, 0) };
+            cpuid::host(1, 0);
+            readings.microcode = msr::try_read(msr::MICROCODE_REVISION).map_or(0, high32);
+        }
+        Self::new(&cpuid::host, readings)
+    }
+
+    /// Whether another hypervisor runs this one.
+    pub fn virtualized(&self) -> bool {
+        self.has(cpuid::HYPERVISOR)
+    }
+
+    /// Adds the bits that were defined after the part was made, and removes those that lie.
+    fn correct(&mut self) {
+        let Readings { microcode, takes_sbpb, .. } = self.readings;
+        let broken = |&(model, stepping, last)| {
+            (self.intel_model(), self.stepping) == (Some(model), stepping) && microcode <= last
+        };
+        if intel::BROKEN_IBRS.iter().any(broken) {
+            for control in [feature::IBRS_IBPB, feature::STIBP, feature::SSBD] {
+                self.set(control, false);
+            }
+        }
+
+        let Some(zen) = self.zen() else { return };
+        let ibpb = self.has(feature::AMD_IBPB);
+        let tsa_fixed = |&first: &u32| amd::is_same_part(microcode, first) && microcode >= first;
+        for (feature, implied) in [
+            (feature::BTC_NO, zen >= 3),
+            (feature::SBPB, ibpb && takes_sbpb),
+            (feature::IBPB_BRTYPE, ibpb && (zen <= 2 || takes_sbpb)),
+            (feature::VERW_CLEAR, amd::TSA_FIXED.iter().any(tsa_fixed)),
+            (feature::TSA_SQ_NO, zen <= 2),
+            (feature::TSA_L1_NO, zen <= 2),
+            (feature::TSA_FILL_NO, zen <= 4),
+        ] {
+            self.set(feature, implied || self.has(feature));
+        }
+    }
+
+    fn set(&mut self, feature: Feature, value: bool) {
+        let mut leaves = LEAVES.iter().zip(&mut self.leaves);
+        if let Some((_, leaf)) = leaves.find(|(at, _)| **at == (feature.leaf, feature.subleaf)) {
+            let register = leaf.register(feature.register);
+            *register = *register & !(1 << feature.bit) | u32::from(value) << feature.bit;
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn has(&self, feature: Feature) -> bool {
+        feature.on(&|leaf, subleaf| {
+            let found = LEAVES.iter().zip(&self.leaves).find(|(at, _)| **at == (leaf, subleaf));
+            found.map_or_else(Leaf::default, |(_, leaf)| *leaf)
+        })
+    }
+
+    pub(super) fn capable(&self, bits: Capabilities) -> bool {
+        Capabilities::from_bits_retain(self.readings.arch_capabilities).contains(bits)
+    }
+
+    pub(super) fn has_ibrs(&self) -> bool {
+        self.has(feature::IBRS_IBPB) || self.has(feature::AMD_IBRS)
+    }
+
+    pub(super) fn has_ibpb(&self) -> bool {
+        self.has(feature::IBRS_IBPB) || self.has(feature::AMD_IBPB)
+    }
+
+    pub(super) fn intel_model(&self) -> Option<u32> {
+        (self.vendor == Vendor::Intel && self.family == intel::FAMILY).then_some(self.model)
+    }
+
+    pub(super) fn zen(&self) -> Option<u8> {
+        amd::zen(self.family, self.model).filter(|_| self.vendor == Vendor::Amd)
+    }
+}
