@@ -80,8 +80,7 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn place_kernel(&mut self, loads: &[Load]) -> Result<()> {
-        let loads = loads.iter().filter(|load| !load.memory.is_empty());
-        for Load { memory, file } in loads.clone() {
+        for Load { memory, file } in loads {
             self.kernel.needs(file.end)?;
             let on_firmware = memory.start < firmware::END && memory.end > firmware::START.0;
             if on_firmware || memory.end > LOW_RAM_LIMIT {
@@ -93,7 +92,7 @@ impl Loader<'_> {
             self.kernel_end = self.kernel_end.max(memory.end);
         }
         for side in [0..firmware::END, firmware::END..LOW_RAM_LIMIT] {
-            let loads = loads.clone().filter(|load| side.contains(&load.memory.start));
+            let loads = loads.iter().filter(|load| side.contains(&load.memory.start));
             if let Some(base) = loads.clone().map(|load| load.memory.start).min() {
                 let mut content = Content::default();
                 loads.for_each(|l| content.put(l.memory.start - base, self.kernel, l.file.clone()));

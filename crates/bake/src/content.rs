@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::{io, iter, thread};
+use std::{iter, thread};
 
 use hardtack_manifest::CHUNK;
 use hardtack_manifest::write::Chunk;
@@ -31,6 +31,7 @@ pub struct Content {
 struct Piece {
     within: Range<u64>,
     path: PathBuf,
+    file_len: u64,
     offset: u64,
     /// Whether `offset` counts in the disk that a qcow2 file describes.
     qcow2: bool,
@@ -39,8 +40,10 @@ struct Piece {
 impl Content {
     /// The first `len` bytes of the disk in a qcow2 file.
     pub fn qcow2(input: &Input, len: u64) -> Self {
-        let piece = Piece { within: 0..len, path: input.path.clone(), offset: 0, qcow2: true };
-        Self { len, pieces: vec![piece] }
+        let mut content = Self::default();
+        content.put(0, input, 0..len);
+        content.pieces.iter_mut().for_each(|piece| piece.qcow2 = true);
+        content
     }
 
     /// Puts some `bytes` of a file at the offset `at`.
@@ -48,8 +51,8 @@ impl Content {
         let within = at..at + (bytes.end - bytes.start);
         self.len = self.len.max(within.end);
         if !within.is_empty() {
-            let path = input.path.clone();
-            self.pieces.push(Piece { within, path, offset: bytes.start, qcow2: false });
+            let (path, file_len) = (input.path.clone(), input.len);
+            self.pieces.push(Piece { within, path, file_len, offset: bytes.start, qcow2: false });
         }
     }
 
@@ -62,12 +65,21 @@ impl Content {
 
     /// Opens the files, converting any that must be in the folder `scratch`.
     pub fn open(&self, scratch: &Path) -> Result<Reader<'_>> {
-        let open = |Piece { path, qcow2, .. }: &Piece| match qcow2 {
-            true => disk::convert(path, scratch),
-            false => File::open(path).map_err(Error::io("read", path)),
-        };
-        let files = self.pieces.iter().map(|piece| Ok((piece, open(piece)?)));
+        let files = self.pieces.iter().map(|piece| Ok((piece, piece.open(scratch)?)));
         files.collect::<Result<_>>().map(Reader)
+    }
+}
+
+impl Piece {
+    fn open(&self, scratch: &Path) -> Result<File> {
+        let failed = Error::io("read", &self.path);
+        let file = File::open(&self.path).map_err(&failed)?;
+        // What a shorter file lacks would pass for a hole.
+        if file.metadata().map_err(&failed)?.len() != self.file_len {
+            let cause = format!("{} changed during the build", self.path.display());
+            return Err(Error::new(cause, "build again once nothing writes to it"));
+        }
+        if self.qcow2 { disk::convert(&self.path, scratch) } else { Ok(file) }
     }
 }
 
@@ -76,7 +88,7 @@ pub struct Reader<'a>(Vec<(&'a Piece, File)>);
 
 impl Reader<'_> {
     /// The chunks that are not all zeros, in order. Holes in the files are never read.
-    pub fn chunks(&self) -> impl Iterator<Item = io::Result<Chunk>> {
+    pub fn chunks(&self) -> impl Iterator<Item = Result<Chunk>> {
         let threads = thread::available_parallelism().map_or(1, NonZero::get).min(THREADS);
         let mut indices = iter::successors(self.next_chunk(0), |last| self.next_chunk(last + 1));
         let rounds = iter::from_fn(move || {
@@ -86,7 +98,7 @@ impl Reader<'_> {
         rounds.flatten()
     }
 
-    fn pack_in_parallel(&self, indices: &[u64]) -> Vec<io::Result<Chunk>> {
+    fn pack_in_parallel(&self, indices: &[u64]) -> Vec<Result<Chunk>> {
         let pack = |batch: &[u64]| -> Vec<_> {
             batch.iter().filter_map(|&index| self.pack(index).transpose()).collect()
         };
@@ -99,15 +111,14 @@ impl Reader<'_> {
         })
     }
 
-    fn pack(&self, index: u64) -> io::Result<Option<Chunk>> {
+    fn pack(&self, index: u64) -> Result<Option<Chunk>> {
         let (mut chunk, base) = ([0; CHUNK], index * CHUNK as u64);
         for (Piece { within, offset, path, .. }, file) in &self.0 {
             let (start, end) = (within.start.max(base), within.end.min(base + CHUNK as u64));
             if start < end {
                 let into = &mut chunk[to_usize(start - base)..to_usize(end - base)];
-                file.read_exact_at(into, offset + (start - within.start)).map_err(|error| {
-                    io::Error::new(error.kind(), format!("reading {}: {error}", path.display()))
-                })?;
+                let read = file.read_exact_at(into, offset + (start - within.start));
+                read.map_err(Error::io("read", path))?;
             }
         }
         Ok(Chunk::pack(index, &chunk))

@@ -36,6 +36,14 @@ mod spec {
     /// `qemu-img check` found only clusters that nothing uses.
     pub const CHECK_FOUND_LEAKS: i32 = 3;
 
+    /// An item of `qemu-img map`. A compressed run has no `offset`.
+    #[derive(serde::Deserialize)]
+    pub struct Run {
+        pub length: u64,
+        pub data: bool,
+        pub offset: Option<u64>,
+    }
+
     /// ECMA-119, 8.4: the primary volume descriptor.
     #[derive(FromBytes, IntoBytes)]
     #[repr(C)]
@@ -109,9 +117,17 @@ fn qcow2(input: &Input) -> Result<Content> {
     if header.crypt_method != 0 {
         return Err(input.error("is encrypted", "make a plain copy with qemu-img convert"));
     }
-    // Conversion alone would read a truncated file's missing clusters as zeros.
-    qemu_img("check", &input.path, &[], Some(spec::CHECK_FOUND_LEAKS))
-        .map_err(|error| error.at(&input.place))?;
+    // Conversion alone would read what a truncated file lacks as zeros.
+    let inspect = |verb, rest: &[&OsStr], harmless| {
+        qemu_img(verb, &input.path, rest, harmless).map_err(|error| error.at(&input.place))
+    };
+    inspect("check", &[], Some(spec::CHECK_FOUND_LEAKS))?;
+    let map = serde_json::from_slice(&inspect("map", &["--output=json".as_ref()], None)?);
+    let map: Vec<spec::Run> = map.map_err(|error| {
+        input.error(&format!("has a map that cannot be read: {error}"), "use a raw image")
+    })?;
+    let ends = map.iter().filter(|run| run.data).filter_map(|run| Some(run.offset? + run.length));
+    input.needs(ends.max().unwrap_or(0))?;
     Ok(Content::qcow2(input, header.size.get()))
 }
 
@@ -128,7 +144,7 @@ pub fn convert(qcow2: &Path, scratch: &Path) -> Result<File> {
     Ok(raw.into_file())
 }
 
-fn qemu_img(verb: &str, qcow2: &Path, rest: &[&OsStr], harmless: Option<i32>) -> Result<()> {
+fn qemu_img(verb: &str, qcow2: &Path, rest: &[&OsStr], harmless: Option<i32>) -> Result<Vec<u8>> {
     // A relative path with a colon in it would be taken for a protocol.
     let file = path::absolute(qcow2).map_err(Error::io("read", qcow2))?;
     let mut command = Command::new("qemu-img");
@@ -138,7 +154,7 @@ fn qemu_img(verb: &str, qcow2: &Path, rest: &[&OsStr], harmless: Option<i32>) ->
         Error::new(cause, "install it (on Debian, qemu-utils), or use a raw image")
     })?;
     if output.status.success() || harmless.is_some_and(|code| output.status.code() == Some(code)) {
-        return Ok(());
+        return Ok(output.stdout);
     }
     let complaints = String::from_utf8_lossy(&output.stderr);
     let first = complaints.lines().next().unwrap_or("it gave no reason");

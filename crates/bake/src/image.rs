@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
-use hardtack_manifest::write::Writer;
+use hardtack_manifest::write::{Chunk, Writer};
 use hardtack_manifest::{self as manifest, Extent, Payload, Segment};
 use hardtack_types::{PAGE_SIZE, to_usize};
 
 use crate::appliance::Guest;
 use crate::content::Content;
 use crate::error::Place;
+use crate::kind::Kind;
 use crate::{Appliance, Error, HostBinary, Result, Size, firmware};
 
 /// Leaves the choice to the umask, as for any new file.
@@ -26,7 +27,7 @@ pub struct Image {
 impl Image {
     /// Whether the file at `path` starts as an image does.
     pub fn is_at(path: &Path) -> bool {
-        matches!(crate::kind::Kind::of(path), Ok((crate::kind::Kind::BzImage, _)))
+        matches!(Kind::of(path), Ok((Kind::BzImage, _)))
     }
 
     /// Reads and checks the image at `path`.
@@ -159,19 +160,52 @@ impl<'a> Packer<'a> {
         if let Some(&(_, extent)) = self.packed.iter().find(|(packed, _)| *packed == content) {
             return Ok(extent);
         }
-        let reader = content.open(self.folder).map_err(|error| error.at(place))?;
-        // Stop early, and not after filling the file system with a disk that can never fit.
-        let (mut stored, room) = (0, self.room);
-        let chunks = reader.chunks().take_while(|chunk: &io::Result<_>| {
-            stored += chunk.as_ref().map_or(0, manifest::write::Chunk::stored_len);
-            stored <= room
-        });
-        let extent = self.writer.section(content.len, chunks);
-        let extent = extent.map_err(Error::io("write", self.output))?;
-        if stored.max(extent.offset + extent.len) > room {
-            return Err(too_large().at(place));
-        }
+        let extent = self.store(content).map_err(|error| error.at(place))?;
         self.packed.push((content, extent));
         Ok(extent)
+    }
+
+    fn store(&mut self, content: &Content) -> Result<Extent> {
+        let reader = content.open(self.folder)?;
+        // Stop early, and not after filling the file system with a disk that can never fit.
+        let mut left = self.room;
+        let mut count = |chunk: Chunk| {
+            left = left.checked_sub(chunk.stored_len()).ok_or_else(too_large)?;
+            Ok(chunk)
+        };
+        let chunks = reader.chunks().map(|chunk| chunk.and_then(&mut count));
+        let extent = self.writer.section(content.len, chunks.map(|c| c.map_err(io::Error::other)));
+        let ours =
+            |error: io::Error| error.downcast().unwrap_or_else(Error::io("write", self.output));
+        Some(extent.map_err(ours)?).filter(|e| e.offset + e.len <= self.room).ok_or_else(too_large)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::input::Input;
+
+    #[test]
+    fn the_disk_that_passes_the_limit_is_blamed() {
+        let folder = tempfile::tempdir().unwrap();
+        let (folder, place) = (folder.path(), Place::start("my.toml".as_ref(), "\n\n").to(1..1));
+        let [one, other, large] =
+            [(1, 5000), (2, 5000), (3, 9000)].map(|(seed, words): (u64, u64)| {
+                let path = folder.join(seed.to_string());
+                let word =
+                    |at: u64| manifest::checksum(&(seed << 32 | at).to_le_bytes()).to_le_bytes();
+                fs::write(&path, Vec::from_iter((0..words).flat_map(word))).unwrap();
+                crate::disk::content(&Input::open(path, &place, "").unwrap()).unwrap()
+            });
+        let file = tempfile::tempfile().unwrap();
+        let writer = Writer::new(&file, tempfile::tempfile().unwrap(), 0).unwrap();
+        let mut packer =
+            Packer { writer, packed: Vec::new(), room: 70_000, output: folder, folder };
+        packer.pack(&one, &place).unwrap();
+        for content in [&large, &other] {
+            let error = packer.pack(content, &place).unwrap_err();
+            assert_eq!(error.to_string(), "my.toml:2: the image would pass the limit of 4G");
+        }
     }
 }

@@ -47,7 +47,7 @@ impl Input {
         if self.len >= len {
             return Ok(());
         }
-        let cause = format!("is truncated: it has {} bytes, and its header needs {len}", self.len);
+        let cause = format!("is truncated: it has {} bytes, and describes {len}", self.len);
         Err(self.error(&cause, "copy or download it again"))
     }
 

@@ -44,9 +44,9 @@ impl Elf {
         let entry: u64 = header.e_entry(endian).into();
         let mut elf = Self { entry, ..Self::default() };
         for segment in header.program_headers(endian, data)? {
-            if segment.p_type(endian) == PT_LOAD {
-                let (offset, stored) = segment.file_range(endian);
-                let size = stored.max(segment.p_memsz(endian).into());
+            let (offset, stored) = segment.file_range(endian);
+            let size = stored.max(segment.p_memsz(endian).into());
+            if segment.p_type(endian) == PT_LOAD && size != 0 {
                 let start: u64 = segment.p_paddr(endian).into();
                 let inside = entry.checked_sub(segment.p_vaddr(endian).into());
                 if let Some(inside) = inside.filter(|&inside| inside < size) {

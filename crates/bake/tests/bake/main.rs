@@ -1,0 +1,9 @@
+//! The builder as its users see it: appliance files in, images or errors out. These tests need
+//! binutils, `iasl` and `qemu-img`.
+
+mod boot;
+mod disks;
+mod image;
+mod mistakes;
+mod support;
+mod tables;

@@ -1,0 +1,131 @@
+//! Mistakes in an appliance file: each is refused with its line, cause and remedy.
+
+use hardtack_bake::Appliance;
+
+use crate::support::Folder;
+
+const WEB: &str = "[guests.web]\nkernel = 'vmlinuz'\n";
+
+#[test]
+fn unknown_keys_get_a_suggestion() {
+    let folder = Folder::new();
+    for (keys, cause, remedy) in [
+        ("memroy = '1G'", "unknown key `memroy` in a guest", "did you mean `memory`?"),
+        ("CPUS = 1", "unknown key `CPUS`", "did you mean `cpus`?"),
+        ("append = 'quiet'", "unknown key `append`", "did you mean `cmdline`?"),
+        ("colour = 'red'", "unknown key `colour`", "use one of `kernel`, `initrd`"),
+        ("disks = [{ image = 'a', readonly = true }]", "`readonly` in a disk", "`read_only`?"),
+        ("[host]\ncore = 'own'", "unknown key `core` in [host]", "did you mean `cores`?"),
+        ("[guest.db]", "unknown key `guest` in the appliance file", "did you mean `guests`?"),
+    ] {
+        folder.refuses_keys(keys, cause, remedy);
+    }
+    folder.refuses("\nkernel = 'vmlinuz'", 2, "`kernel` belongs to a guest", "[guests.web]");
+    folder.refuses("[guests]\nkernel = 'vmlinuz'", 2, "must be a table", "[guests.NAME]");
+}
+
+#[test]
+fn features_that_do_not_exist_are_named() {
+    let folder = Folder::new();
+    for (keys, cause, remedy) in [
+        ("net = true", "`net` is not supported: this release has no networking", "remove `net`"),
+        ("forward = ['tcp:8080:80']", "no networking", "remove `forward`"),
+        ("[networks.default]", "no networking", "remove `networks`"),
+        ("disks = [{ partition = 'data' }]", "the machine's own disks", "remove `partition`"),
+    ] {
+        folder.refuses_keys(keys, cause, remedy);
+    }
+}
+
+#[test]
+fn bad_values_are_refused() {
+    let folder = Folder::new();
+    for (keys, cause, remedy) in [
+        ("memory = 512", "`memory` has no unit", "\"512M\""),
+        ("memory = '512'", "`memory` has no unit", "\"512M\""),
+        ("memory = 'lots'", "\"lots\" is not a size", "such as \"512M\""),
+        ("memory = '0M'", "cannot be zero", "such as \"512M\""),
+        ("memory = 512M", "not valid TOML", "quotes"),
+        ("cpus = '2'", "must be an integer, not this string", "without quotes"),
+        ("restart = 'on_failure'", "cannot be \"on_failure\"", "did you mean `on-failure`?"),
+        ("hypercalls = true", "must be a string", "\"off\", \"kernel\", \"user\""),
+        ("[host]\nmitigations = 'auto'", "cannot be \"auto\"", "`on`, `off`"),
+        ("cmdline = \"a\\u0000b\"", "U+0000", "remove it"),
+        ("cmdline = 'a\u{a0}b'", "U+00A0", "plain space"),
+        ("initrd = ''", "is not a path", "name a file"),
+        ("initrd = 'source:initrd'", "has no `source`", "add source"),
+        ("cpus = 1\ncpus = 2", "duplicate key", "each key once"),
+        ("disks = [{ read_only = true }]", "has no `image`", "add image"),
+        ("disks = [{ image = 'a', read_only = 'yes' }]", "must be a boolean", "true or false"),
+        ("disks = [{ image = 'a', read_only = true, overlay = '1M' }]", "no `overlay`", "remove"),
+        ("cpus = 2\npin = [1]", "`cpus` is 2, but `pin` lists 1", "for each"),
+        ("cpus = 2\npin = [1,\n1]", "lists CPU 1 twice", "different"),
+        ("pin = [1]\n[guests.db]\npin = [1]", "web and db are both pinned to CPU 1", "shared"),
+        ("[guests.'my db']", "cannot be named \"my db\"", "ASCII letters"),
+        ("[guests.db]", "db has no `kernel`", "add kernel"),
+    ] {
+        folder.refuses_keys(keys, cause, remedy);
+    }
+    folder.refuses("", 1, "there is no guest", "[guests.NAME]");
+    folder.refuses(b"[guests.web]\n# caf\xe9", 2, "not UTF-8", "save the file as UTF-8");
+    folder.refuses("\u{feff}[guests.web]\r\n\r\ncpus = 0\r\n", 3, "cannot be 0", "from 1 to 64");
+}
+
+#[test]
+fn limits_can_be_reached_but_not_passed() {
+    let folder = Folder::new();
+    folder.sh("truncate -s 1M disk");
+    let list = |key, item: &str, count| format!("{key} = [{}]", item.repeat(count));
+    let guests =
+        |count| String::from_iter((1..count).map(|n| format!("guests.{n}.kernel = 'vmlinuz'\n")));
+    let (disks, initrds) = (list("disks", "'disk',", 16), list("initrd", "'initrd',", 16));
+    let name = "n".repeat(32);
+    let most = format!(
+        "[guests.{name}]\nkernel = 'vmlinuz'\ncpus = 64\nmemory = '1T'\n{disks}\n{initrds}"
+    );
+    assert_eq!(folder.bake(guests(64) + &most).payload().guest_count(), 64);
+
+    folder.refuses(guests(65) + WEB, 65, "there are 65 guests, and the limit is 64", "--guests");
+    folder.refuses_keys("cpus = 65", "`cpus` cannot be 65", "from 1 to 64");
+    folder.refuses_keys("cpus = -1", "`cpus` cannot be -1", "from 1 to 64");
+    folder.refuses_keys("pin = [65536]", "cannot be 65536", "from 0 to 65535");
+    folder.refuses_keys("memory = '1025G'", "over the limit of 1T", "less");
+    folder.refuses_keys(&list("disks", "'disk',", 17), "17 items, and the limit is 16", "remove");
+    folder.refuses_keys(&list("initrd", "'initrd',", 17), "the limit is 16", "remove");
+    folder.refuses_keys(&format!("[guests.{name}n]"), "cannot be named", "up to 32");
+}
+
+#[test]
+fn missing_files_and_the_wrong_kind_are_refused() {
+    let folder = Folder::new();
+    folder.sh("mkdir folder; mkfifo pipe; touch empty; gzip <initrd >initrd.gz; echo words >notes");
+    for (keys, cause, remedy) in [
+        ("kernel = 'vmlinux'", "there is no file", "did you mean `vmlinuz`?"),
+        ("kernel = '~/bzImage'", "there is no file", "relative to"),
+        ("initrd = ['initrd',\n'absent']", "absent", "relative to"),
+        ("disks = [{ image = 'absent' }]", "absent", "relative to"),
+        ("source = 'absent.toml'", "absent.toml", "relative to"),
+        ("kernel = 'folder'", "is a folder", "regular file"),
+        ("initrd = 'pipe'", "pipe or socket", "regular file"),
+        ("kernel = 'empty'", "is an empty file, not a bzImage", "vmlinuz"),
+        ("kernel = 'initrd'", "is a cpio archive, not a bzImage", "vmlinuz"),
+        ("kernel = 'initrd.gz'", "compressed with gzip", "an initrd goes in `initrd`"),
+        ("initrd = 'vmlinuz'", "is a bzImage kernel, not an initrd", "cpio"),
+        ("initrd = 'notes'", "is a text file, not an initrd", "cpio"),
+    ] {
+        folder.refuses_keys(keys, cause, remedy);
+    }
+}
+
+#[test]
+fn the_appliance_file_itself_is_checked() {
+    let folder = Folder::new();
+    folder
+        .write("wide", Vec::from_iter("\u{feff}[host]".encode_utf16().flat_map(u16::to_le_bytes)));
+    for (file, words) in
+        [("absent", "cannot read"), ("vmlinuz", "not an appliance file"), ("wide", "as UTF-8")]
+    {
+        let error = Appliance::load(&folder.path(file), &[]).err().unwrap();
+        assert!(format!("{error:?}").contains(words), "{error:?}");
+    }
+}

@@ -1,0 +1,193 @@
+//! The `hardtack` command, with a cache of its own, the builder's test host, and stand-ins for the
+//! programs that it becomes.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+
+use hardtack_bake::Image;
+use hardtack_manifest::CHUNK;
+use tempfile::TempDir;
+
+/// Builds `host.elf`, and a Multiboot `kernel` that `my.toml` names.
+const SET_UP: &str = r#"
+    as $FIXTURES/host.s -o host.o; ld -T $FIXTURES/host.ld host.o -o host.elf
+    as --32 --defsym MULTIBOOT=0 $FIXTURES/kernel.s -o kernel.o
+    ld -n -m elf_i386 --defsym BASE=0x100000 -T $FIXTURES/kernel.ld kernel.o -o kernel
+    printf '[guests.web]\nkernel = "kernel"\n' >my.toml
+    mkdir bin cache tmp; ln -s "$SYSROOTS" cache/sysroot
+"#;
+
+/// Makes `host/`, a package that builds the test host.
+const HOST_PACKAGE: &str = r#"
+    mkdir -p host/src; cd host
+    cp $FIXTURES/host.s src; cp $FIXTURES/host.ld hardtack.ld; touch defmt.x
+    printf '[package]\nname = "host"\nedition = "2024"\n[workspace]\n' >Cargo.toml
+    echo '#![no_std] #![no_main]
+        core::arch::global_asm!(include_str!("host.s"), options(raw, att_syntax));
+        #[panic_handler] fn panic(_: &core::panic::PanicInfo) -> ! { loop {} }' >src/main.rs
+"#;
+
+struct Shell(TempDir);
+
+impl Shell {
+    fn new() -> Self {
+        let shell = Self(TempDir::with_prefix("with space").unwrap());
+        shell.ok(SET_UP);
+        shell
+    }
+
+    /// Whether a script succeeded, and all that it printed.
+    fn run(&self, script: &str) -> (bool, String) {
+        let prelude = "exec 2>&1; PATH=$PWD/bin:${HARDTACK%/*}:$PATH
+                       export HARDTACK_CACHE=$PWD/cache TMPDIR=$PWD/tmp";
+        let output = Command::new("bash")
+            .args(["-ec", &format!("{prelude}\n{script}")])
+            .env("HARDTACK", env!("CARGO_BIN_EXE_hardtack"))
+            .env("FIXTURES", concat!(env!("CARGO_MANIFEST_DIR"), "/../bake/tests/fixtures"))
+            .env("SYSROOTS", hardtack_bake::cache_dir().join("sysroot"))
+            .env("NO_COLOR", "1")
+            .env_remove("CARGO")
+            .current_dir(&self.0)
+            .stdin(Stdio::null())
+            .output()
+            .unwrap();
+        (output.status.success(), String::from_utf8_lossy(&output.stdout).into())
+    }
+
+    #[track_caller]
+    fn ok(&self, script: &str) -> String {
+        let (succeeded, text) = self.run(script);
+        assert!(succeeded, "{text}");
+        text
+    }
+
+    #[track_caller]
+    fn fails(&self, script: &str, words: &[&str]) -> String {
+        let (succeeded, text) = self.run(script);
+        assert!(!succeeded && words.iter().all(|word| text.contains(word)), "{text}");
+        text
+    }
+
+    fn program(&self, name: &str, script: &str) {
+        let path = self.0.path().join("bin").join(name);
+        fs::write(&path, format!("#!/bin/bash\n{script}\n")).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    /// A QEMU that prints its arguments and copies its `-kernel` to `booted`.
+    fn qemu(&self, version: &str) {
+        let script = format!(
+            r#"[ "$1" = --version ] && exec echo 'QEMU emulator version {version} (Debian 1:1.0)'
+            echo "$@"; until [ "$1" = -kernel ]; do shift; done; cp "$2" booted"#
+        );
+        self.program("qemu-system-x86_64", &script);
+    }
+}
+
+#[test]
+fn a_mistake_is_shown_in_its_place_before_anything_is_built() {
+    let shell = Shell::new();
+    let text = shell.fails(
+        "echo 'memory = 512' >>my.toml; hardtack build my.toml -o my.img",
+        &["my.toml:3: `memory` has no unit", "memory = 512", "help: write \"512M\""],
+    );
+    assert!(!text.contains("building the host"));
+    shell.ok("test ! -e my.img");
+    shell.fails("hardtack build -o my.img", &["no images/appliance.toml here"]);
+}
+
+#[test]
+fn an_unfetched_guest_prints_the_command_that_fetches_it() {
+    let shell = Shell::new();
+    shell.ok(r#"
+        printf 'description = "a test"\nscript = "make.sh"\nfiles = ["kernel"]\n' >recipe.toml
+        echo 'cp kernel "$OUT"; echo root=there >"$OUT/cmdline"; truncate -s 1M "$OUT/disk"' >make.sh
+        printf '[guests.%s]\nsource = "recipe.toml"\ncmdline = "own"\n' a b >"my file.toml""#);
+    let build = "hardtack build 'my file.toml' -o my.img --host-elf host.elf";
+    let fetch = "hardtack fetch 'my file.toml' --guests a,b";
+    shell
+        .fails(build, &["my file.toml:2: a and b have not been fetched", &format!("run: {fetch}")]);
+    shell.fails(&format!("CARGO=cargo {build} --guests b"), &["run: cargo hardtack", "--guests b"]);
+    shell.ok(&format!("{fetch}; {build}"));
+
+    let image = Image::read(&shell.0.path().join("my.img")).unwrap();
+    let (guest, mut boot_data) = (image.payload().guest(1).unwrap(), [0; CHUNK]);
+    assert_eq!(guest.disks[0].len, 1 << 20);
+    let firmware = image.payload().section(guest.segments[0].section).unwrap();
+    firmware.read_chunk(0, &mut boot_data).unwrap();
+    assert!(String::from_utf8_lossy(&boot_data).contains("kernel root=there own\0"));
+
+    shell.fails(
+        &format!("echo 'initrd = \"source:initrd\"' >>'my file.toml'; {build}"),
+        &["my file.toml:7: there is no file", "name one of the files in"],
+    );
+    shell.fails(&format!("echo 'tool = 1' >>recipe.toml; {build}"), &["recipe.toml:4: "]);
+}
+
+#[test]
+fn host_builds_run_at_once_repeat_and_follow_their_sources() {
+    let shell = Shell::new();
+    shell.ok(HOST_PACKAGE);
+    shell.ok(r#"
+        build() { hardtack build my.toml --host "$1/Cargo.toml" -o "$2"; }
+        cp -r host elsewhere
+        build host 1.img & one=$!; build host 2.img & two=$!
+        RUSTFLAGS=--bad CARGO_PROFILE_RELEASE_STRIP=true build elsewhere 3.img
+        wait $one; wait $two; cmp 1.img 2.img; cmp 1.img 3.img
+        grep -q 'sealed code' 1.img
+        sed -i 's/sealed code/other code/' host/src/host.s; build host 1.img
+        grep -q 'other code' 1.img"#);
+    shell.fails(
+        "echo 'fn broken(' >>host/src/main.rs; hardtack build my.toml --host host/Cargo.toml -o 4.img",
+        &["unclosed delimiter", "the host did not build"],
+    );
+}
+
+#[test]
+fn a_missing_target_or_tool_is_named() {
+    let shell = Shell::new();
+    shell.program("rustc", r#"[ "$1" = -vV ] && echo 'release: 1.2.3' || echo "$PWD""#);
+    shell.fails(
+        "RUSTC=rustc hardtack build my.toml -o my.img",
+        &["Rust 1.2.3 here has no libraries", "rustup target add x86_64-unknown-none"],
+    );
+    shell.fails(
+        r#"qemu-img create -f qcow2 disk 1M; echo 'disks = ["disk"]' >>my.toml
+           PATH=$PWD/bin "$HARDTACK" build my.toml -o my.img"#,
+        &["my.toml:3: disk needs qemu-img", "qemu-utils"],
+    );
+    shell.fails(r#"PATH=$PWD/bin "$HARDTACK" run my.toml"#, &["cannot run qemu", "QEMU 9.2"]);
+}
+
+#[test]
+fn run_boots_a_file_or_an_image_and_leaves_nothing() {
+    let shell = Shell::new();
+    shell.qemu("10.0.2");
+    shell.ok("hardtack build my.toml -o my.img --host-elf host.elf");
+    for what in ["my.toml --host-elf host.elf", "my.img"] {
+        let text = shell.ok(&format!("hardtack run {what}; cmp booted my.img; rm booted"));
+        for words in ["Ctrl-A x quits", "-smp 2", "-nic none", "-serial mon:stdio"] {
+            assert!(text.contains(words), "{text}");
+        }
+    }
+    assert_eq!(shell.ok("ls -A tmp"), "");
+    shell.fails("hardtack run my.img --guests web", &["already built"]);
+    shell.fails("truncate -s -1 my.img; hardtack run my.img", &["is truncated"]);
+    shell.qemu("9.1.3");
+    shell.fails("hardtack run my.img", &["QEMU 9.1 ", "install QEMU 9.2 or later"]);
+}
+
+#[test]
+fn image_is_cargo_build_with_plain_features() {
+    let shell = Shell::new();
+    shell.program("cargo", r#"echo "$@""#);
+    for (typed, run) in [
+        ("--features guests=alpine,debian --release", "--features alpine,debian --release"),
+        ("-v --features=guests=busybox", "-v --features=busybox"),
+        ("-F alpine", "-F alpine"),
+    ] {
+        let text = shell.ok(&format!("hardtack image {typed}"));
+        assert_eq!(text, format!("build --package appliance {run}\n"));
+    }
+}
