@@ -18,6 +18,7 @@ use value::{Keys, Table, Value};
 const DEFAULT_MEMORY: u64 = 512 * MIB;
 const MAX_INITRDS: usize = 16;
 const MAX_FILE: u64 = MIB;
+const ZERO_WIDTH: [char; 2] = ['\u{200b}', '\u{feff}'];
 
 const FILE_KEYS: Keys = Keys {
     of: "the appliance file",
@@ -97,11 +98,9 @@ impl Config {
         let text = read_text(path)?;
         let start = Place::start(path, &text);
         let toml = DeTable::parse(&text).map_err(|error| {
-            start.to(error.span().unwrap_or_default()).error(
-                format!("this is not valid TOML: {}", error.message().trim_end()),
-                "write each key once, as key = \"value\" with straight quotes, under a header such \
-                 as [guests.web]",
-            )
+            let span = error.span().unwrap_or_default();
+            let cause = format!("this is not valid TOML: {}", error.message().trim_end());
+            start.to(span.clone()).error(cause, syntax_remedy(&text, span.start))
         })?;
         let file = Table::new(toml.get_ref(), &start);
         if let Some(stray) = file.0.iter().find(|v| GUEST_KEYS.known.contains(&v.key.value)) {
@@ -156,6 +155,25 @@ fn read_text(path: &Path) -> Result<String> {
         let place = Place::start(path, &String::from_utf8_lossy(bytes)).to(at..at);
         place.error("this text is not UTF-8", "save the file as UTF-8")
     })
+}
+
+/// The likeliest way to mend the line that holds the byte `at`.
+fn syntax_remedy(text: &str, at: usize) -> String {
+    let start = text.bytes().take(at).rposition(|byte| byte == b'\n').map_or(0, |end| end + 1);
+    let line = text[start..].lines().next().unwrap_or_default();
+    let invisible = |c: char| c.is_control() || c.is_whitespace() || ZERO_WIDTH.contains(&c);
+    match line.chars().find(|&c| invisible(c) && c != ' ' && c != '\t') {
+        Some('\r') => "end lines with LF or CRLF".into(),
+        Some(odd) => format!("remove the invisible character U+{:04X}", u32::from(odd)),
+        None if line.contains('\\') => {
+            "write `/` between folders, and `\\\\` for a backslash".into()
+        }
+        None => {
+            "write each key once, as key = \"value\" with straight quotes, under a header such \
+                 as [guests.web]"
+                .into()
+        }
+    }
 }
 
 fn read_host(value: &Value) -> Result<manifest::Host> {
