@@ -6,6 +6,7 @@ use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, Format, FramePool, GuestMemory, OutOfMemory};
 use hardtack_types::Vector;
 
+use crate::speculation::Plan;
 use crate::{Exception, Exit, State};
 
 /// A virtualization extension, switched on for one CPU. The value never leaves that CPU.
@@ -16,7 +17,7 @@ pub trait Backend: Sized + 'static {
     /// The format of its nested page tables.
     type Nested: Format + 'static;
     /// What it offers on one CPU, which reads as a list.
-    type Features: Display + Copy + Send + Sync;
+    type Features: Display + Copy + PartialEq + Send + Sync;
     /// Why it cannot be used, which reads as cause and remedy.
     type Unusable: Display;
     /// The memory it needs for one CPU.
@@ -27,14 +28,19 @@ pub trait Backend: Sized + 'static {
     /// Whether this CPU is of the kind that would have the extension.
     fn is_native() -> bool;
 
-    /// Looks at this CPU.
-    fn probe() -> Result<Self::Features, Self::Unusable>;
+    /// Looks at this CPU. Words such as `no-clean-bits` in the loader's `command_line` hide
+    /// features that the backend can do without.
+    fn probe(command_line: &str) -> Result<Self::Features, Self::Unusable>;
 
     /// Sets memory aside for one CPU.
     fn pages(pool: &FramePool) -> Result<Self::Pages, OutOfMemory>;
 
-    /// Switches the extension on for this CPU.
-    fn enable(pages: Self::Pages) -> Result<Self, Self::Unusable>;
+    /// Switches the extension on for this CPU, which `features` describes and `plan` was applied to.
+    fn enable(
+        features: Self::Features,
+        plan: Plan,
+        pages: Self::Pages,
+    ) -> Result<Self, Self::Unusable>;
 
     /// Switches it off, as reset and power-off need. Every vCPU has been unloaded.
     fn disable(self);

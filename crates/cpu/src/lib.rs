@@ -25,6 +25,7 @@ pub mod msr;
 mod platform;
 mod resident;
 pub mod spec;
+pub mod speculation;
 mod state;
 
 pub use backend::{Backend, NmiStatus, Reset, Vcpu};
@@ -32,4 +33,4 @@ pub use clock::Clock;
 pub use exit::{Exception, Exit, PortAccess};
 pub use platform::{ApicId, Platform};
 pub use resident::{ExtendedState, Resident};
-pub use state::{SegmentState, State, Table};
+pub use state::{SegmentState, State, Table, write_registers};

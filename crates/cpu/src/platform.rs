@@ -18,9 +18,6 @@ pub trait Platform {
     /// come early; the caller then asks again.
     fn set_timer(&mut self, deadline: Instant);
 
-    /// Tells that an interrupt was taken, which may have been the timer's.
-    fn interrupted(&mut self);
-
     /// Halts until an interrupt, which may be waiting already.
     fn sleep(&mut self);
 

@@ -20,6 +20,8 @@ pub struct ExtendedState {
     pub components: u64,
     /// Whether there is a TSC_AUX.
     pub tsc_aux: bool,
+    /// Whether there is a SPEC_CTRL that guests own. The backend decides that.
+    pub spec_ctrl: bool,
 }
 
 impl ExtendedState {
@@ -36,13 +38,26 @@ impl ExtendedState {
         Self {
             components: supported & known & fitting,
             tsc_aux: cpuid::RDTSCP.on(cpu) || cpuid::RDPID.on(cpu),
+            spec_ctrl: false,
         }
     }
 
-    /// The CR4 bits that the host needs in order to switch them.
-    pub fn host_cr4(self) -> u64 {
+    /// Sets the bits of this CPU's CR4 that switching them needs.
+    ///
+    /// # Safety
+    /// `self` must describe this CPU.
+    pub unsafe fn enable(self) {
         let xsave = if self.components != 0 { cr4::OSXSAVE } else { 0 };
-        cr4::OSFXSR | cr4::OSXMMEXCPT | xsave | if self.has_keys() { cr4::PKE } else { 0 }
+        let keys = if self.has_keys() { cr4::PKE } else { 0 };
+        // SAFETY: the CPU has these bits, and protection keys do not apply to the host's pages.
+        unsafe {
+            asm!(
+                "mov {0}, cr4", "or {0}, {1}", "mov cr4, {0}",
+                out(reg) _,
+                in(reg) cr4::OSFXSR | cr4::OSXMMEXCPT | xsave | keys,
+                options(nomem, nostack),
+            );
+        }
     }
 
     /// Whether `xsetbv` may load `value` (Intel SDM vol. 1, 13.3).
@@ -78,6 +93,7 @@ pub struct Resident {
     pkru: u32,
     breakpoints: [u64; 4],
     tsc_aux: u64,
+    spec_ctrl: u64,
     /// What the CPU has, while this is loaded on one.
     loaded: Option<ExtendedState>,
 }
@@ -86,8 +102,15 @@ impl Resident {
     /// The state at power-on.
     pub fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
         let area = arena.zeroed()?;
-        let mut this =
-            Self { area, xcr0: 0, pkru: 0, breakpoints: [0; 4], tsc_aux: 0, loaded: None };
+        let mut this = Self {
+            area,
+            xcr0: 0,
+            pkru: 0,
+            breakpoints: [0; 4],
+            tsc_aux: 0,
+            spec_ctrl: 0,
+            loaded: None,
+        };
         this.power_on();
         Ok(this)
     }
@@ -107,7 +130,7 @@ impl Resident {
     pub fn power_on(&mut self) {
         self.area.zero();
         (self.area.x87_control, self.area.mxcsr) = (0x37f, 0x1f80);
-        (self.xcr0, self.pkru, self.tsc_aux) = (xcr0::X87, 0, 0);
+        (self.xcr0, self.pkru, self.tsc_aux, self.spec_ctrl) = (xcr0::X87, 0, 0, 0);
         self.init();
     }
 
@@ -131,7 +154,7 @@ impl Resident {
     /// Puts the state into the CPU, over all that the last vCPU left.
     ///
     /// # Safety
-    /// `cpu` must describe this CPU, and CR4 must have its [`ExtendedState::host_cr4`].
+    /// `cpu` must describe this CPU, and be [enabled](ExtendedState::enable) on it.
     #[inline(never)]
     pub unsafe fn load(&mut self, cpu: ExtendedState) {
         let [dr0, dr1, dr2, dr3] = self.breakpoints;
@@ -156,6 +179,9 @@ impl Resident {
             }
             if cpu.tsc_aux {
                 msr::write(msr::TSC_AUX, self.tsc_aux);
+            }
+            if cpu.spec_ctrl {
+                msr::write(msr::SPEC_CTRL, self.spec_ctrl);
             }
             asm!(
                 "mov dr0, {}", "mov dr1, {}", "mov dr2, {}", "mov dr3, {}",
@@ -187,6 +213,9 @@ impl Resident {
             }
             if cpu.tsc_aux {
                 self.tsc_aux = msr::read(msr::TSC_AUX);
+            }
+            if cpu.spec_ctrl {
+                self.spec_ctrl = msr::read(msr::SPEC_CTRL);
             }
             asm!(
                 "mov {}, dr0",

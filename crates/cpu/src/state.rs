@@ -17,6 +17,13 @@ pub struct SegmentState {
     pub base: u64,
 }
 
+impl SegmentState {
+    /// The descriptor's privilege level, which in SS is the CPU's.
+    pub fn privilege(&self) -> u8 {
+        hardtack_types::low8((self.attributes >> 5 & 3).into())
+    }
+}
+
 /// GDTR or IDTR.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is named as in the manuals")]
@@ -101,9 +108,13 @@ impl fmt::Display for State {
         let Self { rip, rflags, cr0, cr2, cr3, cr4, efer, .. } = self;
         writeln!(f, "rip {:x}:{rip:x} rflags {rflags:x} efer {efer:x}", self.cs.selector)?;
         write!(f, "cr0 {cr0:x} cr2 {cr2:x} cr3 {cr3:x} cr4 {cr4:x}")?;
-        for (index, (name, value)) in gpr::NAMES.iter().zip(self.registers).enumerate() {
-            write!(f, "{}{name} {value:x}", if index % 4 == 0 { '\n' } else { ' ' })?;
-        }
-        Ok(())
+        write_registers(f, &self.registers)
     }
+}
+
+/// Writes the general registers on four new lines.
+pub fn write_registers(f: &mut fmt::Formatter<'_>, registers: &Registers) -> fmt::Result {
+    gpr::NAMES.iter().zip(registers).enumerate().try_for_each(|(index, (name, value))| {
+        write!(f, "{}{name} {value:x}", if index % 4 == 0 { '\n' } else { ' ' })
+    })
 }

@@ -7,21 +7,23 @@ use zerocopy::FromZeros;
 
 use crate::{Extent, FramePool, OutOfMemory};
 
-const MAX_EXTENTS: usize = 256;
-const GROWTH: u64 = 16 * KIB;
+const MAX_EXTENTS: usize = 64;
+const FIRST_GROWTH: u64 = 16 * KIB;
 
 /// Places values in pages that it shares with no other arena, so that an address space can map
 /// one arena and see nothing of the rest.
 pub struct Arena<'pool> {
     pool: &'pool FramePool,
     spare: &'static mut [u8],
+    /// It grows by more each time, so that a large arena has few extents.
+    growth: u64,
     extents: heapless::Vec<Extent, MAX_EXTENTS>,
 }
 
 impl<'pool> Arena<'pool> {
     /// An empty arena that grows from `pool`.
     pub fn new(pool: &'pool FramePool) -> Self {
-        Self { pool, spare: &mut [], extents: heapless::Vec::new() }
+        Self { pool, spare: &mut [], growth: FIRST_GROWTH, extents: heapless::Vec::new() }
     }
 
     /// All the pages it has taken so far.
@@ -72,7 +74,8 @@ impl<'pool> Arena<'pool> {
         let bytes = size_of::<T>().checked_mul(count).ok_or(OutOfMemory)?.max(1);
         let mut padding = self.spare.as_ptr().align_offset(align_of::<T>());
         if padding.saturating_add(bytes) > self.spare.len() {
-            self.spare = self.pages(GROWTH.max(bytes as u64))?;
+            self.spare = self.pages(self.growth.max(bytes as u64))?;
+            self.growth = self.growth.saturating_add(self.growth / 4);
             self.spare.fill(0);
             padding = 0;
         }

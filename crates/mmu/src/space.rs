@@ -123,11 +123,6 @@ impl Domain {
         Ok(Self { root: space.root(), stack })
     }
 
-    /// Whether both are in one address space.
-    pub fn shares_space_with(&self, other: &Self) -> bool {
-        self.root == other.root
-    }
-
     /// Runs `work` in this domain, and stays in its address space afterwards. That space must map
     /// the host's image and the caller's stack.
     #[inline]

@@ -1,1 +1,34 @@
-//! The AMD-V backend of the Hardtack hypervisor.
+//! The AMD-V backend (AMD APM vol. 2, chapter 15). Mechanism only: it touches the VMCB and the
+//! extension's own registers, and knows no device and no policy.
+//!
+//! ```
+//! use hardtack_cpu::Backend;
+//! use hardtack_svm::Svm;
+//!
+//! if Svm::is_native() {
+//!     println!("an image would look for {} on this CPU", Svm::NAME);
+//! }
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![expect(unsafe_code, reason = "enters guests")]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+
+mod asid;
+mod backend;
+mod check;
+mod enter;
+mod events;
+mod exits;
+mod features;
+#[cfg(test)]
+mod model;
+mod permissions;
+mod spec;
+mod vcpu;
+mod vmcb;
+
+pub use backend::{Npt, Svm};
+pub use features::{Features, Unusable};
+pub use vcpu::SvmVcpu;

@@ -12,6 +12,11 @@ use core::sync::atomic::{AtomicBool, Ordering};
 pub struct Doorbell(AtomicBool);
 
 impl Doorbell {
+    /// A silent one.
+    pub const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
     /// Rings. Returns whether the caller must interrupt the task's CPU, which only the first ring
     /// since the last answer must.
     #[inline]

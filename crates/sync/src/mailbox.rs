@@ -11,6 +11,7 @@ const INIT: u32 = 1 << 9;
 const NMI: u32 = 1 << 10;
 /// A CPU takes one NMI and remembers one more.
 const SECOND_NMI: u32 = 1 << 11;
+const UNHALT: u32 = 1 << 12;
 
 /// Any CPU posts and one takes. It cannot fill up: like requests merge, as they do in an APIC.
 #[derive(Debug, Default)]
@@ -30,6 +31,8 @@ pub struct Mail {
     pub startup: Option<u8>,
     /// NMIs since the last INIT, at most two.
     pub nmis: u8,
+    /// A paravirtual request to end the current halt, or else the next.
+    pub unhalt: bool,
 }
 
 impl Mailbox {
@@ -56,11 +59,16 @@ impl Mailbox {
         self.signal(|old| if old & STARTUP == 0 { old | STARTUP | u32::from(page) } else { old });
     }
 
+    /// Posts a request to end a halt.
+    pub fn post_unhalt(&self) {
+        self.signal(|old| old | UNHALT);
+    }
+
     fn signal(&self, change: impl Fn(u32) -> u32) {
         self.signals.update(AcqRel, Acquire, change);
     }
 
-    /// Whether an NMI, INIT or start-up IPI waits: all that can wake a CPU with interrupts off.
+    /// Whether a signal waits. Nothing else can wake a CPU with interrupts off.
     #[inline]
     pub fn has_signals(&self) -> bool {
         self.signals.load(Acquire) != 0
@@ -73,6 +81,7 @@ impl Mailbox {
             init: signals & INIT != 0,
             startup: (signals & STARTUP != 0).then_some(low8((signals & STARTUP_PAGE).into())),
             nmis: low8((signals & (NMI | SECOND_NMI)).count_ones().into()),
+            unhalt: signals & UNHALT != 0,
         }
     }
 
@@ -115,7 +124,7 @@ mod tests {
         mailbox.post_init();
         mailbox.post_startup(2);
         mailbox.post_startup(5);
-        assert_eq!(mailbox.take(), Mail { init: true, startup: Some(2), nmis: 0 });
+        assert_eq!(mailbox.take(), Mail { init: true, startup: Some(2), ..Mail::default() });
         assert!(!mailbox.has_signals());
     }
 

@@ -89,6 +89,12 @@ impl Registers for ThisCpu {
 }
 
 impl Plan {
+    /// Decides this CPU's plan, and applies it.
+    pub fn apply_here(mitigations_on: bool) -> ReadBack {
+        // SAFETY: the facts are this CPU's.
+        unsafe { Self::decide(&super::Facts::here(), mitigations_on).apply() }
+    }
+
     /// Sets this CPU up, before its first guest runs. From then on use [`ReadBack::plan`].
     ///
     /// # Safety

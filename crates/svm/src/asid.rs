@@ -1,0 +1,88 @@
+//! Address-space identifiers, which tag a guest's TLB entries.
+//!
+//! Within a generation no ASID is given out twice, and each generation begins with a flush of the
+//! whole TLB. So taking a new ASID is all that flushing one guest needs.
+
+/// A vCPU's claim to an ASID. The default is no claim.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Lease {
+    generation: u64,
+}
+
+/// One CPU's ASIDs.
+pub(crate) struct Asids {
+    generation: u64,
+    unused: core::ops::Range<u32>,
+    flush_owed: bool,
+}
+
+impl Asids {
+    /// The first lease begins a generation, as the TLB holds whatever ran before us.
+    pub fn new(count: u32) -> Self {
+        Self { generation: 1, unused: count..count, flush_owed: true }
+    }
+
+    /// Whether a vCPU with `lease` may enter as it is.
+    #[inline]
+    pub fn honours(&self, lease: Lease) -> bool {
+        lease.generation == self.generation && !self.flush_owed
+    }
+
+    /// A new ASID, and whether the next entry must flush the whole TLB.
+    pub fn lease(&mut self) -> (Lease, u32, bool) {
+        const FIRST_GUEST: u32 = 1;
+        let asid = self.unused.next().unwrap_or_else(|| {
+            self.generation = self.generation.wrapping_add(1);
+            self.unused.start = FIRST_GUEST + 1;
+            self.flush_owed = true;
+            FIRST_GUEST
+        });
+        (Lease { generation: self.generation }, asid, self.flush_owed)
+    }
+
+    /// An entry that flushed was not refused.
+    pub fn flushed(&mut self) {
+        self.flush_owed = false;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        /// Emulators flush at every entry, so only a model of the TLB can show a missed flush.
+        #[test]
+        fn no_entry_sees_anothers_or_stale_translations(
+            count in 2..6u32,
+            steps in prop::collection::vec((0..4usize, any::<bool>(), any::<bool>()), 0..200),
+        ) {
+            let mut tlb: HashMap<u32, (usize, u32)> = (0..count).map(|n| (n, (99, 0))).collect();
+            let mut asids = Asids::new(count);
+            let mut vcpus = [(Lease::default(), 0, 0); 4];
+            for (index, remapped, refused) in steps {
+                let (lease, asid, version) = &mut vcpus[index];
+                if remapped {
+                    (*lease, *version) = (Lease::default(), *version + 1);
+                }
+                let mut flush = false;
+                if !asids.honours(*lease) {
+                    (*lease, *asid, flush) = asids.lease();
+                }
+                if refused {
+                    continue;
+                }
+                if flush {
+                    tlb.clear();
+                    asids.flushed();
+                }
+                prop_assert!((1..count).contains(asid));
+                prop_assert_eq!(*tlb.entry(*asid).or_insert((index, *version)), (index, *version));
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Switching the extension on and off for one CPU.
+
+use core::arch::asm;
+use core::marker::PhantomData;
+
+use hardtack_cpu::spec::efer;
+use hardtack_cpu::speculation::Plan;
+use hardtack_cpu::{Backend, ExtendedState, cpuid, msr};
+use hardtack_mmu::{Access, Arena, Format, FramePool, Frames, GuestMemory, OutOfMemory, entry};
+use hardtack_types::PAGE_SIZE;
+
+use crate::asid::Asids;
+use crate::features::{Features, Offers, Unusable};
+use crate::{SvmVcpu, spec};
+
+/// The format of nested page tables, whose walks all count as user accesses.
+pub struct Npt;
+
+impl Format for Npt {
+    const TABLE: u64 = entry::PRESENT | entry::WRITABLE | entry::USER | entry::ACCESSED;
+
+    fn leaf(access: Access) -> u64 {
+        let data = Self::TABLE | entry::DIRTY | entry::NO_EXECUTE;
+        match access {
+            Access::All => data & !entry::NO_EXECUTE,
+            Access::Code => Self::TABLE & !entry::WRITABLE,
+            Access::ReadOnly => Self::TABLE & !entry::WRITABLE | entry::NO_EXECUTE,
+            Access::Data => data,
+            Access::Device => data | entry::UNCACHED,
+        }
+    }
+}
+
+/// AMD-V, switched on for one CPU.
+pub struct Svm {
+    pub(crate) features: Features,
+    pub(crate) plan: Plan,
+    pub(crate) extended: ExtendedState,
+    pub(crate) physical_bits: u32,
+    pub(crate) asids: Asids,
+    /// Some vCPU's registers are loaded.
+    pub(crate) occupied: bool,
+    this_cpu_only: PhantomData<*const ()>,
+}
+
+impl Svm {
+    pub(crate) fn new(features: Features, plan: Plan, cpu: &impl cpuid::Source) -> Self {
+        // No defence of AMD's is a bit of SPEC_CTRL. Where the CPU keeps a guest's value in the
+        // VMCB, switching the register as well does no harm.
+        let spec_ctrl = plan.guest().spec_ctrl != 0 && plan.host_spec_ctrl() == 0;
+        Self {
+            features,
+            plan,
+            extended: ExtendedState { spec_ctrl, ..ExtendedState::of(cpu) },
+            physical_bits: cpuid::physical_bits(cpu),
+            asids: Asids::new(features.asids),
+            occupied: false,
+            this_cpu_only: PhantomData,
+        }
+    }
+}
+
+impl Backend for Svm {
+    const NAME: &'static str = "AMD-V";
+
+    type Nested = Npt;
+    type Features = Features;
+    type Unusable = Unusable;
+    /// The host save area, which no address space needs to map.
+    type Pages = Frames;
+    type Vcpu = SvmVcpu;
+
+    fn is_native() -> bool {
+        cpuid::is_amd(&cpuid::host)
+    }
+
+    fn probe(command_line: &str) -> Result<Features, Unusable> {
+        let vm_cr = || msr::try_read(spec::msr::VM_CR).unwrap_or(0);
+        Ok(Features::of(&cpuid::host, vm_cr)?.without(command_line))
+    }
+
+    fn pages(pool: &FramePool) -> Result<Frames, OutOfMemory> {
+        pool.take(PAGE_SIZE)
+    }
+
+    fn enable(features: Features, plan: Plan, save_area: Frames) -> Result<Self, Unusable> {
+        let this = Self::new(features, plan, &cpuid::host);
+        // SAFETY: only a probe that found the extension makes `features`, so its registers exist, and the CPU becomes the
+        // owner of `save_area`. None of the bits changes how the host reaches memory.
+        unsafe {
+            this.extended.enable();
+            if !msr::try_set(msr::EFER, efer::SVME) {
+                return Err(Unusable::Disabled);
+            }
+            msr::write(spec::msr::VM_HSAVE_PA, save_area.extent().start().0);
+            if this.features.has(Offers::TSC_RATIO) {
+                // A hypervisor that ran before a kexec may have left another.
+                msr::write(spec::msr::TSC_RATIO, spec::msr::TSC_RATIO_ONE);
+            }
+        }
+        Ok(this)
+    }
+
+    fn disable(self) {
+        // SAFETY: `self` shows that the extension is on, and is needed to use it again. A clear
+        // GIF would hold INIT back for good, and STGI needs SVME, hence the order.
+        unsafe {
+            asm!("stgi", options(nomem, nostack));
+            msr::write(msr::EFER, msr::read(msr::EFER) & !efer::SVME);
+            msr::write(spec::msr::VM_HSAVE_PA, 0);
+        }
+    }
+
+    fn vcpu(arena: &mut Arena, memory: &'static GuestMemory) -> Result<SvmVcpu, OutOfMemory> {
+        SvmVcpu::new(arena, memory)
+    }
+}

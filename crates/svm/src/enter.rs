@@ -1,0 +1,151 @@
+//! The inner loop: into the guest and out again.
+
+use core::arch::asm;
+use core::mem::offset_of;
+
+use hardtack_cpu::Exit;
+use hardtack_cpu::spec::gpr::{RAX, RSP};
+use hardtack_cpu::speculation::{after_exit, before_entry};
+use hardtack_types::low32;
+
+use crate::features::Offers;
+use crate::spec::{TLB_FLUSH_ALL, clean, exit};
+use crate::{Svm, SvmVcpu, check};
+
+impl SvmVcpu {
+    #[inline]
+    pub(crate) fn inner_loop(
+        &mut self,
+        cpu: &mut Svm,
+        mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Exit {
+        if !self.resident.is_loaded()
+            && let Err(rule) = self.load(cpu)
+        {
+            return Exit::Refused(rule);
+        }
+        // With the host's IF set, its interrupts end a guest's run. With GIF clear, they do not
+        // reach the host in between.
+        // SAFETY: `cpu` shows that the extension is on.
+        unsafe { asm!("clgi", "sti", "nop", options(nomem, nostack)) };
+        let exit = loop {
+            if let Err(rule) = self.before_entry(cpu) {
+                break Exit::Refused(rule);
+            }
+            self.vmrun();
+            if let Some(exit) = self.after_exit(cpu).and_then(|exit| handle(self, exit)) {
+                break exit;
+            }
+        };
+        // SAFETY: as above. What was held back is taken here, by gates that use nothing which the
+        // guest has loaded.
+        unsafe { asm!("stgi", "nop", "cli") };
+        exit
+    }
+
+    #[inline(always)]
+    pub(crate) fn before_entry(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
+        self.vmcb.set_rax(self.registers[RAX]);
+        self.vmcb.set_rsp(self.registers[RSP]);
+        if cpu.asids.honours(self.lease) { Ok(()) } else { self.renew(cpu) }
+    }
+
+    /// Takes a new ASID. Whatever could make the state illegal also gives the old one up, so this
+    /// is the place to check it.
+    #[cold]
+    fn renew(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
+        let (lease, asid, flush) = cpu.asids.lease();
+        self.vmcb.set_asid(asid);
+        self.vmcb.set_tlb_control(if flush { TLB_FLUSH_ALL } else { 0 });
+        check::broken_rule(&self.vmcb, cpu.physical_bits).map_or(Ok(()), Err)?;
+        self.lease = lease;
+        Ok(())
+    }
+
+    /// Returns the exit, unless it has been dealt with.
+    #[inline(always)]
+    pub(crate) fn after_exit(&mut self, cpu: &mut Svm) -> Option<Exit> {
+        let code = low32(self.vmcb.exit_code);
+        if code == exit::INVALID {
+            return Some(self.refused(cpu));
+        }
+        if self.vmcb.tlb_control != 0 {
+            self.vmcb.set_tlb_control(0);
+            cpu.asids.flushed();
+        }
+        self.vmcb.mark_clean(self.cacheable);
+        self.registers[RAX] = self.vmcb.rax;
+        self.registers[RSP] = self.vmcb.rsp;
+        self.requeue_event();
+        self.decode(code)
+    }
+
+    #[cold]
+    fn refused(&mut self, cpu: &Svm) -> Exit {
+        let rule = check::broken_rule(self.vmcb.rewrite(), cpu.physical_bits);
+        Exit::Refused(rule.unwrap_or("the CPU gives no reason, and no documented rule is broken"))
+    }
+
+    /// Puts into the CPU what VMRUN does not switch.
+    #[cold]
+    fn load(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
+        if cpu.occupied {
+            return Err("another vCPU's registers are still loaded");
+        }
+        cpu.occupied = true;
+        self.cacheable =
+            if cpu.features.has(Offers::CLEAN_BITS) { clean::ALL } else { clean::NONE };
+        // SAFETY: `Svm::enable` prepared CR4 for `extended`. VMLOAD changes FS, GS, TR, LDTR and
+        // the system-call MSRs, and the host uses none of them: no gate of its IDT has an IST.
+        unsafe {
+            self.resident.load(cpu.extended);
+            asm!("vmload rax", in("rax") self.vmcb.as_mut_ptr(), options(nostack));
+        }
+        Ok(())
+    }
+
+    /// Brings the fields that VMLOAD reads up to date.
+    pub(crate) fn refresh_loaded_fields(&mut self) {
+        if self.resident.is_loaded() {
+            // SAFETY: only `load` loads, on a CPU with the extension on. The block is ours.
+            unsafe { asm!("vmsave rax", in("rax") self.vmcb.as_mut_ptr(), options(nostack)) };
+        }
+    }
+
+    #[inline(always)]
+    fn vmrun(&mut self) {
+        const { assert!(offset_of!(Self, registers) == 0) };
+        // SAFETY: the VMCB confines the guest to its `GuestMemory` and has every intercept that
+        // the host depends on: `reset` sets both, and until then the ASID check refuses it. VMRUN
+        // keeps RAX and RSP, and every other register is restored or declared.
+        unsafe {
+            asm!(
+                "push rbp",
+                "push rbx",
+                "push rdi",
+                "mov rcx, [rdi + 1*8]", "mov rdx, [rdi + 2*8]", "mov rbx, [rdi + 3*8]",
+                "mov rbp, [rdi + 5*8]", "mov rsi, [rdi + 6*8]",
+                ".irp n, 8,9,10,11,12,13,14,15", r"mov r\n, [rdi + \n*8]", ".endr",
+                before_entry!("dword ptr [rdi + {DEFENCES}]"),
+                "mov rdi, [rdi + 7*8]",
+                "vmrun rax",
+                "pop rax",
+                "mov [rax + 1*8], rcx", "mov [rax + 2*8], rdx", "mov [rax + 3*8], rbx",
+                "mov [rax + 5*8], rbp", "mov [rax + 6*8], rsi", "mov [rax + 7*8], rdi",
+                ".irp n, 8,9,10,11,12,13,14,15", r"mov [rax + \n*8], r\n", ".endr",
+                // Leave speculation no value of the guest's to work with.
+                ".irp r, ecx,edx,ebx,ebp,esi,edi,r8d,r9d,r10d,r11d,r12d,r13d,r14d,r15d",
+                r"xor \r, \r",
+                ".endr",
+                after_exit!("dword ptr [rax + {DEFENCES}]"),
+                "pop rbx",
+                "pop rbp",
+                DEFENCES = const offset_of!(Self, defences),
+                inout("rax") self.vmcb.as_mut_ptr() => _,
+                inout("rdi") &raw mut *self => _,
+                out("r12") _, out("r13") _, out("r14") _, out("r15") _,
+                clobber_abi("sysv64"),
+            );
+        }
+    }
+}

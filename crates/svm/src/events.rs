@@ -1,0 +1,168 @@
+//! Getting exceptions, interrupts and NMIs into a guest (15.20, 15.21).
+
+use hardtack_cpu::spec::{cr0, dr6, rflags, vector};
+use hardtack_cpu::{Exit, NmiStatus};
+use hardtack_types::{Vector, low8};
+
+use crate::SvmVcpu;
+use crate::features::Offers;
+use crate::spec::{event, exit, interrupt};
+
+/// NMI masking on a CPU that does not track it for guests. The mask ends with the handler's IRET,
+/// whose intercept comes before the instruction has run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum NmiMask {
+    #[default]
+    Open,
+    /// In the handler. `wanted` says that another NMI waits.
+    Closed { wanted: bool },
+    /// About to run the IRET at `rip`. Any other RIP means that it has.
+    Returning { rip: u64 },
+    /// Single-stepping that IRET, for the sake of an NMI that waits. The rest is what to restore.
+    Stepping { rip: u64, rflags: u64, dr6: u64 },
+}
+
+impl NmiMask {
+    #[inline]
+    pub fn is_stepping(&self) -> bool {
+        matches!(self, Self::Stepping { .. })
+    }
+}
+
+impl SvmVcpu {
+    /// An exit can interrupt the delivery of an event, which then has to be sent again.
+    #[inline(always)]
+    pub(crate) fn requeue_event(&mut self) {
+        let interrupted = self.vmcb.exit_event;
+        self.vmcb.set_event(if interrupted & event::VALID == 0 { 0 } else { resend(interrupted) });
+    }
+
+    pub(crate) fn inject_exception(&mut self, vector: u8, code: Option<u32>) {
+        let code = code.filter(|_| self.vmcb.cr0 & cr0::PE != 0);
+        let code = code.map_or(0, |code| event::HAS_CODE | u64::from(code) << 32);
+        self.vmcb.set_event(event::VALID | event::EXCEPTION | u64::from(vector) | code);
+    }
+
+    /// Ends an instruction that the host did for the guest.
+    #[inline(always)]
+    pub(crate) fn retire(&mut self, next_rip: u64) {
+        self.vmcb.set_rip(next_rip);
+        self.vmcb.set_interrupt_state(0);
+        if self.vmcb.rflags & (rflags::TF | rflags::RF) != 0 {
+            self.retire_while_debugging();
+        }
+    }
+
+    #[cold]
+    fn retire_while_debugging(&mut self) {
+        self.vmcb.set_rflags(self.vmcb.rflags & !rflags::RF);
+        if self.vmcb.rflags & rflags::TF != 0 {
+            self.vmcb.set_dr6(self.vmcb.dr6 & !dr6::BREAKPOINTS | dr6::SINGLE_STEP);
+            self.inject_exception(vector::DB, None);
+        }
+    }
+
+    /// Interrupts go by V_IRQ, which the CPU delivers by itself once the guest can take them. The
+    /// caller has weighed the task priority, as every write to it exits.
+    #[inline]
+    pub(crate) fn offer_interrupt(&mut self, vector: Option<Vector>) {
+        const OFFER: u32 = interrupt::V_IRQ | interrupt::V_INTR_PRIO | interrupt::V_IGN_TPR;
+        if self.offered == vector {
+            return;
+        }
+        self.offered = vector;
+        let mut control = self.vmcb.interrupt_control & !OFFER;
+        if let Some(Vector(vector)) = vector {
+            control |= OFFER;
+            self.vmcb.set_interrupt_vector(vector.into());
+        }
+        self.vmcb.set_interrupt_control(control);
+    }
+
+    #[inline]
+    pub(crate) fn taken_interrupt(&mut self) -> Option<Vector> {
+        self.offered.take_if(|_| self.vmcb.interrupt_control & interrupt::V_IRQ == 0)
+    }
+
+    pub(crate) fn inject_nmi(&mut self) -> NmiStatus {
+        if self.offers.contains(Offers::V_NMI) {
+            // A second one merges with the first only while the guest's handler runs.
+            if self.has_virtual_nmi() {
+                return NmiStatus::Busy;
+            }
+            self.vmcb.set_interrupt_control(self.vmcb.interrupt_control | interrupt::V_NMI);
+            return NmiStatus::Taken;
+        }
+        let injecting = self.vmcb.event & event::VALID != 0;
+        match self.nmi {
+            NmiMask::Closed { .. } => self.nmi = NmiMask::Closed { wanted: true },
+            NmiMask::Stepping { .. } => {}
+            _ if injecting => return NmiStatus::Busy,
+            NmiMask::Returning { rip } if rip == self.vmcb.rip => self.begin_step(),
+            _ if self.vmcb.interrupt_state & interrupt::SHADOW != 0 => return NmiStatus::Busy,
+            NmiMask::Open | NmiMask::Returning { .. } => {
+                self.vmcb.set_event(event::VALID | event::NMI | u64::from(vector::NMI));
+                self.vmcb.intercept(exit::IRET, true);
+                self.nmi = NmiMask::Closed { wanted: false };
+                return NmiStatus::Taken;
+            }
+        }
+        NmiStatus::Masked
+    }
+
+    /// Whether the CPU holds an NMI that the guest could take now.
+    #[inline]
+    pub(crate) fn has_virtual_nmi(&self) -> bool {
+        self.vmcb.interrupt_control & (interrupt::V_NMI | interrupt::V_NMI_MASK) == interrupt::V_NMI
+    }
+
+    pub(crate) fn iret(&mut self) -> Option<Exit> {
+        self.vmcb.intercept(exit::IRET, false);
+        match self.nmi {
+            NmiMask::Closed { wanted: true } => self.begin_step(),
+            _ => self.nmi = NmiMask::Returning { rip: self.vmcb.rip },
+        }
+        None
+    }
+
+    fn begin_step(&mut self) {
+        let (rip, rflags, dr6) = (self.vmcb.rip, self.vmcb.rflags, self.vmcb.dr6);
+        self.nmi = NmiMask::Stepping { rip, rflags, dr6 };
+        self.vmcb.set_rflags(rflags | rflags::TF | rflags::RF);
+    }
+
+    /// Looks at an exit during the step, and returns whether it only marks the step's end.
+    #[cold]
+    pub(crate) fn end_step(&mut self, code: u32) -> bool {
+        let NmiMask::Stepping { rip, rflags, dr6 } = self.nmi else { return false };
+        if code != exit::DEBUG && self.vmcb.rip == rip {
+            return false;
+        }
+        // IRET has replaced the flags, ours with them.
+        self.nmi = NmiMask::Open;
+        if code != exit::DEBUG {
+            return false;
+        }
+        if rflags & rflags::TF == 0 {
+            self.vmcb.set_dr6(dr6);
+        } else {
+            self.inject_exception(vector::DB, None);
+        }
+        true
+    }
+}
+
+/// The EVENTINJ for an interrupted event. One that an instruction caused comes again by itself, as
+/// RIP has not moved. So does an "exception" with an interrupt's vector, which is how QEMU reports
+/// a V_IRQ that it has left pending.
+#[cold]
+fn resend(interrupted: u64) -> u64 {
+    let kept = event::VALID | event::TYPE | event::VECTOR | event::HAS_CODE | event::CODE;
+    match (interrupted & event::TYPE, low8(interrupted)) {
+        (event::EXCEPTION, vector::BP | vector::OF | vector::EXTERNAL..) | (event::SOFTWARE, _) => {
+            0
+        }
+        (event::EXCEPTION, vector::NMI) => event::VALID | event::NMI,
+        _ => interrupted & kept,
+    }
+}

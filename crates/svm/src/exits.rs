@@ -1,0 +1,180 @@
+//! From exit codes to vendor-neutral exits. Those that need no policy end here.
+
+use hardtack_cpu::spec::vector;
+use hardtack_cpu::{Exception, Exit, PortAccess, Vcpu};
+use hardtack_emulate::{CrAccess, CrOperation, decode_cr, length_of, opcode};
+use hardtack_types::{GuestPhysAddr, Width, low16};
+
+use crate::SvmVcpu;
+use crate::features::Offers;
+use crate::spec::{event, exit, fault, ioio};
+
+/// Intercepted for every guest. The host's safety rests on all but CPUID, VMMCALL and #UD. #DB and
+/// #AC are here because a guest could make their delivery loop for ever.
+pub(crate) const INTERCEPTS: [u32; 30] = [
+    exit::WRITE_CR4,
+    exit::WRITE_CR8,
+    exit::DEBUG,
+    exit::INVALID_OPCODE,
+    exit::ALIGNMENT_CHECK,
+    exit::MACHINE_CHECK,
+    exit::INTR,
+    exit::NMI,
+    exit::SMI,
+    exit::INIT,
+    exit::RDPMC,
+    exit::CPUID,
+    exit::RSM,
+    exit::INVD,
+    exit::INVLPGA,
+    exit::IOIO,
+    exit::MSR,
+    exit::SHUTDOWN,
+    exit::VMRUN,
+    exit::VMMCALL,
+    exit::VMLOAD,
+    exit::VMSAVE,
+    exit::STGI,
+    exit::CLGI,
+    exit::SKINIT,
+    exit::WBINVD,
+    exit::MONITOR,
+    exit::MWAIT,
+    exit::XSETBV,
+    exit::RDPRU,
+];
+
+impl SvmVcpu {
+    /// Returns the exit, unless the guest can go straight back in.
+    #[inline(always)]
+    pub(crate) fn decode(&mut self, code: u32) -> Option<Exit> {
+        if self.nmi.is_stepping() && self.end_step(code) {
+            return Some(Exit::NmiWindow);
+        }
+        let (exit, opcode) = match code {
+            exit::INTR => return Some(Exit::HostEvent),
+            exit::CPUID => (Exit::Cpuid, opcode::CPUID),
+            exit::VMMCALL => (Exit::Hypercall, opcode::VMMCALL),
+            exit::MSR if self.vmcb.exit_info1 & 1 == 0 => (Exit::ReadMsr, opcode::RDMSR),
+            exit::MSR => (Exit::WriteMsr, opcode::WRMSR),
+            exit::HLT | exit::IDLE_HLT => (Exit::Halt, opcode::HLT),
+            exit::IOIO => return Some(self.port_access()),
+            exit::NESTED_PAGE_FAULT => return Some(self.nested_page_fault()),
+            _ => return self.decode_rare(code),
+        };
+        self.measure(opcode).map(|()| exit)
+    }
+
+    #[inline(never)]
+    fn decode_rare(&mut self, code: u32) -> Option<Exit> {
+        match code {
+            exit::NMI | exit::SMI | exit::INIT => return Some(Exit::HostEvent),
+            exit::MACHINE_CHECK => return Some(Exit::MachineCheck),
+            exit::SHUTDOWN => return Some(Exit::Shutdown),
+            exit::PAUSE => return Some(Exit::Spinning),
+            exit::XSETBV => return self.measure(opcode::XSETBV).map(|()| Exit::Xsetbv),
+            exit::READ_CR4 | exit::WRITE_CR4 | exit::WRITE_CR8 => return self.move_cr(code),
+            exit::INVALID_OPCODE => return self.invalid_opcode(),
+            exit::IRET => return self.iret(),
+            exit::BUS_LOCK => {
+                self.vmcb.set_bus_locks(1);
+                return Some(Exit::BusLock);
+            }
+            // The CPU has updated DR6 already.
+            exit::DEBUG => self.inject_exception(vector::DB, None),
+            exit::ALIGNMENT_CHECK => self.inject_exception(vector::AC, Some(0)),
+            exit::INVD | exit::WBINVD if self.vmcb.cpl != 0 => {
+                self.raise(Exception::GeneralProtection);
+            }
+            // No device of a guest's is outside cache coherence, so there is nothing to flush.
+            exit::INVD | exit::WBINVD => {
+                self.measure(if code == exit::INVD { opcode::INVD } else { opcode::WBINVD })?;
+                self.skip();
+            }
+            exit::RDPMC => self.raise(Exception::GeneralProtection),
+            exit::RSM | exit::INVLPGA | exit::MONITOR | exit::MWAIT | exit::RDPRU => {
+                self.raise(Exception::InvalidOpcode);
+            }
+            exit::VMRUN | exit::VMLOAD..=exit::SKINIT => self.raise(Exception::InvalidOpcode),
+            _ => return Some(Exit::Unknown(self.vmcb.exit_code)),
+        }
+        None
+    }
+
+    /// Finds where the intercepted instruction ends. Prefixes are legal on all of them, so without
+    /// next-RIP save that takes a look at it. If it is no longer there, the guest tries again.
+    #[inline(always)]
+    fn measure(&mut self, opcode: &[u8]) -> Option<()> {
+        if self.offers.contains(Offers::NEXT_RIP) {
+            self.next_rip = self.vmcb.next_rip;
+            return Some(());
+        }
+        self.measure_by_fetch(opcode)
+    }
+
+    #[inline(never)]
+    fn measure_by_fetch(&mut self, opcode: &[u8]) -> Option<()> {
+        let length = length_of(&self.instruction()?, self.code_size(), opcode);
+        let length = length.or_else(|| self.retry())?;
+        self.next_rip = self.rip_after(length);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn port_access(&mut self) -> Exit {
+        let info = self.vmcb.exit_info1;
+        self.next_rip = self.vmcb.exit_info2;
+        Exit::Port(PortAccess {
+            port: low16(info >> ioio::PORT_SHIFT),
+            width: match info & (ioio::BYTE | ioio::WORD) {
+                ioio::BYTE => Width::Byte,
+                ioio::WORD => Width::Word,
+                _ => Width::Dword,
+            },
+            write: info & ioio::IN == 0,
+            string: info & ioio::STRING != 0,
+        })
+    }
+
+    #[inline(always)]
+    fn nested_page_fault(&self) -> Exit {
+        let (info, at) = (self.vmcb.exit_info1, GuestPhysAddr(self.vmcb.exit_info2));
+        if info & (fault::FETCH | fault::TABLE_WALK) | self.vmcb.exit_event & event::VALID != 0 {
+            return Exit::NotRam(at);
+        }
+        Exit::Mmio { at, write: info & fault::WRITE != 0 }
+    }
+
+    fn move_cr(&mut self, code: u32) -> Option<Exit> {
+        let decoded = decode_cr(&self.instruction()?, self.code_size());
+        let CrAccess { length, cr, operation } = decoded.ok().or_else(|| self.retry())?;
+        self.next_rip = self.rip_after(length);
+        match (code, cr, operation) {
+            (exit::WRITE_CR4, 4, CrOperation::Write(from)) => {
+                Some(Exit::WriteCr4(from.read(&self.registers)))
+            }
+            (exit::WRITE_CR8, 8, CrOperation::Write(from)) => {
+                Some(Exit::WriteCr8(from.read(&self.registers)))
+            }
+            (exit::READ_CR4, 4, CrOperation::Read(to)) => {
+                let value = self.paging().cr4;
+                to.write(&mut self.registers, value);
+                self.skip();
+                None
+            }
+            _ => self.retry(),
+        }
+    }
+
+    /// Intel's hypercall instruction is a #UD here.
+    fn invalid_opcode(&mut self) -> Option<Exit> {
+        let size = self.code_size();
+        let Some(length) = self.instruction().and_then(|b| length_of(&b, size, opcode::VMCALL))
+        else {
+            self.raise(Exception::InvalidOpcode);
+            return None;
+        };
+        self.next_rip = self.rip_after(length);
+        Some(Exit::Hypercall)
+    }
+}

@@ -1,0 +1,140 @@
+//! What a CPU's AMD-V offers, or why it is of no use.
+
+use core::fmt;
+
+use hardtack_cpu::cpuid::{self, Source};
+
+use crate::spec::{FEATURE_LEAF, msr};
+
+bitflags::bitflags! {
+    /// The bits of CPUID 0x8000000A EDX that we use.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Offers: u32 {
+        const NPT = 1 << 0;
+        const NEXT_RIP = 1 << 3;
+        const TSC_RATIO = 1 << 4;
+        const CLEAN_BITS = 1 << 5;
+        const PAUSE_FILTER = 1 << 10;
+        const V_NMI = 1 << 25;
+        const BUS_LOCK = 1 << 29;
+        const IDLE_HLT = 1 << 30;
+    }
+}
+
+/// The features that we can do without, by the names that the banner and the command line use.
+const NAMES: [(Offers, &str); 6] = [
+    (Offers::NEXT_RIP, "next-rip"),
+    (Offers::CLEAN_BITS, "clean-bits"),
+    (Offers::PAUSE_FILTER, "pause-filter"),
+    (Offers::V_NMI, "vnmi"),
+    (Offers::BUS_LOCK, "bus-lock"),
+    (Offers::IDLE_HLT, "idle-hlt"),
+];
+
+/// What one CPU's AMD-V offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features {
+    pub(crate) offers: Offers,
+    /// The host's included.
+    pub(crate) asids: u32,
+}
+
+/// Why AMD-V cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unusable {
+    /// CPUID does not show it.
+    Absent,
+    /// VM_CR.SVMDIS is set.
+    Disabled,
+    /// It lacks nested paging, or an ASID to run a guest in.
+    NoNestedPaging,
+}
+
+impl Features {
+    pub(crate) fn of(cpu: &impl Source, vm_cr: impl FnOnce() -> u64) -> Result<Self, Unusable> {
+        if !cpuid::SVM.on(cpu) {
+            return Err(Unusable::Absent);
+        }
+        if vm_cr() & msr::VM_CR_SVMDIS != 0 {
+            return Err(Unusable::Disabled);
+        }
+        let leaf = cpu(FEATURE_LEAF, 0);
+        let this = Self { offers: Offers::from_bits_truncate(leaf.edx), asids: leaf.ebx };
+        (this.has(Offers::NPT) && this.asids >= 2).then_some(this).ok_or(Unusable::NoNestedPaging)
+    }
+
+    pub(crate) fn without(mut self, command_line: &str) -> Self {
+        for word in command_line.split_ascii_whitespace().filter_map(|w| w.strip_prefix("no-")) {
+            NAMES
+                .iter()
+                .filter(|(_, name)| *name == word)
+                .for_each(|(bit, _)| self.offers.remove(*bit));
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, feature: Offers) -> bool {
+        self.offers.contains(feature)
+    }
+}
+
+impl fmt::Display for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nested paging, {} ASIDs", self.asids)?;
+        for (wanted, mut separator) in [(true, ", "), (false, "; without ")] {
+            for (_, name) in NAMES.iter().filter(|(feature, _)| self.has(*feature) == wanted) {
+                write!(f, "{separator}{name}")?;
+                separator = ", ";
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Unusable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Absent => {
+                "this CPU has no AMD-V (CPUID 0x80000001 ECX bit 2 is clear): turn SVM on in the \
+                 firmware set-up, or in a virtual machine turn nested virtualization on \
+                 (QEMU: -cpu max)"
+            }
+            Self::Disabled => {
+                "the firmware has turned AMD-V off (VM_CR bit 4 is set): turn virtualization (SVM) \
+                 on in the firmware set-up"
+            }
+            Self::NoNestedPaging => {
+                "this CPU's AMD-V has no nested paging (CPUID 0x8000000A EDX bit 0): use a CPU of \
+                 2008 or later, or in a virtual machine turn NPT on (QEMU: -cpu max)"
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hardtack_cpu::cpuid::Leaf;
+
+    use super::*;
+
+    fn probe(svm: bool, vm_cr: u64, edx: u32) -> Result<Features, Unusable> {
+        Features::of(&|_, _| Leaf { eax: 1, ebx: 16, ecx: u32::from(svm) << 2, edx }, || vm_cr)
+    }
+
+    #[test]
+    fn each_obstacle_has_its_own_answer() {
+        assert_eq!(probe(false, 0, !0), Err(Unusable::Absent));
+        assert_eq!(probe(true, 0x18, !0), Err(Unusable::Disabled));
+        assert_eq!(probe(true, 0x8, !1), Err(Unusable::NoNestedPaging));
+    }
+
+    #[test]
+    fn the_banner_says_what_is_missing_or_turned_off() {
+        assert_eq!(
+            probe(true, 0, 0x0010_04ff).unwrap().without("quiet no-clean-bits no-npt").to_string(),
+            "nested paging, 16 ASIDs, next-rip, pause-filter; \
+             without clean-bits, vnmi, bus-lock, idle-hlt"
+        );
+    }
+}
