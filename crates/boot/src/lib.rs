@@ -1,1 +1,73 @@
-//! Entry points and host bring-up for the Hardtack hypervisor.
+//! From a boot loader to a running machine: entry points, memory, ACPI, clocks and CPUs.
+//!
+//! This is the only crate that touches the machine's chipset, interrupt controllers and serial
+//! port. It holds no policy: once the boot CPU is up it calls the function that [`entry!`] names.
+//!
+//! ```no_run
+//! fn start(machine: hardtack_boot::Machine) -> ! {
+//!     hardtack_boot::say(format_args!("{} bytes free", machine.pool.free()));
+//!     machine.power.off()
+//! }
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![expect(unsafe_code, reason = "brings the machine up")]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+
+mod acpi;
+mod apic;
+mod calibrate;
+mod cmos;
+mod cpu;
+mod entropy;
+mod image;
+mod machine;
+mod params;
+mod power;
+mod report;
+mod routing;
+mod serial;
+mod smp;
+mod trace;
+mod trampoline;
+mod traps;
+
+pub use cmos::read_cmos;
+pub use cpu::Cpu;
+pub use machine::Machine;
+pub use power::Power;
+pub use report::{fatal, halt, say};
+pub use serial::Serial;
+pub use smp::{Cpus, Job, MAX_CPUS};
+pub use traps::{IO_BELL, nmis, panicked};
+
+/// Makes `$start`, a `fn(Machine) -> !`, the image's start, and reports its panics.
+#[macro_export]
+macro_rules! entry {
+    ($start:expr) => {
+        #[cfg(target_os = "none")]
+        const _: () = {
+            #[unsafe(export_name = "hardtack_main")]
+            static START: fn($crate::Machine) -> ! = $start;
+
+            #[panic_handler]
+            fn panic(info: &::core::panic::PanicInfo) -> ! {
+                $crate::panicked(info)
+            }
+        };
+
+        /// On the development machine there is nothing to boot, and the binary only says so.
+        #[cfg(not(target_os = "none"))]
+        const _: () = {
+            extern crate std;
+
+            #[unsafe(export_name = "main")]
+            extern "C" fn main() -> i32 {
+                let _: fn($crate::Machine) -> ! = $start;
+                std::eprintln!("This is a hypervisor host: `hardtack build` makes an image of it.");
+                1
+            }
+        };
+    };
+}

@@ -1,0 +1,279 @@
+//! The few things that the host reads from the firmware's ACPI tables (ACPI 6.5, 5.2).
+
+use core::ops::Range;
+
+use hardtack_cpu::ApicId;
+use hardtack_types::to_usize;
+use zerocopy::FromBytes;
+
+const HEADER: usize = 36;
+const BIOS_AREA: Range<u64> = 0xe_0000..0x10_0000;
+const EBDA_POINTER: u64 = 0x40e;
+const ENABLED: u32 = 1;
+
+/// Reads physical memory, unless it is not there.
+pub(crate) trait Memory: Fn(u64, usize) -> Option<&'static [u8]> {}
+
+impl<F: Fn(u64, usize) -> Option<&'static [u8]>> Memory for F {}
+
+/// The tables that matter. One that is missing is empty.
+#[derive(Default)]
+pub(crate) struct Acpi {
+    madt: &'static [u8],
+    fadt: &'static [u8],
+    dsdt: &'static [u8],
+    srat: &'static [u8],
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct IoApic {
+    pub address: u32,
+    pub first_gsi: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Line {
+    pub gsi: u32,
+    pub level: bool,
+    pub active_low: bool,
+}
+
+fn field<T: FromBytes>(bytes: &[u8], offset: usize) -> Option<T> {
+    T::read_from_prefix(bytes.get(offset..)?).ok().map(|(value, _)| value)
+}
+
+/// The `(type, bytes)` records that follow the first `skip` bytes of a MADT or SRAT.
+fn records(table: &[u8], skip: usize) -> impl Iterator<Item = (u8, &[u8])> {
+    let mut rest = table.get(skip..).unwrap_or_default();
+    core::iter::from_fn(move || {
+        let [kind, length @ 2..=u8::MAX] = field::<[u8; 2]>(rest, 0)? else { return None };
+        Some((kind, rest.split_off(..usize::from(length))?))
+    })
+}
+
+fn table(memory: &impl Memory, address: u64) -> Option<&'static [u8]> {
+    memory(address, field::<u32>(memory(address, HEADER)?, 4)? as usize)
+}
+
+fn rsdp_at(memory: &impl Memory, address: u64) -> Option<&'static [u8]> {
+    let first = memory(address, 20).filter(|bytes| bytes.starts_with(b"RSD PTR "))?;
+    let sum = first.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte));
+    memory(address, if field::<u8>(first, 15)? >= 2 { 36 } else { 20 }).filter(|_| sum == 0)
+}
+
+impl Acpi {
+    /// Finds the tables from the loader's `rsdp`, or else by the BIOS's convention.
+    pub fn find(memory: &impl Memory, rsdp: Option<u64>) -> Option<Self> {
+        let ebda = memory(EBDA_POINTER, 2).and_then(|bytes| field::<u16>(bytes, 0));
+        let ebda = u64::from(ebda.unwrap_or(0)) << 4;
+        let scan = (ebda..ebda.saturating_add(1024)).step_by(16).chain(BIOS_AREA.step_by(16));
+        let rsdp = rsdp.into_iter().chain(scan).find_map(|address| rsdp_at(memory, address))?;
+        let (root, width) = match field::<u64>(rsdp, 24) {
+            Some(xsdt @ 1..) => (xsdt, 8),
+            _ => (field::<u32>(rsdp, 16)?.into(), 4),
+        };
+        let pointers = table(memory, root)?.get(HEADER..)?.chunks_exact(width);
+        let address = |bytes| field::<u64>(bytes, 0).or(field::<u32>(bytes, 0).map(u64::from));
+        let tables = pointers.filter_map(|pointer| table(memory, address(pointer)?));
+        let named = |name: &[u8]| tables.clone().find(|t| t.starts_with(name)).unwrap_or_default();
+
+        let fadt = named(b"FACP");
+        let dsdt = [field::<u64>(fadt, 140), field::<u32>(fadt, 40).map(u64::from)];
+        let dsdt = dsdt.into_iter().flatten().find_map(|address| table(memory, address));
+        Some(Self {
+            madt: named(b"APIC"),
+            fadt,
+            dsdt: dsdt.unwrap_or_default(),
+            srat: named(b"SRAT"),
+        })
+    }
+
+    /// The CPUs that are there. One may be listed twice.
+    pub fn cpus(&self) -> impl Iterator<Item = ApicId> {
+        records(self.madt, 44).filter_map(|(kind, record)| {
+            let (id, flags) = match kind {
+                0 => (field::<u8>(record, 3).filter(|&id| id != 0xff)?.into(), 4),
+                9 => (field::<u32>(record, 4).filter(|&id| id != u32::MAX)?, 8),
+                _ => return None,
+            };
+            (field::<u32>(record, flags)? & ENABLED != 0).then_some(ApicId(id))
+        })
+    }
+
+    pub fn io_apics(&self) -> impl Iterator<Item = IoApic> {
+        records(self.madt, 44).filter(|(kind, _)| *kind == 1).filter_map(|(_, record)| {
+            let address =
+                field(record, 4).filter(|&address: &u32| address != 0 && address % 16 == 0)?;
+            Some(IoApic { address, first_gsi: field(record, 8)? })
+        })
+    }
+
+    /// Where an ISA interrupt arrives.
+    pub fn isa_line(&self, irq: u8) -> Line {
+        let moved = records(self.madt, 44).find(|&(kind, r)| kind == 2 && field(r, 3) == Some(irq));
+        let moved = moved.and_then(|(_, record)| field(record, 4).zip(field::<u16>(record, 8)));
+        let (gsi, flags) = moved.unwrap_or((irq.into(), 0));
+        Line { gsi, active_low: flags & 3 == 3, level: flags >> 2 & 3 == 3 }
+    }
+
+    /// The NUMA node of `cpu`.
+    pub fn node_of(&self, ApicId(cpu): ApicId) -> u32 {
+        let node = records(self.srat, 48).find_map(|(kind, record)| {
+            let (id, flags, node) = match kind {
+                0 => {
+                    let [b1, b2, b3] = field(record, 9)?;
+                    let node = u32::from_le_bytes([field(record, 2)?, b1, b2, b3]);
+                    (field::<u8>(record, 3)?.into(), field::<u32>(record, 4)?, node)
+                }
+                2 => (field::<u32>(record, 8)?, field(record, 12)?, field(record, 4)?),
+                _ => return None,
+            };
+            (id == cpu && flags & ENABLED != 0).then_some(node)
+        });
+        node.unwrap_or(0)
+    }
+
+    /// The RAM of a NUMA node.
+    pub fn memory_of(&self, node: u32) -> impl Iterator<Item = Range<u64>> {
+        records(self.srat, 48).filter_map(move |(kind, record)| {
+            let (start, bytes) = (field::<u64>(record, 8)?, field(record, 16)?);
+            let wanted = kind == 1 && field(record, 2) == Some(node);
+            (wanted && field::<u32>(record, 28)? & ENABLED != 0)
+                .then_some(start..start.saturating_add(bytes))
+        })
+    }
+
+    /// A register of the FADT, if it is a port: by its generic address, else by its old field.
+    fn port(&self, generic: usize, old: Option<usize>) -> Option<u16> {
+        const SYSTEM_IO: u8 = 1;
+        let address = field::<u64>(self.fadt, generic.saturating_add(4)).filter(|&at| at != 0);
+        let address = match address {
+            Some(address) => (field(self.fadt, generic) == Some(SYSTEM_IO)).then_some(address),
+            None => field::<u32>(self.fadt, old?).map(u64::from),
+        };
+        u16::try_from(to_usize(address?)).ok().filter(|&port| port != 0)
+    }
+
+    pub fn pm_timer(&self) -> Option<u16> {
+        self.port(208, Some(76))
+    }
+
+    /// The PM1a and PM1b control ports, each with the sleep type that means "off".
+    pub fn soft_off(&self) -> [Option<(u16, u8)>; 2] {
+        let (a, b) = self.s5().unzip();
+        [self.port(172, Some(64)).zip(a), self.port(184, Some(68)).zip(b)]
+    }
+
+    /// The port and value that ask the firmware to hand the power management over.
+    pub fn handover(&self) -> Option<(u16, u8)> {
+        let port = u16::try_from(field::<u32>(self.fadt, 48)?).ok().filter(|&port| port != 0);
+        port.zip(field(self.fadt, 52))
+    }
+
+    /// The port and value that reset the machine.
+    pub fn reset(&self) -> Option<(u16, u8)> {
+        const SUPPORTED: u32 = 1 << 10;
+        let port = self.port(116, None).zip(field(self.fadt, 128));
+        port.filter(|_| field::<u32>(self.fadt, 112).is_some_and(|flags| flags & SUPPORTED != 0))
+    }
+
+    /// The CMOS register of the century.
+    pub fn century(&self) -> Option<u8> {
+        field(self.fadt, 108).filter(|&register| register != 0)
+    }
+
+    /// The first two constants of `Name(_S5_, Package() {...})`. Firmware writes it in just this
+    /// way, which spares us an AML interpreter (20.2.5.4).
+    fn s5(&self) -> Option<(u8, u8)> {
+        fn constant(code: &mut &[u8]) -> Option<u8> {
+            let bytes = match *code.split_off_first()? {
+                value @ (0 | 1) => return Some(value),
+                prefix @ 0x0a..=0x0c => 1 << prefix.wrapping_sub(0x0a),
+                _ => return None,
+            };
+            code.split_off(..bytes)?.first().copied()
+        }
+        (0..self.dsdt.len()).find_map(|at| {
+            let mut code = self.dsdt.get(at..)?.strip_prefix(b"_S5_\x12")?;
+            let length_and_count = usize::from(code.first()? >> 6).wrapping_add(2);
+            code.split_off(..length_and_count)?;
+            Some((constant(&mut code)?, constant(&mut code).unwrap_or(0)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn table(name: &[u8], skip: usize, body: &[&[u8]]) -> Vec<u8> {
+        let mut bytes = [name, &vec![0; skip - 4], &body.concat()].concat();
+        let length = u32::try_from(bytes.len()).unwrap();
+        bytes[4..8].copy_from_slice(&length.to_le_bytes());
+        bytes
+    }
+
+    /// An ACPI 1.0 machine whose tables lie at 0x1000, 0x2000 and so on.
+    fn machine(tables: &[Vec<u8>]) -> Acpi {
+        let ram = vec![0; 1 << 20].leak();
+        let addresses: Vec<_> = (1..).map(|n: u32| (n << 12).to_le_bytes()).take(4).collect();
+        let rsdt = super::tests::table(b"RSDT", HEADER, &[addresses.as_flattened()]);
+        for (index, table) in tables.iter().enumerate().chain([(8, &rsdt)]) {
+            ram[(index + 1) << 12..][..table.len()].copy_from_slice(table);
+        }
+        ram[0xf_0010..][..20].copy_from_slice(b"RSD PTR \x51\0\0\0\0\0\0\0\0\x90\0\0");
+        let ram = &*ram;
+        Acpi::find(&|at, len| ram.get(to_usize(at)..)?.get(..len), Some(0x500)).unwrap()
+    }
+
+    #[test]
+    fn cpus_and_lines_come_from_the_madt() {
+        let records: [&[u8]; 5] = [
+            &[0, 8, 0, 2, 1, 0, 0, 0],
+            &[0, 8, 1, 3, 0, 0, 0, 0],
+            &[9, 16, 0, 0, 0, 4, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0],
+            &[1, 12, 0, 0, 0, 0, 0xc0, 0xfe, 24, 0, 0, 0],
+            &[2, 10, 0, 4, 20, 0, 0, 0, 0xf, 0],
+        ];
+        let acpi = machine(&[table(b"APIC", 44, &records)]);
+        assert_eq!(acpi.cpus().collect::<Vec<_>>(), [ApicId(2), ApicId(1024)]);
+        assert_eq!(acpi.io_apics().next(), Some(IoApic { address: 0xfec0_0000, first_gsi: 24 }));
+        assert_eq!(acpi.isa_line(4), Line { gsi: 20, level: true, active_low: true });
+        assert_eq!(acpi.isa_line(3), Line { gsi: 3, level: false, active_low: false });
+    }
+
+    #[test]
+    fn power_off_comes_from_the_fadt_and_dsdt() {
+        let mut fadt = table(b"FACP", 116, &[]);
+        (fadt[41], fadt[64], fadt[65]) = (0x20, 0x04, 0x18);
+        let code: [&[u8]; 2] = [b"\x70_S5_\x60", b"\x08\\_S5_\x12\x07\x04\x0a\x07\x00\x00\x00"];
+        let acpi = machine(&[fadt, table(b"DSDT", HEADER, &code)]);
+        assert_eq!(acpi.soft_off(), [Some((0x1804, 7)), None]);
+        assert_eq!((acpi.reset(), acpi.pm_timer(), acpi.century()), (None, None, None));
+    }
+
+    #[test]
+    fn nodes_come_from_the_srat() {
+        let mut ram = [0; 40];
+        (ram[0], ram[1], ram[2], ram[12], ram[20], ram[28]) = (1, 40, 1, 1, 2, 1);
+        let cpu = [0, 16, 1, 5, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        let acpi = machine(&[table(b"SRAT", 48, &[&cpu, &ram])]);
+        assert_eq!((acpi.node_of(ApicId(5)), acpi.node_of(ApicId(4))), (1, 0));
+        assert_eq!(acpi.memory_of(1).next(), Some(1 << 32..3 << 32));
+        assert_eq!(acpi.memory_of(0).next(), None);
+    }
+
+    proptest! {
+        #[test]
+        fn any_tables_give_bounded_answers(bytes in prop::collection::vec(0..20u8, 0..400)) {
+            let bytes = &*bytes.leak();
+            let acpi = Acpi { madt: bytes, fadt: bytes, dsdt: bytes, srat: bytes };
+            let records = acpi.cpus().count() + acpi.io_apics().count() + acpi.memory_of(0).count();
+            prop_assert!(records <= bytes.len());
+            prop_assert_eq!(acpi.soft_off(), [None; 2]);
+            let _ = (acpi.isa_line(4), acpi.node_of(ApicId(0)), acpi.reset(), acpi.handover());
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The host's descriptor tables, and what it does about exceptions, NMIs and machine checks.
+//!
+//! No gate has an IST and there is no TSS. A resident guest's TR stays loaded, and the CPU would
+//! read the stack's address through it. Nothing needs one either, as the host never leaves ring 0
+//! and its code has no red zone.
+
+use core::arch::asm;
+use core::fmt;
+use core::panic::PanicInfo;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use hardtack_cpu::spec::{gpr, vector};
+use hardtack_cpu::{ApicId, msr};
+use hardtack_sync::Doorbell;
+use hardtack_types::{low8, low32};
+use x86::dtables::{DescriptorTablePointer, lgdt, lidt};
+
+use crate::apic::{self, LocalApic};
+use crate::image::{self, symbol};
+use crate::report;
+
+/// Null, 32-bit code, 64-bit code and data, marked accessed so that the CPU never writes them.
+pub(crate) static GDT: [u64; 4] =
+    [0, 0x00cf_9b00_0000_ffff, 0x00af_9b00_0000_ffff, 0x00cf_9300_0000_ffff];
+pub(crate) const CODE32: u16 = 0x08;
+pub(crate) const CODE64: u16 = 0x10;
+pub(crate) const DATA: u16 = 0x18;
+
+const STUB_SIZE: u64 = 16;
+const INTERRUPT_GATE: u64 = 0x8e << 40;
+const EXCEPTIONS: [&str; 22] = [
+    "#DE", "#DB", "NMI", "#BP", "#OF", "#BR", "#UD", "#NM", "#DF", "9", "#TS", "#NP", "#SS", "#GP",
+    "#PF", "15", "#MF", "#AC", "#MC", "#XM", "#VE", "#CP",
+];
+
+static IDT: [[AtomicU64; 2]; 256] = [const { [const { AtomicU64::new(0) }; 2] }; 256];
+static NMIS: AtomicU64 = AtomicU64::new(0);
+
+/// Rung when the serial port has input, and when a CPU has had an NMI.
+pub static IO_BELL: Doorbell = Doorbell::new();
+/// The CPU that listens to [`IO_BELL`].
+pub(crate) static IO_CPU: AtomicU32 = AtomicU32::new(u32::MAX);
+
+/// How many NMIs the machine's CPUs have had.
+pub fn nmis() -> u64 {
+    NMIS.load(Ordering::Relaxed)
+}
+
+#[cfg(target_os = "none")]
+core::arch::global_asm!(
+    include_str!("traps.s"),
+    STUBS = const apic::SERIAL_VECTOR + 1,
+    EOI = const apic::EOI,
+    trap = sym trap,
+    xapic = sym apic::XAPIC,
+);
+
+/// Gives this CPU the host's GDT and IDT.
+pub(crate) fn install() {
+    for (vector, [low, high]) in (0..=u8::MAX).zip(&IDT) {
+        let stub = symbol!(hardtack_traps).wrapping_add(u64::from(vector).wrapping_mul(STUB_SIZE));
+        let handler = if vector <= apic::SERIAL_VECTOR { stub } else { symbol!(hardtack_wake) };
+        let offset = handler & 0xffff | (handler & 0xffff_0000) << 32;
+        low.store(offset | u64::from(CODE64) << 16 | INTERRUPT_GATE, Ordering::Relaxed);
+        high.store(handler >> 32, Ordering::Relaxed);
+    }
+    // SAFETY: both tables are statics, which every address space maps, and the segments are flat.
+    unsafe {
+        lgdt(&DescriptorTablePointer::new(&GDT));
+        lidt(&DescriptorTablePointer::new(&IDT));
+        asm!(
+            "push {CODE64}", "lea {0}, [rip + 2f]", "push {0}", "retfq",
+            "2: mov {0:e}, {DATA}", "mov ss, {0:e}", "mov ds, {0:e}", "mov es, {0:e}",
+            out(reg) _,
+            CODE64 = const CODE64,
+            DATA = const DATA,
+        );
+    }
+}
+
+#[repr(C)]
+struct Frame {
+    registers: [u64; 16],
+    vector: u64,
+    code: u64,
+    rip: u64,
+    cs: u64,
+    rflags: u64,
+    rsp: u64,
+}
+
+#[cfg_attr(not(target_os = "none"), expect(dead_code, reason = "the stubs call it"))]
+extern "sysv64" fn trap(frame: &mut Frame) {
+    let cpu = || LocalApic::current().id().0;
+    match (low8(frame.vector), msr::recovery(frame.rip)) {
+        (apic::SERIAL_VECTOR, _) => {
+            let _already_here = IO_BELL.ring();
+            LocalApic::current().end_interrupt();
+        }
+        (vector::GP, Some(resume)) => frame.rip = resume,
+        (vector::NMI, _) if report::has_failed() => report::halt(),
+        (vector::NMI, _) => {
+            NMIS.fetch_add(1, Ordering::Relaxed);
+            let listener = IO_CPU.load(Ordering::Relaxed);
+            if IO_BELL.ring() && listener != u32::MAX {
+                LocalApic::current().kick_from_nmi(ApicId(listener));
+            }
+        }
+        (vector::MC, _) => machine_check(),
+        (vector::UD, _) if frame.rip == panicked as *const () as u64 => {
+            let info = hardtack_types::to_usize(frame.registers[gpr::RDI]);
+            // SAFETY: that function's argument is a live reference, in RDI.
+            let info: &PanicInfo = unsafe { &*core::ptr::with_exposed_provenance(info) };
+            let place =
+                fmt::from_fn(|f| info.location().map_or(Ok(()), |at| write!(f, " at {at}")));
+            let (cpu, message) = (cpu(), info.message());
+            report::crash(format_args!("panic on APIC ID {cpu}{place}: {message}; {frame}"))
+        }
+        (vector, _) => {
+            let name = EXCEPTIONS.get(usize::from(vector)).unwrap_or(&"reserved");
+            let (cpu, code) = (cpu(), frame.code);
+            report::crash(format_args!("exception {name}({code:#x}) on APIC ID {cpu}; {frame}"))
+        }
+    }
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: reading them has no effect.
+        let (cr2, cr3) = unsafe { (x86::controlregs::cr2(), x86::controlregs::cr3()) };
+        let (Self { rip, rflags, .. }, image) = (self, image::host().start);
+        writeln!(
+            f,
+            "this is a bug in the host: report it with these lines, and reset the machine"
+        )?;
+        write!(f, "rip {rip:x} (loaded at {image:x}) rflags {rflags:x} cr2 {cr2:x} cr3 {cr3:x}")?;
+        let mut registers = self.registers;
+        registers[gpr::RSP] = self.rsp;
+        hardtack_cpu::write_registers(f, &registers)
+    }
+}
+
+/// The panic handler's work. It goes by way of an exception, for the sake of the registers.
+#[unsafe(naked)]
+pub extern "sysv64" fn panicked(info: &PanicInfo) -> ! {
+    core::arch::naked_asm!("ud2")
+}
+
+/// The machine-check banks, by their first MSR.
+pub(crate) fn banks() -> impl Iterator<Item = u32> {
+    let count = low32(msr::try_read(msr::MCG_CAP).unwrap_or(0) & 0xff).min(32);
+    (msr::MC0_CTL..).step_by(4).take(count as usize)
+}
+
+/// Memory or a CPU has gone wrong, and no guest's data can be trusted.
+pub(crate) fn machine_check() -> ! {
+    const VALID: u64 = 1 << 63;
+    let details = fmt::from_fn(|f| {
+        banks().zip(0u32..).try_for_each(|(first, bank)| {
+            let [status, address] = [1, 2].map(|offset| msr::try_read(first | offset).unwrap_or(0));
+            if status & VALID == 0 {
+                return Ok(());
+            }
+            write!(f, "\nbank {bank}: status {status:#x} address {address:#x}")
+        })
+    });
+    let cpu = LocalApic::current().id().0;
+    report::fatal(format_args!(
+        "machine check on APIC ID {cpu}: the hardware is at fault; look at the firmware's event \
+         log, and reset the machine{details}"
+    ))
+}
