@@ -1,0 +1,151 @@
+//! What a guest's vCPUs share. Each device has a lock of its own. Where two are held, the
+//! chipset's is the second.
+
+mod delivery;
+pub(crate) mod life;
+pub(crate) mod load;
+pub(crate) mod pci;
+
+use core::fmt;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::time::Duration;
+
+use hardtack_cpu::Platform;
+use hardtack_manifest::Section;
+use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
+use hardtack_sync::{Lock, Mailbox};
+use hardtack_vdev::chipset::Chipset;
+use hardtack_vdev::uart::Uart;
+
+pub(crate) use self::delivery::Courier;
+use self::life::Life;
+use self::pci::Pci;
+use crate::{Link, Waker};
+
+/// What the host provides for a guest.
+pub struct Parts {
+    /// The guest as the builder described it.
+    pub config: hardtack_manifest::Guest,
+    /// Its RAM.
+    pub memory: GuestMemory,
+    /// The payload, of which its CPUs map only its own sections.
+    pub payload: &'static [u8],
+    /// Its console rings.
+    pub link: &'static Link,
+    /// The console task.
+    pub console: Waker,
+    /// The time since 1970 at which the host's clock began.
+    pub date: Duration,
+}
+
+/// Why a guest could not be put together.
+#[derive(Debug)]
+pub enum BuildError {
+    /// The machine's RAM ran out.
+    OutOfMemory,
+    /// One of its sections is unsound.
+    Payload(hardtack_manifest::Error),
+}
+
+impl From<OutOfMemory> for BuildError {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+/// How other CPUs reach one vCPU.
+pub(crate) struct Peer {
+    pub mailbox: Mailbox,
+    /// Its local APIC's [`Address`](hardtack_vdev::lapic::Address).
+    pub address: AtomicU64,
+    pub waker: Waker,
+}
+
+/// The UART, and the level that the chipset last heard from it.
+#[derive(Default)]
+pub(crate) struct Serial {
+    pub uart: Uart,
+    pub interrupting: bool,
+}
+
+/// One virtual machine.
+pub struct Guest {
+    pub(crate) config: hardtack_manifest::Guest,
+    pub(crate) memory: GuestMemory,
+    pub(crate) peers: &'static [Peer],
+    pub(crate) chipset: Lock<Chipset>,
+    /// What the 8259s hold out to the first vCPU, so that it can look without the lock.
+    extint: AtomicU32,
+    pub(crate) serial: Lock<Serial>,
+    pub(crate) pci: Pci,
+    /// The registered hypercall page, with the completion vector in its low byte.
+    pub(crate) hypercall_page: Lock<Option<u64>>,
+    life: Lock<Life>,
+    /// Set with [`Life`] when the vCPUs must park, so that they can look without the lock.
+    stopping: AtomicBool,
+    pub(crate) link: &'static Link,
+    pub(crate) console: Waker,
+    /// Held by whoever is posting a notice.
+    speaking: Lock<()>,
+    payload: &'static [u8],
+    pub(crate) date: Duration,
+}
+
+impl Guest {
+    /// Puts a guest together in `arena`, with a vCPU for each of `wakers`. It boots when the first
+    /// of its tasks runs.
+    pub fn new(
+        arena: &mut Arena,
+        parts: Parts,
+        wakers: &[Waker],
+    ) -> Result<&'static Self, BuildError> {
+        let Parts { config, memory, payload, link, console, date } = parts;
+        let peers = arena.slice(wakers.len(), |_, index| {
+            let waker = *wakers.get(index).ok_or(OutOfMemory)?;
+            Ok::<_, OutOfMemory>(Peer { mailbox: Mailbox::default(), address: 0.into(), waker })
+        })?;
+        let pci = Pci::new(arena, &config, payload)?;
+        Ok(arena.place(Self {
+            config,
+            memory,
+            peers,
+            chipset: Lock::new(Chipset::new(0)),
+            extint: 0.into(),
+            serial: Lock::default(),
+            pci,
+            hypercall_page: Lock::new(None),
+            life: Lock::default(),
+            stopping: false.into(),
+            link,
+            console,
+            speaking: Lock::new(()),
+            payload,
+            date,
+        })?)
+    }
+
+    /// The RAM that `config` takes, but for a few hundred KiB of state.
+    pub fn ram_needed(config: &hardtack_manifest::Guest) -> u64 {
+        config.disks.iter().map(pci::disk_memory).fold(config.memory, u64::saturating_add)
+    }
+
+    /// Its RAM.
+    pub fn memory(&self) -> &GuestMemory {
+        &self.memory
+    }
+
+    /// Has the console print host lines that start with this guest's name.
+    pub(crate) fn notify(&self, platform: &impl Platform, text: fmt::Arguments) {
+        let speaking = self.speaking.lock();
+        self.link.notify(format_args!("{}{text}", self.config.name));
+        drop(speaking);
+        self.console.wake(platform);
+    }
+}
+
+fn section(
+    payload: &'static [u8],
+    extent: hardtack_manifest::Extent,
+) -> Result<Section<'static>, hardtack_manifest::Error> {
+    Section::open(payload.get(extent.range()).unwrap_or_default())
+}

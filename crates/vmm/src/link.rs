@@ -1,0 +1,68 @@
+//! All that a guest's CPUs share with the console task. Text crosses by copy.
+
+use core::fmt::{self, Write};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use hardtack_sync::Ring;
+use zerocopy::FromZeros;
+
+/// Eleven seconds of the serial port's time.
+const OUTPUT: usize = 128 * 1024;
+const NOTICE: usize = 1024;
+
+/// One guest's console rings. All zeros is empty.
+#[derive(FromZeros)]
+pub struct Link {
+    /// What the guest writes to its serial port.
+    pub output: Ring<OUTPUT>,
+    /// What is typed for it.
+    pub input: Ring<1024>,
+    /// Host lines about it, each after the little-endian count of the output that came before.
+    pub notices: Ring<{ 4 * NOTICE }>,
+    /// Bytes of output that found no room.
+    pub dropped: AtomicU64,
+    /// It has stopped for good, and its last notice is queued.
+    pub finished: AtomicBool,
+}
+
+impl Link {
+    pub(crate) fn write(&self, byte: u8) {
+        if !self.output.push(&[byte]) {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Queues a notice for each line of `text`. Those that find no room are lost, as a guest that
+    /// restarts for ever must not wait for a terminal.
+    pub(crate) fn notify(&self, text: fmt::Arguments) {
+        let mut lines = heapless::String::<NOTICE>::new();
+        let _cut_short = lines.write_fmt(text);
+        let after = self.output.pushed().to_le_bytes();
+        for line in lines.lines() {
+            let record: heapless::Vec<u8, { NOTICE + 9 }> =
+                after.into_iter().chain(line.bytes()).chain([b'\n']).collect();
+            let _lost = !self.notices.push(&record);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_line_is_a_notice_that_knows_its_place() {
+        let link = Link::new_zeroed();
+        b"abc".iter().for_each(|&byte| link.write(byte));
+        link.notify(format_args!("one\ntwo"));
+        let queued: Vec<_> = core::iter::from_fn(|| link.notices.pop()).collect();
+        assert_eq!(queued, b"\x03\0\0\0\0\0\0\0one\n\x03\0\0\0\0\0\0\0two\n");
+    }
+
+    #[test]
+    fn output_that_does_not_fit_is_counted() {
+        let link = Link::new_zeroed();
+        (0..OUTPUT + 5).for_each(|_| link.write(b'x'));
+        assert_eq!(link.dropped.into_inner(), 5);
+    }
+}

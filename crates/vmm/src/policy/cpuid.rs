@@ -1,0 +1,348 @@
+//! One vCPU's CPUID, worked out once so that the exit is a table look-up.
+
+use core::ops::Range;
+
+use hardtack_cpu::ExtendedState;
+use hardtack_cpu::cpuid::{self, EXTENDED, Feature, Leaf, Source};
+use hardtack_cpu::spec::{cr4, xcr0};
+
+const HYPERVISOR: u32 = 0x4000_0000;
+const CACHES: [u32; 2] = [4, 0x8000_001d];
+const TOPOLOGY: u32 = 0xb;
+const XSAVE: u32 = 0xd;
+/// The legacy area and the header of an XSAVE area.
+const XSAVE_BASE: u32 = 576;
+
+/// The leaves that have a row, and the rows that each has for its subleaves. Every other leaf is
+/// zeros.
+const LEAVES: [(Range<u32>, usize); 3] =
+    [(0..0xe, 0), (HYPERVISOR..HYPERVISOR + 2, 0xe), (EXTENDED..EXTENDED + 0x22, 0x10)];
+const SUBLEAVES: [(u32, Range<usize>); 5] = [
+    (4, 0x32..0x37),
+    (7, 0x37..0x3a),
+    (TOPOLOGY, 0x3a..0x3c),
+    (XSAVE, 0x3c..0x46),
+    (0x8000_001d, 0x46..0x4b),
+];
+const ROWS: usize = 0x4b;
+
+const fn bits(numbers: &[u8]) -> u32 {
+    match numbers {
+        [] => 0,
+        [first, rest @ ..] => 1 << *first | bits(rest),
+    }
+}
+
+const ALL: Leaf = Leaf { eax: !0, ebx: !0, ecx: !0, edx: !0 };
+const NONE: Leaf = Leaf { eax: 0, ebx: 0, ecx: 0, edx: 0 };
+
+/// FPU to APIC, SEP, MTRR, PGE, MCA, CMOV, PAT, PSE36, MMX and FXSR, which AMD repeats.
+const COMMON_EDX: u32 = 0x3ff | bits(&[11, 12, 13, 14, 15, 16, 17, 23, 24]);
+
+/// The host's bits that a guest sees: instructions and state that need nothing of us, or that we
+/// switch or emulate (Intel SDM vol. 2, CPUID; AMD APM vol. 3, appendix E).
+const fn passed(leaf: u32, subleaf: u32) -> Leaf {
+    match (leaf, subleaf) {
+        // The vendor, the brand and the legacy descriptions of caches.
+        (0 | 2 | EXTENDED | 0x8000_0002..=0x8000_0006, _) => ALL,
+        (1, _) => Leaf {
+            eax: !0,
+            // The size of a cache line.
+            ebx: 0xff00,
+            // SSE3, PCLMULQDQ, SSSE3, FMA, CX16, PCID, SSE4, MOVBE, POPCNT, AES, XSAVE, AVX, F16C, RDRAND.
+            ecx: bits(&[0, 1, 9, 12, 13, 17, 19, 20, 22, 23, 25, 26, 28, 29, 30]),
+            // CLFLUSH, SSE, SSE2, self-snoop.
+            edx: COMMON_EDX | bits(&[19, 25, 26, 27]),
+        },
+        (7, 0) => Leaf {
+            eax: 0,
+            // FSGSBASE, BMI, AVX2, two x87 deprecations, SMEP, ERMS, INVPCID, RDSEED, ADX, SMAP,
+            // CLFLUSHOPT, CLWB, SHA; then AVX-512.
+            ebx: bits(&[0, 3, 8, 5, 6, 13, 7, 9, 10, 18, 19, 20, 23, 24, 29])
+                | bits(&[16, 17, 21, 28, 30, 31]),
+            // UMIP, PKU, GFNI, VAES, VPCLMULQDQ, RDPID, CLDEMOTE, MOVDIRI, MOVDIR64B; then AVX-512.
+            ecx: bits(&[2, 3, 8, 9, 10, 22, 25, 27, 28]) | bits(&[1, 6, 11, 12, 14]),
+            // Fast short REP MOV, SERIALIZE; then AVX-512.
+            edx: bits(&[4, 14]) | bits(&[8, 23]),
+        },
+        // SHA512, SM3, SM4, AVX-VNNI, AVX512-BF16, the fast REP forms, AVX-IFMA.
+        (7, 1) => Leaf { eax: bits(&[0, 1, 2, 4, 5, 10, 11, 12, 23]), ..NONE },
+        // XSAVEOPT, XSAVEC, XGETBV with ECX 1, and XSAVES, for which there is no supervisor state.
+        (XSAVE, 1) => Leaf { eax: 0xf, ..NONE },
+        (0x8000_0001, _) => Leaf {
+            eax: !0,
+            ebx: 0,
+            // LAHF, LOCK MOV CR0, LZCNT, SSE4A, misaligned SSE, PREFETCHW, XOP, FMA4, TBM, topology.
+            ecx: bits(&[0, 4, 5, 6, 7, 8, 11, 16, 21, 22]),
+            // MMX extensions, NX, 1 GiB pages, RDTSCP, long mode, 3DNow!
+            edx: COMMON_EDX | bits(&[22, 20, 26, 27, 29, 30, 31]),
+        },
+        // CLZERO, and FXSAVE keeping the error pointers.
+        (0x8000_0008, _) => Leaf { ebx: bits(&[0, 2]), ..NONE },
+        // No nested data breakpoints, LFENCE serializes, a null selector clears the base.
+        (0x8000_0021, _) => Leaf { eax: bits(&[0, 2, 6]), ..NONE },
+        _ => NONE,
+    }
+}
+
+/// KVM's paravirtual features that we have (Linux's Documentation/virt/kvm/x86/cpuid.rst): no need
+/// for port 0x80 delays, kvmclock, unhalting a vCPU, IPIs by hypercall, and a stable kvmclock.
+const PARAVIRTUAL: u32 = bits(&[1, 3, 7, 11, 24]);
+
+/// What the guest has whatever the host has. The TSC is invariant as far as a guest can tell,
+/// since a vCPU never moves and the host never sleeps more deeply than HLT.
+const EMULATED: [Feature; 5] =
+    [cpuid::X2APIC, cpuid::TSC_DEADLINE, cpuid::HYPERVISOR, cpuid::ARAT, cpuid::INVARIANT_TSC];
+
+/// Which vCPU, of how many. They are the cores of one package, with one thread each.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub index: u8,
+    pub count: u8,
+}
+
+pub(crate) struct Cpuid {
+    rows: [Leaf; ROWS],
+}
+
+impl Default for Cpuid {
+    fn default() -> Self {
+        Self { rows: [NONE; ROWS] }
+    }
+}
+
+#[inline]
+fn row(leaf: u32, subleaf: u32) -> Option<usize> {
+    if let Some((_, rows)) = SUBLEAVES.iter().find(|(indexed, _)| *indexed == leaf) {
+        return rows.clone().nth(subleaf as usize);
+    }
+    let (leaves, first) = LEAVES.iter().find(|(leaves, _)| leaves.contains(&leaf))?;
+    Some(first.wrapping_add(leaf.wrapping_sub(leaves.start) as usize))
+}
+
+impl Cpuid {
+    /// The table for a vCPU that runs on `host`. `defences` gives the speculation controls' bits.
+    pub fn new(host: &impl Source, defences: &impl Source, position: Position) -> Self {
+        let mut this = Self::default();
+        for leaf in LEAVES.into_iter().flat_map(|(leaves, _)| leaves) {
+            let indexed = SUBLEAVES.iter().any(|(indexed, _)| *indexed == leaf);
+            for subleaf in (0..).take(if indexed { ROWS } else { 1 }) {
+                let Some(entry) = this.entry(leaf, subleaf) else { break };
+                let (real, mask, extra) =
+                    (host(leaf, subleaf), passed(leaf, subleaf), defences(leaf, subleaf));
+                *entry = Leaf {
+                    eax: real.eax & mask.eax | extra.eax,
+                    ebx: real.ebx & mask.ebx | extra.ebx,
+                    ecx: real.ecx & mask.ecx | extra.ecx,
+                    edx: real.edx & mask.edx | extra.edx,
+                };
+                describe(host, position, (leaf, subleaf), entry);
+            }
+        }
+        EMULATED.into_iter().for_each(|feature| this.set(feature, true));
+        this.set(cpuid::HTT, position.count > 1);
+        this.set(cpuid::PKU, ExtendedState::of(host).components & xcr0::PKRU != 0);
+        this.follow_xcr0(xcr0::X87);
+        this
+    }
+
+    #[inline]
+    pub fn get(&self, leaf: u32, subleaf: u32) -> Leaf {
+        match row(leaf, subleaf).and_then(|row| self.rows.get(row)) {
+            Some(found) => *found,
+            // Levels beyond the last still give their number and the APIC ID.
+            None if leaf == TOPOLOGY => {
+                Leaf { ecx: subleaf & 0xff, edx: self.rows[1].ebx >> 24, ..NONE }
+            }
+            None => NONE,
+        }
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        feature.on(&|leaf, subleaf| self.get(leaf, subleaf))
+    }
+
+    /// Sets a bit that mirrors the vCPU's state.
+    pub fn set(&mut self, feature: Feature, on: bool) {
+        if let Some(entry) = self.entry(feature.leaf, feature.subleaf) {
+            let register = entry.register(feature.register);
+            *register = *register & !(1 << feature.bit) | u32::from(on) << feature.bit;
+        }
+    }
+
+    pub fn follow_cr4(&mut self, value: u64) {
+        self.set(cpuid::OSXSAVE, value & cr4::OSXSAVE != 0);
+        self.set(cpuid::OSPKE, value & cr4::PKE != 0);
+    }
+
+    /// Works out the sizes of the standard and the compacted XSAVE area.
+    pub fn follow_xcr0(&mut self, value: u64) {
+        const ALIGNED: u32 = 1 << 1;
+        if !self.has(cpuid::XSAVE) {
+            return;
+        }
+        let (mut standard, mut compacted) = (XSAVE_BASE, XSAVE_BASE);
+        for part in (2..10).filter(|part| value >> part & 1 != 0).map(|part| self.get(XSAVE, part))
+        {
+            standard = standard.max(part.ebx.saturating_add(part.eax));
+            compacted = compacted.next_multiple_of(if part.ecx & ALIGNED != 0 { 64 } else { 1 });
+            compacted = compacted.saturating_add(part.eax);
+        }
+        let compacts = self.has(cpuid::XSAVEC) || self.has(cpuid::XSAVES);
+        for (subleaf, size) in [(0, standard), (1, if compacts { compacted } else { 0 })] {
+            self.entry(XSAVE, subleaf).into_iter().for_each(|entry| entry.ebx = size);
+        }
+    }
+
+    fn entry(&mut self, leaf: u32, subleaf: u32) -> Option<&mut Leaf> {
+        self.rows.get_mut(row(leaf, subleaf)?)
+    }
+}
+
+/// Fills in the fields that describe the guest's machine and not the host's.
+fn describe(host: &impl Source, position: Position, (leaf, subleaf): (u32, u32), entry: &mut Leaf) {
+    let (id, count) = (u32::from(position.index), u32::from(position.count));
+    let (others, id_bits) = (count.saturating_sub(1), count.next_power_of_two().trailing_zeros());
+    let components = || hardtack_types::low32(ExtendedState::of(host).components);
+    let real = host(leaf, subleaf);
+    let word = |text: &[u8; 4]| u32::from_le_bytes(*text);
+    match (leaf, subleaf) {
+        (0, _) => entry.eax = XSAVE,
+        (1, _) => entry.ebx |= id << 24 | count.next_power_of_two() << 16,
+        (7, 0) => entry.eax = real.eax.min(2),
+        _ if CACHES.contains(&leaf) && real.eax & 0x1f != 0 => {
+            let sharers = if real.eax >> 5 & 7 >= 3 { others } else { 0 };
+            let cores = if leaf == 4 { others << 26 } else { 0 };
+            *entry = Leaf { eax: real.eax & 0x3ff | sharers << 14 | cores, ..real };
+        }
+        (TOPOLOGY, 0) => *entry = Leaf { eax: 0, ebx: 1, ecx: 0x100, edx: id },
+        (TOPOLOGY, 1) => *entry = Leaf { eax: id_bits, ebx: count, ecx: 0x201, edx: id },
+        (XSAVE, 0) if components() != 0 => {
+            let parts =
+                (2..10).filter(|part| components() >> part & 1 != 0).map(|part| host(XSAVE, part));
+            let size = parts.map(|part| part.ebx.saturating_add(part.eax)).max();
+            (entry.eax, entry.ecx) = (components(), size.unwrap_or(XSAVE_BASE));
+        }
+        (XSAVE, 2..) if components() >> subleaf & 1 != 0 => *entry = real,
+        (HYPERVISOR, _) => {
+            *entry = Leaf {
+                eax: HYPERVISOR + 1,
+                ebx: word(b"KVMK"),
+                ecx: word(b"VMKV"),
+                edx: word(b"M\0\0\0"),
+            };
+        }
+        (0x4000_0001, _) => *entry = Leaf { eax: PARAVIRTUAL, ..NONE },
+        (EXTENDED, _) => entry.eax = real.eax.clamp(0x8000_0008, 0x8000_0021),
+        // Four levels of nested tables reach 48 bits.
+        (0x8000_0008, _) => {
+            (entry.eax, entry.ecx) =
+                (48 << 8 | cpuid::physical_bits(host).min(48), id_bits << 12 | others);
+        }
+        (0x8000_001e, _) if cpuid::TOPOLOGY_EXTENSIONS.on(host) => {
+            (entry.eax, entry.ebx) = (id, id)
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A host with every bit set, and a real part's XSAVE layout.
+    pub fn everything(leaf: u32, subleaf: u32) -> Leaf {
+        let part = |eax, ebx| Leaf { eax, ebx, ..NONE };
+        match (leaf, subleaf) {
+            (XSAVE, 2) => part(256, 576),
+            (XSAVE, 3 | 4) => part(64, 960),
+            (XSAVE, 5) => part(64, 1088),
+            (XSAVE, 6) => part(512, 1152),
+            (XSAVE, 7) => part(1024, 1664),
+            (XSAVE, 9) => part(8, 2688),
+            _ => ALL,
+        }
+    }
+
+    pub fn table(host: &impl Source) -> Cpuid {
+        Cpuid::new(host, &|_, _| NONE, Position { index: 5, count: 6 })
+    }
+
+    #[test]
+    fn no_two_leaves_share_a_row() {
+        let mut rows: Vec<_> = SUBLEAVES.into_iter().flat_map(|(_, rows)| rows).collect();
+        rows.extend(LEAVES.into_iter().flat_map(|(leaves, first)| first..first + leaves.len()));
+        rows.sort_unstable();
+        assert_eq!(rows, (0..ROWS).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn what_is_not_switched_or_emulated_stays_hidden() {
+        hardtack_cpu::features! {
+            1, 0, Ecx: MONITOR = 3, SMX = 6, PDCM = 15;
+            7, 0, Ebx: SGX = 2, MPX = 14, PT = 25;
+            7, 0, Ecx: WAITPKG = 5, SHADOW_STACK = 7, PKS = 31;
+            7, 0, Edx: IBT = 20, AMX = 24, SPEC_CTRL = 26;
+            0x8000_0001, 0, Ecx: MWAITX = 29, IBS = 10;
+            0x8000_0007, 0, Ebx: SUCCOR = 1;
+            0x8000_0008, 0, Ebx: INVLPGB = 3, RDPRU = 4;
+        }
+        let table = table(&everything);
+        let hidden = [
+            MONITOR,
+            SMX,
+            PDCM,
+            SGX,
+            MPX,
+            PT,
+            WAITPKG,
+            SHADOW_STACK,
+            PKS,
+            IBT,
+            AMX,
+            SPEC_CTRL,
+            MWAITX,
+            IBS,
+            SUCCOR,
+            INVLPGB,
+            RDPRU,
+            cpuid::VMX,
+            cpuid::SVM,
+            cpuid::AUTO_IBRS,
+            cpuid::HYBRID,
+            cpuid::OSXSAVE,
+            cpuid::OSPKE,
+        ];
+        assert_eq!(hidden.into_iter().find(|&feature| table.has(feature)), None);
+        assert_eq!([0xa, 0x15, 0x8000_000a, 0x8000_001f].map(|leaf| table.get(leaf, 0)), [NONE; 4]);
+    }
+
+    #[test]
+    fn the_topology_is_the_guests() {
+        let table = table(&everything);
+        assert_eq!(table.get(1, 77).ebx, 0x0508_ff00);
+        assert_eq!(table.get(TOPOLOGY, 1), Leaf { eax: 3, ebx: 6, ecx: 0x201, edx: 5 });
+        assert_eq!(table.get(TOPOLOGY, 2), Leaf { ecx: 2, edx: 5, ..NONE });
+        assert_eq!(table.get(0x8000_0008, 0).ecx, 0x3005);
+        assert_eq!(table.get(0x8000_001e, 0), Leaf { eax: 5, ebx: 5, ..NONE });
+    }
+
+    #[test]
+    fn xsave_sizes_follow_xcr0() {
+        let mut table = table(&everything);
+        assert_eq!(table.get(XSAVE, 0), Leaf { eax: 0x2e7, ebx: 576, ecx: 2696, edx: 0 });
+        assert_eq!(table.get(XSAVE, 3), NONE);
+        table.follow_xcr0(0x207);
+        assert_eq!([0, 1].map(|subleaf| table.get(XSAVE, subleaf).ebx), [2696, 840]);
+    }
+
+    proptest! {
+        #[test]
+        fn unknown_leaves_tell_nothing_of_the_host(leaf: u32, subleaf: u32) {
+            prop_assume!(LEAVES.iter().all(|(leaves, _)| !leaves.contains(&leaf)));
+            prop_assert_eq!(table(&everything).get(leaf, subleaf), NONE);
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What a guest's CPU offers and allows, as pure functions. All of it is allow-lists.
+
+pub(crate) mod control;
+pub(crate) mod cpuid;
+pub(crate) mod msr;

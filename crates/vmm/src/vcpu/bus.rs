@@ -1,0 +1,218 @@
+//! Which device answers a port or an address. Where none does, reads give all ones.
+
+use hardtack_cpu::{Platform, Vcpu};
+use hardtack_manifest::layout::{self, irq, port, slot};
+use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width, low8, low32};
+use hardtack_vdev::chipset::Chipset;
+use hardtack_vdev::pci::{ConfigAddress, ConfigPorts, HostBridge, PortRead};
+use hardtack_vdev::uart::{self, Uart};
+
+use super::Run;
+use crate::guest::Courier;
+use crate::guest::life::Reason;
+use crate::guest::pci::{Function, Virtio, with_virtio};
+
+enum Port {
+    Serial(u16),
+    Pci,
+    Chipset,
+    Absent,
+}
+
+impl Port {
+    fn decode(port: u16, width: Width) -> Self {
+        let serial = port.wrapping_sub(port::COM1);
+        let pci = ConfigPorts::PORTS.contains(&port);
+        match () {
+            () if serial < uart::PORTS => Self::Serial(serial),
+            // The reset control register is a byte inside PCI's address port.
+            () if Chipset::claims(port) && (!pci || width == Width::Byte) => Self::Chipset,
+            () if pci => Self::Pci,
+            () => Self::Absent,
+        }
+    }
+}
+
+/// Each with the offset into it. The fixed places come first, as a guest can put a BAR anywhere.
+enum Address {
+    LocalApic(u64),
+    IoApic(u64),
+    Config(Option<ConfigAddress>),
+    Bar(&'static Function, u64),
+    Absent,
+}
+
+impl<V: Vcpu, P: Platform> Run<'_, V, P> {
+    pub(super) fn read_port(&mut self, port: u16, width: Width) -> u64 {
+        match Port::decode(port, width) {
+            Port::Serial(offset) => u64::from(self.serial(|uart| uart.read(offset))) | !0xff,
+            Port::Chipset => {
+                let now = self.model.clock.now();
+                let read = |chipset: &mut Chipset, courier: &Courier<P>| {
+                    chipset.read_port(port, width, now, &mut |m| courier.send(m))
+                };
+                self.chipset(read).map_or(u64::MAX, u64::from)
+            }
+            Port::Pci => {
+                let read = self.model.guest.pci.ports.lock().read(port, width);
+                match read {
+                    PortRead::Value(value) => value,
+                    PortRead::Config(address) => self.read_config(Some(address), width),
+                }
+            }
+            Port::Absent => u64::MAX,
+        }
+    }
+
+    pub(super) fn write_port(&mut self, port: u16, width: Width, value: u64) {
+        let guest = self.model.guest;
+        match Port::decode(port, width) {
+            Port::Serial(offset) => {
+                let send =
+                    |uart: &mut Uart| uart.write(offset, low8(value)).map(|b| guest.link.write(b));
+                if self.serial(send).is_some() {
+                    guest.console.wake(self.platform);
+                }
+            }
+            Port::Chipset => {
+                let now = self.model.clock.now();
+                let write = |chipset: &mut Chipset, courier: &Courier<P>| {
+                    chipset.write_port(port, width, low32(value), now, &mut |m| courier.send(m))
+                };
+                if let Some(event) = self.chipset(write) {
+                    self.stop(Reason::Power(event));
+                }
+            }
+            Port::Pci => {
+                let address = guest.pci.ports.lock().write(port, width, value);
+                self.write_config(address, width, value);
+            }
+            Port::Absent => {}
+        }
+    }
+
+    fn decode(&self, at: GuestPhysAddr) -> Address {
+        match GuestPhysAddr(at.0 & !(PAGE_SIZE - 1)) {
+            layout::LOCAL_APIC => Address::LocalApic(at.page_offset()),
+            layout::IO_APIC => Address::IoApic(at.page_offset()),
+            _ if layout::ECAM.contains(&at.0) => {
+                Address::Config(ConfigAddress::from_ecam(at.0.wrapping_sub(layout::ECAM.start)))
+            }
+            _ => self.model.guest.pci.at(at).map_or(Address::Absent, |(f, at)| Address::Bar(f, at)),
+        }
+    }
+
+    pub(super) fn read_memory(&mut self, at: GuestPhysAddr, width: Width) -> u64 {
+        match self.decode(at) {
+            Address::LocalApic(offset) => {
+                self.model.lapic.read_mmio(offset, width, self.model.clock.now())
+            }
+            Address::IoApic(offset) => self.model.guest.chipset.lock().read_ioapic(offset, width),
+            Address::Config(address) => self.read_config(address, width),
+            Address::Bar(function, offset) => self.function(function, |virtio, _| {
+                with_virtio!(virtio, |f| f.read_bar(offset, width))
+            }),
+            Address::Absent => u64::MAX,
+        }
+    }
+
+    pub(super) fn write_memory(&mut self, at: GuestPhysAddr, width: Width, value: u64) {
+        match self.decode(at) {
+            Address::LocalApic(offset) => {
+                let effect =
+                    self.model.lapic.write_mmio(offset, width, value, self.model.clock.now());
+                self.apic_written(effect);
+            }
+            Address::IoApic(offset) => {
+                let now = self.model.clock.now();
+                self.chipset(|chipset, courier| {
+                    chipset.write_ioapic(offset, width, value, now, &mut |m| courier.send(m));
+                });
+            }
+            Address::Config(address) => self.write_config(address, width, value),
+            Address::Bar(function, offset) => self.function(function, |virtio, courier| {
+                with_virtio!(virtio, |f| f
+                    .write_bar(offset, width, value, &mut |m| courier.send_msi(m)));
+            }),
+            Address::Absent => {}
+        }
+    }
+
+    fn read_config(&mut self, address: Option<ConfigAddress>, width: Width) -> u64 {
+        let Some(ConfigAddress { slot, register }) = address else { return u64::MAX };
+        match self.model.guest.pci.in_slot(slot) {
+            Some(function) => self.function(function, |virtio, _| {
+                with_virtio!(virtio, |f| f.read_config(register, width))
+            }),
+            None if slot == 0 => HostBridge.read_config(register, width),
+            None => u64::MAX,
+        }
+    }
+
+    fn write_config(&mut self, address: Option<ConfigAddress>, width: Width, value: u64) {
+        let Some(ConfigAddress { slot, register }) = address else { return };
+        let Some(function) = self.model.guest.pci.in_slot(slot) else { return };
+        self.function(function, |virtio, courier| {
+            with_virtio!(virtio, |f| f
+                .write_config(register, width, value, &mut |m| courier.send_msi(m)));
+        });
+        function.publish(&function.wired.lock());
+    }
+
+    /// Lets `act` use a PCI function. Work that this gives it falls to this vCPU, so the load is
+    /// spread as the guest spreads its requests.
+    fn function<R>(
+        &mut self,
+        function: &Function,
+        act: impl FnOnce(&mut Virtio, &Courier<P>) -> R,
+    ) -> R {
+        let (mut wired, slot) = (function.wired.lock(), function.slot);
+        let result = act(&mut wired.virtio, &self.courier());
+        let (level, busy) = with_virtio!(&wired.virtio, |f| (f.intx(), f.has_work()));
+        if core::mem::replace(&mut wired.interrupting, level) != level {
+            self.chipset(|chipset, courier| {
+                chipset.set_pci_irq(slot, level, &mut |m| courier.send(m))
+            });
+        }
+        self.model.busy_slots = self.model.busy_slots & !(1 << slot) | u32::from(busy) << slot;
+        if let Some(error) = wired.complaint() {
+            let disk = slot.wrapping_sub(slot::FIRST_DISK);
+            self.model.guest.notify(self.platform, format_args!(": disk {disk}: {error}"));
+        }
+        result
+    }
+
+    /// Gives each device that has work one slice.
+    #[inline(never)]
+    pub(super) fn serve_devices(&mut self) {
+        let (guest, busy) = (self.model.guest, self.model.busy_slots);
+        let slots = (0..slot::COUNT).filter(|slot| busy >> slot & 1 != 0);
+        for function in slots.filter_map(|slot| guest.pci.in_slot(slot)) {
+            let _noted_as_busy = self.function(function, |virtio, courier| {
+                with_virtio!(virtio, |f| f.serve(&guest.memory, &mut |m| courier.send_msi(m)))
+            });
+        }
+    }
+
+    /// Lets `act` use the UART, then gives that what has been typed.
+    pub(super) fn serial<R>(&mut self, act: impl FnOnce(&mut Uart) -> R) -> R {
+        let guest = self.model.guest;
+        let mut serial = guest.serial.lock();
+        let result = act(&mut serial.uart);
+        // The line must be seen to fall before input raises it again, as the interrupt is an edge.
+        let before = serial.uart.interrupt();
+        while serial.uart.can_receive()
+            && let Some(byte) = guest.link.input.pop()
+        {
+            serial.uart.receive(byte);
+        }
+        for level in [before, serial.uart.interrupt()] {
+            if core::mem::replace(&mut serial.interrupting, level) != level {
+                self.chipset(|chipset, courier| {
+                    chipset.set_isa_irq(irq::COM1, level, &mut |m| courier.send(m));
+                });
+            }
+        }
+        result
+    }
+}

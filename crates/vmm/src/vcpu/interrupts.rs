@@ -1,0 +1,134 @@
+//! Between a vCPU's mailbox, its local APIC and the backend.
+
+use hardtack_cpu::spec::gpr;
+use hardtack_cpu::{NmiStatus, Platform, Reset, State, Vcpu};
+use hardtack_vdev::chipset::Chipset;
+use hardtack_vdev::lapic::Effect;
+use hardtack_vdev::message::Trigger;
+
+use super::{Activity, Model, Run};
+use crate::guest::Courier;
+
+impl<V: Vcpu, P: Platform> Run<'_, V, P> {
+    /// Lets `act` use the chipset, and takes its next deadline on.
+    pub(super) fn chipset<R>(&mut self, act: impl FnOnce(&mut Chipset, &Courier<P>) -> R) -> R {
+        let Model { guest, peer: sender, .. } = *self.model;
+        let courier = Courier { guest, sender, platform: self.platform };
+        courier.chipset(&mut self.model.chipset_due, |chipset| act(chipset, &courier))
+    }
+
+    pub(super) fn read_mail(&mut self, backend: &mut V::Backend) {
+        let Model { guest, peer, index, .. } = *self.model;
+        if core::mem::take(&mut self.model.dormant) {
+            guest.set_dormant(index, false);
+        }
+        if peer.mailbox.has_signals() {
+            self.take_signals(backend);
+        }
+        peer.mailbox.take_vectors(|vector, level| {
+            self.model.lapic.accept(vector, if level { Trigger::Level } else { Trigger::Edge });
+        });
+        if index == 0 && !guest.link.input.is_empty() {
+            self.serial(|_| ());
+        }
+    }
+
+    #[cold]
+    fn take_signals(&mut self, backend: &mut V::Backend) {
+        let mail = self.model.peer.mailbox.take();
+        if mail.init {
+            self.model.lapic.init();
+            self.apply(Effect::Readdressed);
+            self.model.cpuid.follow_cr4(0);
+            (self.model.activity, self.model.nmis) = (Activity::AwaitingStartup, 0);
+            self.vcpu.reset(backend, Reset::Init, &State::real_mode(0));
+        }
+        if let (Some(page), Activity::AwaitingStartup) = (mail.startup, self.model.activity) {
+            let mut state = State::real_mode(page);
+            state.registers[gpr::RDX] = self.model.cpuid.get(1, 0).eax.into();
+            self.vcpu.reset(backend, Reset::Init, &state);
+            self.model.activity = Activity::Running;
+        }
+        if self.model.activity != Activity::AwaitingStartup {
+            self.model.nmis = self.model.nmis.saturating_add(mail.nmis).min(2);
+            self.model.paravirt.unhalt |= mail.unhalt;
+        }
+    }
+
+    /// Hands the backend the NMIs that it will take. Returns whether to try again soon.
+    #[inline]
+    pub(super) fn send_nmis(&mut self) -> bool {
+        while let Some(left) = self.model.nmis.checked_sub(1) {
+            match self.vcpu.send_nmi() {
+                NmiStatus::Taken => self.model.nmis = left,
+                NmiStatus::Busy => return true,
+                NmiStatus::Masked => {
+                    self.model.nmis = 1;
+                    break;
+                }
+            }
+        }
+        false
+    }
+
+    /// Tells the controller whose interrupt was on offer if the guest has taken it.
+    #[inline]
+    pub(super) fn acknowledge(&mut self) {
+        if !self.model.offering_extint {
+            self.acknowledge_apic();
+        } else if let Some(vector) = self.vcpu.taken() {
+            self.chipset(|chipset, courier| {
+                chipset.pic_acknowledge(vector, &mut |m| courier.send(m))
+            });
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn acknowledge_apic(&mut self) {
+        if let Some(vector) = self.vcpu.taken() {
+            self.model.lapic.acknowledge(vector);
+        }
+    }
+
+    /// Offers the most urgent interrupt, and returns whether there is one.
+    #[inline]
+    pub(super) fn offer(&mut self) -> bool {
+        let wired = self.model.index == 0 && self.model.lapic.accepts_extint();
+        let extint = self.model.guest.extint().filter(|_| wired);
+        self.model.offering_extint = extint.is_some();
+        if extint.is_none() {
+            return self.offer_apic();
+        }
+        self.vcpu.offer(extint);
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn offer_apic(&mut self) -> bool {
+        let pending = self.model.lapic.pending();
+        self.vcpu.offer(pending);
+        pending.is_some()
+    }
+
+    /// Carries out what a write to the local APIC asked for.
+    #[inline(never)]
+    pub(super) fn apply(&mut self, effect: Effect) {
+        match effect {
+            Effect::None => {}
+            Effect::Send(message) => self.courier().send(message),
+            Effect::LevelEoi(vector) => {
+                self.chipset(|chipset, courier| chipset.eoi(vector, &mut |m| courier.send(m)));
+            }
+            Effect::Readdressed => {
+                self.model.peer.publish(self.model.lapic.address());
+                self.model.cpuid.set(hardtack_cpu::cpuid::APIC, self.model.lapic.is_present());
+            }
+        }
+    }
+
+    /// Like [`Self::apply`], after a write that may have been to the task priority.
+    pub(super) fn apic_written(&mut self, effect: Effect) {
+        self.vcpu.set_cr8(self.model.lapic.cr8());
+        self.apply(effect);
+    }
+}
