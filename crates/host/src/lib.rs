@@ -1,1 +1,57 @@
-//! A library hypervisor: stock Linux guests and their host in one flat image.
+//! A library hypervisor: this crate is the host that runs an appliance's guests.
+//!
+//! A host binary is one call of [`main!`], which picks the backends and the hypercalls. The
+//! builder links it, and appends the guests.
+//!
+//! ```ignore
+//! #![no_std]
+//! #![no_main]
+//!
+//! hardtack::main!(backends: [hardtack::Svm]);
+//! ```
+//!
+//! This crate only composes: it checks the image, places the guests, gives each an address space
+//! and hands every CPU its tasks.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+
+mod assemble;
+mod banner;
+mod console;
+mod job;
+mod start;
+
+pub use hardtack_svm::Svm;
+pub use hardtack_vmm::hypercall;
+
+/// What [`main!`] expands to needs these.
+#[doc(hidden)]
+pub mod private {
+    pub use hardtack_boot::entry;
+    pub use hardtack_cpu::Backend;
+
+    pub use crate::start::start;
+}
+
+/// Makes this crate a host.
+///
+/// `backends` lists the extensions that the image can use. It picks the one of the CPU's vendor at
+/// boot, and with none of them, the first says why it cannot run. `hypercalls`, if given, is a type
+/// that implements [`hypercall::Hypercalls`].
+#[macro_export]
+macro_rules! main {
+    (backends: [$($backend:ty),+ $(,)?] $(,)?) => {
+        $crate::main!(backends: [$($backend),+], hypercalls: ());
+    };
+    (backends: [$first:ty $(, $other:ty)* $(,)?], hypercalls: $hypercalls:ty $(,)?) => {
+        $crate::private::entry!(|machine| {
+            $(if <$other as $crate::private::Backend>::is_native() {
+                $crate::private::start::<$other, $hypercalls>(machine)
+            })*
+            $crate::private::start::<$first, $hypercalls>(machine)
+        });
+    };
+}

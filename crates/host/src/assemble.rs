@@ -1,0 +1,176 @@
+//! Giving each guest its RAM, its state and an address space that holds nothing of another's.
+//!
+//! | in the space of | host image, common arena | a CPU's stack | a guest's link | its arena, RAM and sections |
+//! |---|---|---|---|---|
+//! | that guest | yes | if it runs there | yes | yes |
+//! | another guest | yes | if it runs there | no | no |
+//! | host I/O | yes | if it runs there | yes | no |
+
+use core::time::Duration;
+
+use hardtack_boot::{Cpu, IO_BELL, Machine, read_cmos};
+use hardtack_cpu::Backend;
+use hardtack_manifest::{layout, limit};
+use hardtack_mmu::{
+    Access, AddressSpace, Arena, Domain, Extent, FramePool, GuestMemory, OutOfMemory,
+};
+use hardtack_sync::Doorbell;
+use hardtack_types::{KIB, low8};
+use hardtack_vdev::rtc;
+use hardtack_vmm::hypercall::Hypercalls;
+use hardtack_vmm::{BuildError, Guest, Link, Parts, Seat, VcpuTask, Waker};
+
+use crate::console::{ConsoleTask, Port};
+use crate::job::{CpuJob, Shared, Work};
+use crate::start::Layout;
+
+const TASK_STACK: u64 = 32 * KIB;
+/// Enough to report an NMI or a machine check.
+const IDLE_STACK: u64 = 8 * KIB;
+
+/// An address space, and the arena that only it maps.
+struct Home<'pool> {
+    pool: &'pool FramePool,
+    space: AddressSpace,
+    arena: Arena<'pool>,
+}
+
+impl<'pool> Home<'pool> {
+    fn new(machine: &'pool Machine) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            pool: &machine.pool,
+            space: machine.address_space()?,
+            arena: Arena::new(&machine.pool),
+        })
+    }
+
+    fn map(&mut self, extent: Extent, access: Access) -> Result<(), OutOfMemory> {
+        self.space.map(self.pool, extent, access)
+    }
+
+    /// A place to run here, for the CPU whose own stack is `caller`.
+    fn domain(&mut self, caller: Extent, stack: u64) -> Result<Domain, OutOfMemory> {
+        self.map(caller, Access::Data)?;
+        Domain::new(self.pool, &mut self.space, stack)
+    }
+
+    /// Maps the arenas, which must be complete.
+    fn finish(mut self, common: &Arena) -> Result<(), OutOfMemory> {
+        self.space.map_arena(self.pool, &self.arena)?;
+        self.space.map_arena(self.pool, common)
+    }
+}
+
+struct Tenant<'pool> {
+    home: Home<'pool>,
+    guest: &'static Guest,
+    wakers: &'static [Waker],
+    link: &'static Link,
+}
+
+/// Puts everything together, and returns a job for each CPU.
+#[inline(never)]
+pub(crate) fn assemble<B: Backend, H: Hypercalls>(
+    machine: &Machine,
+    layout: &Layout<B>,
+) -> Result<&'static mut [CpuJob<B>], BuildError> {
+    let Layout { cpus, placement, .. } = layout;
+    let io_cpu = usize::from(placement.io);
+    let console = Waker { bell: &IO_BELL, cpu: cpus.id(io_cpu).ok_or(OutOfMemory)? };
+    let mut common = Arena::new(&machine.pool);
+    let (mut io, mut idle) = (Home::new(machine)?, Home::new(machine)?);
+
+    let mut tenants = heapless::Vec::<Tenant, { limit::GUESTS }>::new();
+    let date = date(machine);
+    for (config, seats) in layout.guests.iter().zip(&placement.guests) {
+        let wakers = common.slice(seats.cpus.len(), |common, index| {
+            let cpu =
+                seats.cpus.get(index).and_then(|&cpu| cpus.id(cpu.into())).ok_or(OutOfMemory)?;
+            Ok::<_, OutOfMemory>(Waker { bell: common.place(Doorbell::new())?, cpu })
+        })?;
+        machine.prefer_node(seats.node);
+        let tenant = house::<B>(machine, config, wakers, console, date)?;
+        io.map(Extent::holding(tenant.link), Access::Data)?;
+        tenants.push(tenant).map_err(|_| OutOfMemory)?;
+    }
+
+    let ports = io.arena.slice(tenants.len(), |_, index| {
+        let Tenant { link, wakers, .. } = tenants.get(index).ok_or(OutOfMemory)?;
+        Ok::<_, OutOfMemory>(Port::new(link, *wakers.first().ok_or(OutOfMemory)?))
+    })?;
+    let interrupts = machine.listen_on(console.cpu);
+    let mut console = Some(ConsoleTask::new(&mut io.arena, layout.guests, ports, interrupts)?);
+
+    let shared = Shared::new(&mut common, machine.power, layout.payload.host().when_all_stopped)?;
+    let mut surveys = cpus.reports();
+    let jobs = common.slice(cpus.reports().count(), |common, number| {
+        let ((id, survey), stack) = surveys.next().zip(cpus.stack(number)).ok_or(OutOfMemory)?;
+        machine.prefer_node(machine.node_of(id));
+        let mut vcpus = placement.guests.iter().enumerate().filter_map(|(guest, seats)| {
+            Some((guest, seats.cpus.iter().position(|&cpu| usize::from(cpu) == number)?))
+        });
+        let count = vcpus.clone().count().saturating_add(usize::from(number == io_cpu));
+        if count == 0 {
+            return Ok(CpuJob::idle(idle.domain(stack, IDLE_STACK)?));
+        }
+        let seats = common.slice(count, |_, _| {
+            let Some((guest, index)) = vcpus.next() else {
+                let task = console.take().ok_or(OutOfMemory)?;
+                return Ok(Seat::<B, Cpu>::io(task, io.domain(stack, TASK_STACK)?, &IO_BELL));
+            };
+            let Tenant { home, guest, wakers, .. } = tenants.get_mut(guest).ok_or(OutOfMemory)?;
+            let task = VcpuTask::<B, H>::new(&mut home.arena, guest, low8(index as u64))?;
+            let bell = wakers.get(index).ok_or(OutOfMemory)?.bell;
+            Ok::<_, OutOfMemory>(Seat::vcpu(task, home.domain(stack, TASK_STACK)?, bell))
+        })?;
+        let work =
+            Work { number, seats, survey, pages: B::pages(&machine.pool)?, ends: number == io_cpu };
+        Ok::<_, OutOfMemory>(CpuJob::busy(work, shared))
+    })?;
+
+    let homes = tenants.into_iter().map(|tenant| tenant.home);
+    homes.chain([io, idle]).try_for_each(|home| home.finish(&common))?;
+    Ok(jobs)
+}
+
+/// Gives one guest its home.
+#[inline(never)]
+fn house<'pool, B: Backend>(
+    machine: &'pool Machine,
+    config: &hardtack_manifest::Guest,
+    wakers: &'static [Waker],
+    console: Waker,
+    date: Duration,
+) -> Result<Tenant<'pool>, BuildError> {
+    let mut home = Home::new(machine)?;
+    let link = &*Arena::new(home.pool).zeroed::<Link>()?;
+    home.map(Extent::holding(link), Access::Data)?;
+    for section in config.sections() {
+        let bytes = machine.payload.get(section.range()).unwrap_or_default();
+        home.map(Extent::holding(bytes), Access::ReadOnly)?;
+    }
+    let memory = GuestMemory::new::<B::Nested>(
+        home.pool,
+        &layout::ram(config.memory),
+        machine.largest_page,
+    )?;
+    for region in memory.regions() {
+        home.map(region.extent, Access::Data)?;
+    }
+    let parts =
+        Parts { config: config.clone(), memory, payload: machine.payload, link, console, date };
+    let guest = Guest::new(&mut home.arena, parts, wakers)?;
+    Ok(Tenant { home, guest, wakers, link })
+}
+
+/// The time since 1970 at which the host's clock began. Without an RTC, that was 1970.
+fn date(machine: &Machine) -> Duration {
+    let century = machine.century_register();
+    let seconds = read_cmos(century).and_then(|(time, centuries)| {
+        let register = |index: u8| time.get(usize::from(index)).copied().or(centuries).unwrap_or(0);
+        rtc::Reading::new(century, register).unix_seconds()
+    });
+    // The reading is half a second old on average.
+    let now = Duration::from_secs(seconds.unwrap_or(0)).saturating_add(Duration::from_millis(500));
+    now.saturating_sub(Duration::from_nanos(machine.clock().now().as_nanos()))
+}

@@ -1,0 +1,73 @@
+//! What the host found, and what it did with it.
+
+use core::fmt::{self, Display};
+
+use hardtack_boot::{Cpus, Machine, say};
+use hardtack_cpu::{Backend, cpuid};
+use hardtack_mmu::PageSize;
+use hardtack_types::MIB;
+
+use crate::start::{Layout, Survey};
+
+/// The CPU's brand, without its padding.
+fn brand() -> impl Display {
+    fmt::from_fn(|f| {
+        let leaves = [0x8000_0002, 0x8000_0003, 0x8000_0004].map(|leaf| cpuid::host(leaf, 0));
+        let text =
+            leaves.map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx].map(u32::to_le_bytes));
+        let text = str::from_utf8(text.as_flattened().as_flattened()).unwrap_or_default();
+        f.write_str(text.trim_matches(['\0', ' ']))
+    })
+}
+
+/// `count` of `thing`.
+fn counted(count: usize, thing: &str) -> impl Display {
+    fmt::from_fn(move |f| write!(f, "{count} {thing}{}", if count == 1 { "" } else { "s" }))
+}
+
+pub(crate) fn machine<B: Backend>(machine: &Machine, cpus: &Cpus<Survey<B>>) {
+    let count = counted(cpus.reports().count(), "CPU");
+    let megahertz = machine.clock().hz().saturating_add(500_000) / 1_000_000;
+    say(format_args!("cpu: {}, {count}, TSC at {megahertz} MHz", brand()));
+    // The cores of a hybrid part differ, so say each thing again wherever it changes.
+    let mut last = None::<Survey<B>>;
+    for (number, (_, cpu)) in cpus.reports().enumerate() {
+        let from =
+            fmt::from_fn(|f| if number == 0 { Ok(()) } else { write!(f, "from CPU {number}: ") });
+        if last.as_ref().is_none_or(|last| last.features != cpu.features) {
+            match &cpu.features {
+                Some(features) => say(format_args!("{}: {from}{features}", B::NAME)),
+                None => say(format_args!("{}: {from}not usable", B::NAME)),
+            }
+        }
+        if last.as_ref().is_none_or(|last| last.speculation != cpu.speculation) {
+            say(format_args!("speculation: {from}{}", cpu.speculation));
+        }
+        last = Some(cpu);
+    }
+}
+
+/// `free` is what the pool had before the guests took theirs.
+pub(crate) fn guests<B: Backend>(machine: &Machine, layout: &Layout<B>, free: u64) {
+    let left = machine.pool.free();
+    let for_guests: u64 = layout.guests.iter().map(hardtack_vmm::Guest::ram_needed).sum();
+    say(format_args!(
+        "memory: {} MiB: image {}, guests and disks {}, host {}, unused {}; pages of up to {}",
+        machine.ram.div_ceil(MIB),
+        (machine.payload.len() as u64).div_ceil(MIB),
+        for_guests.div_ceil(MIB),
+        free.saturating_sub(left).saturating_sub(for_guests).div_ceil(MIB),
+        left / MIB,
+        if machine.largest_page == PageSize::Huge { "1 GiB" } else { "2 MiB" },
+    ));
+    for (guest, seats) in layout.guests.iter().zip(&layout.placement.guests) {
+        let cpus = fmt::from_fn(|f| {
+            f.write_str(if seats.cpus.len() == 1 { "CPU" } else { "CPUs" })?;
+            seats.cpus.iter().try_for_each(|cpu| write!(f, " {cpu}"))
+        });
+        let (name, memory, disks) =
+            (&guest.name, guest.memory / MIB, counted(guest.disks.len(), "disk"));
+        say(format_args!("{name}: {cpus}, {memory} MiB on node {}, {disks}", seats.node));
+    }
+    say(format_args!("console: CPU {}; Ctrl-] then ? lists its keys", layout.placement.io));
+}

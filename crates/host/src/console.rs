@@ -1,0 +1,153 @@
+//! The task that carries text between the guests' links and the machine's serial port.
+
+use core::fmt::Write;
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use hardtack_boot::{Cpu, IO_BELL, Serial, nmis};
+use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
+use hardtack_cpu::Platform;
+use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_types::Instant;
+use hardtack_vmm::{Context, Link, Poll, Task, Waker};
+
+/// While output flows, the doorbell is left ringing and the rings are looked at this often, so
+/// that a guest does not interrupt this CPU for every byte.
+const BATCH: Duration = Duration::from_millis(2);
+/// For a port whose interrupt cannot be had. Its FIFO holds a person's typing for longer.
+const INPUT_POLL: Duration = Duration::from_millis(20);
+
+/// The console's end of one guest's link.
+pub(crate) struct Port {
+    link: &'static Link,
+    /// The vCPU that takes input.
+    reader: Waker,
+    /// The place in the output of the notice that is being read.
+    notice_after: Option<u64>,
+}
+
+impl Port {
+    pub fn new(link: &'static Link, reader: Waker) -> Self {
+        Self { link, reader, notice_after: None }
+    }
+}
+
+/// A line of the host's own, which goes out as a notice of the first guest's.
+type HostLine = heapless::Deque<u8, 64>;
+
+struct Links<'a> {
+    ports: &'a mut [Port],
+    host_line: &'a mut HostLine,
+    cpu: &'a Cpu,
+    flowing: bool,
+}
+
+impl Channels for Links<'_> {
+    fn output(&mut self, guest: usize) -> Option<u8> {
+        self.ports.get(guest)?.link.output.pop().inspect(|_| self.flowing = true)
+    }
+
+    fn dropped(&mut self, guest: usize) -> u64 {
+        self.ports.get(guest).map_or(0, |port| port.link.dropped.load(Ordering::Relaxed))
+    }
+
+    fn notice_after(&mut self, guest: usize) -> Option<u64> {
+        let Port { link, notice_after, .. } = self.ports.get_mut(guest)?;
+        if notice_after.is_none() && guest == 0 && !self.host_line.is_empty() {
+            return Some(0);
+        }
+        if notice_after.is_none() && !link.notices.is_empty() {
+            *notice_after =
+                Some(u64::from_le_bytes([(); 8].map(|()| link.notices.pop().unwrap_or(0))));
+        }
+        *notice_after
+    }
+
+    fn notice(&mut self, guest: usize) -> Option<u8> {
+        let Port { link, notice_after, .. } = self.ports.get_mut(guest)?;
+        if notice_after.is_none() {
+            return self.host_line.pop_front();
+        }
+        link.notices.pop().inspect(|&byte| *notice_after = notice_after.filter(|_| byte != b'\n'))
+    }
+
+    fn input(&mut self, guest: usize, byte: u8) -> bool {
+        let port = self.ports.get(guest).filter(|port| port.link.input.push(&[byte]));
+        port.inspect(|port| port.reader.wake(self.cpu)).is_some()
+    }
+}
+
+struct Wire(Serial);
+
+impl Terminal for Wire {
+    fn try_write(&mut self, byte: u8) -> bool {
+        self.0.try_write(byte)
+    }
+
+    fn read(&mut self) -> Option<u8> {
+        self.0.read()
+    }
+}
+
+pub(crate) struct ConsoleTask {
+    console: Console<'static>,
+    ports: &'static mut [Port],
+    wire: Wire,
+    /// Input rings the doorbell.
+    interrupts: bool,
+    host_line: HostLine,
+    nmis_told: u64,
+}
+
+impl ConsoleTask {
+    pub fn new(
+        arena: &mut Arena,
+        guests: &[hardtack_manifest::Guest],
+        ports: &'static mut [Port],
+        interrupts: bool,
+    ) -> Result<&'static mut Self, OutOfMemory> {
+        let slot = |_: &mut Arena, index: usize| {
+            guests.get(index).map(|g| Slot::new(&g.name)).ok_or(OutOfMemory)
+        };
+        let console = Console::new(arena.slice(guests.len(), slot)?);
+        let (wire, host_line) = (Wire(Serial::default()), HostLine::new());
+        arena.place(Self { console, ports, wire, interrupts, host_line, nmis_told: 0 })
+    }
+
+    fn tell_of_nmis(&mut self) {
+        if self.host_line.is_empty() && self.nmis_told != nmis() {
+            self.nmis_told = nmis();
+            let mut line = heapless::String::<64>::new();
+            let _fits = writeln!(line, "NMI received ({} since boot)", self.nmis_told);
+            self.host_line.extend(line.bytes());
+        }
+    }
+
+    /// Moves what text it can, and says whether any was a guest's output.
+    fn poll(&mut self, cpu: &Cpu, now: Instant) -> Option<(Wake, bool)> {
+        self.tell_of_nmis();
+        let finished = self.ports.iter().all(|port| port.link.finished.load(Ordering::Acquire));
+        let mut links =
+            Links { ports: self.ports, host_line: &mut self.host_line, cpu, flowing: false };
+        let wake = self.console.poll(now, &mut links, &mut self.wire);
+        (!(finished && self.console.is_drained(&mut links))).then_some((wake, links.flowing))
+    }
+}
+
+impl<B> Task<B, Cpu> for ConsoleTask {
+    fn run(&mut self, context: &mut Context<B, Cpu>) -> Poll {
+        let (cpu, now) = (&context.platform, context.platform.clock().now());
+        let due = match self.poll(cpu, now) {
+            None => return Poll::Done,
+            Some((Wake::Now, _)) => return Poll::Again,
+            Some((Wake::OnRoom, _)) => return Poll::Nap(now.after(Serial::DRAIN_TIME)),
+            Some((_, true)) => return Poll::Nap(now.after(BATCH)),
+            Some((Wake::At(due), _)) => due,
+            Some((Wake::OnData, _)) => Instant::NEVER,
+        };
+        if IO_BELL.answer() {
+            return Poll::Again;
+        }
+        Poll::Sleep(if self.interrupts { due } else { due.min(now.after(INPUT_POLL)) })
+    }
+}

@@ -1,0 +1,105 @@
+//! From a machine that has booted to guests that run. All that can be refused is refused here,
+//! before any guest starts.
+
+use core::fmt::Display;
+
+use hardtack_boot::{Cpus, MAX_CPUS, Machine, fatal, say};
+use hardtack_cpu::speculation::{Plan, ReadBack};
+use hardtack_cpu::{Backend, cpuid};
+use hardtack_manifest::{Guest, Payload, limit};
+use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_placement::{HostCpu, Placement, Request, place};
+use hardtack_types::MIB;
+use hardtack_vmm::BuildError;
+use hardtack_vmm::hypercall::Hypercalls;
+
+use crate::assemble::assemble;
+use crate::banner;
+
+/// What each CPU finds out about itself.
+pub(crate) struct Survey<B: Backend> {
+    pub topology: HostCpu,
+    pub features: Option<B::Features>,
+    pub speculation: ReadBack,
+}
+
+impl<B: Backend> Clone for Survey<B> {
+    fn clone(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
+/// The appliance, and where on the machine it goes.
+pub(crate) struct Layout<'a, B: Backend> {
+    pub payload: Payload<'static>,
+    pub guests: &'a [Guest],
+    pub cpus: &'a Cpus<Survey<B>>,
+    pub placement: Placement,
+}
+
+pub(crate) fn or_fatal<T>(result: Result<T, impl Display>) -> T {
+    result.unwrap_or_else(|error| fatal(format_args!("{error}")))
+}
+
+/// Runs the appliance on backend `B`, with hypercalls `H`.
+pub fn start<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
+    say(format_args!("version {}", env!("CARGO_PKG_VERSION")));
+    let payload = or_fatal(Payload::parse(machine.payload));
+    if payload.host().checksum != machine.checksum {
+        fatal(format_args!(
+            "the image is damaged: the host's code is not what was built; copy or build it again"
+        ));
+    }
+    or_fatal(payload.verify());
+
+    let (command_line, free) = (machine.command_line, machine.pool.free());
+    or_fatal(B::probe(command_line));
+    let mitigations = payload.host().mitigations;
+    let survey = move || Survey::<B> {
+        topology: HostCpu::describe(&cpuid::host, 0),
+        features: B::probe(command_line).ok(),
+        speculation: Plan::apply_here(mitigations),
+    };
+    let cpus = machine.start_cpus(survey).unwrap_or_else(|_| short_of_ram(&payload, free));
+    banner::machine(&machine, &cpus);
+
+    let read = |_: &mut Arena, index| payload.guest(index).ok_or(OutOfMemory);
+    let guests = Arena::new(&machine.pool).slice(payload.guest_count(), read);
+    let guests = &*guests.unwrap_or_else(|_| short_of_ram(&payload, free));
+    let placement = placement(&machine, &cpus, &payload, guests);
+    let layout = Layout { payload, guests, cpus: &cpus, placement };
+    let jobs = assemble::<B, H>(&machine, &layout).unwrap_or_else(|error| match error {
+        BuildError::OutOfMemory => short_of_ram(&layout.payload, free),
+        BuildError::Payload(error) => fatal(format_args!("{error}")),
+    });
+    banner::guests(&machine, &layout, free);
+    cpus.launch(jobs.iter_mut().map(|job| job as _))
+}
+
+#[inline(never)]
+fn placement<B: Backend>(
+    machine: &Machine,
+    cpus: &Cpus<Survey<B>>,
+    payload: &Payload,
+    guests: &[Guest],
+) -> Placement {
+    let topology =
+        cpus.reports().map(|(id, cpu)| HostCpu { node: machine.node_of(id), ..cpu.topology });
+    let topology: heapless::Vec<_, MAX_CPUS> = topology.collect();
+    let requests = guests.iter().map(|g| Request { name: &g.name, vcpus: g.cpus, pin: &g.pin });
+    let requests: heapless::Vec<_, { limit::GUESTS }> = requests.collect();
+    or_fatal(place(&topology, payload.host().cores, &requests))
+}
+
+fn short_of_ram(payload: &Payload, free: u64) -> ! {
+    let total = |of: fn(&Guest) -> u64| payload.guests().map(|guest| of(&guest)).sum::<u64>();
+    let (memory, needed) = (total(|guest| guest.memory), total(hardtack_vmm::Guest::ram_needed));
+    fatal(format_args!(
+        "too little RAM: the guests need {} MiB in pieces of 2 MiB, their disks {} MiB and the \
+         host a few, and {} MiB are free: add RAM, or lower the guests' `memory` or the disks' \
+         `overlay`",
+        memory / MIB,
+        needed.saturating_sub(memory).div_ceil(MIB),
+        free / MIB,
+    ))
+}

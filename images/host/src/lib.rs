@@ -1,1 +1,0 @@
-//! The host binary of the stock appliance.

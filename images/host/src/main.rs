@@ -1,0 +1,6 @@
+//! The host of the stock appliance.
+
+#![no_std]
+#![no_main]
+
+hardtack::main!(backends: [hardtack::Svm]);
