@@ -12,8 +12,6 @@ use crate::transcript::Transcript;
 const FATAL: &str = "hardtack: fatal: ";
 /// Ctrl-], which starts the console's chords.
 const CHORD: char = '\x1d';
-/// A machine that is waited for and says nothing for this long has hung.
-const SILENCE: Duration = Duration::from_mins(3);
 /// The lines of a transcript that a failure shows.
 const TAIL: usize = 40;
 /// How many looks at the CPUs make one measurement, and the time between them.
@@ -146,7 +144,7 @@ impl Machine {
     #[track_caller]
     pub fn watch_cpus(&mut self, what: &str, condition: impl Fn(&[bool]) -> bool) {
         let mut monitor = Monitor::connect(&self.process.monitor).expect("QEMU is running");
-        let deadline = self.process.deadline.min(Instant::now() + SILENCE);
+        let deadline = Instant::now() + self.process.patience();
         while Instant::now() < deadline {
             let sample = |_| {
                 thread::sleep(SAMPLE_GAP);
@@ -193,9 +191,9 @@ impl Machine {
     #[track_caller]
     fn receive(&mut self, what: &str) -> bool {
         self.check(self.lines().len());
-        let left = self.process.deadline.saturating_duration_since(Instant::now());
-        match self.process.output.recv_timeout(left.min(SILENCE)) {
-            Ok(bytes) if !left.is_zero() => self.transcript.push(&bytes),
+        let patience = self.process.patience();
+        match self.process.output.recv_timeout(patience) {
+            Ok(bytes) if !patience.is_zero() => self.transcript.push(&bytes),
             Err(RecvTimeoutError::Disconnected) => return false,
             _ => panic!("timed out waiting for `{what}`"),
         }
@@ -218,6 +216,7 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         if thread::panicking() {
+            self.process.stop();
             let mut whole = Transcript::default();
             whole.push(&fs::read(&self.process.transcript).unwrap_or_default());
             eprintln!("The end of {}:", self.process.transcript.display());

@@ -87,14 +87,19 @@ impl Qemu {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = serial.read(&mut buffer) {
                 log.write_all(&buffer[..length]).unwrap();
-                if sender.send(buffer[..length].to_vec()).is_err() {
-                    break;
-                }
+                sender.send(buffer[..length].to_vec()).unwrap();
             }
         });
-        let deadline = Instant::now() + limit;
         Machine::new(
-            Process { child, output, monitor, transcript, deadline, _seats: seats },
+            Process {
+                child,
+                output,
+                monitor,
+                transcript,
+                started: Instant::now(),
+                limit,
+                _seats: seats,
+            },
             self.guests,
         )
     }
@@ -108,7 +113,8 @@ pub(crate) struct Process {
     /// The name of the monitor's abstract socket.
     pub monitor: String,
     pub transcript: PathBuf,
-    pub deadline: Instant,
+    started: Instant,
+    limit: Duration,
     _seats: Seats,
 }
 
@@ -118,6 +124,18 @@ impl Process {
         let _ = self.child.stdin.as_ref().unwrap().write_all(keys.as_bytes());
     }
 
+    /// How long the next event may take. Half the limit without one means that it has hung.
+    pub fn patience(&self) -> Duration {
+        self.limit.saturating_sub(self.started.elapsed()).min(self.limit / 2)
+    }
+
+    /// Ends QEMU, and lets its last words reach the transcript's file.
+    pub fn stop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        self.output.iter().for_each(drop);
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         self.child.wait().unwrap()
     }
@@ -125,8 +143,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.stop();
     }
 }
 
