@@ -25,6 +25,8 @@ configure() {
     mkdir root
     tar --extract --numeric-owner --file root.tar --directory root
     cd root || return
+    # fakeroot keeps a file readable for mke2fs only if it has seen its mode being set.
+    find . -type f -perm 000 -exec chmod 000 {} +
 
     # The hypervisor loads these itself; on the disk they would only make the image larger.
     mv boot/vmlinuz-* "$OUT/kernel"
