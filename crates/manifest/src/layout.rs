@@ -52,6 +52,8 @@ pub mod port {
     pub const PM_TIMER: u16 = 0x608;
     /// The FADT's reset register, one byte.
     pub const ACPI_RESET: u16 = 0x60c;
+    /// Takes the frame number of the hypercall page, as 32 bits.
+    pub const HYPERCALL_PAGE: u16 = 0x610;
 }
 
 /// Writing this to [`port::ACPI_RESET`] resets the guest.

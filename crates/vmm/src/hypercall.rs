@@ -10,7 +10,8 @@ use hardtack_types::{GuestPhysAddr, GuestRam, NotRam, PAGE_SIZE};
 /// Numbers below this are KVM's, and always open to ring 0.
 pub(crate) const KVM_LIMIT: u64 = 0x100;
 /// From ring 0 only: makes the page at guest-physical address RBX the one that [`RING`] refers to.
-/// Unless RCX is zero, it is the vector that tells a ringing vCPU that the work is done.
+/// Address zero takes the page back. Unless RCX is zero, it is the vector that tells a ringing vCPU
+/// that the work is done. A process uses port 0x610 instead.
 pub const REGISTER_PAGE: u64 = 0x100;
 /// Returns at once. [`Hypercalls::doorbell`] runs soon afterwards, on the same vCPU's CPU.
 pub const RING: u64 = 0x101;

@@ -86,8 +86,9 @@ const fn passed(leaf: u32, subleaf: u32) -> Leaf {
 }
 
 /// KVM's paravirtual features that we have (Linux's Documentation/virt/kvm/x86/cpuid.rst): no need
-/// for port 0x80 delays, kvmclock, unhalting a vCPU, IPIs by hypercall, and a stable kvmclock.
-const PARAVIRTUAL: u32 = bits(&[1, 3, 7, 11, 24]);
+/// for port 0x80 delays, kvmclock, EOIs in RAM, unhalting a vCPU, IPIs by hypercall, and a stable
+/// kvmclock.
+const PARAVIRTUAL: u32 = bits(&[1, 3, 6, 7, 11, 24]);
 
 /// What the guest has whatever the host has. The TSC is invariant as far as a guest can tell,
 /// since a vCPU never moves and the host never sleeps more deeply than HLT.

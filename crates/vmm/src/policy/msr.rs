@@ -1,8 +1,13 @@
 //! The MSRs that kernels use without asking, and that have no effect here.
 
+use core::ops::Range;
+
 use hardtack_cpu::msr;
 
 const AMD_INTERRUPT_PENDING: u32 = 0xc001_0055;
+/// Four performance counters and their controls, which no CPUID bit can deny. They keep nothing,
+/// which is how kernels learn that they do not work.
+const AMD_COUNTERS: Range<u32> = 0xc001_0000..0xc001_0008;
 
 /// A register's number, its value at reset, the bits that a write keeps, and those that it may set
 /// in vain. Setting any other is a #GP, and so is any write where both are zero.
@@ -41,10 +46,15 @@ impl Default for InertMsrs {
 
 impl InertMsrs {
     pub fn read(&self, number: u32) -> Option<u64> {
-        INERT.iter().zip(self.0).find_map(|(row, value)| (row.0 == number).then_some(value))
+        let found =
+            INERT.iter().zip(self.0).find_map(|(row, value)| (row.0 == number).then_some(value));
+        found.or(AMD_COUNTERS.contains(&number).then_some(0))
     }
 
     pub fn write(&mut self, number: u32, value: u64) -> Option<()> {
+        if AMD_COUNTERS.contains(&number) {
+            return Some(());
+        }
         let (&(_, _, kept, ignored), old) =
             INERT.iter().zip(&mut self.0).find(|(row, _)| row.0 == number)?;
         (kept | ignored != 0 && value & !(kept | ignored) == 0)
@@ -69,6 +79,12 @@ mod tests {
             msr::PLATFORM_INFO,
         ];
         assert_eq!(refused, read_only);
+    }
+
+    #[test]
+    fn amds_oldest_counters_exist_and_do_not_count() {
+        let mut msrs = InertMsrs::default();
+        assert_eq!((msrs.write(0xc001_0007, 5), msrs.read(0xc001_0007)), (Some(()), Some(0)));
     }
 
     #[test]

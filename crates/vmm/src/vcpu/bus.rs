@@ -16,6 +16,7 @@ enum Port {
     Serial(u16),
     Pci,
     Chipset,
+    HypercallPage,
     Absent,
 }
 
@@ -28,6 +29,7 @@ impl Port {
             // The reset control register is a byte inside PCI's address port.
             () if Chipset::claims(port) && (!pci || width == Width::Byte) => Self::Chipset,
             () if pci => Self::Pci,
+            () if (port, width) == (port::HYPERCALL_PAGE, Width::Dword) => Self::HypercallPage,
             () => Self::Absent,
         }
     }
@@ -60,7 +62,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                     PortRead::Config(address) => self.read_config(Some(address), width),
                 }
             }
-            Port::Absent => u64::MAX,
+            Port::HypercallPage | Port::Absent => u64::MAX,
         }
     }
 
@@ -87,6 +89,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 let address = guest.pci.ports.lock().write(port, width, value);
                 self.write_config(address, width, value);
             }
+            Port::HypercallPage => self.register_frame(low32(value)),
             Port::Absent => {}
         }
     }

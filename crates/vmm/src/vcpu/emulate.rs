@@ -58,7 +58,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     }
 
     /// Nothing that a process does may stop its guest.
-    fn give_up(&mut self, reason: Reason) {
+    pub(super) fn give_up(&mut self, reason: Reason) {
         match self.vcpu.privilege() {
             0 => self.stop(reason),
             _ => self.vcpu.raise(Exception::InvalidOpcode),

@@ -38,6 +38,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 if !self.offer_apic() {
                     return Some(exit);
                 }
+                self.arm_lazy_eoi(true);
                 self.vcpu.skip();
             }
             _ => return Some(exit),
@@ -77,7 +78,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             }
         }
         self.vcpu.skip();
-        self.offer_apic();
+        let offered = self.offer_apic();
+        self.arm_lazy_eoi(offered);
         look_around.then_some(Exit::HostEvent)
     }
 

@@ -88,6 +88,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if let Some(vector) = self.vcpu.taken() {
             self.model.lapic.acknowledge(vector);
         }
+        self.model.paravirt.eoi.collect(&self.model.guest.memory, &mut self.model.lapic);
     }
 
     /// Offers the most urgent interrupt, and returns whether there is one.
@@ -108,6 +109,14 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let pending = self.model.lapic.pending();
         self.vcpu.offer(pending);
         pending.is_some()
+    }
+
+    /// The last thing before an entry that follows an offer.
+    #[inline(always)]
+    pub(super) fn arm_lazy_eoi(&mut self, offered: bool) {
+        if !self.model.offering_extint {
+            self.model.paravirt.eoi.arm(&self.model.guest.memory, &self.model.lapic, offered);
+        }
     }
 
     /// Carries out what a write to the local APIC asked for.

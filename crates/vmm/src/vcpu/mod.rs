@@ -4,6 +4,7 @@ mod bus;
 mod emulate;
 mod inner;
 mod interrupts;
+mod lazy_eoi;
 mod msr;
 mod paravirt;
 
@@ -177,6 +178,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
         let due = if unfinished { now.after(SOON) } else { Instant::NEVER };
         run.model.outer_due = run.model.on_host(due.min(run.model.chipset_due)).min(*until);
         run.set_timer();
+        run.arm_lazy_eoi(interrupted);
         let exit = inner::run::<_, _, H>(run.vcpu, backend, run.model, run.platform);
         run.acknowledge();
         run.handle(exit)
@@ -307,7 +309,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             Exit::Spinning => return Poll::Yield,
             Exit::BusLock => return Poll::Nap(self.platform.clock().now().after(BUS_LOCK_PAUSE)),
             Exit::MachineCheck => self.platform.machine_check(),
-            Exit::NotRam(at) => self.stop(Reason::NotRam(at)),
+            Exit::NotRam(at) if self.vcpu.has_event() => self.stop(Reason::NotRam(at)),
+            Exit::NotRam(at) => self.give_up(Reason::NotRam(at)),
             Exit::Shutdown => self.stop(Reason::TripleFault),
             Exit::Refused(rule) => self.stop(Reason::Refused(rule)),
             Exit::Unknown(code) => self.stop(Reason::UnknownExit(code)),

@@ -12,6 +12,7 @@ use hardtack_vdev::kvmclock::{Scale, TimeInfo, WallClock};
 use hardtack_vdev::message::{DeliveryMode, Destination, Message, Trigger};
 use zerocopy::IntoBytes;
 
+use super::lazy_eoi::{self, LazyEoi};
 use super::{Run, SOON};
 use crate::hypercall::{
     Call, FIRST, FORBIDDEN, Hypercalls, INVALID, KVM_LIMIT, Page, REGISTER_PAGE, RING, UNKNOWN,
@@ -33,6 +34,7 @@ const NOT_SUPPORTED: u64 = 95u64.wrapping_neg();
 pub(super) struct Registered {
     wall_clock: u64,
     system_time: u64,
+    pub eoi: LazyEoi,
     /// The current halt ends, or else the next.
     pub unhalt: bool,
     /// It has rung the hypercall doorbell.
@@ -44,6 +46,7 @@ impl Registered {
         match number {
             WALL_CLOCK => Some(self.wall_clock),
             SYSTEM_TIME => Some(self.system_time),
+            lazy_eoi::MSR => Some(self.eoi.read()),
             _ => None,
         }
     }
@@ -63,6 +66,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 self.model.paravirt.system_time = value;
                 self.publish_time();
             }
+            lazy_eoi::MSR => self.model.paravirt.eoi.write(value)?,
             _ => return None,
         }
         Some(())
@@ -204,8 +208,15 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if !sound || !matches!(vector, 0 | 32..=255) {
             return INVALID;
         }
-        *guest.hypercall_page.lock() = Some(at.0 | vector);
+        *guest.hypercall_page.lock() = (at.0 != 0).then_some(at.0 | vector);
         0
+    }
+
+    /// The way for a process. The port is open to it only if its kernel trusts it with the hardware.
+    pub(super) fn register_frame(&mut self, frame: u32) {
+        if self.model.guest.config.hypercalls != Callers::Off {
+            self.register_page(GuestPhysAddr(u64::from(frame).wrapping_mul(PAGE_SIZE)), 0);
+        }
     }
 
     /// The work waits for the next exit that leaves the inner loop, which the timer makes sure of.
@@ -226,7 +237,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     pub(super) fn answer_doorbell<H: Hypercalls>(&mut self) {
         self.model.paravirt.ringing = false;
         let guest = self.model.guest;
-        let Some(page) = *guest.hypercall_page.lock() else { return };
+        // Held throughout, so that a page which has been taken back is never written again.
+        let registered = guest.hypercall_page.lock();
+        let Some(page) = *registered else { return };
         let at = GuestPhysAddr(page & !(PAGE_SIZE - 1));
         H::doorbell(&Page { guest: &guest.config.name, memory: &guest.memory, at });
         if low8(page) != 0 {
