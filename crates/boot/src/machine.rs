@@ -21,6 +21,9 @@ const REACH: u64 = 1 << 47;
 /// Firmware scribbles below this, and keeps its own data above.
 const LOW_MEMORY: Range<u64> = 64 * KIB..512 * KIB;
 
+/// Where the IO-APICs and the local APIC are, unless the firmware has moved them.
+const INTERRUPT_CONTROLLERS: Range<u64> = 0xfec0_0000..0xff00_0000;
+
 /// The machine, with the boot CPU running in a map of all of it.
 pub struct Machine {
     /// The RAM that is free.
@@ -195,6 +198,7 @@ fn enter_boot_map(largest_page: PageSize) -> Result<AddressSpace, OutOfMemory> {
     let host = image::host();
     // Small pages for the first mebibyte, whose memory types are mixed.
     space.map(&pool, Extent::covering(0..MIB), Access::All)?;
+    space.map(&pool, Extent::covering(INTERRUPT_CONTROLLERS), Access::Device)?;
     for range in [0..4 * GIB, host.start..host.end.saturating_add(PAGE_SIZE)] {
         space.map(&pool, Extent::covering(range), Access::All)?;
     }

@@ -38,8 +38,13 @@ impl SvmVcpu {
             }
         };
         // SAFETY: as above. What was held back is taken here, by gates that use nothing which the
-        // guest has loaded.
-        unsafe { asm!("stgi", "nop", "cli") };
+        // guest has loaded. A machine check's handler comes before any interrupt's.
+        unsafe {
+            match exit {
+                Exit::MachineCheck => asm!("cli", "stgi"),
+                _ => asm!("stgi", "nop", "cli"),
+            }
+        }
         exit
     }
 
