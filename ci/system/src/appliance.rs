@@ -49,6 +49,12 @@ impl Appliance {
         self
     }
 
+    /// Removes a key of the guest.
+    pub fn unset(mut self, key: &str) -> Self {
+        self.guests.last_mut().unwrap().1.remove(key);
+        self
+    }
+
     /// Sets a key of `[host]` to a value in TOML.
     pub fn set_host(mut self, key: &'static str, value: &str) -> Self {
         self.host.insert(key, value.into());

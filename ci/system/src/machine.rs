@@ -157,6 +157,12 @@ impl Machine {
         panic!("timed out waiting for {what}");
     }
 
+    /// Runs a command of QEMU's monitor, and returns its answer.
+    pub fn monitor(&mut self, command: &str) -> String {
+        let monitor = Monitor::connect(&self.process.monitor);
+        monitor.and_then(|mut monitor| monitor.ask(command)).expect("QEMU is running")
+    }
+
     /// Types keys as they are.
     pub fn type_keys(&mut self, keys: &str) {
         self.typed_at = self.transcript.bytes.len();

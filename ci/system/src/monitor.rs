@@ -20,11 +20,15 @@ impl Monitor {
 
     /// Whether each CPU is in HLT at this moment.
     pub fn halted(&mut self) -> io::Result<Vec<bool>> {
-        self.0.write_all(b"info registers -a\n")?;
-        let registers = self.answer()?;
+        let registers = self.ask("info registers -a")?;
         let flags = registers.split(" HLT=").skip(1);
         let halted: Vec<_> = flags.map(|flag| flag.starts_with('1')).collect();
         if halted.is_empty() { Err(io::Error::other(registers)) } else { Ok(halted) }
+    }
+
+    pub fn ask(&mut self, command: &str) -> io::Result<String> {
+        writeln!(self.0, "{command}")?;
+        self.answer()
     }
 
     fn answer(&mut self) -> io::Result<String> {

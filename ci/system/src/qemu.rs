@@ -1,6 +1,5 @@
 //! Starts QEMU, no more of them at once than this machine can bear, and ends each.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Write};
@@ -24,7 +23,7 @@ const HEAVY_LIMIT: Duration = Duration::from_mins(15);
 #[must_use]
 pub struct Qemu {
     guests: Vec<String>,
-    options: BTreeMap<&'static str, OsString>,
+    options: Vec<(&'static str, OsString)>,
     heavy: bool,
 }
 
@@ -35,7 +34,8 @@ impl Qemu {
     /// rewrites that one's SVM state without a lock.
     pub fn new(guests: &[&str]) -> Self {
         let names = guests.iter().map(|&name| name.into()).collect();
-        Self { guests: names, options: BTreeMap::new(), heavy: false }
+        Self { guests: names, options: Vec::new(), heavy: false }
+            .set("-accel", "tcg")
             .set("-cpu", "max")
             .set("-smp", &(guests.len() + 1).to_string())
             .set("-m", "2G")
@@ -48,7 +48,14 @@ impl Qemu {
 
     /// Sets an option that takes a path.
     pub fn file(mut self, option: &'static str, path: &Path) -> Self {
-        self.options.insert(option, path.into());
+        self.options.retain(|(other, _)| *other != option);
+        self.options.push((option, path.into()));
+        self
+    }
+
+    /// Gives an option once more.
+    pub fn also(mut self, option: &'static str, value: &str) -> Self {
+        self.options.push((option, value.into()));
         self
     }
 
@@ -68,7 +75,7 @@ impl Qemu {
         // setpriv becomes QEMU, which then dies with the test even if that is killed.
         let mut command = Command::new("setpriv");
         command
-            .args(["--pdeathsig", "KILL", "qemu-system-x86_64", "-accel", "tcg", "-nic", "none"])
+            .args(["--pdeathsig", "KILL", "qemu-system-x86_64", "-nic", "none"])
             .args(["-display", "none", "-serial", "stdio", "-mon", "monitor", "-chardev"])
             .arg(format!("socket,id=monitor,path={monitor},abstract=on,server=on,wait=off"));
         for (option, value) in &self.options {

@@ -51,6 +51,7 @@ fn workshop(origin: &Path) -> Result<PathBuf> {
 
 /// A host, flattened: a bzImage that ends where the payload will start.
 pub struct HostBinary {
+    elf: Vec<u8>,
     bytes: Vec<u8>,
     setup_len: u64,
     checksum: u64,
@@ -62,6 +63,11 @@ impl HostBinary {
     /// The files that it was built from.
     pub fn inputs(&self) -> &[PathBuf] {
         &self.inputs
+    }
+
+    /// The ELF file that it came from, with the symbols that a debugger needs.
+    pub fn elf(&self) -> &[u8] {
+        &self.elf
     }
 
     pub(crate) fn of_package(manifest: &Path, folder: &Path) -> Result<Self> {
@@ -115,7 +121,7 @@ impl HostBinary {
             .filter(|_| sealed.start >= setup_len)
             .ok_or("its sealed bytes do not lie between the setup code and the payload")?;
         let (checksum, log_table) = (checksum(sealed), log_table::extract(&elf)?);
-        Ok(Self { bytes, setup_len, checksum, log_table, inputs })
+        Ok(Self { elf: elf.data().into(), bytes, setup_len, checksum, log_table, inputs })
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

@@ -3,12 +3,18 @@
 
 #![forbid(unsafe_code)]
 
+mod binary;
 mod console;
 mod disks;
 mod distributions;
 mod entries;
+mod faults;
+mod hypercalls;
 mod interrupts;
 mod kernels;
 mod lifecycle;
 mod machine;
+mod other_kernels;
 mod refusals;
+mod sharing;
+mod smp;

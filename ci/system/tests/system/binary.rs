@@ -1,0 +1,82 @@
+//! Promises about the host that only its machine code can show.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hardtack_bake::HostSource;
+use iced_x86::{CpuidFeature, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+
+pub struct Function {
+    pub name: String,
+    /// Where it is in the ELF file.
+    pub offset: usize,
+    pub code: Vec<Instruction>,
+}
+
+/// The stock host's ELF file, and its compiled functions by address.
+pub fn host() -> (Vec<u8>, BTreeMap<u64, Function>) {
+    let bytes = HostSource::Stock.build().unwrap().elf().to_vec();
+    let elf = object::File::parse(&*bytes).unwrap();
+    let text = elf.section_by_name(".text").unwrap();
+    let functions =
+        elf.symbols().filter(|s| s.kind() == SymbolKind::Text && s.size() > 0).map(|s| {
+            let code = text.data_range(s.address(), s.size()).unwrap().unwrap();
+            let offset = code.as_ptr().addr() - bytes.as_ptr().addr();
+            let code = Decoder::with_ip(64, code, s.address(), 0).into_iter().collect();
+            (s.address(), Function { name: s.name().unwrap().into(), offset, code })
+        });
+    let functions = functions.collect();
+    (bytes, functions)
+}
+
+#[test]
+fn only_the_state_switch_touches_x87_or_vector_registers() {
+    let mut info = InstructionInfoFactory::new();
+    let mut touches = |instruction: &Instruction| {
+        use CpuidFeature::{AVX, FPU, FPU287, FPU387, FXSR, MMX, XSAVE, XSAVEC, XSAVEOPT, XSAVES};
+        let units = [AVX, FPU, FPU287, FPU387, FXSR, MMX, XSAVE, XSAVEC, XSAVEOPT, XSAVES];
+        let mut registers = info.info(instruction).used_registers().iter().map(|r| r.register());
+        let mnemonic = instruction.mnemonic();
+        registers.any(|r| r.is_vector_register() || r.is_mm() || r.is_st() || r.is_k())
+            || matches!(mnemonic, Mnemonic::Ldmxcsr | Mnemonic::Stmxcsr)
+            || mnemonic != Mnemonic::Xsetbv
+                && instruction.cpuid_features().iter().any(|unit| units.contains(unit))
+    };
+    let (_, functions) = host();
+    assert!(functions.len() > 100, "the host has lost its symbols");
+    let users = functions.values().filter(|function| function.code.iter().any(&mut touches));
+    let users: Vec<_> = users.map(|function| &function.name).collect();
+    let switches =
+        |name: &&String| name.contains("8Resident4load") || name.contains("8Resident4save");
+    assert!(users.len() == 2 && users.iter().all(switches), "{users:#?}");
+}
+
+#[test]
+fn the_inner_loop_reaches_no_indirect_branch_and_no_panic() {
+    let (_, functions) = host();
+    let loops = functions.iter().filter(|(_, function)| function.name.contains("4vcpu5inner3run"));
+    let mut queue: Vec<_> =
+        loops.map(|(&address, function)| (address, function.name.clone())).collect();
+    let (mut seen, mut faults, mut enters) = (BTreeSet::new(), Vec::new(), false);
+    while let Some((address, path)) = queue.pop() {
+        for instruction in functions[&address].code.iter().filter(|_| !seen.contains(&address)) {
+            enters |= matches!(instruction.mnemonic(), Mnemonic::Vmrun | Mnemonic::Vmresume);
+            if matches!(
+                instruction.flow_control(),
+                FlowControl::IndirectBranch | FlowControl::IndirectCall
+            ) {
+                faults.push(format!("indirect branch at {:#x} in {path}", instruction.ip()));
+            } else if let target @ 1.. = instruction.near_branch_target() {
+                let (&start, callee) = functions.range(..=target).next_back().unwrap();
+                if callee.name.contains("panic") || callee.name.contains("fail") {
+                    faults.push(format!("{} in {path}", callee.name));
+                } else if start != address {
+                    queue.push((start, format!("{path} > {}", callee.name)));
+                }
+            }
+        }
+        seen.insert(address);
+    }
+    assert!(enters, "no inner loop was found");
+    assert!(faults.is_empty(), "{faults:#?}");
+}
