@@ -37,12 +37,12 @@ fn alpine_and_debian_run_side_by_side() {
 
     // Each has a CPU of its own.
     for name in ["alpine", "debian"] {
-        machine.guest(name).run("timeout 20 sh -c 'while :; do :; done' >/dev/null 2>&1 &");
+        machine.guest(name).run("while :; do :; done >/dev/null 2>&1 & echo $! >/tmp/spinner");
     }
     machine.watch_cpus("two CPUs to run", |halted| halted == [true, false, false]);
 
     for name in ["alpine", "debian"] {
-        machine.guest(name).send("poweroff");
+        machine.guest(name).send("kill $(cat /tmp/spinner); poweroff");
         machine.expect(&format!("hardtack: {name} stopped: power-off"));
     }
     machine.expect_power_off();

@@ -24,7 +24,8 @@ fn is_at_home(recipe: &str, release: &str) {
     let mut machine = Appliance::with_guest("linux").recipe(recipe).boot();
     let guest = &mut machine.guest("linux");
     assert!(guest.run("uname -r").starts_with(release));
-    assert_eq!(guest.run("cat /proc/cmdline"), "console=ttyS0");
+    // The builder adds the first option, which only decides what follows a panic.
+    assert_eq!(guest.run("cat /proc/cmdline"), "panic=-1 console=ttyS0");
 
     for flag in ["hypervisor", "x2apic", "tsc_deadline_timer", "xsave", "avx2", "pku", "ospke"] {
         guest.run(&format!("grep -qw {flag} /proc/cpuinfo"));
