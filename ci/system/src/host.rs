@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::{env, fs, thread};
 
 /// The checkout's root.
@@ -44,6 +45,18 @@ pub fn sh(script: &str) -> String {
 pub fn cargo(arguments: &[&str], env: &[(&str, &Path)]) {
     let mut cargo = Command::new(env!("CARGO"));
     output(cargo.args(arguments).envs(env.iter().copied()).current_dir(checkout()));
+}
+
+/// Runs a cargo command that leaves an image at `target/debug/appliance`, and moves that into the
+/// test's [`folder`] before another test's command can replace it.
+#[track_caller]
+pub fn stock_image(arguments: &[&str]) -> PathBuf {
+    static BUILDING: Mutex<()> = Mutex::new(());
+    let _alone = BUILDING.lock();
+    cargo(arguments, &[]);
+    let image = folder().join(format!("{}.img", arguments[0]));
+    fs::rename(target().join("debug/appliance"), &image).unwrap();
+    image
 }
 
 /// Packs the test's `root/` folder into an initramfs, after adding programs of this machine to its

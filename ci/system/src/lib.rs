@@ -25,6 +25,6 @@ mod qemu;
 mod transcript;
 
 pub use appliance::{Appliance, BUSYBOX, products};
-pub use host::{cargo, checkout, folder, pack_programs, sh, target};
+pub use host::{cargo, checkout, folder, pack_programs, sh, stock_image, target};
 pub use machine::{Guest, Machine};
 pub use qemu::Qemu;

@@ -54,6 +54,11 @@ impl Appliance {
         Ok(Self { host, guests, inputs })
     }
 
+    /// One with no guest, and the default settings.
+    pub(crate) fn empty() -> Self {
+        Self { host: manifest::Host::default(), guests: Vec::new(), inputs: Vec::new() }
+    }
+
     /// Writes the flat image to `output` and returns its length. The same inputs give the same
     /// bytes. After an error, `output` is as it was.
     pub fn bake(&self, host: &HostBinary, output: &Path) -> Result<u64> {

@@ -18,10 +18,19 @@ const LINKER_SCRIPT: &str = "SECTIONS {
 /// Makes the calling package's binary the image of the named `guests` of the appliance `file`, on
 /// the host that the package with the manifest `host` builds.
 pub fn link_image(file: &Path, guests: &[String], host: &Path) -> Result<()> {
-    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or_else(|| {
-        Error::new("OUT_DIR is not set", "call `link_image` from a build script")
-    })?);
-    let appliance = Appliance::load(file, guests)?;
+    link(&Appliance::load(file, guests)?, host)
+}
+
+/// Like [`link_image`], for a host that brings its own guests.
+pub fn link_host(host: &Path) -> Result<()> {
+    link(&Appliance::empty(), host)
+}
+
+fn link(appliance: &Appliance, host: &Path) -> Result<()> {
+    let out =
+        PathBuf::from(env::var_os("OUT_DIR").ok_or_else(|| {
+            Error::new("OUT_DIR is not set", "link the image from a build script")
+        })?);
     // Each profile and set of features has an OUT_DIR of its own, but all have the same host.
     let target = out.ancestors().find(|dir| dir.join("CACHEDIR.TAG").exists()).unwrap_or(&out);
     let host = HostBinary::of_package(host, &target.join("hardtack-host"))?;

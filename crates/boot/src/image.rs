@@ -68,6 +68,13 @@ pub(crate) fn host() -> Range<u64> {
     symbol!(hardtack_sealed_start)..symbol!(hardtack_payload)
 }
 
+/// The host's code and constants, as relocated. They start and end on page boundaries.
+pub fn code_and_constants() -> &'static [u8] {
+    let range = host().start..symbol!(hardtack_data);
+    // SAFETY: every address space maps them, and nothing writes them after relocation.
+    unsafe { constant(range) }
+}
+
 /// What every address space maps.
 pub(crate) fn parts() -> [(Extent, Access); 3] {
     let (constants, data) = (symbol!(hardtack_constants), symbol!(hardtack_data));

@@ -35,6 +35,7 @@ mod traps;
 
 pub use cmos::read_cmos;
 pub use cpu::Cpu;
+pub use image::code_and_constants;
 pub use machine::Machine;
 pub use power::Power;
 pub use report::{fatal, halt, say};

@@ -32,6 +32,11 @@ pub trait Backend: Sized + 'static {
     /// features that the backend can do without.
     fn probe(command_line: &str) -> Result<Self::Features, Self::Unusable>;
 
+    /// What the self-test may expect of a CPU with these features.
+    fn abilities(_features: Self::Features) -> Abilities {
+        Abilities::default()
+    }
+
     /// Sets memory aside for one CPU.
     fn pages(pool: &FramePool) -> Result<Self::Pages, OutOfMemory>;
 
@@ -47,6 +52,19 @@ pub trait Backend: Sized + 'static {
 
     /// A vCPU that can reach `memory` and nothing else. It stays on the CPU that first runs it.
     fn vcpu(arena: &mut Arena, memory: &'static GuestMemory) -> Result<Self::Vcpu, OutOfMemory>;
+}
+
+/// What a backend does on some CPUs only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Abilities {
+    /// A `hlt` with an interrupt waiting does not exit.
+    pub idle_halt: bool,
+    /// It gives [`Exit::Spinning`].
+    pub spinning: bool,
+    /// It gives [`Exit::BusLock`].
+    pub bus_lock: bool,
+    /// How many flushes of a guest's TLB make it reuse a tag. Zero if a vCPU keeps its tag.
+    pub tlb_tags: u32,
 }
 
 /// How much a reset clears beyond what [`State`] holds.

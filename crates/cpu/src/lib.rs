@@ -28,7 +28,7 @@ pub mod spec;
 pub mod speculation;
 mod state;
 
-pub use backend::{Backend, NmiStatus, Reset, Vcpu};
+pub use backend::{Abilities, Backend, NmiStatus, Reset, Vcpu};
 pub use clock::Clock;
 pub use exit::{Exception, Exit, PortAccess};
 pub use platform::{ApicId, Platform};

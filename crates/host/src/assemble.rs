@@ -6,6 +6,7 @@
 //! | another guest | yes | if it runs there | no | no |
 //! | host I/O | yes | if it runs there | yes | no |
 
+use core::ops::Range;
 use core::time::Duration;
 
 use hardtack_boot::{Cpu, IO_BELL, Machine, read_cmos};
@@ -24,19 +25,22 @@ use crate::console::{ConsoleTask, Port};
 use crate::job::{CpuJob, Shared, Work};
 use crate::start::Layout;
 
-const TASK_STACK: u64 = 32 * KIB;
+/// The stack of a vCPU or of host I/O.
+pub const TASK_STACK: u64 = 32 * KIB;
 /// Enough to report an NMI or a machine check.
 const IDLE_STACK: u64 = 8 * KIB;
 
 /// An address space, and the arena that only it maps.
-struct Home<'pool> {
+pub struct Home<'pool> {
     pool: &'pool FramePool,
     space: AddressSpace,
-    arena: Arena<'pool>,
+    /// The arena.
+    pub arena: Arena<'pool>,
 }
 
 impl<'pool> Home<'pool> {
-    fn new(machine: &'pool Machine) -> Result<Self, OutOfMemory> {
+    /// One that maps only the host's image.
+    pub fn new(machine: &'pool Machine) -> Result<Self, OutOfMemory> {
         Ok(Self {
             pool: &machine.pool,
             space: machine.address_space()?,
@@ -44,28 +48,31 @@ impl<'pool> Home<'pool> {
         })
     }
 
-    fn map(&mut self, extent: Extent, access: Access) -> Result<(), OutOfMemory> {
+    /// Adds `extent`.
+    pub fn map(&mut self, extent: Extent, access: Access) -> Result<(), OutOfMemory> {
         self.space.map(self.pool, extent, access)
     }
 
     /// A place to run here, for the CPU whose own stack is `caller`.
-    fn domain(&mut self, caller: Extent, stack: u64) -> Result<Domain, OutOfMemory> {
+    pub fn domain(&mut self, caller: Extent, stack: u64) -> Result<Domain, OutOfMemory> {
         self.map(caller, Access::Data)?;
         Domain::new(self.pool, &mut self.space, stack)
     }
 
     /// Maps the arenas, which must be complete.
-    fn finish(mut self, common: &Arena) -> Result<(), OutOfMemory> {
+    pub fn finish(mut self, common: &Arena) -> Result<(), OutOfMemory> {
         self.space.map_arena(self.pool, &self.arena)?;
         self.space.map_arena(self.pool, common)
     }
 }
 
-struct Tenant<'pool> {
-    home: Home<'pool>,
-    guest: &'static Guest,
-    wakers: &'static [Waker],
-    link: &'static Link,
+/// A guest in its home.
+#[expect(missing_docs, reason = "each is named by its type")]
+pub struct Tenant<'pool> {
+    pub home: Home<'pool>,
+    pub guest: &'static Guest,
+    pub wakers: &'static [Waker],
+    pub link: &'static Link,
 }
 
 /// Puts everything together, and returns a job for each CPU.
@@ -89,7 +96,8 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
             Ok::<_, OutOfMemory>(Waker { bell: common.place(Doorbell::new())?, cpu })
         })?;
         machine.prefer_node(seats.node);
-        let tenant = house::<B>(machine, config, wakers, console, date)?;
+        let tenant =
+            house::<B>(machine, config, &layout::ram(config.memory), wakers, console, date)?;
         io.map(Extent::holding(tenant.link), Access::Data)?;
         tenants.push(tenant).map_err(|_| OutOfMemory)?;
     }
@@ -123,9 +131,8 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
             let bell = wakers.get(index).ok_or(OutOfMemory)?.bell;
             Ok::<_, OutOfMemory>(Seat::vcpu(task, home.domain(stack, TASK_STACK)?, bell))
         })?;
-        let work =
-            Work { number, seats, survey, pages: B::pages(&machine.pool)?, ends: number == io_cpu };
-        Ok::<_, OutOfMemory>(CpuJob::busy(work, shared))
+        let work = Work { number, seats, survey, pages: B::pages(&machine.pool)? };
+        Ok::<_, OutOfMemory>(CpuJob::busy(work, shared, number == io_cpu))
     })?;
 
     let homes = tenants.into_iter().map(|tenant| tenant.home);
@@ -133,11 +140,12 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     Ok(jobs)
 }
 
-/// Gives one guest its home.
+/// Gives one guest its home, with RAM at `ram`.
 #[inline(never)]
-fn house<'pool, B: Backend>(
+pub fn house<'pool, B: Backend>(
     machine: &'pool Machine,
     config: &hardtack_manifest::Guest,
+    ram: &[Range<u64>],
     wakers: &'static [Waker],
     console: Waker,
     date: Duration,
@@ -149,11 +157,7 @@ fn house<'pool, B: Backend>(
         let bytes = machine.payload.get(section.range()).unwrap_or_default();
         home.map(Extent::holding(bytes), Access::ReadOnly)?;
     }
-    let memory = GuestMemory::new::<B::Nested>(
-        home.pool,
-        &layout::ram(config.memory),
-        machine.largest_page,
-    )?;
+    let memory = GuestMemory::new::<B::Nested>(home.pool, ram, machine.largest_page)?;
     for region in memory.regions() {
         home.map(region.extent, Access::Data)?;
     }

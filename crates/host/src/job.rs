@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicUsize, Ordering};
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, Job, Power, fatal, halt, say};
+use hardtack_boot::{Cpu, Job, Power, halt, say};
 use hardtack_cpu::Backend;
 use hardtack_cpu::speculation::FLUSH_BUFFER;
 use hardtack_manifest::WhenAllStopped;
@@ -54,19 +54,31 @@ impl Shared {
 }
 
 /// The tasks of one CPU, and what it needs to run them.
-pub(crate) struct Work<B: Backend> {
+pub struct Work<B: Backend> {
+    /// The CPU's number.
     pub number: usize,
+    /// Its tasks.
     pub seats: &'static mut [Seat<B, Cpu>],
+    /// What it found out about itself.
     pub survey: Survey<B>,
+    /// For its extension.
     pub pages: B::Pages,
-    /// It has the console, which finishes last.
-    pub ends: bool,
+}
+
+impl<B: Backend> Work<B> {
+    /// Switches the extension on, runs the tasks until all are done, and switches it off.
+    pub fn run(self, cpu: Cpu, filler: &'static [u8; FLUSH_BUFFER]) -> Cpu {
+        let (features, plan) = (self.survey.features(self.number), self.survey.speculation.plan);
+        let backend = or_fatal(B::enable(features, plan, self.pages));
+        Scheduler::run(self.seats, backend, cpu, plan, filler)
+    }
 }
 
 pub(crate) enum CpuJob<B: Backend> {
     /// Halts, outside the boot map.
     Idle(Domain),
-    Busy(Option<Work<B>>, &'static Shared),
+    /// With the console, it finishes last and `ends` the machine's run.
+    Busy { work: Option<Work<B>>, shared: &'static Shared, ends: bool },
 }
 
 impl<B: Backend> CpuJob<B> {
@@ -74,26 +86,20 @@ impl<B: Backend> CpuJob<B> {
         Self::Idle(domain)
     }
 
-    pub fn busy(work: Work<B>, shared: &'static Shared) -> Self {
+    pub fn busy(work: Work<B>, shared: &'static Shared, ends: bool) -> Self {
         shared.working.fetch_add(1, Ordering::Relaxed);
-        Self::Busy(Some(work), shared)
+        Self::Busy { work: Some(work), shared, ends }
     }
 }
 
 impl<B: Backend> Job for CpuJob<B> {
     fn run(&mut self, cpu: Cpu) {
-        let (work, shared) = match self {
+        let (work, shared, ends) = match self {
             Self::Idle(domain) => return domain.run(|| halt()).unwrap_or(()),
-            Self::Busy(work, shared) => (work.take(), shared),
+            Self::Busy { work, shared, ends } => (work.take(), shared, *ends),
         };
-        let Some(Work { number, seats, survey, pages, ends }) = work else { return };
-        let features = survey.features.unwrap_or_else(|| {
-            let name = B::NAME;
-            fatal(format_args!("CPU {number} cannot use {name} as CPU 0 can: update the firmware"))
-        });
-        let plan = survey.speculation.plan;
-        let backend = or_fatal(B::enable(features, plan, pages));
-        let cpu = Scheduler::run(seats, backend, cpu, plan, shared.filler);
+        let Some(work) = work else { return };
+        let cpu = work.run(cpu, shared.filler);
         shared.working.fetch_sub(1, Ordering::Release);
         if ends {
             shared.end(&cpu);

@@ -27,6 +27,13 @@ mod start;
 pub use hardtack_svm::Svm;
 pub use hardtack_vmm::hypercall;
 
+/// The pieces of the host, for one that brings its own guests and tasks, as the self-test does.
+pub mod parts {
+    pub use crate::assemble::{Home, TASK_STACK, Tenant, house};
+    pub use crate::job::Work;
+    pub use crate::start::{Survey, bring_up};
+}
+
 /// What [`main!`] expands to needs these.
 #[doc(hidden)]
 pub mod private {

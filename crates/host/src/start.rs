@@ -17,10 +17,20 @@ use crate::assemble::assemble;
 use crate::banner;
 
 /// What each CPU finds out about itself.
-pub(crate) struct Survey<B: Backend> {
-    pub topology: HostCpu,
-    pub features: Option<B::Features>,
-    pub speculation: ReadBack,
+pub struct Survey<B: Backend> {
+    pub(crate) topology: HostCpu,
+    pub(crate) features: Option<B::Features>,
+    pub(crate) speculation: ReadBack,
+}
+
+impl<B: Backend> Survey<B> {
+    /// What the extension offers on CPU `number`, which this describes. Nothing is fatal.
+    pub fn features(&self, number: usize) -> B::Features {
+        self.features.unwrap_or_else(|| {
+            let name = B::NAME;
+            fatal(format_args!("CPU {number} cannot use {name} as CPU 0 can: update the firmware"))
+        })
+    }
 }
 
 impl<B: Backend> Clone for Survey<B> {
@@ -41,8 +51,9 @@ pub(crate) fn or_fatal<T>(result: Result<T, impl Display>) -> T {
     result.unwrap_or_else(|error| fatal(format_args!("{error}")))
 }
 
-/// Runs the appliance on backend `B`, with hypercalls `H`.
-pub fn start<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
+/// Checks the image and the extension, starts every CPU and prints what it found.
+#[inline(always)]
+pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Survey<B>>) {
     say(format_args!("version {}", env!("CARGO_PKG_VERSION")));
     let payload = or_fatal(Payload::parse(machine.payload));
     if payload.host().checksum != machine.checksum {
@@ -61,7 +72,14 @@ pub fn start<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
         speculation: Plan::apply_here(mitigations),
     };
     let cpus = machine.start_cpus(survey).unwrap_or_else(|_| short_of_ram(&payload, free));
-    banner::machine(&machine, &cpus);
+    banner::machine(machine, &cpus);
+    (payload, cpus)
+}
+
+/// Runs the appliance on backend `B`, with hypercalls `H`.
+pub fn start<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
+    let free = machine.pool.free();
+    let (payload, cpus) = bring_up::<B>(&mut machine);
 
     let read = |_: &mut Arena, index| payload.guest(index).ok_or(OutOfMemory);
     let guests = Arena::new(&machine.pool).slice(payload.guest_count(), read);

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use hardtack_cpu::spec::efer;
 use hardtack_cpu::speculation::Plan;
-use hardtack_cpu::{Backend, ExtendedState, cpuid, msr};
+use hardtack_cpu::{Abilities, Backend, ExtendedState, cpuid, msr};
 use hardtack_mmu::{Access, Arena, Format, FramePool, Frames, GuestMemory, OutOfMemory, entry};
 use hardtack_types::PAGE_SIZE;
 
@@ -77,6 +77,15 @@ impl Backend for Svm {
     fn probe(command_line: &str) -> Result<Features, Unusable> {
         let vm_cr = || msr::try_read(spec::msr::VM_CR).unwrap_or(0);
         Ok(Features::of(&cpuid::host, vm_cr)?.without(command_line))
+    }
+
+    fn abilities(features: Features) -> Abilities {
+        Abilities {
+            idle_halt: features.has(Offers::IDLE_HLT),
+            spinning: features.has(Offers::PAUSE_FILTER),
+            bus_lock: features.has(Offers::BUS_LOCK),
+            tlb_tags: features.asids,
+        }
     }
 
     fn pages(pool: &FramePool) -> Result<Frames, OutOfMemory> {

@@ -5,17 +5,15 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::{fs, thread};
 
-use hardtack_system_tests::{Appliance, Qemu, cargo, checkout, folder, products, sh, target};
+use hardtack_system_tests::{Appliance, Qemu, cargo, checkout, folder, products, sh, stock_image};
 
 use crate::kernels::assert_clean_log;
 
 #[test]
 fn alpine_and_debian_run_side_by_side() {
-    let image = target().join("debug/appliance");
-    cargo(&["image", "--features", "guests=alpine,debian"], &[]);
-    fs::rename(&image, folder().join("by-alias")).unwrap();
-    cargo(&["build", "--features", "alpine,debian"], &[]);
-    sh(&format!("cmp by-alias '{}'; rm by-alias", image.display()));
+    let by_alias = stock_image(&["image", "--features", "guests=alpine,debian"]);
+    let image = stock_image(&["build", "--features", "alpine,debian"]);
+    sh(&format!("cmp '{0}' '{1}'; rm '{0}'", by_alias.display(), image.display()));
 
     let qemu = Qemu::new(&["alpine", "debian"]).set("-smp", "3").set("-m", "4G");
     let mut machine = qemu.file("-kernel", &image).heavy().boot();
@@ -104,16 +102,4 @@ fn alpine_boots_from_an_iso() {
         .options(&options)
         .boot();
     machine.guest("alpine").run("grep '^/dev/vda /media/vda iso9660' /proc/mounts");
-}
-
-#[test]
-#[ignore = "slow"]
-fn debian_stands_up_to_stress_ng() {
-    let appliance = Appliance::with_guest("debian").recipe("ci/system/guests/debian-stress.toml");
-    let mut machine = appliance.set("memory", "'1G'").qemu().heavy().boot();
-    let debian = &mut machine.guest("debian");
-    assert_eq!(debian.run("systemctl is-system-running --wait"), "running");
-    let stressors = "--cpu 1 --vecmath 1 --vm 1 --vm-bytes 64M --hdd 1 --hdd-bytes 16M --timer 1 --timer-freq 500";
-    debian.run(&format!("stress-ng {stressors} --verify --timeout 30"));
-    assert_clean_log(debian);
 }

@@ -16,5 +16,6 @@ mod lifecycle;
 mod machine;
 mod other_kernels;
 mod refusals;
+mod selftest;
 mod sharing;
 mod smp;

@@ -33,6 +33,7 @@ pub(crate) enum Reason {
     Refused(&'static str),
     UnknownExit(u64),
     Damaged,
+    Dismissed,
 }
 
 impl Reason {
@@ -70,6 +71,7 @@ impl fmt::Display for Reason {
             }
             Self::Refused(rule) => write!(f, "the CPU refused to enter it: {rule}"),
             Self::UnknownExit(code) => write!(f, "an exit that the host cannot handle: {code:#x}"),
+            Self::Dismissed => f.write_str("the host ended it"),
             Self::Damaged => {
                 f.write_str("its boot data has been damaged in RAM: reset the machine")
             }
@@ -133,6 +135,15 @@ impl Guest {
             life.phase = Phase::Stopping(reason, by);
             self.stopping.store(true, Ordering::Release);
             self.wake_all(platform);
+        }
+    }
+
+    /// Takes back the end of a guest that has stopped for good.
+    pub(crate) fn revive(&self) {
+        let mut life = self.life.lock();
+        if matches!(life.phase, Phase::Finished) {
+            life.phase = Phase::Loading;
+            self.link.finished.store(false, Ordering::Release);
         }
     }
 

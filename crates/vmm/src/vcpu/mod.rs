@@ -7,6 +7,7 @@ mod interrupts;
 mod lazy_eoi;
 mod msr;
 mod paravirt;
+mod steer;
 
 use core::marker::PhantomData;
 use core::time::Duration;
@@ -68,6 +69,7 @@ struct Model {
     paravirt: paravirt::Registered,
     /// How many more oddities of this boot go in the trace.
     traces_left: u8,
+    halt_exits: u64,
 }
 
 impl Model {
@@ -92,6 +94,7 @@ impl Model {
             outer_due: Instant::NEVER,
             paravirt: paravirt::Registered::default(),
             traces_left: 16,
+            halt_exits: 0,
         }
     }
 

@@ -1,0 +1,56 @@
+//! The image that qualifies a machine.
+
+use std::path::PathBuf;
+
+use hardtack_system_tests::{Machine, Qemu, stock_image};
+
+const REPORT: &str = "hardtack: selftest: ";
+
+pub fn image() -> PathBuf {
+    stock_image(&["build", "--features", "selftest"])
+}
+
+/// Waits for the report of a machine with `cpus`, in which every test must pass but the `skipped`.
+#[track_caller]
+pub fn assert_passes(mut machine: Machine, cpus: usize, skipped: &[&str]) {
+    machine.expect_power_off();
+    let outcomes = hardtack_selftest::names().map(|name| match skipped.contains(&name) {
+        true => format!("{name}: skipped"),
+        false => format!("{name}: ok"),
+    });
+    let ran = (hardtack_selftest::names().count() - skipped.len()) * cpus;
+    let totals = [format!("{} skipped", skipped.len() * cpus), format!("{ran} of {ran} ok")];
+    let report = machine.lines().iter().filter_map(|line| line.strip_prefix(REPORT));
+    let without_reason = |line: &str| match line.split_once(": skipped: ") {
+        Some((name, _)) => format!("{name}: skipped"),
+        None => line.into(),
+    };
+    assert_eq!(Vec::from_iter(report.map(without_reason)), Vec::from_iter(outcomes.chain(totals)));
+}
+
+/// What QEMU's AMD-V lacks.
+const LACKS: [&str; 6] =
+    ["cr4-shadow", "vmcs-instructions", "alignment-check", "idle-hlt", "pause-loop", "bus-lock"];
+pub const NEED_TWO_CPUS: [&str; 4] = ["smp-start", "smp-wake", "ipi-xapic", "ipi-x2apic"];
+
+/// Guests run on CPU 0 here, which QEMU 10.0 gets right only with one thread for all CPUs.
+fn qemu(cpus: usize) -> Qemu {
+    let qemu = Qemu::new(&[]).set("-accel", "tcg,thread=single").set("-smp", &cpus.to_string());
+    qemu.file("-kernel", &image())
+}
+
+#[test]
+fn passes_on_one_cpu() {
+    assert_passes(qemu(1).boot(), 1, &[&LACKS[..], &NEED_TWO_CPUS].concat());
+}
+
+#[test]
+fn passes_on_two_cpus() {
+    assert_passes(qemu(2).boot(), 2, &LACKS);
+}
+
+#[test]
+fn an_unknown_name_gets_the_list_of_tests() {
+    let line = qemu(1).set("-append", "selftest=cr4,cr5").boot().expect_fatal();
+    assert!(line.contains("no test is called `cr5`") && line.contains("cpuid, port-io"), "{line}");
+}

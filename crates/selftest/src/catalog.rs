@@ -1,0 +1,173 @@
+//! The list of tests.
+
+use crate::guest::{
+    debug, hypercalls, instructions, interrupts, isolation, memory, mmio, smp, stops,
+};
+
+/// Each CPU has three guests, which differ in who may make hypercalls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Any ring. It also has RAM above 4 GiB.
+    Open,
+    /// Nobody.
+    Closed,
+    /// Ring 0. It has a second vCPU on the next CPU, if there is one.
+    Pair,
+}
+
+impl Kind {
+    /// Its own, of one for each kind.
+    pub fn of<T>(self, [open, closed, pair]: &[T; 3]) -> &T {
+        match self {
+            Self::Open => open,
+            Self::Closed => closed,
+            Self::Pair => pair,
+        }
+    }
+}
+
+/// The first vCPU's registers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// As for a kernel.
+    Flat,
+    RealMode,
+    /// Likewise flat, at code that tries PAE paging first.
+    Pae,
+    /// Long mode without PAE, which no CPU enters.
+    Illegal,
+}
+
+/// Other guest code that a test needs.
+#[derive(Clone, Copy)]
+pub enum Company {
+    None,
+    /// Runs in the same guest's previous boot.
+    After(fn()),
+    /// Runs in the [`Kind::Closed`] guest, and shares the CPU from when it has passed.
+    Beside(fn()),
+}
+
+/// What a test needs of the machine. The backend's abilities also say what the host must see.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    TwoCpus,
+    /// No halt exit.
+    IdleHalt,
+    /// An exit for spinning.
+    Spinning,
+    /// An exit for a bus lock.
+    BusLock,
+    /// Anything but QEMU's emulator, for this reason.
+    NotQemu(&'static str),
+}
+
+/// How the report of a guest's stop starts, if it turned itself off or the host stopped it.
+pub const POWER_OFF: &str = "power-off";
+pub const DISMISSED: &str = "the host ended it";
+const NOT_RAM: &str = "code, a stack or a table at 0x200";
+
+#[derive(Clone, Copy)]
+pub struct Test {
+    pub name: &'static str,
+    pub main: fn(),
+    pub kind: Kind,
+    pub start: Start,
+    pub company: Company,
+    pub need: Need,
+    /// How the report of its stop must start.
+    pub end: &'static str,
+}
+
+const fn test(name: &'static str, main: fn()) -> Test {
+    let (kind, start, company, need) = (Kind::Open, Start::Flat, Company::None, Need::Nothing);
+    Test { name, main, kind, start, company, need, end: POWER_OFF }
+}
+
+const fn stop(name: &'static str, main: fn(), end: &'static str) -> Test {
+    Test { end, ..test(name, main) }
+}
+
+const fn pair(name: &'static str, main: fn()) -> Test {
+    Test { kind: Kind::Pair, need: Need::TwoCpus, ..test(name, main) }
+}
+
+pub static TESTS: &[Test] = &[
+    test("cpuid", instructions::cpuid),
+    test("port-io", instructions::port_io),
+    test("string-io", instructions::string_io),
+    test("msr-policy", instructions::msr_policy),
+    test("cr4", instructions::cr4),
+    Test {
+        need: Need::NotQemu("QEMU never intercepts a read of CR4"),
+        ..test("cr4-shadow", instructions::cr4_shadow)
+    },
+    test("xsetbv", instructions::xsetbv),
+    test("host-instructions", instructions::host_instructions),
+    Test {
+        need: Need::NotQemu("QEMU runs them as if they did nothing"),
+        ..test("vmcs-instructions", instructions::vmcs_instructions)
+    },
+    Test { start: Start::RealMode, ..test("real-mode", memory::real_mode) },
+    Test { start: Start::Pae, ..test("pae-paging", memory::pae_paging) },
+    test("high-memory", memory::high_memory),
+    test("outside-memory", memory::outside_memory),
+    test("mmio-loads", mmio::loads),
+    test("mmio-stores", mmio::stores),
+    test("mmio-addresses", mmio::addresses),
+    test("hypercall-registers", hypercalls::registers),
+    test("hypercall-user", hypercalls::from_any_ring),
+    Test { kind: Kind::Pair, ..test("hypercall-kernel", hypercalls::from_ring_0) },
+    Test { kind: Kind::Closed, ..test("hypercall-off", hypercalls::from_nobody) },
+    test("hypercall-doorbell", hypercalls::doorbell),
+    test("debug-registers", debug::registers),
+    test("single-step", debug::single_step),
+    Test {
+        need: Need::NotQemu("QEMU never raises #AC"),
+        ..test("alignment-check", debug::alignment)
+    },
+    test("cr8", interrupts::cr8),
+    test("apic-timer", interrupts::apic_timer),
+    test("sti-hlt", interrupts::sti_hlt),
+    Test { need: Need::IdleHalt, ..test("idle-hlt", interrupts::sti_hlt) },
+    test("nmi-blocking", interrupts::nmi_blocking),
+    test("ioapic-edge", interrupts::ioapic_edge),
+    test("ioapic-level", interrupts::ioapic_level),
+    test("pic", interrupts::pic),
+    pair("smp-start", smp::start),
+    pair("smp-wake", smp::wake),
+    pair("ipi-xapic", smp::xapic_destinations),
+    pair("ipi-x2apic", smp::x2apic_destinations),
+    Test { need: Need::Spinning, ..test("pause-loop", instructions::pause_loop) },
+    Test { need: Need::BusLock, ..test("bus-lock", instructions::bus_lock) },
+    stop("triple-fault", stops::triple_fault, "triple fault"),
+    stop("cli-hlt", stops::halt, "every CPU halted"),
+    stop("cli-spin", stops::spin, DISMISSED),
+    stop("reboot", stops::reboot, "reboot (ACPI"),
+    stop("code-outside-memory", stops::code_outside, NOT_RAM),
+    stop("stack-outside-memory", stops::stack_outside, NOT_RAM),
+    stop("mmio-not-emulated", stops::not_emulated, "an instruction that is not emulated"),
+    Test { start: Start::Illegal, ..stop("refused-entry", || (), "the CPU refused to enter it") },
+    Test {
+        company: Company::Beside(isolation::remap_for_ever),
+        ..test("asid-reuse", isolation::asid_reuse)
+    },
+    Test {
+        company: Company::Beside(isolation::hold_marks),
+        ..test("next-guest", isolation::next_guest)
+    },
+    Test { company: Company::After(isolation::litter), ..test("next-boot", isolation::next_boot) },
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_test_once() {
+        let manual = include_str!("../../../docs/selftest.md");
+        let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        assert_eq!(Vec::from_iter(rows), Vec::from_iter(TESTS.iter().map(|test| test.name)));
+    }
+}

@@ -1,0 +1,122 @@
+//! Every form of instruction that the host emulates on device memory. Each runs on RAM too, so
+//! that the CPU itself says what it should do.
+
+use core::sync::atomic::AtomicU8;
+
+use hardtack_cpu::msr;
+use hardtack_types::{PAGE_SIZE, Width};
+
+use super::spec::device::{BYTE, DWORD, QWORD, WORD};
+use super::{check, ops};
+use crate::map;
+
+#[repr(align(4096))]
+pub struct Page(#[expect(dead_code, reason = "only its address is used")] AtomicU8);
+
+/// The host maps the device's BAR here as well, within reach of RIP.
+pub static NEAR_BAR: Page = Page(AtomicU8::new(0));
+
+/// Negative at every width.
+const HELD: u64 = 0x8192_a3b4_c5d6_e7f8;
+
+/// Runs `instruction` on a register of `width` and on RAM, and compares all that it can change.
+fn compare(text: &str, width: Width, instruction: fn(u64) -> [u64; 3]) {
+    let outcome = |at: u64| {
+        let mut left = 0u64;
+        macro_rules! around {
+            ($store:literal, $load:literal) => {{
+                run!($store, in("rdi") at, in("rax") HELD);
+                let registers = instruction(at);
+                run!($load, in("rdi") at, inout("rax") left);
+                registers
+            }};
+        }
+        let registers = match width {
+            Width::Byte => around!("mov [rdi], al", "mov al, [rdi]"),
+            Width::Word => around!("mov [rdi], ax", "mov ax, [rdi]"),
+            Width::Dword => around!("mov [rdi], eax", "mov eax, [rdi]"),
+            Width::Qword => around!("mov [rdi], rax", "mov rax, [rdi]"),
+        };
+        (registers, left)
+    };
+    let register = match width {
+        Width::Byte => BYTE,
+        Width::Word => WORD,
+        Width::Dword => DWORD,
+        Width::Qword => QWORD,
+    };
+    check(
+        format_args!("`{text}`, as RAX, RSI, R9 and memory"),
+        outcome(register),
+        outcome(map::SCRATCH),
+    );
+    // The widest register is the selected queue's.
+    run!("mov word ptr [{}], 0", in(reg) WORD);
+}
+
+macro_rules! compare {
+    ($width:ident: $($instruction:literal),+) => {$(
+        compare($instruction, Width::$width, |at| {
+            let mut r = [0x0102_0304_0506_0708, 0x1112_1314_1516_1718, 0x2122_2324_2526_2728];
+            run!($instruction, in("rdi") at, inout("rax") r[0], inout("rsi") r[1], inout("r9") r[2]);
+            r
+        });
+    )+};
+}
+
+pub fn loads() {
+    compare!(Byte: "mov al, [rdi]", "mov ah, [rdi]", "mov sil, [rdi]", "mov r9b, [rdi]");
+    compare!(Word: "mov si, [rdi]");
+    compare!(Dword: "mov r9d, [rdi]", "movsxd rsi, dword ptr [rdi]");
+    compare!(Qword: "mov r9, [rdi]");
+    compare!(Byte: "movzx si, byte ptr [rdi]", "movzx esi, byte ptr [rdi]", "movzx r9, byte ptr [rdi]");
+    compare!(Byte: "movsx si, byte ptr [rdi]", "movsx esi, byte ptr [rdi]", "movsx r9, byte ptr [rdi]");
+    compare!(Word: "movzx esi, word ptr [rdi]", "movzx r9, word ptr [rdi]");
+    compare!(Word: "movsx esi, word ptr [rdi]", "movsx r9, word ptr [rdi]");
+}
+
+pub fn stores() {
+    compare!(Byte: "mov [rdi], al", "mov [rdi], ah", "mov [rdi], sil", "mov byte ptr [rdi], -2");
+    compare!(Word: "mov [rdi], si", "mov word ptr [rdi], -2");
+    compare!(Dword: "mov [rdi], r9d", "mov dword ptr [rdi], -2");
+    compare!(Qword: "mov [rdi], r9", "mov qword ptr [rdi], -2");
+    compare!(Byte: "xchg [rdi], ah");
+    compare!(Word: "xchg [rdi], si");
+    compare!(Dword: "xchg [rdi], esi", "lock xchg [rdi], r9d");
+    compare!(Qword: "xchg [rdi], r9");
+}
+
+pub fn addresses() {
+    let mut value = 0x8765_4321;
+    macro_rules! reach {
+        ($address:literal $(, $($operands:tt)*)?) => {
+            let loaded: u32;
+            value += 1;
+            run!(concat!("mov dword ptr ", $address, ", eax"), $($($operands)*,)? in("eax") value);
+            check(concat!("a store to ", $address), ops::load(DWORD), value);
+            run!(concat!("mov eax, dword ptr ", $address), $($($operands)*,)? out("eax") loaded);
+            check(concat!("a load from ", $address), loaded, value);
+        };
+    }
+    reach!("[r12]", in("r12") DWORD);
+    reach!("[r13 - 8]", in("r13") DWORD + 8);
+    reach!("[rdi + 0x12345]", in("rdi") DWORD - 0x12345);
+    reach!("[rdi + 8 * r9 + 4]", in("rdi") DWORD - 20, in("r9") 2u64);
+    reach!("[4 * rdi + 16]", in("rdi") DWORD / 4 - 4);
+    reach!("[edi]", in("rdi") DWORD | 0xbad << 32);
+    reach!("[{}]", const DWORD);
+    reach!("[rip + {} + {}]", sym NEAR_BAR, const DWORD % PAGE_SIZE);
+    ops::wrmsr(msr::FS_BASE, DWORD - 1);
+    ops::wrmsr(msr::GS_BASE, DWORD + 1);
+    reach!("fs:[rdi]", in("rdi") 1u64);
+    reach!("gs:[rdi]", in("rdi") u64::MAX);
+
+    let (absolute, across): (u32, u32);
+    run!("movabs [{0}], eax", "not eax", "movabs eax, [{0}]", const DWORD, inout("eax") 7 => absolute);
+    check("movabs", [absolute, ops::load(DWORD)], [7; 2]);
+    run!(
+        "jmp 2f", ".balign 4096", ".skip 4095", "2: mov eax, [rdi + 8]",
+        in("rdi") DWORD - 8, out("eax") across,
+    );
+    check("an instruction that lies in two pages", across, 7);
+}

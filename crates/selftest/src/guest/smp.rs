@@ -1,0 +1,170 @@
+//! A second vCPU, and interrupts between the two.
+
+use core::hint::spin_loop;
+
+use hardtack_cpu::spec::vector;
+use hardtack_cpu::{Clock, cpuid};
+use hardtack_types::{PAGE_SIZE, low32};
+
+use super::apic::{self, VECTOR};
+use super::spec::apic::*;
+use super::traps::Cpu;
+use super::{SeqCst, board, check, function, memory, ops, wait_for};
+use crate::map;
+
+/// The second vCPU's life: it runs errands.
+fn serve() {
+    loop {
+        if let Some(errand) = function::<fn()>(board().errand.load(SeqCst)) {
+            errand();
+            board().errand.store(0, SeqCst);
+        }
+        spin_loop();
+    }
+}
+
+fn ask(errand: fn()) {
+    board().errand.store(errand as *const () as u64, SeqCst);
+}
+
+fn is_done() -> bool {
+    spin_loop();
+    board().errand.load(SeqCst) == 0
+}
+
+fn on_other(errand: fn()) {
+    ask(errand);
+    wait_for("an answer from the second vCPU", is_done);
+}
+
+fn on_both(errand: fn()) {
+    errand();
+    on_other(errand);
+}
+
+/// Starts the second vCPU, or starts it again.
+fn start_other() {
+    board().main.store(serve as *const () as u64, SeqCst);
+    board().stack.store(map::CPUS + 2 * map::CPU_BYTES, SeqCst);
+    board().seen[0].store(0, SeqCst);
+    apic::enable();
+    apic::send(1, INIT);
+    apic::send(1, START_UP | low32(map::START / PAGE_SIZE));
+    wait_for("a start of the second vCPU", || board().seen[0].load(SeqCst) != 0);
+    on_other(|| ());
+}
+
+/// This vCPU's APIC ID, by CPUID.
+fn id() -> u32 {
+    cpuid::host(1, 0).ebx >> ID_SHIFT
+}
+
+pub fn start() {
+    for _ in 0..2 {
+        start_other();
+        memory::real_mode();
+        on_other(|| {
+            check("the second vCPU's APIC IDs", [id(), apic::read(ID) >> ID_SHIFT], [1; 2]);
+            check("its task priority after INIT", apic::read(TPR), 0);
+            apic::write(TPR, 0x20);
+        });
+    }
+    let tsc = || {
+        run!("mfence", "lfence");
+        Clock::tsc()
+    };
+    let before = tsc();
+    on_other(|| Cpu::this().notes[0].store(Clock::tsc(), SeqCst));
+    let (theirs, after) = (Cpu::number(1).notes[0].load(SeqCst), tsc());
+    check(
+        "the second vCPU's TSC, between two of the first's",
+        theirs,
+        theirs.max(before).min(after),
+    );
+}
+
+/// An IPI ends another vCPU's halt, and so does an NMI when its interrupts are off.
+pub fn wake() {
+    start_other();
+    on_both(apic::enable_x2apic);
+    for round in 1..=10 {
+        ask(|| {
+            apic::interrupt(0, 0);
+            ops::sleep();
+        });
+        ops::sleep();
+        apic::interrupt(1, 0);
+        wait_for("an end of the second vCPU's halt", is_done);
+        check("each vCPU's interrupts", counts(), [round; 2]);
+    }
+    ask(|| run!("hlt"));
+    // One that comes before the halt ends nothing.
+    wait_for("an end of the second vCPU's halt by NMI", || {
+        let before = Cpu::number(1).count(vector::NMI);
+        apic::send(1, NMI);
+        wait_for("an NMI on the second vCPU", || Cpu::number(1).count(vector::NMI) != before);
+        is_done()
+    });
+}
+
+fn counts() -> [u32; 2] {
+    [0, 1].map(|number| Cpu::number(number).count(VECTOR))
+}
+
+/// Sends an interrupt, and returns how many each vCPU took.
+fn reached(destination: u32, how: u32) -> [u32; 2] {
+    let before = counts();
+    apic::interrupt(destination, how);
+    on_both(ops::take_interrupts);
+    let after = counts();
+    [after[0] - before[0], after[1] - before[1]]
+}
+
+fn expect(mode: &str, how: u32, cases: &[(u32, [u32; 2])]) {
+    for &(destination, expected) in cases {
+        let what = format_args!("each vCPU's interrupts for {mode} {destination:#x}");
+        check(what, reached(destination, how), expected);
+    }
+}
+
+fn physical_and_shorthands(broadcast: u32) {
+    expect("physical ID", 0, &[(0, [1, 0]), (1, [0, 1]), (2, [0, 0]), (broadcast, [1, 1])]);
+    expect("self, ignoring", TO_SELF, &[(1, [1, 0])]);
+    expect("all, ignoring", TO_ALL, &[(2, [1, 1])]);
+    expect("all others, ignoring", TO_OTHERS, &[(0, [0, 1])]);
+}
+
+pub fn xapic_destinations() {
+    start_other();
+    on_other(apic::enable);
+    physical_and_shorthands(0xff);
+
+    on_both(|| {
+        apic::write(DFR, FLAT);
+        apic::write(LDR, [0x01, 0x20][id() as usize] << ID_SHIFT);
+    });
+    expect("flat set", LOGICAL, &[(0x11, [1, 0]), (0x20, [0, 1]), (0x21, [1, 1]), (0x42, [0, 0])]);
+    expect("lowest priority in", LOGICAL | LOWEST_PRIORITY, &[(0x01, [1, 0]), (0x20, [0, 1])]);
+    let [first, second] = reached(0x21, LOGICAL | LOWEST_PRIORITY);
+    check("interrupts for the lowest priority of two", first + second, 1);
+
+    on_both(|| {
+        apic::write(DFR, CLUSTER);
+        apic::write(LDR, [0x11, 0x31][id() as usize] << ID_SHIFT);
+    });
+    expect(
+        "cluster set",
+        LOGICAL,
+        &[(0x13, [1, 0]), (0x31, [0, 1]), (0x32, [0, 0]), (0xff, [1, 1])],
+    );
+}
+
+pub fn x2apic_destinations() {
+    start_other();
+    on_both(apic::enable_x2apic);
+    on_both(|| check("the x2APIC's IDs", [apic::read(ID), apic::read(LDR)], [id(), 1 << id()]));
+    physical_and_shorthands(u32::MAX);
+    expect("physical ID", 0, &[(0xff, [0, 0]), (0x101, [0, 0])]);
+    let sets = [(1, [1, 0]), (2, [0, 1]), (3, [1, 1]), (0x1_0003, [0, 0]), (u32::MAX, [1, 1])];
+    expect("cluster set", LOGICAL, &sets);
+}
