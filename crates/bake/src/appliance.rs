@@ -12,6 +12,7 @@ use crate::config::{self, Config};
 use crate::content::Content;
 use crate::error::{Place, Placed};
 use crate::input::Input;
+use crate::microcode::Microcode;
 use crate::source::{self, Recipe};
 use crate::{Error, HostBinary, Result, disk, image};
 
@@ -20,6 +21,7 @@ const PRODUCT_PREFIX: &str = "source:";
 /// An appliance file's guests, checked and ready to bake.
 pub struct Appliance {
     pub(crate) host: manifest::Host,
+    pub(crate) microcode: Option<Vec<u8>>,
     pub(crate) guests: Vec<Guest>,
     inputs: Vec<PathBuf>,
 }
@@ -41,22 +43,32 @@ impl Appliance {
     /// Reads the appliance `file` and checks the files of the named `guests`, or of all its
     /// guests if none is named.
     pub fn load(file: &Path, guests: &[String]) -> Result<Self> {
-        let Config { host, guests } = Config::read(file, guests)?;
+        let Config { host, microcode: paths, guests } = Config::read(file, guests)?;
+        let mut microcode = Microcode::default();
+        for Placed { value, place } in &paths {
+            microcode.add(&file.with_file_name("").join(value), place)?;
+        }
         let recipes = guests.iter().map(|guest| recipe(file, guest)).collect::<Result<Vec<_>>>()?;
         check_fetched(file, guests.iter().zip(&recipes))?;
 
         let mut inputs = vec![file.to_owned()];
+        inputs.append(&mut microcode.inputs);
         inputs.extend(recipes.iter().flatten().flat_map(Recipe::inputs));
         let mut load = |(guest, recipe): (_, Option<Recipe>)| {
             Files { appliance: file, recipe, opened: &mut inputs }.load(guest)
         };
         let guests = guests.into_iter().zip(recipes).map(&mut load).collect::<Result<_>>()?;
-        Ok(Self { host, guests, inputs })
+        Ok(Self { host, microcode: microcode.section(), guests, inputs })
     }
 
     /// One with no guest, and the default settings.
     pub(crate) fn empty() -> Self {
-        Self { host: manifest::Host::default(), guests: Vec::new(), inputs: Vec::new() }
+        Self {
+            host: manifest::Host::default(),
+            microcode: None,
+            guests: Vec::new(),
+            inputs: Vec::new(),
+        }
     }
 
     /// Writes the flat image to `output` and returns its length. The same inputs give the same

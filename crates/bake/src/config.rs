@@ -17,6 +17,7 @@ use value::{Keys, Table, Value};
 
 const DEFAULT_MEMORY: u64 = 512 * MIB;
 const MAX_INITRDS: usize = 16;
+const MAX_MICROCODES: usize = 256;
 const MAX_FILE: u64 = MIB;
 const ZERO_WIDTH: [char; 2] = ['\u{200b}', '\u{feff}'];
 
@@ -28,8 +29,15 @@ const FILE_KEYS: Keys = Keys {
 };
 const HOST_KEYS: Keys = Keys {
     of: "[host]",
-    known: &["cores", "when_all_stopped", "mitigations"],
-    synonyms: &[],
+    known: &[
+        "cores",
+        "when_all_stopped",
+        "mitigations",
+        "console",
+        "microcode",
+        "power_button_grace",
+    ],
+    synonyms: &[("serial", "console"), ("ucode", "microcode"), ("grace", "power_button_grace")],
     unsupported: &[],
 };
 const GUEST_KEYS: Keys = Keys {
@@ -67,6 +75,8 @@ const DISK_KEYS: Keys = Keys {
 /// An appliance file's chosen guests.
 pub struct Config {
     pub host: manifest::Host,
+    /// Files and folders, as typed.
+    pub microcode: Vec<Placed<String>>,
     pub guests: Vec<Guest>,
 }
 
@@ -109,7 +119,7 @@ impl Config {
         }
         let file = file.with_keys(&FILE_KEYS)?;
 
-        let host = file.read("host", read_host)?.unwrap_or_default();
+        let (host, microcode) = file.read("host", read_host)?.unwrap_or_default();
         let tables = file.read("guests", |guests| guests.table("[guests.NAME] for each guest"))?;
         let guests = tables.iter().flat_map(|tables| &tables.0).map(read_guest);
         let mut guests = guests.collect::<Result<Vec<_>>>()?;
@@ -132,7 +142,7 @@ impl Config {
         if host.cores == Cores::Own {
             check_pins(&guests)?;
         }
-        Ok(Self { host, guests })
+        Ok(Self { host, microcode, guests })
     }
 }
 
@@ -176,17 +186,30 @@ fn syntax_remedy(text: &str, at: usize) -> String {
     }
 }
 
-fn read_host(value: &Value) -> Result<manifest::Host> {
+fn read_host(value: &Value) -> Result<(manifest::Host, Vec<Placed<String>>)> {
     use WhenAllStopped::{Halt, PowerOff, Reboot};
     let table = value.table("[host]")?.with_keys(&HOST_KEYS)?;
     let cores = [("own", Cores::Own), ("shared", Cores::Shared)];
     let ends = [("poweroff", PowerOff), ("reboot", Reboot), ("halt", Halt)];
     let switch = [("on", true), ("off", false)];
-    Ok(manifest::Host {
+    let (default, grace) =
+        (manifest::Host::default(), table.read("power_button_grace", Value::time)?);
+    let paths = |value: &Value| value.list(MAX_MICROCODES)?.iter().map(read_path).collect();
+    let host = manifest::Host {
         cores: table.read("cores", |v| v.choice(&cores))?.unwrap_or_default(),
         when_all_stopped: table.read("when_all_stopped", |v| v.choice(&ends))?.unwrap_or_default(),
         mitigations: table.read("mitigations", |v| v.choice(&switch))?.unwrap_or(true),
-        ..manifest::Host::default()
+        power_button_grace: grace.unwrap_or(default.power_button_grace),
+        console: table.read("console", read_console)?.flatten(),
+        ..default
+    };
+    Ok((host, table.read("microcode", paths)?.unwrap_or_default()))
+}
+
+fn read_console(value: &Value) -> Result<Option<manifest::Uart>> {
+    let text = value.string()?;
+    (text != "auto").then(|| text.parse()).transpose().map_err(|remedy: manifest::UartError| {
+        value.place.error(format!("`console` cannot be \"{text}\""), remedy.to_string())
     })
 }
 

@@ -78,8 +78,10 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
     let mut packer = Packer { writer, packed: Vec::new(), room: host.room(), output, folder };
     let guests = appliance.guests.iter().map(|guest| packer.guest(guest));
     let guests = guests.collect::<Result<Vec<_>>>()?;
+    let microcode = appliance.microcode.as_ref().map(|bytes| packer.writer.section_of(bytes));
+    let microcode = microcode.transpose().map_err(&failed)?;
     let log_table = packer.writer.section_of(host.log_table()).map_err(&failed)?;
-    let settings = manifest::Host { checksum: host.checksum(), ..appliance.host };
+    let settings = manifest::Host { checksum: host.checksum(), microcode, ..appliance.host };
     let payload_len = packer.writer.finish(&settings, &guests, log_table).map_err(&failed)?;
 
     let head = host.announcing(payload_len).ok_or_else(too_large)?;

@@ -41,6 +41,7 @@ mod host;
 mod image;
 mod input;
 mod kind;
+mod microcode;
 pub mod qemu;
 mod size;
 pub mod source;

@@ -31,6 +31,8 @@ pub enum Part {
     BootData(Name),
     /// A guest's disk, counted from zero.
     Disk(Name, usize),
+    /// The updates for the machine's CPUs.
+    Microcode,
     /// The table that decodes the host's trace.
     LogTable,
     /// The last page.
@@ -47,6 +49,7 @@ impl fmt::Display for Part {
             Self::Disk(guest, index) => {
                 write!(f, "disk {} of guest {guest}", index.saturating_add(1))
             }
+            Self::Microcode => f.write_str("the microcode"),
             Self::LogTable => f.write_str("the log table"),
             Self::End => f.write_str("the last page"),
             Self::Section => f.write_str("a guest's baked data"),

@@ -1,6 +1,9 @@
 //! The settings of the machine as a whole.
 
+use core::time::Duration;
+
 use crate::spec::{HostRecord, setting};
+use crate::{Extent, Uart};
 
 setting! {
     /// How guests get CPU time.
@@ -35,6 +38,12 @@ pub struct Host {
     pub when_all_stopped: WhenAllStopped,
     /// Whether to defend against speculative execution.
     pub mitigations: bool,
+    /// How long guests have to shut down after the machine's power button, in whole seconds.
+    pub power_button_grace: Duration,
+    /// The serial port, unless that is left to the firmware.
+    pub console: Option<Uart>,
+    /// A section of [`Patch`](crate::Patch)es for the machine's CPUs.
+    pub microcode: Option<Extent>,
     /// The [`checksum`](crate::checksum) of the host's bytes from the symbol
     /// `hardtack_sealed_start` to `hardtack_sealed_end`.
     pub checksum: u64,
@@ -46,6 +55,9 @@ impl Default for Host {
             cores: Cores::default(),
             when_all_stopped: WhenAllStopped::default(),
             mitigations: true,
+            power_button_grace: Duration::from_secs(30),
+            console: None,
+            microcode: None,
             checksum: 0,
         }
     }
@@ -57,6 +69,9 @@ impl Host {
             cores: Cores::decode(record.cores)?,
             when_all_stopped: WhenAllStopped::decode(record.when_all_stopped)?,
             mitigations: record.mitigations != 0,
+            power_button_grace: Duration::from_secs(record.power_button_grace.get().into()),
+            console: Uart::decode(&record.console),
+            microcode: Some(Extent::decode(&record.microcode)).filter(|extent| extent.len != 0),
             checksum: record.checksum.get(),
         })
     }

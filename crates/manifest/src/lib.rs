@@ -37,17 +37,21 @@ mod guest;
 mod host;
 pub mod layout;
 pub mod limit;
+mod microcode;
 mod payload;
 mod section;
 mod spec;
+mod uart;
 #[cfg(feature = "write")]
 pub mod write;
 
 pub use error::{Error, Part};
 pub use guest::{Disk, Entry, Guest, Hypercalls, Name, Restart, Segment};
 pub use host::{Cores, Host, WhenAllStopped};
+pub use microcode::Patch;
 pub use payload::{Extent, Payload};
 pub use section::{CHUNK, Content, Section};
+pub use uart::{Uart, UartAccess, UartError};
 
 /// The checksum that guards every part of an image: XXH64 with seed 0. It finds accidents, not
 /// tampering.

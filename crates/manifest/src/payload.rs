@@ -85,6 +85,9 @@ impl<'a> Payload<'a> {
                 self.check(disk.section, &mut next, || Part::Disk(guest.name.clone(), index))?;
             }
         }
+        if let Some(microcode) = self.host.microcode {
+            self.check(microcode, &mut next, || Part::Microcode)?;
+        }
         self.check(self.log_table, &mut next, || Part::LogTable)?;
 
         let last = self.bytes.get(next..to_usize(self.len)).unwrap_or_default();

@@ -16,7 +16,7 @@ use xxhash_rust::xxh64::{Xxh64, xxh64};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::spec::{self, Header, List, Sealed, SectionHeader};
-use crate::{CHUNK, Extent, Guest, Host, checksum, limit};
+use crate::{CHUNK, Extent, Guest, Host, Uart, checksum, limit};
 
 /// A chunk as it will be stored. Packing is most of the work, and any thread can do it.
 pub struct Chunk {
@@ -46,8 +46,8 @@ impl Chunk {
     }
 }
 
-/// Writes one payload: each guest's segments and then its disks, guest by guest, then the log
-/// table, then [`Writer::finish`].
+/// Writes one payload: each guest's segments and then its disks, guest by guest, then any
+/// microcode, then the log table, then [`Writer::finish`].
 pub struct Writer<F, S> {
     file: F,
     spool: S,
@@ -101,7 +101,9 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
     /// the remains of a duplicate section, which the caller should cut off.
     pub fn finish(mut self, host: &Host, guests: &[Guest], log_table: Extent) -> io::Result<u64> {
         let mut mentioned = Vec::new();
-        for extent in guests.iter().flat_map(Guest::sections).chain([log_table]) {
+        for extent in
+            guests.iter().flat_map(Guest::sections).chain(host.microcode).chain([log_table])
+        {
             if !mentioned.contains(&extent) {
                 mentioned.push(extent);
             }
@@ -128,6 +130,9 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
                 cores: host.cores as u8,
                 when_all_stopped: host.when_all_stopped as u8,
                 mitigations: host.mitigations.into(),
+                power_button_grace: narrow::<u32>(host.power_button_grace.as_secs())?.into(),
+                console: host.console.map_or_else(FromZeros::new_zeroed, encode_uart),
+                microcode: host.microcode.map_or_else(FromZeros::new_zeroed, encode_extent),
             },
         });
         self.seek(0)?.write_all(&[header.as_bytes(), &records].concat())?;
@@ -244,6 +249,10 @@ fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
 
 fn encode_extent(Extent { offset, len, checksum }: Extent) -> spec::ExtentRecord {
     spec::ExtentRecord { offset: offset.into(), len: len.into(), checksum: checksum.into() }
+}
+
+fn encode_uart(Uart { at, access, baud }: Uart) -> spec::UartRecord {
+    spec::UartRecord { at: at.into(), access: access as u8, baud: baud.unwrap_or(0).into() }
 }
 
 fn encode_list<T: FromZeros, const N: usize>(items: impl Iterator<Item = T>) -> List<T, N> {

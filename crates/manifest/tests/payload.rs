@@ -9,11 +9,17 @@ use hardtack_types::{GuestPhysAddr, MIB};
 use proptest::prelude::*;
 
 const PAGE: usize = 4096;
+/// The header's bytes, and those before its checksum.
+const HEADER: usize = 116;
+const SEALED: usize = HEADER - 8;
 const TERABYTE: u64 = 1 << 40;
 const HOST: Host = Host {
     cores: Cores::Shared,
     when_all_stopped: WhenAllStopped::Halt,
     mitigations: false,
+    power_button_grace: std::time::Duration::from_secs(90),
+    console: Some(Uart { at: 0xfedc_9000, access: UartAccess::Memory32, baud: None }),
+    microcode: None,
     checksum: 0x1122_3344_5566_7788,
 };
 
@@ -172,7 +178,7 @@ proptest! {
     }
 
     #[test]
-    fn a_lost_end_is_called_truncation(keep in 75..SAMPLE.0.len() - 16) {
+    fn a_lost_end_is_called_truncation(keep in HEADER..SAMPLE.0.len() - 16) {
         let lost = SAMPLE.0.len() - keep;
         for rest in [vec![], vec![0; lost], noise(lost)] {
             let result = verify(&[&SAMPLE.0[..keep], &rest].concat());
@@ -195,11 +201,11 @@ proptest! {
     /// Checksums are made good again, so that the fields behind them are reached.
     #[test]
     fn a_forged_manifest_stays_within_the_limits(
-        changes in prop::collection::vec((prop_oneof![12..67usize, 75..1065usize], any::<u8>()), 1..4),
+        changes in prop::collection::vec((prop_oneof![12..SEALED, HEADER..HEADER + 990], any::<u8>()), 1..4),
     ) {
         let mut bytes = SAMPLE.0.clone();
         changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
-        for (field, covered) in [(24, 75..2 * PAGE), (67, 0..67)] {
+        for (field, covered) in [(24, HEADER..2 * PAGE), (SEALED, 0..SEALED)] {
             let sum = checksum(&bytes[covered]).to_le_bytes();
             bytes[field..][..8].copy_from_slice(&sum);
         }

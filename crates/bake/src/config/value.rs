@@ -1,6 +1,7 @@
 //! Typed reading of TOML that remembers where each value stood.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -163,6 +164,20 @@ impl<'a> Value<'a> {
             }
         };
         Err(self.place.error(cause, remedy))
+    }
+
+    /// Whole seconds or minutes, up to an hour.
+    pub fn time(&self) -> Result<Duration> {
+        const EXAMPLES: &str = "a time of up to an hour in quotes, such as \"30s\" or \"2min\"";
+        let text = self.toml.as_str().ok_or_else(|| self.mistyped("a time", EXAMPLES))?;
+        let seconds = [("s", 1), ("m", 60), ("min", 60)].into_iter().find_map(|(unit, each)| {
+            text.trim().strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(each)
+        });
+        let time = seconds.map(Duration::from_secs).filter(|&time| time <= Duration::from_hours(1));
+        time.ok_or_else(|| {
+            let cause = format!("`{}` cannot be \"{text}\"", self.key.value);
+            self.place.error(cause, format!("write {EXAMPLES}"))
+        })
     }
 
     fn mistyped(&self, wanted: &str, example: &str) -> Error {

@@ -49,7 +49,7 @@ fn settings_and_defaults_reach_the_manifest_in_the_files_order() {
     let checksum = checksum(b"sealed code");
     assert_eq!(
         image.payload().host(),
-        Host { cores, when_all_stopped, mitigations: false, checksum }
+        Host { cores, when_all_stopped, mitigations: false, checksum, ..Host::default() }
     );
     let guests = Vec::from_iter(image.payload().guests());
     let found =

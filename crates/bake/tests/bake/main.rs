@@ -3,6 +3,7 @@
 
 mod boot;
 mod disks;
+mod host;
 mod image;
 mod mistakes;
 mod support;
