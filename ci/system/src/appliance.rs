@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use hardtack_bake::source::Recipe;
 
-use crate::{Machine, Qemu, cargo, checkout, folder, pack_programs};
+use crate::{Machine, Qemu, cargo, checkout, folder, pack_programs, sh};
 
 /// The recipe of a guest that names no other.
 pub const BUSYBOX: &str = "images/guests/busybox.toml";
@@ -64,6 +64,26 @@ impl Appliance {
     /// Takes the guest from a recipe, relative to the checkout.
     pub fn recipe(self, recipe: &str) -> Self {
         self.set("source", &format!("'{}'", checkout().join(recipe).display()))
+    }
+
+    /// Makes the guest ci/system/guests/tiny.s, as a kernel of `kind`: "multiboot" or "pvh".
+    pub fn tiny(self, kind: &str, cmdline: &str) -> Self {
+        self.assembled("tiny.s", kind).set("cmdline", &format!("'{cmdline}'"))
+    }
+
+    /// Makes the guest a 32-bit kernel of ci/system/guests, assembled with the symbol `kind`.
+    pub fn assembled(self, source: &str, kind: &str) -> Self {
+        let source = checkout().join("ci/system/guests").join(source);
+        sh(&format!(
+            "as --32 --defsym {kind}=1 '{}' -o {kind}.o
+            ld -m elf_i386 -n -Ttext-segment 0x200000 --no-warn-rwx-segments {kind}.o -o {kind}.elf
+            echo 'a module' >module",
+            source.display()
+        ));
+        self.set("kernel", &format!("'{kind}.elf'"))
+            .set("initrd", "'module'")
+            .set("memory", "'16M'")
+            .unset("source")
     }
 
     /// Gives the guest's kernel options besides its console.

@@ -1,14 +1,20 @@
 //! The few things that the host reads from the firmware's ACPI tables (ACPI 6.5, 5.2).
 
+mod fixed;
+
 use core::ops::Range;
 
 use hardtack_cpu::ApicId;
-use hardtack_types::to_usize;
 use zerocopy::FromBytes;
+
+pub(crate) use self::fixed::Events;
+use crate::register::Register;
 
 const HEADER: usize = 36;
 const BIOS_AREA: Range<u64> = 0xe_0000..0x10_0000;
 const EBDA_POINTER: u64 = 0x40e;
+/// Large servers have about fifty, most of them SSDTs.
+const MAX_TABLES: usize = 128;
 const ENABLED: u32 = 1;
 
 /// Reads physical memory, unless it is not there.
@@ -16,12 +22,12 @@ pub(crate) trait Memory: Fn(u64, usize) -> Option<&'static [u8]> {}
 
 impl<F: Fn(u64, usize) -> Option<&'static [u8]>> Memory for F {}
 
-/// The tables that matter. One that is missing is empty.
+/// The tables, and those that are read most. One that is missing is empty.
 #[derive(Default)]
 pub(crate) struct Acpi {
+    tables: heapless::Vec<&'static [u8], MAX_TABLES>,
     madt: &'static [u8],
     fadt: &'static [u8],
-    dsdt: &'static [u8],
     srat: &'static [u8],
 }
 
@@ -38,8 +44,18 @@ pub(crate) struct Line {
     pub active_low: bool,
 }
 
-fn field<T: FromBytes>(bytes: &[u8], offset: usize) -> Option<T> {
+pub(crate) fn field<T: FromBytes>(bytes: &[u8], offset: usize) -> Option<T> {
     T::read_from_prefix(bytes.get(offset..)?).ok().map(|(value, _)| value)
+}
+
+/// The register that a generic address structure names (5.2.3.2), if it is memory or a port.
+fn generic_address(table: &[u8], offset: usize) -> Option<Register> {
+    let address = field::<u64>(table, offset.saturating_add(4)).filter(|&address| address != 0)?;
+    match field::<u8>(table, offset)? {
+        0 => Some(Register::Memory(address)),
+        1 => address.try_into().ok().map(Register::Port),
+        _ => None,
+    }
 }
 
 /// The `(type, bytes)` records that follow the first `skip` bytes of a MADT or SRAT.
@@ -75,17 +91,22 @@ impl Acpi {
         let pointers = table(memory, root)?.get(HEADER..)?.chunks_exact(width);
         let address = |bytes| field::<u64>(bytes, 0).or(field::<u32>(bytes, 0).map(u64::from));
         let tables = pointers.filter_map(|pointer| table(memory, address(pointer)?));
-        let named = |name: &[u8]| tables.clone().find(|t| t.starts_with(name)).unwrap_or_default();
 
-        let fadt = named(b"FACP");
+        let fadt = tables.clone().find(|table| table.starts_with(b"FACP")).unwrap_or_default();
         let dsdt = [field::<u64>(fadt, 140), field::<u32>(fadt, 40).map(u64::from)];
         let dsdt = dsdt.into_iter().flatten().find_map(|address| table(memory, address));
-        Some(Self {
-            madt: named(b"APIC"),
-            fadt,
-            dsdt: dsdt.unwrap_or_default(),
-            srat: named(b"SRAT"),
-        })
+        let tables = dsdt.into_iter().chain(tables).take(MAX_TABLES).collect();
+        let this = Self { tables, fadt, ..Self::default() };
+        Some(Self { madt: this.table(b"APIC"), srat: this.table(b"SRAT"), ..this })
+    }
+
+    fn named(&self, signature: &[u8; 4]) -> impl Iterator<Item = &'static [u8]> {
+        self.tables.iter().copied().filter(|table| table.starts_with(signature))
+    }
+
+    /// The first table with this signature, header and all. Only the boot map has it.
+    pub fn table(&self, signature: &[u8; 4]) -> &'static [u8] {
+        self.named(signature).next().unwrap_or_default()
     }
 
     /// The CPUs that are there. One may be listed twice.
@@ -108,11 +129,16 @@ impl Acpi {
         })
     }
 
+    /// The GSI of an ISA interrupt, and the flags of its trigger and polarity.
+    fn moved(&self, irq: u32) -> (u32, u16) {
+        let source = |record| field::<u8>(record, 3).map(u32::from);
+        let moved = records(self.madt, 44).find(|&(kind, r)| kind == 2 && source(r) == Some(irq));
+        moved.and_then(|(_, record)| field(record, 4).zip(field(record, 8))).unwrap_or((irq, 0))
+    }
+
     /// Where an ISA interrupt arrives.
     pub fn isa_line(&self, irq: u8) -> Line {
-        let moved = records(self.madt, 44).find(|&(kind, r)| kind == 2 && field(r, 3) == Some(irq));
-        let moved = moved.and_then(|(_, record)| field(record, 4).zip(field::<u16>(record, 8)));
-        let (gsi, flags) = moved.unwrap_or((irq.into(), 0));
+        let (gsi, flags) = self.moved(irq.into());
         Line { gsi, active_low: flags & 3 == 3, level: flags >> 2 & 3 == 3 }
     }
 
@@ -142,68 +168,11 @@ impl Acpi {
                 .then_some(start..start.saturating_add(bytes))
         })
     }
-
-    /// A register of the FADT, if it is a port: by its generic address, else by its old field.
-    fn port(&self, generic: usize, old: Option<usize>) -> Option<u16> {
-        const SYSTEM_IO: u8 = 1;
-        let address = field::<u64>(self.fadt, generic.saturating_add(4)).filter(|&at| at != 0);
-        let address = match address {
-            Some(address) => (field(self.fadt, generic) == Some(SYSTEM_IO)).then_some(address),
-            None => field::<u32>(self.fadt, old?).map(u64::from),
-        };
-        u16::try_from(to_usize(address?)).ok().filter(|&port| port != 0)
-    }
-
-    pub fn pm_timer(&self) -> Option<u16> {
-        self.port(208, Some(76))
-    }
-
-    /// The PM1a and PM1b control ports, each with the sleep type that means "off".
-    pub fn soft_off(&self) -> [Option<(u16, u8)>; 2] {
-        let (a, b) = self.s5().unzip();
-        [self.port(172, Some(64)).zip(a), self.port(184, Some(68)).zip(b)]
-    }
-
-    /// The port and value that ask the firmware to hand the power management over.
-    pub fn handover(&self) -> Option<(u16, u8)> {
-        let port = u16::try_from(field::<u32>(self.fadt, 48)?).ok().filter(|&port| port != 0);
-        port.zip(field(self.fadt, 52))
-    }
-
-    /// The port and value that reset the machine.
-    pub fn reset(&self) -> Option<(u16, u8)> {
-        const SUPPORTED: u32 = 1 << 10;
-        let port = self.port(116, None).zip(field(self.fadt, 128));
-        port.filter(|_| field::<u32>(self.fadt, 112).is_some_and(|flags| flags & SUPPORTED != 0))
-    }
-
-    /// The CMOS register of the century.
-    pub fn century(&self) -> Option<u8> {
-        field(self.fadt, 108).filter(|&register| register != 0)
-    }
-
-    /// The first two constants of `Name(_S5_, Package() {...})`. Firmware writes it in just this
-    /// way, which spares us an AML interpreter (20.2.5.4).
-    fn s5(&self) -> Option<(u8, u8)> {
-        fn constant(code: &mut &[u8]) -> Option<u8> {
-            let bytes = match *code.split_off_first()? {
-                value @ (0 | 1) => return Some(value),
-                prefix @ 0x0a..=0x0c => 1 << prefix.wrapping_sub(0x0a),
-                _ => return None,
-            };
-            code.split_off(..bytes)?.first().copied()
-        }
-        (0..self.dsdt.len()).find_map(|at| {
-            let mut code = self.dsdt.get(at..)?.strip_prefix(b"_S5_\x12")?;
-            let length_and_count = usize::from(code.first()? >> 6).wrapping_add(2);
-            code.split_off(..length_and_count)?;
-            Some((constant(&mut code)?, constant(&mut code).unwrap_or(0)))
-        })
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use hardtack_types::to_usize;
     use proptest::prelude::*;
 
     use super::*;
@@ -250,8 +219,22 @@ mod tests {
         (fadt[41], fadt[64], fadt[65]) = (0x20, 0x04, 0x18);
         let code: [&[u8]; 2] = [b"\x70_S5_\x60", b"\x08\\_S5_\x12\x07\x04\x0a\x07\x00\x00\x00"];
         let acpi = machine(&[fadt, table(b"DSDT", HEADER, &code)]);
-        assert_eq!(acpi.soft_off(), [Some((0x1804, 7)), None]);
+        assert_eq!(acpi.soft_off(), Some([7, 0]));
+        assert_eq!(acpi.controls(), [Some(Register::Port(0x1804)), None]);
         assert_eq!((acpi.reset(), acpi.pm_timer(), acpi.century()), (None, None, None));
+    }
+
+    #[test]
+    fn the_power_button_and_its_line_come_from_the_fadt() {
+        let mut fadt = table(b"FACP", 116, &[]);
+        (fadt[46], fadt[57], fadt[88], fadt[80], fadt[81], fadt[92]) = (9, 0x18, 4, 0x60, 0x18, 32);
+        let acpi = machine(&[fadt.clone()]);
+        assert_eq!(acpi.fixed_events()[0].unwrap().enable(), Register::Port(0x1802));
+        assert_eq!(acpi.general_events().next().unwrap().enable(), Register::Port(0x1870));
+        assert_eq!(acpi.sci(), Some(Line { gsi: 9, level: true, active_low: true }));
+        let madt = table(b"APIC", 44, &[&[2, 10, 0, 9, 20, 0, 0, 0, 0xd, 0]]);
+        let moved = machine(&[fadt, madt]).sci();
+        assert_eq!(moved, Some(Line { gsi: 20, level: true, active_low: false }));
     }
 
     #[test]
@@ -269,10 +252,10 @@ mod tests {
         #[test]
         fn any_tables_give_bounded_answers(bytes in prop::collection::vec(0..20u8, 0..400)) {
             let bytes = &*bytes.leak();
-            let acpi = Acpi { madt: bytes, fadt: bytes, dsdt: bytes, srat: bytes };
+            let acpi = Acpi { tables: [bytes].into(), madt: bytes, fadt: bytes, srat: bytes };
             let records = acpi.cpus().count() + acpi.io_apics().count() + acpi.memory_of(0).count();
             prop_assert!(records <= bytes.len());
-            prop_assert_eq!(acpi.soft_off(), [None; 2]);
+            prop_assert_eq!(acpi.soft_off(), None);
             let _ = (acpi.isa_line(4), acpi.node_of(ApicId(0)), acpi.reset(), acpi.handover());
         }
     }

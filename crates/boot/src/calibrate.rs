@@ -1,9 +1,11 @@
 //! Measuring the TSC and the APIC timer against a clock whose rate is known.
 
 use hardtack_cpu::Clock;
-use x86::io::{inb, inl, outb};
+use hardtack_types::Width;
+use x86::io::{inb, outb};
 
 use crate::apic::LocalApic;
+use crate::register::Register;
 
 const PM_TIMER_HZ: u64 = 3_579_545;
 const PIT_HZ: u64 = 1_193_182;
@@ -13,9 +15,10 @@ const WINDOW: u64 = 40;
 const PATIENCE: u32 = 100_000;
 
 /// The TSC's frequency, by the ACPI PM timer or else the 8254.
-pub(crate) fn tsc_hz(pm_timer: Option<u16>) -> Option<u64> {
-    // SAFETY: ACPI says that the timer is at this port, and reading it has no effect.
-    let by_acpi = |port| measure(PM_TIMER_HZ, 0xff_ffff, || (Clock::tsc(), unsafe { inl(port) }));
+pub(crate) fn tsc_hz(pm_timer: Option<Register>) -> Option<u64> {
+    // SAFETY: ACPI says that the timer is there, and reading it has no effect.
+    let sample = |timer: Register| (Clock::tsc(), unsafe { timer.read(Width::Dword) });
+    let by_acpi = |timer| measure(PM_TIMER_HZ, 0xff_ffff, || sample(timer));
     pm_timer.and_then(by_acpi).or_else(by_pit)
 }
 

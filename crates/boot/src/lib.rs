@@ -25,6 +25,7 @@ mod image;
 mod machine;
 mod params;
 mod power;
+mod register;
 mod report;
 mod routing;
 mod serial;

@@ -1,5 +1,6 @@
 //! The boot CPU's first steps, and what it learns about the machine.
 
+use core::cell::RefCell;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
 
@@ -40,7 +41,8 @@ pub struct Machine {
     pub checksum: u64,
     /// The way out.
     pub power: Power,
-    acpi: Acpi,
+    pub(crate) acpi: Acpi,
+    boot_map: RefCell<AddressSpace>,
     clocks: Clocks,
     trampoline: Trampoline,
 }
@@ -137,6 +139,7 @@ impl Machine {
             power: Power::new(&acpi, clocks.tsc),
             pool,
             acpi,
+            boot_map: boot_map.into(),
             clocks,
             trampoline,
         })
@@ -170,22 +173,35 @@ impl Machine {
         Cpus::start(&self.pool, &mut self.trampoline, self.clocks, self.acpi.cpus(), survey)
     }
 
+    /// Lets the boot CPU reach a device's registers, until it starts on its job.
+    pub fn map_device(&self, range: Range<u64>) -> Result<(), OutOfMemory> {
+        self.boot_map.borrow_mut().map(&self.pool, Extent::covering(range), Access::Device)
+    }
+
     /// An address space with what any host code needs, and nothing else: the host's code and
-    /// statics, and the local APIC.
+    /// statics, the local APIC, and the means to report a failure and to power off.
     pub fn address_space(&self) -> Result<AddressSpace, OutOfMemory> {
         let mut space = AddressSpace::new(&self.pool, self.largest_page)?;
-        let apic = LocalApic::current().page().map(|page| (page, Access::Device));
-        for (extent, access) in image::parts().into_iter().chain(apic) {
+        let devices = LocalApic::current().page().into_iter().chain(self.power.pages());
+        let devices = devices.map(|pages| (pages, Access::Device));
+        for (extent, access) in image::parts().into_iter().chain(devices) {
             space.map(&self.pool, extent, access)?;
         }
         Ok(space)
     }
 
     /// Makes `cpu` the one that [`IO_BELL`](crate::IO_BELL) wakes. Returns whether serial input
-    /// will ring it; if not, the port has to be polled.
+    /// and the power button will ring it; if not, they have to be polled.
     pub fn listen_on(&self, cpu: ApicId) -> bool {
         traps::IO_CPU.store(cpu.0, Ordering::Relaxed);
-        routing::route_serial(&self.acpi, cpu).inspect(|()| Serial::interrupt_on_input()).is_some()
+        let rings = |line| routing::ring_for(&self.acpi, line, cpu);
+        let serial = rings(self.acpi.isa_line(crate::serial::IRQ));
+        if serial {
+            Serial::interrupt_on_input();
+        }
+        let button = !self.power.has_button() || self.acpi.sci().is_some_and(rings);
+        self.power.claim_button(&self.acpi);
+        serial && button
     }
 }
 

@@ -1,51 +1,135 @@
-//! Turning the machine off, and resetting it.
+//! The machine's power button, turning the machine off, and resetting it (ACPI 6.5, 4.8.3).
 
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
 use hardtack_cpu::Clock;
+use hardtack_mmu::Extent;
+use hardtack_types::Width::{Byte, Word};
 use x86::dtables::{DescriptorTablePointer, lidt};
-use x86::io::{inw, outb, outw};
 
-use crate::acpi::Acpi;
+use crate::acpi::{Acpi, Events};
 use crate::cpu::wait;
+use crate::register::Register::{self, Port};
 use crate::{Serial, halt, say};
 
-const SCI_ENABLED: u16 = 1;
-const SLEEP_TYPE_SHIFT: u16 = 10;
-const SLEEP_ENABLE: u16 = 1 << 13;
+const POWER_BUTTON: u32 = 1 << 8;
+const SCI_ENABLED: u32 = 1;
+/// Three bits of sleep type and the bit that acts on them, and where the two registers have them.
+const SLEEP_TYPE: u32 = 0b0111;
+const SLEEP_ENABLE: u32 = 0b1000;
+const IN_CONTROL: u32 = 10;
+const IN_SLEEP_CONTROL: u32 = 2;
 /// The chipset's reset control, primed and then fired, and the keyboard controller's reset line.
-const RESETS: [(u16, u8); 3] = [(0xcf9, 0x02), (0xcf9, 0x06), (0x64, 0xfe)];
+const RESETS: [(Register, u8); 3] = [(Port(0xcf9), 0x02), (Port(0xcf9), 0x06), (Port(0x64), 0xfe)];
+
+static PRESSED: AtomicBool = AtomicBool::new(false);
 
 /// How this machine is turned off and reset. Every CPU's extension must be off first.
+///
+/// ACPI names its registers, none of which reaches RAM, and every address space maps them.
 #[derive(Clone, Copy)]
 pub struct Power {
-    soft_off: [Option<(u16, u8)>; 2],
-    handover: Option<(u16, u8)>,
-    reset: Option<(u16, u8)>,
+    events: [Option<Events>; 2],
+    controls: [Option<Register>; 2],
+    sleep_control: Option<Register>,
+    soft_off: Option<[u8; 2]>,
+    handover: Option<(Register, u8)>,
+    reset: Option<(Register, u8)>,
     clock: Clock,
 }
 
 impl Power {
     pub(crate) fn new(acpi: &Acpi, clock: Clock) -> Self {
-        Self { soft_off: acpi.soft_off(), handover: acpi.handover(), reset: acpi.reset(), clock }
+        Self {
+            events: acpi.fixed_events(),
+            controls: acpi.controls(),
+            sleep_control: acpi.sleep_control(),
+            soft_off: acpi.soft_off(),
+            handover: acpi.handover(),
+            reset: acpi.reset(),
+            clock,
+        }
+    }
+
+    /// The pages of those of its registers that are in memory.
+    pub(crate) fn pages(&self) -> impl Iterator<Item = Extent> {
+        let events = self.events().flat_map(|events| [events.status, events.enable()]);
+        let others = [self.sleep_control, self.reset.map(|(register, _)| register)];
+        let others = others.into_iter().chain(self.controls).flatten();
+        events.chain(others).filter_map(|register| register.pages(2))
+    }
+
+    fn events(&self) -> impl Iterator<Item = Events> {
+        self.events.into_iter().flatten()
+    }
+
+    /// Whether the machine has a power button that can be read without AML.
+    pub fn has_button(&self) -> bool {
+        self.events().next().is_some()
+    }
+
+    /// Takes the button from the firmware, which would cut the power at once, and makes it the one
+    /// thing that raises the SCI.
+    pub(crate) fn claim_button(&self, acpi: &Acpi) {
+        self.enter_acpi_mode();
+        // SAFETY: see `Power`. The boot map has the general events' registers.
+        unsafe {
+            for events in acpi.general_events() {
+                (0..events.bytes).for_each(|byte| events.enable().plus(byte).write(Byte, 0));
+            }
+            for events in self.events() {
+                events.status.write(Word, POWER_BUTTON);
+                events.enable().write(Word, POWER_BUTTON);
+            }
+        }
+    }
+
+    /// Whether the button has been pressed since the guests started.
+    pub fn button_was_pressed(&self) -> bool {
+        for Events { status, .. } in self.events() {
+            // SAFETY: see `Power`.
+            unsafe {
+                let bits = status.read(Word);
+                if bits & POWER_BUTTON != 0 && u64::from(bits) != Word.mask() {
+                    status.write(Word, POWER_BUTTON);
+                    PRESSED.store(true, Ordering::Relaxed);
+                }
+            }
+        }
+        PRESSED.load(Ordering::Relaxed)
+    }
+
+    fn enter_acpi_mode(&self) {
+        // SAFETY: see `Power`.
+        unsafe {
+            let entered =
+                || self.controls.iter().flatten().any(|c| c.read(Word) & SCI_ENABLED != 0);
+            if let Some((command, value)) = self.handover.filter(|_| !entered()) {
+                command.write(Byte, value.into());
+                wait(&self.clock, Duration::from_secs(3), entered);
+            }
+        }
     }
 
     /// Enters ACPI's S5.
     pub fn off(&self) -> ! {
         Serial::drain();
-        let controls = self.soft_off.into_iter().flatten();
-        // SAFETY: ACPI names these ports, and nothing runs afterwards.
+        self.enter_acpi_mode();
+        let types = self.soft_off.into_iter().flatten().map(|kind| u32::from(kind) & SLEEP_TYPE);
+        // SAFETY: see `Power`. Nothing runs afterwards.
         unsafe {
-            let in_acpi_mode = || controls.clone().any(|(port, _)| inw(port) & SCI_ENABLED != 0);
-            if let Some((port, value)) = self.handover.filter(|_| !in_acpi_mode()) {
-                outb(port, value);
-                wait(&self.clock, Duration::from_secs(3), in_acpi_mode);
-            }
+            // An event that is still pending would turn the machine on again.
+            self.events().for_each(|events| events.status.write(Word, u32::MAX));
             for enable in [0, SLEEP_ENABLE] {
-                for (port, kind) in controls.clone() {
-                    let others = inw(port) & !(0xf << SLEEP_TYPE_SHIFT);
-                    outw(port, others | u16::from(kind & 7) << SLEEP_TYPE_SHIFT | enable);
+                for (control, kind) in self.controls.into_iter().zip(types.clone()) {
+                    let Some(control) = control else { continue };
+                    let others = control.read(Word) & !((SLEEP_TYPE | SLEEP_ENABLE) << IN_CONTROL);
+                    control.write(Word, others | (kind | enable) << IN_CONTROL);
                 }
+            }
+            for (control, kind) in self.sleep_control.into_iter().zip(types) {
+                control.write(Byte, (kind | SLEEP_ENABLE) << IN_SLEEP_CONTROL);
             }
         }
         wait(&self.clock, Duration::from_secs(5), || false);
@@ -56,9 +140,9 @@ impl Power {
     /// Tries each way to reset, of which the last cannot fail.
     pub fn reboot(&self) -> ! {
         Serial::drain();
-        for (port, value) in self.reset.into_iter().chain(RESETS) {
-            // SAFETY: nothing runs afterwards.
-            unsafe { outb(port, value) };
+        for (register, value) in self.reset.into_iter().chain(RESETS) {
+            // SAFETY: see `Power`. Nothing runs afterwards.
+            unsafe { register.write(Byte, value.into()) };
             wait(&self.clock, Duration::from_millis(200), || false);
         }
         // SAFETY: with no IDT this is a triple fault, and nothing runs afterwards.

@@ -1,17 +1,17 @@
-//! The machine's 8259s and IO-APICs: all masked, but for the serial port's line.
+//! The machine's 8259s and IO-APICs: all masked, but for the lines that the host listens to.
 
 use hardtack_cpu::ApicId;
 use hardtack_types::to_usize;
 use x86::io::outb;
 
-use crate::acpi::{Acpi, IoApic};
+use crate::acpi::{Acpi, IoApic, Line};
 use crate::apic::SERIAL_VECTOR;
-use crate::serial;
 
 const PIC_MASKS: [u16; 2] = [0x21, 0xa1];
 const VERSION: u32 = 1;
 const REDIRECTIONS: u32 = 0x10;
 const ACTIVE_LOW: u32 = 1 << 13;
+const LEVEL: u32 = 1 << 15;
 const MASKED: u32 = 1 << 16;
 
 impl IoApic {
@@ -48,14 +48,19 @@ pub(crate) fn mask_all(acpi: &Acpi) {
     }
 }
 
-/// Sends the serial port's interrupt to `cpu`, if that can be done. A level would need a handler
-/// that reads the port, so it is left masked.
-pub(crate) fn route_serial(acpi: &Acpi, cpu: ApicId) -> Option<()> {
-    let line = Some(acpi.isa_line(serial::IRQ)).filter(|line| !line.level && cpu.0 < 0xff)?;
-    acpi.io_apics().find_map(|io_apic| {
+/// Sends `line` to `cpu` as `vector`, if that can be done.
+pub(crate) fn route(acpi: &Acpi, line: Line, vector: u8, cpu: ApicId) -> Option<()> {
+    acpi.io_apics().filter(|_| cpu.0 < 0xff).find_map(|io_apic| {
         let pin = line.gsi.checked_sub(io_apic.first_gsi).filter(|&pin| pin < io_apic.pins())?;
         let polarity = if line.active_low { ACTIVE_LOW } else { 0 };
-        io_apic.route(pin, cpu, u32::from(SERIAL_VECTOR) | polarity);
+        let trigger = if line.level { LEVEL } else { 0 };
+        io_apic.route(pin, cpu, u32::from(vector) | polarity | trigger);
         Some(())
     })
+}
+
+/// Makes `line` ring the I/O doorbell on `cpu`. A level is taken by its edge: the handler does not
+/// quiet the device, and a line that sticks must not be a storm.
+pub(crate) fn ring_for(acpi: &Acpi, line: Line, cpu: ApicId) -> bool {
+    route(acpi, Line { level: false, ..line }, SERIAL_VECTOR, cpu).is_some()
 }

@@ -36,7 +36,7 @@ const EXCEPTIONS: [&str; 22] = [
 static IDT: [[AtomicU64; 2]; 256] = [const { [const { AtomicU64::new(0) }; 2] }; 256];
 static NMIS: AtomicU64 = AtomicU64::new(0);
 
-/// Rung when the serial port has input, and when a CPU has had an NMI.
+/// Rung when the serial port has input, by the power button, and when a CPU has had an NMI.
 pub static IO_BELL: Doorbell = Doorbell::new();
 /// The CPU that listens to [`IO_BELL`].
 pub(crate) static IO_CPU: AtomicU32 = AtomicU32::new(u32::MAX);

@@ -106,8 +106,7 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
         let Tenant { link, wakers, .. } = tenants.get(index).ok_or(OutOfMemory)?;
         Ok::<_, OutOfMemory>(Port::new(link, *wakers.first().ok_or(OutOfMemory)?))
     })?;
-    let interrupts = machine.listen_on(console.cpu);
-    let mut console = Some(ConsoleTask::new(&mut io.arena, layout.guests, ports, interrupts)?);
+    let mut console = Some(ConsoleTask::new(&mut io.arena, machine, layout, ports, console.cpu)?);
 
     let shared = Shared::new(&mut common, machine.power, layout.payload.host().when_all_stopped)?;
     let mut surveys = cpus.reports();

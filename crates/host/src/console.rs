@@ -1,15 +1,19 @@
-//! The task that carries text between the guests' links and the machine's serial port.
+//! The task that carries text between the guests' links and the machine's serial port, and that
+//! watches the machine's power button.
 
-use core::fmt::Write;
+use core::fmt::{self, Write};
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, IO_BELL, Serial, nmis};
+use hardtack_boot::{Cpu, IO_BELL, Machine, Power, Serial, nmis};
 use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
-use hardtack_cpu::Platform;
+use hardtack_cpu::{ApicId, Backend, Platform};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::Instant;
 use hardtack_vmm::{Context, Link, Poll, Task, Waker};
+
+use crate::shutdown::{Shutdown, Step};
+use crate::start::Layout;
 
 /// While output flows, the doorbell is left ringing and the rings are looked at this often, so
 /// that a guest does not interrupt this CPU for every byte.
@@ -32,8 +36,8 @@ impl Port {
     }
 }
 
-/// A line of the host's own, which goes out as a notice of the first guest's.
-type HostLine = heapless::Deque<u8, 64>;
+/// Lines of the host's own, which go out as notices of the first guest's.
+type HostLine = heapless::Deque<u8, 128>;
 
 struct Links<'a> {
     ports: &'a mut [Port],
@@ -93,39 +97,77 @@ pub(crate) struct ConsoleTask {
     console: Console<'static>,
     ports: &'static mut [Port],
     wire: Wire,
-    /// Input rings the doorbell.
+    /// Input and the power button ring the doorbell.
     interrupts: bool,
     host_line: HostLine,
     nmis_told: u64,
+    power: Power,
+    shutdown: Shutdown,
 }
 
 impl ConsoleTask {
-    pub fn new(
+    /// The task, which is to run on `cpu`.
+    pub fn new<B: Backend>(
         arena: &mut Arena,
-        guests: &[hardtack_manifest::Guest],
+        machine: &Machine,
+        layout: &Layout<B>,
         ports: &'static mut [Port],
-        interrupts: bool,
+        cpu: ApicId,
     ) -> Result<&'static mut Self, OutOfMemory> {
         let slot = |_: &mut Arena, index: usize| {
-            guests.get(index).map(|g| Slot::new(&g.name)).ok_or(OutOfMemory)
+            layout.guests.get(index).map(|g| Slot::new(&g.name)).ok_or(OutOfMemory)
         };
-        let console = Console::new(arena.slice(guests.len(), slot)?);
-        let (wire, host_line) = (Wire(Serial::default()), HostLine::new());
-        arena.place(Self { console, ports, wire, interrupts, host_line, nmis_told: 0 })
+        let console = Console::new(arena.slice(layout.guests.len(), slot)?);
+        arena.place(Self {
+            console,
+            ports,
+            wire: Wire(Serial::default()),
+            interrupts: machine.listen_on(cpu),
+            host_line: HostLine::new(),
+            nmis_told: 0,
+            power: machine.power,
+            shutdown: Shutdown::new(layout.payload.host().power_button_grace),
+        })
+    }
+
+    /// There is room for two lines: one about NMIs, and the one about the button.
+    fn tell(&mut self, text: fmt::Arguments) {
+        let mut line = heapless::String::<64>::new();
+        let _fits = writeln!(line, "{text}");
+        self.host_line.extend(line.bytes());
     }
 
     fn tell_of_nmis(&mut self) {
-        if self.host_line.is_empty() && self.nmis_told != nmis() {
-            self.nmis_told = nmis();
-            let mut line = heapless::String::<64>::new();
-            let _fits = writeln!(line, "NMI received ({} since boot)", self.nmis_told);
-            self.host_line.extend(line.bytes());
+        let count = nmis();
+        if self.host_line.is_empty() && self.nmis_told != count {
+            self.nmis_told = count;
+            self.tell(format_args!("NMI received ({count} since boot)"));
         }
+    }
+
+    /// Takes the shutdown's next step, and says whether to go on.
+    fn watch_button(&mut self, cpu: &Cpu, now: Instant) -> Option<()> {
+        let order = match self.shutdown.step(self.power.button_was_pressed(), now) {
+            None => return Some(()),
+            Some(Step::Ask) => {
+                let grace = self.shutdown.grace.as_secs();
+                self.tell(format_args!("power button pressed: guests have {grace} s to shut down"));
+                Link::ask_to_stop
+            }
+            Some(Step::Force) => Link::force_to_stop,
+            Some(Step::Abandon) => return None,
+        };
+        for port in &*self.ports {
+            order(port.link);
+            port.reader.wake(cpu);
+        }
+        Some(())
     }
 
     /// Moves what text it can, and says whether any was a guest's output.
     fn poll(&mut self, cpu: &Cpu, now: Instant) -> Option<(Wake, bool)> {
         self.tell_of_nmis();
+        self.watch_button(cpu, now)?;
         let finished = self.ports.iter().all(|port| port.link.finished.load(Ordering::Acquire));
         let mut links =
             Links { ports: self.ports, host_line: &mut self.host_line, cpu, flowing: false };
@@ -148,6 +190,7 @@ impl<B> Task<B, Cpu> for ConsoleTask {
         if IO_BELL.answer() {
             return Poll::Again;
         }
+        let due = due.min(self.shutdown.due);
         Poll::Sleep(if self.interrupts { due } else { due.min(now.after(INPUT_POLL)) })
     }
 }

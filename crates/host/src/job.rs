@@ -4,8 +4,8 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 use core::time::Duration;
 
 use hardtack_boot::{Cpu, Job, Power, halt, say};
-use hardtack_cpu::Backend;
 use hardtack_cpu::speculation::FLUSH_BUFFER;
+use hardtack_cpu::{Backend, Platform};
 use hardtack_manifest::WhenAllStopped;
 use hardtack_mmu::{Arena, Domain, OutOfMemory};
 use hardtack_vmm::{Scheduler, Seat};
@@ -14,6 +14,8 @@ use crate::start::{Survey, or_fatal};
 
 /// How long the last CPU waits for the others to switch their extension off.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How often a halted machine looks at its power button, whose interrupt it may not have.
+const BUTTON_POLL: Duration = Duration::from_millis(250);
 
 /// What all CPUs with work share.
 pub(crate) struct Shared {
@@ -34,12 +36,13 @@ impl Shared {
         Ok(common.place(Self { working: 0.into(), filler, power, ending })?)
     }
 
-    fn end(&self, cpu: &Cpu) {
+    fn end(&self, mut cpu: Cpu) {
         if !cpu.wait(PATIENCE, || self.working.load(Ordering::Acquire) == 0) {
             say(format_args!("{} CPUs did not finish", self.working.load(Ordering::Acquire)));
         }
         let announce = |action| say(format_args!("all guests have stopped; {action}"));
-        match self.ending {
+        let pressed = self.power.button_was_pressed();
+        match if pressed { WhenAllStopped::PowerOff } else { self.ending } {
             WhenAllStopped::PowerOff => {
                 announce("powering off");
                 self.power.off()
@@ -48,7 +51,15 @@ impl Shared {
                 announce("rebooting");
                 self.power.reboot()
             }
-            WhenAllStopped::Halt => announce("halting"),
+            WhenAllStopped::Halt => {
+                announce("halting");
+                while !self.power.button_was_pressed() {
+                    cpu.set_timer(cpu.clock().now().after(BUTTON_POLL));
+                    cpu.sleep();
+                }
+                say(format_args!("power button pressed: powering off"));
+                self.power.off()
+            }
         }
     }
 }
@@ -102,7 +113,7 @@ impl<B: Backend> Job for CpuJob<B> {
         let cpu = work.run(cpu, shared.filler);
         shared.working.fetch_sub(1, Ordering::Release);
         if ends {
-            shared.end(&cpu);
+            shared.end(cpu);
         }
     }
 }

@@ -22,6 +22,7 @@ mod assemble;
 mod banner;
 mod console;
 mod job;
+mod shutdown;
 mod start;
 
 pub use hardtack_svm::Svm;

@@ -23,9 +23,26 @@ pub struct Link {
     pub dropped: AtomicU64,
     /// It has stopped for good, and its last notice is queued.
     pub finished: AtomicBool,
+    /// The machine is powering off, so it must not boot again.
+    pub(crate) closing: AtomicBool,
+    /// A press of its power button, which its first vCPU has yet to take.
+    pub(crate) button: AtomicBool,
+    /// Its time to shut down is over.
+    pub(crate) overdue: AtomicBool,
 }
 
 impl Link {
+    /// Presses its power button, and makes its next stop the last. Wake its first vCPU afterwards.
+    pub fn ask_to_stop(&self) {
+        self.button.store(true, Ordering::Relaxed);
+        self.closing.store(true, Ordering::Release);
+    }
+
+    /// Stops it if it has not done as it was asked. Wake its first vCPU afterwards.
+    pub fn force_to_stop(&self) {
+        self.overdue.store(true, Ordering::Release);
+    }
+
     pub(crate) fn write(&self, byte: u8) {
         if !self.output.push(&[byte]) {
             self.dropped.fetch_add(1, Ordering::Relaxed);

@@ -34,6 +34,9 @@ pub(crate) enum Reason {
     UnknownExit(u64),
     Damaged,
     Dismissed,
+    /// The machine's power button came between two boots.
+    Closing,
+    Unanswered,
 }
 
 impl Reason {
@@ -72,6 +75,8 @@ impl fmt::Display for Reason {
             Self::Refused(rule) => write!(f, "the CPU refused to enter it: {rule}"),
             Self::UnknownExit(code) => write!(f, "an exit that the host cannot handle: {code:#x}"),
             Self::Dismissed => f.write_str("the host ended it"),
+            Self::Closing => f.write_str("the machine is powering off"),
+            Self::Unanswered => f.write_str("it did not answer the power button in time"),
             Self::Damaged => {
                 f.write_str("its boot data has been damaged in RAM: reset the machine")
             }
@@ -138,6 +143,23 @@ impl Guest {
         }
     }
 
+    /// The first vCPU's part in the machine's shutdown. Returns whether to press the guest's button.
+    #[inline]
+    pub fn heed_orders(&self, platform: &impl Platform) -> bool {
+        if !self.is_closing() {
+            return false;
+        }
+        if self.link.overdue.load(Ordering::Acquire) {
+            self.stop(platform, Reason::Unanswered, None);
+        }
+        self.link.button.swap(false, Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn is_closing(&self) -> bool {
+        self.link.closing.load(Ordering::Acquire)
+    }
+
     /// Takes back the end of a guest that has stopped for good.
     pub(crate) fn revive(&self) {
         let mut life = self.life.lock();
@@ -180,6 +202,10 @@ impl Guest {
                 life.phase = self.conclude(platform, reason, by.as_ref());
                 Err(Poll::Again)
             }
+            (Phase::Loading, Some(_)) if self.is_closing() => {
+                life.phase = Phase::Stopping(Reason::Closing, None);
+                Err(Poll::Again)
+            }
             (Phase::Loading, Some(leader)) => {
                 drop(life);
                 Err(self.load(platform, leader))
@@ -199,7 +225,7 @@ impl Guest {
         if let Some((index, state)) = by {
             self.notify(platform, format_args!(": vCPU {index}: {state}"));
         }
-        if reason.restarts_under(self.config.restart) {
+        if reason.restarts_under(self.config.restart) && !self.is_closing() {
             return Phase::Loading;
         }
         self.link.finished.store(true, Ordering::Release);
