@@ -145,7 +145,7 @@ impl Guest {
 
     /// The first vCPU's part in the machine's shutdown. Returns whether to press the guest's button.
     #[inline]
-    pub fn heed_orders(&self, platform: &impl Platform) -> bool {
+    pub(crate) fn heed_orders(&self, platform: &impl Platform) -> bool {
         if !self.is_closing() {
             return false;
         }

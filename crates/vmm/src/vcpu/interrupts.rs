@@ -31,6 +31,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if index == 0 && !guest.link.input.is_empty() {
             self.serial(|_| ());
         }
+        if index == 0 && guest.heed_orders(self.platform) {
+            self.chipset(|chipset, courier| chipset.press_power_button(&mut |m| courier.send(m)));
+        }
     }
 
     #[cold]

@@ -1,0 +1,5 @@
+//! One image, and the loaders, firmware and machines that it has to cope with.
+
+#![forbid(unsafe_code)]
+
+mod power;
