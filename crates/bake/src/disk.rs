@@ -9,6 +9,7 @@ use hardtack_manifest::{CHUNK, Disk, limit};
 use hardtack_types::MIB;
 
 use crate::content::Content;
+use crate::draft::Draft;
 use crate::input::Input;
 use crate::kind::Kind;
 use crate::{Error, Result, Size};
@@ -138,8 +139,7 @@ fn flatten(input: &Input, format: &str) -> String {
 
 /// The disk in a qcow2 file as a sparse raw file, which lasts while it is open.
 pub fn convert(qcow2: &Path, scratch: &Path) -> Result<File> {
-    let raw = tempfile::NamedTempFile::with_prefix_in(".hardtack-", scratch);
-    let raw = raw.map_err(Error::io("write in", scratch))?;
+    let raw = Draft::new(scratch).map_err(Error::io("write in", scratch))?;
     qemu_img("convert", qcow2, &["-O".as_ref(), "raw".as_ref(), raw.path().as_ref()], None)?;
     Ok(raw.into_file())
 }

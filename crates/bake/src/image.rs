@@ -1,8 +1,8 @@
 //! The flat image: the host, then the payload.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
 use hardtack_manifest::write::{Chunk, Writer};
@@ -11,12 +11,10 @@ use hardtack_types::{PAGE_SIZE, to_usize};
 
 use crate::appliance::Guest;
 use crate::content::Content;
+use crate::draft::Draft;
 use crate::error::Place;
 use crate::kind::Kind;
 use crate::{Appliance, Error, HostBinary, Result, Size, firmware};
-
-/// Leaves the choice to the umask, as for any new file.
-const FILE_MODE: u32 = 0o666;
 
 /// A built image in memory, every byte of its payload checked.
 pub struct Image {
@@ -67,11 +65,9 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
     let target = destination(output, appliance.inputs().iter().chain(host.inputs()))?;
     let folder = &target.with_file_name("");
     let failed = Error::io("write", output);
-    let mut draft = tempfile::Builder::new();
-    let draft = draft.prefix(".hardtack-").permissions(Permissions::from_mode(FILE_MODE));
-    let draft = draft.tempfile_in(folder).map_err(&failed)?;
+    let draft = Draft::new(folder).map_err(&failed)?;
 
-    let mut file = draft.as_file();
+    let mut file = draft.file();
     file.write_all(host.bytes()).map_err(&failed)?;
     let spool = tempfile::tempfile_in(folder).map_err(&failed)?;
     let writer = Writer::new(file, spool, appliance.guests.len()).map_err(&failed)?;
@@ -87,7 +83,7 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
     let head = host.announcing(payload_len).ok_or_else(too_large)?;
     let len = head.len() as u64 + payload_len;
     file.write_all_at(&head, 0).and_then(|()| file.set_len(len)).map_err(&failed)?;
-    draft.persist(&target).map_err(|error| failed(error.error))?;
+    draft.publish(&target).map_err(&failed)?;
     Ok(len)
 }
 

@@ -35,6 +35,7 @@ pub mod build_script;
 mod config;
 mod content;
 mod disk;
+mod draft;
 mod error;
 mod firmware;
 mod host;

@@ -1,0 +1,90 @@
+//! Files in the making, of which an interrupted build leaves nothing behind.
+
+use std::fs::{File, Permissions};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{io, process};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat, open};
+use tempfile::{Builder, NamedTempFile};
+
+/// Leaves the choice to the umask, as for any new file.
+const MODE: u32 = 0o666;
+const PREFIX: &str = ".hardtack-";
+
+pub enum Draft {
+    Nameless(File),
+    /// On a file system that has no nameless files.
+    Named(NamedTempFile),
+}
+
+impl Draft {
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let nameless = open(folder, flags, Mode::from(MODE)).map(|fd| Self::Nameless(fd.into()));
+        nameless.ok().filter(|draft| draft.path().exists()).map(Ok).unwrap_or_else(|| {
+            let mut named = Builder::new();
+            named.prefix(PREFIX).permissions(Permissions::from_mode(MODE));
+            named.tempfile_in(folder).map(Self::Named)
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        match self {
+            Self::Nameless(file) => file,
+            Self::Named(file) => file.as_file(),
+        }
+    }
+
+    /// A path by which another program can open it.
+    pub fn path(&self) -> PathBuf {
+        match self {
+            Self::Nameless(file) => {
+                format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into()
+            }
+            Self::Named(file) => file.path().into(),
+        }
+    }
+
+    /// Puts it in the place of `target`, in one step.
+    pub fn publish(self, target: &Path) -> io::Result<()> {
+        let link = |name: &Path| Ok(linkat(CWD, self.path(), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let named = match self {
+            Self::Nameless(_) => {
+                let folder = target.with_file_name("");
+                Builder::new().prefix(PREFIX).make_in(folder, link)?.into_temp_path()
+            }
+            Self::Named(file) => file.into_temp_path(),
+        };
+        Ok(named.persist(target)?)
+    }
+
+    /// Keeps it for as long as it is open.
+    pub fn into_file(self) -> File {
+        match self {
+            Self::Nameless(file) => file,
+            Self::Named(file) => file.into_file(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_folder_shows_nothing_until_the_draft_is_published() {
+        let folder = tempfile::tempdir().unwrap();
+        let (folder, target) = (folder.path(), folder.path().join("image"));
+        fs::write(&target, "old").unwrap();
+        let draft = Draft::new(folder).unwrap();
+        fs::write(draft.path(), "new").unwrap();
+        let seen = || (fs::read_dir(folder).unwrap().count(), fs::read_to_string(&target).unwrap());
+        assert_eq!(seen(), (1, "old".into()));
+        draft.publish(&target).unwrap();
+        assert_eq!(seen(), (1, "new".into()));
+    }
+}
