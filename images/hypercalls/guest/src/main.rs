@@ -13,6 +13,7 @@ const RING: u64 = 0x101;
 const SUM: u64 = 0x1000;
 const PRIVILEGE: u64 = 0x1001;
 const PAGE_PORT: u16 = 0x610;
+const PAGEMAP_FRAME: u64 = (1 << 55) - 1;
 
 #[repr(C, align(4096))]
 struct Page {
@@ -70,9 +71,9 @@ fn check(result: i32) -> io::Result<()> {
 /// Keeps the page in RAM, and finds its guest-physical frame number.
 fn frame() -> io::Result<u32> {
     check(mlock(&raw const PAGE, size_of::<Page>()))?;
-    let (index, mut entry) = ((&raw const PAGE).addr() / size_of::<Page>(), [0; 4]);
+    let (index, mut entry) = ((&raw const PAGE).addr() / size_of::<Page>(), [0; 8]);
     File::open("/proc/self/pagemap")?.read_exact_at(&mut entry, index as u64 * 8)?;
-    Ok(u32::from_le_bytes(entry))
+    u32::try_from(u64::from_le_bytes(entry) & PAGEMAP_FRAME).map_err(io::Error::other)
 }
 
 /// Registers a frame, or with zero takes it back, which must happen before it is freed.
