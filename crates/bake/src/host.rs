@@ -42,10 +42,13 @@ impl HostSource {
     }
 }
 
-/// The cache's folder for building the sources at `origin`.
+/// The cache's folder for building the sources at `origin`. The hosts of one workspace share it,
+/// and so compile their dependencies once.
 fn workshop(origin: &Path) -> Result<PathBuf> {
     let origin = origin.canonicalize().map_err(Error::io("read", origin))?;
-    let key = checksum(origin.as_os_str().as_encoded_bytes());
+    let workspace = origin.ancestors().find(|folder| folder.join("Cargo.lock").is_file());
+    let workspace = workspace.or(origin.parent()).unwrap_or(&origin);
+    let key = checksum(workspace.as_os_str().as_encoded_bytes());
     Ok(cache_dir().join(format!("host/{key:016x}")))
 }
 
