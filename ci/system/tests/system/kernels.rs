@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use hardtack_system_tests::{Appliance, BUSYBOX, Guest};
+use hardtack_system_tests::{Appliance, BUSYBOX, Guest, Machine};
 
 /// The kernel's log is whole, and free of what a faulty machine causes.
 #[track_caller]
@@ -20,14 +20,14 @@ fn assert_real_date(guest: &mut Guest, command: &str) {
     assert!((before - SLACK..=after + SLACK).contains(&date), "`{command}`: {date} at {before}");
 }
 
-fn is_at_home(recipe: &str, release: &str) {
+fn is_at_home(recipe: &str, release: &str) -> Machine {
     let mut machine = Appliance::with_guest("linux").recipe(recipe).boot();
     let guest = &mut machine.guest("linux");
     assert!(guest.run("uname -r").starts_with(release));
     // The builder adds the first option, which only decides what follows a panic.
     assert_eq!(guest.run("cat /proc/cmdline"), "panic=-1 console=ttyS0");
 
-    for flag in ["hypervisor", "x2apic", "tsc_deadline_timer", "xsave", "avx2", "pku", "ospke"] {
+    for flag in ["hypervisor", "x2apic", "tsc_deadline_timer", "xsave", "avx2", "pku"] {
         guest.run(&format!("grep -qw {flag} /proc/cpuinfo"));
     }
     guest.run("grep -qw kvm-clock /sys/devices/system/clocksource/*/available_clocksource");
@@ -40,16 +40,20 @@ fn is_at_home(recipe: &str, release: &str) {
     let packed = guest.run("head -c 4096 /dev/hwrng | gzip | wc -c");
     assert!(packed.parse::<u32>().unwrap() > 4096, "4096 random bytes pack into {packed}");
     assert_clean_log(guest);
+    machine
 }
+
+/// Debian's kernels are built with protection keys, and Alpine's is not.
+const USES_KEYS: &str = "grep -qw ospke /proc/cpuinfo";
 
 #[test]
 fn linux_6_1() {
-    is_at_home("ci/system/guests/busybox-6.1.toml", "6.1.");
+    is_at_home("ci/system/guests/busybox-6.1.toml", "6.1.").guest("linux").run(USES_KEYS);
 }
 
 #[test]
 fn linux_6_12() {
-    is_at_home(BUSYBOX, "6.12.");
+    is_at_home(BUSYBOX, "6.12.").guest("linux").run(USES_KEYS);
 }
 
 #[test]
