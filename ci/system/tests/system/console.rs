@@ -1,6 +1,6 @@
 //! One serial port for every guest.
 
-use hardtack_system_tests::Appliance;
+use hardtack_system_tests::{Appliance, Machine};
 
 fn reports_drop(guest: &str, line: &str) -> bool {
     line.starts_with(&format!("hardtack: {guest}: ")) && line.ends_with(" of output dropped")
@@ -55,14 +55,30 @@ fn two_floods_tear_no_line() {
     }
 }
 
+/// Has a guest print `lines` empty lines while nobody reads the serial port.
+fn print_unread(lines: usize) -> Machine {
+    let mut machine = Appliance::with_guest("linux").options("quiet").boot();
+    let command = format!("echo go$((1 + 1)); yes '' | head -n {lines}; echo end$((1 + 1))");
+    machine.guest("linux").send(&command);
+    machine.guest("linux").expect("go2");
+    machine.watch_cpus("the guest to fall idle", |halted| halted[1]);
+    machine
+}
+
+/// With their prefixes, the lines are more than the pipe from QEMU holds.
 #[test]
 fn a_guest_never_waits_for_the_uart() {
-    let mut machine = Appliance::with_guest("linux").boot();
-    machine.guest("linux").send("seq -w 50000");
-    machine.guest("linux").expect("00001");
-    // Nobody reads the serial port until the guest has finished, or has been made to wait.
-    machine.watch_cpus("the guest to fall idle", |halted| halted[1]);
-    machine.expect_lines("a report of dropped output", |lines| {
+    let mut machine = print_unread(9000);
+    let first = machine.lines().len();
+    machine.guest("linux").expect("end2");
+    assert!(machine.lines().len() - first > 8000);
+    assert!(!machine.lines().iter().any(|line| reports_drop("linux", line)));
+}
+
+#[test]
+#[ignore = "slow"]
+fn what_overflows_a_guests_ring_is_reported() {
+    print_unread(80_000).expect_lines("a report of dropped output", |lines| {
         lines.iter().any(|line| reports_drop("linux", line))
     });
 }
