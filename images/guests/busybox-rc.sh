@@ -8,3 +8,14 @@ hostname busybox
 while read -r module; do
     insmod "/lib/modules/$module"
 done </etc/modules
+
+grep -qs 0x1041 /sys/bus/pci/devices/*/device || exit 0
+while read -r module; do
+    insmod "/lib/modules/$module"
+done </etc/network-modules
+ip link set lo up
+for nic in /sys/class/net/eth*; do
+    ip link set "${nic##*/}" up
+    # Without an answer in two seconds, it goes on asking in the background.
+    udhcpc -b -t 2 -T 1 -A 3 -s /etc/dhcp -i "${nic##*/}" >/dev/null 2>&1
+done

@@ -28,6 +28,7 @@ echo "Packing the initramfs for Linux $release"
 mkdir -p root/{bin,dev,etc,lib/modules,mnt,proc,root,sbin,sys,tmp,usr/bin,usr/sbin}
 install "$(find packages -type f -path '*/bin/busybox')" root/bin/busybox
 install busybox-rc.sh root/etc/rc
+install busybox-dhcp.sh root/etc/dhcp
 ln -s busybox root/bin/sh
 ln -s bin/busybox root/init
 echo 'root:*:0:0:root:/root:/bin/sh' >root/etc/passwd
@@ -35,19 +36,24 @@ echo 'root:*:0:' >root/etc/group
 echo "PS1='busybox# '" >root/etc/profile
 printf '%s\n' ::sysinit:/etc/rc ttyS0::respawn:-/bin/sh >root/etc/inittab
 
-# modprobe lists each module after those it depends on, and leaves out what is built in.
+# take MODULE...: copies them and those they depend on, and prints the order to load them in.
+# modprobe leaves out what is built in. What an earlier call took is left out too.
+take() {
+    modprobe --config /dev/null --dirname "$base" --set-version "$release" --show-depends --all "$@" |
+        awk '$1 == "insmod" { print $2 }' |
+        while read -r file; do
+            name=$(basename "${file%.ko*}").ko
+            [ ! -e "root/lib/modules/$name" ] || continue
+            case $file in
+            *.xz) xz -dc "$file" ;;
+            *) cat "$file" ;;
+            esac >"root/lib/modules/$name"
+            echo "$name"
+        done
+}
 depmod --basedir "$base" "$release"
-modprobe --config /dev/null --dirname "$base" --set-version "$release" --show-depends --all \
-    virtio_pci virtio_blk virtio-rng pvpanic-mmio isofs |
-    awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
-    while read -r file; do
-        name=$(basename "${file%.ko*}").ko
-        case $file in
-        *.xz) xz -dc "$file" ;;
-        *) cat "$file" ;;
-        esac >"root/lib/modules/$name"
-        echo "$name"
-    done >root/etc/modules
+take virtio_pci virtio_blk virtio-rng pvpanic-mmio isofs >root/etc/modules
+take af_packet virtio_net >root/etc/network-modules
 
 find root -exec touch --no-dereference --date=@0 {} +
 (cd root && find . | sort | cpio --quiet --create --format=newc --owner=0:0 --reproducible) >"$OUT/initrd"

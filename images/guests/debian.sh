@@ -17,9 +17,35 @@ echo "Installing Debian $SUITE, which takes a few minutes"
 mode=unshare
 [ "$(id -u)" != 0 ] || mode=root
 bootstrap "$SUITE" - --mode=$mode --variant=minbase --format=tar \
-    --include="linux-image-cloud-amd64 systemd-sysv udev dbus login e2fsprogs iproute2 procps zstd $PACKAGES" \
+    --include="linux-image-cloud-amd64 systemd-sysv udev dbus login e2fsprogs iproute2 procps zstd" \
+    --include="systemd-resolved openssh-server curl ca-certificates iputils-ping $PACKAGES" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-exclude=/usr/share/'{info,locale,man}'/*' >root.tar
+
+configure_network() {
+    local units=etc/systemd/system
+    mkdir -p etc/systemd/{network,resolved.conf.d,system-generators} $units/ssh.service.d
+    # The machine ID is new at each boot, so the MAC is what keeps a lease.
+    printf '%s\n' '[Match]' Driver=virtio_net '[Network]' DHCP=yes \
+        '[DHCPv4]' ClientIdentifier=mac UseDomains=yes UseHostname=no >etc/systemd/network/dhcp.network
+    ln -s /usr/lib/systemd/system/systemd-networkd.service $units/multi-user.target.wants/
+    # resolved only writes resolv.conf, and listens on nothing.
+    printf '%s\n' '[Resolve]' DNSStubListener=no LLMNR=no MulticastDNS=no FallbackDNS= \
+        >etc/systemd/resolved.conf.d/silent.conf
+    ln -sf ../run/systemd/resolve/resolv.conf etc/resolv.conf
+
+    # systemd writes the guest's `ssh_keys` to authorized_keys. Without any, no server runs.
+    cat >$units/ssh.service.d/keys.conf <<'END'
+[Unit]
+ConditionPathExists=/root/.ssh/authorized_keys
+
+[Service]
+ExecStartPre=
+ExecStartPre=sh -c 'k=/etc/ssh/ssh_host_ed25519_key; test -e $$k || ssh-keygen -q -t ed25519 -N "" -f $$k'
+END
+    echo 'HostKey /etc/ssh/ssh_host_ed25519_key' >etc/ssh/sshd_config.d/host-key.conf
+    ln -s /dev/null etc/systemd/system-generators/systemd-ssh-generator
+}
 
 configure() {
     mkdir root
@@ -35,7 +61,6 @@ configure() {
 
     echo debian >etc/hostname
     printf '127.0.0.1 localhost\n127.0.1.1 debian\n::1 localhost\n' >etc/hosts
-    : >etc/resolv.conf
     echo '/dev/vda / ext4 defaults 0 1' >etc/fstab
     # An empty file gets a new ID at each boot, without counting as a first boot (machine-id(5)).
     : >etc/machine-id
@@ -60,6 +85,8 @@ ExecStart=-/sbin/agetty -o '-f -- \\u' --noreset --noclear --keep-baud 115200 - 
 END
     printf 'Log in as root. This console asks for no password.\n\n' >>etc/issue
 
+    configure_network
+
     : >"$OUT/disk"
     # The kernel would zero lazy inode tables after mounting, through the overlay.
     mke2fs -q -t ext4 -b 4096 -m 0 -J size=8 -E lazy_itable_init=0,root_owner=0:0 -L debian -d . \
@@ -67,5 +94,5 @@ END
 }
 
 echo "Making the disk"
-free_mib=$free_mib fakeroot bash -euo pipefail -c "$(declare -f configure); configure"
+free_mib=$free_mib fakeroot bash -euo pipefail -c "$(declare -f configure configure_network); configure"
 echo root=/dev/vda >"$OUT/cmdline"

@@ -61,8 +61,8 @@ fn serve(file: PathBuf) -> String {
 
 /// Makes `alpine.iso`, laid out like Alpine's and with its real kernel and initramfs.
 ///
-/// It cannot have Alpine's signed packages, so the root comes as an apkovl, which the initramfs
-/// finds in the same search of the boot medium. Adding a serial getty is left to the initramfs.
+/// It cannot have Alpine's signed packages, so what they would install is left in `root`, to join the
+/// recipe's apkovl. Adding a serial getty is left to the initramfs.
 fn make_alpine_iso() {
     let script = r#"
         mkdir -p root iso/boot iso/apks
@@ -71,9 +71,10 @@ fn make_alpine_iso() {
         cp "$wheel/initrd" iso/boot/initramfs-virt
         fakeroot debugfs -R 'rdump / root' "$wheel/disk"
         sed -i /^ttyS0/d root/etc/inittab
-        tar -C root --owner=0 --group=0 --exclude=./lib/modules -c . | gzip -1 >iso/a.apkovl.tar.gz
+        rm -r root/lib/modules root/etc/{local.d/network.start,runlevels/default/local}
         xorriso -as mkisofs -R -J -o alpine.iso iso
-        rm -r root iso"#;
+        stat --format %s iso/boot/initramfs-virt >initramfs-size
+        rm -r iso"#;
     sh(&format!("wheel='{}'{script}", products("images/guests/alpine-wheel.toml").display()));
 }
 
@@ -94,12 +95,18 @@ fn alpine_boots_from_an_iso() {
 
     // The image is baked from plain files, as a build in that cache would compile another host.
     let options = sh("ln -s cache/guests/alpine-* fetched; cat fetched/cmdline");
+    sh("tail -c +$((($(cat initramfs-size) + 3) / 4 * 4 + 1)) fetched/initrd | cpio --quiet -i
+        tar -C root -xf guest.apkovl.tar.gz
+        tar -C root --owner=0 --group=0 -c . | gzip -1 >guest.apkovl.tar.gz
+        echo guest.apkovl.tar.gz | cpio --quiet --create --format=newc >root.cpio
+        rm -r root");
     let mut machine = Appliance::with_guest("alpine")
         .set("kernel", "'fetched/kernel'")
-        .set("initrd", "'fetched/initrd'")
+        .set("initrd", "['fetched/initrd', 'root.cpio']")
         .set("disks", "[{ image = 'fetched/disk' }]")
         .set("memory", "'512M'")
         .options(&options)
         .boot();
     machine.guest("alpine").run("grep '^/dev/vda /media/vda iso9660' /proc/mounts");
+    machine.guest("alpine").run("rc-service local status && test -x /etc/local.d/network.start");
 }
