@@ -160,8 +160,8 @@ pub fn house<'pool, B: Backend>(
     for region in memory.regions() {
         home.map(region.extent, Access::Data)?;
     }
-    let parts =
-        Parts { config: config.clone(), memory, payload: machine.payload, link, console, date };
+    let (config, payload, nics) = (config.clone(), machine.payload, Default::default());
+    let parts = Parts { config, memory, payload, link, console, nics, date };
     let guest = Guest::new(&mut home.arena, parts, wakers)?;
     Ok(Tenant { home, guest, wakers, link })
 }

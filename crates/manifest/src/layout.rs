@@ -91,6 +91,8 @@ pub mod slot {
     pub const RNG: u8 = 1;
     /// The first disk. The others follow in the appliance file's order, which makes `vda`, `vdb`...
     pub const FIRST_DISK: u8 = 2;
+    /// The first NIC, after as many disks as a guest can have, so that adding one renames no NIC.
+    pub const FIRST_NIC: u8 = 18;
     /// The number of slots.
     pub const COUNT: u8 = 32;
 }

@@ -14,6 +14,8 @@ pub const MEMORY: u64 = 1024 * GIB;
 pub const DISKS: usize = 16;
 /// Bytes in a disk, or in any other section.
 pub const DISK_SIZE: u64 = 16 * 1024 * GIB;
+/// NICs in a guest.
+pub const NICS: usize = 8;
 /// Pieces of RAM that are unpacked before a guest starts.
 pub const SEGMENTS: usize = 4;
 /// Bytes in a guest's random seed.

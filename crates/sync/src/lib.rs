@@ -1,4 +1,4 @@
-//! All that crosses CPUs: rings, mailboxes, doorbells and one kind of lock. Touches only atomics.
+//! All that crosses CPUs: rings, pipes, mailboxes, doorbells and one kind of lock.
 //!
 //! A sender posts, then rings. A receiver answers, then looks.
 //!
@@ -15,16 +15,19 @@
 //! ```
 
 #![cfg_attr(not(test), no_std)]
-#![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod cable;
 mod doorbell;
 mod mailbox;
+mod pipe;
 mod ring;
 
+pub use cable::{Cable, NicState, Plug};
 pub use doorbell::Doorbell;
 pub use mailbox::{Mail, Mailbox};
+pub use pipe::{Pipe, Receiver, Sender};
 pub use ring::Ring;
 
 /// A fair spin lock. The host is never preempted and holds no lock across a guest entry, so a wait

@@ -21,6 +21,8 @@ pub struct Link {
     pub notices: Ring<{ 4 * NOTICE }>,
     /// Bytes of output that found no room.
     pub dropped: AtomicU64,
+    /// The switch has news for its NICs.
+    pub network: AtomicBool,
     /// It has stopped for good, and its last notice is queued.
     pub finished: AtomicBool,
     /// The machine is powering off, so it must not boot again.

@@ -33,6 +33,7 @@ mod chain;
 mod common;
 #[cfg(test)]
 mod driver;
+mod net;
 mod queue;
 mod rng;
 mod spec;
@@ -43,6 +44,7 @@ use core::fmt;
 pub use blk::Blk;
 pub use chain::Chain;
 use hardtack_types::{GuestRam, NotRam};
+pub use net::{Net, Wire};
 pub use queue::Pass;
 pub use rng::{ChaCha20, Entropy, Rng};
 pub use transport::VirtioPci;
@@ -86,6 +88,9 @@ pub trait Device {
     /// of its own, such as having no frame to deliver, waits for [`VirtioPci::wake`]. It may keep
     /// chains between calls and complete them in any order. An error stops it until it is reset.
     fn serve(&mut self, queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault>;
+
+    /// The driver has been interrupted for what the last `serve` of this queue completed.
+    fn interrupted(&mut self, _queue: u16) {}
 }
 
 /// Whether a device has work left.

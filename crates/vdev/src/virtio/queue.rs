@@ -100,15 +100,39 @@ impl<'a, R: GuestRam> Pass<'a, R> {
 
     /// Gives a chain of this queue back to the driver.
     pub fn complete(&mut self, chain: Chain) -> Result<(), Fault> {
-        let queue = &mut *self.queue;
+        self.complete_at(self.queue.next_used, chain)?;
+        self.keep_place();
+        Ok(())
+    }
+
+    /// Passes over a place among the completions, which the device must fill or rewind past.
+    pub(super) fn keep_place(&mut self) -> u16 {
+        let place = self.queue.next_used;
+        self.queue.next_used = place.wrapping_add(1);
+        place
+    }
+
+    pub(super) fn complete_at(&self, place: u16, chain: Chain) -> Result<(), Fault> {
         let used = UsedEntry {
             head: u32::from(chain.head).into(),
             written: low32(chain.written as u64).into(),
         };
-        let at = queue.used(entry::<UsedEntry>(queue.position(queue.next_used)))?;
-        self.ram.write(at, used.as_bytes())?;
-        queue.next_used = queue.next_used.wrapping_add(1);
-        Ok(())
+        let at = self.queue.used(entry::<UsedEntry>(self.queue.position(place)))?;
+        Ok(self.ram.write(at, used.as_bytes())?)
+    }
+
+    /// How far this pass has come.
+    pub(super) fn mark(&self) -> [u16; 2] {
+        [self.queue.next_available, self.queue.next_used]
+    }
+
+    /// Takes back all pops and completions since `mark`.
+    pub(super) fn rewind(&mut self, mark: [u16; 2]) {
+        [self.queue.next_available, self.queue.next_used] = mark;
+    }
+
+    pub(super) fn queue_size(&self) -> u16 {
+        self.queue.size
     }
 
     fn has_available(&self) -> Result<bool, Fault> {

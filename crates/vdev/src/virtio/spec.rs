@@ -92,3 +92,14 @@ assert_eq_size!(BlkHeader, [u8; 16]);
 
 /// Bytes in a block device's ID string (5.2.6).
 pub const BLK_ID_SIZE: usize = 20;
+
+/// The fields of a network device's configuration that its features call for (5.1.4).
+#[derive(Immutable, IntoBytes)]
+#[repr(C)]
+pub struct NetConfig {
+    pub mac: [u8; 6],
+    /// The link's status and the number of queue pairs.
+    pub unused: [u8; 4],
+    pub mtu: le16,
+}
+assert_eq_size!(NetConfig, [u8; 12]);

@@ -310,6 +310,7 @@ impl<D: Device> VirtioPci<D> {
         let was_cut_short = pass.budget.is_spent();
         // Requests that came before a fault were carried out, and the driver must learn of them.
         if pass.finish()? {
+            self.device.interrupted(index);
             if self.msix.is_enabled() {
                 self.msix.raise(queue.vector);
             } else {

@@ -4,6 +4,7 @@
 mod delivery;
 pub(crate) mod life;
 pub(crate) mod load;
+mod nic;
 pub(crate) mod pci;
 
 use core::fmt;
@@ -19,8 +20,12 @@ use hardtack_vdev::uart::Uart;
 
 pub(crate) use self::delivery::Courier;
 use self::life::Life;
+pub use self::nic::Nic;
 use self::pci::Pci;
 use crate::{Link, Waker};
+
+/// A guest's NICs, in slot order.
+pub type Nics = heapless::Vec<Nic, { hardtack_manifest::limit::NICS }>;
 
 /// What the host provides for a guest.
 pub struct Parts {
@@ -34,6 +39,8 @@ pub struct Parts {
     pub link: &'static Link,
     /// The console task.
     pub console: Waker,
+    /// Its NICs.
+    pub nics: Nics,
     /// The time since 1970 at which the host's clock began.
     pub date: Duration,
 }
@@ -99,12 +106,12 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
-        let Parts { config, memory, payload, link, console, date } = parts;
+        let Parts { config, memory, payload, link, console, nics, date } = parts;
         let peers = arena.slice(wakers.len(), |_, index| {
             let waker = *wakers.get(index).ok_or(OutOfMemory)?;
             Ok::<_, OutOfMemory>(Peer { mailbox: Mailbox::default(), address: 0.into(), waker })
         })?;
-        let pci = Pci::new(arena, &config, payload)?;
+        let pci = Pci::new(arena, &config, payload, nics)?;
         Ok(arena.place(Self {
             config,
             memory,

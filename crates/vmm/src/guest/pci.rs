@@ -4,18 +4,24 @@ use core::fmt::Write;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use hardtack_manifest::layout::slot;
-use hardtack_mmu::Arena;
+use hardtack_manifest::limit;
+use hardtack_mmu::{Arena, GuestMemory};
 use hardtack_sync::Lock;
-use hardtack_types::{GuestPhysAddr, to_usize};
+use hardtack_types::GuestPhysAddr;
 use hardtack_vdev::disk::{self, BakedDisk};
+use hardtack_vdev::msi::Msi;
 use hardtack_vdev::pci::ConfigPorts;
-use hardtack_vdev::virtio::{Blk, ChaCha20, Rng, VirtioPci};
+use hardtack_vdev::virtio::{Blk, ChaCha20, Net, Rng, VirtioPci};
 
-use super::BuildError;
+use super::{BuildError, Nic, Nics};
+
+const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
+const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::COUNT as usize);
 
 pub(crate) enum Virtio {
     Rng(VirtioPci<Rng<ChaCha20>>),
     Disk(VirtioPci<Blk<BakedDisk<'static>>>),
+    Net(VirtioPci<Net<Nic>>),
 }
 
 /// Evaluates `$body` with `$function` bound to whichever kind of function `$virtio` is.
@@ -24,10 +30,20 @@ macro_rules! with_virtio {
         match $virtio {
             $crate::guest::pci::Virtio::Rng($function) => $body,
             $crate::guest::pci::Virtio::Disk($function) => $body,
+            $crate::guest::pci::Virtio::Net($function) => $body,
         }
     };
 }
 pub(crate) use with_virtio;
+
+impl Virtio {
+    /// Gives it a slice of time. A NIC gets two, so that neither direction waits for the other.
+    pub fn serve(&mut self, memory: &GuestMemory, send: &mut impl FnMut(Msi)) {
+        for _ in 0..if matches!(self, Self::Net(_)) { 2 } else { 1 } {
+            let _caller_asks = with_virtio!(&mut *self, |function| function.serve(memory, send));
+        }
+    }
+}
 
 pub(crate) struct Wired {
     pub virtio: Virtio,
@@ -66,7 +82,7 @@ impl Function {
 
 pub(crate) struct Pci {
     pub ports: Lock<ConfigPorts>,
-    /// In the order of their slots, from [`slot::RNG`].
+    /// The entropy device, the disks and the NICs.
     functions: &'static [Function],
 }
 
@@ -79,22 +95,26 @@ impl Pci {
         arena: &mut Arena,
         config: &hardtack_manifest::Guest,
         payload: &'static [u8],
+        nics: Nics,
     ) -> Result<Self, BuildError> {
-        let functions = arena.slice(config.disks.len().saturating_add(1), |arena, index| {
-            let slot = slot::RNG.saturating_add(hardtack_types::low8(index as u64));
-            let number = slot.checked_sub(slot::FIRST_DISK).map(usize::from);
-            let virtio = match number.and_then(|number| Some((number, config.disks.get(number)?))) {
-                None => Virtio::Rng(VirtioPci::new(slot, Rng::new(ChaCha20::new([0; 32])))),
-                Some((number, disk)) => {
-                    let section =
-                        super::section(payload, disk.section).map_err(BuildError::Payload)?;
-                    let memory = arena.pages(disk_memory(disk))?;
-                    let disk = BakedDisk::new(section, disk.read_only, disk.overlay, memory);
-                    let mut serial = heapless::String::<20>::new();
-                    let _fits = write!(serial, "disk{number}");
-                    let disk = Blk::new(disk.map_err(|_| BuildError::OutOfMemory)?, &serial);
-                    Virtio::Disk(VirtioPci::new(slot, disk))
-                }
+        let count = config.disks.len().saturating_add(nics.len()).saturating_add(1);
+        let mut disks = config.disks.iter().enumerate().zip(slot::FIRST_DISK..slot::FIRST_NIC);
+        let mut nics = nics.into_iter().zip(slot::FIRST_NIC..slot::COUNT);
+        let functions = arena.slice(count, |arena, index| {
+            let (slot, virtio) = if index == 0 {
+                let rng = Rng::new(ChaCha20::new([0; 32]));
+                (slot::RNG, Virtio::Rng(VirtioPci::new(slot::RNG, rng)))
+            } else if let Some(((number, disk), slot)) = disks.next() {
+                let section = super::section(payload, disk.section).map_err(BuildError::Payload)?;
+                let memory = arena.pages(disk_memory(disk))?;
+                let disk = BakedDisk::new(section, disk.read_only, disk.overlay, memory);
+                let mut serial = heapless::String::<20>::new();
+                let _fits = write!(serial, "disk{number}");
+                let disk = Blk::new(disk.map_err(|_| BuildError::OutOfMemory)?, &serial);
+                (slot, Virtio::Disk(VirtioPci::new(slot, disk)))
+            } else {
+                let (nic, slot) = nics.next().ok_or(BuildError::OutOfMemory)?;
+                (slot, Virtio::Net(VirtioPci::new(slot, nic.into_device())))
             };
             let wired = Lock::new(Wired { virtio, interrupting: false, complained: false });
             Ok::<_, BuildError>(Function { slot, wired, window: Default::default() })
@@ -111,6 +131,7 @@ impl Pci {
             match &mut wired.virtio {
                 Virtio::Rng(rng) => *rng.device_mut() = Rng::new(ChaCha20::new(seed)),
                 Virtio::Disk(disk) => disk.device_mut().disk_mut().revert(),
+                Virtio::Net(nic) => nic.device_mut().wire_mut().note_boot(),
             }
             (wired.interrupting, wired.complained) = (false, false);
             function.publish(&wired);
@@ -118,7 +139,11 @@ impl Pci {
     }
 
     pub fn in_slot(&self, slot: u8) -> Option<&'static Function> {
-        self.functions.get(to_usize(slot.checked_sub(slot::RNG)?.into()))
+        self.functions.iter().find(|function| function.slot == slot)
+    }
+
+    pub fn nics(&self) -> impl Iterator<Item = &'static Function> + use<> {
+        self.functions.iter().filter(|function| function.slot >= slot::FIRST_NIC)
     }
 
     /// The function whose BAR has `at`, and the offset in it.

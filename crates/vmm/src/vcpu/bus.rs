@@ -164,13 +164,16 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     /// Lets `act` use a PCI function. Work that this gives it falls to this vCPU, so the load is
     /// spread as the guest spreads its requests.
-    fn function<R>(
+    pub(super) fn function<R>(
         &mut self,
         function: &Function,
         act: impl FnOnce(&mut Virtio, &Courier<P>) -> R,
     ) -> R {
         let (mut wired, slot) = (function.wired.lock(), function.slot);
         let result = act(&mut wired.virtio, &self.courier());
+        if let Virtio::Net(nic) = &mut wired.virtio {
+            self.follow_nic(nic.device_mut());
+        }
         let (level, busy) = with_virtio!(&wired.virtio, |f| (f.intx(), f.has_work()));
         if core::mem::replace(&mut wired.interrupting, level) != level {
             self.chipset(|chipset, courier| {
@@ -191,8 +194,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let (guest, busy) = (self.model.guest, self.model.busy_slots);
         let slots = (0..slot::COUNT).filter(|slot| busy >> slot & 1 != 0);
         for function in slots.filter_map(|slot| guest.pci.in_slot(slot)) {
-            let _noted_as_busy = self.function(function, |virtio, courier| {
-                with_virtio!(virtio, |f| f.serve(&guest.memory, &mut |m| courier.send_msi(m)))
+            self.function(function, |virtio, courier| {
+                virtio.serve(&guest.memory, &mut |m| courier.send_msi(m));
             });
         }
     }

@@ -1,5 +1,7 @@
 //! Between a vCPU's mailbox, its local APIC and the backend.
 
+use core::sync::atomic::Ordering;
+
 use hardtack_cpu::spec::gpr;
 use hardtack_cpu::{NmiStatus, Platform, Reset, State, Vcpu};
 use hardtack_vdev::chipset::Chipset;
@@ -33,6 +35,10 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
         if index == 0 && guest.heed_orders(self.platform) {
             self.chipset(|chipset, courier| chipset.press_power_button(&mut |m| courier.send(m)));
+        }
+        let news = &guest.link.network;
+        if index == 0 && news.load(Ordering::Relaxed) && news.swap(false, Ordering::AcqRel) {
+            self.poll_nics();
         }
     }
 

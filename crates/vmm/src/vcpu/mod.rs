@@ -6,6 +6,7 @@ mod inner;
 mod interrupts;
 mod lazy_eoi;
 mod msr;
+mod nics;
 mod paravirt;
 mod steer;
 
@@ -62,6 +63,8 @@ struct Model {
     offering_extint: bool,
     /// When the chipset needs this vCPU, as the last one to touch it.
     chipset_due: Instant,
+    /// When the NICs do.
+    nics_due: Instant,
     /// The slots whose devices have work that this vCPU asked for.
     busy_slots: u32,
     /// When the outer loop must run, whatever becomes of the APIC's timer. On the host's clock.
@@ -90,12 +93,18 @@ impl Model {
             nmis: 0,
             offering_extint: false,
             chipset_due: Instant::NEVER,
+            nics_due: Instant::NEVER,
             busy_slots: 0,
             outer_due: Instant::NEVER,
             paravirt: paravirt::Registered::default(),
             traces_left: 16,
             halt_exits: 0,
         }
+    }
+
+    #[inline]
+    fn devices_due(&self) -> Instant {
+        self.chipset_due.min(self.nics_due)
     }
 
     /// A time of the guest's on the host's clock.
@@ -179,7 +188,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
 
         let unfinished = retry || run.model.busy_slots != 0 || run.model.offering_extint;
         let due = if unfinished { now.after(SOON) } else { Instant::NEVER };
-        run.model.outer_due = run.model.on_host(due.min(run.model.chipset_due)).min(*until);
+        run.model.outer_due = run.model.on_host(due.min(run.model.devices_due())).min(*until);
         run.set_timer();
         run.arm_lazy_eoi(interrupted);
         let exit = inner::run::<_, _, H>(run.vcpu, backend, run.model, run.platform);
@@ -249,6 +258,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if now >= self.model.chipset_due {
             self.chipset(|chipset, courier| chipset.advance(now, &mut |m| courier.send(m)));
         }
+        if now >= self.model.nics_due {
+            self.poll_nics();
+        }
         if self.model.busy_slots != 0 {
             self.serve_devices();
         }
@@ -289,7 +301,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
         // A dormant vCPU's own timer can wait until something else wakes it.
         let apic = if self.model.dormant { Instant::NEVER } else { self.model.lapic.deadline() };
-        Poll::Sleep(self.model.on_host(apic.min(self.model.chipset_due)))
+        Poll::Sleep(self.model.on_host(apic.min(self.model.devices_due())))
     }
 
     #[inline]

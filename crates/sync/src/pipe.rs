@@ -1,0 +1,287 @@
+//! Records from one CPU to another, each written and read where it lies.
+
+#![expect(unsafe_code, reason = "two ends take turns at one buffer")]
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU64, fence};
+
+use hardtack_types::{low32, to_usize};
+use zerocopy::FromZeros;
+
+/// A record starts on a cache line, with its length.
+const ALIGN: usize = 64;
+const PREFIX: usize = size_of::<u32>();
+/// In place of a length: the next record is at the buffer's start.
+const WRAP: u32 = u32::MAX;
+
+/// How far one end has come, in bytes since the start, and whether it has been told of the other's
+/// progress since it last asked to be.
+#[derive(FromZeros)]
+#[repr(align(64))]
+struct Cursor {
+    position: AtomicU64,
+    told: AtomicBool,
+}
+
+/// A queue of `N` bytes, a power of two. All zeros is empty.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Pipe<const N: usize> {
+    cursors: [Cursor; 2],
+    bytes: [u8; N],
+}
+
+impl<const N: usize> Pipe<N> {
+    /// Its two ends. It must be empty.
+    pub fn split(&'static mut self) -> (Sender, Receiver) {
+        const { assert!(N.is_power_of_two() && N >= ALIGN) };
+        let ([sender, receiver], bytes) = (&self.cursors, self.bytes.as_mut_ptr());
+        let end = |own: &'static Cursor, other| {
+            let position = own.position.load(Relaxed);
+            End { own, other, bytes, size: N, position, announced: position }
+        };
+        (Sender(end(sender, receiver)), Receiver(end(receiver, sender)))
+    }
+}
+
+/// The sender owns the bytes from its position up to a buffer's length past the receiver's, and the
+/// receiver the rest. Each keeps its own position, and reaches nothing outside the buffer whatever
+/// it finds in shared memory.
+struct End {
+    own: &'static Cursor,
+    other: &'static Cursor,
+    bytes: *mut u8,
+    size: usize,
+    position: u64,
+    /// The position at the last `must_wake`.
+    announced: u64,
+}
+
+// SAFETY: an end touches only the bytes that it owns, which are tied to no thread.
+unsafe impl Send for End {}
+
+impl End {
+    /// The bytes from the position to the buffer's end.
+    fn until_wrap(&self) -> usize {
+        self.size.wrapping_sub(self.offset())
+    }
+
+    fn offset(&self) -> usize {
+        to_usize(self.position) & self.size.wrapping_sub(1)
+    }
+
+    /// Up to `len` bytes from the position.
+    ///
+    /// # Safety
+    /// This end must own them.
+    unsafe fn window(&mut self, len: usize) -> &mut [u8] {
+        let len = len.min(self.until_wrap());
+        // SAFETY: they lie within the buffer, and the caller owns them.
+        unsafe { core::slice::from_raw_parts_mut(self.bytes.add(self.offset()), len) }
+    }
+
+    /// Gives the other end the next `len` bytes.
+    fn advance(&mut self, len: usize) {
+        self.position = self.position.wrapping_add(len as u64);
+        self.own.position.store(self.position, Release);
+    }
+
+    /// Asks to be woken. The other end stores its position and then loads the flag, so after this
+    /// fence one of the two sees the other's store.
+    fn listen(&self) {
+        if self.own.told.load(Relaxed) {
+            self.own.told.store(false, Relaxed);
+            fence(SeqCst);
+        }
+    }
+
+    fn must_wake(&mut self) -> bool {
+        if core::mem::replace(&mut self.announced, self.position) == self.position {
+            return false;
+        }
+        fence(SeqCst);
+        !self.other.told.load(Relaxed) && !self.other.told.swap(true, SeqCst)
+    }
+}
+
+/// The end that writes.
+pub struct Sender(End);
+
+impl Sender {
+    /// The bytes that a record of `len` takes.
+    pub const fn cost(len: usize) -> usize {
+        len.saturating_add(PREFIX + ALIGN - 1) & !(ALIGN - 1)
+    }
+
+    /// The size of the buffer.
+    pub fn capacity(&self) -> usize {
+        self.0.size
+    }
+
+    /// How many bytes have ever been queued.
+    pub fn pushed(&self) -> u64 {
+        self.0.position
+    }
+
+    /// How many of them the receiver is done with.
+    pub fn popped(&self) -> u64 {
+        self.0.other.position.load(Acquire)
+    }
+
+    fn room(&self) -> usize {
+        self.0.size.saturating_sub(to_usize(self.pushed().wrapping_sub(self.popped())))
+    }
+
+    /// Has `fill` write a record of `len` bytes, and queues it unless that fails. Without room,
+    /// returns `Ok(false)` and [listens](Self::listen). A record may take half the buffer.
+    #[inline]
+    pub fn send<E>(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let cost = Self::cost(len);
+        let skipped = if cost > self.0.until_wrap() { self.0.until_wrap() } else { 0 };
+        let needed = cost.saturating_add(skipped);
+        if needed > self.room() {
+            self.listen();
+            if needed > self.room() {
+                return Ok(false);
+            }
+        }
+        if skipped != 0 {
+            // SAFETY: there is room.
+            unsafe { self.0.window(PREFIX) }.copy_from_slice(&WRAP.to_ne_bytes());
+            self.0.advance(skipped);
+        }
+        // SAFETY: there is room.
+        let record = unsafe { self.0.window(len.wrapping_add(PREFIX)) };
+        let Some((prefix, body)) = record.split_first_chunk_mut() else { return Ok(false) };
+        *prefix = low32(len as u64).to_ne_bytes();
+        fill(body)?;
+        self.0.advance(cost);
+        Ok(true)
+    }
+
+    /// Asks to be woken when the receiver has made room. Look once more before sleeping.
+    pub fn listen(&self) {
+        self.0.listen();
+    }
+
+    /// After a batch: whether the receiver must be woken for it.
+    pub fn must_wake(&mut self) -> bool {
+        self.0.must_wake()
+    }
+}
+
+/// The end that reads.
+pub struct Receiver(End);
+
+impl Receiver {
+    fn queued(&self) -> usize {
+        let queued = self.0.other.position.load(Acquire).wrapping_sub(self.0.position);
+        to_usize(queued) & !(ALIGN - 1)
+    }
+
+    /// The oldest record, which is the receiver's to change. If there is none, the sender is asked
+    /// to wake it for the next.
+    pub fn peek(&mut self) -> Option<&mut [u8]> {
+        if self.queued() == 0 {
+            self.0.listen();
+        }
+        let mut len = self.next_len()?;
+        if len == WRAP {
+            self.0.advance(self.0.until_wrap());
+            self.0.listen();
+            len = self.next_len()?;
+        }
+        let end = (len as usize).wrapping_add(PREFIX).min(self.queued());
+        // SAFETY: these bytes are queued.
+        unsafe { self.0.window(end) }.get_mut(PREFIX..)
+    }
+
+    fn next_len(&mut self) -> Option<u32> {
+        // SAFETY: these bytes are queued.
+        let prefix = unsafe { self.0.window(PREFIX.min(self.queued())) };
+        prefix.first_chunk().copied().map(u32::from_ne_bytes)
+    }
+
+    /// Drops the oldest record, and returns whether there was one.
+    pub fn pop(&mut self) -> bool {
+        let cost = self.peek().map(|record| Sender::cost(record.len()));
+        cost.inspect(|&cost| self.0.advance(cost)).is_some()
+    }
+
+    /// After a batch: whether the sender must be woken for the room.
+    pub fn must_wake(&mut self) -> bool {
+        self.0.must_wake()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    fn pipe(start: u64) -> (Sender, Receiver) {
+        let pipe = Box::leak(Box::new(Pipe::<1024>::new_zeroed()));
+        pipe.cursors.iter().for_each(|cursor| cursor.position.store(start, Relaxed));
+        pipe.split()
+    }
+
+    fn send(sender: &mut Sender, record: &[u8]) -> bool {
+        let fill = |into: &mut [u8]| {
+            into.copy_from_slice(record);
+            Ok::<_, ()>(())
+        };
+        sender.send(record.len(), fill).unwrap()
+    }
+
+    #[test]
+    fn only_an_end_that_ran_dry_is_woken() {
+        let (mut sender, mut receiver) = pipe(0);
+        assert!(!sender.must_wake());
+        assert!(send(&mut sender, &[1; 500]) && sender.must_wake());
+        assert!(send(&mut sender, &[2; 500]) && !sender.must_wake());
+        assert!(!send(&mut sender, &[]));
+        assert!(receiver.pop() && receiver.must_wake());
+        assert!(receiver.pop() && !receiver.must_wake());
+        assert_eq!(receiver.peek(), None);
+        assert!(send(&mut sender, &[]) && sender.must_wake());
+    }
+
+    #[test]
+    fn a_record_that_could_not_be_filled_is_not_queued() {
+        let (mut sender, mut receiver) = pipe(960);
+        assert_eq!(sender.send(100, |_| Err("fault")), Err("fault"));
+        assert_eq!(receiver.peek(), None);
+        assert!(send(&mut sender, b"next"));
+        assert_eq!(receiver.peek().unwrap(), b"next");
+    }
+
+    /// Each thread sleeps until it is told, so a lost wake-up hangs.
+    #[test]
+    fn records_cross_threads_whole_and_across_the_wrap() {
+        let (mut sender, mut receiver) = pipe(0u64.wrapping_sub(4096));
+        let records = || (0..20_000).map(|n: usize| vec![n.to_le_bytes()[0]; n * 37 % 500]);
+        let reader = thread::current();
+        let writer = thread::spawn(move || {
+            for record in records() {
+                while !send(&mut sender, &record) {
+                    thread::park();
+                }
+                sender.must_wake().then(|| reader.unpark());
+            }
+        });
+        for record in records() {
+            while receiver.peek().is_none() {
+                thread::park();
+            }
+            assert_eq!(*receiver.peek().unwrap(), record);
+            assert!(receiver.pop());
+            receiver.must_wake().then(|| writer.thread().unpark());
+        }
+        writer.join().unwrap();
+    }
+}

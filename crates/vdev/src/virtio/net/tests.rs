@@ -1,0 +1,157 @@
+use std::collections::VecDeque;
+use std::vec;
+use std::vec::Vec;
+
+use hardtack_types::Width;
+
+use super::*;
+use crate::virtio::driver::*;
+
+const F_MERGE: u64 = 1 << 15;
+
+#[derive(Default)]
+struct Loose {
+    sent: Vec<Vec<u8>>,
+    is_full: bool,
+    arrived: VecDeque<Vec<u8>>,
+    features: u128,
+}
+
+impl Wire for Loose {
+    const RECORD: usize = 70_000;
+
+    fn send(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        if !self.is_full {
+            let mut record = vec![0; len];
+            fill(&mut record)?;
+            self.sent.push(record);
+        }
+        Ok(!self.is_full)
+    }
+
+    fn peek(&mut self) -> Option<&[u8]> {
+        self.arrived.front().map(Vec::as_slice)
+    }
+
+    fn pop(&mut self) {
+        self.arrived.pop_front();
+    }
+
+    fn expect(&mut self, features: Features) {
+        self.features = features.bits().to_ne();
+    }
+}
+
+type Nic = Driver<Net<Loose>>;
+
+fn nic(features: u64, size: u16) -> Nic {
+    Driver::start(Net::new(Loose::default(), [2, 0, 0, 0, 0, 9], 1400), features, size)
+}
+
+fn wire(nic: &mut Nic) -> &mut Loose {
+    nic.pci.device_mut().wire_mut()
+}
+
+fn record(len: usize) -> Vec<u8> {
+    (0..=250).cycle().take(len).collect()
+}
+
+/// What the host does on news from the wire.
+fn look(nic: &mut Nic, now: u64) {
+    nic.pci.device_mut().waiting(Instant::from_nanos(now)).for_each(|queue| nic.pci.wake(queue));
+    nic.run();
+}
+
+fn arrive(nic: &mut Nic, len: usize) {
+    wire(nic).arrived.push_back(record(len));
+    look(nic, 0);
+}
+
+fn post(nic: &mut Nic, buffers: core::ops::Range<u64>) {
+    buffers.for_each(|index| nic.submit(&[(DATA + 1000 * index, 1000, WRITE)]));
+    nic.run();
+}
+
+#[test]
+fn the_driver_finds_its_address_and_mtu_and_the_wire_its_features() {
+    let mut nic = nic(F_MERGE | 1 << 5 | 1 << 3, 4);
+    assert_eq!(nic.get(4, 2, Width::Dword), 0x0900_0000);
+    assert_eq!(nic.get(4, 10, Width::Word), 1400);
+    assert_eq!(wire(&mut nic).features, 0x1_0000_8028);
+    nic.pci.reset();
+    assert_eq!(wire(&mut nic).features, 0);
+}
+
+#[test]
+fn a_long_frame_waits_until_there_are_buffers_for_all_of_it() {
+    let mut nic = nic(F_MERGE | F_EVENT_IDX, 8);
+    post(&mut nic, 0..2);
+    arrive(&mut nic, 2500);
+    assert_eq!((nic.used_index(), nic.ram.word(USED + 4 + 8 * 8)), (0, 2));
+    post(&mut nic, 2..4);
+    assert_eq!((nic.used_index(), nic.last_used()), (3, [2, 500]));
+    assert_eq!(nic.ram.get(USED + 4, 8), [0, 0, 0, 0, 0xe8, 3, 0, 0]);
+    let mut expected = record(2500);
+    expected[10..12].copy_from_slice(&[3, 0]);
+    assert_eq!(nic.ram.get(DATA, 2500), expected);
+}
+
+#[test]
+fn a_frame_that_can_never_fit_is_dropped_and_costs_no_buffer() {
+    for (features, len) in [(0, 1001), (F_MERGE, 4001)] {
+        let mut nic = nic(features, 4);
+        post(&mut nic, 0..4);
+        arrive(&mut nic, len);
+        arrive(&mut nic, 100);
+        assert_eq!((nic.used_index(), nic.last_used()), (1, [0, 100]));
+    }
+}
+
+#[test]
+fn buffers_without_room_cannot_keep_a_frame_for_ever() {
+    let mut nic = nic(F_MERGE | F_INDIRECT, 256);
+    post(&mut nic, 0..1);
+    let table = nic.indirect(&vec![(DATA, 0, WRITE); 256]);
+    (0..200).for_each(|_| nic.submit(&[table]));
+    arrive(&mut nic, 2000);
+    assert_eq!((nic.used_index(), wire(&mut nic).arrived.len()), (0, 0));
+}
+
+#[test]
+fn a_stream_is_moderated_and_a_lone_request_is_not() {
+    let at = Instant::from_nanos;
+    let mut nic = nic(F_MERGE, 16);
+    nic.enable_msix();
+    post(&mut nic, 0..16);
+    for _ in 0..3 {
+        arrive(&mut nic, 100);
+        assert_eq!(nic.pci.device_mut().deadline(at(0)), Instant::NEVER);
+    }
+    arrive(&mut nic, 1000);
+    assert_eq!((nic.vectors().len(), nic.pci.device_mut().deadline(at(5))), (4, at(100_005)));
+    (0..5).for_each(|_| arrive(&mut nic, 1000));
+    look(&mut nic, 100_004);
+    assert_eq!(nic.vectors(), []);
+    look(&mut nic, 100_005);
+    assert_eq!((nic.vectors().len(), nic.used_index()), (1, 9));
+}
+
+#[test]
+fn frames_wait_for_room_and_leave_in_order() {
+    let mut nic = nic(0, 4);
+    nic.enable_queue(1, [TABLE, AVAILABLE, USED]);
+    nic.ram.put(DATA, &record(100));
+    wire(&mut nic).is_full = true;
+    nic.submit(&[(DATA, 12, 0), (DATA + 12, 88, 0)]);
+    nic.submit(&[(DATA, 70_001, 0)]);
+    nic.notify(1);
+    nic.run();
+    assert_eq!(nic.used_index(), 0);
+    wire(&mut nic).is_full = false;
+    look(&mut nic, 0);
+    assert_eq!((nic.used_index(), &wire(&mut nic).sent[..]), (2, &[record(100), vec![]][..]));
+}
