@@ -8,6 +8,8 @@ use hardtack_types::{PAGE_SIZE, join32, low32, to_usize};
 
 /// The host's vectors. No other module picks one.
 pub(crate) const SERIAL_VECTOR: u8 = 0x20;
+pub(crate) const FIRST_DEVICE_VECTOR: u8 = 0x21;
+pub(crate) const LAST_DEVICE_VECTOR: u8 = 0x3f;
 const WAKE_VECTOR: u32 = 0xf0;
 const SPURIOUS_VECTOR: u32 = 0xff;
 

@@ -49,7 +49,7 @@ pub fn nmis() -> u64 {
 #[cfg(target_os = "none")]
 core::arch::global_asm!(
     include_str!("traps.s"),
-    STUBS = const apic::SERIAL_VECTOR + 1,
+    STUBS = const apic::LAST_DEVICE_VECTOR + 1,
     EOI = const apic::EOI,
     trap = sym trap,
     xapic = sym apic::XAPIC,
@@ -59,7 +59,8 @@ core::arch::global_asm!(
 pub(crate) fn install() {
     for (vector, [low, high]) in (0..=u8::MAX).zip(&IDT) {
         let stub = symbol!(hardtack_traps).wrapping_add(u64::from(vector).wrapping_mul(STUB_SIZE));
-        let handler = if vector <= apic::SERIAL_VECTOR { stub } else { symbol!(hardtack_wake) };
+        let handler =
+            if vector <= apic::LAST_DEVICE_VECTOR { stub } else { symbol!(hardtack_wake) };
         let offset = handler & 0xffff | (handler & 0xffff_0000) << 32;
         low.store(offset | u64::from(CODE64) << 16 | INTERRUPT_GATE, Ordering::Relaxed);
         high.store(handler >> 32, Ordering::Relaxed);
@@ -95,6 +96,10 @@ extern "sysv64" fn trap(frame: &mut Frame) {
     match (low8(frame.vector), msr::recovery(frame.rip)) {
         (apic::SERIAL_VECTOR, _) => {
             let _already_here = IO_BELL.ring();
+            LocalApic::current().end_interrupt();
+        }
+        (vector @ apic::FIRST_DEVICE_VECTOR..=apic::LAST_DEVICE_VECTOR, _) => {
+            crate::devices::arrived(vector);
             LocalApic::current().end_interrupt();
         }
         (vector::GP, Some(resume)) => frame.rip = resume,

@@ -1,5 +1,5 @@
-// One 16-byte stub for each exception and for the serial port's vector. Each makes the frame
-// uniform, with an error code and a vector, and `trap` does the rest.
+// One 16-byte stub for each exception and each device's vector. Each makes the frame uniform,
+// with an error code and a vector, and `trap` does the rest.
 .balign 16
 .globl hardtack_traps
 hardtack_traps:
