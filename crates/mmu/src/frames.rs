@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use hardtack_types::{HostPhysAddr, PAGE_SIZE};
 
-/// A firmware map has at most 128 entries, and each aligned allocation splits at most one.
+/// A firmware map rarely has a hundred pieces of RAM, and each aligned allocation splits at most one.
 const MAX_FREE_RANGES: usize = 512;
 const MAX_PREFERRED_RANGES: usize = 16;
 const ANYWHERE: Range<u64> = 0..u64::MAX;
@@ -145,6 +145,11 @@ impl FramePool {
         *self.preferred.borrow_mut() = ranges.take(MAX_PREFERRED_RANGES).collect();
     }
 
+    /// The ranges that are free now.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        self.free.borrow().clone().into_iter()
+    }
+
     /// The bytes that are free within `range`.
     pub fn free_within(&self, range: &Range<u64>) -> u64 {
         let inside =
@@ -173,6 +178,18 @@ impl FramePool {
         self.take_preferred(align, least, most)
             .or_else(|| self.take_within(&ANYWHERE, align, least, most))
             .ok_or(OutOfMemory)
+    }
+
+    /// Takes one aligned piece of up to `most` bytes. Scraps come last, so that the whole has few
+    /// pieces however fragmented the RAM is.
+    pub(crate) fn take_piece(&self, align: u64, most: u64) -> Result<Frames, OutOfMemory> {
+        let halved = |&least: &u64| (least > align).then(|| (least / 2).max(align));
+        let sizes = core::iter::successors(Some((most / 16).max(align)), halved);
+        let near = sizes.clone().find_map(|least| self.take_preferred(align, least, most));
+        near.or_else(|| {
+            sizes.clone().find_map(|least| self.take_within(&ANYWHERE, align, least, most))
+        })
+        .ok_or(OutOfMemory)
     }
 
     /// Like [`Self::take_run`], but from the preferred ranges alone, if there are any.
@@ -231,6 +248,14 @@ mod tests {
         assert_eq!(pool.take(MIB).unwrap().extent().range(), 8 * MIB..9 * MIB);
         assert_eq!(pool.take(MIB).unwrap().extent().range(), MIB..2 * MIB);
         assert_eq!(pool.take(1).unwrap_err(), OutOfMemory);
+    }
+
+    #[test]
+    fn scraps_are_taken_last_but_are_taken() {
+        let scraps = (1..100).map(|n| 4 * n * MIB..(4 * n + 2) * MIB);
+        let pool = pool(&Vec::from_iter(scraps.chain(core::iter::once(512 * MIB..700 * MIB))));
+        let piece = || pool.take_piece(2 * MIB, 256 * MIB).unwrap().extent().range();
+        assert_eq!([piece(), piece()], [512 * MIB..700 * MIB, 4 * MIB..6 * MIB]);
     }
 
     fn range() -> impl Strategy<Value = Range<u64>> {

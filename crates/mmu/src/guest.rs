@@ -47,7 +47,7 @@ impl GuestMemory {
                 // Stopping at each gibibyte boundary gives the next one its chance of a huge page.
                 let wanted = rest.end.wrapping_sub(at.0).min(GIB.wrapping_sub(at.0 % GIB));
                 let huge = (wanted == GIB).then(|| pool.take_preferred(GIB, GIB, GIB)).flatten();
-                let extent = huge.map_or_else(|| pool.take_run(LARGE, LARGE, wanted), Ok)?.extent();
+                let extent = huge.map_or_else(|| pool.take_piece(LARGE, wanted), Ok)?.extent();
                 table.map(pool, at.0, extent, Access::All)?;
                 let merged = regions.last_mut().is_some_and(|last| {
                     last.at.checked_add(last.extent.bytes()) == Some(at)
