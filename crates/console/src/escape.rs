@@ -85,7 +85,9 @@ impl fmt::Display for Csi {
     }
 }
 
+/// The tag keeps a new one all zeros, and so a static that holds it out of the image.
 #[derive(Default)]
+#[repr(u8)]
 pub enum Parser {
     #[default]
     Ground,

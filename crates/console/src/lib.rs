@@ -40,6 +40,7 @@
 mod console;
 mod drawing;
 mod escape;
+mod grid;
 mod keyboard;
 mod line;
 mod screen;
@@ -49,6 +50,7 @@ mod style;
 mod wire;
 
 pub use console::Console;
+pub use grid::Grid;
 use hardtack_types::Instant;
 pub use line::LINE_LIMIT;
 pub use slot::Slot;
