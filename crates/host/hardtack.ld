@@ -1,5 +1,5 @@
-/* A position-independent bzImage. The builder copies the loaded segments from
-   hardtack_image_start to hardtack_payload, and appends the payload there.
+/* A position-independent bzImage that is also a PE file. The builder copies the loaded segments
+   from hardtack_image_start to hardtack_payload, and appends the payload there.
 
    The loader puts 0x10000 at a multiple of 64 KiB. So relocation leaves the low 16 bits of every
    address alone, and those are the indices of defmt's strings. */
@@ -22,7 +22,11 @@ SECTIONS {
   .gnu.hash : { *(.gnu.hash) }
   .hash : { *(.hash) }
   .rela.dyn : ALIGN(8) { hardtack_rela_start = .; *(.rela .rela.*) hardtack_rela_end = .; }
-  /* Written by relocation, and read-only in every address space after the boot map. */
+
+  /* UEFI's data section starts here. What relocation writes is read-only in every address space
+     after the boot map. */
+  . = ALIGN(0x10000);
+  hardtack_writable = .;
   .data.rel.ro : { *(.data.rel.ro .data.rel.ro.*) }
   .dynamic : { *(.dynamic) }
   .got : { *(.got .got.*) }

@@ -1,6 +1,7 @@
 //! The host binary: where it comes from, and its flat form.
 
 mod cargo;
+pub(crate) mod headers;
 mod log_table;
 mod project;
 
@@ -11,9 +12,8 @@ use hardtack_manifest::checksum;
 use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
-use zerocopy::FromBytes;
 
-use crate::boot::spec::linux::{self, SetupHeader};
+use crate::boot::spec::linux;
 use crate::{Error, Result, cache_dir};
 
 /// Far more than any host needs, so that a wrong linker script fails and does not fill RAM.
@@ -56,7 +56,6 @@ fn workshop(origin: &Path) -> Result<PathBuf> {
 pub struct HostBinary {
     elf: Vec<u8>,
     bytes: Vec<u8>,
-    setup_len: u64,
     checksum: u64,
     log_table: Vec<u8>,
     inputs: Vec<PathBuf>,
@@ -116,7 +115,7 @@ impl HostBinary {
             bytes[at..][..data.len()].copy_from_slice(data);
         }
 
-        let header = setup_header(&mut bytes).filter(|header| header.header == linux::MAGIC);
+        let header = headers::setup(&mut bytes).filter(|header| header.header == linux::MAGIC);
         let setup_len = header.ok_or("it does not start with a bzImage header")?.setup_len();
         let sealed = offset("hardtack_sealed_start")?..offset("hardtack_sealed_end")?;
         let sealed = bytes
@@ -124,7 +123,7 @@ impl HostBinary {
             .filter(|_| sealed.start >= setup_len)
             .ok_or("its sealed bytes do not lie between the setup code and the payload")?;
         let (checksum, log_table) = (checksum(sealed), log_table::extract(&elf)?);
-        Ok(Self { elf: elf.data().into(), bytes, setup_len, checksum, log_table, inputs })
+        Ok(Self { elf: elf.data().into(), bytes, checksum, log_table, inputs })
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -139,23 +138,8 @@ impl HostBinary {
         &self.log_table
     }
 
-    /// The longest payload that the header's 32-bit `init_size` can cover.
+    /// The longest payload that the headers can announce.
     pub(crate) fn room(&self) -> u64 {
-        u64::from(u32::MAX) - (self.bytes.len() as u64 - self.setup_len)
+        headers::MAX_LEN - self.bytes.len() as u64
     }
-
-    /// The host with a header that makes loaders take in a payload too, if it can.
-    pub(crate) fn announcing(&self, payload_len: u64) -> Option<Vec<u8>> {
-        let mut bytes = self.bytes.clone();
-        let loaded = u32::try_from(bytes.len() as u64 - self.setup_len + payload_len).ok()?;
-        let header = setup_header(&mut bytes)?;
-        header.syssize.set(loaded.div_ceil(linux::SYSSIZE_UNIT));
-        header.init_size.set(loaded);
-        Some(bytes)
-    }
-}
-
-fn setup_header(image: &mut [u8]) -> Option<&mut SetupHeader> {
-    let (header, _) = SetupHeader::mut_from_prefix(image.get_mut(linux::SETUP_HEADER..)?).ok()?;
-    Some(header)
 }

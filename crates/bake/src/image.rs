@@ -6,13 +6,14 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
 use hardtack_manifest::write::{Chunk, Writer};
-use hardtack_manifest::{self as manifest, Extent, Payload, Segment};
+use hardtack_manifest::{self as manifest, ELSEWHERE, Extent, Payload, Segment};
 use hardtack_types::{PAGE_SIZE, to_usize};
 
 use crate::appliance::Guest;
 use crate::content::Content;
 use crate::draft::Draft;
 use crate::error::Place;
+use crate::host::headers;
 use crate::kind::Kind;
 use crate::{Appliance, Error, HostBinary, Result, Size, firmware};
 
@@ -35,7 +36,9 @@ impl Image {
             |&at: &usize| Payload::total_len(&bytes[at..]) != Err(manifest::Error::Missing);
         let payload_offset =
             (0..bytes.len()).step_by(to_usize(PAGE_SIZE)).find(starts).unwrap_or(0);
-        match Payload::parse(&bytes[payload_offset..]).and_then(|payload| payload.verify()) {
+        let checked = Payload::parse(&bytes[payload_offset..]).and_then(|payload| payload.verify());
+        let host = || headers::announcing(&bytes[..payload_offset], 0).ok_or("it has no host");
+        match checked.map_err(|error| error.to_string()).and_then(|()| Ok(host().map(drop)?)) {
             Ok(()) => Ok(Self { bytes, payload_offset }),
             Err(error) => Err(Error::new(
                 format!("{}: {error}", path.display()),
@@ -52,6 +55,15 @@ impl Image {
     /// Where in the file the payload starts.
     pub fn payload_offset(&self) -> usize {
         self.payload_offset
+    }
+
+    /// The host alone, as a kernel that takes this image as its initrd.
+    pub fn small_kernel(&self) -> Vec<u8> {
+        let host = headers::announcing(&self.bytes[..self.payload_offset], PAGE_SIZE);
+        let mut kernel = host.expect("`read` found a host's header");
+        kernel.extend(ELSEWHERE);
+        kernel.resize(self.payload_offset + to_usize(PAGE_SIZE), 0);
+        kernel
     }
 
     /// The payload.
@@ -80,7 +92,7 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
     let settings = manifest::Host { checksum: host.checksum(), microcode, ..appliance.host };
     let payload_len = packer.writer.finish(&settings, &guests, log_table).map_err(&failed)?;
 
-    let head = host.announcing(payload_len).ok_or_else(too_large)?;
+    let head = headers::announcing(host.bytes(), payload_len).ok_or_else(too_large)?;
     let len = head.len() as u64 + payload_len;
     file.write_all_at(&head, 0).and_then(|()| file.set_len(len)).map_err(&failed)?;
     draft.publish(&target).map_err(&failed)?;

@@ -5,6 +5,7 @@ mod fixed;
 use core::ops::Range;
 
 use hardtack_cpu::ApicId;
+use hardtack_manifest::{Uart, UartAccess};
 use zerocopy::FromBytes;
 
 pub(crate) use self::fixed::Events;
@@ -78,12 +79,12 @@ fn rsdp_at(memory: &impl Memory, address: u64) -> Option<&'static [u8]> {
 }
 
 impl Acpi {
-    /// Finds the tables from the loader's `rsdp`, or else by the BIOS's convention.
-    pub fn find(memory: &impl Memory, rsdp: Option<u64>) -> Option<Self> {
+    /// Finds the tables from one of the loader's `rsdps`, or else by the BIOS's convention.
+    pub fn find(memory: &impl Memory, rsdps: impl IntoIterator<Item = u64>) -> Option<Self> {
         let ebda = memory(EBDA_POINTER, 2).and_then(|bytes| field::<u16>(bytes, 0));
         let ebda = u64::from(ebda.unwrap_or(0)) << 4;
         let scan = (ebda..ebda.saturating_add(1024)).step_by(16).chain(BIOS_AREA.step_by(16));
-        let rsdp = rsdp.into_iter().chain(scan).find_map(|address| rsdp_at(memory, address))?;
+        let rsdp = rsdps.into_iter().chain(scan).find_map(|address| rsdp_at(memory, address))?;
         let (root, width) = match field::<u64>(rsdp, 24) {
             Some(xsdt @ 1..) => (xsdt, 8),
             _ => (field::<u32>(rsdp, 16)?.into(), 4),
@@ -107,6 +108,36 @@ impl Acpi {
     /// The first table with this signature, header and all. Only the boot map has it.
     pub fn table(&self, signature: &[u8; 4]) -> &'static [u8] {
         self.named(signature).next().unwrap_or_default()
+    }
+
+    /// Where they all are. Some firmware leaves them in what it calls free RAM.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        let ranges = self.tables.iter().map(|table| table.as_ptr_range());
+        ranges.map(|Range { start, end }| start.addr() as u64..end.addr() as u64)
+    }
+
+    /// The first HPET's registers.
+    pub fn hpet(&self) -> Option<Register> {
+        generic_address(self.table(b"HPET"), 40).filter(|at| matches!(at, Register::Memory(_)))
+    }
+
+    /// The firmware's own console, if the SPCR says that it is a 16550.
+    pub fn console(&self) -> Option<Uart> {
+        const KINDS_OF_16550: [u8; 3] = [0x00, 0x01, 0x12];
+        const DWORDS: u8 = 3;
+        let spcr = self.table(b"SPCR");
+        field(spcr, 36).filter(|kind| KINDS_OF_16550.contains(kind))?;
+        let speeds = [(3, 9600), (4, 19_200), (6, 57_600), (7, 115_200)];
+        let speed = speeds.into_iter().find(|&(code, _)| field::<u8>(spcr, 58) == Some(code));
+        // One in memory has a clock of its own, so its speed is left as the firmware set it.
+        match (generic_address(spcr, 40)?, field::<u8>(spcr, 43)?) {
+            (Register::Port(port), _) => {
+                Uart::new(UartAccess::Port, port.into(), speed.map(|s| s.1))
+            }
+            (Register::Memory(at), DWORDS) => Uart::new(UartAccess::Memory32, at, None),
+            (Register::Memory(at), _) => Uart::new(UartAccess::Memory8, at, None),
+        }
+        .ok()
     }
 
     /// The CPUs that are there. One may be listed twice.
@@ -235,6 +266,18 @@ mod tests {
         let madt = table(b"APIC", 44, &[&[2, 10, 0, 9, 20, 0, 0, 0, 0xd, 0]]);
         let moved = machine(&[fadt, madt]).sci();
         assert_eq!(moved, Some(Line { gsi: 20, level: true, active_low: false }));
+    }
+
+    #[test]
+    fn the_console_comes_from_the_spcr() {
+        let console = |kind, space, width, at: u64| {
+            let address = [&[kind, 0, 0, 0, space, 8, 0, width][..], &at.to_le_bytes()].concat();
+            let spcr = table(b"SPCR", HEADER, &[&address, &[0, 0, 0, 0, 0, 0, 6]]);
+            machine(&[spcr]).console().map(|uart| uart.to_string())
+        };
+        assert_eq!(console(0, 1, 1, 0x2f8).unwrap(), "ttyS1,57600");
+        assert_eq!(console(0x12, 0, 3, 0xfedc_9000).unwrap(), "uart8250,mmio32,0xfedc9000");
+        assert_eq!([console(0, 1, 1, 0), console(3, 0, 3, 0x900_0000)], [None, None]);
     }
 
     #[test]

@@ -1,10 +1,15 @@
 //! Measuring the TSC and the APIC timer against a clock whose rate is known.
 
-use hardtack_cpu::Clock;
-use hardtack_types::Width;
+use core::ops::RangeInclusive;
+
+use hardtack_cpu::{Clock, cpuid};
+use hardtack_types::{PAGE_SIZE, Width};
 use x86::io::{inb, outb};
 
+use crate::acpi::Acpi;
 use crate::apic::LocalApic;
+use crate::boot_map::BootMap;
+use crate::cmos;
 use crate::register::Register;
 
 const PM_TIMER_HZ: u64 = 3_579_545;
@@ -14,12 +19,63 @@ const WINDOW: u64 = 40;
 /// A counter that has not moved after this many reads is not there.
 const PATIENCE: u32 = 100_000;
 
-/// The TSC's frequency, by the ACPI PM timer or else the 8254.
-pub(crate) fn tsc_hz(pm_timer: Option<Register>) -> Option<u64> {
+/// The TSC's frequency, and the first clock that could tell it. Any of them may be missing, or be
+/// stopped to save power.
+pub(crate) fn tsc_hz(acpi: &Acpi, map: &BootMap) -> Option<(u64, &'static str)> {
+    let pm_timer = || by_pm_timer(map.registers(acpi.pm_timer()?, 4)?);
+    let hpet = || by_hpet(map.registers(acpi.hpet()?, PAGE_SIZE)?);
+    let clocks: [(&dyn Fn() -> Option<u64>, _); 5] = [
+        (&pm_timer, "the PM timer"),
+        (&hpet, "the HPET"),
+        (&by_pit, "the 8254"),
+        (&|| by_cpuid(&cpuid::host), "CPUID"),
+        (&by_rtc, "the RTC"),
+    ];
+    clocks.into_iter().find_map(|(measure, name)| Some((measure()?, name)))
+}
+
+fn by_pm_timer(timer: Register) -> Option<u64> {
     // SAFETY: ACPI says that the timer is there, and reading it has no effect.
-    let sample = |timer: Register| (Clock::tsc(), unsafe { timer.read(Width::Dword) });
-    let by_acpi = |timer| measure(PM_TIMER_HZ, 0xff_ffff, || sample(timer));
-    pm_timer.and_then(by_acpi).or_else(by_pit)
+    measure(PM_TIMER_HZ, 0xff_ffff, || (Clock::tsc(), unsafe { timer.read(Width::Dword) }))
+}
+
+/// IA-PC HPET 1.0a, 2.3.
+fn by_hpet(hpet: Register) -> Option<u64> {
+    const FEMTOSECONDS: u64 = 1_000_000_000_000_000;
+    const PERIODS: RangeInclusive<u32> = 100_000..=100_000_000;
+    let [period, configuration, counter] = [0x04, 0x10, 0xf0].map(|offset| hpet.plus(offset));
+    // SAFETY: ACPI says that an HPET is there. This starts its counter, and then puts that back.
+    unsafe {
+        let period = Some(period.read(Width::Dword)).filter(|period| PERIODS.contains(period))?;
+        let (hz, before) =
+            (FEMTOSECONDS.checked_div(period.into())?, configuration.read(Width::Dword));
+        configuration.write(Width::Dword, before | 1);
+        let hz = measure(hz, u32::MAX, || (Clock::tsc(), counter.read(Width::Dword)));
+        configuration.write(Width::Dword, before);
+        hz
+    }
+}
+
+/// Intel's crystal and the TSC's ratio to it, or else the base frequency, which is near.
+fn by_cpuid(cpu: &impl cpuid::Source) -> Option<u64> {
+    let (ratio, base) = (cpu(0x15, 0), u64::from(cpu(0x16, 0).eax & 0xffff));
+    let exact =
+        u64::from(ratio.ecx).saturating_mul(ratio.ebx.into()).checked_div(ratio.eax.into())?;
+    [exact, base.saturating_mul(1_000_000)].into_iter().find(|&hz| hz != 0)
+}
+
+/// Counts from one second's start to the next's.
+fn by_rtc() -> Option<u64> {
+    /// Over a second on any CPU.
+    const LIMIT: u64 = 1 << 33;
+    let change = |from: Option<u8>| {
+        let start = Clock::tsc();
+        let samples = core::iter::repeat_with(|| (cmos::seconds(), Clock::tsc()));
+        let mut samples = samples.take_while(|(_, tsc)| tsc.wrapping_sub(start) < LIMIT);
+        samples.find(|&(second, _)| second.is_some() && second != from)
+    };
+    let (second, start) = change(change(None)?.0)?;
+    change(second)?.1.checked_sub(start)
 }
 
 fn by_pit() -> Option<u64> {
@@ -87,6 +143,16 @@ mod tests {
             (tsc, hardtack_types::low32(nanos * PM_TIMER_HZ / 1_000_000_000) & 0xff_ffff)
         });
         assert!(hz.unwrap().abs_diff(3_000_000_000) < 100_000, "{hz:?}");
+    }
+
+    #[test]
+    fn cpuid_gives_the_crystal_or_else_the_base_frequency() {
+        let part = |eax, ebx, ecx| {
+            let leaf = move |eax| cpuid::Leaf { eax, ebx, ecx, edx: 0 };
+            by_cpuid(&|number, _| leaf(if number == 0x15 { eax } else { 2500 }))
+        };
+        assert_eq!(part(2, 130, 38_400_000), Some(2_496_000_000));
+        assert_eq!([part(2, 208, 0), part(0, 0, 0)], [Some(2_500_000_000), None]);
     }
 
     #[test]

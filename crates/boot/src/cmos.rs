@@ -15,6 +15,11 @@ fn read(register: u8) -> u8 {
     }
 }
 
+/// The clock's seconds, unless it is updating them or is not there.
+pub(crate) fn seconds() -> Option<u8> {
+    (read(STATUS_A) & UPDATING == 0).then(|| read(0))
+}
+
 /// The clock's first twelve registers and its `century` register, read between two of its updates.
 /// Without a clock there is no such time.
 pub fn read_cmos(century: Option<u8>) -> Option<([u8; 12], Option<u8>)> {

@@ -1,131 +1,5 @@
-// The Linux/x86 boot protocol, version 2.15 (Documentation/arch/x86/boot.rst), from the side of
-// the kernel. All three entries end in `startup_64` with RSI pointing at `boot_params`.
-
-.set CODE32, 0x08
-.set CODE64, 0x10
-.set DATA, 0x18
-
-.macro flat_descriptors
-    .quad 0, 0x00cf9b000000ffff, 0x00af9b000000ffff, 0x00cf93000000ffff
-.endm
-
-// ---- The real-mode part: the setup header, and the 16-bit entry ----
-.section .setup, "a"
-.code16
-.Lsetup:
-    .org 0x1f1
-    .byte 7                     // setup_sects: with the boot sector, one page
-    .word 0                     // root_flags
-    .long 0                     // syssize, set by the builder
-    .word 0, 0xffff, 0          // ram_size, vid_mode, root_dev
-    .word 0xaa55
-    .byte 0xeb, .Lstartup_16 - 1f
-1:  .ascii "HdrS"
-    .word 0x020f
-    .long 0                     // realmode_swtch
-    .word 0x1000                // start_sys_seg
-    .word .Lversion - .Lsetup - 0x200
-    .byte 0                     // type_of_loader
-    .byte 1                     // loadflags: LOADED_HIGH
-    .word 0x8000                // setup_move_size
-.Lcode32_start:
-    .long 0x100000
-    .long 0, 0, 0               // ramdisk_image, ramdisk_size, bootsect_kludge
-    .word 0                     // heap_end_ptr
-    .byte 0, 0                  // ext_loader_ver, ext_loader_type
-    .long 0                     // cmd_line_ptr
-    .long 0x7fffffff            // initrd_addr_max
-    .long 0x200000              // kernel_alignment
-    .byte 1                     // relocatable_kernel
-    .byte 16                    // min_alignment: the trace's indices need 64 KiB
-    .word 0x33                  // xloadflags: 64-bit entry, above 4 GiB, 5-level paging
-    .long {COMMAND_LINE}        // cmdline_size
-    .long 0                     // hardware_subarch
-    .quad 0                     // hardware_subarch_data
-    .long 0, 0                  // payload_offset, payload_length
-    .quad 0                     // setup_data
-    .quad 0x1000000             // pref_address
-    .long 0                     // init_size, set by the builder
-    .long 0, 0                  // handover_offset, kernel_info_offset
-.Lheader_end:
-
-// A BIOS loader fills in the header alone, so build `boot_params` above this page.
-.set PARAMS, 0x2000
-.Lstartup_16:
-    cli
-    cld
-    mov %ds, %ax
-    mov %ax, %es
-    mov %ax, %ss
-    mov $0x8000, %sp
-    push %ds                    // the loader's CS is 0x20 paragraphs further on
-    pushw $(1f - .Lsetup)
-    lretw
-1:  mov $PARAMS, %di
-    mov $2048, %cx
-    xor %ax, %ax
-    rep stosw
-    mov $0x1f1, %si
-    mov $(PARAMS + 0x1f1), %di
-    mov $(.Lheader_end - .Lsetup - 0x1f1), %cx
-    rep movsb
-
-    xor %ebx, %ebx              // int 15h, E820: one range of the memory map per call
-.Lnext_range:
-    movzbw PARAMS + {E820_COUNT}, %di
-    imul $20, %di
-    add $(PARAMS + {E820_TABLE}), %di
-    mov $0xe820, %eax
-    mov $20, %ecx
-    mov $0x534d4150, %edx
-    int $0x15
-    jc 1f
-    cmp $0x534d4150, %eax
-    jne 1f
-    incb PARAMS + {E820_COUNT}
-    js 1f                       // 128 entries fill the table
-    test %ebx, %ebx
-    jnz .Lnext_range
-
-1:  mov $0x2401, %ax            // open A20 by the BIOS, and by the fast gate
-    int $0x15
-    cli
-    in $0x92, %al
-    or $2, %al
-    and $0xfe, %al
-    out %al, $0x92
-
-    mov %ds, %ax
-    movzwl %ax, %esi
-    shl $4, %esi
-    addl %esi, .Lgdtr_16 - .Lsetup + 2
-    add $PARAMS, %esi
-    mov .Lcode32_start - .Lsetup, %ebx
-    movl %ebx, .Ljump_32 - .Lsetup
-    lgdtl .Lgdtr_16 - .Lsetup
-    mov %cr0, %eax
-    or $1, %al
-    mov %eax, %cr0
-    mov $DATA, %ax
-    mov %ax, %ds
-    mov %ax, %es
-    mov %ax, %ss
-    ljmpl *%cs:.Ljump_32 - .Lsetup
-
-.Ljump_32:
-    .long 0
-    .word CODE32
-.Lgdtr_16:
-    .word 31
-    .long .Lgdt_16 - .Lsetup
-    .balign 8
-.Lgdt_16:
-    flat_descriptors
-.Lversion:
-    .asciz "hardtack"
-    .org 0x1000
-
-// ---- The protected-mode part, which runs wherever it was loaded ----
+// The 32-bit, 64-bit and UEFI entries, which run wherever they were loaded. Linux's come with
+// ESI or RSI pointing at `boot_params`.
 .section .head, "ax"
 .code32
 .Lstartup_32:
@@ -214,8 +88,48 @@ startup_64:
     cld
     lea .Lstack_top(%rip), %rsp
     mov %rsi, %rbx
-    call {checksum}             // before anything is written
+    call .Lsettle
+    mov %rbx, %rdi
+    call {start}
+
+// The image's handle and the system table come in Microsoft's convention here, and in System V's
+// with a loader's `boot_params` at the next label. Either returns if it fails.
+.Luefi_entry:
+    push %rdi
+    push %rsi
+    mov %rcx, %rdi
+    mov %rdx, %rsi
+    xor %edx, %edx
+    call .Luefi_handover
+    pop %rsi
+    pop %rdi
+    ret
+
+.Luefi_handover:
+    cld
+    push %rbp
+    mov %rsp, %rbp
+    lea .Lstack_top(%rip), %rsp
+    push %rdi
+    push %rsi
+    push %rdx
+    push %rdx
+    call .Lsettle
+    mov %rsi, %rcx
+    pop %rdx
+    pop %rdx
+    pop %rsi
+    pop %rdi
+    call {uefi_start}
+    leave
+    ret
+
+// Makes the image fit to run Rust, and leaves in RSI the checksum that it had before.
+.Lsettle:
+    push %rax
+    call {checksum}
     mov %rax, %rsi
+    pop %rax
 
     lea hardtack_bss_start(%rip), %rdi
     lea hardtack_bss_end(%rip), %rcx
@@ -228,15 +142,15 @@ startup_64:
     lea hardtack_rela_end(%rip), %rcx
     jmp 2f
 1:  mov (%rdi), %rax            // every relocation is R_X86_64_RELATIVE
+    cmp $0x10000, %rax          // defmt's section has one too, and is not loaded
+    jb 3f
     mov 16(%rdi), %r8
     add %rdx, %r8
     mov %r8, (%rdx, %rax)
-    add $24, %rdi
+3:  add $24, %rdi
 2:  cmp %rcx, %rdi
     jb 1b
-
-    mov %rbx, %rdi
-    call {start}
+    ret
 
 // Memory that only the boot map maps.
 .section .scratch, "aw", @nobits

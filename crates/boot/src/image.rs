@@ -5,11 +5,13 @@ use core::ops::Range;
 use hardtack_mmu::{Access, Extent};
 use hardtack_types::{KIB, to_usize};
 
-/// For the first page tables: 4 GiB of 2 MiB pages, and the image wherever it is.
-const EARLY_FRAMES: u64 = 64 * KIB;
+/// For the first page tables: 4 GiB of 2 MiB pages, and wherever the image, the firmware's
+/// tables and the screen are.
+const EARLY_FRAMES: u64 = 192 * KIB;
 
 #[cfg(target_os = "none")]
 core::arch::global_asm!(
+    include_str!("setup.s"),
     include_str!("entry.s"),
     COMMAND_LINE = const crate::params::COMMAND_LINE,
     E820_COUNT = const crate::params::E820_COUNT,
@@ -18,6 +20,7 @@ core::arch::global_asm!(
     STACK = const 384 * KIB,
     checksum = sym checksum,
     start = sym crate::machine::start,
+    uefi_start = sym crate::uefi::start,
     options(att_syntax),
 );
 
@@ -66,6 +69,11 @@ extern "sysv64" fn checksum() -> u64 {
 /// All that the loader placed, up to the payload.
 pub(crate) fn host() -> Range<u64> {
     symbol!(hardtack_sealed_start)..symbol!(hardtack_payload)
+}
+
+/// The bytes of an image's file before its payload.
+pub(crate) fn file_len() -> u64 {
+    host().end.wrapping_sub(symbol!(hardtack_image_start))
 }
 
 /// The host's code and constants, as relocated. They start and end on page boundaries.

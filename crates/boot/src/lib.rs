@@ -1,7 +1,7 @@
 //! From a boot loader to a running machine: entry points, memory, ACPI, clocks and CPUs.
 //!
-//! This is the only crate that touches the machine's chipset, interrupt controllers and serial
-//! port. It holds no policy: once the boot CPU is up it calls the function that [`entry!`] names.
+//! This is the only crate that touches the machine's chipset, interrupt controllers, serial
+//! port and screen. It holds no policy: once the boot CPU is up it calls the function that [`entry!`] names.
 //!
 //! ```no_run
 //! fn start(machine: hardtack_boot::Machine) -> ! {
@@ -17,35 +17,45 @@
 
 mod acpi;
 mod apic;
+mod boot_map;
 mod calibrate;
 mod cmos;
 mod cpu;
 mod devices;
 mod entropy;
 mod image;
+mod leftovers;
 mod machine;
+mod outlets;
 mod params;
+mod payload;
 pub mod pci;
 mod power;
 mod register;
 mod report;
 mod routing;
+mod screen;
 mod serial;
 mod smp;
 mod trace;
 mod trampoline;
 mod traps;
+mod tuning;
+mod uefi;
 
 pub use cmos::read_cmos;
 pub use cpu::Cpu;
 pub use devices::{DEVICE_BELL, Interrupt};
 pub use image::code_and_constants;
-pub use machine::Machine;
+pub use machine::{Machine, Origin};
+pub use outlets::Outlets;
 pub use power::Power;
 pub use report::{fatal, halt, say};
+pub use screen::Screen;
 pub use serial::Serial;
 pub use smp::{Cpus, Job, MAX_CPUS};
 pub use traps::{IO_BELL, nmis, panicked};
+pub use tuning::{Microcode, Speed};
 
 /// Makes `$start`, a `fn(Machine) -> !`, the image's start, and reports its panics.
 #[macro_export]

@@ -1,29 +1,28 @@
 //! The boot CPU's first steps, and what it learns about the machine.
 
-use core::cell::RefCell;
+use core::fmt;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
 
 use hardtack_cpu::spec::cr4;
 use hardtack_cpu::{ApicId, Clock, cpuid};
-use hardtack_manifest::{Error, Payload};
-use hardtack_mmu::{Access, AddressSpace, Arena, Extent, FramePool, OutOfMemory, PageSize, entry};
-use hardtack_types::{GIB, HostPhysAddr, KIB, MIB, PAGE_SIZE, to_usize};
+use hardtack_manifest::Payload;
+use hardtack_mmu::{Access, AddressSpace, Arena, Extent, FramePool, OutOfMemory, PageSize};
+use hardtack_types::{KIB, MIB};
 
-use crate::acpi::Acpi;
+use crate::acpi::{Acpi, Memory, field};
 use crate::apic::LocalApic;
+use crate::boot_map::{self, BootMap};
 use crate::cpu::{self, Clocks};
-use crate::params::{BootParams, COMMAND_LINE};
+use crate::params::BootParams;
 use crate::trampoline::{self, Trampoline};
-use crate::{Cpus, Power, Serial, calibrate, fatal, image, report, routing, traps};
+use crate::{
+    Cpus, Outlets, Power, Serial, calibrate, fatal, image, leftovers, payload, routing, serial,
+    traps,
+};
 
-/// Addresses are mapped one to one, so RAM beyond the lower half of them is of no use.
-const REACH: u64 = 1 << 47;
-/// Firmware scribbles below this, and keeps its own data above.
+/// Firmware scribbles below this. A BIOS may keep data above it that its map does not admit to.
 const LOW_MEMORY: Range<u64> = 64 * KIB..512 * KIB;
-
-/// Where the IO-APICs and the local APIC are, unless the firmware has moved them.
-const INTERRUPT_CONTROLLERS: Range<u64> = 0xfec0_0000..0xff00_0000;
 
 /// The machine, with the boot CPU running in a map of all of it.
 pub struct Machine {
@@ -39,107 +38,108 @@ pub struct Machine {
     pub payload: &'static [u8],
     /// The checksum of the host as it was loaded.
     pub checksum: u64,
+    /// The way in.
+    pub origin: Origin,
+    /// Where the console is.
+    pub outlets: Outlets,
     /// The way out.
     pub power: Power,
     pub(crate) acpi: Acpi,
-    boot_map: RefCell<AddressSpace>,
+    boot_map: BootMap,
     clocks: Clocks,
     trampoline: Trampoline,
 }
 
-/// Where the entry code goes, in the loader's page tables.
-#[cfg_attr(not(target_os = "none"), expect(dead_code, reason = "the entry code calls it"))]
-pub(crate) extern "sysv64" fn start(params: *const BootParams, checksum: u64) -> ! {
+/// How the host was started, and what it had to work with. It displays as a line of the banner.
+pub struct Origin {
+    loader: Option<&'static str>,
+    uefi: bool,
+    five_levels: bool,
+    from_initrd: bool,
+    reference_clock: &'static str,
+}
+
+/// Where the entry code goes, in the loader's page tables, with the address of the parameters.
+pub(crate) extern "sysv64" fn start(params: u64, checksum: u64) -> ! {
     unsafe extern "Rust" {
         safe static hardtack_main: fn(Machine) -> !;
     }
-    Serial::init();
-    report::fresh_line();
     cpu::prepare();
     if !cpuid::NX.here() {
         fatal(format_args!("this CPU has no NX bit: turn it on in the firmware set-up"));
     }
-    // SAFETY: the boot protocol has the loader map the parameters and the command line.
-    let (params, command_line) = unsafe {
-        let params = params.read();
-        let line = params.command_line().map(|at| copy_string(at)).unwrap_or_default();
-        (params, line)
-    };
-    match Machine::discover(&params, &command_line, checksum) {
+    match Machine::discover(params, checksum) {
         Ok(machine) => hardtack_main(machine),
         Err(OutOfMemory) => fatal(format_args!(
-            "the memory map has {} MiB of RAM, too little for the host itself or with none below \
-             512 KiB: give the machine more RAM",
-            ram(&params) / MIB
+            "the memory map has too little RAM for the host itself, or none below 512 KiB: give the \
+             machine more RAM"
         )),
     }
 }
 
-/// # Safety
-/// A string that ends in a zero must be mapped at `at`.
-unsafe fn copy_string(at: u64) -> heapless::String<COMMAND_LINE> {
-    let start = core::ptr::with_exposed_provenance::<u8>(to_usize(at));
-    // SAFETY: the caller's promise, as no byte after the zero is read.
-    let bytes = (0..COMMAND_LINE).map(|index| unsafe { start.add(index).read() });
-    bytes.take_while(|&byte| byte != 0).map(|byte| char::from(byte & 0x7f)).collect()
-}
-
-fn ram(params: &BootParams) -> u64 {
-    params.ram().fold(0, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)))
-}
-
 impl Machine {
-    fn discover(
-        params: &BootParams,
-        command_line: &str,
-        checksum: u64,
-    ) -> Result<Self, OutOfMemory> {
+    fn discover(params: u64, checksum: u64) -> Result<Self, OutOfMemory> {
         let largest_page = if cpuid::HUGE_PAGES.here() { PageSize::Huge } else { PageSize::Large };
-        let mut boot_map = enter_boot_map(largest_page)?;
-        let pool = FramePool::default();
-        // SAFETY: what the firmware keeps and what the loader placed are reserved before the first
-        // allocation. The loader's own data has been copied.
-        params.ram().for_each(|range| unsafe { pool.add(range) });
-        params
-            .reserved()
-            .chain([0..LOW_MEMORY.start, REACH..u64::MAX])
-            .for_each(|r| pool.reserve(r));
-        let payload = find_payload(&pool, params);
-        pool.reserve(image::host().start..payload.end);
-        let low = pool.take(trampoline::BYTES)?;
-        if low.extent().range().end > LOW_MEMORY.end {
-            return Err(OutOfMemory);
-        }
-        pool.reserve(0..MIB);
+        // SAFETY: this runs once, on the image's own stack.
+        let boot_map = unsafe { BootMap::enter(largest_page) }?;
+        // SAFETY: of what this reads, only the payload and ACPI's tables are kept past the pool's
+        // first allocation, and they are reserved before it.
+        let memory = |start, len| unsafe { boot_map.read(start, len) };
+        let params = memory(params, size_of::<BootParams>()).and_then(|bytes| field(bytes, 0));
+        let params = BootParams::sanitized(params.ok_or(OutOfMemory)?);
+        let command_line = params.command_line(&memory);
+        let pool = ram(&params, &memory);
+        let ram = pool.free();
 
-        // The tables for this come from the lowest free RAM, which is mapped already.
-        for range in params.ram().chain(params.acpi()) {
-            let large = PageSize::Large as u64;
-            let start = range.start & !large.wrapping_sub(1);
-            let end = range.end.min(REACH).next_multiple_of(large);
-            boot_map.map(&pool, Extent::covering(start..end), Access::All)?;
-        }
-        let mut trampoline = Trampoline::new(low, &boot_map);
-        if cpu::read_cr4() & cr4::LA57 != 0 {
+        // These may name the console, so their failures wait until that is open.
+        let acpi = Acpi::find(&memory, params.rsdps(&memory, &command_line));
+        let payload = payload::find(&memory, &pool, params.initrd());
+        let manifest = payload.as_ref().ok().and_then(|bytes| Payload::parse(bytes).ok());
+        let uarts =
+            [manifest.and_then(|m| m.host().console), acpi.as_ref().and_then(Acpi::console)];
+        // SAFETY: its pages are reserved below, and `address_space` maps them.
+        let outlets = unsafe { Outlets::open(&boot_map, &command_line, uarts, params.screen()) };
+        let payload = payload.unwrap_or_else(|lost| fatal(format_args!("{lost}")));
+        let acpi = acpi.unwrap_or_else(|| {
+            fatal(format_args!(
+                "the firmware has no ACPI tables, or the loader did not pass them on: turn ACPI on \
+                 in the firmware set-up, or use another loader"
+            ))
+        });
+
+        routing::mask_all(&acpi);
+        let (clocks, reference_clock) = measure_clocks(&acpi, &boot_map, LocalApic::init());
+        leftovers::quiesce(&acpi, &boot_map, &clocks.tsc, params.is_from_kexec());
+
+        let kept = [Extent::holding(payload)].into_iter().chain(outlets.pages()).map(Extent::range);
+        kept.chain([image::host()]).chain(acpi.ranges()).for_each(|range| pool.reserve(range));
+        let mut trampoline = claim_ram(&pool, &boot_map, params.is_uefi())?;
+        let five_levels = cpu::read_cr4() & cr4::LA57 != 0;
+        if five_levels {
             trampoline.pass_through();
         }
+        let power = Power::new(&acpi, clocks.tsc);
+        let general =
+            acpi.general_events().filter_map(|events| events.enable().pages(events.bytes.into()));
+        power
+            .pages()
+            .chain(general)
+            .try_for_each(|pages| boot_map.map(&pool, pages, Access::Device))?;
 
-        let acpi = find_acpi(&boot_map, params);
-        routing::mask_all(&acpi);
-        let clocks = measure_clocks(&acpi, LocalApic::init());
-        let line = Arena::new(&pool).place(heapless::String::<COMMAND_LINE>::new())?;
-        let _fits = line.push_str(command_line);
+        let from_initrd = payload.as_ptr().addr() as u64 != image::host().end;
+        let (loader, uefi) = (params.loader(), params.is_uefi());
         Ok(Self {
-            ram: ram(params),
+            ram,
             largest_page,
-            command_line: line,
-            // SAFETY: it is RAM, and was reserved.
-            payload: unsafe { image::constant(payload) },
+            command_line: Arena::new(&pool).place(command_line)?,
+            payload,
             checksum,
-            power: Power::new(&acpi, clocks.tsc),
+            origin: Origin { loader, uefi, five_levels, from_initrd, reference_clock },
+            outlets,
+            power,
             pool,
             acpi,
-            boot_map: boot_map.into(),
+            boot_map,
             clocks,
             trampoline,
         })
@@ -175,7 +175,7 @@ impl Machine {
 
     /// Lets the boot CPU reach a device's registers, until it starts on its job.
     pub fn map_device(&self, range: Range<u64>) -> Result<(), OutOfMemory> {
-        self.boot_map.borrow_mut().map(&self.pool, Extent::covering(range), Access::Device)
+        self.boot_map.map(&self.pool, Extent::covering(range), Access::Device)
     }
 
     /// An address space with what any host code needs, and nothing else: the host's code and
@@ -183,7 +183,7 @@ impl Machine {
     pub fn address_space(&self) -> Result<AddressSpace, OutOfMemory> {
         let mut space = AddressSpace::new(&self.pool, self.largest_page)?;
         let devices = LocalApic::current().page().into_iter().chain(self.power.pages());
-        let devices = devices.map(|pages| (pages, Access::Device));
+        let devices = devices.chain(self.outlets.pages()).map(|pages| (pages, Access::Device));
         for (extent, access) in image::parts().into_iter().chain(devices) {
             space.map(&self.pool, extent, access)?;
         }
@@ -195,86 +195,68 @@ impl Machine {
     pub fn listen_on(&self, cpu: ApicId) -> bool {
         traps::IO_CPU.store(cpu.0, Ordering::Relaxed);
         let rings = |line| routing::ring_for(&self.acpi, line, cpu);
-        let serial = rings(self.acpi.isa_line(crate::serial::IRQ));
-        if serial {
-            Serial::interrupt_on_input();
-        }
-        let button = !self.power.has_button() || self.acpi.sci().is_some_and(rings);
+        let serial = self.outlets.uart().is_none_or(|uart| {
+            let irq = serial::irq(&uart).filter(|&irq| rings(self.acpi.isa_line(irq)));
+            irq.inspect(|_| Serial::interrupt_on_input()).is_some()
+        });
+        let button = self.acpi.sci().is_none_or(rings);
         self.power.claim_button(&self.acpi);
         serial && button
     }
 }
 
-/// Leaves the loader's page tables for ones that map the low 4 GiB and the host.
-fn enter_boot_map(largest_page: PageSize) -> Result<AddressSpace, OutOfMemory> {
+/// All the RAM of the loader's map.
+fn ram(params: &BootParams, memory: &impl Memory) -> FramePool {
     let pool = FramePool::default();
-    // SAFETY: the image sets these pages aside, and this runs once.
-    unsafe { pool.add(image::early_frames()) };
-    let mut space = AddressSpace::new(&pool, largest_page)?;
-    let host = image::host();
-    // Small pages for the first mebibyte, whose memory types are mixed.
-    space.map(&pool, Extent::covering(0..MIB), Access::All)?;
-    space.map(&pool, Extent::covering(INTERRUPT_CONTROLLERS), Access::Device)?;
-    for range in [0..4 * GIB, host.start..host.end.saturating_add(PAGE_SIZE)] {
-        space.map(&pool, Extent::covering(range), Access::All)?;
-    }
-    let mut root = space.root().0;
-    if cpu::read_cr4() & cr4::LA57 != 0 {
-        let top = Arena::new(&pool).pages(PAGE_SIZE)?;
-        let first = (root | entry::PRESENT | entry::WRITABLE).to_le_bytes();
-        top.fill(0);
-        top.iter_mut().zip(first).for_each(|(to, byte)| *to = byte);
-        root = top.as_ptr().expose_provenance() as u64;
-    }
-    // SAFETY: the loader's tables and ours both map the host one to one.
-    unsafe { core::arch::asm!("mov cr3, {}", in(reg) root, options(nostack, preserves_flags)) };
-    Ok(space)
+    let ranges = |wanted| params.ranges(memory).filter(move |range| range.1 == wanted).map(|r| r.0);
+    // SAFETY: `discover` reserves what is in use before the first allocation.
+    ranges(true).for_each(|range| unsafe { pool.add(range) });
+    ranges(false)
+        .chain(core::iter::once(boot_map::reach()..u64::MAX))
+        .for_each(|r| pool.reserve(r));
+    pool
 }
 
-/// Where the payload lies, going by its header. A loader that runs out of RAM cuts it short.
-fn find_payload(pool: &FramePool, params: &BootParams) -> Range<u64> {
-    let start = image::host().end;
-    // SAFETY: the boot map has this page, and nothing writes it.
-    let header = unsafe { image::constant(start..start.saturating_add(PAGE_SIZE)) };
-    let bytes =
-        Payload::total_len(header).unwrap_or_else(|error: Error| fatal(format_args!("{error}")));
-    let payload = start..start.saturating_add(bytes);
-    if pool.free_within(&payload) != bytes {
-        fatal(format_args!(
-            "the image is truncated: its {} MiB do not fit in one piece at {start:#x}, in the \
-             machine's {} MiB of RAM: give the machine more RAM, or make the image smaller",
-            bytes.div_ceil(MIB),
-            ram(params).div_ceil(MIB),
-        ));
+/// Takes the low pages that CPUs start in, and maps the rest of the pool.
+fn claim_ram(pool: &FramePool, boot_map: &BootMap, uefi: bool) -> Result<Trampoline, OutOfMemory> {
+    pool.reserve(0..LOW_MEMORY.start);
+    let low = pool.take(trampoline::BYTES)?;
+    if low.extent().range().end > if uefi { MIB } else { LOW_MEMORY.end } {
+        return Err(OutOfMemory);
     }
-    payload
+    pool.reserve(0..MIB);
+    // The tables for this come from the lowest free RAM, which is mapped already.
+    for range in pool.ranges() {
+        let large = PageSize::Large as u64;
+        let pages = range.start & !large.wrapping_sub(1)..range.end.next_multiple_of(large);
+        boot_map.map(pool, Extent::covering(pages), Access::All)?;
+    }
+    Ok(Trampoline::new(low, boot_map))
 }
 
-fn find_acpi(boot_map: &AddressSpace, params: &BootParams) -> Acpi {
-    let memory = |start: u64, len: usize| {
-        let range =
-            start..start.checked_add(len as u64).filter(|&end| start != 0 && end <= REACH)?;
-        let mut pages = Extent::covering(range.clone()).range().step_by(to_usize(PAGE_SIZE));
-        // SAFETY: it is mapped, and the firmware's tables lie outside the pool.
-        pages
-            .all(|page| boot_map.maps(HostPhysAddr(page)))
-            .then(|| unsafe { image::constant(range) })
-    };
-    Acpi::find(&memory, params.rsdp()).unwrap_or_else(|| {
-        fatal(format_args!(
-            "the firmware has no ACPI tables, or the loader did not pass them on: turn ACPI on in \
-             the firmware set-up, or use another loader"
-        ))
-    })
+fn measure_clocks(acpi: &Acpi, boot_map: &BootMap, apic: LocalApic) -> (Clocks, &'static str) {
+    fn missing(what: &str) -> ! {
+        fatal(format_args!("{what}: turn the timers on in the firmware set-up"))
+    }
+    let (hz, reference) = calibrate::tsc_hz(acpi, boot_map)
+        .unwrap_or_else(|| missing("no PM timer, HPET, 8254 or RTC counts"));
+    let one_shot = (!cpuid::TSC_DEADLINE.here()).then(|| {
+        let hz = calibrate::apic_hz(apic, hz);
+        Clock::new(hz.unwrap_or_else(|| missing("the APIC timer does not count")), 0)
+    });
+    (Clocks { tsc: Clock::new(hz, Clock::tsc()), one_shot }, reference)
 }
 
-fn measure_clocks(acpi: &Acpi, apic: LocalApic) -> Clocks {
-    let missing = |what| {
-        fatal(format_args!("{what} does not count: turn the timers on in the firmware set-up"))
-    };
-    let hz = calibrate::tsc_hz(acpi.pm_timer());
-    let hz = hz.unwrap_or_else(|| missing("the ACPI PM timer, like the 8254,"));
-    let one_shot = (!cpuid::TSC_DEADLINE.here())
-        .then(|| calibrate::apic_hz(apic, hz).unwrap_or_else(|| missing("the APIC timer")));
-    Clocks { tsc: Clock::new(hz, Clock::tsc()), one_shot: one_shot.map(|hz| Clock::new(hz, 0)) }
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.loader.map_or(Ok(()), |loader| write!(f, "{loader} on "))?;
+        write!(f, "{}, at {:#x}", if self.uefi { "UEFI" } else { "BIOS" }, image::host().start)?;
+        let notes = [
+            (self.from_initrd, "payload in the initrd"),
+            (self.five_levels, "left 5-level paging"),
+        ];
+        notes.into_iter().filter(|note| note.0).try_for_each(|(_, note)| write!(f, ", {note}"))?;
+        let apic = if LocalApic::current().page().is_some() { "xAPIC" } else { "x2APIC" };
+        write!(f, "; {apic}; TSC timed by {}", self.reference_clock)
+    }
 }

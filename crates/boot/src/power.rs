@@ -31,6 +31,7 @@ static PRESSED: AtomicBool = AtomicBool::new(false);
 #[derive(Clone, Copy)]
 pub struct Power {
     events: [Option<Events>; 2],
+    has_button: bool,
     controls: [Option<Register>; 2],
     sleep_control: Option<Register>,
     soft_off: Option<[u8; 2]>,
@@ -43,6 +44,7 @@ impl Power {
     pub(crate) fn new(acpi: &Acpi, clock: Clock) -> Self {
         Self {
             events: acpi.fixed_events(),
+            has_button: acpi.has_fixed_button(),
             controls: acpi.controls(),
             sleep_control: acpi.sleep_control(),
             soft_off: acpi.soft_off(),
@@ -64,9 +66,9 @@ impl Power {
         self.events.into_iter().flatten()
     }
 
-    /// Whether the machine has a power button that can be read without AML.
+    /// Whether the firmware promises a power button that can be read without AML.
     pub fn has_button(&self) -> bool {
-        self.events().next().is_some()
+        self.has_button
     }
 
     /// Takes the button from the firmware, which would cut the power at once, and makes it the one

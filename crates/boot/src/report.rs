@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::apic::LocalApic;
-use crate::{Serial, trace};
+use crate::{Serial, screen, trace};
 
 /// How many times [`fatal`] has been called.
 static FAILURES: AtomicU32 = AtomicU32::new(0);
@@ -21,7 +21,10 @@ impl Write for Lines {
             let before = if self.at_start { "hardtack: " } else { "" };
             self.at_start = byte == b'\n';
             let bytes = before.bytes().chain(self.at_start.then_some(b'\r')).chain([byte]);
-            bytes.for_each(|byte| self.serial.write(byte));
+            for byte in bytes {
+                self.serial.write(byte);
+                screen::write(byte);
+            }
         }
         Ok(())
     }

@@ -1,10 +1,15 @@
-//! The machine's COM1, a 16550 at 115200 baud, 8N1.
+//! The machine's serial port: a 16550, run with eight bits, no parity and one stop bit.
 
+use core::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use core::time::Duration;
 
-use x86::io::{inb, outb};
+use hardtack_manifest::{Uart, UartAccess};
+use hardtack_types::{Width, low8, low16};
 
-const BASE: u16 = 0x3f8;
+use crate::register::Register;
+
+/// The most that its registers span.
+pub(crate) const BYTES: u64 = 32;
 const DATA: u16 = 0;
 const INTERRUPT_ENABLE: u16 = 1;
 const FIFO: u16 = 2;
@@ -23,17 +28,73 @@ const FIFO_EMPTY: u8 = 0x20;
 const ALL_SENT: u8 = 0x40;
 const ABSENT: u8 = 0xff;
 
-/// Its ISA interrupt.
-pub(crate) const IRQ: u8 = 4;
+/// The port in use: its first register or zero, and its [`UartAccess`]. Until one is chosen it is COM1, as
+/// the firmware left it.
+static AT: AtomicU64 = AtomicU64::new(Uart::COM1.at);
+static ACCESS: AtomicU8 = AtomicU8::new(UartAccess::Port as u8);
+
+fn locate(at: u64, access: u8, register: u16) -> (Register, Width) {
+    match access {
+        _ if access == UartAccess::Port as u8 => {
+            (Register::Port(low16(at)).plus(register), Width::Byte)
+        }
+        _ if access == UartAccess::Memory8 as u8 => {
+            (Register::Memory(at).plus(register), Width::Byte)
+        }
+        _ => (Register::Memory(at).plus(register << 2), Width::Dword),
+    }
+}
+
+pub(crate) fn first_register(uart: &Uart) -> Register {
+    locate(uart.at, uart.access as u8, 0).0
+}
+
+/// The ISA interrupt of a port that is sure to have one of its own.
+pub(crate) fn irq(uart: &Uart) -> Option<u8> {
+    [4, 3].get(uart.number()?).copied()
+}
+
+fn in_use(register: u16) -> Option<(Register, Width)> {
+    let at = Some(AT.load(Ordering::Relaxed)).filter(|&at| at != 0)?;
+    Some(locate(at, ACCESS.load(Ordering::Relaxed), register))
+}
 
 fn read(register: u16) -> u8 {
-    // SAFETY: the UART does no DMA, and an absent one reads as all ones.
-    unsafe { inb(BASE | register) }
+    // SAFETY: the promise made to `select`. A UART does no DMA.
+    in_use(register).map_or(ABSENT, |(at, width)| low8(unsafe { at.read(width) }.into()))
 }
 
 fn write(register: u16, value: u8) {
     // SAFETY: as in `read`.
-    unsafe { outb(BASE | register, value) }
+    in_use(register).inspect(|&(at, width)| unsafe { at.write(width, value.into()) });
+}
+
+/// Makes `uart` the port in use and sets it up. If it is not there, none is in use.
+///
+/// # Safety
+/// Its registers must be a UART's or nobody's, and mapped in every address space from now on.
+pub(crate) unsafe fn select(uart: &Uart) -> bool {
+    let (status, width) = locate(uart.at, uart.access as u8, LINE_STATUS);
+    // SAFETY: the caller's promise.
+    let status = || low8(unsafe { status.read(width) }.into());
+    // The loader's last words may still be going out.
+    if status() == ABSENT || !patiently(|| status() & ALL_SENT != 0) && status() == 0 {
+        AT.store(0, Ordering::Relaxed);
+        return false;
+    }
+    AT.store(uart.at, Ordering::Relaxed);
+    ACCESS.store(uart.access as u8, Ordering::Relaxed);
+    if let Some(divisor) = uart.baud.and_then(|baud| Uart::FASTEST.checked_div(baud)) {
+        let [low, high, ..] = divisor.to_le_bytes();
+        write(LINE_CONTROL, DIVISOR_LATCH);
+        write(DATA, low);
+        write(INTERRUPT_ENABLE, high);
+    }
+    write(LINE_CONTROL, EIGHT_BITS);
+    write(INTERRUPT_ENABLE, 0);
+    write(FIFO, FIFO_ENABLE);
+    write(MODEM_CONTROL, MODEM_READY);
+    true
 }
 
 /// The serial port, for the one task that drives it. No call waits.
@@ -44,21 +105,10 @@ pub struct Serial {
 }
 
 impl Serial {
-    /// How long a full transmitter takes to empty.
+    /// How long a full transmitter takes to empty at the highest speed.
     pub const DRAIN_TIME: Duration = Duration::from_micros(1400);
 
-    pub(crate) fn init() {
-        Self::drain();
-        write(LINE_CONTROL, DIVISOR_LATCH);
-        write(DATA, 1);
-        write(INTERRUPT_ENABLE, 0);
-        write(LINE_CONTROL, EIGHT_BITS);
-        write(INTERRUPT_ENABLE, 0);
-        write(FIFO, FIFO_ENABLE);
-        write(MODEM_CONTROL, MODEM_READY);
-    }
-
-    /// Makes each received byte raise [`IRQ`], until all have been read.
+    /// Makes each received byte raise its interrupt, until all have been read.
     pub(crate) fn interrupt_on_input() {
         write(INTERRUPT_ENABLE, RECEIVED);
     }
@@ -92,6 +142,6 @@ impl Serial {
 }
 
 /// Polls for about a tenth of a second, as a port access takes a microsecond. There may be no clock.
-fn patiently(mut done: impl FnMut() -> bool) {
-    (0..100_000).find(|_| done());
+fn patiently(mut done: impl FnMut() -> bool) -> bool {
+    (0..100_000).any(|_| done())
 }

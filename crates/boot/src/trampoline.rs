@@ -4,10 +4,11 @@
 use core::arch::asm;
 use core::mem::offset_of;
 
-use hardtack_mmu::{AddressSpace, Frames};
+use hardtack_mmu::Frames;
 use hardtack_types::{PAGE_SIZE, low8, low16, low32};
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::boot_map::BootMap;
 use crate::image::{self, symbol};
 use crate::traps::{self, CODE32, CODE64};
 
@@ -53,12 +54,12 @@ pub(crate) struct Trampoline {
 }
 
 impl Trampoline {
-    /// Sets it up in `frames`, which lie below 1 MiB, to lead into the finished `boot_map`.
-    pub fn new(frames: Frames, boot_map: &AddressSpace) -> Self {
+    /// Sets it up in `frames`, which lie below 1 MiB, to lead into `boot_map`.
+    pub fn new(frames: Frames, boot_map: &BootMap) -> Self {
         let (base, root) = (frames.extent().start().0, boot_map.root().0);
         let mut this = Self { base, root, bytes: frames.into_bytes() };
         let code = symbol!(hardtack_trampoline)..symbol!(hardtack_trampoline_end);
-        // SAFETY: the code is constant, and the boot map's root is not written again.
+        // SAFETY: the code is constant, and nothing writes the boot map's root meanwhile.
         let (code, root) = unsafe {
             (image::constant(code), image::constant(root..root.saturating_add(PAGE_SIZE)))
         };

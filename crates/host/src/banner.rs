@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Display};
 
-use hardtack_boot::{Cpus, Machine, say};
+use hardtack_boot::{Cpus, Machine, Microcode, say};
 use hardtack_cpu::{Backend, cpuid};
 use hardtack_mmu::PageSize;
 use hardtack_types::MIB;
@@ -25,7 +25,7 @@ fn counted(count: usize, thing: &str) -> impl Display {
     fmt::from_fn(move |f| write!(f, "{count} {thing}{}", if count == 1 { "" } else { "s" }))
 }
 
-pub(crate) fn machine<B: Backend>(machine: &Machine, cpus: &Cpus<Survey<B>>) {
+pub(crate) fn machine<B: Backend>(machine: &Machine, cpus: &Cpus<Survey<B>>, update: &Microcode) {
     let count = counted(cpus.reports().count(), "CPU");
     let megahertz = machine.clock().hz().saturating_add(500_000) / 1_000_000;
     say(format_args!("cpu: {}, {count}, TSC at {megahertz} MHz", brand()));
@@ -34,6 +34,13 @@ pub(crate) fn machine<B: Backend>(machine: &Machine, cpus: &Cpus<Survey<B>>) {
     for (number, (_, cpu)) in cpus.reports().enumerate() {
         let from =
             fmt::from_fn(|f| if number == 0 { Ok(()) } else { write!(f, "from CPU {number}: ") });
+        if last.as_ref().is_none_or(|last| last.microcode != cpu.microcode) {
+            let how = fmt::from_fn(|f| if number == 0 { update.fmt(f) } else { Ok(()) });
+            say(format_args!("microcode: {from}{:#x}{how}", cpu.microcode));
+        }
+        if last.as_ref().is_none_or(|last| last.speed != cpu.speed) {
+            say(format_args!("speed: {from}{}", cpu.speed));
+        }
         if last.as_ref().is_none_or(|last| last.features != cpu.features) {
             match &cpu.features {
                 Some(features) => say(format_args!("{}: {from}{features}", B::NAME)),
@@ -70,4 +77,9 @@ pub(crate) fn guests<B: Backend>(machine: &Machine, layout: &Layout<B>, free: u6
         say(format_args!("{name}: {cpus}, {memory} MiB on node {}, {disks}", seats.node));
     }
     say(format_args!("console: CPU {}; Ctrl-] then ? lists its keys", layout.placement.io));
+    if !machine.power.has_button() {
+        say(format_args!(
+            "ACPI lists no fixed power button: shut the machine down from its guests"
+        ));
+    }
 }

@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, IO_BELL, Machine, Power, Serial, nmis};
+use hardtack_boot::{Cpu, IO_BELL, Machine, Power, Screen, Serial, nmis};
 use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
 use hardtack_cpu::{ApicId, Backend, Platform};
 use hardtack_mmu::{Arena, OutOfMemory};
@@ -20,6 +20,8 @@ use crate::start::Layout;
 const BATCH: Duration = Duration::from_millis(2);
 /// For a port whose interrupt cannot be had. Its FIFO holds a person's typing for longer.
 const INPUT_POLL: Duration = Duration::from_millis(20);
+/// The pause between two steps of painting, which leaves most of the CPU to its other tasks.
+const PAINT_PAUSE: Duration = Duration::from_millis(4);
 
 /// The console's end of one guest's link.
 pub(crate) struct Port {
@@ -81,15 +83,41 @@ impl Channels for Links<'_> {
     }
 }
 
-struct Wire(Serial);
+/// The serial port, and the screen that shows what it sends.
+struct Wire {
+    serial: Serial,
+    screen: Option<&'static mut Screen>,
+    /// When the screen may be painted again, once it has been taken over.
+    next_paint: Option<Instant>,
+}
+
+impl Wire {
+    /// Paints a little, and returns when to come back for more.
+    fn paint(&mut self, now: Instant) -> Instant {
+        let Some(screen) = &mut self.screen else { return Instant::NEVER };
+        let next = self.next_paint.get_or_insert_with(|| {
+            screen.begin();
+            now
+        });
+        if screen.is_behind() && now >= *next {
+            screen.paint();
+            *next = now.after(PAINT_PAUSE);
+        }
+        if screen.is_behind() { *next } else { Instant::NEVER }
+    }
+}
 
 impl Terminal for Wire {
     fn try_write(&mut self, byte: u8) -> bool {
-        self.0.try_write(byte)
+        let sent = self.serial.try_write(byte);
+        if sent && let Some(screen) = &mut self.screen {
+            screen.write(byte);
+        }
+        sent
     }
 
     fn read(&mut self) -> Option<u8> {
-        self.0.read()
+        self.serial.read()
     }
 }
 
@@ -118,10 +146,12 @@ impl ConsoleTask {
             layout.guests.get(index).map(|g| Slot::new(&g.name)).ok_or(OutOfMemory)
         };
         let console = Console::new(arena.slice(layout.guests.len(), slot)?);
+        let wire =
+            Wire { serial: Serial::default(), screen: Screen::new(arena)?, next_paint: None };
         arena.place(Self {
             console,
             ports,
-            wire: Wire(Serial::default()),
+            wire,
             interrupts: machine.listen_on(cpu),
             host_line: HostLine::new(),
             nmis_told: 0,
@@ -179,8 +209,13 @@ impl ConsoleTask {
 impl<B> Task<B, Cpu> for ConsoleTask {
     fn run(&mut self, context: &mut Context<B, Cpu>) -> Poll {
         let (cpu, now) = (&context.platform, context.platform.clock().now());
+        // The first call takes the screen over, so it comes before any text.
+        self.wire.paint(now);
         let due = match self.poll(cpu, now) {
-            None => return Poll::Done,
+            None => {
+                self.wire.screen.iter_mut().for_each(|screen| screen.end());
+                return Poll::Done;
+            }
             Some((Wake::Now, _)) => return Poll::Again,
             Some((Wake::OnRoom, _)) => return Poll::Nap(now.after(Serial::DRAIN_TIME)),
             Some((_, true)) => return Poll::Nap(now.after(BATCH)),
@@ -190,7 +225,7 @@ impl<B> Task<B, Cpu> for ConsoleTask {
         if IO_BELL.answer() {
             return Poll::Again;
         }
-        let due = due.min(self.shutdown.due);
+        let due = due.min(self.shutdown.due).min(self.wire.paint(now));
         Poll::Sleep(if self.interrupts { due } else { due.min(now.after(INPUT_POLL)) })
     }
 }

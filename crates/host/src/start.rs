@@ -3,7 +3,7 @@
 
 use core::fmt::Display;
 
-use hardtack_boot::{Cpus, MAX_CPUS, Machine, fatal, say};
+use hardtack_boot::{Cpus, MAX_CPUS, Machine, Microcode, Speed, fatal, say};
 use hardtack_cpu::speculation::{Plan, ReadBack};
 use hardtack_cpu::{Backend, cpuid};
 use hardtack_manifest::{Guest, Payload, limit};
@@ -21,6 +21,9 @@ pub struct Survey<B: Backend> {
     pub(crate) topology: HostCpu,
     pub(crate) features: Option<B::Features>,
     pub(crate) speculation: ReadBack,
+    /// The revision that it runs.
+    pub(crate) microcode: u32,
+    pub(crate) speed: Speed,
 }
 
 impl<B: Backend> Survey<B> {
@@ -54,25 +57,32 @@ pub(crate) fn or_fatal<T>(result: Result<T, impl Display>) -> T {
 /// Checks the image and the extension, starts every CPU and prints what it found.
 #[inline(always)]
 pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Survey<B>>) {
-    say(format_args!("version {}", env!("CARGO_PKG_VERSION")));
+    say(format_args!("boot: {}", machine.origin));
+    say(format_args!("output: {}", machine.outlets));
     let payload = or_fatal(Payload::parse(machine.payload));
     if payload.host().checksum != machine.checksum {
         fatal(format_args!(
-            "the image is damaged: the host's code is not what was built; copy or build it again"
+            "the image is damaged: the host's code is not what was built with its payload; copy or \
+             build it again"
         ));
     }
     or_fatal(payload.verify());
 
     let (command_line, free) = (machine.command_line, machine.pool.free());
+    let microcode = Microcode::load(&payload, &machine.pool);
+    let microcode = microcode.unwrap_or_else(|_| short_of_ram(&payload, free));
     or_fatal(B::probe(command_line));
     let mitigations = payload.host().mitigations;
     let survey = move || Survey::<B> {
+        // First, as it changes what the CPU has.
+        microcode: microcode.apply_here(),
+        speed: Speed::raise_here(),
         topology: HostCpu::describe(&cpuid::host, 0),
         features: B::probe(command_line).ok(),
         speculation: Plan::apply_here(mitigations),
     };
     let cpus = machine.start_cpus(survey).unwrap_or_else(|_| short_of_ram(&payload, free));
-    banner::machine(machine, &cpus);
+    banner::machine(machine, &cpus, &microcode);
     (payload, cpus)
 }
 

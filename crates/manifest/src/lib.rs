@@ -53,6 +53,9 @@ pub use payload::{Extent, Payload};
 pub use section::{CHUNK, Content, Section};
 pub use uart::{Uart, UartAccess, UartError};
 
+/// Starts the page that a small kernel has in place of its payload, which is then in the initrd.
+pub const ELSEWHERE: &[u8] = b"hardtack: see the initrd\n";
+
 /// The checksum that guards every part of an image: XXH64 with seed 0. It finds accidents, not
 /// tampering.
 pub fn checksum(bytes: &[u8]) -> u64 {

@@ -19,6 +19,7 @@ const CONTROLS: [(usize, usize); 2] = [(172, 64), (184, 68)];
 const TIMER: (usize, usize) = (208, 76);
 const GPES: [(usize, usize); 2] = [(220, 80), (232, 84)];
 
+const BUTTON_NEEDS_AML: u32 = 1 << 4;
 const CAN_RESET: u32 = 1 << 10;
 const HARDWARE_REDUCED: u32 = 1 << 20;
 
@@ -65,6 +66,11 @@ impl Acpi {
         EVENTS.map(|fields| self.events(fields, EVENTS_LENGTH))
     }
 
+    /// Whether they are promised to have it. Most chipsets show it there in any case.
+    pub fn has_fixed_button(&self) -> bool {
+        self.fixed_events()[0].is_some() && !self.has(BUTTON_NEEDS_AML)
+    }
+
     /// The events that only AML can handle.
     pub fn general_events(&self) -> impl Iterator<Item = Events> {
         GPES.into_iter().zip(GPE_LENGTHS).filter_map(|(fields, length)| self.events(fields, length))
@@ -72,7 +78,8 @@ impl Acpi {
 
     /// Where events interrupt. Unlike an ISA line, it is active low unless the MADT objects.
     pub fn sci(&self) -> Option<Line> {
-        let irq = field::<u16>(self.fadt, SCI).filter(|&irq| irq != 0)?;
+        let irq =
+            field::<u16>(self.fadt, SCI).filter(|&irq| irq != 0 && !self.has(HARDWARE_REDUCED))?;
         let (gsi, flags) = self.moved(irq.into());
         Some(Line { gsi, level: true, active_low: flags & 3 != 1 })
     }

@@ -1,0 +1,88 @@
+//! The boot CPU's first address space, which grows to take in whatever the firmware points at.
+
+use core::cell::RefCell;
+use core::ops::Range;
+
+use hardtack_cpu::cpuid;
+use hardtack_cpu::spec::cr4;
+use hardtack_mmu::{Access, AddressSpace, Arena, Extent, FramePool, OutOfMemory, PageSize, entry};
+use hardtack_types::{GIB, HostPhysAddr, MIB, PAGE_SIZE};
+
+use crate::register::Register;
+use crate::{cpu, image};
+
+/// Where the IO-APICs and the local APIC are, unless the firmware has moved them.
+const INTERRUPT_CONTROLLERS: Range<u64> = 0xfec0_0000..0xff00_0000;
+
+/// The end of the addresses that the CPU has and that can be mapped one to one.
+pub(crate) fn reach() -> u64 {
+    1 << cpuid::physical_bits(&cpuid::host).min(47)
+}
+
+pub(crate) struct BootMap {
+    space: RefCell<AddressSpace>,
+    /// Pages of the image, for the tables that are needed before it is known what RAM is free.
+    early: FramePool,
+    reach: u64,
+}
+
+impl BootMap {
+    /// Leaves the loader's page tables for ones that map the low 4 GiB and the host.
+    ///
+    /// # Safety
+    /// This runs once, and nothing else of the loader's is in use.
+    pub unsafe fn enter(largest_page: PageSize) -> Result<Self, OutOfMemory> {
+        let early = FramePool::default();
+        // SAFETY: the image sets these pages aside.
+        unsafe { early.add(image::early_frames()) };
+        let mut space = AddressSpace::new(&early, largest_page)?;
+        // Small pages for the first mebibyte, whose memory types are mixed.
+        space.map(&early, Extent::covering(0..MIB), Access::All)?;
+        space.map(&early, Extent::covering(INTERRUPT_CONTROLLERS), Access::Device)?;
+        for range in [0..4 * GIB, image::host()] {
+            space.map(&early, Extent::covering(range), Access::All)?;
+        }
+        let mut root = space.root().0;
+        if cpu::read_cr4() & cr4::LA57 != 0 {
+            let top = Arena::new(&early).pages(PAGE_SIZE)?;
+            let first = (root | entry::PRESENT | entry::WRITABLE).to_le_bytes();
+            top.fill(0);
+            top.iter_mut().zip(first).for_each(|(to, byte)| *to = byte);
+            root = top.as_ptr().expose_provenance() as u64;
+        }
+        // SAFETY: the loader's tables and ours both map the host one to one.
+        unsafe { core::arch::asm!("mov cr3, {}", in(reg) root, options(nostack, preserves_flags)) };
+        Ok(Self { space: space.into(), early, reach: reach() })
+    }
+
+    pub fn root(&self) -> HostPhysAddr {
+        self.space.borrow().root()
+    }
+
+    /// Adds `extent`, with tables from `pool`.
+    pub fn map(&self, pool: &FramePool, extent: Extent, access: Access) -> Result<(), OutOfMemory> {
+        self.space.borrow_mut().map(pool, extent, access)
+    }
+
+    /// Adds `extent` before there is a pool, if it can be had.
+    pub fn map_early(&self, extent: Extent, access: Access) -> Option<()> {
+        (extent.range().end <= self.reach).then(|| self.map(&self.early, extent, access).ok())?
+    }
+
+    /// The first of `bytes` of registers, if they can be had.
+    pub fn registers(&self, first: Register, bytes: u64) -> Option<Register> {
+        let pages = first.pages(bytes);
+        pages.map_or(Some(()), |pages| self.map_early(pages, Access::Device)).map(|()| first)
+    }
+
+    /// Reads what the loader or the firmware left at `start`, if that is an address.
+    ///
+    /// # Safety
+    /// The result must be gone before the pool gives those bytes out.
+    pub unsafe fn read(&self, start: u64, len: usize) -> Option<&'static [u8]> {
+        let range = start..start.checked_add(len as u64).filter(|_| start != 0)?;
+        self.map_early(Extent::covering(range.clone()), Access::All)?;
+        // SAFETY: it is mapped, and the caller's promise.
+        Some(unsafe { image::constant(range) })
+    }
+}
