@@ -1,9 +1,11 @@
-//! The `hardtack` command: fetches an appliance's guests, builds its image, and runs that in QEMU.
+//! The `hardtack` command: fetches an appliance's guests, builds its image, and runs that in QEMU
+//! or lays it out for a PXE server.
 
 #![forbid(unsafe_code)]
 
 mod fetch;
 mod image;
+mod netboot;
 mod run;
 
 use std::path::{Path, PathBuf};
@@ -38,6 +40,8 @@ enum Command {
         #[command(flatten)]
         host: Host,
     },
+    /// Write what a PXE server needs to boot an image
+    Netboot(netboot::Options),
     /// What the alias `cargo image` runs
     #[command(hide = true, disable_help_flag = true)]
     Image {
@@ -92,6 +96,7 @@ fn main() -> Result<()> {
             Ok(())
         }
         Command::Run { selection, host } => run::run(&selection, &host.into()),
+        Command::Netboot(options) => netboot::run(&options),
         Command::Image { arguments } => image::run(&arguments),
     }
 }

@@ -191,3 +191,23 @@ fn image_is_cargo_build_with_plain_features() {
         assert_eq!(text, format!("build --package appliance {run}\n"));
     }
 }
+
+#[test]
+fn netboot_writes_files_named_after_the_image_and_leaves_the_rest_alone() {
+    let shell = Shell::new();
+    shell.ok("hardtack build my.toml --host-elf host.elf -o web.img; mkdir tftp
+        echo mine >tftp/undionly.kpxe
+        hardtack netboot web.img -o tftp --url http://192.0.2.1/boot/ --cmdline console=ttyS1
+        cmp web.img tftp/web.efi; grep -qx mine tftp/undionly.kpxe
+        grep -qx 'kernel http://192.0.2.1/boot/web.kernel console=ttyS1' tftp/web.ipxe
+        grep -qxF \"tftp-root=\\\"$PWD/tftp\\\"\" tftp/web.dnsmasq");
+    let files = "undionly.kpxe web.dnsmasq web.efi web.ipxe web.kernel web.pxelinux\n";
+    assert_eq!(shell.ok("echo $(ls -A tftp)"), files);
+
+    shell.fails("hardtack netboot my.toml -o new", &["no payload", "`hardtack build`"]);
+    shell.fails("hardtack netboot tftp/web.kernel -o new", &["no payload"]);
+    shell.fails("hardtack netboot 'my web.img' -o new", &["my web.img", "rename it"]);
+    shell.fails("hardtack netboot web.img -o new --url boot", &["--url", "http://"]);
+    shell.fails("hardtack netboot web.img -o new --cmdline $'a\\nb'", &["--cmdline", "one line"]);
+    shell.ok("test ! -e new");
+}
