@@ -163,6 +163,11 @@ impl Machine {
         monitor.and_then(|mut monitor| monitor.ask(command)).expect("QEMU is running")
     }
 
+    /// Whether QEMU has come far enough to have a monitor.
+    pub fn has_monitor(&self) -> bool {
+        Monitor::connect(&self.process.monitor).is_ok()
+    }
+
     /// Types keys as they are.
     pub fn type_keys(&mut self, keys: &str) {
         self.typed_at = self.transcript.bytes.len();

@@ -25,6 +25,10 @@ pub struct Qemu {
     guests: Vec<String>,
     options: Vec<(&'static str, OsString)>,
     heavy: bool,
+    /// The serial ports before the one that the test talks to.
+    unused_ports: usize,
+    /// A command that ends by running its arguments.
+    wrapper: Vec<String>,
 }
 
 impl Qemu {
@@ -34,11 +38,17 @@ impl Qemu {
     /// rewrites that one's SVM state without a lock.
     pub fn new(guests: &[&str]) -> Self {
         let names = guests.iter().map(|&name| name.into()).collect();
-        Self { guests: names, options: Vec::new(), heavy: false }
-            .set("-accel", "tcg")
-            .set("-cpu", "max")
-            .set("-smp", &(guests.len() + 1).to_string())
-            .set("-m", "2G")
+        Self {
+            guests: names,
+            options: Vec::new(),
+            heavy: false,
+            unused_ports: 0,
+            wrapper: Vec::new(),
+        }
+        .set("-accel", "tcg")
+        .set("-cpu", "max")
+        .set("-smp", &(guests.len() + 1).to_string())
+        .set("-m", "2G")
     }
 
     /// Sets an option, replacing its last value.
@@ -64,6 +74,28 @@ impl Qemu {
         Self { heavy: true, ..self }
     }
 
+    /// Connects the test to `ttyS<number>`, and the ports before it to nothing.
+    pub fn serial_port(self, number: usize) -> Self {
+        Self { unused_ports: number, ..self }
+    }
+
+    /// Makes it a q35 with OVMF, of the build whose files have `variant` before `.fd`.
+    pub fn uefi(self, variant: &str) -> Self {
+        let flash =
+            |part| format!("if=pflash,format=raw,file=/usr/share/OVMF/OVMF_{part}_4M{variant}.fd");
+        self.set("-machine", "q35")
+            .also("-drive", &format!("{},readonly=on", flash("CODE")))
+            .also("-drive", &format!("{},snapshot=on", flash("VARS")))
+    }
+
+    /// Runs it in a network namespace of its own, which `script` sets up as root. The monitor
+    /// cannot be reached from outside.
+    pub fn in_namespace(self, script: &str) -> Self {
+        let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}\nexec \"$@\"");
+        let wrapper = ["unshare", "--map-root-user", "--net", "bash", "-euc", &script, "bash"];
+        Self { wrapper: wrapper.map(String::from).into(), ..self }
+    }
+
     /// Waits for its turn, and powers it on.
     pub fn boot(self) -> Machine {
         static BOOTS: AtomicUsize = AtomicUsize::new(0);
@@ -73,9 +105,12 @@ impl Qemu {
             format!("hardtack-{}-{}", process::id(), BOOTS.fetch_add(1, Ordering::Relaxed));
 
         // setpriv becomes QEMU, which then dies with the test even if that is killed.
-        let mut command = Command::new("setpriv");
+        let mut command = Command::new("env");
         command
+            .args(&self.wrapper)
+            .arg("setpriv")
             .args(["--pdeathsig", "KILL", "qemu-system-x86_64", "-nic", "none"])
+            .args(["-serial", "null"].repeat(self.unused_ports))
             .args(["-display", "none", "-serial", "stdio", "-mon", "monitor", "-chardev"])
             .arg(format!("socket,id=monitor,path={monitor},abstract=on,server=on,wait=off"));
         for (option, value) in &self.options {

@@ -2,4 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod disk;
+mod kexec;
+mod machines;
+mod output;
 mod power;
+mod pxe;
+mod support;

@@ -2,6 +2,8 @@
 
 use hardtack_system_tests::{Appliance, Machine};
 
+use crate::support::until;
+
 /// It has interrupts off, so it hears no button.
 fn deaf(appliance: Appliance) -> Appliance {
     appliance.tiny("multiboot", "spin")
@@ -70,7 +72,7 @@ fn power_off_and_reboot_leave_the_extension_off() {
         let qemu = appliance.set_host("when_all_stopped", ending).qemu();
         let mut machine = qemu.set("-action", "reboot=shutdown,shutdown=pause").boot();
         machine.expect(&format!("hardtack: all guests have stopped; {word}"));
-        assert!((0..10_000).any(|_| machine.monitor("info status").contains("(shutdown)")));
+        until("QEMU to pause", || machine.monitor("info status").contains("(shutdown)"));
         let registers = machine.monitor("info registers -a");
         let efer = |rest: &str| u64::from_str_radix(&rest[..16], 16).unwrap() & SVME;
         assert_eq!(Vec::from_iter(registers.split("EFER=").skip(1).map(efer)), [0, 0]);
