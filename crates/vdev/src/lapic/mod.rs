@@ -14,7 +14,7 @@ mod vectors;
 use core::ops::RangeInclusive;
 
 use hardtack_manifest::layout;
-use hardtack_types::{Instant, Vector, high32, low8};
+use hardtack_types::{GuestPhysAddr, Instant, Vector, high32, low8};
 
 pub use self::address::Address;
 use self::address::State;
@@ -54,6 +54,7 @@ pub struct Lapic {
     in_service: Ranked,
     level_triggered: Vectors,
     address: Address,
+    page: GuestPhysAddr,
     tpr: u8,
     icr: u64,
     timer: Timer,
@@ -87,6 +88,7 @@ impl Lapic {
             in_service: Ranked::default(),
             level_triggered: Vectors::default(),
             address: Address { initial_id, id, logical_id: 0, state },
+            page: layout::LOCAL_APIC,
             tpr: 0,
             icr: 0,
             timer: Timer::new(),
@@ -102,10 +104,11 @@ impl Lapic {
         }
     }
 
-    /// An INIT, which resets all but the ID and the mode (12.4.7.3). The address changes.
+    /// An INIT, which resets all but the ID, the page and the mode (12.4.7.3). The address changes.
     pub fn init(&mut self) {
         let Address { initial_id, id, state, .. } = self.address;
-        *self = Self::reset(initial_id, id, state & (State::PRESENT | State::X2APIC));
+        let mode = state & (State::PRESENT | State::X2APIC);
+        *self = Self { page: self.page, ..Self::reset(initial_id, id, mode) };
     }
 
     /// What other CPUs route by.
@@ -129,17 +132,23 @@ impl Lapic {
         self.address.initial_id == 0
     }
 
+    /// Where its registers are in xAPIC mode.
+    #[inline]
+    pub fn page(&self) -> GuestPhysAddr {
+        self.page
+    }
+
     /// Reads `IA32_APIC_BASE`.
     pub fn base(&self) -> u64 {
         let bit = |set, bit| if set { bit } else { 0 };
-        layout::LOCAL_APIC.0
+        self.page.0
             | bit(self.is_bsp(), base::BSP)
             | bit(self.is_x2apic(), base::X2APIC)
             | bit(self.is_present(), base::ENABLE)
     }
 
-    /// Writes `IA32_APIC_BASE` (12.12.5). The page cannot move: the address and the BSP flag are
-    /// read-only, and the bits above 4 GiB reserved.
+    /// Writes `IA32_APIC_BASE` (12.12.5). The BSP flag is read-only, and the page must be below
+    /// 4 GiB.
     pub fn set_base(&mut self, value: u64) -> Result<Effect, GeneralProtection> {
         if value & !(base::ADDRESS | base::BSP | base::X2APIC | base::ENABLE) != 0 {
             return Err(GeneralProtection);
@@ -157,6 +166,7 @@ impl Lapic {
             }
             _ => return Err(GeneralProtection),
         }
+        self.page = GuestPhysAddr(value & base::ADDRESS);
         Ok(Effect::Readdressed)
     }
 

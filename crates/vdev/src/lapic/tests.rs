@@ -94,7 +94,8 @@ fn the_base_msr_allows_only_the_manuals_transitions() {
         assert_eq!(lapic.base(), if allowed { value } else { before });
     }
     assert!(lapic.set_base(0xfed4_0900).is_ok());
-    assert_eq!(lapic.base(), xapic);
+    lapic.init();
+    assert_eq!((lapic.base(), lapic.page().0), (0xfed4_0800, 0xfed4_0000));
 }
 
 #[test]

@@ -96,7 +96,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     fn decode(&self, at: GuestPhysAddr) -> Address {
         match GuestPhysAddr(at.0 & !(PAGE_SIZE - 1)) {
-            layout::LOCAL_APIC => Address::LocalApic(at.page_offset()),
+            page if page == self.model.lapic.page() => Address::LocalApic(at.page_offset()),
             layout::IO_APIC => Address::IoApic(at.page_offset()),
             _ if layout::ECAM.contains(&at.0) => {
                 Address::Config(ConfigAddress::from_ecam(at.0.wrapping_sub(layout::ECAM.start)))
