@@ -11,8 +11,12 @@ use super::HostBinary;
 use crate::{Error, Result, cache_dir};
 
 const TARGET: &str = "x86_64-unknown-none";
-const PROFILE: [&str; 9] = [
-    "opt-level=3",
+/// The host is optimized for size, but for the crates that unpack and check the payload.
+const PROFILE: [&str; 12] = [
+    "opt-level='s'",
+    "package.hardtack-manifest.opt-level=3",
+    "package.lz4_flex.opt-level=3",
+    "package.xxhash-rust.opt-level=3",
     "lto='fat'",
     "codegen-units=1",
     "panic='abort'",

@@ -13,17 +13,8 @@ const XSAVE: u32 = 0xd;
 /// The legacy area and the header of an XSAVE area.
 const XSAVE_BASE: u32 = 576;
 
-/// The leaves that have a row, and the rows that each has for its subleaves. Every other leaf is
-/// zeros.
-const LEAVES: [(Range<u32>, usize); 3] =
-    [(0..0xe, 0), (HYPERVISOR..HYPERVISOR + 2, 0xe), (EXTENDED..EXTENDED + 0x22, 0x10)];
-const SUBLEAVES: [(u32, Range<usize>); 5] = [
-    (4, 0x32..0x37),
-    (7, 0x37..0x3a),
-    (TOPOLOGY, 0x3a..0x3c),
-    (XSAVE, 0x3c..0x46),
-    (0x8000_001d, 0x46..0x4b),
-];
+/// The leaves that have a row. Every other leaf is zeros.
+const LEAVES: [Range<u32>; 3] = [0..0xe, HYPERVISOR..HYPERVISOR + 2, EXTENDED..EXTENDED + 0x22];
 const ROWS: usize = 0x4b;
 
 const fn bits(numbers: &[u8]) -> u32 {
@@ -112,22 +103,39 @@ impl Default for Cpuid {
     }
 }
 
-#[inline]
+/// The rows of a leaf that has subleaves. They follow those of [`LEAVES`].
+#[inline(always)]
+fn subleaves(leaf: u32) -> Option<Range<usize>> {
+    Some(match leaf {
+        4 => 0x32..0x37,
+        7 => 0x37..0x3a,
+        TOPOLOGY => 0x3a..0x3c,
+        XSAVE => 0x3c..0x46,
+        0x8000_001d => 0x46..ROWS,
+        _ => return None,
+    })
+}
+
+#[inline(always)]
 fn row(leaf: u32, subleaf: u32) -> Option<usize> {
-    if let Some((_, rows)) = SUBLEAVES.iter().find(|(indexed, _)| *indexed == leaf) {
-        return rows.clone().nth(subleaf as usize);
+    if let Some(mut rows) = subleaves(leaf) {
+        return rows.nth(subleaf as usize);
     }
-    let (leaves, first) = LEAVES.iter().find(|(leaves, _)| leaves.contains(&leaf))?;
-    Some(first.wrapping_add(leaf.wrapping_sub(leaves.start) as usize))
+    let [basic, hypervisor, extended] = LEAVES;
+    let within = |leaves: Range<u32>, first: u32| {
+        leaves
+            .contains(&leaf)
+            .then_some(leaf.wrapping_sub(leaves.start).wrapping_add(first) as usize)
+    };
+    within(basic, 0).or_else(|| within(hypervisor, 0xe)).or_else(|| within(extended, 0x10))
 }
 
 impl Cpuid {
     /// The table for a vCPU that runs on `host`. `defences` gives the speculation controls' bits.
     pub fn new(host: &impl Source, defences: &impl Source, position: Position) -> Self {
         let mut this = Self::default();
-        for leaf in LEAVES.into_iter().flat_map(|(leaves, _)| leaves) {
-            let indexed = SUBLEAVES.iter().any(|(indexed, _)| *indexed == leaf);
-            for subleaf in (0..).take(if indexed { ROWS } else { 1 }) {
+        for leaf in LEAVES.into_iter().flatten() {
+            for subleaf in (0..).take(subleaves(leaf).map_or(1, |rows| rows.len())) {
                 let Some(entry) = this.entry(leaf, subleaf) else { break };
                 let (real, mask, extra) =
                     (host(leaf, subleaf), passed(leaf, subleaf), defences(leaf, subleaf));
@@ -147,7 +155,7 @@ impl Cpuid {
         this
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, leaf: u32, subleaf: u32) -> Leaf {
         match row(leaf, subleaf).and_then(|row| self.rows.get(row)) {
             Some(found) => *found,
@@ -273,10 +281,12 @@ pub(crate) mod tests {
 
     #[test]
     fn no_two_leaves_share_a_row() {
-        let mut rows: Vec<_> = SUBLEAVES.into_iter().flat_map(|(_, rows)| rows).collect();
-        rows.extend(LEAVES.into_iter().flat_map(|(leaves, first)| first..first + leaves.len()));
-        rows.sort_unstable();
-        assert_eq!(rows, (0..ROWS).collect::<Vec<_>>());
+        let mut owners = [None; ROWS];
+        for leaf in LEAVES.into_iter().flatten() {
+            for row in subleaves(leaf).map_or_else(|| vec![row(leaf, 9).unwrap()], Vec::from_iter) {
+                assert_eq!(owners[row].replace(leaf), None, "{leaf:#x}");
+            }
+        }
     }
 
     #[test]
@@ -342,7 +352,7 @@ pub(crate) mod tests {
     proptest! {
         #[test]
         fn unknown_leaves_tell_nothing_of_the_host(leaf: u32, subleaf: u32) {
-            prop_assume!(LEAVES.iter().all(|(leaves, _)| !leaves.contains(&leaf)));
+            prop_assume!(LEAVES.iter().all(|leaves| !leaves.contains(&leaf)));
             prop_assert_eq!(table(&everything).get(leaf, subleaf), NONE);
         }
     }

@@ -29,7 +29,7 @@ impl LazyEoi {
     }
 
     /// Before an entry, in which `lapic`'s pending interrupt is `offered` or there is none.
-    #[inline]
+    #[inline(always)]
     pub fn arm(&mut self, memory: &GuestMemory, lapic: &Lapic, offered: bool) {
         if self.register & ENABLED != 0
             && if offered { lapic.eoi_can_wait_once_taken() } else { lapic.eoi_can_wait() }
@@ -40,7 +40,7 @@ impl LazyEoi {
     }
 
     /// After an exit, once `lapic` knows what the guest took.
-    #[inline]
+    #[inline(always)]
     pub fn collect(&mut self, memory: &GuestMemory, lapic: &mut Lapic) {
         let Some(flag) = self.armed.take() else { return };
         if memory.load_u32(flag).is_ok_and(|flag| flag & 1 == 0) {
