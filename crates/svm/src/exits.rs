@@ -80,9 +80,15 @@ impl SvmVcpu {
                 self.vmcb.set_bus_locks(1);
                 return Some(Exit::BusLock);
             }
-            // The CPU has updated DR6 already.
-            exit::DEBUG => self.inject_exception(vector::DB, None),
-            exit::ALIGNMENT_CHECK => self.inject_exception(vector::AC, Some(0)),
+            // Delivering either can raise it again before the CPU looks for a host interrupt.
+            exit::DEBUG | exit::ALIGNMENT_CHECK => {
+                match code {
+                    // The CPU has updated DR6 already.
+                    exit::DEBUG => self.inject_exception(vector::DB, None),
+                    _ => self.inject_exception(vector::AC, Some(0)),
+                }
+                return Some(Exit::HostEvent);
+            }
             exit::INVD | exit::WBINVD if self.vmcb.cpl != 0 => {
                 self.raise(Exception::GeneralProtection);
             }

@@ -175,6 +175,15 @@ fn interrupted_events_are_sent_again_unless_an_instruction_made_them() {
 }
 
 #[test]
+fn an_exception_that_can_raise_itself_leaves_the_inner_loop() {
+    for (code, sent) in [(exit::DEBUG, 1), (exit::ALIGNMENT_CHECK, event::HAS_CODE | 17)] {
+        let mut model = Model::new(0);
+        assert_eq!(model.exit(code), Some(Exit::HostEvent));
+        assert_eq!(model.vcpu.vmcb.event, EXCEPTION | sent);
+    }
+}
+
+#[test]
 fn real_mode_faults_have_no_error_code() {
     let mut model = Model::new(0);
     model.vcpu.reset(&mut model.cpu, Reset::Init, &State::real_mode(1));
