@@ -2,11 +2,11 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use hardtack_cpu::{ApicId, cpuid, msr};
+use hardtack_cpu::{ApicId, Posted, cpuid, msr};
 use hardtack_mmu::Extent;
 use hardtack_types::{PAGE_SIZE, join32, low32, to_usize};
 
-/// The host's vectors. No other module picks one.
+/// The host's vectors, beside [`Posted::NOTIFICATION`]. No other module picks one.
 pub(crate) const SERIAL_VECTOR: u8 = 0x20;
 pub(crate) const FIRST_DEVICE_VECTOR: u8 = 0x21;
 pub(crate) const LAST_DEVICE_VECTOR: u8 = 0x3f;
@@ -137,6 +137,11 @@ impl LocalApic {
     #[inline]
     pub fn kick(self, cpu: ApicId) {
         self.send(cpu, WAKE_VECTOR);
+    }
+
+    #[inline]
+    pub fn notify(self, cpu: ApicId) {
+        self.send(cpu, Posted::NOTIFICATION.0.into());
     }
 
     /// Like [`Self::kick`], where the NMI may have come between the halves of another command.

@@ -124,6 +124,11 @@ impl Platform for Cpu {
         self.apic.kick(cpu);
     }
 
+    #[inline]
+    fn notify(&self, cpu: ApicId) {
+        self.apic.notify(cpu);
+    }
+
     fn entropy(&mut self) -> [u8; 32] {
         entropy::gather()
     }

@@ -3,11 +3,11 @@
 use core::fmt::Display;
 
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
-use hardtack_mmu::{Arena, Format, FramePool, GuestMemory, OutOfMemory};
+use hardtack_mmu::{Arena, Format, FramePool, GuestMemory, OutOfMemory, PageSize};
 use hardtack_types::Vector;
 
 use crate::speculation::Plan;
-use crate::{Exception, Exit, State};
+use crate::{Exception, Exit, Posted, State};
 
 /// A virtualization extension, switched on for one CPU. The value never leaves that CPU.
 pub trait Backend: Sized + 'static {
@@ -37,6 +37,11 @@ pub trait Backend: Sized + 'static {
         Abilities::default()
     }
 
+    /// The largest page that nested tables may have, if the host's own can.
+    fn largest_page(_features: Self::Features) -> PageSize {
+        PageSize::Huge
+    }
+
     /// Sets memory aside for one CPU.
     fn pages(pool: &FramePool) -> Result<Self::Pages, OutOfMemory>;
 
@@ -63,6 +68,8 @@ pub struct Abilities {
     pub spinning: bool,
     /// It gives [`Exit::BusLock`].
     pub bus_lock: bool,
+    /// An interrupt from another CPU reaches a running guest without an exit.
+    pub posting: bool,
     /// How many flushes of a guest's TLB make it reuse a tag. Zero if a vCPU keeps its tag.
     pub tlb_tags: u32,
 }
@@ -83,8 +90,21 @@ pub enum NmiStatus {
     Taken,
     /// The guest is in its handler. [`Exit::NmiWindow`] follows when it has left.
     Masked,
+    /// The guest is in its handler, and no exit will say when it has left. Try again once it has run.
+    MaskedForNow,
     /// Something else comes first. Try again once the guest has run.
     Busy,
+}
+
+/// What a guest's local APIC has for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ApicOffer {
+    /// The highest request, if it outranks those in service.
+    pub requested: Option<Vector>,
+    /// The same, if it outranks the task priority too.
+    pub pending: Option<Vector>,
+    /// It will be ended by the x2APIC's EOI register, and nothing waits for that.
+    pub eoi_can_wait: bool,
 }
 
 /// One CPU of a guest.
@@ -98,8 +118,8 @@ pub trait Vcpu: Sized + 'static {
 
     /// The inner loop. Enters the guest again and again, until `handle` hands an exit back.
     ///
-    /// `handle` runs with the host's interrupts, NMIs and machine checks held back. Those are
-    /// taken before this returns. The guest's registers stay loaded until [`Vcpu::unload`], which
+    /// `handle` runs with the host's interrupts held back, which are taken before this returns.
+    /// The guest's registers stay loaded until [`Vcpu::unload`], which
     /// must come before another vCPU runs on this CPU.
     fn run(
         &mut self,
@@ -119,7 +139,8 @@ pub trait Vcpu: Sized + 'static {
     /// Asks for [`Exit::Spinning`], where the CPU can tell.
     fn watch_spinning(&mut self, cpu: &Self::Backend);
 
-    /// The general registers.
+    /// The general registers. RSP counts only between [`Vcpu::instruction`] and
+    /// [`Vcpu::skip_bytes`].
     fn registers(&mut self) -> &mut Registers;
 
     /// RIP.
@@ -183,6 +204,52 @@ pub trait Vcpu: Sized + 'static {
 
     /// The offered interrupt, once, if the guest has taken it. Ask before each new offer.
     fn taken(&mut self) -> Option<Vector>;
+
+    /// Like [`Vcpu::offer`], for the local APIC. A CPU that shadows part of the APIC lets the guest
+    /// go on without exits, and tells of it by [`Vcpu::ended`] and [`Vcpu::written_cr8`].
+    #[inline]
+    fn offer_apic(&mut self, offer: ApicOffer) {
+        self.offer(offer.pending);
+    }
+
+    /// Whether the guest has also ended the interrupt that [`Vcpu::taken`] just gave.
+    #[inline]
+    fn ended(&mut self) -> bool {
+        false
+    }
+
+    /// What the guest wrote to CR8 without an exit, once. Ask before using the task priority.
+    #[inline]
+    fn written_cr8(&mut self) -> Option<u8> {
+        None
+    }
+
+    /// Whether [`Vcpu::lend_apic`] does anything.
+    #[inline]
+    fn posts_interrupts(&self) -> bool {
+        false
+    }
+
+    /// Lets the CPU run the guest's x2APIC, and opens `posted`. This is the last thing before an
+    /// entry, for an APIC that holds nothing but the edge-triggered interrupt on offer, if any.
+    #[inline]
+    fn lend_apic(&mut self, _posted: &'static Posted) {}
+
+    /// Ends the loan and the offer, before any other question about interrupts. `give` gets each
+    /// vector that the APIC now holds and whether it is in service. Those that are come first.
+    #[inline]
+    fn recall_apic(&mut self, _give: impl FnMut(Vector, bool)) {}
+
+    /// Whether the CPU has a timer that runs with the guest, and costs less than the host's.
+    #[inline]
+    fn has_timer(&self) -> bool {
+        false
+    }
+
+    /// Asks that timer for [`Exit::Timer`] when the host's TSC reads `tsc`, in place of the last
+    /// request. It counts only inside [`Vcpu::run`], and may come early; the caller then asks again.
+    #[inline]
+    fn set_timer(&mut self, _tsc: Option<u64>) {}
 
     /// Sends an NMI.
     fn send_nmi(&mut self) -> NmiStatus;

@@ -10,6 +10,8 @@ use crate::spec::vector;
 pub enum Exit {
     /// The host has an interrupt, NMI or SMI, which it takes on leaving the inner loop.
     HostEvent,
+    /// The time given to [`Vcpu::set_timer`](crate::Vcpu::set_timer) has come.
+    Timer,
     /// `cpuid`.
     Cpuid,
     /// `vmcall` or `vmmcall`, whichever the vendor.
@@ -40,7 +42,7 @@ pub enum Exit {
     NotRam(GuestPhysAddr),
     /// The guest spins, and someone else could use the CPU.
     Spinning,
-    /// The guest is about to lock the memory bus, which stalls every CPU. The next entry lets it.
+    /// The guest locks the memory bus, which stalls every CPU. The next entry lets it go on.
     BusLock,
     /// NMIs are unmasked again, after [`NmiStatus::Masked`](crate::NmiStatus::Masked).
     NmiWindow,

@@ -23,14 +23,16 @@ pub mod cpuid;
 mod exit;
 pub mod msr;
 mod platform;
+mod posted;
 mod resident;
 pub mod spec;
 pub mod speculation;
 mod state;
 
-pub use backend::{Abilities, Backend, NmiStatus, Reset, Vcpu};
+pub use backend::{Abilities, ApicOffer, Backend, NmiStatus, Reset, Vcpu};
 pub use clock::Clock;
 pub use exit::{Exception, Exit, PortAccess};
 pub use platform::{ApicId, Platform};
+pub use posted::Posted;
 pub use resident::{ExtendedState, Resident};
 pub use state::{SegmentState, State, Table, write_registers};

@@ -24,6 +24,9 @@ pub trait Platform {
     /// Interrupts `cpu`, which may be this one.
     fn kick(&self, cpu: ApicId);
 
+    /// Sends `cpu` the [notification](crate::Posted::NOTIFICATION) of a posted interrupt.
+    fn notify(&self, cpu: ApicId);
+
     /// Fresh random bytes.
     fn entropy(&mut self) -> [u8; 32];
 

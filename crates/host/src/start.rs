@@ -71,7 +71,8 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Su
     let (command_line, free) = (machine.command_line, machine.pool.free());
     let microcode = Microcode::load(&payload, &machine.pool);
     let microcode = microcode.unwrap_or_else(|_| short_of_ram(&payload, free));
-    or_fatal(B::probe(command_line));
+    let largest_nested = B::largest_page(or_fatal(B::probe(command_line)));
+    machine.largest_page = machine.largest_page.min(largest_nested);
     let mitigations = payload.host().mitigations;
     let survey = move || Survey::<B> {
         // First, as it changes what the CPU has.

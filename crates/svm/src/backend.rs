@@ -84,6 +84,7 @@ impl Backend for Svm {
             idle_halt: features.has(Offers::IDLE_HLT),
             spinning: features.has(Offers::PAUSE_FILTER),
             bus_lock: features.has(Offers::BUS_LOCK),
+            posting: false,
             tlb_tags: features.asids,
         }
     }

@@ -123,8 +123,9 @@ impl Lapic {
         self.address.state.contains(State::PRESENT)
     }
 
+    /// Whether its registers are MSRs.
     #[inline]
-    fn is_x2apic(&self) -> bool {
+    pub fn is_x2apic(&self) -> bool {
         self.address.state.contains(State::X2APIC)
     }
 
@@ -247,6 +248,14 @@ impl Lapic {
     pub fn eoi_can_wait_once_taken(&self) -> bool {
         (self.in_service.len(), self.requested.len()) == (0, 1)
             && !self.level_triggered.contains(self.requested.highest())
+    }
+
+    /// Whether a CPU can take over its requests and EOIs: it is an enabled x2APIC, with nothing in
+    /// service and no request but for an edge-triggered one.
+    #[inline]
+    pub fn can_be_lent(&self) -> bool {
+        let idle = (self.in_service.len(), self.requested.len()) == (0, 0);
+        self.is_x2apic() && self.address.is_enabled() && (idle || self.eoi_can_wait_once_taken())
     }
 
     /// Whether the 8259's output, if wired to this CPU, interrupts it.

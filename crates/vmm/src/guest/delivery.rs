@@ -76,7 +76,11 @@ impl<P: Platform> Courier<'_, P> {
     fn post(&self, peer: &Peer, message: Message) {
         match message.mode {
             DeliveryMode::Fixed | DeliveryMode::LowestPriority => {
-                peer.mailbox.post_vector(message.vector, message.trigger == Trigger::Level);
+                let (vector, level) = (message.vector, message.trigger == Trigger::Level);
+                if !level && peer.posted.post(vector, || self.platform.notify(peer.waker.cpu)) {
+                    return;
+                }
+                peer.mailbox.post_vector(vector, level);
             }
             DeliveryMode::Nmi => peer.mailbox.post_nmi(),
             DeliveryMode::Init => peer.mailbox.post_init(),

@@ -11,7 +11,7 @@ use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use hardtack_cpu::Platform;
+use hardtack_cpu::{Platform, Posted};
 use hardtack_manifest::Section;
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
@@ -63,6 +63,7 @@ impl From<OutOfMemory> for BuildError {
 /// How other CPUs reach one vCPU.
 pub(crate) struct Peer {
     pub mailbox: Mailbox,
+    pub posted: Posted,
     /// Its local APIC's [`Address`](hardtack_vdev::lapic::Address).
     pub address: AtomicU64,
     pub waker: Waker,
@@ -109,7 +110,8 @@ impl Guest {
         let Parts { config, memory, payload, link, console, nics, date } = parts;
         let peers = arena.slice(wakers.len(), |_, index| {
             let waker = *wakers.get(index).ok_or(OutOfMemory)?;
-            Ok::<_, OutOfMemory>(Peer { mailbox: Mailbox::default(), address: 0.into(), waker })
+            let (mailbox, posted) = Default::default();
+            Ok::<_, OutOfMemory>(Peer { mailbox, posted, address: 0.into(), waker })
         })?;
         let pci = Pci::new(arena, &config, payload, nics)?;
         Ok(arena.place(Self {

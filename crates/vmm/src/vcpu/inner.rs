@@ -35,13 +35,26 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             Exit::Cpuid => self.cpuid(),
             Exit::Hypercall if self.hypercall_quickly::<H>() => {}
             Exit::WriteMsr if !self.model.offering_extint => return self.write_msr_quickly(),
+            Exit::Timer if !self.model.offering_extint => {
+                self.acknowledge_apic();
+                let now = self.model.clock.now();
+                self.model.lapic.advance(now);
+                // A timer that runs on could keep the host's interrupts out, which rank below it.
+                let runs_on = self.model.lapic.deadline() != Instant::NEVER;
+                if runs_on || self.model.on_host(now) >= self.model.outer_due {
+                    return Some(exit);
+                }
+                self.set_timer();
+                let offered = self.offer_apic();
+                self.spare_exits(offered);
+            }
             // `sti; hlt` with an interrupt waiting.
             Exit::Halt if !self.model.offering_extint && self.takes_interrupts() => {
                 self.acknowledge_apic();
                 if !self.offer_apic() {
                     return Some(exit);
                 }
-                self.arm_lazy_eoi(true);
+                self.spare_exits(true);
                 self.vcpu.skip();
             }
             _ => return Some(exit),
@@ -82,7 +95,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
         self.vcpu.skip();
         let offered = self.offer_apic();
-        self.arm_lazy_eoi(offered);
+        self.spare_exits(offered);
         look_around.then_some(Exit::HostEvent)
     }
 

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering;
 
 use hardtack_cpu::spec::gpr;
-use hardtack_cpu::{NmiStatus, Platform, Reset, State, Vcpu};
+use hardtack_cpu::{ApicOffer, NmiStatus, Platform, Reset, State, Vcpu};
 use hardtack_vdev::chipset::Chipset;
 use hardtack_vdev::lapic::Effect;
 use hardtack_vdev::message::Trigger;
@@ -71,9 +71,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             match self.vcpu.send_nmi() {
                 NmiStatus::Taken => self.model.nmis = left,
                 NmiStatus::Busy => return true,
-                NmiStatus::Masked => {
+                masked @ (NmiStatus::Masked | NmiStatus::MaskedForNow) => {
                     self.model.nmis = 1;
-                    break;
+                    return masked == NmiStatus::MaskedForNow;
                 }
             }
         }
@@ -84,8 +84,10 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     #[inline]
     pub(super) fn acknowledge(&mut self) {
         if !self.model.offering_extint {
-            self.acknowledge_apic();
-        } else if let Some(vector) = self.vcpu.taken() {
+            return self.acknowledge_apic();
+        }
+        self.follow_cr8();
+        if let Some(vector) = self.vcpu.taken() {
             self.chipset(|chipset, courier| {
                 chipset.pic_acknowledge(vector, &mut |m| courier.send(m))
             });
@@ -94,10 +96,40 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     #[inline(always)]
     pub(super) fn acknowledge_apic(&mut self) {
+        self.follow_cr8();
+        if self.vcpu.posts_interrupts() && self.model.peer.posted.is_open() {
+            return self.recall_apic();
+        }
         if let Some(vector) = self.vcpu.taken() {
             self.model.lapic.acknowledge(vector);
+            if self.vcpu.ended() {
+                let _edge_triggered = self.model.lapic.eoi();
+            }
         }
         self.model.paravirt.eoi.collect(&self.model.guest.memory, &mut self.model.lapic);
+    }
+
+    /// The CPU has had the APIC, and what it holds now replaces the one request that it was given.
+    #[inline(never)]
+    fn recall_apic(&mut self) {
+        let lapic = &mut self.model.lapic;
+        if let Some(lent) = lapic.highest_requested() {
+            lapic.acknowledge(lent);
+            let _edge_triggered = lapic.eoi();
+        }
+        self.vcpu.recall_apic(|vector, in_service| {
+            lapic.accept(vector, Trigger::Edge);
+            if in_service {
+                lapic.acknowledge(vector);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn follow_cr8(&mut self) {
+        if let Some(class) = self.vcpu.written_cr8() {
+            self.model.lapic.set_cr8(class);
+        }
     }
 
     /// Offers the most urgent interrupt, and returns whether there is one.
@@ -115,15 +147,23 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     #[inline(always)]
     pub(super) fn offer_apic(&mut self) -> bool {
-        let pending = self.model.lapic.pending();
-        self.vcpu.offer(pending);
+        let lapic = &self.model.lapic;
+        let (requested, pending) = (lapic.highest_requested(), lapic.pending());
+        let eoi_can_wait = lapic.eoi_can_wait_once_taken() && lapic.is_x2apic();
+        self.vcpu.offer_apic(ApicOffer { requested, pending, eoi_can_wait });
         pending.is_some()
     }
 
-    /// The last thing before an entry that follows an offer.
+    /// Lets the guest go on for a while without the APIC in software, until the next
+    /// acknowledgement. This is the last thing before an entry that follows an offer.
     #[inline(always)]
-    pub(super) fn arm_lazy_eoi(&mut self, offered: bool) {
-        if !self.model.offering_extint {
+    pub(super) fn spare_exits(&mut self, offered: bool) {
+        if self.model.offering_extint {
+            return;
+        }
+        if self.vcpu.posts_interrupts() && self.model.lapic.can_be_lent() {
+            self.vcpu.lend_apic(&self.model.peer.posted);
+        } else {
             self.model.paravirt.eoi.arm(&self.model.guest.memory, &self.model.lapic, offered);
         }
     }

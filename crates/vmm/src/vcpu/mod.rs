@@ -190,7 +190,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
         let due = if unfinished { now.after(SOON) } else { Instant::NEVER };
         run.model.outer_due = run.model.on_host(due.min(run.model.devices_due())).min(*until);
         run.set_timer();
-        run.arm_lazy_eoi(interrupted);
+        run.spare_exits(interrupted);
         let exit = inner::run::<_, _, H>(run.vcpu, backend, run.model, run.platform);
         run.acknowledge();
         run.handle(exit)
@@ -247,8 +247,15 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     #[inline]
     fn set_timer(&mut self) {
-        let apic = self.model.on_host(self.model.lapic.deadline());
-        self.platform.set_timer(apic.min(self.model.outer_due));
+        let due = self.model.on_host(self.model.lapic.deadline()).min(self.model.outer_due);
+        if !self.vcpu.has_timer() {
+            return self.platform.set_timer(due);
+        }
+        // The host's timer stays as the last halt left it, as the next may want the same.
+        self.vcpu.set_timer((due != Instant::NEVER).then(|| {
+            let (clock, tsc) = (self.platform.clock(), Clock::tsc());
+            tsc.saturating_add(clock.ticks(due.as_nanos().saturating_sub(clock.at(tsc).as_nanos())))
+        }));
     }
 
     /// Does what has come due, and a slice of what was put off.
@@ -307,7 +314,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     #[inline]
     fn handle(&mut self, exit: Exit) -> Poll {
         match exit {
-            Exit::HostEvent | Exit::NmiWindow => {}
+            Exit::HostEvent | Exit::Timer | Exit::NmiWindow => {}
             Exit::Cpuid => self.cpuid(),
             Exit::Hypercall => self.hypercall(),
             Exit::ReadMsr => self.read_msr(),
