@@ -7,7 +7,7 @@
 //! #![no_std]
 //! #![no_main]
 //!
-//! hardtack::main!(backends: [hardtack::Svm]);
+//! hardtack::main!(backends: [hardtack::Svm, hardtack::Vmx]);
 //! ```
 //!
 //! This crate only composes: it checks the image, places the guests, gives each an address space
@@ -25,8 +25,11 @@ mod job;
 mod shutdown;
 mod start;
 
+#[cfg(feature = "svm")]
 pub use hardtack_svm::Svm;
 pub use hardtack_vmm::hypercall;
+#[cfg(feature = "vmx")]
+pub use hardtack_vmx::Vmx;
 
 /// The pieces of the host, for one that brings its own guests and tasks, as the self-test does.
 pub mod parts {

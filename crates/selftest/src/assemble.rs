@@ -38,6 +38,9 @@ pub fn start<B: Backend>(mut machine: Machine) -> ! {
             Tests::ALL
         ))
     });
+    if tests.is_empty() {
+        fatal(format_args!("`selftest=` leaves no test to run: name one without a `-`"));
+    }
     let jobs = assemble(&machine, &cpus, tests).unwrap_or_else(|_| {
         fatal(format_args!("too little RAM: the self-test needs 12 MiB for each CPU: add RAM"))
     });

@@ -53,6 +53,8 @@ pub enum Company {
 pub enum Need {
     Nothing,
     TwoCpus,
+    /// Those, and posted interrupts.
+    Posting,
     /// No halt exit.
     IdleHalt,
     /// An exit for spinning.
@@ -139,11 +141,17 @@ pub static TESTS: &[Test] = &[
     pair("smp-wake", smp::wake),
     pair("ipi-xapic", smp::xapic_destinations),
     pair("ipi-x2apic", smp::x2apic_destinations),
+    pair("ipi-busy", smp::busy),
+    Test { need: Need::Posting, ..pair("ipi-posted", smp::posted) },
     Test { need: Need::Spinning, ..test("pause-loop", instructions::pause_loop) },
     Test { need: Need::BusLock, ..test("bus-lock", instructions::bus_lock) },
     stop("triple-fault", stops::triple_fault, "triple fault"),
     stop("cli-hlt", stops::halt, "every CPU halted"),
     stop("cli-spin", stops::spin, DISMISSED),
+    Test {
+        need: Need::NotQemu("QEMU aborts at a watchpoint on an exception's frame"),
+        ..stop("debug-loop", stops::debug_loop, DISMISSED)
+    },
     stop("reboot", stops::reboot, "reboot (ACPI"),
     stop("code-outside-memory", stops::code_outside, NOT_RAM),
     stop("stack-outside-memory", stops::stack_outside, NOT_RAM),

@@ -8,7 +8,7 @@
 //! #![no_std]
 //! #![no_main]
 //!
-//! hardtack_selftest::main!(backends: [hardtack::Svm]);
+//! hardtack_selftest::main!(backends: [hardtack::Svm, hardtack::Vmx]);
 //! ```
 //!
 //! ```

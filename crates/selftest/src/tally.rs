@@ -18,13 +18,23 @@ pub struct Tests(u128);
 impl Tests {
     pub const ALL: Self = Self(u128::MAX);
 
-    /// Those that the command line names, or all. The error is a name that no test has.
+    /// Those that the command line names, or all, but for those that it names after a `-`. The
+    /// error is a name that no test has.
     pub fn chosen(command_line: &str) -> Result<Self, &str> {
         let lists = command_line.split_ascii_whitespace().filter_map(|w| w.strip_prefix(CHOICE));
-        let named = lists.flat_map(|list| list.split(',')).try_fold(0, |set, name| {
-            TESTS.iter().position(|test| test.name == name).map(|n| set | 1 << n).ok_or(name)
-        })?;
-        Ok(if named == 0 { Self::ALL } else { Self(named) })
+        let (mut wanted, mut unwanted) = (0, 0);
+        for word in lists.flat_map(|list| list.split(',')) {
+            let (set, name) = match word.strip_prefix('-') {
+                Some(name) => (&mut unwanted, name),
+                None => (&mut wanted, word),
+            };
+            *set |= 1 << TESTS.iter().position(|test| test.name == name).ok_or(name)?;
+        }
+        Ok(Self(if wanted == 0 { Self::ALL.0 } else { wanted } & !unwanted))
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.first().is_none()
     }
 
     fn first(self) -> Option<&'static Test> {
@@ -74,7 +84,7 @@ impl Tally {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.left.first().is_none()
+        self.left.is_empty()
     }
 
     /// Ends the current turn.
@@ -183,6 +193,13 @@ mod tests {
             ),
             ["cr4: FAILED on CPU 1: how", "cr8: ok", "0 skipped", "1 of 4 FAILED: cr4"]
         );
+    }
+
+    #[test]
+    fn a_minus_leaves_a_test_out() {
+        assert!(Tests::chosen("selftest=-cpuid").unwrap().to_string().starts_with("port-io, "));
+        assert_eq!(Tests::chosen("selftest=cr4,cr8,-cr4").unwrap().to_string(), "cr8");
+        assert!(Tests::chosen("selftest=cr4,-cr4").unwrap().is_empty());
     }
 
     #[test]

@@ -36,9 +36,10 @@ pub struct Bench {
 impl Bench {
     /// Why a test with this need cannot run.
     pub fn lacks(&self, need: Need) -> Option<&'static str> {
-        let Abilities { idle_halt, spinning, bus_lock, .. } = self.abilities;
+        let Abilities { idle_halt, spinning, bus_lock, posting, .. } = self.abilities;
         match need {
-            Need::TwoCpus if self.alone => Some("it needs two CPUs"),
+            Need::TwoCpus | Need::Posting if self.alone => Some("it needs two CPUs"),
+            Need::Posting if !posting => Some("posted interrupts are not in use"),
             Need::IdleHalt if !idle_halt => Some("there is no Idle HLT intercept"),
             Need::Spinning if !spinning => Some("there is no pause filter"),
             Need::BusLock if !bus_lock => Some("there is no bus-lock exit"),

@@ -42,6 +42,8 @@ pub struct Features {
 /// Why AMD-V cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unusable {
+    /// The CPU is not AMD's.
+    OtherVendor,
     /// CPUID does not show it.
     Absent,
     /// VM_CR.SVMDIS is set.
@@ -53,7 +55,7 @@ pub enum Unusable {
 impl Features {
     pub(crate) fn of(cpu: &impl Source, vm_cr: impl FnOnce() -> u64) -> Result<Self, Unusable> {
         if !cpuid::SVM.on(cpu) {
-            return Err(Unusable::Absent);
+            return Err(if cpuid::is_amd(cpu) { Unusable::Absent } else { Unusable::OtherVendor });
         }
         if vm_cr() & msr::VM_CR_SVMDIS != 0 {
             return Err(Unusable::Disabled);
@@ -95,6 +97,10 @@ impl fmt::Display for Features {
 impl fmt::Display for Unusable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::OtherVendor => {
+                "this CPU is not AMD's, and the image has only the AMD-V backend: build its host \
+                 with the `vmx` feature and `hardtack::Vmx` too"
+            }
             Self::Absent => {
                 "this CPU has no AMD-V (CPUID 0x80000001 ECX bit 2 is clear): turn SVM on in the \
                  firmware set-up, or in a virtual machine turn nested virtualization on \
@@ -119,11 +125,14 @@ mod tests {
     use super::*;
 
     fn probe(svm: bool, vm_cr: u64, edx: u32) -> Result<Features, Unusable> {
-        Features::of(&|_, _| Leaf { eax: 1, ebx: 16, ecx: u32::from(svm) << 2, edx }, || vm_cr)
+        let ebx = |leaf| if leaf == 0 { u32::from_le_bytes(*b"Auth") } else { 16 };
+        let ecx = u32::from(svm) << 2;
+        Features::of(&|leaf, _| Leaf { eax: 1, ebx: ebx(leaf), ecx, edx }, || vm_cr)
     }
 
     #[test]
     fn each_obstacle_has_its_own_answer() {
+        assert_eq!(Features::of(&|_, _| Leaf::default(), || 0), Err(Unusable::OtherVendor));
         assert_eq!(probe(false, 0, !0), Err(Unusable::Absent));
         assert_eq!(probe(true, 0x18, !0), Err(Unusable::Disabled));
         assert_eq!(probe(true, 0x8, !1), Err(Unusable::NoNestedPaging));

@@ -6,6 +6,8 @@ use hardtack_bake::HostSource;
 use iced_x86::{CpuidFeature, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
+const ENTRIES: [Mnemonic; 3] = [Mnemonic::Vmrun, Mnemonic::Vmlaunch, Mnemonic::Vmresume];
+
 pub struct Function {
     pub name: String,
     /// Where it is in the ELF file.
@@ -57,10 +59,11 @@ fn the_inner_loop_reaches_no_indirect_branch_and_no_panic() {
     let loops = functions.iter().filter(|(_, function)| function.name.contains("4vcpu5inner3run"));
     let mut queue: Vec<_> =
         loops.map(|(&address, function)| (address, function.name.clone())).collect();
-    let (mut seen, mut faults, mut enters) = (BTreeSet::new(), Vec::new(), false);
+    let (mut seen, mut faults, mut enters) =
+        (BTreeSet::new(), Vec::new(), BTreeSet::<Mnemonic>::new());
     while let Some((address, path)) = queue.pop() {
         for instruction in functions[&address].code.iter().filter(|_| !seen.contains(&address)) {
-            enters |= matches!(instruction.mnemonic(), Mnemonic::Vmrun | Mnemonic::Vmresume);
+            enters.extend(ENTRIES.iter().find(|&&entry| entry == instruction.mnemonic()));
             if matches!(
                 instruction.flow_control(),
                 FlowControl::IndirectBranch | FlowControl::IndirectCall
@@ -77,6 +80,29 @@ fn the_inner_loop_reaches_no_indirect_branch_and_no_panic() {
         }
         seen.insert(address);
     }
-    assert!(enters, "no inner loop was found");
+    assert_eq!(enters.len(), ENTRIES.len(), "an inner loop was not found: {enters:?}");
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn verw_comes_last_before_an_entry_and_clearing_registers_first_after_an_exit() {
+    use FlowControl::{Call, Return};
+
+    // The decoder counts an entry as a call.
+    let stays = |i: &&Instruction| {
+        ENTRIES.contains(&i.mnemonic()) || !matches!(i.flow_control(), Call | Return)
+    };
+    let mut entries = 0;
+    for Function { name, code, .. } in host().1.values() {
+        for at in (0..code.len()).filter(|&at| ENTRIES.contains(&code[at].mnemonic())) {
+            let mut before = code[..at].iter().rev().take(8).take_while(stays);
+            assert!(before.any(|i| i.mnemonic() == Mnemonic::Verw), "{name}");
+            let cleared = (code[at..].iter().take_while(stays))
+                .filter(|i| i.mnemonic() == Mnemonic::Xor && i.op0_register() == i.op1_register());
+            // All but RSP, and RAX, which points at the vCPU.
+            assert_eq!(BTreeSet::from_iter(cleared.map(Instruction::op0_register)).len(), 14);
+            entries += 1;
+        }
+    }
+    assert_eq!(entries, ENTRIES.len());
 }

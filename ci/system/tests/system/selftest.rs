@@ -12,13 +12,19 @@ pub fn image() -> PathBuf {
 
 /// Waits for the report of a machine with `cpus`, in which every test must pass but the `skipped`.
 #[track_caller]
-pub fn assert_passes(mut machine: Machine, cpus: usize, skipped: &[&str]) {
+pub fn assert_passes(machine: Machine, cpus: usize, skipped: &[&str]) {
+    assert_report(machine, cpus, &Vec::from_iter(hardtack_selftest::names()), skipped);
+}
+
+/// Likewise, where only the tests with these `names` were asked for.
+#[track_caller]
+pub fn assert_report(mut machine: Machine, cpus: usize, names: &[&str], skipped: &[&str]) {
     machine.expect_power_off();
-    let outcomes = hardtack_selftest::names().map(|name| match skipped.contains(&name) {
+    let outcomes = names.iter().map(|name| match skipped.contains(name) {
         true => format!("{name}: skipped"),
         false => format!("{name}: ok"),
     });
-    let ran = (hardtack_selftest::names().count() - skipped.len()) * cpus;
+    let ran = (names.len() - skipped.len()) * cpus;
     let totals = [format!("{} skipped", skipped.len() * cpus), format!("{ran} of {ran} ok")];
     let report = machine.lines().iter().filter_map(|line| line.strip_prefix(REPORT));
     let without_reason = |line: &str| match line.split_once(": skipped: ") {
@@ -29,9 +35,18 @@ pub fn assert_passes(mut machine: Machine, cpus: usize, skipped: &[&str]) {
 }
 
 /// What QEMU's AMD-V lacks.
-const LACKS: [&str; 6] =
-    ["cr4-shadow", "vmcs-instructions", "alignment-check", "idle-hlt", "pause-loop", "bus-lock"];
-pub const NEED_TWO_CPUS: [&str; 4] = ["smp-start", "smp-wake", "ipi-xapic", "ipi-x2apic"];
+const LACKS: [&str; 8] = [
+    "cr4-shadow",
+    "vmcs-instructions",
+    "alignment-check",
+    "idle-hlt",
+    "ipi-posted",
+    "pause-loop",
+    "bus-lock",
+    "debug-loop",
+];
+pub const NEED_TWO_CPUS: [&str; 5] =
+    ["smp-start", "smp-wake", "ipi-xapic", "ipi-x2apic", "ipi-busy"];
 
 /// Guests run on CPU 0 here, which QEMU 10.0 gets right only with one thread for all CPUs.
 fn qemu(cpus: usize) -> Qemu {

@@ -11,7 +11,7 @@ use crate::{Error, Result, cache_dir};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAIN: &str = "#![no_std]
 #![no_main]
-hardtack::main!(backends: [hardtack::Svm]);
+hardtack::main!(backends: [hardtack::Svm, hardtack::Vmx]);
 ";
 
 pub fn build() -> Result<HostBinary> {

@@ -168,6 +168,7 @@ pub fn hold_marks() {
     put_marks(&vectors, FIRST);
     pass();
     loop {
+        ops::stay_interruptible();
         check_marks(&vectors, "in the other guest", FIRST);
     }
 }
@@ -209,6 +210,7 @@ fn remap(mark: u8, mut more: impl FnMut(u64) -> bool) {
     let content = |round| u32::from(mark) << 24 | low32(page(round));
     (0..2).for_each(|round| ops::store(page(round), content(round)));
     for round in (0..).take_while(|&round| more(round)) {
+        ops::stay_interruptible();
         ops::point_window(page(round));
         set!("cr4", cr4::PAE | if round % 2 == 0 { cr4::PGE } else { 0 });
         check("a page after a flush of the TLB", ops::load(map::WINDOW), content(round));

@@ -174,6 +174,7 @@ fn millisecond() -> u64 {
 fn wait_for(what: impl fmt::Display, mut done: impl FnMut() -> bool) {
     let deadline = Clock::tsc() + PATIENCE_SECONDS * 1000 * millisecond();
     loop {
+        ops::stay_interruptible();
         let late = Clock::tsc() > deadline;
         if done() {
             return;

@@ -97,6 +97,13 @@ pub fn take_interrupts() {
     run!("cli");
 }
 
+/// Belongs in each loop that the host must be able to interrupt. It lets no interrupt into the guest,
+/// as STI's shadow covers the CLI. But Bochs, entered with interrupts off, holds the host's back too
+/// until the guest changes that flag.
+pub fn stay_interruptible() {
+    run!("pushfq", "sti", "cli", "popfq");
+}
+
 /// Halts until an interrupt.
 pub fn sleep() {
     run!("sti", "hlt", "cli");

@@ -19,6 +19,7 @@ fn serve() {
             errand();
             board().errand.store(0, SeqCst);
         }
+        ops::stay_interruptible();
         spin_loop();
     }
 }
@@ -105,6 +106,57 @@ pub fn wake() {
         wait_for("an NMI on the second vCPU", || Cpu::number(1).count(vector::NMI) != before);
         is_done()
     });
+}
+
+const STREAM: u32 = 100;
+
+/// Takes a stream of IPIs while busy, and returns how many turns the host had meanwhile.
+fn take_stream() -> u32 {
+    start_other();
+    on_both(apic::enable_x2apic);
+    let turns = board().turns.load(SeqCst);
+    run!("sti");
+    on_other(|| {
+        for sent in 1..=STREAM {
+            apic::interrupt(0, 0);
+            wait_for("an IPI on a busy vCPU", || {
+                spin_loop();
+                counts()[0] == sent
+            });
+        }
+    });
+    let turns = board().turns.load(SeqCst) - turns;
+    on_both(ops::take_interrupts);
+    check("each vCPU's interrupts", counts(), [STREAM, 0]);
+    turns
+}
+
+pub fn busy() {
+    take_stream();
+}
+
+pub fn posted() {
+    let turns = take_stream();
+    check("the host's turns, which should be few", turns, turns.min(STREAM / 10));
+
+    // Those that cannot be delivered yet must survive exits.
+    on_other(|| apic::interrupt(0, 0));
+    ops::exit();
+    check("interrupts while they are off", apic::taken(), STREAM);
+    ops::sleep();
+    check("interrupts once they are on", apic::taken(), STREAM + 1);
+
+    // So must one that is in service, and hold its like back until the EOI.
+    Cpu::this().hook(VECTOR, |_| ());
+    run!("sti");
+    on_other(|| apic::interrupt(0, 0));
+    wait_for("an IPI that is not ended", || apic::taken() == STREAM + 2);
+    on_other(|| apic::interrupt(0, 0));
+    ops::take_interrupts();
+    check("interrupts before the EOI", apic::taken(), STREAM + 2);
+    apic::eoi();
+    ops::take_interrupts();
+    check("interrupts after the EOI", apic::taken(), STREAM + 3);
 }
 
 fn counts() -> [u32; 2] {

@@ -41,6 +41,9 @@ pub mod descriptor {
     pub const BYTES: u64 = 16;
     /// An interrupt gate that ring 3 may use.
     pub const GATE: u64 = 0xee << 40;
+    /// In a gate: it takes the first stack of the TSS's table, which is at this dword.
+    pub const ON_FIRST_IST: u64 = 1 << 32;
+    pub const FIRST_IST_WORD: usize = 9;
     /// An available TSS, with its limit.
     pub const TSS: u64 = 0x89 << 40 | 0x67;
 }
@@ -108,6 +111,7 @@ pub mod apic {
     pub const ID_SHIFT: u32 = 24;
     pub const FLAT: u32 = !0;
     pub const CLUSTER: u32 = !0 >> 4;
+    pub const PERIODIC: u32 = 1 << 17;
     pub const TSC_DEADLINE: u32 = 1 << 18;
 
     pub const LOWEST_PRIORITY: u32 = 1 << 8;

@@ -1,11 +1,14 @@
 //! Guests that end badly. The host checks the reason that it gives for each.
 
-use hardtack_cpu::{Clock, msr};
+use hardtack_cpu::spec::{dr7, vector};
 use hardtack_manifest::layout::{ACPI_RESET_VALUE, port};
+use hardtack_types::PAGE_SIZE;
 
-use super::spec::apic::{TIMER, TSC_DEADLINE};
+use super::ops::set;
+use super::spec::apic::{INITIAL_COUNT, PERIODIC, TIMER};
 use super::spec::device;
-use super::{SeqCst, apic, board, millisecond, ops, pass, wait_for};
+use super::spec::dr7::WRITE_DWORD_1;
+use super::{SeqCst, apic, board, ops, pass, traps, wait_for};
 use crate::map;
 
 pub fn triple_fault() {
@@ -22,15 +25,28 @@ pub fn halt() {
 /// of a machine would be lost without a word.
 pub fn spin() {
     apic::enable();
-    apic::write(TIMER, TSC_DEADLINE | u32::from(apic::VECTOR));
+    apic::write(TIMER, PERIODIC | u32::from(apic::VECTOR));
+    // The host's timer serves the guest's, and a periodic one takes it out of the inner loop.
+    apic::write(INITIAL_COUNT, 5_000_000);
     let turns = board().turns.load(SeqCst);
-    // The host's timer serves the guest's, and this write does not leave the inner loop.
-    ops::wrmsr(msr::TSC_DEADLINE, Clock::tsc() + millisecond());
     wait_for("a turn of the host's while interrupts are off", || {
         board().turns.load(SeqCst) != turns
     });
+    apic::write(INITIAL_COUNT, 0);
     pass();
-    run!("cli", "2: jmp 2b");
+    loop {
+        ops::stay_interruptible();
+    }
+}
+
+/// Each #DB's frame lands on a watchpoint, so the guest never comes to another instruction.
+pub fn debug_loop() {
+    let top = map::SCRATCH + PAGE_SIZE;
+    traps::use_stack(vector::DB, top);
+    set!("dr1", top - 8);
+    set!("dr7", dr7::RESET | WRITE_DWORD_1);
+    pass();
+    ops::store(top - 8, 0);
 }
 
 pub fn reboot() {

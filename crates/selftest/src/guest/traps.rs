@@ -155,6 +155,13 @@ pub fn install() {
     run!("ltr {:x}", in(reg) selector);
 }
 
+/// Makes each delivery of `vector` start a stack afresh, at `top`.
+pub fn use_stack(vector: u8, top: u64) {
+    Cpu::this().tss[descriptor::FIRST_IST_WORD].store(low32(top), SeqCst);
+    let gate = at::<AtomicU64>(map::IDT + u64::from(vector) * descriptor::BYTES);
+    gate.fetch_or(descriptor::ON_FIRST_IST, SeqCst);
+}
+
 /// Runs `work` in ring 3, where it can check nothing: it has no way to report.
 pub fn in_ring_3<R>(work: impl FnOnce() -> R) -> R {
     run!(

@@ -1,0 +1,226 @@
+//! The inner loop: into the guest and out again.
+
+use core::arch::asm;
+use core::mem::offset_of;
+
+use hardtack_cpu::speculation::{after_exit, before_entry};
+use hardtack_cpu::{Clock, Exit, msr};
+use hardtack_types::low32;
+use x86::vmx::vmcs::{guest, host, ro};
+
+use crate::features::Offers;
+use crate::instructions::{invvpid, vmread, vmwrite, write_msr};
+use crate::spec::{error, exit};
+use crate::vmcs::Field;
+use crate::{Vmx, VmxVcpu, check};
+
+/// The preemption timer's first tick may come at once, and some CPUs mishandle a value of one.
+const TIMER_MARGIN: u64 = 2;
+const LONGEST_WAIT: u64 = u32::MAX as u64 - TIMER_MARGIN;
+
+bitflags::bitflags! {
+    /// What is seldom owed before the next entry.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Chores: u8 {
+        const FLUSH = 1 << 0;
+        const REPORT_BUS_LOCK = 1 << 1;
+    }
+}
+
+impl Vmx {
+    /// Where the host keeps bits of SPEC_CTRL set, loads those together with a `guest`'s.
+    pub(crate) fn share_spec_ctrl(&self, guest: u64) {
+        let host = self.plan.host_spec_ctrl();
+        if host != 0 {
+            // SAFETY: the register governs only prediction, and the plan knows its valid bits.
+            unsafe { write_msr(msr::SPEC_CTRL, host | guest & self.plan.guest().spec_ctrl) };
+        }
+    }
+}
+
+impl VmxVcpu {
+    #[inline]
+    pub(crate) fn inner_loop(
+        &mut self,
+        cpu: &mut Vmx,
+        mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Exit {
+        if !self.resident.is_loaded()
+            && let Err(rule) = self.load(cpu)
+        {
+            return Exit::Refused(rule);
+        }
+        // SAFETY: reading it has no effect.
+        self.vmcs.update(Field::HostCr3, unsafe { x86::controlregs::cr3() });
+        let exit = loop {
+            // SAFETY: `load` made the VMCS current, and `handle` has no `cpu` to unload it with.
+            if let Some(exit) = unsafe { self.before_entry(cpu) } {
+                break exit;
+            }
+            if !self.enter() {
+                break self.refused_at_once(cpu);
+            }
+            let left = match self.after_exit() {
+                // With the exit a constant, `handle` is compiled down to its one case.
+                exit::CPUID => handle(self, Exit::Cpuid),
+                exit::VMCALL => handle(self, Exit::Hypercall),
+                reason => match self.decode(cpu, reason) {
+                    Some(exit) => handle(self, exit),
+                    None => None,
+                },
+            };
+            if let Some(exit) = left {
+                break exit;
+            }
+        };
+        // Host interrupts that ended no entry have waited in the APIC until here. Their handlers
+        // are not to run on a machine that has failed.
+        if !matches!(exit, Exit::MachineCheck) {
+            // SAFETY: the gates use nothing that the guest has loaded, and keep every register.
+            unsafe { asm!("sti", "nop", "cli") };
+        }
+        exit
+    }
+
+    /// Returns an exit that must be seen first.
+    ///
+    /// # Safety
+    /// The VMCS must be current.
+    #[inline(always)]
+    pub(crate) unsafe fn before_entry(&mut self, cpu: &Vmx) -> Option<Exit> {
+        if !self.chores.is_empty() && self.do_chores() {
+            return Some(Exit::BusLock);
+        }
+        self.deliver_interrupt();
+        // The timer stands still while the host runs, so each entry sets it afresh.
+        if let Some(deadline) = self.deadline {
+            let left = deadline.saturating_sub(Clock::tsc()) >> cpu.features.timer_shift;
+            let count = left.min(LONGEST_WAIT).wrapping_add(TIMER_MARGIN);
+            // SAFETY: the caller's promise.
+            unsafe { vmwrite(guest::VMX_PREEMPTION_TIMER_VALUE, count) };
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.vmcs.write_back() };
+        None
+    }
+
+    /// Returns whether there is a bus lock to report.
+    #[cold]
+    fn do_chores(&mut self) -> bool {
+        let chores = core::mem::replace(&mut self.chores, Chores::empty());
+        // Without a VPID, every entry flushes.
+        if chores.contains(Chores::FLUSH) && self.offers.contains(Offers::VPID) {
+            self.vpid.into_iter().for_each(invvpid);
+        }
+        chores.contains(Chores::REPORT_BUS_LOCK)
+    }
+
+    /// Returns the exit's reason.
+    #[inline(always)]
+    pub(crate) fn after_exit(&mut self) -> u32 {
+        self.vmcs.exited();
+        low32(vmread(ro::EXIT_REASON))
+    }
+
+    /// The entry instruction itself failed.
+    #[cold]
+    pub(crate) fn refused_at_once(&mut self, cpu: &Vmx) -> Exit {
+        match vmread(ro::VM_INSTRUCTION_ERROR) {
+            error::CONTROLS => {
+                self.refused(cpu, "a control field is invalid (VM-instruction error 7)")
+            }
+            error::HOST_STATE => {
+                Exit::Refused("a host-state field is invalid (VM-instruction error 8)")
+            }
+            _ => Exit::Refused(
+                "the VMCS is not current, or not in the launch state that it should be",
+            ),
+        }
+    }
+
+    /// Names the broken rule if it can, and says `otherwise` if not.
+    #[cold]
+    pub(crate) fn refused(&mut self, cpu: &Vmx, otherwise: &'static str) -> Exit {
+        // A failed entry launches nothing.
+        self.vmcs.relaunch();
+        let rule = self.vmcs.directly(|vmcs| check::broken_rule(vmcs, cpu.physical_bits));
+        Exit::Refused(rule.flatten().unwrap_or(otherwise))
+    }
+
+    /// Puts into the CPU what an entry does not switch.
+    #[cold]
+    fn load(&mut self, cpu: &mut Vmx) -> Result<(), &'static str> {
+        if cpu.occupied {
+            return Err("another vCPU's registers are still loaded");
+        }
+        // SAFETY: `occupied` keeps other VMCSs out, and `Vmx::enable` prepared CR4 for `extended`.
+        unsafe {
+            if !self.vmcs.load() {
+                return Err("the VMCS cannot be loaded, or the vCPU was never reset");
+            }
+            self.resident.load(cpu.extended);
+        }
+        cpu.occupied = true;
+        self.unswitched.load();
+        cpu.share_spec_ctrl(self.spec_ctrl);
+        Ok(())
+    }
+
+    /// Runs the guest until an exit. Returns false if the instruction failed instead.
+    #[inline(always)]
+    fn enter(&mut self) -> bool {
+        const { assert!(offset_of!(Self, registers) == 0) };
+        let failed: u32;
+        // SAFETY: the current VMCS is ours. It confines the guest to its `GuestMemory`, has every
+        // intercept that the host depends on and holds the host's state: `reset` sets all that, and
+        // until then it cannot be loaded. An exit comes back to label 4 with this RSP, and every
+        // other register is restored or declared.
+        unsafe {
+            asm!(
+                "push rbp",
+                "push rbx",
+                "push rdi",
+                "lea rax, [rip + 4f]",
+                "cmp rsp, [rdi + {WAY_BACK}]", "jne 6f",
+                "cmp rax, [rdi + {WAY_BACK} + 8]", "je 2f",
+                "6: mov [rdi + {WAY_BACK}], rsp", "mov ecx, {HOST_RSP}", "vmwrite rcx, rsp",
+                "mov [rdi + {WAY_BACK} + 8], rax", "mov ecx, {HOST_RIP}", "vmwrite rcx, rax",
+
+                "2: mov rax, [rdi]", "mov rcx, [rdi + 1*8]", "mov rdx, [rdi + 2*8]",
+                "mov rbx, [rdi + 3*8]", "mov rbp, [rdi + 5*8]", "mov rsi, [rdi + 6*8]",
+                ".irp n, 8,9,10,11,12,13,14,15", r"mov r\n, [rdi + \n*8]", ".endr",
+                before_entry!("dword ptr [rdi + {DEFENCES}]", "qword ptr [rdi + {SPEC_CTRL}]"),
+                "cmp byte ptr [rdi + {LAUNCHED}], 0",
+                "mov rdi, [rdi + 7*8]",
+                "je 3f", "vmresume", "jmp 7f",
+                "3: vmlaunch",
+                "7: pop rax", "mov edx, 1", "jmp 5f",
+
+                "4: push rax", "mov rax, [rsp + 8]", "pop qword ptr [rax]", "add rsp, 8",
+                "mov [rax + 1*8], rcx", "mov [rax + 2*8], rdx", "mov [rax + 3*8], rbx",
+                "mov [rax + 5*8], rbp", "mov [rax + 6*8], rsi", "mov [rax + 7*8], rdi",
+                ".irp n, 8,9,10,11,12,13,14,15", r"mov [rax + \n*8], r\n", ".endr",
+                // Leave speculation no value of the guest's to work with.
+                "xor edx, edx",
+                "5:",
+                ".irp r, ecx,ebx,ebp,esi,edi,r8d,r9d,r10d,r11d,r12d,r13d,r14d,r15d",
+                r"xor \r, \r",
+                ".endr",
+                after_exit!("dword ptr [rax + {DEFENCES}]", "qword ptr [rax + {SPEC_CTRL}]"),
+                "pop rbx",
+                "pop rbp",
+                DEFENCES = const offset_of!(Self, defences),
+                SPEC_CTRL = const offset_of!(Self, spec_ctrl),
+                WAY_BACK = const offset_of!(Self, way_back),
+                LAUNCHED = const offset_of!(Self, vmcs.launched),
+                HOST_RSP = const host::RSP,
+                HOST_RIP = const host::RIP,
+                inout("rdi") &raw mut *self => _,
+                out("edx") failed,
+                out("r12") _, out("r13") _, out("r14") _, out("r15") _,
+                clobber_abi("sysv64"),
+            );
+        }
+        failed == 0
+    }
+}

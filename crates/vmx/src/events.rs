@@ -1,0 +1,123 @@
+//! Getting exceptions and NMIs into a guest (27.6), and ending its instructions.
+
+use hardtack_cpu::spec::{cr0, dr6, rflags, vector};
+use hardtack_cpu::{NmiStatus, Vcpu};
+use hardtack_emulate::CodeSize;
+use hardtack_types::{high32, low32};
+use x86::vmx::vmcs::ro;
+
+use crate::VmxVcpu;
+use crate::features::Offers;
+use crate::instructions::vmread;
+use crate::spec::{Primary, UNBLOCKED_NMIS, blocking, debug, event};
+use crate::vmcs::Field;
+
+/// Without virtual NMIs nothing tells of a handler's IRET. It counts as over once the guest halts
+/// or has its interrupts on, or after this many looks.
+const NMI_PATIENCE: u16 = 1000;
+
+impl VmxVcpu {
+    /// Undoes what an exit with `qualification` has cut short. Returns whether that was the
+    /// delivery of an event.
+    #[inline(always)]
+    pub(crate) fn resume_delivery(&mut self, qualification: u64) -> bool {
+        let interrupted = vmread(ro::IDT_VECTORING_INFO);
+        if interrupted & event::VALID | qualification & UNBLOCKED_NMIS != 0 {
+            self.resend(interrupted);
+        }
+        interrupted & event::VALID != 0
+    }
+
+    /// An event that an instruction caused comes again by itself, as RIP has not moved.
+    #[cold]
+    fn resend(&mut self, interrupted: u64) {
+        let tracks_nmis = self.offers.contains(Offers::V_NMI);
+        if interrupted & event::VALID == 0 {
+            return self.vmcs.switch(Field::Blocking, blocking::NMI, tracks_nmis);
+        }
+        match interrupted & event::TYPE {
+            event::NMI => self.vmcs.switch(Field::Blocking, blocking::NMI, false),
+            event::INTERRUPT | event::EXCEPTION => {}
+            _ => return,
+        }
+        self.vmcs.set(Field::EventCode, vmread(ro::IDT_VECTORING_ERR_CODE));
+        self.inject(interrupted & (event::TYPE | event::VECTOR | event::HAS_CODE));
+    }
+
+    /// Delivery ends an interrupt shadow. Ending it here keeps the entry legal when the guest was
+    /// single-stepping through one, and the exit has consumed the pending trap (27.3.1.5).
+    fn inject(&mut self, event: u64) {
+        self.vmcs.switch(Field::Blocking, blocking::SHADOW, false);
+        self.vmcs.set(Field::Event, event::VALID | event);
+    }
+
+    pub(crate) fn inject_exception(&mut self, vector: u8, code: Option<u32>) {
+        let mut event = event::EXCEPTION | u64::from(vector);
+        if let Some(code) = code.filter(|_| self.vmcs.get(Field::Cr0) & cr0::PE != 0) {
+            self.vmcs.set(Field::EventCode, code.into());
+            event |= event::HAS_CODE;
+        }
+        self.inject(event);
+    }
+
+    /// Neither a #DB's exit nor its injection touches DR6 or DR7, as its delivery would.
+    pub(crate) fn inject_debug(&mut self, causes: u64) {
+        let kept = self.unswitched.dr6() & !dr6::BREAKPOINTS | debug::RTM;
+        self.unswitched
+            .set_dr6((kept | causes & debug::ACTIVE_HIGH) & !(causes & debug::ACTIVE_LOW));
+        self.vmcs.switch(Field::Dr7, debug::GENERAL_DETECT, false);
+        self.inject_exception(vector::DB, None);
+    }
+
+    /// `int1` is a trap, whose exit comes with RIP still at it.
+    pub(crate) fn inject_int1(&mut self) {
+        let length = self.vmcs.get(Field::Length);
+        self.vmcs.set(Field::EventLength, length);
+        self.inject(event::INT1 | u64::from(vector::DB));
+    }
+
+    /// Ends an instruction of `length` that the host did for the guest.
+    #[inline(always)]
+    pub(crate) fn retire(&mut self, length: u64) {
+        let rip = self.vmcs.get(Field::Rip);
+        let next = rip.wrapping_add(length);
+        self.vmcs.set(Field::Rip, next);
+        self.vmcs.switch(Field::Blocking, blocking::SHADOW, false);
+        if self.rflags() & (rflags::TF | rflags::RF) != 0 || high32(rip ^ next) != 0 {
+            self.retire_with_care(rip, next);
+        }
+    }
+
+    #[cold]
+    fn retire_with_care(&mut self, rip: u64, next: u64) {
+        if high32(rip ^ next) != 0 && self.code_size() != CodeSize::Bits64 {
+            self.vmcs.set(Field::Rip, low32(next).into());
+        }
+        self.vmcs.switch(Field::Rflags, rflags::RF, false);
+        if self.rflags() & rflags::TF != 0 {
+            self.inject_debug(dr6::SINGLE_STEP);
+        }
+    }
+
+    pub(crate) fn inject_nmi(&mut self) -> NmiStatus {
+        let blocked = self.vmcs.get(Field::Blocking);
+        if self.has_event() {
+            return NmiStatus::Busy;
+        }
+        if !self.offers.contains(Offers::V_NMI) {
+            self.nmi_patience = self.nmi_patience.saturating_sub(1);
+            if self.nmi_patience != 0 && self.rflags() & rflags::IF == 0 {
+                return NmiStatus::MaskedForNow;
+            }
+        } else if blocked & blocking::NMI != 0 {
+            self.vmcs.switch(Field::Primary, Primary::NMI_WINDOW_EXITING.bits(), true);
+            return NmiStatus::Masked;
+        }
+        if blocked & blocking::SHADOW != 0 {
+            return NmiStatus::Busy;
+        }
+        self.nmi_patience = NMI_PATIENCE;
+        self.inject(event::NMI | u64::from(vector::NMI));
+        NmiStatus::Taken
+    }
+}

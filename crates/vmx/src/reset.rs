@@ -1,0 +1,227 @@
+//! Filling a VMCS: what confines the guest, the host to come back to, and the guest's registers.
+
+use hardtack_cpu::spec::{PAT_RESET, cr0, dr7, efer, vector};
+use hardtack_cpu::{Posted, Reset, SegmentState, State, Table, Vcpu, msr};
+use hardtack_types::{low16, low32};
+use x86::vmx::vmcs::{control, guest, host};
+
+use crate::backend::Host;
+use crate::features::{Controls, Offers};
+use crate::spec::{self, Entry, Secondary, ept, rights};
+use crate::unswitched::Unswitched;
+use crate::vmcs::{Direct, Field, address_of};
+use crate::{Ept, Vmx, VmxVcpu};
+
+/// The guest reads these bits of CR0 from a shadow. VT-x needs NE set, and the other two would
+/// turn the host's caches off.
+pub(crate) const SHADOWED_CR0: u64 = cr0::NE | cr0::CD | cr0::NW;
+
+/// A guest could make the delivery of #DB and #AC loop for ever. #UD is for AMD's hypercall.
+const EXCEPTIONS: u64 = 1 << vector::DB | 1 << vector::UD | 1 << vector::AC | 1 << vector::MC;
+
+/// PAUSEs within the first number of cycles of each other are a loop, and one that lasts the second
+/// is spinning. From Skylake on, a PAUSE alone takes 140.
+const SPIN: (u64, u64) = (1024, 1 << 16);
+/// The cycles for which a guest may keep its CPU from taking interrupts, beyond the CPU's own margin.
+const NOTIFY_AFTER: u64 = 1 << 17;
+const NOTIFICATION: u64 = Posted::NOTIFICATION.0 as u64;
+
+/// An exit loads TR without reading a descriptor, from any selector but null. The host never leaves
+/// ring 0 and has no IST, so nothing looks at the TSS, whose base is zero and not mapped.
+const HOST_TR: u64 = 8;
+
+const ALWAYS_ZERO: [u32; 19] = [
+    control::PAGE_FAULT_ERR_CODE_MASK,
+    control::PAGE_FAULT_ERR_CODE_MATCH,
+    control::CR3_TARGET_COUNT,
+    control::VMEXIT_MSR_STORE_COUNT,
+    control::VMEXIT_MSR_LOAD_COUNT,
+    control::VMENTRY_MSR_LOAD_COUNT,
+    host::ES_SELECTOR,
+    host::DS_SELECTOR,
+    host::FS_SELECTOR,
+    host::GS_SELECTOR,
+    host::FS_BASE,
+    host::GS_BASE,
+    host::TR_BASE,
+    host::IA32_SYSENTER_CS,
+    host::IA32_SYSENTER_ESP,
+    host::IA32_SYSENTER_EIP,
+    guest::IA32_DEBUGCTL_FULL,
+    guest::ACTIVITY_STATE,
+    guest::PENDING_DBG_EXCEPTIONS,
+];
+
+/// The selector, access-rights, limit and base fields of ES, CS, SS, DS, FS, GS, LDTR and TR.
+pub(crate) fn segment_fields() -> impl Iterator<Item = [u32; 4]> {
+    let es = [guest::ES_SELECTOR, guest::ES_ACCESS_RIGHTS, guest::ES_LIMIT, guest::ES_BASE];
+    (0..8u32).map(move |index| es.map(|field| field.wrapping_add(index << 1)))
+}
+
+fn access_rights(segment: &SegmentState) -> u64 {
+    let packed = u64::from(segment.attributes);
+    let unusable = if packed & rights::PRESENT == 0 { rights::UNUSABLE } else { 0 };
+    packed & 0xff | (packed & 0xf00) << 4 | unusable
+}
+
+fn attributes(access: u64) -> u16 {
+    let absent = if access & rights::UNUSABLE == 0 { 0 } else { rights::PRESENT };
+    low16(access & 0xff & !absent | access >> 4 & 0xf00)
+}
+
+impl VmxVcpu {
+    /// Starts a vCPU that is not loaded from `state`.
+    pub(crate) fn start_from(&mut self, cpu: &mut Vmx, reset: Reset, state: &State) {
+        self.resident.init();
+        if reset == Reset::PowerOn {
+            self.resident.power_on();
+            (self.unswitched, self.pat, self.spec_ctrl) = (Unswitched::default(), PAT_RESET, 0);
+            self.watches_spinning = false;
+            self.vmcs.set(Field::TscOffset, 0);
+        }
+        self.unswitched.init(state.cr2);
+        (self.registers, self.deadline, self.nmi_patience) = (state.registers, None, 0);
+        self.confine(cpu, state.efer & efer::LMA != 0);
+        self.reset_interrupts();
+
+        for (field, value) in [
+            (Field::Rip, state.rip),
+            (Field::Rsp, state.registers[hardtack_cpu::spec::gpr::RSP]),
+            (Field::Rflags, state.rflags),
+            (Field::Blocking, 0),
+            (Field::Event, 0),
+            (Field::Cr0, state.cr0 & !SHADOWED_CR0 | cr0::NE),
+            (Field::Cr0Shadow, state.cr0),
+            (Field::Cr3, state.cr3),
+            (Field::Efer, state.efer),
+            (Field::Dr7, dr7::RESET),
+            (Field::CsRights, access_rights(&state.cs)),
+            (Field::CsBase, state.cs.base),
+            (Field::SsRights, access_rights(&state.ss)),
+        ] {
+            self.vmcs.set(field, value);
+        }
+        self.vmcs.directly(|vmcs| {
+            let State { es, cs, ss, ds, fs, gs, ldtr, tr, gdtr, idtr, .. } = state;
+            for (fields, s) in segment_fields().zip([es, cs, ss, ds, fs, gs, ldtr, tr]) {
+                let values = [s.selector.into(), access_rights(s), s.limit.into(), s.base];
+                fields.into_iter().zip(values).for_each(|(field, value)| vmcs.write(field, value));
+            }
+            vmcs.write(guest::GDTR_BASE, gdtr.base);
+            vmcs.write(guest::GDTR_LIMIT, gdtr.limit.into());
+            vmcs.write(guest::IDTR_BASE, idtr.base);
+            vmcs.write(guest::IDTR_LIMIT, idtr.limit.into());
+            if reset == Reset::PowerOn {
+                vmcs.write(guest::IA32_SYSENTER_CS, 0);
+                vmcs.write(guest::IA32_SYSENTER_ESP, 0);
+                vmcs.write(guest::IA32_SYSENTER_EIP, 0);
+            }
+        });
+        self.set_cr4(state.cr4);
+    }
+
+    /// Sets all that confines the guest.
+    fn confine(&mut self, cpu: &mut Vmx, long_mode: bool) {
+        self.vmcs.format(cpu.features.revision);
+        self.vpid = self.vpid.or_else(|| cpu.vpids.next());
+        self.offers = cpu.features.offers;
+        if self.vpid.is_none() {
+            self.offers.remove(Offers::VPID);
+        }
+        self.defences = cpu.plan.defences().bits();
+
+        let (guest, host_bits) = (cpu.plan.guest(), cpu.plan.host_spec_ctrl());
+        let optional = [
+            cpu.extended.tsc_aux.then_some(msr::TSC_AUX),
+            (guest.spec_ctrl != 0 && host_bits == 0).then_some(msr::SPEC_CTRL),
+            (guest.pred_cmd != 0).then_some(msr::PRED_CMD),
+            guest.flush_cmd.then_some(msr::FLUSH_CMD),
+        ];
+        for msr in msr::GUEST_OWNED.into_iter().chain(optional.into_iter().flatten()) {
+            self.permissions.allow(msr);
+        }
+
+        let mut used = self.offers.difference(Offers::TIMER | Offers::POSTED);
+        used.set(Offers::PAUSE_LOOP, self.watches_spinning);
+        let mut controls = cpu.features.controls(used);
+        if long_mode {
+            // From here on each exit makes this control follow EFER.LMA (28.2).
+            controls.entry |= Entry::IA32E_MODE_GUEST.bits();
+        }
+        self.vmcs.set(Field::Pin, controls.pin.into());
+        self.vmcs.set(Field::Primary, controls.primary.into());
+        self.vmcs.set(Field::Secondary, controls.secondary.into());
+
+        // With a table of another format the pointer is null, and the CPU refuses entry.
+        let tables = self.memory.root::<Ept>().map_or(0, |root| root.0 | ept::POINTER);
+        let (bitmap, apic) = (address_of(self.permissions), address_of(self.apic));
+        let (offers, vpid) = (self.offers, self.vpid.unwrap_or(0));
+        self.vmcs.directly(|vmcs| {
+            write_constants(vmcs, controls, &cpu.host);
+            vmcs.write(control::EPTP_FULL, tables);
+            vmcs.write(control::MSR_BITMAPS_ADDR_FULL, bitmap);
+            for (offer, field, value) in [
+                (Offers::VPID, control::VPID, vpid.into()),
+                (Offers::TPR_SHADOW, control::VIRT_APIC_ADDR_FULL, apic),
+                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT0_FULL, 0),
+                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT1_FULL, 0),
+                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT2_FULL, 0),
+                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT3_FULL, 0),
+                (Offers::POSTED, control::POSTED_INTERRUPT_NOTIFICATION_VECTOR, NOTIFICATION),
+                (Offers::PAUSE_LOOP, control::PLE_GAP, SPIN.0),
+                (Offers::PAUSE_LOOP, control::PLE_WINDOW, SPIN.1),
+                (Offers::NOTIFY, spec::NOTIFY_WINDOW, NOTIFY_AFTER),
+            ] {
+                if offers.contains(offer) {
+                    vmcs.write(field, value);
+                }
+            }
+        });
+    }
+
+    /// The segments and tables, with the rest left blank.
+    pub(crate) fn descriptors(&mut self) -> State {
+        let mut state = State::default();
+        self.vmcs.directly(|vmcs| {
+            let State { es, cs, ss, ds, fs, gs, ldtr, tr, gdtr, idtr, .. } = &mut state;
+            for (fields, segment) in segment_fields().zip([es, cs, ss, ds, fs, gs, ldtr, tr]) {
+                let [selector, access, limit, base] = fields.map(|field| vmcs.read(field));
+                let (selector, limit) = (low16(selector), low32(limit));
+                *segment = SegmentState { selector, attributes: attributes(access), limit, base };
+            }
+            let table =
+                |base, limit| Table { base: vmcs.read(base), limit: low16(vmcs.read(limit)) };
+            *gdtr = table(guest::GDTR_BASE, guest::GDTR_LIMIT);
+            *idtr = table(guest::IDTR_BASE, guest::IDTR_LIMIT);
+        });
+        state
+    }
+}
+
+fn write_constants(vmcs: &Direct, controls: Controls, host: &Host) {
+    ALWAYS_ZERO.into_iter().for_each(|field| vmcs.write(field, 0));
+    for (field, value) in [
+        (control::VMEXIT_CONTROLS, controls.exit.into()),
+        (control::VMENTRY_CONTROLS, controls.entry.into()),
+        (control::EXCEPTION_BITMAP, EXCEPTIONS),
+        (control::CR0_GUEST_HOST_MASK, SHADOWED_CR0),
+        (control::CR4_GUEST_HOST_MASK, u64::MAX),
+        (guest::LINK_PTR_FULL, u64::MAX),
+        (host::CR0, host.cr0),
+        (host::CR4, host.cr4),
+        (host::IA32_EFER_FULL, host.efer),
+        (host::CS_SELECTOR, host.cs.into()),
+        (host::SS_SELECTOR, host.ss.into()),
+        (host::TR_SELECTOR, HOST_TR),
+        (host::GDTR_BASE, host.gdt),
+        (host::IDTR_BASE, host.idt),
+    ] {
+        vmcs.write(field, value);
+    }
+    if controls.secondary & Secondary::ENCLS_EXITING.bits() != 0 {
+        vmcs.write(control::ENCLS_EXITING_BITMAP_FULL, u64::MAX);
+    }
+    if controls.secondary & Secondary::ENABLE_XSAVES_XRSTORS.bits() != 0 {
+        vmcs.write(control::XSS_EXITING_BITMAP_FULL, 0);
+    }
+}

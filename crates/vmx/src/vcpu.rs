@@ -1,0 +1,330 @@
+//! One vCPU: its VMCS, and its registers as the run loop sees them.
+
+use hardtack_cpu::spec::gpr::RSP;
+use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, efer, rflags};
+use hardtack_cpu::{ApicOffer, Exception, Exit, NmiStatus, Posted, Reset, Resident, State, Vcpu};
+use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
+use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
+use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, Vector, Width, low8};
+use x86::vmx::vmcs::guest;
+
+use crate::Vmx;
+use crate::enter::Chores;
+use crate::features::Offers;
+use crate::interrupts::{Offer, VirtualApic};
+use crate::permissions::Permissions;
+use crate::reset::SHADOWED_CR0;
+use crate::spec::{Pin, Secondary, event, pdpte, rights};
+use crate::unswitched::Unswitched;
+use crate::vmcs::{Field, Vmcs};
+
+/// One CPU of a guest, on VT-x.
+#[repr(C)]
+pub struct VmxVcpu {
+    /// RSP is in the VMCS.
+    pub(crate) registers: Registers,
+    /// The plan's, for the entry code.
+    pub(crate) defences: u32,
+    pub(crate) offers: Offers,
+    pub(crate) chores: Chores,
+    pub(crate) offer: Offer,
+    /// While the CPU has the guest's APIC.
+    pub(crate) posted: Option<&'static Posted>,
+    /// The host's RSP and RIP, as the VMCS has them.
+    pub(crate) way_back: [u64; 2],
+    /// The guest's, unless `resident` has it.
+    pub(crate) spec_ctrl: u64,
+    /// When the preemption timer is to end, on the host's TSC.
+    pub(crate) deadline: Option<u64>,
+    pub(crate) vmcs: Vmcs,
+    pub(crate) apic: &'static mut VirtualApic,
+    pub(crate) permissions: &'static mut Permissions,
+    pub(crate) memory: &'static GuestMemory,
+    pub(crate) resident: Resident,
+    pub(crate) unswitched: Unswitched,
+    pub(crate) pat: u64,
+    pub(crate) vpid: Option<u16>,
+    /// Without virtual NMIs: how many more times the guest counts as being in its handler.
+    pub(crate) nmi_patience: u16,
+    pub(crate) watches_spinning: bool,
+}
+
+impl VmxVcpu {
+    pub(crate) fn new(
+        arena: &mut Arena,
+        memory: &'static GuestMemory,
+    ) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            registers: [0; 16],
+            defences: 0,
+            offers: Offers::empty(),
+            chores: Chores::empty(),
+            offer: Offer::None,
+            posted: None,
+            way_back: [0; 2],
+            spec_ctrl: 0,
+            deadline: None,
+            vmcs: Vmcs::new(arena.zeroed()?),
+            apic: arena.zeroed()?,
+            permissions: Permissions::new(arena)?,
+            memory,
+            resident: Resident::new(arena)?,
+            unswitched: Unswitched::default(),
+            pat: PAT_RESET,
+            vpid: None,
+            nmi_patience: 0,
+            watches_spinning: false,
+        })
+    }
+
+    /// An entry takes PAE paging's top entries from the VMCS, where only the guest's own moves to
+    /// control registers put them.
+    fn load_pdptes(&mut self) {
+        let Paging { cr0, cr3, cr4, efer } = self.paging();
+        if cr0 & cr0::PG == 0 || cr4 & cr4::PAE == 0 || efer & efer::LMA != 0 {
+            return;
+        }
+        let fields =
+            [guest::PDPTE0_FULL, guest::PDPTE1_FULL, guest::PDPTE2_FULL, guest::PDPTE3_FULL];
+        self.vmcs.directly(|vmcs| {
+            for (field, at) in fields.into_iter().zip((cr3 & pdpte::TABLE..).step_by(8)) {
+                vmcs.write(field, self.memory.load_u64(GuestPhysAddr(at)).unwrap_or(0));
+            }
+        });
+    }
+}
+
+impl Vcpu for VmxVcpu {
+    type Backend = Vmx;
+
+    #[inline]
+    fn run(&mut self, cpu: &mut Vmx, handle: impl FnMut(&mut Self, Exit) -> Option<Exit>) -> Exit {
+        self.inner_loop(cpu, handle)
+    }
+
+    fn unload(&mut self, cpu: &mut Vmx) {
+        self.vmcs.unload();
+        if self.resident.is_loaded() {
+            self.resident.save();
+            self.unswitched.save();
+            cpu.share_spec_ctrl(0);
+            cpu.occupied = false;
+        }
+    }
+
+    fn reset(&mut self, cpu: &mut Vmx, reset: Reset, state: &State) {
+        self.unload(cpu);
+        self.start_from(cpu, reset, state);
+    }
+
+    fn state(&mut self) -> State {
+        let Paging { cr0, cr3, cr4, efer } = self.paging();
+        self.registers[RSP] = self.vmcs.get(Field::Rsp);
+        let (registers, cr2) = (self.registers, self.unswitched.cr2());
+        let (rip, rflags) = (self.rip(), self.rflags());
+        State { registers, rip, rflags, cr0, cr2, cr3, cr4, efer, ..self.descriptors() }
+    }
+
+    fn watch_spinning(&mut self, _cpu: &Vmx) {
+        // Without the loop's detection every PAUSE would exit, which costs more than it saves.
+        self.watches_spinning = self.offers.contains(Offers::PAUSE_LOOP);
+        let control = Secondary::PAUSE_LOOP_EXITING.bits();
+        self.vmcs.switch(Field::Secondary, control, self.watches_spinning);
+    }
+
+    #[inline]
+    fn registers(&mut self) -> &mut Registers {
+        &mut self.registers
+    }
+
+    #[inline]
+    fn rip(&mut self) -> u64 {
+        self.vmcs.get(Field::Rip)
+    }
+
+    #[inline]
+    fn rflags(&mut self) -> u64 {
+        self.vmcs.get(Field::Rflags)
+    }
+
+    #[inline(always)]
+    fn privilege(&mut self) -> u8 {
+        low8(self.vmcs.get(Field::SsRights) >> rights::DPL_SHIFT & 3)
+    }
+
+    #[inline(always)]
+    fn code_size(&mut self) -> CodeSize {
+        let access = self.vmcs.get(Field::CsRights);
+        if access & rights::LONG != 0 && self.vmcs.get(Field::Efer) & efer::LMA != 0 {
+            CodeSize::Bits64
+        } else if access & rights::BIG != 0 {
+            CodeSize::Bits32
+        } else {
+            CodeSize::Bits16
+        }
+    }
+
+    /// These are never cached, as the guest changes FS's and GS's without an exit.
+    fn segment_base(&mut self, segment: Segment) -> u64 {
+        let field = match segment {
+            Segment::Es => guest::ES_BASE,
+            Segment::Cs => guest::CS_BASE,
+            Segment::Ss => guest::SS_BASE,
+            Segment::Ds => guest::DS_BASE,
+            Segment::Fs => guest::FS_BASE,
+            Segment::Gs => guest::GS_BASE,
+        };
+        self.vmcs.directly(|vmcs| vmcs.read(field)).unwrap_or(0)
+    }
+
+    #[inline]
+    fn paging(&mut self) -> Paging {
+        let shadowed = self.vmcs.get(Field::Cr0Shadow) & SHADOWED_CR0;
+        Paging {
+            cr0: self.vmcs.get(Field::Cr0) & !SHADOWED_CR0 | shadowed,
+            cr3: self.vmcs.get(Field::Cr3),
+            cr4: self.vmcs.get(Field::Cr4Shadow),
+            efer: self.vmcs.get(Field::Efer),
+        }
+    }
+
+    fn instruction(&mut self) -> Option<Fetched> {
+        self.registers[RSP] = self.vmcs.get(Field::Rsp);
+        let at = match self.code_size() {
+            CodeSize::Bits64 => self.rip(),
+            _ => self.vmcs.get(Field::CsBase).wrapping_add(self.rip()) & Width::Dword.mask(),
+        };
+        let fetched = self.paging().fetch(self.memory, GuestVirtAddr(at)).ok();
+        if fetched.is_none() {
+            // The CPU went by translations that the tables no longer hold.
+            self.load_pdptes();
+            self.chores |= Chores::FLUSH;
+        }
+        fetched
+    }
+
+    #[inline(always)]
+    fn skip(&mut self) {
+        let length = self.vmcs.get(Field::Length);
+        self.retire(length);
+    }
+
+    fn skip_bytes(&mut self, length: u8) {
+        self.vmcs.update(Field::Rsp, self.registers[RSP]);
+        self.retire(length.into());
+    }
+
+    fn raise(&mut self, exception: Exception) {
+        if let Exception::PageFault(address, _) = exception {
+            self.unswitched.set_cr2(address.0);
+        }
+        let (vector, code) = exception.parts();
+        self.vmcs.switch(Field::Rflags, rflags::RF, true);
+        self.inject_exception(vector, code);
+    }
+
+    /// Without MCE in hardware, a machine check would shut the guest down unheard.
+    fn set_cr4(&mut self, value: u64) {
+        self.vmcs.set(Field::Cr4Shadow, value);
+        self.vmcs.set(Field::Cr4, value | cr4::VMXE | cr4::MCE);
+        self.load_pdptes();
+        self.chores |= Chores::FLUSH;
+    }
+
+    #[inline]
+    fn set_cr8(&mut self, value: u8) {
+        self.apic.set_cr8(value);
+    }
+
+    fn set_efer(&mut self, value: u64) {
+        let active = self.vmcs.get(Field::Efer) & efer::LMA;
+        self.vmcs.set(Field::Efer, value & !efer::LMA | active);
+        self.chores |= Chores::FLUSH;
+    }
+
+    fn pat(&mut self) -> u64 {
+        self.pat
+    }
+
+    fn set_pat(&mut self, value: u64) {
+        self.pat = value;
+    }
+
+    fn xcr0(&self) -> u64 {
+        self.resident.xcr0()
+    }
+
+    fn set_xcr0(&mut self, value: u64) -> bool {
+        self.resident.set_xcr0(value)
+    }
+
+    fn set_tsc_offset(&mut self, offset: u64) {
+        self.vmcs.set(Field::TscOffset, offset);
+    }
+
+    #[inline]
+    fn offer(&mut self, vector: Option<Vector>) {
+        self.hold_out(vector.map_or(Offer::None, Offer::Unranked));
+    }
+
+    #[inline(always)]
+    fn offer_apic(&mut self, offer: ApicOffer) {
+        self.hold_out(match offer.requested {
+            None => Offer::None,
+            Some(vector) if self.offers.contains(Offers::VIRTUAL_INTERRUPTS) => {
+                Offer::Virtual { vector, eoi_can_wait: offer.eoi_can_wait }
+            }
+            Some(vector) => Offer::Ranked(vector),
+        });
+    }
+
+    #[inline(always)]
+    fn taken(&mut self) -> Option<Vector> {
+        self.taken_interrupt()
+    }
+
+    #[inline]
+    fn ended(&mut self) -> bool {
+        self.offer == Offer::Ended
+    }
+
+    #[inline]
+    fn written_cr8(&mut self) -> Option<u8> {
+        self.apic.written_cr8()
+    }
+
+    #[inline]
+    fn posts_interrupts(&self) -> bool {
+        self.offers.contains(Offers::POSTED)
+    }
+
+    #[inline]
+    fn lend_apic(&mut self, posted: &'static Posted) {
+        self.borrow_apic(posted);
+    }
+
+    #[inline]
+    fn recall_apic(&mut self, give: impl FnMut(Vector, bool)) {
+        self.return_apic(give);
+    }
+
+    #[inline]
+    fn has_timer(&self) -> bool {
+        self.offers.contains(Offers::TIMER)
+    }
+
+    #[inline]
+    fn set_timer(&mut self, tsc: Option<u64>) {
+        self.deadline = tsc.filter(|_| self.has_timer());
+        self.vmcs.switch(Field::Pin, Pin::VMX_PREEMPTION_TIMER.bits(), self.deadline.is_some());
+    }
+
+    fn send_nmi(&mut self) -> NmiStatus {
+        self.inject_nmi()
+    }
+
+    #[inline]
+    fn has_event(&mut self) -> bool {
+        self.vmcs.get(Field::Event) & event::VALID != 0
+    }
+}

@@ -1,0 +1,254 @@
+//! A VMCS, behind a cache. A field is read at most once per exit, and only if someone asks for it.
+//! It is written at most once per entry, and only if it was set.
+
+use x86::vmx::vmcs::{control, guest, host, ro};
+use zerocopy::FromZeros;
+
+use crate::instructions::{vmclear, vmptrld, vmptrst, vmread, vmwrite};
+
+macro_rules! fields {
+    ($($name:ident = $encoding:expr,)+) => {
+        /// The fields that are used after a reset. Those before `Event` change as the guest runs.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Field { $($name,)+ }
+
+        const FIELDS: usize = [$($encoding),+].len();
+        const ENCODINGS: [u32; FIELDS] = [$($encoding),+];
+    };
+}
+
+fields! {
+    Rip = guest::RIP,
+    Rsp = guest::RSP,
+    Rflags = guest::RFLAGS,
+    Blocking = guest::INTERRUPTIBILITY_STATE,
+    Cr0 = guest::CR0,
+    Cr3 = guest::CR3,
+    Efer = guest::IA32_EFER_FULL,
+    Dr7 = guest::DR7,
+    CsRights = guest::CS_ACCESS_RIGHTS,
+    CsBase = guest::CS_BASE,
+    SsRights = guest::SS_ACCESS_RIGHTS,
+    Length = ro::VMEXIT_INSTRUCTION_LEN,
+
+    Event = control::VMENTRY_INTERRUPTION_INFO_FIELD,
+    EventCode = control::VMENTRY_EXCEPTION_ERR_CODE,
+    EventLength = control::VMENTRY_INSTRUCTION_LEN,
+    Cr0Shadow = control::CR0_READ_SHADOW,
+    Cr4 = guest::CR4,
+    Cr4Shadow = control::CR4_READ_SHADOW,
+    Pin = control::PINBASED_EXEC_CONTROLS,
+    Primary = control::PRIMARY_PROCBASED_EXEC_CONTROLS,
+    Secondary = control::SECONDARY_PROCBASED_EXEC_CONTROLS,
+    TscOffset = control::TSC_OFFSET_FULL,
+    TprThreshold = control::TPR_THRESHOLD,
+    Descriptor = control::POSTED_INTERRUPT_DESC_ADDR_FULL,
+    HostCr3 = host::CR3,
+    // This changes too, and is never read.
+    InterruptStatus = guest::INTERRUPT_STATUS,
+}
+
+impl Field {
+    #[inline(always)]
+    const fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
+
+const VOLATILE: u32 = Field::Event.bit() - 1;
+static_assertions::const_assert_eq!(Field::Rip as usize, 0);
+
+/// A page that belongs to the CPU: a VMCS, or the VMXON region.
+#[derive(FromZeros)]
+#[repr(C, align(4096))]
+pub(crate) struct Region {
+    pub revision: u32,
+    rest: [u8; 4092],
+}
+static_assertions::const_assert_eq!(size_of::<Region>(), 4096);
+
+/// The physical address of `page`, for the CPU.
+pub(crate) fn address_of<T>(page: *const T) -> u64 {
+    page.expose_provenance() as u64
+}
+
+/// While it is not current, the CPU holds nothing of it and the cache holds every [`Field`].
+#[repr(C)]
+pub(crate) struct Vmcs {
+    /// The next entry is by VMRESUME.
+    pub launched: bool,
+    current: bool,
+    stale: u32,
+    dirty: u32,
+    values: [u64; FIELDS],
+    address: u64,
+    /// Until the CPU gets it.
+    blank: Option<&'static mut Region>,
+}
+
+/// Access to any field, past the cache.
+pub(crate) struct Direct(());
+
+impl Direct {
+    pub fn read(&self, field: u32) -> u64 {
+        vmread(field)
+    }
+
+    pub fn write(&self, field: u32, value: u64) {
+        // SAFETY: only `Vmcs::directly` makes one, and lends it while its own VMCS is current.
+        unsafe { vmwrite(field, value) };
+    }
+}
+
+impl Vmcs {
+    pub fn new(region: &'static mut Region) -> Self {
+        let (address, blank) = (address_of(&raw mut *region), Some(region));
+        let values = [0; FIELDS];
+        Self { launched: false, current: false, stale: 0, dirty: 0, values, address, blank }
+    }
+
+    /// Hands the page to the CPU, unless that has been done.
+    pub fn format(&mut self, revision: u32) {
+        if let Some(region) = self.blank.take() {
+            region.revision = revision;
+            // SAFETY: the page is ours, and this was the last reference to it.
+            unsafe { vmclear(address_of(&raw mut *region)) };
+        }
+    }
+
+    /// Makes it current, and returns whether it now is.
+    ///
+    /// # Safety
+    /// No other may be current on this CPU, nor be loaded before [`Self::unload`].
+    pub unsafe fn load(&mut self) -> bool {
+        // SAFETY: the caller's promise, and `format` gave the page up.
+        self.current = self.blank.is_none() && unsafe { vmptrld(self.address) };
+        self.current
+    }
+
+    /// Takes it from the CPU, which may then be reset or run another.
+    pub fn unload(&mut self) {
+        if core::mem::take(&mut self.current) {
+            for (index, (value, encoding)) in self.values.iter_mut().zip(ENCODINGS).enumerate() {
+                if self.stale >> index & 1 != 0 {
+                    *value = vmread(encoding);
+                }
+            }
+            (self.stale, self.launched) = (0, false);
+            // SAFETY: the page is ours.
+            unsafe { vmclear(self.address) };
+        }
+    }
+
+    /// Makes the next entry a VMLAUNCH, whatever became of the last.
+    pub fn relaunch(&mut self) {
+        if self.current {
+            self.unload();
+            // SAFETY: it was the current one.
+            unsafe { self.load() };
+        }
+    }
+
+    /// Lets `work` use the fields that are not cached. It sees what was set in those that are.
+    pub fn directly<R>(&mut self, work: impl FnOnce(&Direct) -> R) -> Option<R> {
+        let visit = self.begin_visit()?;
+        let result = work(&Direct(()));
+        self.end_visit(visit);
+        Some(result)
+    }
+
+    /// Returns the VMCS that was current.
+    #[inline(never)]
+    fn begin_visit(&mut self) -> Option<Option<u64>> {
+        let other = if self.current { None } else { vmptrst() };
+        // SAFETY: `format` gave the page up, and `end_visit` makes the other current again.
+        let here = self.current || self.blank.is_none() && unsafe { vmptrld(self.address) };
+        // SAFETY: it is current.
+        here.then(|| unsafe { self.write_back() }).map(|()| other)
+    }
+
+    #[inline(never)]
+    fn end_visit(&mut self, other: Option<u64>) {
+        if !self.current {
+            // SAFETY: the page is ours, and the other's owner finds it current as before.
+            unsafe {
+                vmclear(self.address);
+                other.map(|other| vmptrld(other));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, field: Field) -> u64 {
+        let index = field as usize;
+        let (Some(value), Some(&encoding)) = (self.values.get_mut(index), ENCODINGS.get(index))
+        else {
+            return 0;
+        };
+        if field.bit() & VOLATILE & self.stale != 0 {
+            self.stale &= !field.bit();
+            *value = vmread(encoding);
+        }
+        *value
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, field: Field, value: u64) {
+        self.note(field, value);
+        self.dirty |= field.bit();
+    }
+
+    /// Sets a field, unless it has that value.
+    #[inline(always)]
+    pub fn update(&mut self, field: Field, value: u64) {
+        if self.get(field) != value {
+            self.set(field, value);
+        }
+    }
+
+    /// Sets or clears `bits` of a field.
+    #[inline(always)]
+    pub fn switch(&mut self, field: Field, bits: impl Into<u64>, on: bool) {
+        let (old, bits) = (self.get(field), bits.into());
+        self.update(field, if on { old | bits } else { old & !bits });
+    }
+
+    /// Changes what a field reads as, and not the VMCS.
+    #[inline(always)]
+    pub fn note(&mut self, field: Field, value: u64) {
+        self.stale &= !(field.bit() & VOLATILE);
+        if let Some(slot) = self.values.get_mut(field as usize) {
+            *slot = value;
+        }
+    }
+
+    /// Writes what was set.
+    ///
+    /// # Safety
+    /// It must be current.
+    #[inline(always)]
+    pub unsafe fn write_back(&mut self) {
+        let mut dirty = core::mem::take(&mut self.dirty);
+        // Most exits change nothing else.
+        if let (true, [rip, ..]) = (dirty == Field::Rip.bit(), &self.values) {
+            // SAFETY: the caller's promise.
+            return unsafe { vmwrite(guest::RIP, *rip) };
+        }
+        while dirty != 0 {
+            let index = dirty.trailing_zeros() as usize;
+            dirty &= dirty.wrapping_sub(1);
+            if let (Some(&encoding), Some(&value)) = (ENCODINGS.get(index), self.values.get(index))
+            {
+                // SAFETY: the caller's promise.
+                unsafe { vmwrite(encoding, value) };
+            }
+        }
+    }
+
+    /// The guest has run. Every exit also clears the event's valid bit.
+    #[inline(always)]
+    pub fn exited(&mut self) {
+        (self.stale, self.launched) = (VOLATILE, true);
+        self.note(Field::Event, 0);
+    }
+}
