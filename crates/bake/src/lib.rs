@@ -30,6 +30,7 @@
 #![forbid(unsafe_code)]
 
 mod appliance;
+pub mod bochs;
 mod boot;
 pub mod build_script;
 mod config;

@@ -33,7 +33,10 @@ pub struct Machine {
 impl Machine {
     /// Checks the image at `path` and sizes a machine for it.
     pub fn for_image(path: &Path) -> Result<Self> {
-        let image = Image::read(path)?;
+        Ok(Self::fitting(&Image::read(path)?, path))
+    }
+
+    pub(crate) fn fitting(image: &Image, path: &Path) -> Self {
         let (host, guests) = (image.payload().host(), Vec::from_iter(image.payload().guests()));
         let vcpus = guests.iter().map(|guest| usize::from(guest.cpus));
         let pins = || guests.iter().flat_map(|guest| &guest.pin).map(|&cpu| usize::from(cpu));
@@ -43,14 +46,14 @@ impl Machine {
         };
         let ram = |guest: &Guest| guest.memory + guest.disks.iter().map(|d| d.overlay).sum::<u64>();
         let needed = guests.iter().map(ram).sum::<u64>() + image.bytes().len() as u64;
-        Ok(Self {
+        Self {
             image: path.into(),
             cpus: pins().map(|cpu| cpu + 1).fold(unpinned, usize::max),
             // Page tables and overlay indices grow with what they describe.
             memory: (needed + needed / 32 + SPARE_MEMORY).next_multiple_of(2 * MIB),
             single_thread: host.cores == Cores::Shared || pins().any(|cpu| cpu == 0),
             reboots: host.when_all_stopped == WhenAllStopped::Reboot,
-        })
+        }
     }
 
     /// The command that boots it. The console is the first `-serial`, which the caller adds.

@@ -1,4 +1,4 @@
-//! The `hardtack` command: fetches an appliance's guests, builds its image, and runs that in QEMU
+//! The `hardtack` command: fetches an appliance's guests, builds its image, and runs it emulated
 //! or lays it out for a PXE server.
 
 #![forbid(unsafe_code)]
@@ -7,6 +7,7 @@ mod fetch;
 mod image;
 mod netboot;
 mod run;
+mod terminal;
 
 use std::path::{Path, PathBuf};
 
@@ -33,12 +34,14 @@ enum Command {
         #[command(flatten)]
         host: Host,
     },
-    /// Boot an appliance file, or a built image, in QEMU on this terminal
+    /// Boot an appliance file, or a built image, in an emulator on this terminal
     Run {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
         host: Host,
+        #[command(flatten)]
+        hardware: run::Hardware,
     },
     /// Write what a PXE server needs to boot an image
     Netboot(netboot::Options),
@@ -95,7 +98,7 @@ fn main() -> Result<()> {
             eprintln!("wrote {} ({size})", output.display());
             Ok(())
         }
-        Command::Run { selection, host } => run::run(&selection, &host.into()),
+        Command::Run { selection, host, hardware } => run::run(&selection, &host.into(), hardware),
         Command::Netboot(options) => netboot::run(&options),
         Command::Image { arguments } => image::run(&arguments),
     }
