@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use hardtack_bake::source::Recipe;
 
-use crate::{Machine, Qemu, cargo, checkout, folder, pack_programs, sh};
+use crate::{Bochs, Machine, Qemu, cargo, checkout, folder, pack_programs, sh};
 
 /// The recipe of a guest that names no other.
 pub const BUSYBOX: &str = "images/guests/busybox.toml";
@@ -117,6 +117,12 @@ impl Appliance {
     pub fn qemu(&self) -> Qemu {
         let names: Vec<_> = self.guests.iter().map(|(name, _)| *name).collect();
         Qemu::new(&names).file("-kernel", &self.bake())
+    }
+
+    /// Bakes, and prepares a machine with VT-x.
+    #[track_caller]
+    pub fn bochs(&self) -> Bochs {
+        Bochs::new(&self.bake(), &Vec::from_iter(self.guests.iter().map(|(name, _)| *name)))
     }
 
     /// Bakes and boots.

@@ -1,5 +1,5 @@
 //! The harness of the system tests: bakes an appliance with the `hardtack` command, boots it in
-//! QEMU and talks to it over the serial port, as an operator would.
+//! QEMU or Bochs and talks to it over the serial port, as an operator would.
 //!
 //! A test's files and its machines' transcripts are in `target/system/<test>/`. Whatever goes
 //! wrong is a panic that shows the transcript's end. Nothing here uses a network: `ci/setup` fetches
@@ -18,13 +18,16 @@
 #![forbid(unsafe_code)]
 
 mod appliance;
+mod bochs;
 mod host;
 mod machine;
 mod monitor;
+mod process;
 mod qemu;
 mod transcript;
 
 pub use appliance::{Appliance, BUSYBOX, products};
+pub use bochs::Bochs;
 pub use host::{cargo, checkout, folder, pack_programs, sh, stock_image, target};
 pub use machine::{Guest, Machine};
 pub use qemu::Qemu;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use crate::monitor::Monitor;
-use crate::qemu::Process;
+use crate::process::Process;
 use crate::transcript::Transcript;
 
 const FATAL: &str = "hardtack: fatal: ";
@@ -125,8 +125,7 @@ impl Machine {
     pub fn expect_power_off(&mut self) {
         while self.receive("the power to go off") {}
         self.check(self.lines().len());
-        let status = self.process.wait();
-        assert!(status.success(), "QEMU ended with {status}");
+        self.process.expect_success();
     }
 
     /// Waits until every CPU is halted nine tenths of the time.
@@ -143,7 +142,7 @@ impl Machine {
     /// serial port is not read meanwhile.
     #[track_caller]
     pub fn watch_cpus(&mut self, what: &str, condition: impl Fn(&[bool]) -> bool) {
-        let mut monitor = Monitor::connect(&self.process.monitor).expect("QEMU is running");
+        let mut monitor = Monitor::connect(self.process.monitor()).expect("QEMU is running");
         let deadline = Instant::now() + self.process.patience();
         while Instant::now() < deadline {
             let sample = |_| {
@@ -159,13 +158,13 @@ impl Machine {
 
     /// Runs a command of QEMU's monitor, and returns its answer.
     pub fn monitor(&mut self, command: &str) -> String {
-        let monitor = Monitor::connect(&self.process.monitor);
+        let monitor = Monitor::connect(self.process.monitor());
         monitor.and_then(|mut monitor| monitor.ask(command)).expect("QEMU is running")
     }
 
     /// Whether QEMU has come far enough to have a monitor.
     pub fn has_monitor(&self) -> bool {
-        Monitor::connect(&self.process.monitor).is_ok()
+        Monitor::connect(self.process.monitor()).is_ok()
     }
 
     /// Types keys as they are.
@@ -194,11 +193,11 @@ impl Machine {
             if let Some(value) = found(self) {
                 return value;
             }
-            assert!(self.receive(what), "QEMU exited before `{what}`");
+            assert!(self.receive(what), "the emulator exited before `{what}`");
         }
     }
 
-    /// Takes the serial port's next bytes, unless QEMU has exited.
+    /// Takes the serial port's next bytes, unless the emulator has exited.
     #[track_caller]
     fn receive(&mut self, what: &str) -> bool {
         self.check(self.lines().len());

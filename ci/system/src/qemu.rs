@@ -1,23 +1,12 @@
-//! Starts QEMU, no more of them at once than this machine can bear, and ends each.
+//! Starts QEMU.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::path::Path;
+use std::process::{self, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver};
-use std::sync::{Condvar, Mutex};
-use std::time::{Duration, Instant};
-use std::{process, thread};
 
-use crate::{Machine, folder};
-
-/// How many machines run at once.
-const SEATS: usize = 2;
-/// How long an ordinary machine may run, and a heavy one.
-const LIMIT: Duration = Duration::from_mins(6);
-const HEAVY_LIMIT: Duration = Duration::from_mins(15);
+use crate::Machine;
+use crate::process::{Emulator, Process, Turn};
 
 /// A QEMU command line in the making.
 #[must_use]
@@ -99,8 +88,7 @@ impl Qemu {
     /// Waits for its turn, and powers it on.
     pub fn boot(self) -> Machine {
         static BOOTS: AtomicUsize = AtomicUsize::new(0);
-        let (seats, limit) = if self.heavy { (SEATS, HEAVY_LIMIT) } else { (1, LIMIT) };
-        let seats = Seats::take(seats);
+        let turn = if self.heavy { Turn::heavy() } else { Turn::ordinary() };
         let monitor =
             format!("hardtack-{}-{}", process::id(), BOOTS.fetch_add(1, Ordering::Relaxed));
 
@@ -117,96 +105,11 @@ impl Qemu {
             command.arg(option).arg(value);
         }
 
-        let transcript = folder().join("transcript.txt");
-        let mut log = File::options().append(true).create(true).open(&transcript).unwrap();
-        writeln!(log, "{command:?}").unwrap();
+        let log = Process::log(&command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone().unwrap());
         let mut child = command.spawn().unwrap();
-        let mut serial = child.stdout.take().unwrap();
-        // With no buffer here, a test that stops reading stalls the UART.
-        let (sender, output) = mpsc::sync_channel(0);
-        thread::spawn(move || {
-            let mut buffer = [0; 4096];
-            while let Ok(length @ 1..) = serial.read(&mut buffer) {
-                log.write_all(&buffer[..length]).unwrap();
-                sender.send(buffer[..length].to_vec()).unwrap();
-            }
-        });
-        Machine::new(
-            Process {
-                child,
-                output,
-                monitor,
-                transcript,
-                started: Instant::now(),
-                limit,
-                _seats: seats,
-            },
-            self.guests,
-        )
-    }
-}
-
-/// A running QEMU.
-pub(crate) struct Process {
-    child: Child,
-    /// What the serial port sends, until QEMU exits.
-    pub output: Receiver<Vec<u8>>,
-    /// The name of the monitor's abstract socket.
-    pub monitor: String,
-    pub transcript: PathBuf,
-    started: Instant,
-    limit: Duration,
-    _seats: Seats,
-}
-
-impl Process {
-    /// Types on the serial port. If QEMU has exited, the next wait reports it.
-    pub fn type_keys(&mut self, keys: &str) {
-        let _ = self.child.stdin.as_ref().unwrap().write_all(keys.as_bytes());
-    }
-
-    /// How long the next event may take. Half the limit without one means that it has hung.
-    pub fn patience(&self) -> Duration {
-        self.limit.saturating_sub(self.started.elapsed()).min(self.limit / 2)
-    }
-
-    /// Ends QEMU, and lets its last words reach the transcript's file.
-    pub fn stop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-        self.output.iter().for_each(drop);
-    }
-
-    pub fn wait(&mut self) -> ExitStatus {
-        self.child.wait().unwrap()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.stop();
-    }
-}
-
-struct Seats(usize);
-
-static FREE: Mutex<usize> = Mutex::new(SEATS);
-static FREED: Condvar = Condvar::new();
-
-impl Seats {
-    fn take(count: usize) -> Self {
-        // One queue, so that ordinary machines do not keep overtaking a heavy one.
-        static QUEUE: Mutex<()> = Mutex::new(());
-        let _first = QUEUE.lock().unwrap();
-        *FREED.wait_while(FREE.lock().unwrap(), |free| *free < count).unwrap() -= count;
-        Self(count)
-    }
-}
-
-impl Drop for Seats {
-    fn drop(&mut self) {
-        *FREE.lock().unwrap() += self.0;
-        FREED.notify_all();
+        let (keys, serial) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        let process = Process::new(Emulator::Qemu { child, monitor }, keys, serial, log, turn);
+        Machine::new(process, self.guests)
     }
 }

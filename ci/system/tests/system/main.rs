@@ -19,3 +19,4 @@ mod refusals;
 mod selftest;
 mod sharing;
 mod smp;
+mod vtx;

@@ -1,0 +1,62 @@
+//! Starts Bochs, as `hardtack run --emulator bochs` does.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hardtack_bake::bochs;
+
+use crate::Machine;
+use crate::process::{Emulator, Process, Turn};
+
+/// A Bochs machine in the making.
+#[must_use]
+pub struct Bochs {
+    guests: Vec<String>,
+    machine: bochs::Machine,
+    limit: Duration,
+}
+
+impl Bochs {
+    /// A machine with VT-x and one CPU, for an image with these guests.
+    #[track_caller]
+    pub fn new(image: &Path, guests: &[&str]) -> Self {
+        let machine = bochs::Machine::for_image(image).unwrap_or_else(|error| panic!("{error}"));
+        Self {
+            guests: guests.iter().map(|&name| name.into()).collect(),
+            machine: bochs::Machine { cpus: 1, ..machine },
+            limit: Duration::from_mins(10),
+        }
+    }
+
+    /// Sets how many CPUs it has. One thread emulates them all.
+    pub fn cpus(mut self, count: usize) -> Self {
+        self.machine.cpus = count;
+        self
+    }
+
+    /// Sets their model.
+    pub fn model(mut self, name: &str) -> Self {
+        self.machine.cpu = name.into();
+        self
+    }
+
+    /// Sets the loader's command line.
+    pub fn append(mut self, words: &str) -> Self {
+        self.machine.command_line = words.into();
+        self
+    }
+
+    /// Lets it run for long enough to boot a distribution.
+    pub fn slow(self) -> Self {
+        Self { limit: Duration::from_mins(60), ..self }
+    }
+
+    /// Waits for its turn, and powers it on.
+    #[track_caller]
+    pub fn boot(self) -> Machine {
+        let (turn, log) = (Turn::take(1, self.limit), Process::log(&self.machine));
+        let (bochs, serial) = self.machine.start().unwrap_or_else(|error| panic!("{error}"));
+        let keys = serial.try_clone().unwrap();
+        Machine::new(Process::new(Emulator::Bochs(bochs), keys, serial, log, turn), self.guests)
+    }
+}
