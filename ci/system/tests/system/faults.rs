@@ -11,14 +11,17 @@ use crate::other_kernels::tiny_guest;
 /// how far from there another function lies.
 fn boot_broken(patch: impl Fn(&dyn Fn(&str) -> i32) -> Vec<u8>) -> Machine {
     let (mut elf, functions) = host();
-    let offset = |parts: &[&str]| {
-        let mut all = functions.values();
-        all.find(|function| parts.iter().all(|part| function.name.contains(part))).unwrap().offset
+    let offsets = |parts: &[&str]| {
+        let all = functions.values();
+        let named = all.filter(|function| parts.iter().all(|part| function.name.contains(part)));
+        Vec::from_iter(named.map(|function| function.offset))
     };
-    let start = offset(&["ConsoleTask", "3run"]);
-    let code =
-        patch(&|name| i32::try_from(offset(&[name]).checked_signed_diff(start).unwrap()).unwrap());
-    elf[start..][..code.len()].copy_from_slice(&code);
+    // Each backend has its own copy.
+    for start in offsets(&["ConsoleTask", "3run"]) {
+        let distance = |name: &str| offsets(&[name])[0].checked_signed_diff(start).unwrap();
+        let code = patch(&|name| distance(name).try_into().unwrap());
+        elf[start..][..code.len()].copy_from_slice(&code);
+    }
 
     let image = tiny_guest(Appliance::with_guest("tiny"), "multiboot", "spin").bake();
     let (file, broken) = (folder().join("appliance.toml"), folder().join("broken.elf"));
