@@ -17,8 +17,10 @@ const FIRST_VECTOR: u8 = 16;
 ///
 /// It is open only while the vCPU's APIC is [lent](crate::Vcpu::lend_apic) to its CPU. Each request
 /// is taken exactly once: by that CPU, by [`Posted::close`], or back by a sender.
+///
+/// The manual aligns it to 64 bytes, and Bochs to a page.
 #[derive(Debug)]
-#[repr(C, align(64))]
+#[repr(C, align(4096))]
 pub struct Posted {
     /// A bit for each vector.
     pub requests: [AtomicU64; 4],
@@ -26,7 +28,6 @@ pub struct Posted {
     pub control: AtomicU64,
 }
 const_assert_eq!(core::mem::offset_of!(Posted, control), 32);
-const_assert_eq!(size_of::<Posted>(), 64);
 
 impl Default for Posted {
     fn default() -> Self {

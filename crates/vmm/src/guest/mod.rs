@@ -63,7 +63,7 @@ impl From<OutOfMemory> for BuildError {
 /// How other CPUs reach one vCPU.
 pub(crate) struct Peer {
     pub mailbox: Mailbox,
-    pub posted: Posted,
+    pub posted: &'static Posted,
     /// Its local APIC's [`Address`](hardtack_vdev::lapic::Address).
     pub address: AtomicU64,
     pub waker: Waker,
@@ -108,9 +108,9 @@ impl Guest {
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
         let Parts { config, memory, payload, link, console, nics, date } = parts;
-        let peers = arena.slice(wakers.len(), |_, index| {
+        let peers = arena.slice(wakers.len(), |arena, index| {
             let waker = *wakers.get(index).ok_or(OutOfMemory)?;
-            let (mailbox, posted) = Default::default();
+            let (mailbox, posted) = (Mailbox::default(), arena.place(Posted::default())?);
             Ok::<_, OutOfMemory>(Peer { mailbox, posted, address: 0.into(), waker })
         })?;
         let pci = Pci::new(arena, &config, payload, nics)?;

@@ -162,7 +162,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             return;
         }
         if self.vcpu.posts_interrupts() && self.model.lapic.can_be_lent() {
-            self.vcpu.lend_apic(&self.model.peer.posted);
+            self.vcpu.lend_apic(self.model.peer.posted);
         } else {
             self.model.paravirt.eoi.arm(&self.model.guest.memory, &self.model.lapic, offered);
         }
