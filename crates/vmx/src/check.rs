@@ -1,12 +1,12 @@
-//! The entry checks that a guest's state can fail (27.2.1, 27.3.1), in software. A refusal by the
+//! The entry checks that the controls or a guest's state can fail (27.2.1, 27.3.1), in software. A refusal by the
 //! CPU names no field, and this does.
 
 use hardtack_cpu::spec::{cr0, cr4, dr6, efer, rflags, vector};
-use hardtack_types::{high32, low8};
+use hardtack_types::{PAGE_SIZE, high32, low8, low32};
 use x86::vmx::vmcs::{control, guest};
 
 use crate::reset::segment_fields;
-use crate::spec::{Entry, Pin, blocking, ept, event, flags, pdpte, rights};
+use crate::spec::{Entry, Pin, Primary, Secondary, blocking, ept, event, flags, pdpte, rights};
 use crate::vmcs::Direct;
 
 /// The CR4 bits that the host sets or that a guest can be offered.
@@ -30,6 +30,54 @@ const SEGMENTS: [(u16, bool, &str); 8] = [
 
 /// The first rule that `vmcs` breaks, on a CPU with `physical_bits` of address.
 pub(crate) fn broken_rule(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
+    broken_control(vmcs, physical_bits).or_else(|| broken_state(vmcs, physical_bits))
+}
+
+fn first_broken(rules: &[(bool, &'static str)]) -> Option<&'static str> {
+    rules.iter().find_map(|&(broken, rule)| broken.then_some(rule))
+}
+
+/// A field is read only under its control, as the CPU may not have it otherwise.
+fn broken_control(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
+    let pin = Pin::from_bits_truncate(low32(vmcs.read(control::PINBASED_EXEC_CONTROLS)));
+    let [primary, secondary] =
+        [control::PRIMARY_PROCBASED_EXEC_CONTROLS, control::SECONDARY_PROCBASED_EXEC_CONTROLS]
+            .map(|field| low32(vmcs.read(field)));
+    let primary = Primary::from_bits_truncate(primary);
+    let secondary = Secondary::from_bits_truncate(secondary);
+    let (shadow, posted) =
+        (primary.contains(Primary::USE_TPR_SHADOW), pin.contains(Pin::POSTED_INTERRUPTS));
+    let delivers = secondary.contains(Secondary::VIRTUAL_INTERRUPT_DELIVERY);
+    let astray = |field, alignment: u64| {
+        let address = vmcs.read(field);
+        !address.is_multiple_of(alignment) || address >> physical_bits != 0
+    };
+    first_broken(&[
+        (vmcs.read(control::EPTP_FULL) & 0xfff != ept::POINTER, "the EPT pointer is invalid"),
+        (astray(control::MSR_BITMAPS_ADDR_FULL, PAGE_SIZE), "the MSR bitmap's address is invalid"),
+        (
+            secondary.contains(Secondary::ENABLE_VPID) && vmcs.read(control::VPID) == 0,
+            "the VPID is 0",
+        ),
+        (
+            primary.contains(Primary::NMI_WINDOW_EXITING) && !pin.contains(Pin::VIRTUAL_NMIS),
+            "NMI-window exiting is on without virtual NMIs",
+        ),
+        (
+            shadow && astray(control::VIRT_APIC_ADDR_FULL, PAGE_SIZE),
+            "the virtual-APIC page's address is invalid",
+        ),
+        (shadow && vmcs.read(control::TPR_THRESHOLD) > 15, "the TPR threshold is above 15"),
+        (delivers && !shadow, "virtual-interrupt delivery is on without the TPR shadow"),
+        (posted && !delivers, "posted interrupts are on without virtual-interrupt delivery"),
+        (
+            posted && astray(control::POSTED_INTERRUPT_DESC_ADDR_FULL, 64),
+            "the posted-interrupt descriptor's address is invalid",
+        ),
+    ])
+}
+
+fn broken_state(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
     let [cr0, cr3, cr4, efer, rip, rflags, cs, ss, blocked, event] = [
         guest::CR0,
         guest::CR3,
@@ -60,7 +108,6 @@ pub(crate) fn broken_rule(vmcs: &Direct, physical_bits: u32) -> Option<&'static 
     let pdptes = [guest::PDPTE0_FULL, guest::PDPTE1_FULL, guest::PDPTE2_FULL, guest::PDPTE3_FULL];
 
     let rules = [
-        (vmcs.read(control::EPTP_FULL) & 0xfff != ept::POINTER, "the EPT pointer is invalid"),
         (
             injects(event::EXCEPTION) && low8(event) >= vector::EXTERNAL,
             "the injected exception's vector is above 31",
@@ -82,7 +129,7 @@ pub(crate) fn broken_rule(vmcs: &Direct, physical_bits: u32) -> Option<&'static 
         (code64 && cs & rights::BIG != 0, "CS.L and CS.D are both set in long mode"),
         (!protected && privilege(ss) != 0, "SS.DPL is not 0 in real mode"),
         (rflags & flags::VM == 0 && privilege(cs) > privilege(ss), "CS.DPL is above SS.DPL"),
-        (has(guest::TR_ACCESS_RIGHTS, hardtack_types::low32(rights::UNUSABLE)), "TR is unusable"),
+        (has(guest::TR_ACCESS_RIGHTS, low32(rights::UNUSABLE)), "TR is unusable"),
         (!code64 && high32(rip) != 0, "RIP has bits above 31 outside 64-bit code"),
         (!matches!(rip.cast_signed() >> 57, 0 | -1), "RIP is not canonical"),
         (
@@ -108,7 +155,7 @@ pub(crate) fn broken_rule(vmcs: &Direct, physical_bits: u32) -> Option<&'static 
         ),
         (paged && pae && !long && pdptes.into_iter().any(bad_pdpte), "a PDPTE has a reserved bit"),
     ];
-    rules.iter().find_map(|&(broken, rule)| broken.then_some(rule)).or_else(|| {
+    first_broken(&rules).or_else(|| {
         segment_fields().zip(&SEGMENTS).find_map(|([_, access, limit, _], &(types, user, rule))| {
             (!is_legal(vmcs.read(access), vmcs.read(limit), types, user)).then_some(rule)
         })

@@ -12,6 +12,8 @@ use crate::instructions::CPU;
 use crate::spec::{blocking, event, exit};
 
 const QUALIFICATION: u32 = ro::EXIT_QUALIFICATION;
+const PIN: u32 = control::PINBASED_EXEC_CONTROLS;
+const PRIMARY: u32 = control::PRIMARY_PROCBASED_EXEC_CONTROLS;
 const GP: u64 = event::EXCEPTION | event::HAS_CODE | 13;
 const UD: u64 = event::EXCEPTION | 6;
 const DB: u64 = event::EXCEPTION | 1;
@@ -324,9 +326,17 @@ fn pause_loops_exit_once_asked_for_and_after_an_init_too() {
 fn a_refused_entry_names_its_rule() {
     let inject = |event| (control::VMENTRY_INTERRUPTION_INFO_FIELD, event::VALID | event);
     let narrow = [(control::VMENTRY_CONTROLS, 0), (guest::IA32_EFER_FULL, 0)];
-    let mistakes: [(&[(u32, u64)], &str); 24] = [
+    let mistakes: [(&[(u32, u64)], &str); 32] = [
         (&[], "exit reason 33"),
         (&[(control::EPTP_FULL, 0)], "EPT pointer"),
+        (&[(control::MSR_BITMAPS_ADDR_FULL, 8)], "MSR bitmap"),
+        (&[(control::VPID, 0)], "VPID"),
+        (&[(PIN, 0), (PRIMARY, 1 << 22)], "NMI-window"),
+        (&[(control::VIRT_APIC_ADDR_FULL, 1 << 50)], "virtual-APIC"),
+        (&[(control::TPR_THRESHOLD, 16)], "threshold"),
+        (&[(PRIMARY, 0)], "without the TPR shadow"),
+        (&[(PIN, 1 << 7), (control::SECONDARY_PROCBASED_EXEC_CONTROLS, 0)], "posted interrupts"),
+        (&[(PIN, 1 << 7), (control::POSTED_INTERRUPT_DESC_ADDR_FULL, 32)], "descriptor"),
         (&[inject(event::EXCEPTION | 32)], "vector"),
         (&[inject(GP & !event::HAS_CODE)], "error code"),
         (&[(guest::CR0, cr0::PE | cr0::PG)], "NE clear"),
@@ -361,4 +371,15 @@ fn a_refused_entry_names_its_rule() {
         assert!(rule.contains(expected), "{rule} is not about {expected}");
         assert!(!model.vcpu.vmcs.launched);
     }
+}
+
+#[test]
+fn the_controls_suit_a_recent_cpu() {
+    let fields = Model::new("").enter();
+    let (rdtscp, invpcid, xsaves) = (1 << 3, 1 << 12, 1 << 20);
+    assert_eq!(
+        !fields[&control::SECONDARY_PROCBASED_EXEC_CONTROLS] & (rdtscp | invpcid | xsaves),
+        0
+    );
+    assert!(fields[&control::PLE_GAP] >= 1024, "a shorter gap misses loops from Skylake on");
 }
