@@ -106,3 +106,12 @@ fn verw_comes_last_before_an_entry_and_clearing_registers_first_after_an_exit() 
     }
     assert_eq!(entries, ENTRIES.len());
 }
+
+/// Translations outlive VMXOFF, and no emulator keeps any.
+#[test]
+fn invept_follows_vmxon() {
+    let (_, functions) = host();
+    let all = functions.values().flat_map(|function| &function.code).map(Instruction::mnemonic);
+    let found = all.filter(|mnemonic| matches!(mnemonic, Mnemonic::Vmxon | Mnemonic::Invept));
+    assert_eq!(Vec::from_iter(found), [Mnemonic::Vmxon, Mnemonic::Invept]);
+}

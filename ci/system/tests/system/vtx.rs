@@ -1,6 +1,6 @@
 //! VT-x, and a second opinion on AMD-V, in Bochs.
 
-use hardtack_system_tests::{Appliance, Bochs, Machine};
+use hardtack_system_tests::{Appliance, Bochs, Machine, checkout, folder, sh};
 
 use crate::kernels::assert_clean_log;
 use crate::selftest::{NEED_TWO_CPUS, assert_passes, assert_report, image};
@@ -76,6 +76,48 @@ fn the_selftest_passes_on_amd_v_with_next_rip_save() {
 fn a_cpu_without_ept_is_refused_by_the_bit() {
     let line = selftest(1).model("core2_penryn_t9600").boot().expect("hardtack: fatal: ");
     assert!(line.contains("VT-x lacks EPT (MSR 0x48b bit 33)"), "{line}");
+}
+
+#[test]
+fn hardtack_run_starts_bochs() {
+    let (cargo, checkout, image) = (env!("CARGO"), checkout().display(), image());
+    let run = |options: &str| {
+        sh(&format!(
+            "cd '{checkout}'; timeout 300 '{cargo}' hardtack run '{}' --emulator bochs {options} \
+             </dev/null 2>&1 || echo failed",
+            image.display()
+        ))
+    };
+    let output = run("--cpus 2 --append selftest=smp-start");
+    assert!(output.contains("selftest: 2 of 2 ok") && !output.ends_with("failed"), "{output}");
+    for (options, cause) in [("--cpus 9", "1 to 8 CPUs"), ("--cpu i7", "bochs --help cpu")] {
+        let output = run(options);
+        assert!(output.contains(cause) && output.ends_with("failed"), "{output}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_host_without_the_backend_says_so() {
+    let image = Appliance::with_guest("tiny").tiny("pvh", "once").bake();
+    sh(&format!(
+        r#"mkdir -p host/src; cp '{checkout}/Cargo.lock' host
+        echo 'workspace = {{}}
+        package = {{ name = "amd-only", edition = "2024" }}
+        [dependencies.hardtack]
+        path = "{checkout}/crates/host"
+        default-features = false
+        features = ["svm"]' >host/Cargo.toml
+        echo '#![no_std] #![no_main] hardtack::main!(backends: [hardtack::Svm]);' >host/src/main.rs
+        cd '{checkout}'
+        '{cargo}' hardtack build '{here}/appliance.toml' --host '{here}/host/Cargo.toml' -o '{image}'"#,
+        cargo = env!("CARGO"),
+        checkout = checkout().display(),
+        here = folder().display(),
+        image = image.display(),
+    ));
+    let line = Bochs::new(&image, &["tiny"]).boot().expect("hardtack: fatal: ");
+    assert!(line.contains("only the AMD-V backend") && line.contains("`vmx` feature"), "{line}");
 }
 
 #[test]

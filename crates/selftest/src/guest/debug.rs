@@ -89,7 +89,9 @@ pub fn single_step() {
     step!("vmcall", MIX);
     step!("vmmcall", MIX);
     step!("wbinvd", 0);
-    check("the count of #DB", Cpu::this().count(vector::DB), 10);
+    // The trap comes in an interrupt shadow, which VT-x is particular about.
+    step!("sti", 0);
+    check("the count of #DB", Cpu::this().count(vector::DB), 11);
 }
 
 pub fn alignment() {
