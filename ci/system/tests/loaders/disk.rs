@@ -134,18 +134,3 @@ fn the_small_kernel_says_what_is_wrong_with_its_initrd() {
         assert!(line.contains(words), "{line}");
     }
 }
-
-#[test]
-#[ignore = "slow"]
-fn three_hundred_megabytes_boot_as_a_pair_around_a_hole_at_150() {
-    sh("head -c 300000000 /dev/urandom >noise");
-    tiny().set("disks", "[{ image = 'noise', read_only = true }]").bake();
-    netboot(&[]);
-    let with_hole = |script| {
-        let files = "tftp/appliance.kernel tftp/appliance.efi";
-        with_grub(machine().set("-m", "1G"), files, &format!("cutmem 150M 158M\n{script}"))
-    };
-    let pair = with_hole("linux /appliance.kernel\ninitrd /appliance.efi");
-    assert_boots(pair, &["payload in the initrd", "memory: 1016 MiB: image 287,"]);
-    sh("rm -r noise appliance.img tftp cd cd.iso");
-}

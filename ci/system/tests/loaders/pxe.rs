@@ -3,12 +3,12 @@
 use hardtack_system_tests::{Qemu, folder, sh};
 
 use crate::support::{
-    alpine_and_debian, assert_boots, assert_both_answer, machine, netboot, path, tiny,
+    alpine_and_debian, assert_boots, assert_both_answer, machine, netboot, path, tiny, with_grub,
 };
 
 /// QEMU's option ROM is iPXE. Without one, OVMF uses its own driver and PXE.
 const IPXE_ROM: &str = "virtio-net-pci,netdev=lan,bootindex=0";
-const NO_ROM: &str = "virtio-net-pci,netdev=lan,bootindex=0,romfile=";
+const NO_ROM: &str = "virtio-net-pci,netdev=lan,bootindex=1,romfile=";
 
 fn served(qemu: Qemu, nic: &str, file: &str) -> Qemu {
     let network = format!("user,id=lan,restrict=on,ipv6=off,tftp={},bootfile={file}", path("tftp"));
@@ -99,4 +99,18 @@ fn alpine_and_debian_by_ipxe() {
     let qemu = alpine_and_debian();
     netboot(&[]);
     assert_both_answer(served(qemu, IPXE_ROM, "appliance.ipxe"));
+}
+
+/// GRUB makes the hole in the BIOS's memory map, and then starts iPXE, which loads the image.
+#[test]
+#[ignore = "slow"]
+fn three_hundred_megabytes_boot_as_a_pair_around_a_hole_at_150() {
+    sh("head -c 300000000 /dev/urandom >noise; cp /usr/lib/ipxe/ipxe.lkrn .");
+    tiny().set("disks", "[{ image = 'noise', read_only = true }]").bake();
+    netboot(&[]);
+    let qemu = machine().set("-m", "1G").heavy();
+    let qemu = with_grub(qemu, "ipxe.lkrn", "cutmem 150M 158M\nlinux16 /ipxe.lkrn");
+    let qemu = served(qemu, "virtio-net-pci,netdev=lan,romfile=", "appliance.ipxe");
+    assert_boots(qemu, &["boot: iPXE", "payload in the initrd", "memory: 1016 MiB: image 287,"]);
+    sh("rm -r noise appliance.img tftp");
 }
