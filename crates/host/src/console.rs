@@ -184,6 +184,7 @@ impl ConsoleTask {
                 self.tell(format_args!("power button pressed: guests have {grace} s to shut down"));
                 Link::ask_to_stop
             }
+            Some(Step::AskAgain) => Link::ask_to_stop,
             Some(Step::Force) => Link::force_to_stop,
             Some(Step::Abandon) => return None,
         };

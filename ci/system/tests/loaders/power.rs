@@ -40,17 +40,18 @@ fn a_guest_that_answers_is_not_waited_for_or_restarted() {
     assert!(!machine.lines().iter().any(|line| line.contains("restarted")));
 }
 
+/// The press comes while it is booting.
 #[test]
 #[ignore = "slow"]
 fn debian_shuts_down_cleanly() {
     let debian = Appliance::with_guest("debian").recipe("images/guests/debian.toml");
     let appliance = debian.set("memory", "'512M'").options("quiet systemd.show_status=yes");
     let mut machine = appliance.set_host("power_button_grace", "'10min'").qemu().heavy().boot();
-    machine.guest("debian").run("systemctl start systemd-logind");
+    machine.expect("hardtack: debian started");
     press(&mut machine, 600);
-    machine.guest("debian").expect("System Power Off");
     machine.expect("hardtack: debian stopped: power-off");
     machine.expect_power_off();
+    assert!(machine.lines().iter().any(|line| line.contains("Reached target poweroff.target")));
 }
 
 #[test]
