@@ -94,8 +94,10 @@ impl VmxVcpu {
         self.deliver_interrupt();
         // The timer stands still while the host runs, so each entry sets it afresh.
         if let Some(deadline) = self.deadline {
-            let left = deadline.saturating_sub(Clock::tsc()) >> cpu.features.timer_shift;
-            let count = left.min(LONGEST_WAIT).wrapping_add(TIMER_MARGIN);
+            // Only zero is sure to end the entry before a guest's next exit sets it afresh again.
+            let count = deadline.checked_sub(Clock::tsc()).map_or(0, |left| {
+                (left >> cpu.features.timer_shift).min(LONGEST_WAIT).wrapping_add(TIMER_MARGIN)
+            });
             // SAFETY: the caller's promise.
             unsafe { vmwrite(guest::VMX_PREEMPTION_TIMER_VALUE, count) };
         }

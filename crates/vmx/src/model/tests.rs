@@ -300,7 +300,7 @@ fn the_preemption_timer_runs_only_for_a_deadline() {
         let running = fields[&control::PINBASED_EXEC_CONTROLS] & 1 << 6 != 0;
         running.then(|| fields[&guest::VMX_PREEMPTION_TIMER_VALUE])
     };
-    assert_eq!([Some(0), None, Some(u64::MAX)].map(&mut count), [Some(2), None, Some(0xffff_ffff)]);
+    assert_eq!([Some(0), None, Some(u64::MAX)].map(&mut count), [Some(0), None, Some(0xffff_ffff)]);
     let deadline = Clock::tsc() + (1 << 36);
     let ticks = count(Some(deadline)).unwrap();
     assert!(ticks <= (1 << 31) + 2 && Clock::tsc() + (ticks << 5) >= deadline);
