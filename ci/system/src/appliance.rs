@@ -28,6 +28,8 @@ type Table = BTreeMap<&'static str, String>;
 #[must_use]
 pub struct Appliance {
     host: Table,
+    /// Whole tables, in TOML.
+    networks: String,
     guests: Vec<(&'static str, Table)>,
 }
 
@@ -58,6 +60,12 @@ impl Appliance {
     /// Sets a key of `[host]` to a value in TOML.
     pub fn set_host(mut self, key: &'static str, value: &str) -> Self {
         self.host.insert(key, value.into());
+        self
+    }
+
+    /// Declares a network with these lines of TOML.
+    pub fn network(mut self, name: &str, keys: &str) -> Self {
+        writeln!(self.networks, "[networks.{name}]\n{keys}").unwrap();
         self
     }
 
@@ -100,7 +108,7 @@ impl Appliance {
     /// Runs `hardtack build`, and returns the image's path.
     #[track_caller]
     pub fn bake(&self) -> PathBuf {
-        let mut text = String::new();
+        let mut text = self.networks.clone();
         let guests = self.guests.iter().map(|(name, table)| (format!("guests.{name}"), table));
         for (header, table) in [("host".into(), &self.host)].into_iter().chain(guests) {
             writeln!(text, "[{header}]").unwrap();

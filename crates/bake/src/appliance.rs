@@ -14,7 +14,7 @@ use crate::error::{Place, Placed};
 use crate::input::Input;
 use crate::microcode::Microcode;
 use crate::source::{self, Recipe};
-use crate::{Error, HostBinary, Result, disk, image};
+use crate::{Error, HostBinary, Result, disk, image, ssh};
 
 const PRODUCT_PREFIX: &str = "source:";
 
@@ -22,6 +22,7 @@ const PRODUCT_PREFIX: &str = "source:";
 pub struct Appliance {
     pub(crate) host: manifest::Host,
     pub(crate) microcode: Option<Vec<u8>>,
+    pub(crate) networks: Option<Box<manifest::network::Plan>>,
     pub(crate) guests: Vec<Guest>,
     inputs: Vec<PathBuf>,
 }
@@ -43,7 +44,7 @@ impl Appliance {
     /// Reads the appliance `file` and checks the files of the named `guests`, or of all its
     /// guests if none is named.
     pub fn load(file: &Path, guests: &[String]) -> Result<Self> {
-        let Config { host, microcode: paths, guests } = Config::read(file, guests)?;
+        let Config { host, microcode: paths, networks, guests } = Config::read(file, guests)?;
         let mut microcode = Microcode::default();
         for Placed { value, place } in &paths {
             microcode.add(&file.with_file_name("").join(value), place)?;
@@ -58,7 +59,7 @@ impl Appliance {
             Files { appliance: file, recipe, opened: &mut inputs }.load(guest)
         };
         let guests = guests.into_iter().zip(recipes).map(&mut load).collect::<Result<_>>()?;
-        Ok(Self { host, microcode: microcode.section(), guests, inputs })
+        Ok(Self { host, microcode: microcode.section(), networks, guests, inputs })
     }
 
     /// One with no guest, and the default settings.
@@ -66,6 +67,7 @@ impl Appliance {
         Self {
             host: manifest::Host::default(),
             microcode: None,
+            networks: None,
             guests: Vec::new(),
             inputs: Vec::new(),
         }
@@ -164,7 +166,8 @@ impl Files<'_> {
         if let Some(options) = self.recipe.as_ref().and_then(Recipe::cmdline) {
             guest.cmdline.value = format!("{options} {}", guest.cmdline.value).trim().into();
         }
-        let boot = Boot::plan(&guest, &kernel, &initrds)?;
+        let keys = ssh::authorized_keys(&guest.ssh_keys, |path| self.open(path))?;
+        let boot = Boot::plan(&guest, &kernel, &initrds, &keys)?;
         let disks = guest.disks.iter().flatten().map(|disk| self.disk(disk));
         let disks = disks.collect::<Result<_>>()?;
         Ok(Guest { settings: guest.settings, place: guest.place, boot, disks })

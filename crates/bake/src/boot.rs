@@ -35,8 +35,13 @@ pub struct Boot {
 
 impl Boot {
     /// Picks the protocol by the kernel's content.
-    pub fn plan(guest: &config::Guest, kernel: &Input, initrds: &[Input]) -> Result<Self> {
-        let (firmware, entry) = Firmware::new(&guest.settings);
+    pub fn plan(
+        guest: &config::Guest,
+        kernel: &Input,
+        initrds: &[Input],
+        ssh_keys: &str,
+    ) -> Result<Self> {
+        let (firmware, entry) = Firmware::new(&guest.settings, ssh_keys);
         let boot = Self { firmware, segments: Vec::new(), seed: None, entry };
         let mut loader = Loader { guest, kernel, initrds, kernel_end: firmware::END, boot };
         let elf = (kernel.kind == Kind::Elf).then(|| Elf::read(kernel)).transpose()?;

@@ -1,11 +1,13 @@
 //! The appliance file: its keys, defaults and limits. No other file is opened here.
 
+mod network;
 mod value;
 
 use std::fs;
 use std::path::Path;
 
 use hardtack_manifest::layout::RAM_GRANULE;
+use hardtack_manifest::network::Plan;
 use hardtack_manifest::{self as manifest, Cores, Hypercalls, Restart, WhenAllStopped, limit};
 use hardtack_types::MIB;
 use toml::de::DeTable;
@@ -18,14 +20,15 @@ use value::{Keys, Table, Value};
 const DEFAULT_MEMORY: u64 = 512 * MIB;
 const MAX_INITRDS: usize = 16;
 const MAX_MICROCODES: usize = 256;
+const MAX_SSH_KEYS: usize = 64;
 const MAX_FILE: u64 = MIB;
 const ZERO_WIDTH: [char; 2] = ['\u{200b}', '\u{feff}'];
 
 const FILE_KEYS: Keys = Keys {
     of: "the appliance file",
-    known: &["host", "guests"],
+    known: &["host", "networks", "guests"],
     synonyms: &[("vms", "guests"), ("vm", "guests")],
-    unsupported: &[("networks", "networking")],
+    unsupported: &[],
 };
 const HOST_KEYS: Keys = Keys {
     of: "[host]",
@@ -36,6 +39,7 @@ const HOST_KEYS: Keys = Keys {
         "console",
         "microcode",
         "power_button_grace",
+        "syslog",
     ],
     synonyms: &[("serial", "console"), ("ucode", "microcode"), ("grace", "power_button_grace")],
     unsupported: &[],
@@ -51,6 +55,9 @@ const GUEST_KEYS: Keys = Keys {
         "pin",
         "restart",
         "disks",
+        "net",
+        "forward",
+        "ssh_keys",
         "hypercalls",
         "source",
     ],
@@ -60,10 +67,14 @@ const GUEST_KEYS: Keys = Keys {
         ("cores", "cpus"),
         ("initramfs", "initrd"),
         ("mem", "memory"),
+        ("network", "net"),
+        ("networks", "net"),
+        ("ports", "forward"),
         ("ram", "memory"),
         ("smp", "cpus"),
+        ("ssh_authorized_keys", "ssh_keys"),
     ],
-    unsupported: &[("net", "networking"), ("forward", "networking")],
+    unsupported: &[],
 };
 const DISK_KEYS: Keys = Keys {
     of: "a disk",
@@ -77,6 +88,7 @@ pub struct Config {
     pub host: manifest::Host,
     /// Files and folders, as typed.
     pub microcode: Vec<Placed<String>>,
+    pub networks: Option<Box<Plan>>,
     pub guests: Vec<Guest>,
 }
 
@@ -93,6 +105,10 @@ pub struct Guest {
     pub initrds: Option<Vec<Placed<String>>>,
     pub cmdline: Placed<String>,
     pub disks: Option<Vec<Disk>>,
+    /// Keys and files of keys, as typed.
+    pub ssh_keys: Vec<Placed<String>>,
+    nics: Vec<network::Nic>,
+    forwards: Vec<network::Forward>,
 }
 
 #[derive(Clone)]
@@ -132,17 +148,24 @@ impl Config {
             let cause = format!("{} has no guest `{unknown}`", path.display());
             return Err(Error::new(cause, choose_from(unknown, &names)));
         }
-        guests.retain(|guest| chosen.is_empty() || chosen.iter().any(|name| name == guest.name()));
-        if let Some(extra) = guests.get(limit::GUESTS) {
+        let is_chosen =
+            |guest: &Guest| chosen.is_empty() || chosen.iter().any(|name| name == guest.name());
+        let kept: Vec<_> = guests.iter().filter(|guest| is_chosen(guest)).collect();
+        if let Some(extra) = kept.get(limit::GUESTS) {
             return Err(extra.place.error(
-                format!("there are {} guests, and the limit is {}", guests.len(), limit::GUESTS),
+                format!("there are {} guests, and the limit is {}", kept.len(), limit::GUESTS),
                 "remove some, or choose some with --guests",
             ));
         }
+        let networks = file.read("networks", network::read_networks)?.unwrap_or_default();
+        let syslog =
+            file.read("host", |host| host.table("[host]")?.read("syslog", network::read_syslog))?;
+        let networks = network::plan(networks, syslog.flatten(), &guests, &kept, &start)?;
+        guests.retain(is_chosen);
         if host.cores == Cores::Own {
             check_pins(&guests)?;
         }
-        Ok(Self { host, microcode, guests })
+        Ok(Self { host, microcode, networks, guests })
     }
 }
 
@@ -225,7 +248,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
     let memory = table.read("memory", |v| v.size(limit::MEMORY))?.unwrap_or(DEFAULT_MEMORY);
     let cpus = table.read("cpus", |v| v.integer(1..=limit::CPUS))?.unwrap_or(1);
     let settings = manifest::Guest {
-        name: read_name(&value.key)?,
+        name: read_name("guest", &value.key)?,
         memory: memory.next_multiple_of(RAM_GRANULE),
         cpus,
         pin: table.read("pin", |v| read_pin(v, cpus))?.into_iter().flatten().collect(),
@@ -233,6 +256,8 @@ fn read_guest(value: &Value) -> Result<Guest> {
         hypercalls: table.read("hypercalls", |v| v.choice(&callers))?.unwrap_or_default(),
         ..manifest::Guest::default()
     };
+    let read_string = |item: &Value| Ok(item.placed(item.string()?.into()));
+    let read_strings = |v: &Value| v.list(MAX_SSH_KEYS)?.iter().map(read_string).collect();
     let cmdline = table.read("cmdline", read_cmdline)?.unwrap_or_default();
     Ok(Guest {
         settings,
@@ -243,11 +268,14 @@ fn read_guest(value: &Value) -> Result<Guest> {
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Placed { value: cmdline, place: place_of("cmdline") },
         disks: table.read("disks", |v| v.list(limit::DISKS)?.iter().map(read_disk).collect())?,
+        ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
+        nics: table.read("net", network::read_nics)?.unwrap_or_default(),
+        forwards: table.read("forward", network::read_forwards)?.unwrap_or_default(),
         place,
     })
 }
 
-fn read_name(Placed { value: name, place }: &Placed<&str>) -> Result<manifest::Name> {
+fn read_name(kind: &str, Placed { value: name, place }: &Placed<&str>) -> Result<manifest::Name> {
     let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     manifest::Name::try_from(*name).ok().filter(|_| plain).ok_or_else(|| {
@@ -255,7 +283,7 @@ fn read_name(Placed { value: name, place }: &Placed<&str>) -> Result<manifest::N
             "use up to {} ASCII letters, digits, `-`, `_` and `.`, the first a letter or digit",
             limit::NAME
         );
-        place.error(format!("a guest cannot be named {name:?}"), remedy)
+        place.error(format!("a {kind} cannot be named {name:?}"), remedy)
     })
 }
 

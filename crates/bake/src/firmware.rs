@@ -74,11 +74,12 @@ pub struct Firmware {
 
 impl Firmware {
     /// Also returns an [`Entry`] with the GDT filled in.
-    pub fn new(guest: &Guest) -> (Self, Entry) {
+    pub fn new(guest: &Guest, ssh_keys: &str) -> (Self, Entry) {
         let bytes = vec![0; to_usize(END - START.0)];
         let mut firmware = Self { bytes, boot_data: START.0..spec::BOOT_DATA_END };
         firmware.write(RSDP, &acpi::tables(guest, RSDP));
-        firmware.write(spec::SMBIOS, &smbios::tables(&guest.name, spec::SMBIOS));
+        let credential = (!ssh_keys.is_empty()).then(|| crate::ssh::credential(ssh_keys));
+        firmware.write(spec::SMBIOS, &smbios::tables(&guest.name, credential, spec::SMBIOS));
         firmware.write(spec::RESET_VECTOR, &spec::RESET.concat());
         let gdt_base = firmware.add(&spec::GDT.map(u64::to_le_bytes));
         let gdt_limit = low16(size_of_val(&spec::GDT) as u64 - 1);

@@ -8,6 +8,7 @@ use std::path::{self, Path, PathBuf};
 use hardtack_manifest::write::{Chunk, Writer};
 use hardtack_manifest::{self as manifest, ELSEWHERE, Extent, Payload, Segment};
 use hardtack_types::{PAGE_SIZE, to_usize};
+use zerocopy::IntoBytes;
 
 use crate::appliance::Guest;
 use crate::content::Content;
@@ -88,8 +89,12 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
     let guests = guests.collect::<Result<Vec<_>>>()?;
     let microcode = appliance.microcode.as_ref().map(|bytes| packer.writer.section_of(bytes));
     let microcode = microcode.transpose().map_err(&failed)?;
+    let networks =
+        appliance.networks.as_ref().map(|plan| packer.writer.section_of(plan.as_bytes()));
+    let networks = networks.transpose().map_err(&failed)?;
     let log_table = packer.writer.section_of(host.log_table()).map_err(&failed)?;
-    let settings = manifest::Host { checksum: host.checksum(), microcode, ..appliance.host };
+    let settings =
+        manifest::Host { checksum: host.checksum(), microcode, networks, ..appliance.host };
     let payload_len = packer.writer.finish(&settings, &guests, log_table).map_err(&failed)?;
 
     let head = headers::announcing(host.bytes(), payload_len).ok_or_else(too_large)?;

@@ -47,6 +47,7 @@ mod microcode;
 pub mod qemu;
 mod size;
 pub mod source;
+mod ssh;
 
 use std::env;
 use std::path::PathBuf;

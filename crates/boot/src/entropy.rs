@@ -5,7 +5,7 @@ use core::arch::x86_64::{_rdrand64_step, _rdseed64_step};
 use hardtack_cpu::{Clock, cpuid};
 
 /// RDSEED or else RDRAND, mixed with timing jitter, which is all that a CPU without them has.
-pub(crate) fn gather() -> [u8; 32] {
+pub fn gather() -> [u8; 32] {
     let (seed, rand) = (cpuid::RDSEED.here(), cpuid::RDRAND.here());
     // Some AMD CPUs report success with all ones, and some with zero.
     let draw = |step: unsafe fn(&mut u64) -> i32| {

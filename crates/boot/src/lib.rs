@@ -46,6 +46,7 @@ mod uefi;
 pub use cmos::read_cmos;
 pub use cpu::Cpu;
 pub use devices::{DEVICE_BELL, Interrupt};
+pub use entropy::gather as gather_entropy;
 pub use image::code_and_constants;
 pub use machine::{Machine, Origin};
 pub use outlets::Outlets;

@@ -1,6 +1,6 @@
 //! Giving each guest its RAM, its state and an address space that holds nothing of another's.
 //!
-//! | in the space of | host image, common arena | a CPU's stack | a guest's link | its arena, RAM and sections |
+//! | in the space of | host image, common arena | a CPU's stack | a guest's link and cables | its arena, RAM and sections |
 //! |---|---|---|---|---|
 //! | that guest | yes | if it runs there | yes | yes |
 //! | another guest | yes | if it runs there | no | no |
@@ -9,7 +9,7 @@
 use core::ops::Range;
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, IO_BELL, Machine, read_cmos};
+use hardtack_boot::{Cpu, DEVICE_BELL, IO_BELL, Machine, read_cmos};
 use hardtack_cpu::Backend;
 use hardtack_manifest::{layout, limit};
 use hardtack_mmu::{
@@ -19,10 +19,11 @@ use hardtack_sync::Doorbell;
 use hardtack_types::{KIB, low8};
 use hardtack_vdev::rtc;
 use hardtack_vmm::hypercall::Hypercalls;
-use hardtack_vmm::{BuildError, Guest, Link, Parts, Seat, VcpuTask, Waker};
+use hardtack_vmm::{BuildError, Guest, Link, Nics, Parts, Seat, VcpuTask, Waker};
 
-use crate::console::{ConsoleTask, Port};
+use crate::console::{ConsoleTask, Port, Relay};
 use crate::job::{CpuJob, Shared, Work};
+use crate::network::Networks;
 use crate::start::Layout;
 
 /// The stack of a vCPU or of host I/O.
@@ -87,6 +88,10 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     let mut common = Arena::new(&machine.pool);
     let (mut io, mut idle) = (Home::new(machine)?, Home::new(machine)?);
 
+    machine.prefer_node(machine.node_of(console.cpu));
+    let mut relay = Relay::new(&mut io.arena)?;
+    let mut networks = Networks::new(machine, &layout.payload, &mut io, &mut relay, console.cpu)?;
+
     let mut tenants = heapless::Vec::<Tenant, { limit::GUESTS }>::new();
     let date = date(machine);
     for (config, seats) in layout.guests.iter().zip(&placement.guests) {
@@ -96,8 +101,11 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
             Ok::<_, OutOfMemory>(Waker { bell: common.place(Doorbell::new())?, cpu })
         })?;
         machine.prefer_node(seats.node);
-        let tenant =
-            house::<B>(machine, config, &layout::ram(config.memory), wakers, console, date)?;
+        let (nics, cables) =
+            networks.as_mut().map(|all| all.nics_of(tenants.len())).unwrap_or_default();
+        let ram = layout::ram(config.memory);
+        let mut tenant = house::<B>(machine, config, &ram, wakers, console, nics, date)?;
+        cables.into_iter().try_for_each(|cable| tenant.home.map(cable, Access::Data))?;
         io.map(Extent::holding(tenant.link), Access::Data)?;
         tenants.push(tenant).map_err(|_| OutOfMemory)?;
     }
@@ -106,7 +114,11 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
         let Tenant { link, wakers, .. } = tenants.get(index).ok_or(OutOfMemory)?;
         Ok::<_, OutOfMemory>(Port::new(link, *wakers.first().ok_or(OutOfMemory)?))
     })?;
-    let mut console = Some(ConsoleTask::new(&mut io.arena, machine, layout, ports, console.cpu)?);
+    let console = ConsoleTask::new(&mut io.arena, machine, layout, ports, relay, console.cpu)?;
+    let networks = networks.map(|all| all.into_task(&mut io.arena, &tenants, relay)).transpose()?;
+    let io_count = if networks.is_some() { 2 } else { 1 };
+    let mut io_tasks =
+        [(console as _, &IO_BELL)].into_iter().chain(networks.zip(Some(&DEVICE_BELL)));
 
     let shared = Shared::new(&mut common, machine.power, layout.payload.host().when_all_stopped)?;
     let mut surveys = cpus.reports();
@@ -116,14 +128,15 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
         let mut vcpus = placement.guests.iter().enumerate().filter_map(|(guest, seats)| {
             Some((guest, seats.cpus.iter().position(|&cpu| usize::from(cpu) == number)?))
         });
-        let count = vcpus.clone().count().saturating_add(usize::from(number == io_cpu));
+        let count =
+            vcpus.clone().count().saturating_add(if number == io_cpu { io_count } else { 0 });
         if count == 0 {
             return Ok(CpuJob::idle(idle.domain(stack, IDLE_STACK)?));
         }
         let seats = common.slice(count, |_, _| {
             let Some((guest, index)) = vcpus.next() else {
-                let task = console.take().ok_or(OutOfMemory)?;
-                return Ok(Seat::<B, Cpu>::io(task, io.domain(stack, TASK_STACK)?, &IO_BELL));
+                let (task, bell) = io_tasks.next().ok_or(OutOfMemory)?;
+                return Ok(Seat::<B, Cpu>::io(task, io.domain(stack, TASK_STACK)?, bell));
             };
             let Tenant { home, guest, wakers, .. } = tenants.get_mut(guest).ok_or(OutOfMemory)?;
             let task = VcpuTask::<B, H>::new(&mut home.arena, guest, low8(index as u64))?;
@@ -147,6 +160,7 @@ pub fn house<'pool, B: Backend>(
     ram: &[Range<u64>],
     wakers: &'static [Waker],
     console: Waker,
+    nics: Nics,
     date: Duration,
 ) -> Result<Tenant<'pool>, BuildError> {
     let mut home = Home::new(machine)?;
@@ -160,7 +174,7 @@ pub fn house<'pool, B: Backend>(
     for region in memory.regions() {
         home.map(region.extent, Access::Data)?;
     }
-    let (config, payload, nics) = (config.clone(), machine.payload, Default::default());
+    let (config, payload) = (config.clone(), machine.payload);
     let parts = Parts { config, memory, payload, link, console, nics, date };
     let guest = Guest::new(&mut home.arena, parts, wakers)?;
     Ok(Tenant { home, guest, wakers, link })

@@ -2,13 +2,14 @@
 //! watches the machine's power button.
 
 use core::fmt::{self, Write};
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, IO_BELL, Machine, Power, Screen, Serial, nmis};
+use hardtack_boot::{Cpu, DEVICE_BELL, IO_BELL, Machine, Power, Screen, Serial, nmis};
 use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
 use hardtack_cpu::{ApicId, Backend, Platform};
 use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_sync::Ring;
 use hardtack_types::Instant;
 use hardtack_vmm::{Context, Link, Poll, Task, Waker};
 
@@ -38,19 +39,48 @@ impl Port {
     }
 }
 
-/// Lines of the host's own, which go out as notices of the first guest's.
-type HostLine = heapless::Deque<u8, 128>;
+/// What the console shares with the other tasks of host I/O, which run on its CPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Relay {
+    /// Lines of the host's own, which go out as notices of the first guest's.
+    pub lines: &'static Ring<4096>,
+    /// Where to copy the host's lines and then each guest's, if anywhere.
+    pub taps: &'static [&'static Ring<{ 64 * 1024 }>],
+    /// The console has said all.
+    pub ended: &'static AtomicBool,
+}
+
+impl Relay {
+    pub fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self { lines: arena.zeroed()?, taps: &[], ended: arena.zeroed()? })
+    }
+
+    fn copy(&self, tap: usize, byte: u8) {
+        if self.taps.get(tap).is_some_and(|tap| tap.push(&[byte])) && byte == b'\n' {
+            let _same_cpu = DEVICE_BELL.ring();
+        }
+    }
+
+    fn end(&self) -> Poll {
+        self.ended.store(true, Ordering::Relaxed);
+        let _same_cpu = DEVICE_BELL.ring();
+        Poll::Done
+    }
+}
 
 struct Links<'a> {
     ports: &'a mut [Port],
-    host_line: &'a mut HostLine,
+    relay: Relay,
     cpu: &'a Cpu,
     flowing: bool,
 }
 
 impl Channels for Links<'_> {
     fn output(&mut self, guest: usize) -> Option<u8> {
-        self.ports.get(guest)?.link.output.pop().inspect(|_| self.flowing = true)
+        let byte = self.ports.get(guest)?.link.output.pop()?;
+        self.relay.copy(guest.wrapping_add(1), byte);
+        self.flowing = true;
+        Some(byte)
     }
 
     fn dropped(&mut self, guest: usize) -> u64 {
@@ -59,7 +89,7 @@ impl Channels for Links<'_> {
 
     fn notice_after(&mut self, guest: usize) -> Option<u64> {
         let Port { link, notice_after, .. } = self.ports.get_mut(guest)?;
-        if notice_after.is_none() && guest == 0 && !self.host_line.is_empty() {
+        if notice_after.is_none() && guest == 0 && !self.relay.lines.is_empty() {
             return Some(0);
         }
         if notice_after.is_none() && !link.notices.is_empty() {
@@ -71,10 +101,10 @@ impl Channels for Links<'_> {
 
     fn notice(&mut self, guest: usize) -> Option<u8> {
         let Port { link, notice_after, .. } = self.ports.get_mut(guest)?;
-        if notice_after.is_none() {
-            return self.host_line.pop_front();
-        }
-        link.notices.pop().inspect(|&byte| *notice_after = notice_after.filter(|_| byte != b'\n'))
+        let byte = if notice_after.is_none() { self.relay.lines } else { &link.notices }.pop()?;
+        *notice_after = notice_after.filter(|_| byte != b'\n');
+        self.relay.copy(0, byte);
+        Some(byte)
     }
 
     fn input(&mut self, guest: usize, byte: u8) -> bool {
@@ -127,7 +157,7 @@ pub(crate) struct ConsoleTask {
     wire: Wire,
     /// Input and the power button ring the doorbell.
     interrupts: bool,
-    host_line: HostLine,
+    relay: Relay,
     nmis_told: u64,
     power: Power,
     shutdown: Shutdown,
@@ -140,6 +170,7 @@ impl ConsoleTask {
         machine: &Machine,
         layout: &Layout<B>,
         ports: &'static mut [Port],
+        relay: Relay,
         cpu: ApicId,
     ) -> Result<&'static mut Self, OutOfMemory> {
         let slot = |_: &mut Arena, index: usize| {
@@ -153,23 +184,22 @@ impl ConsoleTask {
             ports,
             wire,
             interrupts: machine.listen_on(cpu),
-            host_line: HostLine::new(),
+            relay,
             nmis_told: 0,
             power: machine.power,
             shutdown: Shutdown::new(layout.payload.host().power_button_grace),
         })
     }
 
-    /// There is room for two lines: one about NMIs, and the one about the button.
     fn tell(&mut self, text: fmt::Arguments) {
         let mut line = heapless::String::<64>::new();
         let _fits = writeln!(line, "{text}");
-        self.host_line.extend(line.bytes());
+        let _lost = !self.relay.lines.push(line.as_bytes());
     }
 
     fn tell_of_nmis(&mut self) {
         let count = nmis();
-        if self.host_line.is_empty() && self.nmis_told != count {
+        if self.relay.lines.is_empty() && self.nmis_told != count {
             self.nmis_told = count;
             self.tell(format_args!("NMI received ({count} since boot)"));
         }
@@ -200,8 +230,7 @@ impl ConsoleTask {
         self.tell_of_nmis();
         self.watch_button(cpu, now)?;
         let finished = self.ports.iter().all(|port| port.link.finished.load(Ordering::Acquire));
-        let mut links =
-            Links { ports: self.ports, host_line: &mut self.host_line, cpu, flowing: false };
+        let mut links = Links { ports: self.ports, relay: self.relay, cpu, flowing: false };
         let wake = self.console.poll(now, &mut links, &mut self.wire);
         (!(finished && self.console.is_drained(&mut links))).then_some((wake, links.flowing))
     }
@@ -215,7 +244,7 @@ impl<B> Task<B, Cpu> for ConsoleTask {
         let due = match self.poll(cpu, now) {
             None => {
                 self.wire.screen.iter_mut().for_each(|screen| screen.end());
-                return Poll::Done;
+                return self.relay.end();
             }
             Some((Wake::Now, _)) => return Poll::Again,
             Some((Wake::OnRoom, _)) => return Poll::Nap(now.after(Serial::DRAIN_TIME)),

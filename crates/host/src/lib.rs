@@ -22,6 +22,8 @@ mod assemble;
 mod banner;
 mod console;
 mod job;
+#[cfg_attr(not(feature = "network"), path = "no_network.rs")]
+mod network;
 mod shutdown;
 mod start;
 

@@ -33,6 +33,8 @@ pub enum Part {
     Disk(Name, usize),
     /// The updates for the machine's CPUs.
     Microcode,
+    /// The description of the networks.
+    Networks,
     /// The table that decodes the host's trace.
     LogTable,
     /// The last page.
@@ -50,6 +52,7 @@ impl fmt::Display for Part {
                 write!(f, "disk {} of guest {guest}", index.saturating_add(1))
             }
             Self::Microcode => f.write_str("the microcode"),
+            Self::Networks => f.write_str("the networks"),
             Self::LogTable => f.write_str("the log table"),
             Self::End => f.write_str("the last page"),
             Self::Section => f.write_str("a guest's baked data"),

@@ -44,6 +44,8 @@ pub struct Host {
     pub console: Option<Uart>,
     /// A section of [`Patch`](crate::Patch)es for the machine's CPUs.
     pub microcode: Option<Extent>,
+    /// A section that holds a [`Plan`](crate::network::Plan), if there is any network.
+    pub networks: Option<Extent>,
     /// The [`checksum`](crate::checksum) of the host's bytes from the symbol
     /// `hardtack_sealed_start` to `hardtack_sealed_end`.
     pub checksum: u64,
@@ -58,6 +60,7 @@ impl Default for Host {
             power_button_grace: Duration::from_secs(30),
             console: None,
             microcode: None,
+            networks: None,
             checksum: 0,
         }
     }
@@ -72,6 +75,7 @@ impl Host {
             power_button_grace: Duration::from_secs(record.power_button_grace.get().into()),
             console: Uart::decode(&record.console),
             microcode: Some(Extent::decode(&record.microcode)).filter(|extent| extent.len != 0),
+            networks: Some(Extent::decode(&record.networks)).filter(|extent| extent.len != 0),
             checksum: record.checksum.get(),
         })
     }

@@ -38,6 +38,7 @@ mod host;
 pub mod layout;
 pub mod limit;
 mod microcode;
+pub mod network;
 mod payload;
 mod section;
 mod spec;

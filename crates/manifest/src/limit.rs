@@ -20,3 +20,13 @@ pub const NICS: usize = 8;
 pub const SEGMENTS: usize = 4;
 /// Bytes in a guest's random seed.
 pub const SEED: usize = 32;
+/// Networks in an appliance.
+pub const NETWORKS: usize = 16;
+/// NICs of all its guests.
+pub const ALL_NICS: usize = 128;
+/// Its forwarded ports.
+pub const FORWARDS: usize = 255;
+/// Subnets in one list.
+pub const SUBNETS: usize = 16;
+/// DNS servers of a network.
+pub const DNS: usize = 3;

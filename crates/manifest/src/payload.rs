@@ -88,6 +88,9 @@ impl<'a> Payload<'a> {
         if let Some(microcode) = self.host.microcode {
             self.check(microcode, &mut next, || Part::Microcode)?;
         }
+        if let Some(networks) = self.host.networks {
+            self.check(networks, &mut next, || Part::Networks)?;
+        }
         self.check(self.log_table, &mut next, || Part::LogTable)?;
 
         let last = self.bytes.get(next..to_usize(self.len)).unwrap_or_default();

@@ -21,7 +21,7 @@ use crate::{checksum, limit};
 pub const PAGE: usize = to_usize(PAGE_SIZE);
 pub const MAGIC: [u8; 8] = *b"HARDTACK";
 /// Changes whenever anything here or in [`crate::layout`] does.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// Fills the last page. Its absence tells a truncated image from a damaged one.
 pub const END: [u8; 16] = *b"end of hardtack\n";
 
@@ -73,9 +73,10 @@ pub struct HostRecord {
     pub mitigations: u8,
     /// In seconds.
     pub power_button_grace: U32,
-    /// Zeros for none, as is the next.
+    /// Zeros for none, as are the next.
     pub console: UartRecord,
     pub microcode: ExtentRecord,
+    pub networks: ExtentRecord,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -168,7 +169,7 @@ pub struct ChunkRecord {
     pub checksum: U64,
 }
 
-const_assert_eq!(size_of::<Sealed<Header>>(), 116);
+const_assert_eq!(size_of::<Sealed<Header>>(), 140);
 const_assert_eq!(size_of::<GuestRecord>(), 990);
 const_assert_eq!(size_of::<Sealed<SectionHeader>>(), 32);
 const_assert_eq!(size_of::<ChunkRecord>(), 24);

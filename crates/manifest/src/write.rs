@@ -47,7 +47,7 @@ impl Chunk {
 }
 
 /// Writes one payload: each guest's segments and then its disks, guest by guest, then any
-/// microcode, then the log table, then [`Writer::finish`].
+/// microcode, any networks and the log table, then [`Writer::finish`].
 pub struct Writer<F, S> {
     file: F,
     spool: S,
@@ -101,9 +101,8 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
     /// the remains of a duplicate section, which the caller should cut off.
     pub fn finish(mut self, host: &Host, guests: &[Guest], log_table: Extent) -> io::Result<u64> {
         let mut mentioned = Vec::new();
-        for extent in
-            guests.iter().flat_map(Guest::sections).chain(host.microcode).chain([log_table])
-        {
+        let others = [host.microcode, host.networks, Some(log_table)].into_iter().flatten();
+        for extent in guests.iter().flat_map(Guest::sections).chain(others) {
             if !mentioned.contains(&extent) {
                 mentioned.push(extent);
             }
@@ -133,6 +132,7 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
                 power_button_grace: narrow::<u32>(host.power_button_grace.as_secs())?.into(),
                 console: host.console.map_or_else(FromZeros::new_zeroed, encode_uart),
                 microcode: host.microcode.map_or_else(FromZeros::new_zeroed, encode_extent),
+                networks: host.networks.map_or_else(FromZeros::new_zeroed, encode_extent),
             },
         });
         self.seek(0)?.write_all(&[header.as_bytes(), &records].concat())?;

@@ -20,6 +20,7 @@ const HOST: Host = Host {
     power_button_grace: std::time::Duration::from_secs(90),
     console: Some(Uart { at: 0xfedc_9000, access: UartAccess::Memory32, baud: None }),
     microcode: None,
+    networks: None,
     checksum: 0x1122_3344_5566_7788,
 };
 

@@ -62,11 +62,14 @@ mod spec {
     pub const SYSTEM: u8 = 1;
     pub const POWER_SWITCH: u8 = 6;
 
+    /// 7.12. Its one field counts its strings.
+    pub const OEM_STRINGS: u8 = 11;
+
     pub const END_OF_TABLE: u8 = 127;
 }
 
 /// The entry point and then the table, for the address `base`.
-pub fn tables(guest: &str, base: u64) -> Vec<u8> {
+pub fn tables(guest: &str, oem_string: Option<String>, base: u64) -> Vec<u8> {
     let bios = spec::Bios {
         vendor_and_version: [1, 2],
         segment: spec::BIOS_SEGMENT.into(),
@@ -86,6 +89,7 @@ pub fn tables(guest: &str, base: u64) -> Vec<u8> {
     let table = [
         structure(spec::BIOS, bios.as_bytes(), &[VENDOR, VERSION, DATE]),
         structure(spec::SYSTEM, system.as_bytes(), &[VENDOR, "Guest", VERSION, guest]),
+        oem_string.map_or(Vec::new(), |text| structure(spec::OEM_STRINGS, &[1], &[&text])),
         structure(spec::END_OF_TABLE, &[], &[]),
     ]
     .concat();

@@ -6,5 +6,6 @@ mod disks;
 mod host;
 mod image;
 mod mistakes;
+mod networks;
 mod support;
 mod tables;

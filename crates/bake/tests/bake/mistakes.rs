@@ -27,14 +27,8 @@ fn unknown_keys_get_a_suggestion() {
 #[test]
 fn features_that_do_not_exist_are_named() {
     let folder = Folder::new();
-    for (keys, cause, remedy) in [
-        ("net = true", "`net` is not supported: this release has no networking", "remove `net`"),
-        ("forward = ['tcp:8080:80']", "no networking", "remove `forward`"),
-        ("[networks.default]", "no networking", "remove `networks`"),
-        ("disks = [{ partition = 'data' }]", "the machine's own disks", "remove `partition`"),
-    ] {
-        folder.refuses_keys(keys, cause, remedy);
-    }
+    let keys = "disks = [{ partition = 'data' }]";
+    folder.refuses_keys(keys, "the machine's own disks", "remove `partition`");
 }
 
 #[test]

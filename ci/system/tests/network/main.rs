@@ -1,0 +1,12 @@
+//! Boots appliances with networks. Their uplinks lead to a [`Lan`](lan::Lan) in this process, or to
+//! QEMU's user network with `restrict=on`, so no packet leaves the machine.
+
+#![forbid(unsafe_code)]
+
+mod bridge;
+mod distributions;
+mod drivers;
+mod lan;
+mod nat;
+mod services;
+mod support;

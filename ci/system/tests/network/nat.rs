@@ -1,0 +1,80 @@
+//! Two guests behind NAT, on a rented server's kind of uplink.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use hardtack_system_tests::Appliance;
+
+use crate::lan::{Lan, Settings};
+use crate::support::{curl, fetch_and_return, sum};
+
+const UPLINK: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
+const LEN: usize = 2_000_000;
+
+#[test]
+fn guests_reach_each_other_and_the_world_and_are_reached() {
+    let lan = Lan::new(Settings { prefix: 32, lease_seconds: 20, ..Settings::default() });
+    let appliance = Appliance::with_guest("web")
+        .options("quiet")
+        .set("net", "true")
+        .set("forward", "['tcp:8080:80', 'udp:6969:69']")
+        .and_guest("db")
+        .options("quiet")
+        .set("net", "[{ address = '10.174.0.9' }]")
+        .set_host("syslog", "'198.51.100.7'");
+    let mut machine = lan.plug(appliance.qemu(), "uplink", "virtio-net-pci").boot();
+    machine.expect(
+        "hardtack: network default: address 192.0.2.100/32, gateway 192.0.2.1, DNS 192.0.2.1",
+    );
+
+    let web = &mut machine.guest("web");
+    assert_eq!(
+        web.run("hostname; cat /etc/resolv.conf"),
+        "web\nsearch hardtack.internal\nnameserver 10.174.0.1"
+    );
+    let features = web.run("cat /sys/class/net/eth0/device/features");
+    assert!(
+        [0, 1, 3, 5, 7, 8, 11, 12, 15, 29].iter().all(|&bit| &features[bit..=bit] == "1"),
+        "{features}"
+    );
+    web.run("grep -q 'MSI.*virtio.-input' /proc/interrupts");
+    fetch_and_return(web, &lan, "files.example", LEN);
+    web.run("ping -c 1 -W 60 files.example");
+    let hops = web.run("traceroute -nI -q 1 -w 60 files.example | awk 'NR > 1 { print $2 }'");
+    assert_eq!(hops, "10.174.0.1\n198.51.100.7");
+    web.run("httpd -h /tmp");
+    assert_eq!(curl(lan.expose(SocketAddrV4::new(UPLINK, 8080))), sum(LEN));
+
+    let db = &mut machine.guest("db");
+    let counts = "cd /sys/class/net/eth0/statistics; echo $(($(cat rx_bytes) / $(cat rx_packets)))";
+    assert_eq!(db.run("wget -qO- http://web/file | sha256sum"), sum(LEN));
+    let mean: usize = db.run(counts).parse().unwrap();
+    assert!(mean > 3000, "frames of {mean} bytes were cut on their way");
+    assert_eq!(db.run(&format!("wget -qO- http://{UPLINK}:8080/file | sha256sum")), sum(LEN));
+
+    // Nothing listens on the forwarded UDP port, which the guest has seen all the same.
+    lan.send(SocketAddrV4::new(UPLINK, 6969), b"knock");
+    machine
+        .guest("web")
+        .run("until awk '/^Udp: [0-9]/ { exit $3 == 0 }' /proc/net/snmp; do sleep 0.1; done");
+
+    lan.expect("a renewal", |record| (record.renewals > 0).then_some(()));
+    machine.guest("db").run(
+        "ip address add 10.174.0.10/24 dev eth0; ! arping -c 1 -w 1 -s 10.174.0.10 10.174.0.1",
+    );
+    machine.expect("hardtack: db: dropped a frame on default (1 so far): it is from 10.174.0.10");
+
+    for name in ["web", "db"] {
+        machine.guest(name).send(&format!("echo farewell from {name}; poweroff -f"));
+        machine.expect(&format!("hardtack: {name} stopped: power-off"));
+    }
+    machine.expect_power_off();
+    for line in [
+        "<29>1 - 192.0.2.100 hardtack - - - web started",
+        "<14>1 - 192.0.2.100 db - - - farewell from db",
+        "<29>1 - 192.0.2.100 hardtack - - - db stopped: power-off",
+    ] {
+        lan.expect(line, |record| record.syslog.iter().find(|logged| *logged == line).map(drop));
+    }
+    let (clients, sources) = lan.note(|record| (record.clients.clone(), record.sources.len()));
+    assert_eq!((clients, sources), (vec![UPLINK.to_string(); 2], 1), "only the host shows outside");
+}

@@ -1,0 +1,223 @@
+//! The keys that describe networks, each checked alone. [`plan`] checks them against each other.
+
+mod address;
+mod plan;
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use hardtack_manifest::limit;
+use hardtack_manifest::network::{Choice, Few, Ip, Mac, Mode, Subnet};
+
+pub use self::plan::plan;
+use super::read_name;
+use super::value::{Keys, Table, Value};
+use crate::Result;
+use crate::error::{Place, Placed};
+
+/// The network of `net = true`, which need not be declared.
+const DEFAULT: &str = "default";
+const ETHERNET_MTU: usize = 1500;
+const JUMBO_MTU: usize = 9000;
+/// IPv6's least.
+const LEAST_MTU: usize = 1280;
+
+const NETWORK_KEYS: Keys = Keys {
+    of: "a network",
+    known: &[
+        "uplink", "nic", "vlan", "address", "gateway", "dns", "allow", "subnet", "dhcp", "mtu",
+    ],
+    synonyms: &[
+        ("cidr", "subnet"),
+        ("interface", "nic"),
+        ("ip", "address"),
+        ("mode", "uplink"),
+        ("nameservers", "dns"),
+        ("router", "gateway"),
+        ("type", "uplink"),
+    ],
+    unsupported: &[],
+};
+const NIC_KEYS: Keys = Keys {
+    of: "an item of `net`",
+    known: &["network", "mac", "address", "router"],
+    synonyms: &[("ip", "address"), ("name", "network")],
+    unsupported: &[],
+};
+const FORWARD_KEYS: Keys = Keys {
+    of: "an item of `forward`",
+    known: &["port", "from", "network"],
+    synonyms: &[("allow", "from"), ("source", "from")],
+    unsupported: &[],
+};
+const SYSLOG_KEYS: Keys = Keys {
+    of: "`syslog`",
+    known: &["server", "network"],
+    synonyms: &[("address", "server"), ("host", "server")],
+    unsupported: &[],
+};
+
+pub struct Network {
+    name: Placed<String>,
+    mode: Mode,
+    nic: (Choice, [u8; 6]),
+    vlan: u16,
+    /// The uplink's static address, or none for DHCP, if the file says.
+    address: Option<Placed<Option<Subnet>>>,
+    gateway: Option<Ipv4Addr>,
+    dns: Option<Placed<Few<Ip, { limit::DNS }>>>,
+    allow: Few<Subnet, { limit::SUBNETS }>,
+    subnet: Option<Placed<Subnet>>,
+    dhcp: bool,
+    mtu: u16,
+}
+
+pub struct Nic {
+    network: Placed<String>,
+    mac: Option<Placed<Mac>>,
+    address: Option<Placed<Ipv4Addr>>,
+    router: bool,
+}
+
+pub struct Forward {
+    place: Place,
+    protocol: u8,
+    port: u16,
+    guest_port: u16,
+    from: Few<Subnet, { limit::SUBNETS }>,
+    network: Option<Placed<String>>,
+}
+
+pub struct Syslog {
+    server: Placed<SocketAddrV4>,
+    network: Option<Placed<String>>,
+}
+
+/// Reads the value under `key` with its place.
+fn placed<T>(table: &Table, key: &str, read: fn(&Value) -> Result<T>) -> Result<Option<Placed<T>>> {
+    table.read(key, |value| Ok(value.placed(read(value)?)))
+}
+
+fn name(value: &Value) -> Result<String> {
+    value.string().map(String::from)
+}
+
+pub fn read_networks(value: &Value) -> Result<Vec<Network>> {
+    let tables = value.table("[networks.NAME] for each network")?.0;
+    if let Some(extra) = tables.get(limit::NETWORKS - 1) {
+        let cause = format!(
+            "there are {} networks, and the limit is {}",
+            tables.len(),
+            limit::NETWORKS - 1
+        );
+        return Err(extra.key.place.error(cause, "remove some"));
+    }
+    let read = |value: &Value| {
+        read_name("network", &value.key)?;
+        let name = Placed { value: value.key.value.into(), place: value.key.place.clone() };
+        Network::read(name, value.table("[networks.NAME] above a network's keys")?)
+    };
+    tables.iter().map(read).collect()
+}
+
+impl Network {
+    fn read(name: Placed<String>, table: Table) -> Result<Self> {
+        let table = table.with_keys(&NETWORK_KEYS)?;
+        let modes = [("nat", Mode::Nat), ("bridge", Mode::Bridge), ("none", Mode::Isolated)];
+        let mode = table.read("uplink", |v| v.choice(&modes))?.unwrap_or(Mode::Nat);
+        let (useless, why): (&[_], _) = match mode {
+            Mode::Nat => (&[], ""),
+            Mode::Bridge => (
+                &["subnet", "dhcp", "dns", "allow"],
+                "a bridge, whose guests are on the LAN itself",
+            ),
+            Mode::Isolated => {
+                (&["nic", "vlan", "address", "gateway", "allow"], "a network with no uplink")
+            }
+        };
+        if let Some(Value { key, .. }) = useless.iter().find_map(|key| table.get(key)) {
+            let cause = format!("`{}` means nothing for {why}", key.value);
+            return Err(key
+                .place
+                .error(cause, format!("remove `{}`, or change `uplink`", key.value)));
+        }
+
+        let address = placed(&table, "address", address::uplink)?;
+        let is_static = address.as_ref().is_some_and(|address| address.value.is_some());
+        if let Some(Value { key, .. }) = table.get("gateway").filter(|_| !is_static) {
+            let remedy = "add an `address` such as \"192.0.2.10/24\", or remove `gateway`";
+            return Err(key.place.error("`gateway` goes with a static `address`", remedy));
+        }
+        let longest = if mode == Mode::Isolated { JUMBO_MTU } else { ETHERNET_MTU };
+        Ok(Self {
+            name,
+            mode,
+            nic: table.read("nic", address::nic)?.unwrap_or((Choice::Automatic, [0; 6])),
+            vlan: table.read("vlan", |v| v.integer(1..=4094))?.unwrap_or(0),
+            address,
+            gateway: table.read("gateway", address::host)?,
+            dns: placed(&table, "dns", address::servers)?,
+            allow: table
+                .read("allow", address::subnets)?
+                .unwrap_or_else(|| [].into_iter().collect()),
+            subnet: placed(&table, "subnet", address::subnet)?,
+            dhcp: table.read("dhcp", Value::boolean)?.unwrap_or(mode != Mode::Bridge),
+            mtu: table.read("mtu", |v| v.integer(LEAST_MTU..=longest))?.unwrap_or(1500),
+        })
+    }
+}
+
+/// `net` is a boolean, or NICs, each a table or just its network.
+pub fn read_nics(value: &Value) -> Result<Vec<Nic>> {
+    let plain = |network| Nic { network, mac: None, address: None, router: false };
+    if let Ok(wanted) = value.boolean() {
+        return Ok(Vec::from_iter(wanted.then(|| plain(value.placed(DEFAULT.into())))));
+    }
+    let read = |item: &Value| {
+        if !item.is_table() {
+            return Ok(plain(item.placed(name(item)?)));
+        }
+        let table = item.table("{ network = \"NAME\" }")?.with_keys(&NIC_KEYS)?;
+        Ok(Nic {
+            network: placed(&table, "network", name)?.unwrap_or(item.placed(DEFAULT.into())),
+            mac: placed(&table, "mac", address::mac)?,
+            address: placed(&table, "address", address::host)?,
+            router: table.read("router", Value::boolean)?.unwrap_or(false),
+        })
+    };
+    value.list(limit::NICS)?.iter().map(read).collect()
+}
+
+/// Each item is a table, or just its `port`.
+pub fn read_forwards(value: &Value) -> Result<Vec<Forward>> {
+    let read = |item: &Value| {
+        let table = match item.is_table() {
+            true => item.table("{ port = \"tcp:8080:80\" }")?.with_keys(&FORWARD_KEYS)?,
+            false => Table(Vec::new()),
+        };
+        let no_port =
+            || item.place.error("this forward has no `port`", "add port = \"tcp:8080:80\"");
+        let ports = if item.is_table() { table.get("port").ok_or_else(no_port)? } else { item };
+        let (protocol, port, guest_port) = address::ports(ports)?;
+        let from = placed(&table, "from", address::subnets)?;
+        if let Some(empty) = from.as_ref().filter(|from| from.value.is_empty()) {
+            return Err(empty
+                .place
+                .error("`from` lists nobody", "list a subnet, or remove `from` to let anyone in"));
+        }
+        let from = from.map_or_else(|| [].into_iter().collect(), |from| from.value);
+        let network = placed(&table, "network", name)?;
+        Ok(Forward { place: item.place.clone(), protocol, port, guest_port, from, network })
+    };
+    value.list(limit::FORWARDS)?.iter().map(read).collect()
+}
+
+/// A table, or just its `server`.
+pub fn read_syslog(value: &Value) -> Result<Syslog> {
+    if !value.is_table() {
+        return Ok(Syslog { server: value.placed(address::syslog(value)?), network: None });
+    }
+    let table = value.table("{ server = \"ADDRESS\" }")?.with_keys(&SYSLOG_KEYS)?;
+    let no_server = || value.place.error("`syslog` has no `server`", "add server = \"ADDRESS\"");
+    let server = placed(&table, "server", address::syslog)?.ok_or_else(no_server)?;
+    Ok(Syslog { server, network: placed(&table, "network", name)? })
+}

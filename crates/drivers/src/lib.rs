@@ -1,0 +1,82 @@
+//! Drivers for the machine's own PCI devices.
+//!
+//! The boot CPU finds a device on the [`Bus`], resets it and gives it memory and an interrupt. A
+//! host I/O task then drives it, in an address space that maps the bus's [`windows`](Bus::windows).
+//! A driver waits only while it resets its device, and never without a deadline.
+//!
+//! `unsafe` is at two edges, `Registers` and `Dma`. There is no IOMMU, so a driver is trusted to
+//! give its device no address but those of its own `Dma`.
+//!
+//! ```no_run
+//! # #[cfg(feature = "network")]
+//! fn find(machine: &hardtack_boot::Machine, arena: &mut hardtack_mmu::Arena) {
+//!     let mut bus = hardtack_drivers::Bus::new(machine, Default::default());
+//!     for function in machine.pci() {
+//!         if let Ok((adapter, model)) = hardtack_drivers::nic::probe(&mut bus, arena, function) {
+//!             hardtack_boot::say(format_args!("{function}: {model}, {}", adapter.mac));
+//!         }
+//!     }
+//! }
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
+#![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+#![cfg_attr(
+    not(feature = "network"),
+    allow(dead_code, unused_imports, reason = "no driver is left")
+)]
+
+mod bus;
+mod dma;
+#[cfg(feature = "network")]
+pub mod nic;
+mod registers;
+mod virtio;
+
+use core::time::Duration;
+
+pub use bus::Bus;
+use hardtack_cpu::Clock;
+use hardtack_mmu::OutOfMemory;
+
+/// Why a function has no driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// None knows it.
+    Unsupported,
+    /// What is wrong with it, or what of it did not answer.
+    Failed(&'static str),
+    /// The machine's RAM ran out.
+    OutOfMemory,
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+impl From<&'static str> for Error {
+    fn from(why: &'static str) -> Self {
+        Self::Failed(why)
+    }
+}
+
+/// Spins until `done`, and returns whether that came within `millis`.
+#[inline(never)]
+fn wait(clock: &Clock, millis: u64, done: &mut dyn FnMut() -> bool) -> bool {
+    let deadline = clock.now().after(Duration::from_millis(millis));
+    while clock.now() < deadline {
+        if done() {
+            return true;
+        }
+        core::hint::spin_loop();
+    }
+    done()
+}
+
+/// For hardware that must not be touched for a while.
+fn pause(clock: &Clock, millis: u64) {
+    wait(clock, millis, &mut || false);
+}

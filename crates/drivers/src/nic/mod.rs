@@ -1,0 +1,311 @@
+//! The machine's NICs. A driver is only its hardware's ways; the watch over it is written once.
+
+mod intel;
+mod virtio;
+
+use core::time::Duration;
+
+use hardtack_boot::Interrupt;
+use hardtack_boot::pci::Function;
+use hardtack_manifest::network::Mac;
+use hardtack_mmu::Arena;
+use hardtack_net::{Adapter, Health, Level, Nic, Offload, Offloads, Sink};
+use hardtack_types::Instant;
+
+use crate::{Bus, Error};
+
+/// The PCI class of network controllers.
+pub const CLASS: u8 = 0x02;
+
+/// The bytes of one buffer, which holds a whole frame unless that is still to be cut.
+const BUFFER: usize = 2048;
+/// How often the link and the transmitter are looked at, which also mends a lost interrupt.
+const CHECK: Duration = Duration::from_secs(1);
+/// The same for the link of a NIC that has not been opened.
+const SEARCH: Duration = Duration::from_millis(100);
+/// How often a NIC is polled until it is known to interrupt.
+const POLL: Duration = Duration::from_millis(1);
+/// After this many checks in which no frame left, it is reset.
+const HUNG: u8 = 4;
+
+/// Takes `function` over, if it is a NIC that has a driver. Also returns that driver's name.
+pub fn probe(
+    bus: &mut Bus,
+    arena: &mut Arena,
+    function: Function,
+) -> Result<(Adapter, &'static str), Error> {
+    fn watch(
+        arena: &mut Arena,
+        found: Found<impl Hardware + 'static>,
+    ) -> Result<(&'static mut dyn Nic, Mac, &'static str), Error> {
+        let Found { hardware, mac, name, interrupt, is_sure } = found;
+        if !mac.is_station() {
+            return Err("it has no MAC".into());
+        }
+        let signal = if is_sure { Signal::Works } else { Signal::Untried };
+        Ok((arena.place(Watched::new(hardware, interrupt, signal))?, mac, name))
+    }
+    let (nic, mac, name) = if crate::virtio::is_a(function, virtio_spec::Id::Net) {
+        virtio::probe(bus, arena, function).and_then(|found| watch(arena, found))?
+    } else {
+        intel::probe(bus, arena, function).and_then(|found| watch(arena, found))?
+    };
+    Ok((Adapter { nic, mac, pci: [function.segment, function.number] }, name))
+}
+
+/// A NIC that has been stopped.
+struct Found<H> {
+    hardware: H,
+    mac: Mac,
+    name: &'static str,
+    interrupt: Option<Interrupt>,
+    /// The interrupt needs no trial. Otherwise, starting the NIC must raise it.
+    is_sure: bool,
+}
+
+trait Hardware: Sink + Send {
+    /// Starts it afresh, once it has been stopped.
+    fn start(&mut self, promiscuous: bool) -> Result<(), &'static str>;
+
+    /// Resets it, and counts what it had to send as done.
+    fn stop(&mut self) -> Result<(), &'static str>;
+
+    /// Lets it interrupt again, and returns whether its link may have changed.
+    fn acknowledge(&mut self) -> bool;
+
+    fn has_link(&self) -> bool;
+
+    /// As for [`Nic`].
+    fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize>;
+
+    fn flush(&mut self);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Signal {
+    Untried,
+    Missing,
+    Works,
+}
+
+struct Watched<H> {
+    hardware: H,
+    interrupt: Option<Interrupt>,
+    signal: Signal,
+    /// While it is open: whether it is promiscuous.
+    wanted: Option<bool>,
+    is_running: bool,
+    link: bool,
+    next_check: Instant,
+    /// What had been sent at the last check, and for how many checks frames have waited in vain.
+    done: u64,
+    stalls: u8,
+    trouble: Option<&'static str>,
+    has_failed: bool,
+}
+
+impl<H: Hardware> Watched<H> {
+    fn new(hardware: H, interrupt: Option<Interrupt>, signal: Signal) -> Self {
+        let (wanted, next_check, trouble) = (None, Instant::ZERO, None);
+        let (is_running, link, has_failed) = (false, false, false);
+        Self {
+            hardware,
+            interrupt,
+            signal,
+            wanted,
+            is_running,
+            link,
+            next_check,
+            done: 0,
+            stalls: 0,
+            trouble,
+            has_failed,
+        }
+    }
+
+    /// One that fails is tried again at each check, and mentioned once.
+    fn start(&mut self, stopped: Result<(), &'static str>, promiscuous: bool) {
+        let result = stopped.and_then(|()| self.hardware.start(promiscuous));
+        (self.is_running, self.stalls) = (result.is_ok(), 0);
+        if !core::mem::replace(&mut self.has_failed, result.is_err()) {
+            self.trouble = result.err().or(self.trouble);
+        }
+    }
+
+    fn check(&mut self, promiscuous: bool) {
+        let Level { pushed, done, .. } = self.hardware.level();
+        let is_stalled = core::mem::replace(&mut self.done, done) == done && pushed != done;
+        self.stalls = if is_stalled { self.stalls.saturating_add(1) } else { 0 };
+        if self.stalls >= HUNG || !self.is_running {
+            // Many keep their frames while they have no link, and some never send again.
+            self.trouble =
+                (self.is_running && self.link).then_some("it has stopped sending: resetting it");
+            let stopped = self.hardware.stop();
+            self.start(stopped, promiscuous);
+        } else if self.signal == Signal::Untried && self.next_check != Instant::ZERO {
+            self.signal = Signal::Missing;
+            self.trouble = Some("its interrupt does not arrive, so it is polled every millisecond");
+        }
+    }
+}
+
+impl<H: Hardware> Sink for Watched<H> {
+    fn offloads(&self) -> Option<Offloads> {
+        self.hardware.offloads().filter(|_| self.is_running)
+    }
+
+    fn level(&mut self) -> Level {
+        self.hardware.level()
+    }
+
+    fn cost(&self, len: usize) -> u64 {
+        self.hardware.cost(len)
+    }
+
+    fn push(&mut self, offload: &Offload, parts: &[&[u8]], len: usize) -> bool {
+        self.hardware.push(offload, parts, len)
+    }
+}
+
+impl<H: Hardware> Nic for Watched<H> {
+    fn open(&mut self, promiscuous: bool) {
+        (self.wanted, self.next_check) = (Some(promiscuous), Instant::ZERO);
+        self.start(Ok(()), promiscuous);
+    }
+
+    fn close(&mut self) {
+        if self.wanted.take().is_some() {
+            // Its last frames are given a moment to leave.
+            (0..1_000_000)
+                .find(|_| matches!(self.hardware.level(), level if level.pushed == level.done));
+            self.is_running = false;
+            let _nothing_to_be_done = self.hardware.stop();
+        }
+    }
+
+    fn poll(&mut self, now: Instant) -> Health {
+        let interrupted = self.interrupt.as_ref().is_some_and(Interrupt::take);
+        if interrupted && self.signal == Signal::Untried && self.is_running {
+            self.signal = Signal::Works;
+        }
+        let (is_due, is_polled) =
+            (now >= self.next_check, self.signal != Signal::Works && self.is_running);
+        if let Some(promiscuous) = self.wanted.filter(|_| is_due) {
+            self.check(promiscuous);
+        }
+        if ((interrupted || is_polled || is_due) && self.hardware.acknowledge()) | is_due {
+            self.link = !self.has_failed && self.hardware.has_link();
+        }
+        if is_due {
+            self.next_check = now.after(if self.wanted.is_some() { CHECK } else { SEARCH });
+        }
+        let due = if is_polled { now.after(POLL) } else { self.next_check };
+        Health { link: self.link, due, trouble: self.trouble.take() }
+    }
+
+    fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
+        self.is_running.then(|| self.hardware.receive(offload, into))?
+    }
+
+    fn flush(&mut self) {
+        if self.is_running {
+            self.hardware.flush();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Default)]
+    struct Model {
+        level: Level,
+        starts: u32,
+        is_dead: bool,
+    }
+
+    impl Sink for Model {
+        fn offloads(&self) -> Option<Offloads> {
+            Some(Offloads::empty())
+        }
+
+        fn level(&mut self) -> Level {
+            self.level
+        }
+
+        fn cost(&self, _: usize) -> u64 {
+            1
+        }
+
+        fn push(&mut self, _: &Offload, _: &[&[u8]], _: usize) -> bool {
+            self.level.pushed += 1;
+            true
+        }
+    }
+
+    impl Hardware for Model {
+        fn start(&mut self, promiscuous: bool) -> Result<(), &'static str> {
+            self.starts += u32::from(promiscuous);
+            Ok(())
+        }
+
+        fn stop(&mut self) -> Result<(), &'static str> {
+            self.level.done = self.level.pushed;
+            if self.is_dead { Err("dead") } else { Ok(()) }
+        }
+
+        fn acknowledge(&mut self) -> bool {
+            false
+        }
+
+        fn has_link(&self) -> bool {
+            true
+        }
+
+        fn receive(&mut self, _: &mut Offload, _: &mut [u8]) -> Option<usize> {
+            None
+        }
+
+        fn flush(&mut self) {}
+    }
+
+    fn troubles(
+        nic: &mut Watched<Model>,
+        seconds: core::ops::Range<u64>,
+    ) -> Vec<(u64, &'static str)> {
+        let poll =
+            |second| Some((second, nic.poll(Instant::from_nanos(second * 1_000_000_000)).trouble?));
+        seconds.filter_map(poll).collect()
+    }
+
+    #[test]
+    fn a_nic_that_stops_sending_is_reset_until_it_comes_back() {
+        let mut nic = Watched::new(Model::default(), None, Signal::Works);
+        nic.open(true);
+        assert_eq!(troubles(&mut nic, 0..10), []);
+        nic.push(&Offload::default(), &[], 0);
+        assert_eq!(troubles(&mut nic, 10..20), [(13, "it has stopped sending: resetting it")]);
+        assert_eq!(nic.hardware.starts, 2);
+
+        nic.hardware.is_dead = true;
+        nic.push(&Offload::default(), &[], 0);
+        assert_eq!(
+            (troubles(&mut nic, 20..30), nic.link, nic.offloads()),
+            (vec![(23, "dead")], false, None)
+        );
+        nic.hardware.is_dead = false;
+        assert_eq!((troubles(&mut nic, 30..31), nic.link, nic.hardware.starts), (vec![], true, 3));
+    }
+
+    #[test]
+    fn a_nic_whose_interrupt_does_not_come_is_polled() {
+        let mut nic = Watched::new(Model::default(), None, Signal::Untried);
+        nic.open(false);
+        assert!(matches!(troubles(&mut nic, 0..5)[..], [(1, text)] if text.contains("polled")));
+        assert_eq!(
+            nic.poll(Instant::from_nanos(4_500_000_000)).due,
+            Instant::from_nanos(4_501_000_000)
+        );
+    }
+}

@@ -1,0 +1,211 @@
+//! The task that runs the appliance's networks, on the host I/O CPU and in its address space.
+
+use core::fmt::{self, Write};
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use hardtack_boot::{Cpu, DEVICE_BELL, IO_BELL, Machine, gather_entropy, say};
+use hardtack_cpu::{ApicId, Platform};
+use hardtack_drivers::{Bus, Error, nic};
+use hardtack_manifest::network::{Label, Plan};
+use hardtack_manifest::{CHUNK, Part, Payload, limit};
+use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
+use hardtack_net::{Adapter, Fabric, Parts, Tap};
+use hardtack_sync::Cable;
+use hardtack_types::Instant;
+use hardtack_vmm::{BuildError, Context, Link, Nic, Nics, Poll, Task, Waker};
+use zerocopy::TryFromBytes;
+
+use crate::assemble::{Home, Tenant};
+use crate::console::Relay;
+
+/// The most of the machine's NICs that are taken over.
+const ADAPTERS: usize = 16;
+/// How long the last lines get to reach the syslog server.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// The networks, while the guests are still being housed.
+pub(crate) struct Networks {
+    plan: &'static Plan,
+    fabric: &'static mut Fabric,
+    /// For each of the plan's NICs: the guest's end of its cable, and that cable's pages.
+    ends: &'static mut [(Option<Nic>, Extent)],
+}
+
+impl Networks {
+    /// Takes the machine's NICs over and builds the switch in `io`, if there is any network.
+    #[inline(never)]
+    pub fn new(
+        machine: &Machine,
+        payload: &Payload,
+        io: &mut Home,
+        relay: &mut Relay,
+        cpu: ApicId,
+    ) -> Result<Option<Self>, BuildError> {
+        let Some(extent) = payload.host().networks else { return Ok(None) };
+        let chunk = io.arena.zeroed::<[u8; CHUNK]>()?;
+        payload
+            .section(extent)
+            .and_then(|section| section.read_chunk(0, chunk))
+            .map_err(BuildError::Payload)?;
+        let damaged = |_| BuildError::Payload(hardtack_manifest::Error::Damaged(Part::Networks));
+        let (plan, _) = Plan::try_ref_from_prefix(&*chunk).map_err(damaged)?;
+
+        let (mut plugs, switch) =
+            (heapless::Vec::<_, { limit::ALL_NICS }>::new(), Waker { bell: &DEVICE_BELL, cpu });
+        let ends = Arena::new(&machine.pool).slice(plan.nics.len(), |_, _| {
+            let cable = Arena::new(&machine.pool).zeroed::<Cable>()?;
+            let (pages, (plug, ours)) = (Extent::holding(cable), cable.split());
+            io.map(pages, Access::Data)?;
+            plugs.push(ours).map_err(|_| OutOfMemory)?;
+            Ok::<_, OutOfMemory>((Some(Nic { plug, switch, mac: [0; 6], mtu: 0 }), pages))
+        })?;
+        let adapters = if plan.uplinks.is_empty() {
+            heapless::Vec::new()
+        } else {
+            find_nics(machine, io, cpu)?
+        };
+        let taps = if plan.syslog.server.get().is_some() {
+            tap(payload, &mut io.arena, relay)?
+        } else {
+            &[]
+        };
+        let (plugs, adapters) = (&mut plugs.into_iter(), &mut adapters.into_iter());
+        let parts = Parts { plan, plugs, adapters, log: relay.lines, taps, seed: gather_entropy() };
+        let fabric = Fabric::new(&mut io.arena, parts)?;
+        Ok(Some(Self { plan, fabric: io.arena.place(fabric)?, ends }))
+    }
+
+    /// The NICs of the guest with this `index`, and the pages that its address space needs for them.
+    pub fn nics_of(&mut self, index: usize) -> (Nics, heapless::Vec<Extent, { limit::NICS }>) {
+        let (mut nics, mut cables) = (Nics::new(), heapless::Vec::new());
+        for (number, (end, pages)) in (0..=u8::MAX).zip(self.ends.iter_mut()) {
+            let config = self.plan.nic(number).filter(|(nic, _)| usize::from(nic.guest) == index);
+            let Some(((config, network), mac)) = config.zip(self.fabric.mac(number.into())) else {
+                continue;
+            };
+            let address = fmt::from_fn(|f| {
+                config.address.get().map_or(Ok(()), |address| write!(f, ", {address}"))
+            });
+            say(format_args!("{}: on network {} as {mac}{address}", config.name, network.name));
+            nics.extend(end.take().map(|nic| Nic { mac: mac.0, mtu: network.mtu.get(), ..nic }));
+            cables.extend([*pages]);
+        }
+        (nics, cables)
+    }
+
+    pub fn into_task<B>(
+        self,
+        arena: &mut Arena,
+        tenants: &[Tenant],
+        relay: Relay,
+    ) -> Result<&'static mut dyn Task<B, Cpu>, OutOfMemory> {
+        let guests = arena.slice(tenants.len(), |_, index| {
+            tenants
+                .get(index)
+                .and_then(|tenant| Some((tenant.link, *tenant.wakers.first()?)))
+                .ok_or(OutOfMemory)
+        })?;
+        Ok(arena.place(NetworkTask {
+            fabric: self.fabric,
+            guests,
+            relay,
+            closing: Instant::NEVER,
+        })?)
+    }
+}
+
+/// Takes over every NIC that has a driver, and names them all.
+fn find_nics(
+    machine: &Machine,
+    io: &mut Home,
+    cpu: ApicId,
+) -> Result<heapless::Vec<Adapter, ADAPTERS>, OutOfMemory> {
+    let (mut bus, mut adapters) = (Bus::new(machine, cpu), heapless::Vec::new());
+    let mut others = heapless::String::<256>::new();
+    for function in machine.pci().filter(|function| matches!(function.class(), [nic::CLASS, ..])) {
+        let (vendor, device) = function.id();
+        let found = match adapters.is_full() {
+            true => Err(Error::Failed("there are too many")),
+            false => nic::probe(&mut bus, &mut io.arena, function),
+        };
+        let why = match found {
+            Ok((adapter, driver)) => {
+                say(format_args!("NIC {function}: {driver}, {}", adapter.mac));
+                adapters.extend([adapter]);
+                continue;
+            }
+            Err(Error::OutOfMemory) => return Err(OutOfMemory),
+            Err(Error::Unsupported) => "it has no driver",
+            Err(Error::Failed(why)) => why,
+        };
+        say(format_args!("NIC {function}: {vendor:04x}:{device:04x} is not used: {why}"));
+        let _fits = write!(others, " {vendor:04x}:{device:04x}");
+    }
+    if adapters.is_empty() {
+        say(format_args!(
+            "no supported NIC, so guests reach only each other: fit a virtio-net, e1000, e1000e or igb; \
+             PCI IDs found:{}",
+            if others.is_empty() { " none" } else { &others }
+        ));
+    }
+    bus.windows().iter().try_for_each(|&window| io.map(window, Access::Device))?;
+    Ok(adapters)
+}
+
+/// Has the console copy the host's lines, and then each guest's, for the syslog server.
+fn tap(
+    payload: &Payload,
+    arena: &mut Arena,
+    relay: &mut Relay,
+) -> Result<&'static [Tap], OutOfMemory> {
+    let rings = &*arena.slice(payload.guest_count().saturating_add(1), |arena, _| {
+        arena.zeroed().map(|ring| &*ring)
+    })?;
+    relay.taps = rings;
+    let _is_empty = rings
+        .first()
+        .map(|host| host.push(concat!("version ", env!("CARGO_PKG_VERSION"), "\n").as_bytes()));
+    let taps = arena.slice(rings.len(), |_, index| {
+        let guest = index.checked_sub(1).and_then(|guest| payload.guest(guest));
+        let name: Label = guest.iter().flat_map(|guest| guest.name.bytes()).collect();
+        rings.get(index).map(|&bytes| Tap { name, bytes }).ok_or(OutOfMemory)
+    });
+    Ok(taps?)
+}
+
+struct NetworkTask {
+    fabric: &'static mut Fabric,
+    /// Each guest's link, and the vCPU that hears from the switch.
+    guests: &'static [(&'static Link, Waker)],
+    relay: Relay,
+    /// Once the console has ended: when to give up on the syslog server.
+    closing: Instant,
+}
+
+impl<B> Task<B, Cpu> for NetworkTask {
+    fn run(&mut self, context: &mut Context<B, Cpu>) -> Poll {
+        let (cpu, now) = (&context.platform, context.platform.clock().now());
+        let due = self.fabric.poll(now, &mut |guest| {
+            if let Some((link, waker)) = self.guests.get(usize::from(guest)) {
+                link.network.store(true, Ordering::Release);
+                waker.wake(cpu);
+            }
+        });
+        if self.relay.ended.load(Ordering::Relaxed) {
+            self.closing = self.closing.min(now.after(LAST_WORDS));
+            if self.fabric.is_drained() || now >= self.closing {
+                self.fabric.close();
+                return Poll::Done;
+            }
+        } else if !self.relay.lines.is_empty() {
+            let _same_cpu = IO_BELL.ring();
+        }
+        // While there is work the doorbell is left ringing, so that no guest interrupts this CPU.
+        if due <= now || DEVICE_BELL.answer() {
+            Poll::Again
+        } else {
+            Poll::Sleep(due.min(self.closing))
+        }
+    }
+}

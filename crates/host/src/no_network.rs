@@ -1,0 +1,43 @@
+//! What stands in for the networks in a host that is built without them.
+
+use hardtack_boot::{Cpu, Machine, fatal};
+use hardtack_cpu::ApicId;
+use hardtack_manifest::Payload;
+use hardtack_mmu::{Arena, Extent, OutOfMemory};
+use hardtack_vmm::{BuildError, Nics, Task};
+
+use crate::assemble::{Home, Tenant};
+use crate::console::Relay;
+
+pub(crate) enum Networks {}
+
+impl Networks {
+    pub fn new(
+        _: &Machine,
+        payload: &Payload,
+        _: &mut Home,
+        _: &mut Relay,
+        _: ApicId,
+    ) -> Result<Option<Self>, BuildError> {
+        if payload.host().networks.is_some() {
+            fatal(format_args!(
+                "the appliance has networks, and this host was built without: turn on the feature \
+                 `network` of the crate hardtack"
+            ));
+        }
+        Ok(None)
+    }
+
+    pub fn nics_of(&mut self, _: usize) -> (Nics, heapless::Vec<Extent, 0>) {
+        match *self {}
+    }
+
+    pub fn into_task<B>(
+        self,
+        _: &mut Arena,
+        _: &[Tenant],
+        _: Relay,
+    ) -> Result<&'static mut dyn Task<B, Cpu>, OutOfMemory> {
+        match self {}
+    }
+}

@@ -1,0 +1,83 @@
+//! A hash table of fixed size, whose entries stay where they are.
+
+use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_types::to_usize;
+
+/// An entry's number. Zero is no entry.
+pub type Index = u16;
+
+#[derive(Default)]
+struct Entry<V> {
+    key: u64,
+    /// In its bucket, or among the free.
+    next: Index,
+    value: V,
+}
+
+pub struct Table<V: 'static> {
+    entries: &'static mut [Entry<V>],
+    buckets: &'static mut [Index],
+    free: Index,
+    /// Odd and secret, so that nobody can pick keys that share a bucket.
+    multiplier: u64,
+}
+
+impl<V: Default> Table<V> {
+    pub fn new(arena: &mut Arena, size: Index, secret: u64) -> Result<Self, OutOfMemory> {
+        let entries = arena.slice(size.into(), |_, before| {
+            let next = Index::try_from(before).unwrap_or(0);
+            Ok::<_, OutOfMemory>(Entry { next, ..Entry::default() })
+        })?;
+        let buckets = arena.slice(size.into(), |_, _| Ok::<_, OutOfMemory>(0))?;
+        Ok(Self { entries, buckets, free: size, multiplier: secret | 1 })
+    }
+
+    fn entry(&mut self, index: Index) -> Option<&mut Entry<V>> {
+        self.entries.get_mut(usize::from(index).wrapping_sub(1))
+    }
+
+    fn bucket(&mut self, key: u64) -> Option<&mut Index> {
+        let hash = key.wrapping_mul(self.multiplier) >> 32;
+        self.buckets.get_mut(to_usize(hash.wrapping_mul(self.buckets.len() as u64) >> 32))
+    }
+
+    pub fn get(&mut self, index: Index) -> Option<&mut V> {
+        self.entry(index).map(|entry| &mut entry.value)
+    }
+
+    pub fn key(&mut self, index: Index) -> Option<u64> {
+        self.entry(index).map(|entry| entry.key)
+    }
+
+    pub fn find(&mut self, key: u64) -> Option<Index> {
+        let mut index = *self.bucket(key)?;
+        while self.key(index)? != key {
+            index = self.entry(index)?.next;
+        }
+        Some(index)
+    }
+
+    /// Adds a key that it does not have, unless it is full.
+    pub fn insert(&mut self, key: u64, value: V) -> Option<Index> {
+        let (index, next) = (self.free, *self.bucket(key)?);
+        self.free = core::mem::replace(self.entry(index)?, Entry { key, next, value }).next;
+        *self.bucket(key)? = index;
+        Some(index)
+    }
+
+    pub fn remove(&mut self, index: Index) -> Option<V> {
+        let freed = Entry { next: self.free, ..Entry::default() };
+        let Entry { key, next, value } = core::mem::replace(self.entry(index)?, freed);
+        self.free = index;
+        let mut before = *self.bucket(key)?;
+        if before == index {
+            *self.bucket(key)? = next;
+            return Some(value);
+        }
+        while self.entry(before)?.next != index {
+            before = self.entry(before)?.next;
+        }
+        self.entry(before)?.next = next;
+        Some(value)
+    }
+}

@@ -1,0 +1,10 @@
+//! The fabric between guests and NICs that exist only in memory. No packet leaves the process.
+
+#![expect(clippy::cast_possible_truncation, reason = "lengths and indices here are small")]
+
+mod frames;
+mod nat;
+mod offloads;
+mod rig;
+mod switch;
+mod uplink;

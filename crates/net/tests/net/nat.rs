@@ -1,0 +1,300 @@
+//! NAT and its rules, and the gateway's own answers.
+
+use std::time::Duration;
+
+use hardtack_manifest::network::{Forward, Mode, Plan};
+use proptest::prelude::*;
+use smoltcp::wire::{DhcpMessageType as Kind, DhcpPacket, DhcpRepr};
+
+use crate::frames::*;
+use crate::offloads::{finished, unfinished};
+use crate::rig::*;
+
+const LAN: [u8; 4] = [192, 168, 1, 5];
+
+/// Port 8080 leads to guest 0's port 80, and 2222 to its 22 for `FAR` alone.
+fn forwarding() -> Box<Plan> {
+    let mut plan = plan(Mode::Nat, 2);
+    let rules =
+        [(TCP, 8080, 80, None), (UDP, 8080, 80, None), (TCP, 2222, 22, Some(subnet(FAR, 32)))];
+    let forward = |(protocol, port, guest_port, from): (u8, u16, u16, Option<_>)| Forward {
+        nic: 0,
+        protocol,
+        port: port.into(),
+        guest_port: guest_port.into(),
+        from: from.into_iter().collect(),
+    };
+    plan.forwards = rules.into_iter().map(forward).collect();
+    plan.networks[0].allow = [subnet([10, 9, 0, 0], 16)].into_iter().collect();
+    plan
+}
+
+fn aged(packet: &Packet) -> Packet {
+    Packet { ttl: packet.ttl - 1, ..packet.clone() }
+}
+
+/// The port, or the echo's identifier, that a frame is from.
+fn source_port(frame: &[u8]) -> u16 {
+    word(frame, if frame[23] == ICMP { 38 } else { 34 })
+}
+
+/// Sends a packet, and returns it as it left.
+#[track_caller]
+fn out(rig: &mut Rig, guest: usize, packet: &Packet) -> Packet {
+    rig.send(guest, &packet.frame(mac(guest), HOST));
+    let frame = only(rig.sent());
+    let left = Packet {
+        from: (UPLINK, source_port(&frame)),
+        to: (frame[30..34].try_into().unwrap(), packet.to.1),
+        ..aged(packet)
+    };
+    assert!(alike(&frame, &left.frame(card(0), ROUTER.0)), "{frame:02x?}");
+    left
+}
+
+fn comes_in(rig: &mut Rig, guest: usize, packet: &Packet) -> Vec<Vec<u8>> {
+    rig.arrive(&packet.frame(ROUTER.0, card(0)));
+    rig.received(guest)
+}
+
+/// The ICMP type and code that guest 0 gets for a packet, or `None` if that left.
+#[track_caller]
+fn refusal(rig: &mut Rig, packet: &Packet) -> Option<[u8; 2]> {
+    rig.send(0, &packet.frame(mac(0), HOST));
+    let (sent, answers) = (rig.sent(), rig.received(0));
+    assert_eq!(sent.len() + answers.len(), 1, "{packet:?}");
+    let answer = answers.first()?;
+    assert_eq!(*answer, packet.error(GATEWAY, answer[34], answer[35]).frame(HOST, mac(0)));
+    Some([answer[34], answer[35]])
+}
+
+proptest! {
+    #[test]
+    fn a_flow_is_translated_both_ways_and_so_are_its_errors(
+        protocol in prop::sample::select(&[TCP, UDP, ICMP][..]),
+        (guest, port, peer_port, peer) in (0..2usize, 100..=u16::MAX, 1..=u16::MAX, any::<[u8; 2]>()),
+        data in prop::collection::vec(any::<u8>(), 0..80),
+        is_partial in any::<bool>(),
+    ) {
+        Rig::shared(forwarding, |rig| {
+            let peer = ([203, 0, peer[0], peer[1]], if protocol == ICMP { 0 } else { peer_port });
+            let inside = Packet { data, ..Packet::new(protocol, (address(guest), port), peer) };
+            let outside = out(rig, guest, &inside);
+            if is_partial && protocol != ICMP {
+                let (offload, frame) = unfinished(inside.frame(mac(guest), HOST), protocol, None);
+                rig.queue(guest, &offload, &frame);
+                rig.wire(0).takes_all = port % 2 == 0;
+                rig.settle();
+                let record = rig.wire(0).queued.pop_front().unwrap();
+                prop_assert!(alike(&finished(record), &outside.frame(card(0), ROUTER.0)));
+            }
+
+            let answer = aged(&inside.answer());
+            prop_assert!(alike(&only(comes_in(rig, guest, &outside.answer())), &answer.frame(HOST, mac(guest))));
+            let error = only(comes_in(rig, guest, &outside.error(FAR, 3, 4)));
+            prop_assert!(alike(&error, &aged(&aged(&inside).error(FAR, 3, 4)).frame(HOST, mac(guest))));
+            rig.send(guest, &answer.error(address(guest), 3, 3).frame(mac(guest), HOST));
+            let error = aged(&aged(&outside.answer()).error(UPLINK, 3, 3));
+            prop_assert!(alike(&only(rig.sent()), &error.frame(card(0), ROUTER.0)));
+
+            let stranger = Packet { from: (FAR, peer.1), ..outside.answer() };
+            prop_assert!(comes_in(rig, guest, &stranger).is_empty());
+            rig.restart(guest);
+            prop_assert!(comes_in(rig, guest, &outside.answer()).is_empty());
+            prop_assert!(rig.received(1 - guest).is_empty() && rig.sent().is_empty());
+            Ok(())
+        })?;
+    }
+}
+
+#[test]
+fn near_addresses_are_prohibited_unless_allowed() {
+    let mut rig = Rig::new(forwarding());
+    let mut to = |protocol, address, port| {
+        refusal(&mut rig, &Packet::new(protocol, (crate::rig::address(0), 999), (address, port)))
+    };
+    let near = [
+        [169, 254, 169, 254],
+        [10, 8, 255, 255],
+        [172, 31, 0, 1],
+        LAN,
+        [100, 127, 0, 1],
+        [192, 0, 2, 7],
+        ROUTER.1,
+    ];
+    for address in near.into_iter().chain([RESOLVER, [127, 0, 0, 1], [0, 0, 0, 1], [240, 0, 0, 1]])
+    {
+        assert_eq!(
+            [to(TCP, address, 80), to(UDP, address, 123), to(ICMP, address, 0)],
+            [Some([3, 13]); 3],
+            "{address:?}"
+        );
+    }
+    assert_eq!(
+        [to(UDP, RESOLVER, 53), to(TCP, RESOLVER, 53), to(UDP, LAN, 53)],
+        [None, None, Some([3, 13])]
+    );
+    for address in [[10, 9, 3, 4], [172, 32, 0, 1], [100, 128, 0, 1], [169, 255, 0, 1], FAR] {
+        assert_eq!(to(TCP, address, 80), None, "{address:?}");
+    }
+    assert_eq!(to(TCP, GATEWAY, 22), Some([3, 3]));
+    assert_eq!(
+        refusal(&mut rig, &Packet { ttl: 1, ..Packet::new(UDP, (address(0), 1), (FAR, 1)) }),
+        Some([11, 0])
+    );
+}
+
+#[test]
+fn the_host_listens_on_nothing_and_fragments_do_not_pass() {
+    let mut rig = Rig::new(forwarding());
+    for (protocol, port) in
+        [(ICMP, 0), (TCP, 22), (UDP, 53), (UDP, 68), (UDP, 514), (TCP, 0), (UDP, 1)]
+    {
+        assert!(
+            comes_in(&mut rig, 0, &Packet::new(protocol, (FAR, 67), (UPLINK, port))).is_empty()
+        );
+    }
+    let mut fragment = Packet::new(UDP, (address(0), 1), (FAR, 1)).frame(mac(0), HOST);
+    let checksum = !sum(&[!word(&fragment, 24), 0x2000].map(u16::to_be_bytes).concat());
+    put(&mut fragment, 20, 0x6000);
+    put(&mut fragment, 24, checksum);
+    rig.send(0, &fragment);
+    assert_eq!((rig.sent(), rig.counts(0).refused), (vec![], 1));
+}
+
+#[test]
+fn forwards_take_no_room_and_a_greedy_guest_evicts_only_itself() {
+    let mut rig = Rig::new(forwarding());
+    let [own, other] =
+        [0, 1].map(|guest| out(&mut rig, guest, &Packet::new(UDP, (address(guest), 1), (FAR, 1))));
+    for port in 1..10_000 {
+        let call = Packet::new(TCP, (FAR, port), (UPLINK, 8080));
+        let inside = Packet { to: (address(0), 80), ..aged(&call) };
+        assert!(alike(&only(comes_in(&mut rig, 0, &call)), &inside.frame(HOST, mac(0))));
+        assert_eq!(out(&mut rig, 0, &inside.answer()).from.1, 8080);
+    }
+    assert_eq!(comes_in(&mut rig, 0, &own.answer()).len(), 1);
+    for port in 100..10_000 {
+        let taken = out(&mut rig, 0, &Packet::new(UDP, (address(0), port), (FAR, 1))).from.1;
+        assert!(![8080, 2222, other.from.1].contains(&taken));
+    }
+    assert!(comes_in(&mut rig, 0, &own.answer()).iter().all(|frame| word(frame, 36) != 1));
+    assert_eq!(comes_in(&mut rig, 1, &other.answer()).len(), 1);
+}
+
+#[test]
+fn a_forward_serves_its_list_and_lets_a_guest_only_answer_the_lan() {
+    let mut rig = Rig::new(forwarding());
+    let mut reaches =
+        |from, port| comes_in(&mut rig, 0, &Packet::new(TCP, (from, 5), (UPLINK, port))).len() == 1;
+    assert_eq!(
+        [reaches(FAR, 2222), reaches(LAN, 2222), reaches(address(1), 8080)],
+        [true, false, false]
+    );
+    for protocol in [TCP, UDP] {
+        let answer = Packet::new(protocol, (LAN, 5), (address(0), 80)).answer();
+        assert_eq!(refusal(&mut rig, &answer), Some([3, 13]));
+        assert_eq!(
+            comes_in(&mut rig, 0, &Packet::new(protocol, (LAN, 5), (UPLINK, 8080))).len(),
+            1
+        );
+        assert_eq!(refusal(&mut rig, &answer), None);
+        assert_eq!(
+            refusal(&mut rig, &Packet::new(protocol, (address(0), 80), (LAN, 22))),
+            Some([3, 13])
+        );
+    }
+}
+
+#[test]
+fn a_forward_is_reached_from_another_guest() {
+    let mut rig = Rig::new(forwarding());
+    let call = Packet::new(TCP, (address(1), 5), (UPLINK, 8080));
+    rig.send(1, &call.frame(mac(1), HOST));
+    let frame = only(rig.received(0));
+    let inside =
+        Packet { from: (UPLINK, source_port(&frame)), to: (address(0), 80), ..aged(&call) };
+    assert!(alike(&frame, &inside.frame(HOST, mac(0))));
+    rig.send(0, &inside.answer().frame(mac(0), HOST));
+    assert!(
+        alike(&only(rig.received(1)), &aged(&call.answer()).frame(HOST, mac(1)))
+            && rig.sent().is_empty()
+    );
+}
+
+fn query(name: &str, kind: u8) -> Packet {
+    let labels =
+        name.split('.').flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat());
+    let message =
+        [b"id\x01\0\0\x01\0\0\0\0\0\0", &labels.collect::<Vec<_>>()[..], &[0, 0, kind, 0, 1]]
+            .concat();
+    datagram((address(0), 999), (GATEWAY, 53), &message)
+}
+
+#[test]
+fn guests_names_are_answered_and_others_go_to_a_server_that_answers() {
+    let mut rig = Rig::new(forwarding());
+    for (name, kind, code, found) in [
+        ("g1", 1, 0, true),
+        ("G1.Hardtack.internal", 1, 0, true),
+        ("g1", 28, 0, false),
+        ("g7.hardtack.internal", 1, 3, false),
+    ] {
+        rig.send(0, &query(name, kind).frame(mac(0), HOST));
+        let answer = only(rig.received(0));
+        assert_eq!(
+            (&answer[42..46], word(&answer, 48), answer.ends_with(&address(1))),
+            (&[b'i', b'd', 0x85, 0x80 | code][..], found.into(), found)
+        );
+    }
+    let question = query("g1.example", 1);
+    let asked = out(&mut rig, 0, &question);
+    assert!(alike(
+        &only(comes_in(&mut rig, 0, &asked.answer())),
+        &aged(&question.answer()).frame(HOST, mac(0))
+    ));
+    let servers = [(); 3].map(|()| {
+        rig.wait(Duration::from_secs(3));
+        out(&mut rig, 0, &question).to.0
+    });
+    assert_eq!(servers, [RESOLVER, FAR, RESOLVER]);
+
+    let mut alone = Rig::new(plan(Mode::Isolated, 1));
+    alone.send(0, &question.frame(mac(0), HOST));
+    assert_eq!(only(alone.received(0))[45], 0x82);
+    assert_eq!(refusal(&mut alone, &Packet::new(TCP, (address(0), 1), (FAR, 1))), Some([3, 0]));
+}
+
+#[test]
+fn dhcp_gives_each_guest_its_address_unless_it_is_off() {
+    let ask = |rig: &mut Rig, kind, wanted: [u8; 4]| {
+        let message = dhcp(kind, mac(1), |request| request.requested_ip = Some(wanted.into()));
+        rig.send(1, &datagram(([0; 4], 68), ([255; 4], 67), &message).frame(mac(1), EVERYONE));
+        rig.received(1).pop()
+    };
+    let mut rig = Rig::new(plan(Mode::Nat, 2));
+    for (kind, wanted, answer) in [
+        (Kind::Discover, FAR, Kind::Offer),
+        (Kind::Request, FAR, Kind::Nak),
+        (Kind::Request, address(1), Kind::Ack),
+    ] {
+        let frame = ask(&mut rig, kind, wanted).unwrap();
+        let message = DhcpPacket::new_checked(&frame[42..]).unwrap();
+        let reply = DhcpRepr::parse(&message).unwrap();
+        assert_eq!(reply.message_type, answer);
+        if answer != Kind::Nak {
+            let name = message.options().find(|option| option.kind == 12).unwrap().data;
+            assert_eq!(
+                (reply.your_ip.octets(), reply.router, name),
+                (address(1), Some(GATEWAY.into()), &b"g1"[..])
+            );
+            assert_eq!(reply.dns_servers.unwrap(), [std::net::Ipv4Addr::from(GATEWAY)]);
+        }
+    }
+    assert!(rig.received(0).is_empty() && rig.sent().is_empty());
+
+    let mut silent = plan(Mode::Nat, 2);
+    silent.networks[0].dhcp = false;
+    let mut rig = Rig::new(silent);
+    assert_eq!((ask(&mut rig, Kind::Discover, FAR), rig.received(0).len()), (None, 1));
+}

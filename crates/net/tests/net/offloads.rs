@@ -1,0 +1,149 @@
+//! Whatever work a frame is left with, doing it gives the frames that a plain sender would send.
+
+use hardtack_manifest::network::Mode;
+use proptest::prelude::*;
+
+use crate::frames::*;
+use crate::rig::*;
+
+const FIN_PSH: u8 = 0x09;
+const CWR: u8 = 0x80;
+
+pub fn header(flags: u8, cut: u8, fields: [usize; 4]) -> [u8; 12] {
+    let fields = fields.map(|field| (field as u16).to_le_bytes()).concat();
+    [&[flags, cut][..], &fields, &[0; 2]].concat().try_into().unwrap()
+}
+
+/// Makes `frame` what a driver hands over, with only the pseudo-header summed.
+pub fn unfinished(mut frame: Vec<u8>, protocol: u8, segment: Option<usize>) -> ([u8; 12], Vec<u8>) {
+    let (addresses, start, cut) =
+        if word(&frame, 12) == 0x0800 { (26, 34, 1) } else { (22, 54, 4) };
+    let offset = if protocol == TCP { 16 } else { 6 };
+    let partial = sum(&pseudo(&frame[addresses..start], protocol, frame.len() - start));
+    put(&mut frame, start + offset, partial);
+    (header(1, segment.map_or(0, |_| cut), [0, segment.unwrap_or(0), start, offset]), frame)
+}
+
+/// What a NIC does with a checksum that it is left.
+pub fn finished((offload, mut frame): ([u8; 12], Vec<u8>)) -> Vec<u8> {
+    let [start, offset] = [6, 8].map(|at| usize::from(word(&offload, at).swap_bytes()));
+    if offload[0] & 1 != 0 {
+        let total = sum(&frame[start..]);
+        put(&mut frame, start + offset, !total);
+    }
+    frame
+}
+
+fn pieces(packet: &Packet, size: usize) -> Vec<Packet> {
+    let last = (packet.data.len() - 1) / size;
+    let piece = |(index, data): (usize, &[u8])| Packet {
+        id: packet.id.wrapping_add(index as u16),
+        sequence: packet.sequence.wrapping_add((index * size) as u32),
+        flags: packet.flags
+            & !if index == 0 { 0 } else { CWR }
+            & !if index == last { 0 } else { FIN_PSH },
+        data: data.into(),
+        ..packet.clone()
+    };
+    packet.data.chunks(size).enumerate().map(piece).collect()
+}
+
+fn tagged(frame: &[u8]) -> Vec<u8> {
+    [&frame[..12], &[0x81, 0, 0, 7], &frame[12..]].concat()
+}
+
+fn bridge() -> Box<hardtack_manifest::network::Plan> {
+    let mut plan = plan(Mode::Bridge, 2);
+    plan.uplinks[0].vlan = 7.into();
+    plan
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(128))]
+
+    /// From a guest to a guest, from a guest to the wire, or from the wire, which has a VLAN.
+    #[test]
+    fn a_long_segment_is_cut_only_for_who_needs_it(
+        (len, size) in (prop_oneof![1..4000usize, 1..65_000usize, Just(65_495)], 256..1440usize),
+        (id, sequence, flags) in any::<(u16, u32, u8)>(),
+        is_ipv6 in any::<bool>(),
+        features in prop::sample::select(&[PLAIN, SUMS, LONG][..]),
+        way in 0..3usize,
+    ) {
+        let data = (0..len).map(|at| (at * 31 + at / 251) as u8).collect();
+        let packet = Packet { id, sequence, flags, data, ..Packet::new(TCP, (address(0), 1), (FAR, 2)) };
+        let (from, to) = [(mac(0), mac(1)), (mac(0), ROUTER.0), (ROUTER.0, mac(1))][way];
+        let frame = |packet: &Packet| if is_ipv6 { packet.frame6(from, to) } else { packet.frame(from, to) };
+        let (mut offload, long) = unfinished(frame(&packet), TCP, Some(size));
+
+        let records = Rig::shared(bridge, |rig| {
+            rig.set_features(1, features);
+            rig.wire(0).takes_all = features == LONG;
+            if way == 2 {
+                // As a NIC that joins segments leaves them.
+                offload = header(2, offload[1], [0, size, 0, 0]);
+                rig.wire(0).arrived.push_back((offload, tagged(&frame(&packet))));
+            } else {
+                rig.queue(0, &offload, &long);
+            }
+            let mut records = Vec::new();
+            for _ in 0..3 {
+                rig.settle();
+                records.extend(rig.records(1));
+                records.extend(rig.wire(0).queued.drain(..));
+            }
+            records
+        });
+
+        let on_wire = |frame: Vec<u8>| if way == 1 { tagged(&frame) } else { frame };
+        let start = if is_ipv6 { 54 } else { 34 } + if way == 1 { 4 } else { 0 };
+        if features == LONG && len > size {
+            let whole = (header(1, offload[1], [start + 20, size, start, 16]), on_wire(long));
+            prop_assert!(records == [whole]);
+        } else {
+            let expected = Vec::from_iter(pieces(&packet, size).iter().map(frame).map(on_wire));
+            let partial = features == LONG || features == SUMS && way != 1;
+            let offload = if partial { header(1, 0, [0, 0, start, 16]) } else { NO_OFFLOAD };
+            prop_assert!(records.len() == expected.len() && records.iter().all(|record| record.0 == offload));
+            prop_assert!(records.into_iter().map(finished).zip(expected).all(|(got, wanted)| alike(&got, &wanted)));
+        }
+    }
+}
+
+#[test]
+fn offloads_that_would_change_headers_or_multiply_frames_are_malformed() {
+    let mut rig = Rig::new(plan(Mode::Isolated, 2));
+    let packet =
+        Packet { data: vec![1; 3000], ..Packet::new(TCP, (address(0), 1), (address(1), 2)) };
+    let (long, short) =
+        (packet.frame(mac(0), mac(1)), Packet { data: vec![], ..packet }.frame(mac(0), mac(1)));
+    let cases = [
+        (header(1, 0, [0, 0, 0, 6]), &short),
+        (header(1, 0, [0, 0, 14, 12]), &short),
+        (header(1, 0, [0, 0, 34, 0]), &short),
+        (header(1, 0, [0, 0, 40, 13]), &short),
+        (header(1, 1, [0, 255, 34, 16]), &long),
+        (header(1, 1, [0, 1461, 34, 16]), &long),
+        (header(1, 4, [0, 1000, 34, 16]), &long),
+        (header(1, 3, [0, 1000, 34, 16]), &long),
+        (header(0, 1, [0, 1000, 34, 16]), &long),
+    ];
+    for (count, (offload, frame)) in (1..).zip(cases) {
+        rig.queue(0, &offload, frame);
+        rig.settle();
+        assert_eq!((rig.counts(0).malformed, rig.received(1).len()), (count, 0));
+    }
+}
+
+#[test]
+fn only_a_nic_can_vouch_for_a_checksum() {
+    let (mut rig, verified) = (Rig::new(plan(Mode::Bridge, 2)), header(2, 0, [0; 4]));
+    let frame = Packet::new(UDP, (address(0), 1), (address(1), 2)).frame(mac(0), mac(1));
+    for (features, flags) in [(SUMS, [2, 0]), (PLAIN, [0, 0])] {
+        rig.set_features(1, features);
+        rig.wire(0).arrived.push_back((verified, frame.clone()));
+        rig.queue(0, &verified, &frame);
+        rig.settle();
+        assert_eq!(Vec::from_iter(rig.records(1).iter().map(|(offload, _)| offload[0])), flags);
+    }
+}

@@ -1,0 +1,279 @@
+//! A fabric with guests and NICs that the test plays.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use hardtack_manifest::network::{self as plan, Ip, Mode, Plan, Subnet};
+use hardtack_mmu::{Arena, FramePool};
+use hardtack_net::{
+    Adapter, Counts, Fabric, Health, Level, Log, Nic, Offload, Offloads, Parts, Sink, Tap,
+};
+use hardtack_sync::{Cable, Plug};
+use hardtack_types::Instant;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use crate::frames::{self, Mac};
+
+pub const NO_OFFLOAD: [u8; 12] = [0; 12];
+/// Virtio's features: version 1 alone, with checksums, and with long segments too.
+pub const PLAIN: u64 = 1 << 32;
+pub const SUMS: u64 = PLAIN | 1 << 1;
+pub const LONG: u64 = SUMS | 1 << 7 | 1 << 8;
+
+pub const GATEWAY: [u8; 4] = [10, 174, 0, 1];
+pub const UPLINK: [u8; 4] = [192, 0, 2, 100];
+pub const ROUTER: (Mac, [u8; 4]) = ([0x52, 0x55, 0, 0, 0, 1], [192, 0, 2, 1]);
+pub const RESOLVER: [u8; 4] = [169, 254, 0, 53];
+pub const FAR: [u8; 4] = [198, 51, 100, 7];
+
+pub fn card(index: usize) -> Mac {
+    [0x52, 0x54, 0, 0, 0, index as u8]
+}
+
+pub fn mac(guest: usize) -> Mac {
+    [2, 0, 0, 0, 1, guest as u8]
+}
+
+pub fn address(guest: usize) -> [u8; 4] {
+    [10, 174, 0, 10 + guest as u8]
+}
+
+pub fn ip(address: [u8; 4]) -> Ip {
+    std::net::Ipv4Addr::from(address).into()
+}
+
+pub fn subnet(address: [u8; 4], prefix: u8) -> Subnet {
+    Subnet::new(address.into(), prefix)
+}
+
+/// One network with so many guests, named `g0`, `g1` and so on. With NAT, its uplink is static.
+pub fn plan(mode: Mode, guests: usize) -> Box<Plan> {
+    let mut plan = Box::new(Plan::new_zeroed());
+    let mut network = plan::Network {
+        name: "net".bytes().collect(),
+        mode,
+        mtu: 1500.into(),
+        ..FromZeros::new_zeroed()
+    };
+    let mut uplink = plan::Uplink { name: network.name, ..FromZeros::new_zeroed() };
+    if mode != Mode::Bridge {
+        (network.host, network.dhcp, network.router) = (subnet(GATEWAY, 24), true, ip(GATEWAY));
+        network.dns = [ip(GATEWAY)].into_iter().collect();
+        (uplink.has_host, uplink.address, uplink.gateway) =
+            (true, subnet(UPLINK, 24), ip(ROUTER.1));
+        uplink.dns = [RESOLVER, FAR].map(ip).into_iter().collect();
+    }
+    plan.networks = [network].into_iter().collect();
+    plan.uplinks = (mode != Mode::Isolated).then_some(uplink).into_iter().collect();
+    let nic = |guest: usize| plan::Nic {
+        guest: guest as u8,
+        name: format!("g{guest}").bytes().collect(),
+        mac: plan::Mac(mac(guest)),
+        address: ip(address(guest)),
+        ..FromZeros::new_zeroed()
+    };
+    plan.nics = (0..guests).map(nic).collect();
+    plan
+}
+
+/// One of the machine's NICs, whose queue holds 255 frames until the test takes them.
+#[derive(Default)]
+pub struct Wire {
+    pub is_unplugged: bool,
+    pub takes_all: bool,
+    pub promiscuous: Option<bool>,
+    pub arrived: VecDeque<([u8; 12], Vec<u8>)>,
+    pub queued: VecDeque<([u8; 12], Vec<u8>)>,
+    pushed: u64,
+}
+
+struct Card(Arc<Mutex<Wire>>);
+
+impl Sink for Card {
+    fn offloads(&self) -> Option<Offloads> {
+        let all = Offloads::all() - Offloads::VERIFIED;
+        Some(if self.0.lock().unwrap().takes_all { all } else { Offloads::empty() })
+    }
+
+    fn level(&mut self) -> Level {
+        let Wire { pushed, queued, .. } = &*self.0.lock().unwrap();
+        Level { pushed: *pushed, done: pushed - queued.len() as u64, capacity: 255 }
+    }
+
+    fn cost(&self, _: usize) -> u64 {
+        1
+    }
+
+    fn push(&mut self, offload: &Offload, parts: &[&[u8]], len: usize) -> bool {
+        let mut wire = self.0.lock().unwrap();
+        assert!(
+            parts.concat().len() == len
+                && wire.queued.len() < 255
+                && (wire.takes_all || len <= 1518)
+        );
+        wire.queued.push_back((offload.as_bytes().try_into().unwrap(), parts.concat()));
+        wire.pushed += 1;
+        true
+    }
+}
+
+impl Nic for Card {
+    fn open(&mut self, promiscuous: bool) {
+        self.0.lock().unwrap().promiscuous = Some(promiscuous);
+    }
+
+    fn close(&mut self) {}
+
+    fn poll(&mut self, _: Instant) -> Health {
+        Health { link: !self.0.lock().unwrap().is_unplugged, due: Instant::NEVER, trouble: None }
+    }
+
+    fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
+        let (header, frame) = self.0.lock().unwrap().arrived.pop_front()?;
+        *offload = Offload::read_from_bytes(&header).unwrap();
+        into[..frame.len()].copy_from_slice(&frame);
+        Some(frame.len())
+    }
+
+    fn flush(&mut self) {}
+}
+
+pub struct Rig {
+    pub fabric: Fabric,
+    pub guests: Vec<Plug>,
+    pub taps: &'static [Tap],
+    wires: Vec<Arc<Mutex<Wire>>>,
+    log: &'static Log,
+    pub now: Instant,
+}
+
+impl Rig {
+    /// Not yet polled.
+    pub fn cold(plan: Box<Plan>, cards: usize) -> Self {
+        let pool = FramePool::over(vec![0; (plan.nics.len() * 1300 + 400) << 10].leak());
+        let (mut arena, plan) = (Arena::new(&pool), &*Box::leak(plan));
+        let cables = plan.nics.iter().map(|_| arena.zeroed::<Cable>().unwrap().split());
+        let (guests, plugs): (Vec<_>, Vec<_>) = cables.unzip();
+        guests.iter().for_each(|plug| plug.state.features.store(PLAIN, Ordering::Release));
+        let wires = Vec::from_iter((0..cards).map(|_| Arc::default()));
+        let adapters = &mut wires.iter().enumerate().map(|(index, wire)| Adapter {
+            nic: Box::leak(Box::new(Card(Arc::clone(wire)))),
+            mac: plan::Mac(card(index)),
+            pci: [0, index as u16],
+        });
+        let names = ["", "g0"].into_iter().filter(|_| plan.syslog.server.get().is_some());
+        let taps = &*Vec::from_iter(
+            names.map(|name| Tap { name: name.bytes().collect(), bytes: arena.zeroed().unwrap() }),
+        )
+        .leak();
+        let log = arena.zeroed().unwrap();
+        let parts =
+            Parts { plan, plugs: &mut plugs.into_iter(), adapters, log, taps, seed: [7; 32] };
+        let fabric = Fabric::new(&mut arena, parts).unwrap();
+        Self { fabric, guests, taps, wires, log, now: Instant::ZERO }
+    }
+
+    /// With one NIC, whose router has answered ARP.
+    pub fn new(plan: Box<Plan>) -> Self {
+        let mut rig = Self::cold(plan, 1);
+        rig.settle();
+        rig.arrive(&frames::arp(2, ROUTER, (card(0), UPLINK)));
+        rig.sent();
+        rig.log();
+        rig
+    }
+
+    /// Runs `case` on this thread's rig, as a rig's memory is never freed.
+    pub fn shared<T>(plan: impl FnOnce() -> Box<Plan>, case: impl FnOnce(&mut Self) -> T) -> T {
+        thread_local!(static RIG: Cell<Option<Rig>> = const { Cell::new(None) });
+        let mut rig = RIG.take().unwrap_or_else(|| Self::new(plan()));
+        for guest in 0..rig.guests.len() {
+            rig.restart(guest);
+            rig.received(guest);
+        }
+        rig.wait(Duration::from_millis(1));
+        rig.sent();
+        let result = case(&mut rig);
+        RIG.set(Some(rig));
+        result
+    }
+
+    /// Polls until there is nothing to do now, and returns when there will be.
+    pub fn settle(&mut self) -> Instant {
+        let polls = (0..10_000).map(|_| self.fabric.poll(self.now, &mut |_| ()));
+        polls.into_iter().find(|&due| due > self.now).expect("the fabric never rests")
+    }
+
+    pub fn wait(&mut self, time: Duration) {
+        self.now = self.now.after(time);
+        self.settle();
+    }
+
+    pub fn restart(&mut self, guest: usize) {
+        self.guests[guest].state.boots.fetch_add(1, Ordering::Release);
+    }
+
+    pub fn set_features(&mut self, guest: usize, features: u64) {
+        self.guests[guest].state.features.store(features, Ordering::Release);
+    }
+
+    /// Returns whether the guest's cable had room.
+    pub fn queue(&mut self, guest: usize, offload: &[u8], frame: &[u8]) -> bool {
+        let record = [offload, frame].concat();
+        let fill = |into: &mut [u8]| record.write_to(into).map_err(drop);
+        self.guests[guest].sender.send(record.len(), fill).unwrap()
+    }
+
+    pub fn send(&mut self, guest: usize, frame: &[u8]) {
+        assert!(self.queue(guest, &NO_OFFLOAD, frame));
+        self.settle();
+    }
+
+    pub fn arrive(&mut self, frame: &[u8]) {
+        self.wire(0).arrived.push_back((NO_OFFLOAD, frame.into()));
+        self.settle();
+    }
+
+    pub fn wire(&self, index: usize) -> MutexGuard<'_, Wire> {
+        self.wires[index].lock().unwrap()
+    }
+
+    /// Takes what a guest has been sent, with the offloads.
+    pub fn records(&mut self, guest: usize) -> Vec<([u8; 12], Vec<u8>)> {
+        let receiver = &mut self.guests[guest].receiver;
+        let next = || {
+            let record = receiver
+                .peek()
+                .map(|record| (record[..12].try_into().unwrap(), record[12..].to_vec()));
+            receiver.pop();
+            record
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    pub fn received(&mut self, guest: usize) -> Vec<Vec<u8>> {
+        self.records(guest).into_iter().map(|(_, frame)| frame).collect()
+    }
+
+    /// Takes what the first NIC has been given.
+    pub fn sent(&mut self) -> Vec<Vec<u8>> {
+        self.wire(0).queued.drain(..).map(|(_, frame)| frame).collect()
+    }
+
+    pub fn counts(&self, index: usize) -> Counts {
+        self.fabric.counts().nth(index).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        std::iter::from_fn(|| self.log.pop()).map(char::from).collect()
+    }
+}
+
+#[track_caller]
+pub fn only(frames: Vec<Vec<u8>>) -> Vec<u8> {
+    let [frame] = frames.try_into().expect("one frame");
+    frame
+}
