@@ -120,6 +120,12 @@ impl Platform for Cpu {
     }
 
     #[inline]
+    fn take_interrupts(&mut self) {
+        // SAFETY: the handlers keep every register. STI's shadow ends after the NOP.
+        unsafe { asm!("sti", "nop", "cli") };
+    }
+
+    #[inline]
     fn kick(&self, cpu: ApicId) {
         self.apic.kick(cpu);
     }

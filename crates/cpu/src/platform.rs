@@ -9,7 +9,8 @@ use crate::Clock;
 pub struct ApicId(pub u32);
 
 /// One host CPU's timer and interrupts. The host runs with interrupts off, but for inside
-/// [`Platform::sleep`] and [`Vcpu::run`](crate::Vcpu::run), which any interrupt ends.
+/// [`Platform::take_interrupts`], and [`Platform::sleep`] and [`Vcpu::run`](crate::Vcpu::run), which
+/// any interrupt ends.
 pub trait Platform {
     /// The machine's clock.
     fn clock(&self) -> &Clock;
@@ -20,6 +21,9 @@ pub trait Platform {
 
     /// Halts until an interrupt, which may be waiting already.
     fn sleep(&mut self);
+
+    /// Takes the interrupts that are waiting, and no others.
+    fn take_interrupts(&mut self);
 
     /// Interrupts `cpu`, which may be this one.
     fn kick(&self, cpu: ApicId);

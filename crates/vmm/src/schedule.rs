@@ -129,6 +129,10 @@ impl<B: Backend, P: Platform> Scheduler<B, P> {
     }
 
     fn take_turn(&mut self) {
+        if self.context.shared {
+            // A task that is busy outside a guest must not keep a device from waking another.
+            self.context.platform.take_interrupts();
+        }
         let now = self.context.platform.clock().now();
         let accounts =
             self.seats.iter_mut().map(|seat| (&mut seat.account, seat.bell.is_ringing()));
