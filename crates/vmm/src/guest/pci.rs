@@ -7,7 +7,7 @@ use hardtack_manifest::layout::slot;
 use hardtack_manifest::limit;
 use hardtack_mmu::{Arena, GuestMemory};
 use hardtack_sync::Lock;
-use hardtack_types::GuestPhysAddr;
+use hardtack_types::{GuestPhysAddr, Width};
 use hardtack_vdev::disk::{self, BakedDisk};
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::pci::ConfigPorts;
@@ -36,12 +36,27 @@ macro_rules! with_virtio {
 }
 pub(crate) use with_virtio;
 
+/// Not generic, so that the backends share one copy of the devices' code.
+type Post<'a> = &'a mut dyn FnMut(Msi);
+
 impl Virtio {
     /// Gives it a slice of time. A NIC gets two, so that neither direction waits for the other.
-    pub fn serve(&mut self, memory: &GuestMemory, send: &mut impl FnMut(Msi)) {
+    #[inline(never)]
+    pub fn serve(&mut self, memory: &GuestMemory, mut send: Post) {
         for _ in 0..if matches!(self, Self::Net(_)) { 2 } else { 1 } {
-            let _caller_asks = with_virtio!(&mut *self, |function| function.serve(memory, send));
+            let _caller_asks =
+                with_virtio!(&mut *self, |function| function.serve(memory, &mut send));
         }
+    }
+
+    #[inline(never)]
+    pub fn write_bar(&mut self, offset: u64, width: Width, value: u64, mut send: Post) {
+        with_virtio!(self, |function| function.write_bar(offset, width, value, &mut send));
+    }
+
+    #[inline(never)]
+    pub fn write_config(&mut self, register: u16, width: Width, value: u64, mut send: Post) {
+        with_virtio!(self, |function| function.write_config(register, width, value, &mut send));
     }
 }
 

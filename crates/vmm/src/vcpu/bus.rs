@@ -134,8 +134,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             }
             Address::Config(address) => self.write_config(address, width, value),
             Address::Bar(function, offset) => self.function(function, |virtio, courier| {
-                with_virtio!(virtio, |f| f
-                    .write_bar(offset, width, value, &mut |m| courier.send_msi(m)));
+                virtio.write_bar(offset, width, value, &mut |m| courier.send_msi(m));
             }),
             Address::Absent => {}
         }
@@ -156,8 +155,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let Some(ConfigAddress { slot, register }) = address else { return };
         let Some(function) = self.model.guest.pci.in_slot(slot) else { return };
         self.function(function, |virtio, courier| {
-            with_virtio!(virtio, |f| f
-                .write_config(register, width, value, &mut |m| courier.send_msi(m)));
+            virtio.write_config(register, width, value, &mut |m| courier.send_msi(m));
         });
         function.publish(&function.wired.lock());
     }
