@@ -49,6 +49,8 @@ fn alpine_and_debian_reach_each_other_and_the_world_and_are_reached() {
     assert_eq!(machine.guest("alpine").run("wget -qO- http://debian/file | sha256sum"), sum(LEN));
     assert_eq!(machine.guest("debian").run("curl -fsS http://alpine/file | sha256sum"), sum(LEN));
     assert_eq!(machine.guest("debian").run("systemctl --failed --no-legend"), "");
+    assert_eq!(machine.guest("debian").run("ss -Hlun 'not ( sport = 68 or sport = 546 )'"), "");
+    assert_eq!(machine.guest("alpine").run("netstat -lun | sed 1,2d"), "");
 
     for (name, number) in [("alpine", 1u16), ("debian", 2)] {
         let expose =
