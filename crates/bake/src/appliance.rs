@@ -10,6 +10,8 @@ use miette::Diagnostic;
 use crate::boot::Boot;
 use crate::config::{self, Config};
 use crate::content::Content;
+use crate::discover::{self, Found};
+use crate::disk::Disks;
 use crate::error::{Place, Placed};
 use crate::input::Input;
 use crate::microcode::Microcode;
@@ -55,8 +57,9 @@ impl Appliance {
         let mut inputs = vec![file.to_owned()];
         inputs.append(&mut microcode.inputs);
         inputs.extend(recipes.iter().flatten().flat_map(Recipe::inputs));
+        let mut disks = Disks::default();
         let mut load = |(guest, recipe): (_, Option<Recipe>)| {
-            Files { appliance: file, recipe, opened: &mut inputs }.load(guest)
+            Files { appliance: file, recipe, opened: &mut inputs, disks: &mut disks }.load(guest)
         };
         let guests = guests.into_iter().zip(recipes).map(&mut load).collect::<Result<_>>()?;
         Ok(Self { host, microcode: microcode.section(), networks, guests, inputs })
@@ -152,17 +155,15 @@ struct Files<'a> {
     appliance: &'a Path,
     recipe: Option<Recipe>,
     opened: &'a mut Vec<PathBuf>,
+    disks: &'a mut Disks,
 }
 
 impl Files<'_> {
     fn load(mut self, mut guest: config::Guest) -> Result<Guest> {
-        let kernel = match guest.kernel.take() {
-            Some(kernel) => kernel,
-            None => self.default_to_products(&mut guest)?,
-        };
-        let kernel = self.open(&kernel)?;
-        let initrds = guest.initrds.iter().flatten().map(|initrd| self.open(initrd));
-        let initrds = initrds.collect::<Result<Vec<_>>>()?;
+        if guest.kernel.is_none() {
+            self.default_to_products(&mut guest);
+        }
+        let (kernel, initrds) = self.kernel_and_initrds(&mut guest)?;
         if let Some(options) = self.recipe.as_ref().and_then(Recipe::cmdline) {
             guest.cmdline.value = format!("{options} {}", guest.cmdline.value).trim().into();
         }
@@ -173,8 +174,26 @@ impl Files<'_> {
         Ok(Guest { settings: guest.settings, place: guest.place, boot, disks })
     }
 
-    /// A guest with a `source` and no `kernel` takes what the recipe made. Returns the kernel.
-    fn default_to_products(&self, guest: &mut config::Guest) -> Result<Placed<String>> {
+    /// Those that the guest names, or else those on its disks.
+    fn kernel_and_initrds(&mut self, guest: &mut config::Guest) -> Result<(Input, Vec<Input>)> {
+        let (kernel, mut initrds) = match &guest.kernel {
+            Some(kernel) => (self.open(kernel)?, Vec::new()),
+            None => {
+                let disks = guest.disks.iter().flatten().map(|disk| self.raw(disk));
+                let disks = disks.collect::<Result<Vec<_>>>()?;
+                let Found { kernel, initrds, options } = discover::kernel(guest, &disks)?;
+                guest.cmdline.value = format!("{options} {}", guest.cmdline.value).trim().into();
+                (kernel, initrds)
+            }
+        };
+        if let Some(named) = &guest.initrds {
+            initrds = named.iter().map(|initrd| self.open(initrd)).collect::<Result<_>>()?;
+        }
+        Ok((kernel, initrds))
+    }
+
+    /// A guest with a `source` and no `kernel` takes what the recipe made.
+    fn default_to_products(&self, guest: &mut config::Guest) {
         let product = |name| {
             let made = self.products()?.join(name).exists();
             let place = guest.source.as_ref()?.place.clone();
@@ -182,16 +201,19 @@ impl Files<'_> {
         };
         let [kernel, initrd, image] = ["kernel", "initrd", "disk"].map(product);
         let disk = image.map(|image| config::Disk { image, read_only: false, overlay: None });
-        guest.initrds.get_or_insert(Vec::from_iter(initrd));
+        guest.kernel = kernel;
+        guest.initrds = guest.initrds.take().or(initrd.map(|initrd| vec![initrd]));
         guest.disks.get_or_insert(Vec::from_iter(disk));
-        kernel.ok_or_else(|| {
-            guest.place.error(format!("{} has no `kernel`", guest.name()), "add kernel = \"FILE\"")
-        })
+    }
+
+    fn raw(&mut self, disk: &config::Disk) -> Result<Input> {
+        let input = self.open(&disk.image)?;
+        self.disks.raw(input)
     }
 
     fn disk(&mut self, disk: &config::Disk) -> Result<Disk> {
-        let input = self.open(&disk.image)?;
-        let content = disk::content(&input)?;
+        let input = self.raw(disk)?;
+        let content = disk::content(&input);
         let overlay = if disk.read_only { 0 } else { disk::overlay(content.len, disk.overlay) };
         let content = Placed { value: content, place: input.place };
         Ok(Disk { content, read_only: disk.read_only, overlay })

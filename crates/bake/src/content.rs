@@ -4,7 +4,6 @@ use std::fs::File;
 use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::{iter, thread};
 
 use hardtack_manifest::CHUNK;
@@ -14,7 +13,7 @@ use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use crate::input::Input;
-use crate::{Error, Result, disk};
+use crate::{Error, Result};
 
 /// The chunks that one thread packs at a time. This bounds the memory in use.
 const BATCH: usize = 32;
@@ -30,29 +29,17 @@ pub struct Content {
 #[derive(Clone, PartialEq)]
 struct Piece {
     within: Range<u64>,
-    path: PathBuf,
-    file_len: u64,
+    input: Input,
     offset: u64,
-    /// Whether `offset` counts in the disk that a qcow2 file describes.
-    qcow2: bool,
 }
 
 impl Content {
-    /// The first `len` bytes of the disk in a qcow2 file.
-    pub fn qcow2(input: &Input, len: u64) -> Self {
-        let mut content = Self::default();
-        content.put(0, input, 0..len);
-        content.pieces.iter_mut().for_each(|piece| piece.qcow2 = true);
-        content
-    }
-
     /// Puts some `bytes` of a file at the offset `at`.
     pub fn put(&mut self, at: u64, input: &Input, bytes: Range<u64>) {
         let within = at..at + (bytes.end - bytes.start);
         self.len = self.len.max(within.end);
         if !within.is_empty() {
-            let (path, file_len) = (input.path.clone(), input.len);
-            self.pieces.push(Piece { within, path, file_len, offset: bytes.start, qcow2: false });
+            self.pieces.push(Piece { within, input: input.clone(), offset: bytes.start });
         }
     }
 
@@ -63,23 +50,21 @@ impl Content {
         at..self.len
     }
 
-    /// Opens the files, converting any that must be in the folder `scratch`.
-    pub fn open(&self, scratch: &Path) -> Result<Reader<'_>> {
-        let files = self.pieces.iter().map(|piece| Ok((piece, piece.open(scratch)?)));
+    pub fn open(&self) -> Result<Reader<'_>> {
+        let files = self.pieces.iter().map(|piece| Ok((piece, piece.open()?)));
         files.collect::<Result<_>>().map(Reader)
     }
 }
 
 impl Piece {
-    fn open(&self, scratch: &Path) -> Result<File> {
-        let failed = Error::io("read", &self.path);
-        let file = File::open(&self.path).map_err(&failed)?;
+    fn open(&self) -> Result<File> {
+        let (Input { path, len, .. }, file) = (&self.input, self.input.file()?);
         // What a shorter file lacks would pass for a hole.
-        if file.metadata().map_err(&failed)?.len() != self.file_len {
-            let cause = format!("{} changed during the build", self.path.display());
+        if file.metadata().map_err(Error::io("read", path))?.len() != *len {
+            let cause = format!("{} changed during the build", path.display());
             return Err(Error::new(cause, "build again once nothing writes to it"));
         }
-        if self.qcow2 { disk::convert(&self.path, scratch) } else { Ok(file) }
+        Ok(file)
     }
 }
 
@@ -113,12 +98,12 @@ impl Reader<'_> {
 
     fn pack(&self, index: u64) -> Result<Option<Chunk>> {
         let (mut chunk, base) = ([0; CHUNK], index * CHUNK as u64);
-        for (Piece { within, offset, path, .. }, file) in &self.0 {
+        for (Piece { within, offset, input }, file) in &self.0 {
             let (start, end) = (within.start.max(base), within.end.min(base + CHUNK as u64));
             if start < end {
                 let into = &mut chunk[to_usize(start - base)..to_usize(end - base)];
                 let read = file.read_exact_at(into, offset + (start - within.start));
-                read.map_err(Error::io("read", path))?;
+                read.map_err(Error::io("read", &input.path))?;
             }
         }
         Ok(Chunk::pack(index, &chunk))

@@ -59,14 +59,6 @@ impl Draft {
         };
         Ok(named.persist(target)?)
     }
-
-    /// Keeps it for as long as it is open.
-    pub fn into_file(self) -> File {
-        match self {
-            Self::Nameless(file) => file,
-            Self::Named(file) => file.into_file(),
-        }
-    }
 }
 
 #[cfg(test)]

@@ -84,7 +84,7 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
     file.write_all(host.bytes()).map_err(&failed)?;
     let spool = tempfile::tempfile_in(folder).map_err(&failed)?;
     let writer = Writer::new(file, spool, appliance.guests.len()).map_err(&failed)?;
-    let mut packer = Packer { writer, packed: Vec::new(), room: host.room(), output, folder };
+    let mut packer = Packer { writer, packed: Vec::new(), room: host.room(), output };
     let guests = appliance.guests.iter().map(|guest| packer.guest(guest));
     let guests = guests.collect::<Result<Vec<_>>>()?;
     let microcode = appliance.microcode.as_ref().map(|bytes| packer.writer.section_of(bytes));
@@ -142,7 +142,6 @@ struct Packer<'a> {
     /// The longest payload that the host can announce.
     room: u64,
     output: &'a Path,
-    folder: &'a Path,
 }
 
 impl<'a> Packer<'a> {
@@ -181,7 +180,7 @@ impl<'a> Packer<'a> {
     }
 
     fn store(&mut self, content: &Content) -> Result<Extent> {
-        let reader = content.open(self.folder)?;
+        let reader = content.open()?;
         // Stop early, and not after filling the file system with a disk that can never fit.
         let mut left = self.room;
         let mut count = |chunk: Chunk| {
@@ -211,12 +210,11 @@ mod tests {
                 let word =
                     |at: u64| manifest::checksum(&(seed << 32 | at).to_le_bytes()).to_le_bytes();
                 fs::write(&path, Vec::from_iter((0..words).flat_map(word))).unwrap();
-                crate::disk::content(&Input::open(path, &place, "").unwrap()).unwrap()
+                crate::disk::content(&Input::open(path, &place, "").unwrap())
             });
         let file = tempfile::tempfile().unwrap();
         let writer = Writer::new(&file, tempfile::tempfile().unwrap(), 0).unwrap();
-        let mut packer =
-            Packer { writer, packed: Vec::new(), room: 70_000, output: folder, folder };
+        let mut packer = Packer { writer, packed: Vec::new(), room: 70_000, output: folder };
         packer.pack(&one, &place).unwrap();
         for content in [&large, &other] {
             let error = packer.pack(content, &place).unwrap_err();

@@ -1,18 +1,25 @@
 //! A file that an appliance names.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::draft::Draft;
 use crate::error::{Place, did_you_mean};
 use crate::kind::Kind;
-use crate::{Error, Result};
+use crate::{Error, Result, cache_dir};
 
 /// A regular file that could be read, and the line that named it.
+#[derive(Clone)]
 pub struct Input {
+    /// What messages call it.
     pub path: PathBuf,
+    /// Holds the bytes, if the builder made them.
+    made: Option<Arc<Draft>>,
     pub kind: Kind,
     pub len: u64,
     pub place: Place,
@@ -26,11 +33,40 @@ impl Input {
             return Err(place.error(format!("there is no file {}", path.display()), remedy));
         }
         let (kind, len) = Kind::of(&path).map_err(|error| error.at(place))?;
-        Ok(Self { path, kind, len, place: place.clone() })
+        Ok(Self { path, made: None, kind, len, place: place.clone() })
+    }
+
+    /// A file that `fill` writes, and that lasts as long as anything refers to it. It is in the
+    /// cache, since the temporary folder is often RAM.
+    pub fn make(
+        path: PathBuf,
+        place: &Place,
+        fill: impl FnOnce(&Draft) -> Result<()>,
+    ) -> Result<Self> {
+        let made = || {
+            let folder = cache_dir();
+            let draft = fs::create_dir_all(&folder).and_then(|()| Draft::new(&folder));
+            let draft = draft.map_err(Error::io("write in", &folder))?;
+            fill(&draft)?;
+            let (kind, len) = Kind::of(&draft.path())?;
+            Ok(Self { path, made: Some(draft.into()), kind, len, place: place.clone() })
+        };
+        made().map_err(|error: Error| error.at(place))
+    }
+
+    /// A file of these bytes.
+    pub fn of(path: PathBuf, place: &Place, bytes: &[u8]) -> Result<Self> {
+        Self::make(path, place, |draft| draft.file().write_all(bytes).map_err(no_scratch))
+    }
+
+    /// The path by which to open it.
+    pub fn location(&self) -> PathBuf {
+        self.made.as_ref().map_or_else(|| self.path.clone(), |draft| draft.path())
     }
 
     pub fn file(&self) -> Result<File> {
-        File::open(&self.path).map_err(|error| Error::io("read", &self.path)(error).at(&self.place))
+        let file = File::open(self.location());
+        file.map_err(|error| Error::io("read", &self.path)(error).at(&self.place))
     }
 
     /// Reads a structure at `offset`, which the file's own headers promised.
@@ -65,6 +101,17 @@ impl Input {
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into()
     }
+}
+
+impl PartialEq for Input {
+    fn eq(&self, other: &Self) -> bool {
+        (self.location(), self.len) == (other.location(), other.len)
+    }
+}
+
+/// For `map_err`, where writing the file of [`Input::make`] failed.
+pub fn no_scratch(error: io::Error) -> Error {
+    Error::io("write in", &cache_dir())(error)
 }
 
 fn similar(missing: &Path) -> Option<String> {

@@ -22,8 +22,9 @@ pub enum Kind {
     FileSystem,
     Partitioned,
     Iso,
-    Qcow2,
-    /// A disk in a format that `qemu-img` knows by this name.
+    /// A disk in a format that `qemu-img` converts for us, and knows by this name.
+    VirtualDisk(&'static str),
+    /// A disk that the user must convert first.
     ForeignDisk(&'static str),
     Other(&'static str),
     Text,
@@ -45,11 +46,11 @@ mod spec {
     /// Offsets and signatures. The first match counts, so short and shared ones come last.
     pub const SIGNATURES: &[(usize, &[u8], Kind)] = &[
         (0, b"QFI\xfb\0\0\0\x01", ForeignDisk("qcow")),
-        (0, b"QFI\xfb", Qcow2),
-        (0, b"KDMV", ForeignDisk("vmdk")),
+        (0, b"QFI\xfb", VirtualDisk("qcow2")),
+        (0, b"KDMV", VirtualDisk("vmdk")),
         (0, b"COWD", ForeignDisk("vmdk")),
         (0, b"# Disk DescriptorFile", ForeignDisk("vmdk")),
-        (0, b"vhdxfile", ForeignDisk("vhdx")),
+        (0, b"vhdxfile", VirtualDisk("vhdx")),
         (0, &VHD_COOKIE, ForeignDisk("vpc")),
         (0x40, b"\x7f\x10\xda\xbe", ForeignDisk("vdi")),
         (0, b"QED\0", ForeignDisk("qed")),
@@ -130,6 +131,8 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Compressed { tool, .. } => return write!(f, "a file compressed with {tool}"),
+            Self::VirtualDisk(format) => return write!(f, "a {format} disk"),
+            Self::ForeignDisk("vmdk") => "a vmdk descriptor or ESX extent",
             Self::ForeignDisk(format) => return write!(f, "a disk in the {format} format"),
             Self::BzImage => "a bzImage kernel",
             Self::Elf => "an ELF file",
@@ -137,7 +140,6 @@ impl fmt::Display for Kind {
             Self::FileSystem => "a file system",
             Self::Partitioned => "a raw disk",
             Self::Iso => "an ISO image",
-            Self::Qcow2 => "a qcow2 disk",
             Self::Other(description) => description,
             Self::Text => "a text file",
             Self::Empty => "an empty file",

@@ -1,7 +1,7 @@
 //! Reads and checks an appliance file, builds the host, and packs both into one flat image.
 //!
-//! It reads the files that the appliance names, runs `cargo` and `qemu-img`, and writes only
-//! beside the image and in [`cache_dir`]. Guests come from the network only through
+//! It reads the files that the appliance names, runs `cargo`, `qemu-img` and decompressors, and
+//! writes only beside the image and in [`cache_dir`]. Guests come from the network only through
 //! [`source::Recipe::fetch`].
 //!
 //! ```no_run
@@ -35,6 +35,7 @@ mod boot;
 pub mod build_script;
 mod config;
 mod content;
+mod discover;
 mod disk;
 mod draft;
 mod error;

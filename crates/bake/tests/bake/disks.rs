@@ -35,6 +35,22 @@ fn every_format_gives_its_sectors() {
 }
 
 #[test]
+fn other_hypervisors_disks_and_compressed_ones_give_the_same_sectors() {
+    let folder = Folder::new();
+    folder.write(
+        "raw",
+        [noise(3 * CHUNK), vec![0; 5 * CHUNK], noise(512), vec![0; 0x7_fe00]].concat(),
+    );
+    folder.sh("qemu-img convert -O vmdk raw a; qemu-img convert -O vhdx raw b
+               qemu-img convert -O vmdk -o subformat=streamOptimized raw c
+               xz -0 <raw >d; gzip <a >e; qemu-img convert -c -O qcow2 raw q; zstd <q >f");
+    let image = folder.bake(with_disks("['raw', 'a', 'b', 'c', 'd', 'e', 'f', 'f']"));
+    let disks = image.payload().guest(0).unwrap().disks;
+    assert!(unpack(&image, disks[0].section) == folder.read("raw"));
+    assert_eq!(disks[..], [disks[0]; 8]);
+}
+
+#[test]
 fn holes_cost_nothing() {
     let folder = Folder::new();
     folder.sh("truncate -s 1T raw; printf data | dd of=raw bs=1G seek=700 conv=notrunc
@@ -64,16 +80,17 @@ fn an_overlay_is_no_larger_than_its_disk() {
 #[test]
 fn other_formats_are_refused_by_name() {
     let folder = Folder::new();
-    for format in
-        ["vmdk", "vhdx", "vpc", "vpc -o subformat=fixed", "vdi", "qed", "qcow", "parallels"]
-    {
+    for format in ["vpc", "vpc -o subformat=fixed", "vdi", "qed", "qcow", "parallels"] {
         folder.sh(&format!("qemu-img create -f {format} disk 1M"));
         let name = format.split(' ').next().unwrap();
         let (cause, remedy) = (format!("in the {name} format"), format!("convert -f {name} "));
         folder.refuses_keys("disks = ['disk']", &cause, &remedy);
     }
     for (make, cause, remedy) in [
-        ("gzip <vmlinuz >disk", "compressed with gzip", "unpack it"),
+        ("gzip <vmlinuz >disk", "a bzImage kernel", "name a disk image"),
+        ("gzip <vmlinuz | gzip >disk", "compressed with gzip", "unpack it"),
+        ("xz -F lzma <vmlinuz >disk", "compressed with lzma", "unpack it"),
+        ("qemu-img create -f vmdk -o subformat=monolithicFlat disk 1M", "descriptor", "convert"),
         ("tar cf disk vmlinuz", "a tar archive", "name a disk image"),
         ("cp vmlinuz disk", "a bzImage kernel", "name a disk image"),
         ("echo '<!DOCTYPE html>' >disk", "a web page", "name a disk image"),
@@ -109,6 +126,22 @@ fn a_disk_must_be_whole_and_in_one_file() {
             "is truncated",
             "again",
         ),
+        ("xz -0 <raw | head -c -9 >disk".into(), "xz cannot unpack", "download it again"),
+        ("gzip <raw | head -c -9 >disk".into(), "gzip cannot unpack", "download it again"),
+        ("zstd <raw | head -c -9 >disk".into(), "zstd cannot unpack", "download it again"),
+        (
+            "qemu-img convert -O vmdk raw base; qemu-img create -f vmdk -b base -F vmdk disk".into(),
+            "has a backing file",
+            "convert -f vmdk",
+        ),
+        ("qemu-img convert -O vmdk raw disk; truncate -s -1K disk".into(), "is truncated", "again"),
+        (
+            "qemu-img convert -O vmdk -o subformat=streamOptimized raw disk; truncate -s -200K disk"
+                .into(),
+            "qemu-img check failed",
+            "again",
+        ),
+        ("qemu-img convert -O vhdx -o block_size=1M raw disk; truncate -s -9K disk".into(), "qemu-img", "again"),
         ("head -c 38912 cd >disk".into(), "is truncated", "download it again"),
     ] {
         folder.sh(&make);

@@ -2,6 +2,7 @@
 //! binutils, `iasl` and `qemu-img`.
 
 mod boot;
+mod discovery;
 mod disks;
 mod host;
 mod image;
