@@ -8,15 +8,18 @@ use hardtack_manifest as manifest;
 use miette::Diagnostic;
 
 use crate::boot::Boot;
+use crate::config::provision::Data;
 use crate::config::{self, Config};
 use crate::content::Content;
 use crate::discover::{self, Found};
 use crate::disk::Disks;
 use crate::error::{Place, Placed};
 use crate::input::Input;
+use crate::kind::Kind;
 use crate::microcode::Microcode;
+use crate::provision::archive::Archive;
 use crate::source::{self, Recipe};
-use crate::{Error, HostBinary, Result, disk, image, ssh};
+use crate::{Error, HostBinary, Result, disk, image, provision, ssh};
 
 const PRODUCT_PREFIX: &str = "source:";
 
@@ -40,6 +43,7 @@ pub(crate) struct Disk {
     pub content: Placed<Content>,
     pub read_only: bool,
     pub overlay: u64,
+    pub keep_changes: bool,
 }
 
 impl Appliance {
@@ -163,15 +167,64 @@ impl Files<'_> {
         if guest.kernel.is_none() {
             self.default_to_products(&mut guest);
         }
-        let (kernel, initrds) = self.kernel_and_initrds(&mut guest)?;
+        let (kernel, mut initrds) = self.kernel_and_initrds(&mut guest)?;
+        initrds.extend(self.archive(&guest.provision.files, &initrds)?);
         if let Some(options) = self.recipe.as_ref().and_then(Recipe::cmdline) {
             guest.cmdline.value = format!("{options} {}", guest.cmdline.value).trim().into();
         }
-        let keys = ssh::authorized_keys(&guest.ssh_keys, |path| self.open(path))?;
-        let boot = Boot::plan(&guest, &kernel, &initrds, &keys)?;
+        let boot = Boot::plan(&guest, &kernel, &initrds, &self.credentials(&guest)?)?;
         let disks = guest.disks.iter().flatten().map(|disk| self.disk(disk));
-        let disks = disks.collect::<Result<_>>()?;
+        let mut disks = disks.collect::<Result<Vec<_>>>()?;
+        disks.extend(self.seed_disk(&guest, disks.len())?);
         Ok(Guest { settings: guest.settings, place: guest.place, boot, disks })
+    }
+
+    fn data(&mut self, data: &Data) -> Result<Input> {
+        match data {
+            Data::Path(path) => self.open(path),
+            Data::Text(text) => Input::of("this text".into(), &text.place, text.value.as_bytes()),
+        }
+    }
+
+    /// The guest's `files`, to follow its `initrds`.
+    fn archive(&mut self, files: &[(String, Data)], initrds: &[Input]) -> Result<Option<Input>> {
+        let Some((_, Data::Path(first) | Data::Text(first))) = files.first() else {
+            return Ok(None);
+        };
+        if let Some(initrd) = initrds.iter().find(|initrd| initrd.kind == Kind::FileSystem) {
+            let cause =
+                format!("{} is a file system, so `files` cannot be laid over it", initrd.name());
+            return Err(first.place.error(cause, "use a cpio archive as the initrd"));
+        }
+        let (mut archive, base) = (Archive::default(), self.appliance.with_file_name(""));
+        for (path, data) in files {
+            match data {
+                Data::Path(Placed { value, place }) if base.join(value).is_dir() => {
+                    archive.add_folder(path, &base.join(value), place, self.opened)?;
+                }
+                _ => archive.add_file(path, self.data(data)?)?,
+            }
+        }
+        archive.finish(&first.place).map(Some)
+    }
+
+    fn credentials(&mut self, guest: &config::Guest) -> Result<Vec<String>> {
+        let keys = ssh::authorized_keys(&guest.ssh_keys, |path| self.open(path))?;
+        let named = guest.provision.credentials.iter();
+        let named = named.map(|(name, data)| Ok((name.as_str(), self.data(data)?)));
+        provision::credentials(&keys, &named.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The disk with the guest's `user_data`, which comes after so many `others`.
+    fn seed_disk(&mut self, guest: &config::Guest, others: usize) -> Result<Option<Disk>> {
+        let Some(data) = &guest.provision.user_data else { return Ok(None) };
+        let seed = provision::seed_disk(guest.name(), &self.data(data)?)?;
+        if others == manifest::limit::DISKS {
+            let cause = format!("`user_data` is one more disk, and the limit is {others}");
+            return Err(seed.place.error(cause, "remove one of `disks`"));
+        }
+        let content = Placed { value: disk::content(&seed), place: seed.place };
+        Ok(Some(Disk { content, read_only: true, overlay: 0, keep_changes: false }))
     }
 
     /// Those that the guest names, or else those on its disks.
@@ -200,7 +253,7 @@ impl Files<'_> {
             made.then(|| Placed { value: format!("{PRODUCT_PREFIX}{name}"), place })
         };
         let [kernel, initrd, image] = ["kernel", "initrd", "disk"].map(product);
-        let disk = image.map(|image| config::Disk { image, read_only: false, overlay: None });
+        let disk = image.map(config::Disk::of);
         guest.kernel = kernel;
         guest.initrds = guest.initrds.take().or(initrd.map(|initrd| vec![initrd]));
         guest.disks.get_or_insert(Vec::from_iter(disk));
@@ -216,7 +269,7 @@ impl Files<'_> {
         let content = disk::content(&input);
         let overlay = if disk.read_only { 0 } else { disk::overlay(content.len, disk.overlay) };
         let content = Placed { value: content, place: input.place };
-        Ok(Disk { content, read_only: disk.read_only, overlay })
+        Ok(Disk { content, read_only: disk.read_only, overlay, keep_changes: disk.keep_changes })
     }
 
     fn products(&self) -> Option<PathBuf> {

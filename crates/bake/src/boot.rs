@@ -39,9 +39,9 @@ impl Boot {
         guest: &config::Guest,
         kernel: &Input,
         initrds: &[Input],
-        ssh_keys: &str,
+        credentials: &[String],
     ) -> Result<Self> {
-        let (firmware, entry) = Firmware::new(&guest.settings, ssh_keys);
+        let (firmware, entry) = Firmware::new(guest, credentials);
         let boot = Self { firmware, segments: Vec::new(), seed: None, entry };
         let mut loader = Loader { guest, kernel, initrds, kernel_end: firmware::END, boot };
         let elf = (kernel.kind == Kind::Elf).then(|| Elf::read(kernel)).transpose()?;

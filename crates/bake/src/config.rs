@@ -1,6 +1,8 @@
 //! The appliance file: its keys, defaults and limits. No other file is opened here.
 
+mod disk;
 mod network;
+pub mod provision;
 mod value;
 
 use std::fs;
@@ -15,6 +17,7 @@ use toml::de::DeTable;
 use crate::error::{Place, Placed, choose_from};
 use crate::kind::Kind;
 use crate::{Error, Result};
+pub use disk::Disk;
 use value::{Keys, Table, Value};
 
 const DEFAULT_MEMORY: u64 = 512 * MIB;
@@ -58,12 +61,16 @@ const GUEST_KEYS: Keys = Keys {
         "net",
         "forward",
         "ssh_keys",
+        "files",
+        "credentials",
+        "user_data",
         "hypercalls",
         "source",
     ],
     synonyms: &[
         ("append", "cmdline"),
         ("args", "cmdline"),
+        ("cloud_init", "user_data"),
         ("cores", "cpus"),
         ("initramfs", "initrd"),
         ("mem", "memory"),
@@ -75,12 +82,6 @@ const GUEST_KEYS: Keys = Keys {
         ("ssh_authorized_keys", "ssh_keys"),
     ],
     unsupported: &[],
-};
-const DISK_KEYS: Keys = Keys {
-    of: "a disk",
-    known: &["image", "read_only", "overlay"],
-    synonyms: &[("file", "image"), ("path", "image"), ("ro", "read_only")],
-    unsupported: &[("partition", "drivers for the machine's own disks")],
 };
 
 /// An appliance file's chosen guests.
@@ -107,15 +108,9 @@ pub struct Guest {
     pub disks: Option<Vec<Disk>>,
     /// Keys and files of keys, as typed.
     pub ssh_keys: Vec<Placed<String>>,
+    pub provision: provision::Provision,
     nics: Vec<network::Nic>,
     forwards: Vec<network::Forward>,
-}
-
-#[derive(Clone)]
-pub struct Disk {
-    pub image: Placed<String>,
-    pub read_only: bool,
-    pub overlay: Option<u64>,
 }
 
 impl Config {
@@ -267,8 +262,9 @@ fn read_guest(value: &Value) -> Result<Guest> {
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Placed { value: cmdline, place: place_of("cmdline") },
-        disks: table.read("disks", |v| v.list(limit::DISKS)?.iter().map(read_disk).collect())?,
+        disks: table.read("disks", |v| v.list(limit::DISKS)?.iter().map(disk::read).collect())?,
         ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
+        provision: provision::read(&table)?,
         nics: table.read("net", network::read_nics)?.unwrap_or_default(),
         forwards: table.read("forward", network::read_forwards)?.unwrap_or_default(),
         place,
@@ -338,22 +334,4 @@ fn check_pins(guests: &[Guest]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn read_disk(value: &Value) -> Result<Disk> {
-    if !value.is_table() {
-        return Ok(Disk { image: read_path(value)?, read_only: false, overlay: None });
-    }
-    let table = value.table("{ image = \"FILE\" }")?.with_keys(&DISK_KEYS)?;
-    let no_image = || value.place.error("this disk has no `image`", "add image = \"FILE\"");
-    let read_only = table.read("read_only", Value::boolean)?.unwrap_or(false);
-    if let Some(overlay) = table.get("overlay").filter(|_| read_only) {
-        let cause = "a read-only disk takes no changes, so it has no `overlay`";
-        return Err(overlay.key.place.error(cause, "remove `overlay` or `read_only`"));
-    }
-    Ok(Disk {
-        image: table.read("image", read_path)?.ok_or_else(no_image)?,
-        read_only,
-        overlay: table.read("overlay", |v| v.size(limit::MEMORY))?,
-    })
 }

@@ -14,9 +14,11 @@ mod smbios;
 
 use std::ops::Range;
 
-use hardtack_manifest::{Entry, Guest, layout};
+use hardtack_manifest::{Entry, IdentityAt, layout};
 use hardtack_types::{GuestPhysAddr, MIB, low16, low32, to_usize};
 use zerocopy::{Immutable, IntoBytes};
+
+use crate::config::Guest;
 
 /// Where the firmware's segment starts. A kernel may use the RAM below.
 pub const START: GuestPhysAddr = GuestPhysAddr(0x9_0000);
@@ -70,16 +72,17 @@ pub fn memory_map(memory: u64) -> impl Iterator<Item = (Range<u64>, Memory)> {
 pub struct Firmware {
     bytes: Vec<u8>,
     boot_data: Range<u64>,
+    pub identity_at: IdentityAt,
 }
 
 impl Firmware {
     /// Also returns an [`Entry`] with the GDT filled in.
-    pub fn new(guest: &Guest, ssh_keys: &str) -> (Self, Entry) {
+    pub fn new(guest: &Guest, credentials: &[String]) -> (Self, Entry) {
         let bytes = vec![0; to_usize(END - START.0)];
-        let mut firmware = Self { bytes, boot_data: START.0..spec::BOOT_DATA_END };
-        firmware.write(RSDP, &acpi::tables(guest, RSDP));
-        let credential = (!ssh_keys.is_empty()).then(|| crate::ssh::credential(ssh_keys));
-        firmware.write(spec::SMBIOS, &smbios::tables(&guest.name, credential, spec::SMBIOS));
+        let (smbios, identity_at) = smbios::tables(guest, credentials, spec::SMBIOS);
+        let mut firmware = Self { bytes, boot_data: START.0..spec::BOOT_DATA_END, identity_at };
+        firmware.write(RSDP, &acpi::tables(&guest.settings, RSDP));
+        firmware.write(spec::SMBIOS, &smbios);
         firmware.write(spec::RESET_VECTOR, &spec::RESET.concat());
         let gdt_base = firmware.add(&spec::GDT.map(u64::to_le_bytes));
         let gdt_limit = low16(size_of_val(&spec::GDT) as u64 - 1);

@@ -159,12 +159,14 @@ impl<'a> Packer<'a> {
                 len: disk.content.value.len,
                 read_only: disk.read_only,
                 overlay: disk.overlay,
+                keep_changes: disk.keep_changes,
             })
         });
         Ok(manifest::Guest {
             segments: segments.into_iter().collect(),
             disks: disks.collect::<Result<_>>()?,
             seed: boot.seed,
+            identity_at: boot.firmware.identity_at,
             entry: boot.entry,
             ..settings.clone()
         })

@@ -45,6 +45,7 @@ mod image;
 mod input;
 mod kind;
 mod microcode;
+mod provision;
 pub mod qemu;
 mod size;
 pub mod source;

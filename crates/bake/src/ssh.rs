@@ -9,6 +9,8 @@ use crate::error::{Place, Placed};
 use crate::input::Input;
 use crate::{Error, Result, Size};
 
+/// The credential from which systemd takes root's keys.
+pub const CREDENTIAL: &str = "ssh.authorized_keys.root";
 /// In base64, this leaves room in the guest's SMBIOS tables.
 const LIMIT: u64 = 32 * 1024;
 
@@ -68,12 +70,4 @@ pub fn authorized_keys(
         }
     }
     Ok(keys)
-}
-
-/// The SMBIOS string by which systemd learns root's keys (systemd.system-credentials(7)).
-pub fn credential(keys: &str) -> String {
-    format!(
-        "io.systemd.credential.binary:ssh.authorized_keys.root={}",
-        BASE64_STANDARD.encode(keys)
-    )
 }

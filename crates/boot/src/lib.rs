@@ -36,6 +36,7 @@ mod report;
 mod routing;
 mod screen;
 mod serial;
+mod smbios;
 mod smp;
 mod trace;
 mod trampoline;

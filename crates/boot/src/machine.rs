@@ -38,6 +38,8 @@ pub struct Machine {
     pub payload: &'static [u8],
     /// The checksum of the host as it was loaded.
     pub checksum: u64,
+    /// The UUID in its SMBIOS tables, if it has one of its own.
+    pub uuid: Option<[u8; 16]>,
     /// The way in.
     pub origin: Origin,
     /// Where the console is.
@@ -90,6 +92,7 @@ impl Machine {
         let command_line = params.command_line(&memory);
         let pool = ram(&params, &memory);
         let ram = pool.free();
+        let uuid = crate::smbios::uuid(&memory, params.smbios_entries(&memory));
 
         // These may name the console, so their failures wait until that is open.
         let acpi = Acpi::find(&memory, params.rsdps(&memory, &command_line));
@@ -134,6 +137,7 @@ impl Machine {
             command_line: Arena::new(&pool).place(command_line)?,
             payload,
             checksum,
+            uuid,
             origin: Origin { loader, uefi, five_levels, from_initrd, reference_clock },
             outlets,
             power,

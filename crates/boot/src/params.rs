@@ -22,6 +22,7 @@ const E820_ENTRY: usize = 20;
 const MORE_E820: u32 = 1;
 const KEXEC_EFI: u32 = 4;
 const KEXEC_EFI_TABLES: usize = 16;
+const KEXEC_SMBIOS: usize = 24;
 const SETUP_DATA_HEADER: usize = 16;
 const MAX_SETUP_DATA: usize = 64;
 
@@ -165,11 +166,23 @@ impl BootParams {
     pub fn rsdps(&self, memory: &impl Memory, command_line: &str) -> impl Iterator<Item = u64> {
         let typed = options(command_line, "acpi_rsdp").last();
         let typed = typed.and_then(|at| u64::from_str_radix(at.strip_prefix("0x")?, 16).ok());
-        let listed = [efi::ACPI_20_TABLE_GUID, efi::ACPI_10_TABLE_GUID].map(|guid| {
-            let mut tables = self.efi_tables(memory)?.chunks(size_of::<efi::ConfigurationTable>());
-            field(tables.find(|table| table.starts_with(guid.as_bytes()))?, size_of_val(&guid))
-        });
+        let listed = [efi::ACPI_20_TABLE_GUID, efi::ACPI_10_TABLE_GUID]
+            .map(|guid| self.efi_table(memory, guid));
         [Some(self.rsdp), typed].into_iter().chain(listed).flatten()
+    }
+
+    /// The places that UEFI gives for SMBIOS's entry point.
+    pub fn smbios_entries(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
+        let listed = [efi::SMBIOS3_TABLE_GUID, efi::SMBIOS_TABLE_GUID]
+            .map(|guid| self.efi_table(memory, guid));
+        // Under Linux the second has become a virtual address, and kexec passes the true one.
+        let saved = self.setup_data(memory, KEXEC_EFI).find_map(|data| field(data, KEXEC_SMBIOS));
+        [saved].into_iter().chain(listed).flatten()
+    }
+
+    fn efi_table(&self, memory: &impl Memory, guid: efi::Guid) -> Option<u64> {
+        let mut tables = self.efi_tables(memory)?.chunks(size_of::<efi::ConfigurationTable>());
+        field(tables.find(|table| table.starts_with(guid.as_bytes()))?, size_of_val(&guid))
     }
 
     fn efi_tables(&self, memory: &impl Memory) -> Option<&'static [u8]> {

@@ -11,7 +11,7 @@ use core::time::Duration;
 
 use hardtack_boot::{Cpu, DEVICE_BELL, IO_BELL, Machine, read_cmos};
 use hardtack_cpu::Backend;
-use hardtack_manifest::{layout, limit};
+use hardtack_manifest::{Identity, layout, limit};
 use hardtack_mmu::{
     Access, AddressSpace, Arena, Domain, Extent, FramePool, GuestMemory, OutOfMemory,
 };
@@ -175,7 +175,8 @@ pub fn house<'pool, B: Backend>(
         home.map(region.extent, Access::Data)?;
     }
     let (config, payload) = (config.clone(), machine.payload);
-    let parts = Parts { config, memory, payload, link, console, nics, date };
+    let identity = machine.uuid.map(|uuid| Identity::new(uuid, &config.name)).unwrap_or_default();
+    let parts = Parts { config, identity, memory, payload, link, console, nics, date };
     let guest = Guest::new(&mut home.arena, parts, wakers)?;
     Ok(Tenant { home, guest, wakers, link })
 }

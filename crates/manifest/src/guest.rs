@@ -6,7 +6,7 @@ use heapless::{String, Vec};
 
 use crate::layout::RAM_GRANULE;
 use crate::spec::{DiskRecord, GuestRecord, List, SegmentRecord, setting};
-use crate::{Extent, limit};
+use crate::{Extent, IdentityAt, limit};
 
 /// A guest's name. It is never empty.
 pub type Name = String<{ limit::NAME }>;
@@ -59,6 +59,8 @@ pub struct Guest {
     /// Where to put how many fresh random bytes at each boot, after the segments: at most
     /// [`limit::SEED`].
     pub seed: Option<(GuestPhysAddr, usize)>,
+    /// Where to tell it who it is, after the segments.
+    pub identity_at: IdentityAt,
     /// How its first CPU starts.
     pub entry: Entry,
 }
@@ -84,6 +86,8 @@ pub struct Disk {
     /// The bytes of RAM that the guest's writes may take: a multiple of [`CHUNK`](crate::CHUNK),
     /// and zero if it is read-only.
     pub overlay: u64,
+    /// Whether those writes outlast a restart of the guest.
+    pub keep_changes: bool,
 }
 
 impl Disk {
@@ -125,6 +129,8 @@ impl Guest {
 
     pub(crate) fn decode(record: &GuestRecord) -> Option<Self> {
         let seed = (GuestPhysAddr(record.seed_at.get()), record.seed_len.into());
+        let [uuid, instance] =
+            record.identity_at.map(|at| (at != 0).then_some(GuestPhysAddr(at.get().into())));
         let guest = Self {
             name: str::from_utf8(record.name.get()?).ok()?.try_into().ok()?,
             memory: record.memory.get(),
@@ -135,6 +141,7 @@ impl Guest {
             segments: decode_list(&record.segments, Segment::decode)?,
             disks: decode_list(&record.disks, Disk::decode)?,
             seed: (record.seed_len != 0).then_some(seed),
+            identity_at: IdentityAt { uuid, instance },
             entry: Entry {
                 eip: record.eip.get(),
                 eax: record.eax.get(),
@@ -172,6 +179,7 @@ impl Disk {
             len: record.len.get(),
             read_only: record.read_only != 0,
             overlay: record.overlay.get(),
+            keep_changes: record.keep_changes != 0,
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::{checksum, limit};
 pub const PAGE: usize = to_usize(PAGE_SIZE);
 pub const MAGIC: [u8; 8] = *b"HARDTACK";
 /// Changes whenever anything here or in [`crate::layout`] does.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// Fills the last page. Its absence tells a truncated image from a damaged one.
 pub const END: [u8; 16] = *b"end of hardtack\n";
 
@@ -124,6 +124,8 @@ pub struct GuestRecord {
     pub seed_at: U64,
     /// Zero for no seed.
     pub seed_len: u8,
+    /// The UUID and the instance ID. Zero for none.
+    pub identity_at: [U32; 2],
     pub eip: U32,
     pub eax: U32,
     pub ebx: U32,
@@ -146,6 +148,7 @@ pub struct DiskRecord {
     pub len: U64,
     pub overlay: U64,
     pub read_only: u8,
+    pub keep_changes: u8,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -170,7 +173,7 @@ pub struct ChunkRecord {
 }
 
 const_assert_eq!(size_of::<Sealed<Header>>(), 140);
-const_assert_eq!(size_of::<GuestRecord>(), 990);
+const_assert_eq!(size_of::<GuestRecord>(), 1014);
 const_assert_eq!(size_of::<Sealed<SectionHeader>>(), 32);
 const_assert_eq!(size_of::<ChunkRecord>(), 24);
 

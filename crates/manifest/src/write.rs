@@ -218,6 +218,8 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
 
 fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
     let (seed_at, seed_len) = guest.seed.unwrap_or_default();
+    let [uuid, instance] = [guest.identity_at.uuid, guest.identity_at.instance]
+        .map(|at| narrow::<u32>(at.unwrap_or_default().0));
     let record = spec::GuestRecord {
         name: encode_list(guest.name.bytes()),
         memory: guest.memory.into(),
@@ -234,9 +236,11 @@ fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
             len: disk.len.into(),
             overlay: disk.overlay.into(),
             read_only: disk.read_only.into(),
+            keep_changes: disk.keep_changes.into(),
         })),
         seed_at: seed_at.0.into(),
         seed_len: narrow(seed_len as u64)?,
+        identity_at: [uuid?.into(), instance?.into()],
         eip: guest.entry.eip.into(),
         eax: guest.entry.eax.into(),
         ebx: guest.entry.ebx.into(),

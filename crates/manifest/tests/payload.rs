@@ -60,9 +60,19 @@ static SAMPLE: LazyLock<(Vec<u8>, Vec<Guest>)> = LazyLock::new(|| {
                 hypercalls: Hypercalls::User,
                 pin: [3, 300].into(),
                 segments: [Segment { at: GuestPhysAddr(MIB), section: kernel }].into(),
-                disks: [Disk { section: disk, len: TERABYTE, read_only: false, overlay: MIB }]
-                    .into(),
+                disks: [Disk {
+                    section: disk,
+                    len: TERABYTE,
+                    read_only: false,
+                    overlay: MIB,
+                    keep_changes: true,
+                }]
+                .into(),
                 seed: Some((GuestPhysAddr(0x9000), 32)),
+                identity_at: hardtack_manifest::IdentityAt {
+                    uuid: Some(GuestPhysAddr(8)),
+                    instance: None,
+                },
                 entry: Entry { eip: 1, eax: 2, ebx: 3, esi: 4, gdt_base: 5, gdt_limit: 6 },
             }
         };

@@ -1,13 +1,18 @@
 //! SMBIOS 3.0 (DMTF DSP0134): who made the machine, and what it is called.
 
-use hardtack_types::low32;
+use hardtack_manifest::{Identity, IdentityAt};
+use hardtack_types::{GuestPhysAddr, low8, low32};
 use zerocopy::IntoBytes;
+
+use crate::config::Guest;
 
 const VENDOR: &str = "Hardtack";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Fixed, so that builds repeat. Linux works around firmware by its year, and needs to for none
 /// this recent.
 const DATE: &str = "01/01/2025";
+/// A serial number that sends cloud-init to the seed disk. The instance ID follows.
+const NOCLOUD: &str = "ds=nocloud;dsmode=net;i=";
 
 mod spec {
     use static_assertions::const_assert_eq;
@@ -60,6 +65,7 @@ mod spec {
     }
     const_assert_eq!(size_of::<System>(), 0x1b - 4);
     pub const SYSTEM: u8 = 1;
+    pub const UUID_OFFSET: usize = 8;
     pub const POWER_SWITCH: u8 = 6;
 
     /// 7.12. Its one field counts its strings.
@@ -68,8 +74,8 @@ mod spec {
     pub const END_OF_TABLE: u8 = 127;
 }
 
-/// The entry point and then the table, for the address `base`.
-pub fn tables(guest: &str, oem_string: Option<String>, base: u64) -> Vec<u8> {
+/// The entry point and then the table, for the address `base`, and the blanks left for the host.
+pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, IdentityAt) {
     let bios = spec::Bios {
         vendor_and_version: [1, 2],
         segment: spec::BIOS_SEGMENT.into(),
@@ -81,18 +87,27 @@ pub fn tables(guest: &str, oem_string: Option<String>, base: u64) -> Vec<u8> {
     };
     let system = spec::System {
         maker_product_version_and_serial: [1, 2, 3, 4],
-        // None: systemd would take it as the machine ID, on every machine that boots this image.
         uuid: [0; 16],
         woken_by: spec::POWER_SWITCH,
         sku_and_family: [0, 0],
     };
-    let table = [
-        structure(spec::BIOS, bios.as_bytes(), &[VENDOR, VERSION, DATE]),
-        structure(spec::SYSTEM, system.as_bytes(), &[VENDOR, "Guest", VERSION, guest]),
-        oem_string.map_or(Vec::new(), |text| structure(spec::OEM_STRINGS, &[1], &[&text])),
-        structure(spec::END_OF_TABLE, &[], &[]),
-    ]
-    .concat();
+    let (blank, has_seed) = (Identity::default().hex(), guest.provision.user_data.is_some());
+    let serial = match has_seed {
+        true => format!("{NOCLOUD}{}", blank.escape_ascii()),
+        false => guest.name().into(),
+    };
+    let address =
+        |offset: usize| GuestPhysAddr(base + u64::from(spec::ENTRY_POINT_LEN) + offset as u64);
+
+    let mut table = structure(spec::BIOS, bios.as_bytes(), &[VENDOR, VERSION, DATE]);
+    let uuid = Some(address(table.len() + spec::UUID_OFFSET));
+    table.extend(structure(spec::SYSTEM, system.as_bytes(), &[VENDOR, "Guest", VERSION, &serial]));
+    let instance = has_seed.then(|| address(table.len() - b"\0\0".len() - blank.len()));
+    if !oem_strings.is_empty() {
+        let strings = Vec::from_iter(oem_strings.iter().map(String::as_str));
+        table.extend(structure(spec::OEM_STRINGS, &[low8(strings.len() as u64)], &strings));
+    }
+    table.extend(structure(spec::END_OF_TABLE, &[], &[]));
 
     let mut entry = spec::EntryPoint {
         anchor: *b"_SM3_",
@@ -104,7 +119,7 @@ pub fn tables(guest: &str, oem_string: Option<String>, base: u64) -> Vec<u8> {
         table: (base + u64::from(spec::ENTRY_POINT_LEN)).into(),
     };
     entry.checksum = entry.as_bytes().iter().fold(0, |sum, &byte| sum.wrapping_sub(byte));
-    [entry.as_bytes(), &table].concat()
+    ([entry.as_bytes(), &table].concat(), IdentityAt { uuid, instance })
 }
 
 /// 6.1. There is one structure of each kind, so the kind serves as its handle.

@@ -8,5 +8,6 @@ mod host;
 mod image;
 mod mistakes;
 mod networks;
+mod provision;
 mod support;
 mod tables;

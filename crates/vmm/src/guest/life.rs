@@ -259,7 +259,10 @@ impl Guest {
         if let Some((at, len)) = self.config.seed {
             let _in_ram = self.memory.write(at, platform.entropy().get(..len).unwrap_or_default());
         }
-        self.pci.reset(platform.entropy());
+        let at = self.config.identity_at;
+        let _in_ram = at.uuid.map(|at| self.memory.write(at, &self.identity.smbios()));
+        let _in_ram = at.instance.map(|at| self.memory.write(at, &self.identity.hex()));
+        self.pci.reset(platform.entropy(), &self.config.disks);
         *self.serial.lock() = Serial::default();
         *self.hypercall_page.lock() = None;
         for (index, peer) in (0..=u8::MAX).zip(self.peers) {

@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use core::time::Duration;
 
 use hardtack_cpu::{Platform, Posted};
-use hardtack_manifest::Section;
+use hardtack_manifest::{Identity, Section};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
 use hardtack_vdev::chipset::Chipset;
@@ -31,6 +31,8 @@ pub type Nics = heapless::Vec<Nic, { hardtack_manifest::limit::NICS }>;
 pub struct Parts {
     /// The guest as the builder described it.
     pub config: hardtack_manifest::Guest,
+    /// Who it is on this machine.
+    pub identity: Identity,
     /// Its RAM.
     pub memory: GuestMemory,
     /// The payload, of which its CPUs map only its own sections.
@@ -79,6 +81,7 @@ pub(crate) struct Serial {
 /// One virtual machine.
 pub struct Guest {
     pub(crate) config: hardtack_manifest::Guest,
+    identity: Identity,
     pub(crate) memory: GuestMemory,
     pub(crate) peers: &'static [Peer],
     pub(crate) chipset: Lock<Chipset>,
@@ -107,7 +110,7 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
-        let Parts { config, memory, payload, link, console, nics, date } = parts;
+        let Parts { config, identity, memory, payload, link, console, nics, date } = parts;
         let peers = arena.slice(wakers.len(), |arena, index| {
             let waker = *wakers.get(index).ok_or(OutOfMemory)?;
             let (mailbox, posted) = (Mailbox::default(), arena.place(Posted::default())?);
@@ -116,6 +119,7 @@ impl Guest {
         let pci = Pci::new(arena, &config, payload, nics)?;
         Ok(arena.place(Self {
             config,
+            identity,
             memory,
             peers,
             chipset: Lock::new(Chipset::new(0)),

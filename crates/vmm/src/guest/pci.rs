@@ -137,14 +137,17 @@ impl Pci {
         Ok(Self { ports: Lock::default(), functions })
     }
 
-    /// Returns to the power-on state, with the disks as they were baked.
-    pub fn reset(&self, seed: [u8; 32]) {
+    /// Returns to the power-on state, with the disks as they were baked but for those that keep
+    /// their changes.
+    pub fn reset(&self, seed: [u8; 32], disks: &[hardtack_manifest::Disk]) {
         *self.ports.lock() = ConfigPorts::default();
         for function in self.functions {
             let mut wired = function.wired.lock();
             with_virtio!(&mut wired.virtio, |function| function.reset());
+            let disk = disks.get(usize::from(function.slot.wrapping_sub(slot::FIRST_DISK)));
             match &mut wired.virtio {
                 Virtio::Rng(rng) => *rng.device_mut() = Rng::new(ChaCha20::new(seed)),
+                Virtio::Disk(_) if disk.is_some_and(|disk| disk.keep_changes) => {}
                 Virtio::Disk(disk) => disk.device_mut().disk_mut().revert(),
                 Virtio::Net(nic) => nic.device_mut().wire_mut().note_boot(),
             }

@@ -1,0 +1,3 @@
+//! Disks that last, and guests that set themselves up.
+
+mod provision;

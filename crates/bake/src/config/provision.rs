@@ -1,0 +1,88 @@
+//! The keys by which a guest sets itself up: `files`, `credentials` and `user_data`.
+
+use super::read_path;
+use super::value::{Keys, Table, Value};
+use crate::Result;
+use crate::error::Placed;
+
+/// What SMBIOS can number, less one for `ssh_keys`.
+const MAX_CREDENTIALS: usize = 254;
+/// Linux's `NAME_MAX` and `PATH_MAX`.
+const MAX_NAME: usize = 255;
+pub const MAX_PATH: usize = 4000;
+
+const DATA_KEYS: Keys = Keys {
+    of: "inline data",
+    known: &["text"],
+    synonyms: &[("content", "text"), ("value", "text")],
+    unsupported: &[],
+};
+
+pub enum Data {
+    /// As typed.
+    Path(Placed<String>),
+    Text(Placed<String>),
+}
+
+pub struct Provision {
+    /// By their paths in the guest, without the first `/`.
+    pub files: Vec<(String, Data)>,
+    pub credentials: Vec<(String, Data)>,
+    pub user_data: Option<Data>,
+}
+
+pub fn read(guest: &Table) -> Result<Provision> {
+    let files = |v: &Value| v.table("{ \"/PATH\" = \"FILE\" }")?.0.iter().map(read_file).collect();
+    Ok(Provision {
+        files: guest.read("files", files)?.unwrap_or_default(),
+        credentials: guest.read("credentials", read_credentials)?.unwrap_or_default(),
+        user_data: guest.read("user_data", read_data)?,
+    })
+}
+
+fn read_data(value: &Value) -> Result<Data> {
+    if !value.is_table() {
+        return read_path(value).map(Data::Path);
+    }
+    let table = value.table("{ text = \"...\" }")?;
+    // TOML splits a bare key at its dots.
+    if let [inner] = table.0.as_slice()
+        && inner.key.place.span.start == value.key.place.span.end + 1
+        && inner.key.value != "text"
+    {
+        let cause = format!("`{}.{}` has a dot in it", value.key.value, inner.key.value);
+        return Err(value.key.place.error(cause, "put the whole name in quotes"));
+    }
+    let text = table.with_keys(&DATA_KEYS)?.read("text", |v| Ok(v.placed(v.string()?.into())))?;
+    let empty = || value.place.error("this table has no `text`", "add text = \"...\"");
+    text.map(Data::Text).ok_or_else(empty)
+}
+
+fn read_file(value: &Value) -> Result<(String, Data)> {
+    let Placed { value: path, place } = &value.key;
+    let parts = Vec::from_iter(path.split('/').filter(|part| !part.is_empty()));
+    let odd = |part: &&str| [".", ".."].contains(part) || part.len() > MAX_NAME;
+    if !path.starts_with('/') || path.contains(char::is_control) || parts.iter().any(odd) {
+        let remedy = "write where it goes in the guest, in quotes, such as \"/etc/motd\"";
+        return Err(place.error(format!("{path:?} is not a plain absolute path"), remedy));
+    }
+    Ok((parts.join("/"), read_data(value)?))
+}
+
+fn read_credentials(value: &Value) -> Result<Vec<(String, Data)>> {
+    let table = value.table("{ NAME = \"FILE\" }")?;
+    if let Some(extra) = table.0.get(MAX_CREDENTIALS) {
+        let cause = format!("there are more than {MAX_CREDENTIALS} `credentials`");
+        return Err(extra.key.place.error(cause, "remove some"));
+    }
+    let read = |value: &Value| {
+        let Placed { value: name, place } = &value.key;
+        let plain = name.chars().all(|c| c.is_ascii_graphic() && !"/:=".contains(c));
+        if !plain || name.trim_matches('.').is_empty() || name.len() > MAX_NAME {
+            let remedy = "use printable ASCII without spaces, `/`, `:` or `=`";
+            return Err(place.error(format!("a credential cannot be named {name:?}"), remedy));
+        }
+        Ok((name.to_string(), read_data(value)?))
+    };
+    table.0.iter().map(read).collect()
+}

@@ -1,0 +1,140 @@
+//! A guest's `files`, as one more cpio archive for Linux to unpack over its initramfs.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use cpio::newc::{Builder, ModeFileType, trailer};
+
+use crate::config::provision::MAX_PATH;
+use crate::error::Place;
+use crate::input::{Input, no_scratch};
+use crate::{Error, Result};
+
+/// Linux gives a folder the archive's mode even if it was there before.
+const SPECIAL_FOLDERS: [(&str, u32); 3] = [("root", 0o700), ("tmp", 0o1777), ("var/tmp", 0o1777)];
+
+enum Node {
+    Folder,
+    Link(Vec<u8>),
+    File(Input),
+}
+
+/// By path, so that a folder comes before what is in it.
+#[derive(Default)]
+pub struct Archive(BTreeMap<String, Node>);
+
+impl Archive {
+    pub fn add_file(&mut self, path: &str, input: Input) -> Result<()> {
+        let place = input.place.clone();
+        self.add(path, Node::File(input), &place)
+    }
+
+    /// Adds all that is in `folder`, and notes in `read` what that was. Links stay links.
+    pub fn add_folder(
+        &mut self,
+        path: &str,
+        folder: &Path,
+        place: &Place,
+        read: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        let failed = |error| Error::io("read", folder)(error).at(place);
+        read.push(folder.into());
+        if !path.is_empty() {
+            self.add(path, Node::Folder, place)?;
+        }
+        for entry in fs::read_dir(folder).map_err(failed)? {
+            let entry = entry.map_err(failed)?;
+            let (kind, from) = (entry.file_type().map_err(failed)?, entry.path());
+            let name = entry.file_name().into_string().map_err(|_| {
+                place.error(format!("the name of {} is not UTF-8", from.display()), "rename it")
+            })?;
+            let to = if path.is_empty() { name } else { format!("{path}/{name}") };
+            if kind.is_dir() {
+                self.add_folder(&to, &from, place, read)?;
+            } else if kind.is_symlink() {
+                let target = fs::read_link(&from).map_err(failed)?;
+                self.add(&to, Node::Link(target.into_os_string().into_vec()), place)?;
+            } else {
+                read.push(from.clone());
+                self.add_file(&to, Input::open(from, place, "build again")?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, path: &str, node: Node, place: &Place) -> Result<()> {
+        if path.is_empty() || path.len() > MAX_PATH {
+            return Err(place.error(format!("a file cannot be at /{path}"), "choose another path"));
+        }
+        let parents = path.match_indices('/').map(|(end, _)| (&path[..end], Node::Folder));
+        for (path, node) in parents.chain([(path, node)]) {
+            let is_folder = matches!(node, Node::Folder);
+            let old = self.0.insert(path.into(), node);
+            if old.is_some_and(|old| !(is_folder && matches!(old, Node::Folder))) {
+                return Err(place.error(format!("`files` has /{path} twice"), "keep one of them"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Owners and times are left out, so that builds repeat.
+    pub fn finish(self, place: &Place) -> Result<Input> {
+        Input::make("files".into(), place, |draft| {
+            let mut out = BufWriter::new(draft.file());
+            for ((path, node), inode) in self.0.iter().zip(1..) {
+                let (header, len, mut bytes) = node.open(path)?;
+                let mut entry = header.ino(inode).write(&mut out, len);
+                if io::copy(&mut bytes, &mut entry).map_err(no_scratch)? != u64::from(len) {
+                    let cause = format!("/{path} changed during the build");
+                    return Err(Error::new(cause, "build again once nothing writes to it"));
+                }
+                entry.finish().map_err(no_scratch)?;
+            }
+            trailer(out).and_then(|mut out| out.flush()).map_err(no_scratch)
+        })
+    }
+}
+
+impl Node {
+    fn open(&self, path: &str) -> Result<(Builder, u32, Box<dyn Read + '_>)> {
+        let header =
+            |name: &str, mode, kind| Builder::new(name).mode(mode).set_mode_file_type(kind);
+        let narrow = |len: u64| {
+            let cause = format!("/{path} is too large for an initramfs");
+            u32::try_from(len).map_err(|_| Error::new(cause, "put it on a disk"))
+        };
+        Ok(match self {
+            Self::Folder => {
+                let special = SPECIAL_FOLDERS.iter().find(|(name, _)| *name == path);
+                let mode = special.map_or(0o755, |&(_, mode)| mode);
+                // Without the slash, Linux would replace a link such as /bin with an empty folder.
+                (
+                    header(&format!("{path}/"), mode, ModeFileType::Directory),
+                    0,
+                    Box::new(io::empty()),
+                )
+            }
+            Self::Link(target) => {
+                let len = narrow(target.len() as u64)?;
+                (header(path, 0o777, ModeFileType::Symlink), len, Box::new(&target[..]))
+            }
+            Self::File(input) => {
+                let file = input.file()?;
+                let mode = mode(input, &file).map_err(Error::io("read", &input.path))?;
+                let bytes = Box::new(file.take(input.len));
+                (header(path, mode, ModeFileType::Regular), narrow(input.len)?, bytes)
+            }
+        })
+    }
+}
+
+/// Only what version control keeps, whatever the umask. A script can always be run.
+fn mode(input: &Input, file: &File) -> io::Result<u32> {
+    let is_script = input.read(0).is_ok_and(|start: [u8; 2]| start == *b"#!");
+    let is_program = file.metadata()?.permissions().mode() & 0o100 != 0;
+    Ok(if is_script || is_program { 0o755 } else { 0o644 })
+}
