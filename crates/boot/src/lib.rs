@@ -1,7 +1,8 @@
 //! From a boot loader to a running machine: entry points, memory, ACPI, clocks and CPUs.
 //!
 //! This is the only crate that touches the machine's chipset, interrupt controllers, serial
-//! port and screen. It holds no policy: once the boot CPU is up it calls the function that [`entry!`] names.
+//! port and screen. It holds no policy: once the boot CPU is up it calls the function that
+//! [`entry!`] names.
 //!
 //! ```no_run
 //! fn start(machine: hardtack_boot::Machine) -> ! {

@@ -73,8 +73,8 @@ pub(crate) extern "sysv64" fn start(params: u64, checksum: u64) -> ! {
     match Machine::discover(params, checksum) {
         Ok(machine) => hardtack_main(machine),
         Err(OutOfMemory) => fatal(format_args!(
-            "the memory map has too little RAM for the host itself, or none below 512 KiB: give the \
-             machine more RAM"
+            "the memory map has too little RAM for the host itself, or none below 512 KiB: give \
+             the machine more RAM"
         )),
     }
 }

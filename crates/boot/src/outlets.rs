@@ -75,7 +75,7 @@ impl Outlets {
     }
 
     /// The serial port, if there is one.
-    pub(crate) fn uart(&self) -> Option<Uart> {
+    pub fn uart(&self) -> Option<Uart> {
         self.uart.map(|(uart, _)| uart)
     }
 }

@@ -1,7 +1,7 @@
 //! The machine's screen, as the loader left it: VGA text or a framebuffer.
 //!
-//! The host's own lines are kept in a static, so that any CPU can add a fatal one. Guests' text must
-//! not be where every address space maps it, so the console task works on a copy.
+//! The host's own lines are kept in a static, so that any CPU can add a fatal one. Guests' text
+//! must not be where every address space maps it, so the console task works on a copy.
 
 use core::fmt;
 
@@ -171,7 +171,7 @@ pub(crate) unsafe fn init(surface: Surface) {
     *SURFACE.lock() = Some(surface);
 }
 
-/// Shows a byte of the host's, once its line ends. The lock's holder may have been stopped for good.
+/// Shows a byte of the host's, once its line ends. A lock's holder may have been stopped.
 pub(crate) fn write(byte: u8) {
     let surface = SURFACE.try_lock().and_then(|surface| *surface);
     let Some((surface, mut grid)) = surface.zip(HOST_TEXT.try_lock()) else { return };

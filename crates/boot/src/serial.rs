@@ -28,8 +28,8 @@ const FIFO_EMPTY: u8 = 0x20;
 const ALL_SENT: u8 = 0x40;
 const ABSENT: u8 = 0xff;
 
-/// The port in use: its first register or zero, and its [`UartAccess`]. Until one is chosen it is COM1, as
-/// the firmware left it.
+/// The port in use: its first register or zero, and its [`UartAccess`]. Until one is chosen it is
+/// COM1, as the firmware left it.
 static AT: AtomicU64 = AtomicU64::new(Uart::COM1.at);
 static ACCESS: AtomicU8 = AtomicU8::new(UartAccess::Port as u8);
 

@@ -1,5 +1,5 @@
-// The image's first page: its headers for UEFI (PE/COFF) and for the Linux/x86 boot protocol, version
-// 2.15 (Documentation/arch/x86/boot.rst), and the 16-bit entry.
+// The image's first page: its headers for UEFI (PE/COFF) and for the Linux/x86 boot protocol,
+// version 2.15 (Documentation/arch/x86/boot.rst), and the 16-bit entry.
 
 .set CODE32, 0x08
 .set CODE64, 0x10
@@ -85,7 +85,7 @@
     .long 0x200000              // kernel_alignment
     .byte 1                     // relocatable_kernel
     .byte 16                    // min_alignment: the trace's indices need 64 KiB
-    .word 0x3b                  // xloadflags: 64-bit entry, above 4 GiB, EFI handover and kexec, LA57
+    .word 0x3b                  // xloadflags: 64-bit, above 4 GiB, EFI handover and kexec, LA57
     .long {COMMAND_LINE}        // cmdline_size
     .long 0                     // hardware_subarch
     .quad 0                     // hardware_subarch_data

@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 use core::time::Duration;
 
 use hardtack::parts::{Home, Survey, TASK_STACK, Tenant, Work, bring_up, house};
-use hardtack_boot::{Cpu, Cpus, Job, Machine, Power, fatal};
+use hardtack_boot::{Cpu, Cpus, Job, Machine, Power, fatal, halt};
 use hardtack_cpu::speculation::FLUSH_BUFFER;
 use hardtack_cpu::{Backend, cpuid};
 use hardtack_manifest::{Entry, Hypercalls, Restart};
@@ -52,7 +52,8 @@ struct Shared {
     /// How many CPUs have not finished.
     working: AtomicUsize,
     filler: &'static [u8; FLUSH_BUFFER],
-    power: Power,
+    /// None to stay on, for an operator who reads the screen.
+    power: Option<Power>,
 }
 
 struct CpuJob<B: Backend>(Option<Work<B>>, &'static Shared);
@@ -67,7 +68,7 @@ impl<B: Backend> Job for CpuJob<B> {
         // Any CPU may be the one that hangs, so whichever comes first ends the report.
         if let Some(tally) = shared.progress.tally.try_lock() {
             tally.conclude(say);
-            shared.power.off()
+            shared.power.map_or_else(|| halt(), |power| power.off())
         }
     }
 }
@@ -97,8 +98,9 @@ fn assemble<B: Backend>(
 ) -> Result<&'static mut [CpuJob<B>], BuildError> {
     let (count, mut common) = (cpus.reports().count(), Arena::new(&machine.pool));
     let (progress, filler) = (Progress::new(tests, count), common.zeroed()?);
-    let shared =
-        &*common.place(Shared { progress, working: count.into(), filler, power: machine.power })?;
+    let asked = machine.command_line.split_ascii_whitespace().any(|word| word == "stay-on");
+    let power = (!asked && machine.outlets.uart().is_some()).then_some(machine.power);
+    let shared = &*common.place(Shared { progress, working: count.into(), filler, power })?;
     let desks = common.slice(count, |common, number| Desk::new(common, cpus, number, count))?;
     let seats = common.slice(count, |_, _| Ok::<_, OutOfMemory>(Seats::new()))?;
     let jobs = common.slice(count, |_, _| Ok::<_, OutOfMemory>(CpuJob(None, shared)))?;

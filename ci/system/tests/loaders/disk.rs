@@ -87,7 +87,7 @@ fn the_signature_covers_the_payload() {
     assert!(!machine.lines().iter().any(|line| line.contains("hardtack")));
 }
 
-/// Firmware that enforces W^X maps each section as its flags say, before the image relocates itself.
+/// Firmware that enforces W^X maps each section as its flags say, before relocation.
 #[test]
 fn the_pe_sections_are_code_or_data_and_relocation_writes_only_data() {
     const EXECUTE: usize = 1 << 29;

@@ -53,8 +53,8 @@ fn alpine_and_debian_by_kexec() {
     assert_both_answer(from_busybox(alpine_and_debian(), FILE_LOAD));
 }
 
-/// Makes `qemu` boot Debian from a disk, with the manual's unit. In place of the unit's pause, Debian
-/// uses its NIC.
+/// Makes `qemu` boot Debian from a disk, with the manual's unit. In place of the unit's pause,
+/// Debian uses its NIC.
 fn from_debian(qemu: Qemu, options: &str) -> Qemu {
     const PAUSE: &str = "/bin/sleep 120";
     let manual = fs::read_to_string(checkout().join("docs/deploying.md")).unwrap();
@@ -84,9 +84,10 @@ fn from_debian(qemu: Qemu, options: &str) -> Qemu {
         }} | debugfs -w -f - disk"#,
         debian.display()
     ));
+    let no_login = "systemd.mask=serial-getty@ttyS0.service";
     qemu.file("-kernel", &debian.join("kernel"))
         .file("-initrd", &debian.join("initrd"))
-        .set("-append", "console=ttyS0 root=/dev/vda quiet net.ifnames=0 systemd.mask=serial-getty@ttyS0.service")
+        .set("-append", &format!("console=ttyS0 root=/dev/vda quiet net.ifnames=0 {no_login}"))
         .also("-drive", &format!("if=virtio,format=raw,file={}", path("disk")))
         .set("-netdev", "user,id=lan,restrict=on,ipv6=off")
         .also("-device", "virtio-net-pci,netdev=lan,romfile=")

@@ -5,7 +5,6 @@ use std::fs;
 use hardtack_system_tests::{Appliance, Machine, Qemu, cargo, folder};
 
 use crate::binary::host;
-use crate::other_kernels::tiny_guest;
 
 /// Boots a host whose console task begins with the code that `patch` makes, given a way to find
 /// how far from there another function lies.
@@ -23,7 +22,7 @@ fn boot_broken(patch: impl Fn(&dyn Fn(&str) -> i32) -> Vec<u8>) -> Machine {
         elf[start..][..code.len()].copy_from_slice(&code);
     }
 
-    let image = tiny_guest(Appliance::with_guest("tiny"), "multiboot", "spin").bake();
+    let image = Appliance::with_guest("tiny").tiny("multiboot", "spin").bake();
     let (file, broken) = (folder().join("appliance.toml"), folder().join("broken.elf"));
     fs::write(&broken, elf).unwrap();
     let [file, broken, output] = [&file, &broken, &image].map(|path| path.to_str().unwrap());
@@ -56,7 +55,7 @@ fn a_panic_is_reported_with_registers() {
 /// QEMU's NMI goes to the boot CPU, so the one guest runs there, and never leaves of its own accord.
 #[test]
 fn nmis_reach_the_host_from_a_running_guest() {
-    let appliance = tiny_guest(Appliance::with_guest("tiny"), "multiboot", "spin");
+    let appliance = Appliance::with_guest("tiny").tiny("multiboot", "spin");
     let mut machine = appliance.qemu().set("-smp", "1").boot();
     machine.expect("[tiny] spinning");
     for count in 1..=2 {
@@ -70,7 +69,7 @@ fn nmis_reach_the_host_from_a_running_guest() {
 /// that way in is left to the backend's model.
 #[test]
 fn a_machine_check_stops_the_machine_and_names_its_bank() {
-    let mut machine = tiny_guest(Appliance::with_guest("tiny"), "multiboot", "spin").boot();
+    let mut machine = Appliance::with_guest("tiny").tiny("multiboot", "spin").boot();
     machine.expect("[tiny] spinning");
     machine.monitor("mce 0 2 0xbd00000000000001 0x5 0x1234000 0");
     machine.expect("hardtack: fatal: machine check on APIC ID 0");

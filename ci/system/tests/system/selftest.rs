@@ -69,3 +69,10 @@ fn an_unknown_name_gets_the_list_of_tests() {
     let line = qemu(1).set("-append", "selftest=cr4,cr5").boot().expect_fatal();
     assert!(line.contains("no test is called `cr5`") && line.contains("cpuid, port-io"), "{line}");
 }
+
+#[test]
+fn stays_on_for_an_operator_at_the_screen() {
+    let mut machine = qemu(1).set("-append", "selftest=cpuid stay-on").boot();
+    machine.expect(&format!("{REPORT}1 of 1 ok"));
+    machine.expect_asleep();
+}

@@ -3,12 +3,11 @@
 use hardtack_system_tests::Appliance;
 
 use crate::kernels::assert_clean_log;
-use crate::other_kernels::tiny_guest;
 
 #[test]
 fn a_guest_that_spins_with_interrupts_off_starves_nobody() {
     let appliance = Appliance::with_guest("a").options("quiet").and_guest("b").options("quiet");
-    let appliance = tiny_guest(appliance.and_guest("hog"), "multiboot", "spin");
+    let appliance = appliance.and_guest("hog").tiny("multiboot", "spin");
     let mut machine = appliance.set_host("cores", "'shared'").qemu().set("-smp", "1").boot();
     machine.expect("[hog] spinning");
 
@@ -46,8 +45,8 @@ fn sixteen_guests_boot_on_two_cpus() {
 
 #[test]
 fn guests_get_whole_cores_within_a_node() {
-    let wide = tiny_guest(Appliance::with_guest("wide"), "pvh", "once").set("cpus", "2");
-    let pinned = tiny_guest(wide.and_guest("pinned"), "pvh", "once").set("pin", "[3]");
+    let wide = Appliance::with_guest("wide").tiny("pvh", "once").set("cpus", "2");
+    let pinned = wide.and_guest("pinned").tiny("pvh", "once").set("pin", "[3]");
     let node = |n: u8| format!("node,nodeid={n},cpus={}-{},memdev=m{n}", n * 4, n * 4 + 3);
     let mut machine = (pinned.set_host("mitigations", "'off'").qemu())
         .set("-smp", "8,sockets=2,cores=2,threads=2")
