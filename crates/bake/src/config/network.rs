@@ -1,6 +1,7 @@
 //! The keys that describe networks, each checked alone. [`plan`] checks them against each other.
 
 mod address;
+mod choose;
 mod plan;
 
 use std::net::{Ipv4Addr, SocketAddrV4};

@@ -1,35 +1,20 @@
-//! From networks as described to the host's [`Plan`]: subnets, addresses and MACs are chosen, and
-//! whatever clashes is refused.
-//!
-//! A choice comes from a hash of names, and moves on if that is taken. So it outlasts rebuilds, other
-//! guests' removal from them, and guests added later in the file.
+//! From networks as described to the host's [`Plan`]. Whatever clashes is refused.
 
 use std::net::Ipv4Addr;
 
-use hardtack_manifest::network::{self as baked, Ip, Mac, Mode, Plan, Subnet, is_host};
-use hardtack_manifest::{checksum, limit};
-use hardtack_types::{low8, low32};
+use hardtack_manifest::limit;
+use hardtack_manifest::network::{self as baked, Ip, Mode, Plan, Subnet};
+use hardtack_types::low8;
 use zerocopy::FromZeros;
 
-use super::{DEFAULT, Forward, Network, Nic, Syslog, address};
+use super::choose::{Member, find, give_addresses, host_in, members, subnets};
+use super::{DEFAULT, Forward, Network, Syslog, address};
 use crate::Result;
 use crate::config::Guest;
 use crate::config::value::Table;
-use crate::error::{Place, Placed, choose_from};
+use crate::error::{Place, Placed};
 
-/// The first two bytes of the subnets that are chosen, which few LANs use.
-const POOL: [u8; 2] = [10, 174];
 const DHCP_CLIENT: u16 = 68;
-
-/// A guest's NIC in the making.
-struct Member<'a> {
-    guest: &'a Guest,
-    nic: &'a Nic,
-    network: usize,
-    /// What its address and MAC are made from.
-    seed: String,
-    address: Option<Ipv4Addr>,
-}
 
 /// The plan for the `chosen` of `all` the file's guests, unless they need none.
 pub fn plan(
@@ -105,159 +90,6 @@ pub fn plan(
         plan.syslog = baked::Syslog { uplink, server: address.into(), port };
     }
     Ok((!used.is_empty()).then_some(plan))
-}
-
-fn find(name: &Placed<String>, networks: &[Network]) -> Result<usize> {
-    let names: Vec<_> = networks.iter().map(|network| network.name.value.as_str()).collect();
-    names.iter().position(|&known| known == name.value).ok_or_else(|| {
-        let remedy =
-            format!("add [networks.{}], or {}", name.value, choose_from(&name.value, &names));
-        name.place.error(format!("there is no network `{}`", name.value), remedy)
-    })
-}
-
-fn overlap(one: Subnet, other: Subnet) -> bool {
-    one.contains(other.ip()) || other.contains(one.ip())
-}
-
-/// Each network's subnet, if the host is to have an address on it.
-fn subnets(networks: &[Network]) -> Result<Vec<Option<Subnet>>> {
-    let uplinks = networks.iter().filter_map(|network| {
-        Some((network.address.as_ref()?.value?, format!("the `address` of {}", network.name.value)))
-    });
-    let mut taken = Vec::from_iter(uplinks);
-    for Network { name, subnet, .. } in networks {
-        let Some(Placed { value: subnet, place }) = subnet else { continue };
-        if !(8..=30).contains(&subnet.prefix) || !is_host(subnet.ip()) {
-            let remedy =
-                "write a private subnet with a prefix from 8 to 30, such as \"10.1.0.0/24\"";
-            return Err(
-                place.error(format!("guests cannot be given addresses in {subnet}"), remedy)
-            );
-        }
-        if let Some((other, owner)) = taken.iter().find(|(other, _)| overlap(*subnet, *other)) {
-            return Err(place
-                .error(format!("{subnet} overlaps {other}, {owner}"), "choose another `subnet`"));
-        }
-        taken.push((*subnet, format!("the `subnet` of {}", name.value)));
-    }
-
-    let choose = |network: &Network| {
-        let Placed { value: name, place } = &network.name;
-        if network.subnet.is_some() || network.mode != Mode::Nat && !network.dhcp {
-            return Ok(network.subnet.as_ref().map(|subnet| subnet.value));
-        }
-        let first = checksum(name.as_bytes()) % 255;
-        let thirds = (name == DEFAULT)
-            .then_some(0)
-            .into_iter()
-            .chain((0..255).map(|step| 1 + (first + step) % 255));
-        let mut candidates =
-            thirds.map(|third| Subnet::new(Ipv4Addr::new(POOL[0], POOL[1], low8(third), 0), 24));
-        // Beside a subnet that swallows the pool, there is the same pool in another private block.
-        let mut spare = candidates
-            .clone()
-            .map(|subnet| Subnet::new(Ipv4Addr::new(172, 29, subnet.ip().octets()[2], 0), 24));
-        let is_free = |subnet: &Subnet| !taken.iter().any(|(other, _)| overlap(*subnet, *other));
-        let found = candidates.find(is_free).or_else(|| spare.find(is_free));
-        let found = found.ok_or_else(|| {
-            place.error(format!("no subnet is left for {name}"), "give it a `subnet`")
-        })?;
-        taken.push((found, String::new()));
-        Ok(Some(found))
-    };
-    networks.iter().map(choose).collect()
-}
-
-impl Member<'_> {
-    fn mac(&self) -> Mac {
-        self.nic.mac.as_ref().map_or_else(|| Mac::local(self.seed.as_bytes()), |mac| mac.value)
-    }
-}
-
-fn members<'a>(networks: &[Network], guests: &'a [Guest]) -> Result<Vec<Member<'a>>> {
-    let mut members = Vec::<Member>::new();
-    for (guest, nic) in
-        guests.iter().flat_map(|guest| guest.nics.iter().map(move |nic| (guest, nic)))
-    {
-        let network = find(&nic.network, networks)?;
-        let peers = || members.iter().filter(|other| other.network == network);
-        let nth = peers().filter(|other| other.guest.name() == guest.name()).count();
-        let seed = format!("{} {} {nth}", guest.name(), nic.network.value);
-        let member = Member {
-            guest,
-            nic,
-            network,
-            seed,
-            address: nic.address.as_ref().map(|address| address.value),
-        };
-
-        let owner =
-            peers().find(|other| other.mac() == member.mac()).map(|other| other.guest.name());
-        if let Some(owner) = owner.or((member.mac() == Mac::HOST).then_some("the host")) {
-            let place = nic.mac.as_ref().map_or(&nic.network.place, |mac| &mac.place);
-            return Err(place.error(
-                format!("{owner} has the MAC {} already", member.mac()),
-                "choose another `mac`",
-            ));
-        }
-        if let Some(Placed { value, place }) = &nic.address
-            && let Some(other) = peers().find(|other| other.address == Some(*value))
-        {
-            return Err(place.error(
-                format!("{} has the address {value} already", other.guest.name()),
-                "choose another",
-            ));
-        }
-        members.push(member);
-    }
-    Ok(members)
-}
-
-/// The host has a subnet's first address, and guests the others.
-fn host_in(subnet: Subnet) -> Ipv4Addr {
-    (subnet.ip().to_bits() + 1).into()
-}
-
-fn give_addresses(
-    network: &Network,
-    subnet: Option<Subnet>,
-    index: usize,
-    members: &mut [Member],
-) -> Result<()> {
-    let Some(subnet) = subnet else { return Ok(()) };
-    let (name, range) = (
-        &network.name.value,
-        host_in(subnet).to_bits() + 1..(subnet.ip() | !subnet.mask()).to_bits(),
-    );
-    let mut members = Vec::from_iter(members.iter_mut().filter(|member| member.network == index));
-    let mut taken = Vec::from_iter(members.iter().filter_map(|member| member.address));
-    for member in &mut members {
-        if let Some(Placed { value, place }) = &member.nic.address {
-            if !range.contains(&value.to_bits()) {
-                let [first, last] = [range.start, range.end - 1].map(Ipv4Addr::from);
-                let remedy = format!(
-                    "write one from {first} to {last}, or set `subnet` in [networks.{name}]"
-                );
-                return Err(place
-                    .error(format!("{value} is not an address for a guest in {subnet}"), remedy));
-            }
-        } else if network.dhcp {
-            let (first, count) = (checksum(member.seed.as_bytes()) >> 1, range.len() as u64);
-            let mut candidates =
-                (0..count).map(|step| Ipv4Addr::from(range.start + low32((first + step) % count)));
-            let full = || {
-                member.nic.network.place.error(
-                    format!("{subnet} has no address left for {}", member.guest.name()),
-                    format!("give {name} a larger `subnet`"),
-                )
-            };
-            member.address =
-                Some(candidates.find(|address| !taken.contains(address)).ok_or_else(full)?);
-            taken.extend(member.address);
-        }
-    }
-    Ok(())
 }
 
 /// Adds `network` to those on its NIC and VLAN, and returns which group that is.
