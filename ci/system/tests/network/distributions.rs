@@ -42,9 +42,11 @@ fn alpine_and_debian_reach_each_other_and_the_world_and_are_reached() {
         assert_eq!(guest.run("sha256sum </tmp/file"), sum(LEN));
         guest.run(SERVER);
         guest.run(&format!("{listen} >/dev/null 2>&1 &"));
-        guest.run(
-            "until [ $(grep -cE ':00(16|50) 0+:0000 0A' /proc/net/tcp) = 2 ]; do sleep 1; done",
-        );
+        for port in ["0016", "0050"] {
+            guest.run(&format!(
+                "until grep -qE ':{port} 0+:0000 0A' /proc/net/tcp*; do sleep 1; done"
+            ));
+        }
     }
     assert_eq!(machine.guest("alpine").run("wget -qO- http://debian/file | sha256sum"), sum(LEN));
     assert_eq!(machine.guest("debian").run("curl -fsS http://alpine/file | sha256sum"), sum(LEN));
