@@ -1,6 +1,6 @@
 //! One serial port for every guest.
 
-use hardtack_system_tests::{Appliance, Machine};
+use hardtack_system_tests::{Appliance, sh};
 
 fn reports_drop(guest: &str, line: &str) -> bool {
     line.starts_with(&format!("hardtack: {guest}: ")) && line.ends_with(" of output dropped")
@@ -55,20 +55,14 @@ fn two_floods_tear_no_line() {
     }
 }
 
-/// Has a guest print `lines` empty lines while nobody reads the serial port.
-fn print_unread(lines: usize) -> Machine {
-    let mut machine = Appliance::with_guest("linux").options("quiet").boot();
-    let command = format!("echo go$((1 + 1)); yes '' | head -n {lines}; echo end$((1 + 1))");
-    machine.guest("linux").send(&command);
-    machine.guest("linux").expect("go2");
-    machine.watch_cpus("the guest to fall idle", |halted| halted[1]);
-    machine
-}
-
 /// With their prefixes, the lines are more than the pipe from QEMU holds.
 #[test]
 fn a_guest_never_waits_for_the_uart() {
-    let mut machine = print_unread(9000);
+    let mut machine = Appliance::with_guest("linux").options("quiet").boot();
+    machine.guest("linux").send("echo go$((1 + 1)); yes '' | head -n 9000; echo end$((1 + 1))");
+    machine.guest("linux").expect("go2");
+    // Nobody reads the serial port until the guest has finished, or has been made to wait.
+    machine.watch_cpus("the guest to fall idle", |halted| halted[1]);
     let first = machine.lines().len();
     machine.guest("linux").expect("end2");
     assert!(machine.lines().len() - first > 8000);
@@ -76,9 +70,13 @@ fn a_guest_never_waits_for_the_uart() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn what_overflows_a_guests_ring_is_reported() {
-    print_unread(80_000).expect_lines("a report of dropped output", |lines| {
-        lines.iter().any(|line| reports_drop("linux", line))
-    });
+    let appliance = Appliance::with_guest("tiny").tiny("pvh", "once");
+    // It prints its module, which is more than its ring and the pipe from QEMU hold together.
+    sh("printf '%0230000d\\n' 0 >module");
+    let mut machine = appliance.boot();
+    machine.expect("hardtack: tiny started");
+    machine.watch_cpus("the guest to finish", |halted| halted[1]);
+    machine.expect_power_off();
+    assert!(machine.lines().iter().any(|line| reports_drop("tiny", line)));
 }
