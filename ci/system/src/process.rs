@@ -14,8 +14,8 @@ use hardtack_bake::bochs;
 
 use crate::folder;
 
-/// How many machines run at once.
-const SEATS: usize = 2;
+/// How many machines run at once. With one more than two cores, neither idles while a guest does.
+const SEATS: usize = 3;
 
 static FREE: Mutex<usize> = Mutex::new(SEATS);
 static FREED: Condvar = Condvar::new();
@@ -31,9 +31,9 @@ impl Turn {
         Self::take(1, Duration::from_mins(6))
     }
 
-    /// Alone, and for longer.
+    /// Beside no other heavy one, and for longer.
     pub fn heavy() -> Self {
-        Self::take(SEATS, Duration::from_mins(15))
+        Self::take(SEATS - 1, Duration::from_mins(15))
     }
 
     pub fn take(seats: usize, limit: Duration) -> Self {

@@ -58,7 +58,7 @@ impl Qemu {
         self
     }
 
-    /// Runs it alone, and for longer.
+    /// Gives it more of this machine, and for longer.
     pub fn heavy(self) -> Self {
         Self { heavy: true, ..self }
     }
