@@ -1,8 +1,8 @@
 //! From an appliance file to guests that are known to be bakeable: every file found and of the
 //! right kind, and everything placed in RAM.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use hardtack_manifest as manifest;
 use miette::Diagnostic;
@@ -44,6 +44,9 @@ pub(crate) struct Disk {
     pub read_only: bool,
     pub overlay: u64,
     pub keep_changes: bool,
+    pub target: Option<manifest::Target>,
+    /// With a target: the checksum of the guest's kernel.
+    pub kernel: u64,
 }
 
 impl Appliance {
@@ -173,7 +176,7 @@ impl Files<'_> {
             guest.cmdline.value = format!("{options} {}", guest.cmdline.value).trim().into();
         }
         let boot = Boot::plan(&guest, &kernel, &initrds, &self.credentials(&guest)?)?;
-        let disks = guest.disks.iter().flatten().map(|disk| self.disk(disk));
+        let disks = guest.disks.iter().flatten().map(|disk| self.disk(disk, &guest, &kernel));
         let mut disks = disks.collect::<Result<Vec<_>>>()?;
         disks.extend(self.seed_disk(&guest, disks.len())?);
         Ok(Guest { settings: guest.settings, place: guest.place, boot, disks })
@@ -224,7 +227,14 @@ impl Files<'_> {
             return Err(seed.place.error(cause, "remove one of `disks`"));
         }
         let content = Placed { value: disk::content(&seed), place: seed.place };
-        Ok(Some(Disk { content, read_only: true, overlay: 0, keep_changes: false }))
+        Ok(Some(Disk {
+            content,
+            read_only: true,
+            overlay: 0,
+            keep_changes: false,
+            target: None,
+            kernel: 0,
+        }))
     }
 
     /// Those that the guest names, or else those on its disks.
@@ -232,7 +242,8 @@ impl Files<'_> {
         let (kernel, mut initrds) = match &guest.kernel {
             Some(kernel) => (self.open(kernel)?, Vec::new()),
             None => {
-                let disks = guest.disks.iter().flatten().map(|disk| self.raw(disk));
+                let images = guest.disks.iter().flatten().map(|disk| disk.image.as_ref());
+                let disks = images.map(|image| image.map(|image| self.raw(image)).transpose());
                 let disks = disks.collect::<Result<Vec<_>>>()?;
                 let Found { kernel, initrds, options } = discover::kernel(guest, &disks)?;
                 guest.cmdline.value = format!("{options} {}", guest.cmdline.value).trim().into();
@@ -259,17 +270,28 @@ impl Files<'_> {
         guest.disks.get_or_insert(Vec::from_iter(disk));
     }
 
-    fn raw(&mut self, disk: &config::Disk) -> Result<Input> {
-        let input = self.open(&disk.image)?;
+    fn raw(&mut self, image: &Placed<String>) -> Result<Input> {
+        let input = self.open(image)?;
         self.disks.raw(input)
     }
 
-    fn disk(&mut self, disk: &config::Disk) -> Result<Disk> {
-        let input = self.raw(disk)?;
-        let content = disk::content(&input);
-        let overlay = if disk.read_only { 0 } else { disk::overlay(content.len, disk.overlay) };
-        let content = Placed { value: content, place: input.place };
-        Ok(Disk { content, read_only: disk.read_only, overlay, keep_changes: disk.keep_changes })
+    fn disk(&mut self, disk: &config::Disk, guest: &config::Guest, kernel: &Input) -> Result<Disk> {
+        let config::Disk { read_only, keep_changes, .. } = *disk;
+        let raw = disk.image.as_ref().map(|image| self.raw(image)).transpose()?;
+        let content = Placed {
+            value: raw.as_ref().map(disk::content).unwrap_or_default(),
+            place: raw.map_or_else(|| guest.place.clone(), |raw| raw.place),
+        };
+        let target = disk.target.as_ref().map(|target| target.value);
+        let (overlay, kernel) = match target {
+            Some(_) => {
+                let bytes = fs::read(kernel.location()).map_err(Error::io("read", &kernel.path))?;
+                (0, manifest::checksum(&bytes))
+            }
+            None if read_only => (0, 0),
+            None => (disk::overlay(content.value.len, disk.overlay), 0),
+        };
+        Ok(Disk { content, read_only, overlay, keep_changes, target, kernel })
     }
 
     fn products(&self) -> Option<PathBuf> {

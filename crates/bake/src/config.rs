@@ -31,7 +31,6 @@ const FILE_KEYS: Keys = Keys {
     of: "the appliance file",
     known: &["host", "networks", "guests"],
     synonyms: &[("vms", "guests"), ("vm", "guests")],
-    unsupported: &[],
 };
 const HOST_KEYS: Keys = Keys {
     of: "[host]",
@@ -45,7 +44,6 @@ const HOST_KEYS: Keys = Keys {
         "syslog",
     ],
     synonyms: &[("serial", "console"), ("ucode", "microcode"), ("grace", "power_button_grace")],
-    unsupported: &[],
 };
 const GUEST_KEYS: Keys = Keys {
     of: "a guest",
@@ -81,7 +79,6 @@ const GUEST_KEYS: Keys = Keys {
         ("smp", "cpus"),
         ("ssh_authorized_keys", "ssh_keys"),
     ],
-    unsupported: &[],
 };
 
 /// An appliance file's chosen guests.
@@ -157,6 +154,7 @@ impl Config {
             file.read("host", |host| host.table("[host]")?.read("syslog", network::read_syslog))?;
         let networks = network::plan(networks, syslog.flatten(), &guests, &kept, &start)?;
         guests.retain(is_chosen);
+        disk::check_clashes(&guests)?;
         if host.cores == Cores::Own {
             check_pins(&guests)?;
         }

@@ -31,9 +31,11 @@ pub struct Found {
 }
 
 /// The kernel on the first of a guest's raw `disks` that has one.
-pub fn kernel(guest: &config::Guest, disks: &[Input]) -> Result<Found> {
+pub fn kernel(guest: &config::Guest, disks: &[Option<Input>]) -> Result<Found> {
     let mut seen = Vec::new();
-    for (disk, letter) in disks.iter().zip('a'..) {
+    for (disk, letter) in
+        disks.iter().zip('a'..).filter_map(|(disk, letter)| Some((disk.as_ref()?, letter)))
+    {
         let mut volumes = Vec::new();
         for partition in partitions::of(disk)? {
             let name = match partition.number {

@@ -160,6 +160,8 @@ impl<'a> Packer<'a> {
                 read_only: disk.read_only,
                 overlay: disk.overlay,
                 keep_changes: disk.keep_changes,
+                target: disk.target,
+                kernel: disk.kernel,
             })
         });
         Ok(manifest::Guest {

@@ -1,6 +1,6 @@
 //! Interrupts from the machine's PCI functions. No other module routes one.
 //!
-//! A handler only notes its vector and rings [`DEVICE_BELL`]. The driver does the rest in a task.
+//! A handler only notes its vector and rings a doorbell. The driver does the rest in a task.
 
 use core::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
@@ -14,7 +14,11 @@ use crate::{Machine, pci, routing};
 const MSI_ADDRESS: u32 = 0xfee0_0000;
 const ISA_LINES: u8 = 16;
 
-/// Rung by every device's interrupt.
+/// Rung by a disk's interrupt.
+pub static DISK_BELL: Doorbell = Doorbell::new();
+/// A bit for each vector that rings it.
+static OF_DISKS: AtomicU32 = AtomicU32::new(0);
+/// Rung by every other device's.
 pub static DEVICE_BELL: Doorbell = Doorbell::new();
 /// A bit for each vector that has come since it was last taken.
 static ARRIVED: AtomicU32 = AtomicU32::new(0);
@@ -27,7 +31,8 @@ fn bit(vector: u8) -> u32 {
 /// The handler's work. The vector came to the CPU that listens.
 pub(crate) fn arrived(vector: u8) {
     ARRIVED.fetch_or(bit(vector), Ordering::Release);
-    let _already_here = DEVICE_BELL.ring();
+    let is_disk = OF_DISKS.load(Ordering::Relaxed) & bit(vector) != 0;
+    let _already_here = if is_disk { &DISK_BELL } else { &DEVICE_BELL }.ring();
 }
 
 /// A vector of one device's own, on the CPU that listens to [`DEVICE_BELL`].
@@ -50,11 +55,28 @@ impl Interrupt {
         (MSI_ADDRESS | self.cpu.0 << 12, self.vector.into())
     }
 
+    /// Makes it ring [`DISK_BELL`].
+    pub fn for_disks(self) -> DiskInterrupt {
+        OF_DISKS.fetch_or(bit(self.vector), Ordering::Relaxed);
+        DiskInterrupt(bit(self.vector))
+    }
+
     /// Whether it has come since the last call.
     pub fn take(&self) -> bool {
         let bit = bit(self.vector);
         ARRIVED.load(Ordering::Relaxed) & bit != 0
             && ARRIVED.fetch_and(!bit, Ordering::Acquire) & bit != 0
+    }
+}
+
+/// An [`Interrupt`] that the disks of one controller share.
+#[derive(Clone, Copy)]
+pub struct DiskInterrupt(u32);
+
+impl DiskInterrupt {
+    /// Whether it has ever come.
+    pub fn has_come(self) -> bool {
+        ARRIVED.load(Ordering::Relaxed) & self.0 != 0
     }
 }
 

@@ -47,7 +47,7 @@ mod uefi;
 
 pub use cmos::read_cmos;
 pub use cpu::Cpu;
-pub use devices::{DEVICE_BELL, Interrupt};
+pub use devices::{DEVICE_BELL, DISK_BELL, DiskInterrupt, Interrupt};
 pub use entropy::gather as gather_entropy;
 pub use image::code_and_constants;
 pub use machine::{Machine, Origin};

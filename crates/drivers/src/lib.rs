@@ -24,10 +24,11 @@
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 #![cfg_attr(
     not(feature = "network"),
-    allow(dead_code, unused_imports, reason = "no driver is left")
+    allow(dead_code, unused_imports, reason = "only NICs use some of the base")
 )]
 
 mod bus;
+pub mod disk;
 mod dma;
 #[cfg(feature = "network")]
 pub mod nic;

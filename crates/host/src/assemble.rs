@@ -9,7 +9,7 @@
 use core::ops::Range;
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, DEVICE_BELL, IO_BELL, Machine, read_cmos};
+use hardtack_boot::{Cpu, DEVICE_BELL, DISK_BELL, IO_BELL, Machine, read_cmos};
 use hardtack_cpu::Backend;
 use hardtack_manifest::{Identity, layout, limit};
 use hardtack_mmu::{
@@ -19,12 +19,13 @@ use hardtack_sync::Doorbell;
 use hardtack_types::{KIB, low8};
 use hardtack_vdev::rtc;
 use hardtack_vmm::hypercall::Hypercalls;
-use hardtack_vmm::{BuildError, Guest, Link, Nics, Parts, Seat, VcpuTask, Waker};
+use hardtack_vmm::{BuildError, Guest, Leases, Link, Nics, Parts, Seat, VcpuTask, Waker};
 
 use crate::console::{ConsoleTask, Port, Relay};
 use crate::job::{CpuJob, Shared, Work};
 use crate::network::Networks;
 use crate::start::Layout;
+use crate::storage::Storage;
 
 /// The stack of a vCPU or of host I/O.
 pub const TASK_STACK: u64 = 32 * KIB;
@@ -91,6 +92,7 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     machine.prefer_node(machine.node_of(console.cpu));
     let mut relay = Relay::new(&mut io.arena)?;
     let mut networks = Networks::new(machine, &layout.payload, &mut io, &mut relay, console.cpu)?;
+    let mut storage = Storage::new(machine, &layout.payload, layout.guests, &mut io, console.cpu)?;
 
     let mut tenants = heapless::Vec::<Tenant, { limit::GUESTS }>::new();
     let date = date(machine);
@@ -103,9 +105,14 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
         machine.prefer_node(seats.node);
         let (nics, cables) =
             networks.as_mut().map(|all| all.nics_of(tenants.len())).unwrap_or_default();
+        let (leases, pipes) =
+            storage.as_mut().map(|all| all.leases_of(tenants.len())).unwrap_or_default();
         let ram = layout::ram(config.memory);
-        let mut tenant = house::<B>(machine, config, &ram, wakers, console, nics, date)?;
-        cables.into_iter().try_for_each(|cable| tenant.home.map(cable, Access::Data))?;
+        let mut tenant = house::<B>(machine, config, &ram, wakers, console, (nics, leases), date)?;
+        cables
+            .into_iter()
+            .chain(pipes)
+            .try_for_each(|pages| tenant.home.map(pages, Access::Data))?;
         io.map(Extent::holding(tenant.link), Access::Data)?;
         tenants.push(tenant).map_err(|_| OutOfMemory)?;
     }
@@ -116,9 +123,11 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     })?;
     let console = ConsoleTask::new(&mut io.arena, machine, layout, ports, relay, console.cpu)?;
     let networks = networks.map(|all| all.into_task(&mut io.arena, &tenants, relay)).transpose()?;
-    let io_count = if networks.is_some() { 2 } else { 1 };
-    let mut io_tasks =
-        [(console as _, &IO_BELL)].into_iter().chain(networks.zip(Some(&DEVICE_BELL)));
+    let storage = storage.map(|all| all.into_task(&mut io.arena, &tenants, relay)).transpose()?;
+    let io_tasks = [Some(console as _), networks, storage];
+    let io_count = io_tasks.iter().flatten().count();
+    let mut io_tasks = (io_tasks.into_iter().zip([&IO_BELL, &DEVICE_BELL, &DISK_BELL]))
+        .filter_map(|(task, bell)| Some((task?, bell)));
 
     let shared = Shared::new(&mut common, machine.power, layout.payload.host().when_all_stopped)?;
     let mut surveys = cpus.reports();
@@ -160,7 +169,7 @@ pub fn house<'pool, B: Backend>(
     ram: &[Range<u64>],
     wakers: &'static [Waker],
     console: Waker,
-    nics: Nics,
+    (nics, leases): (Nics, Leases),
     date: Duration,
 ) -> Result<Tenant<'pool>, BuildError> {
     let mut home = Home::new(machine)?;
@@ -176,7 +185,7 @@ pub fn house<'pool, B: Backend>(
     }
     let (config, payload) = (config.clone(), machine.payload);
     let identity = machine.uuid.map(|uuid| Identity::new(uuid, &config.name)).unwrap_or_default();
-    let parts = Parts { config, identity, memory, payload, link, console, nics, date };
+    let parts = Parts { config, identity, memory, payload, link, console, nics, leases, date };
     let guest = Guest::new(&mut home.arena, parts, wakers)?;
     Ok(Tenant { home, guest, wakers, link })
 }

@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, DEVICE_BELL, IO_BELL, Machine, Power, Screen, Serial, nmis};
+use hardtack_boot::{Cpu, DEVICE_BELL, DISK_BELL, IO_BELL, Machine, Power, Screen, Serial, nmis};
 use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
 use hardtack_cpu::{ApicId, Backend, Platform};
 use hardtack_mmu::{Arena, OutOfMemory};
@@ -63,7 +63,7 @@ impl Relay {
 
     fn end(&self) -> Poll {
         self.ended.store(true, Ordering::Relaxed);
-        let _same_cpu = DEVICE_BELL.ring();
+        let _same_cpu = (DEVICE_BELL.ring(), DISK_BELL.ring());
         Poll::Done
     }
 }

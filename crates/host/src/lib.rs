@@ -26,6 +26,7 @@ mod job;
 mod network;
 mod shutdown;
 mod start;
+mod storage;
 
 #[cfg(feature = "svm")]
 pub use hardtack_svm::Svm;

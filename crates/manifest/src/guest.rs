@@ -6,7 +6,7 @@ use heapless::{String, Vec};
 
 use crate::layout::RAM_GRANULE;
 use crate::spec::{DiskRecord, GuestRecord, List, SegmentRecord, setting};
-use crate::{Extent, IdentityAt, limit};
+use crate::{Extent, IdentityAt, Target, limit};
 
 /// A guest's name. It is never empty.
 pub type Name = String<{ limit::NAME }>;
@@ -74,10 +74,14 @@ pub struct Segment {
     pub section: Extent,
 }
 
-/// A baked disk.
+/// A baked disk, or storage of the machine's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Disk {
-    /// Its content.
+    /// Where it is on the machine, unless it is baked.
+    pub target: Option<Target>,
+    /// With a target: the checksum of the guest's kernel file.
+    pub kernel: u64,
+    /// Its content, or what its target is filled with, which may be nothing.
     pub section: Extent,
     /// Its size in bytes, which is the section's: a multiple of [`Disk::SECTOR`].
     pub len: u64,
@@ -176,6 +180,8 @@ impl Disk {
     fn decode(record: &DiskRecord) -> Self {
         Self {
             section: Extent::decode(&record.section),
+            target: record.target.if_any(),
+            kernel: record.kernel.get(),
             len: record.len.get(),
             read_only: record.read_only != 0,
             overlay: record.overlay.get(),

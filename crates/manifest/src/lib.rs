@@ -43,6 +43,7 @@ pub mod network;
 mod payload;
 mod section;
 mod spec;
+mod target;
 mod uart;
 #[cfg(feature = "write")]
 pub mod write;
@@ -54,6 +55,7 @@ pub use identity::{Identity, IdentityAt};
 pub use microcode::Patch;
 pub use payload::{Extent, Payload};
 pub use section::{CHUNK, Content, Section};
+pub use target::Target;
 pub use uart::{Uart, UartAccess, UartError};
 
 /// Starts the page that a small kernel has in place of its payload, which is then in the initrd.

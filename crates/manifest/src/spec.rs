@@ -21,7 +21,7 @@ use crate::{checksum, limit};
 pub const PAGE: usize = to_usize(PAGE_SIZE);
 pub const MAGIC: [u8; 8] = *b"HARDTACK";
 /// Changes whenever anything here or in [`crate::layout`] does.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// Fills the last page. Its absence tells a truncated image from a damaged one.
 pub const END: [u8; 16] = *b"end of hardtack\n";
 
@@ -149,6 +149,8 @@ pub struct DiskRecord {
     pub overlay: U64,
     pub read_only: u8,
     pub keep_changes: u8,
+    pub target: crate::Target,
+    pub kernel: U64,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -173,7 +175,7 @@ pub struct ChunkRecord {
 }
 
 const_assert_eq!(size_of::<Sealed<Header>>(), 140);
-const_assert_eq!(size_of::<GuestRecord>(), 1014);
+const_assert_eq!(size_of::<GuestRecord>(), 1750);
 const_assert_eq!(size_of::<Sealed<SectionHeader>>(), 32);
 const_assert_eq!(size_of::<ChunkRecord>(), 24);
 

@@ -237,6 +237,8 @@ fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
             overlay: disk.overlay.into(),
             read_only: disk.read_only.into(),
             keep_changes: disk.keep_changes.into(),
+            target: disk.target.unwrap_or_else(FromZeros::new_zeroed),
+            kernel: disk.kernel.into(),
         })),
         seed_at: seed_at.0.into(),
         seed_len: narrow(seed_len as u64)?,

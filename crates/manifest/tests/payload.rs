@@ -66,6 +66,8 @@ static SAMPLE: LazyLock<(Vec<u8>, Vec<Guest>)> = LazyLock::new(|| {
                     read_only: false,
                     overlay: MIB,
                     keep_changes: true,
+                    target: hardtack_manifest::Target::new(true, "S1"),
+                    kernel: 7,
                 }]
                 .into(),
                 seed: Some((GuestPhysAddr(0x9000), 32)),

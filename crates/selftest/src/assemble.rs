@@ -11,7 +11,7 @@ use hardtack_manifest::{Entry, Hypercalls, Restart};
 use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
 use hardtack_sync::Doorbell;
 use hardtack_types::{low8, low32};
-use hardtack_vmm::{BuildError, Link, Nics, Seat, Task, VcpuTask, Waker};
+use hardtack_vmm::{BuildError, Link, Seat, Task, VcpuTask, Waker};
 
 use crate::catalog::Kind;
 use crate::examiner::{Examiner, Post, say};
@@ -182,8 +182,15 @@ impl<B: Backend> Builder<'_, B> {
             (subject.wakers, self.progress, bench.abilities.tlb_tags);
         let ram = if kind == Kind::Open { &map::RAM[..] } else { &map::RAM[..1] };
         let config = describe(kind, wakers.len());
-        let Tenant { mut home, guest, link, .. } =
-            house::<B>(self.machine, &config, ram, wakers, examiner, Nics::new(), Duration::ZERO)?;
+        let Tenant { mut home, guest, link, .. } = house::<B>(
+            self.machine,
+            &config,
+            ram,
+            wakers,
+            examiner,
+            Default::default(),
+            Duration::ZERO,
+        )?;
         for ((index, cpu), &own) in (0..=u8::MAX).zip(cpus).zip(wakers) {
             let vcpu = VcpuTask::new(&mut home.arena, guest, index)?;
             let task: &mut dyn Task<B, Cpu> = if index == 0 {

@@ -28,7 +28,7 @@ mod policy;
 mod schedule;
 mod vcpu;
 
-pub use guest::{BuildError, Guest, Nic, Nics, Parts};
+pub use guest::{BuildError, Guest, Lease, Leases, Nic, Nics, Parts};
 pub use link::Link;
 pub use schedule::{Context, Poll, Scheduler, Seat, Task, Waker};
 pub use vcpu::VcpuTask;

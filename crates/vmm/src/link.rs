@@ -23,6 +23,8 @@ pub struct Link {
     pub dropped: AtomicU64,
     /// The switch has news for its NICs.
     pub network: AtomicBool,
+    /// The machine's disks have news for it.
+    pub storage: AtomicBool,
     /// It has stopped for good, and its last notice is queued.
     pub finished: AtomicBool,
     /// The machine is powering off, so it must not boot again.

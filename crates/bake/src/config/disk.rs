@@ -1,23 +1,34 @@
 //! An item of a guest's `disks`.
 
-use hardtack_manifest::limit;
+use hardtack_manifest::{Target, limit};
 
-use super::read_path;
 use super::value::{Keys, Value};
+use super::{Guest, read_path};
 use crate::Result;
 use crate::error::Placed;
 
 const KEYS: Keys = Keys {
     of: "a disk",
-    known: &["image", "read_only", "overlay", "keep_changes"],
-    synonyms: &[("file", "image"), ("path", "image"), ("ro", "read_only")],
-    unsupported: &[("partition", "drivers for the machine's own disks")],
+    known: &["image", "read_only", "overlay", "keep_changes", "partition", "serial"],
+    synonyms: &[
+        ("file", "image"),
+        ("label", "partition"),
+        ("path", "image"),
+        ("ro", "read_only"),
+        ("uuid", "partition"),
+    ],
 };
-/// The keys about changes that are held in RAM.
-const OVERLAY_KEYS: [&str; 2] = ["overlay", "keep_changes"];
+/// A key, those that it rules out, and why.
+const EXCLUSIONS: [(&str, &[&str], &str); 3] = [
+    ("read_only", &["overlay", "keep_changes"], "a read-only disk takes no changes"),
+    ("partition", &["overlay", "keep_changes"], "a partition keeps its changes itself"),
+    ("serial", &["overlay", "keep_changes", "partition", "image"], "a whole disk is used as it is"),
+];
 
 pub struct Disk {
-    pub image: Placed<String>,
+    /// It has one of these two, or both.
+    pub image: Option<Placed<String>>,
+    pub target: Option<Placed<Target>>,
     pub read_only: bool,
     pub overlay: Option<u64>,
     pub keep_changes: bool,
@@ -26,7 +37,13 @@ pub struct Disk {
 impl Disk {
     /// One with the default settings.
     pub fn of(image: Placed<String>) -> Self {
-        Self { image, read_only: false, overlay: None, keep_changes: false }
+        Self {
+            image: Some(image),
+            target: None,
+            read_only: false,
+            overlay: None,
+            keep_changes: false,
+        }
     }
 }
 
@@ -35,17 +52,62 @@ pub fn read(value: &Value) -> Result<Disk> {
         return read_path(value).map(Disk::of);
     }
     let table = value.table("{ image = \"FILE\" }")?.with_keys(&KEYS)?;
-    let no_image = || value.place.error("this disk has no `image`", "add image = \"FILE\"");
     let read_only = table.read("read_only", Value::boolean)?.unwrap_or(false);
-    let about_overlay = OVERLAY_KEYS.iter().find_map(|key| Some(&table.get(key)?.key));
-    if let Some(Placed { value: key, place }) = about_overlay.filter(|_| read_only) {
-        let cause = format!("a read-only disk takes no changes, so it has no `{key}`");
-        return Err(place.error(cause, format!("remove `{key}` or `read_only`")));
+    if table.get("image").or(table.get("partition")).or(table.get("serial")).is_none() {
+        let remedy = "add image = \"FILE\", or partition = \"LABEL\"";
+        return Err(value.place.error("this disk has no `image`", remedy));
     }
+    let has = |key| table.get(key).is_some() && (key != "read_only" || read_only);
+    for (one, others, why) in EXCLUSIONS.into_iter().filter(|(one, ..)| has(one)) {
+        if let Some(Placed { value: key, place }) =
+            others.iter().find_map(|key| Some(&table.get(key)?.key))
+        {
+            let cause = format!("{why}, so it has no `{key}`");
+            return Err(place.error(cause, format!("remove `{key}` or `{one}`")));
+        }
+    }
+    if read_only && has("partition") && has("image") {
+        let cause = "a read-only partition is never written, so it cannot be filled";
+        return Err(value.place.error(cause, "remove `image` or `read_only`"));
+    }
+    let partition = table.read("partition", |v| read_target(v, false))?;
     Ok(Disk {
-        image: table.read("image", read_path)?.ok_or_else(no_image)?,
+        image: table.read("image", read_path)?,
+        target: partition.or(table.read("serial", |v| read_target(v, true))?),
         read_only,
         overlay: table.read("overlay", |v| v.size(limit::MEMORY))?,
         keep_changes: table.read("keep_changes", Value::boolean)?.unwrap_or(false),
     })
+}
+
+fn read_target(value: &Value, is_whole: bool) -> Result<Placed<Target>> {
+    let text = value.string()?;
+    let is_plain = !text.contains(char::is_control) && !text.starts_with("/dev/");
+    let target = Target::new(is_whole, text).filter(|_| is_plain).ok_or_else(|| {
+        let column = if is_whole { "SERIAL" } else { "PARTLABEL,PARTUUID" };
+        let remedy = format!("use up to {} bytes, as `lsblk -o {column}` shows them", Target::NAME);
+        value.place.error(format!("`{}` cannot be {text:?}", value.key.value), remedy)
+    })?;
+    Ok(value.placed(target))
+}
+
+/// One writer, or many readers. Only the machine can tell that two names mean the same.
+pub fn check_clashes(guests: &[Guest]) -> Result<()> {
+    let mut seen: Vec<(&Guest, Target, bool)> = Vec::new();
+    for guest in guests {
+        for disk in guest.disks.iter().flatten() {
+            let Some(Placed { value: target, place }) = &disk.target else { continue };
+            let clash = seen
+                .iter()
+                .find(|(_, t, read_only)| t == target && !(*read_only && disk.read_only));
+            if let Some((other, ..)) = clash {
+                let cause = format!("{} has {target} already", other.name());
+                return Err(
+                    place.error(cause, "give it to one guest, or make it `read_only` for all")
+                );
+            }
+            seen.push((guest, *target, disk.read_only));
+        }
+    }
+    Ok(())
 }

@@ -36,25 +36,21 @@ const NETWORK_KEYS: Keys = Keys {
         ("router", "gateway"),
         ("type", "uplink"),
     ],
-    unsupported: &[],
 };
 const NIC_KEYS: Keys = Keys {
     of: "an item of `net`",
     known: &["network", "mac", "address", "router"],
     synonyms: &[("ip", "address"), ("name", "network")],
-    unsupported: &[],
 };
 const FORWARD_KEYS: Keys = Keys {
     of: "an item of `forward`",
     known: &["port", "from", "network"],
     synonyms: &[("allow", "from"), ("source", "from")],
-    unsupported: &[],
 };
 const SYSLOG_KEYS: Keys = Keys {
     of: "`syslog`",
     known: &["server", "network"],
     synonyms: &[("address", "server"), ("host", "server")],
-    unsupported: &[],
 };
 
 pub struct Network {

@@ -15,7 +15,6 @@ const DATA_KEYS: Keys = Keys {
     of: "inline data",
     known: &["text"],
     synonyms: &[("content", "text"), ("value", "text")],
-    unsupported: &[],
 };
 
 pub enum Data {

@@ -17,17 +17,11 @@ pub struct Keys {
     pub known: &'static [&'static str],
     /// What other hypervisors call a key, and what we do.
     pub synonyms: &'static [(&'static str, &'static str)],
-    /// Keys of features that this release lacks, and the feature.
-    pub unsupported: &'static [(&'static str, &'static str)],
 }
 
 impl Keys {
     fn check(&self, key: &str, place: &Place) -> Result<()> {
         let find = |list: &[(&str, &'static str)]| list.iter().find(|x| x.0 == key).map(|x| x.1);
-        if let Some(feature) = find(self.unsupported) {
-            let cause = format!("`{key}` is not supported: this release has no {feature}");
-            return Err(place.error(cause, format!("remove `{key}`")));
-        }
         if !self.known.contains(&key) {
             let remedy = choose_from(find(self.synonyms).unwrap_or(key), self.known);
             return Err(place.error(format!("unknown key `{key}` in {}", self.of), remedy));

@@ -25,10 +25,17 @@ fn unknown_keys_get_a_suggestion() {
 }
 
 #[test]
-fn features_that_do_not_exist_are_named() {
+fn partitions_that_cannot_work_are_refused() {
     let folder = Folder::new();
-    let keys = "disks = [{ partition = 'data' }]";
-    folder.refuses_keys(keys, "the machine's own disks", "remove `partition`");
+    for (disks, cause, remedy) in [
+        ("{ partition = '/dev/sda1' }", "`partition` cannot be", "PARTLABEL"),
+        ("{ partition = 'a', overlay = '1M' }", "no `overlay`", "remove"),
+        ("{ serial = 'a', image = 'b' }", "no `image`", "remove"),
+        ("{ partition = 'a', image = 'b', read_only = true }", "be filled", "remove"),
+        ("{ partition = 'a' }, { partition = 'a', read_only = true }", "already", "one"),
+    ] {
+        folder.refuses_keys(&format!("disks = [{disks}]"), cause, remedy);
+    }
 }
 
 #[test]

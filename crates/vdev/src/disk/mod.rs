@@ -5,6 +5,7 @@ mod base;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod overlay;
+pub mod remote;
 
 use core::fmt;
 

@@ -33,6 +33,7 @@ pub(crate) enum Reason {
     Refused(&'static str),
     UnknownExit(u64),
     Damaged,
+    NoDisk,
     Dismissed,
     /// The machine's power button came between two boots.
     Closing,
@@ -47,7 +48,7 @@ impl Reason {
 
     fn restarts_under(&self, policy: Restart) -> bool {
         match (self, policy) {
-            (Self::Damaged, _) | (_, Restart::Never) => false,
+            (Self::Damaged | Self::NoDisk, _) | (_, Restart::Never) => false,
             (Self::Power(PowerEvent::PowerOff), _) => policy == Restart::Always,
             _ => true,
         }
@@ -74,6 +75,7 @@ impl fmt::Display for Reason {
             }
             Self::Refused(rule) => write!(f, "the CPU refused to enter it: {rule}"),
             Self::UnknownExit(code) => write!(f, "an exit that the host cannot handle: {code:#x}"),
+            Self::NoDisk => f.write_str("it cannot start without its disks"),
             Self::Dismissed => f.write_str("the host ended it"),
             Self::Closing => f.write_str("the machine is powering off"),
             Self::Unanswered => f.write_str("it did not answer the power button in time"),
@@ -111,6 +113,13 @@ pub(super) struct Life {
     joined: u64,
     /// Those that only another can wake: halted with interrupts off, or not started.
     dormant: u64,
+}
+
+impl Life {
+    /// One that ends before it begins.
+    pub fn without_disk() -> Self {
+        Self { phase: Phase::Stopping(Reason::NoDisk, None), ..Self::default() }
+    }
 }
 
 /// What only the first vCPU needs, to lead the others from one boot to the next.

@@ -2,6 +2,7 @@
 //! chipset's is the second.
 
 mod delivery;
+mod lease;
 pub(crate) mod life;
 pub(crate) mod load;
 mod nic;
@@ -19,6 +20,7 @@ use hardtack_vdev::chipset::Chipset;
 use hardtack_vdev::uart::Uart;
 
 pub(crate) use self::delivery::Courier;
+pub use self::lease::Lease;
 use self::life::Life;
 pub use self::nic::Nic;
 use self::pci::Pci;
@@ -26,6 +28,9 @@ use crate::{Link, Waker};
 
 /// A guest's NICs, in slot order.
 pub type Nics = heapless::Vec<Nic, { hardtack_manifest::limit::NICS }>;
+
+/// For each of a guest's disks that is on the machine, its lease. Without one, it never starts.
+pub type Leases = [Option<Lease>; hardtack_manifest::limit::DISKS];
 
 /// What the host provides for a guest.
 pub struct Parts {
@@ -43,6 +48,8 @@ pub struct Parts {
     pub console: Waker,
     /// Its NICs.
     pub nics: Nics,
+    /// Its storage.
+    pub leases: Leases,
     /// The time since 1970 at which the host's clock began.
     pub date: Duration,
 }
@@ -110,13 +117,15 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
-        let Parts { config, identity, memory, payload, link, console, nics, date } = parts;
+        let Parts { config, identity, memory, payload, link, console, nics, leases, date } = parts;
         let peers = arena.slice(wakers.len(), |arena, index| {
             let waker = *wakers.get(index).ok_or(OutOfMemory)?;
             let (mailbox, posted) = (Mailbox::default(), arena.place(Posted::default())?);
             Ok::<_, OutOfMemory>(Peer { mailbox, posted, address: 0.into(), waker })
         })?;
-        let pci = Pci::new(arena, &config, payload, nics)?;
+        let mut disks = config.disks.iter().zip(&leases);
+        let lacks_disk = disks.any(|(disk, lease)| disk.target.is_some() && lease.is_none());
+        let pci = Pci::new(arena, &config, payload, nics, leases)?;
         Ok(arena.place(Self {
             config,
             identity,
@@ -127,7 +136,7 @@ impl Guest {
             serial: Lock::default(),
             pci,
             hypercall_page: Lock::new(None),
-            life: Lock::default(),
+            life: Lock::new(if lacks_disk { Life::without_disk() } else { Life::default() }),
             stopping: false.into(),
             link,
             console,

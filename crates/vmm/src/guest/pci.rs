@@ -11,16 +11,18 @@ use hardtack_types::{GuestPhysAddr, Width};
 use hardtack_vdev::disk::{self, BakedDisk};
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::pci::ConfigPorts;
-use hardtack_vdev::virtio::{Blk, ChaCha20, Net, Rng, VirtioPci};
+use hardtack_vdev::virtio::{Blk, ChaCha20, Net, RemoteBlk, Rng, VirtioPci};
 
-use super::{BuildError, Nic, Nics};
+use super::{BuildError, Lease, Leases, Nic, Nics};
 
 const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
 const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::COUNT as usize);
 
+#[expect(clippy::large_enum_variant, reason = "there is no heap")]
 pub(crate) enum Virtio {
     Rng(VirtioPci<Rng<ChaCha20>>),
     Disk(VirtioPci<Blk<BakedDisk<'static>>>),
+    Leased(VirtioPci<RemoteBlk<Lease>>),
     Net(VirtioPci<Net<Nic>>),
 }
 
@@ -30,6 +32,7 @@ macro_rules! with_virtio {
         match $virtio {
             $crate::guest::pci::Virtio::Rng($function) => $body,
             $crate::guest::pci::Virtio::Disk($function) => $body,
+            $crate::guest::pci::Virtio::Leased($function) => $body,
             $crate::guest::pci::Virtio::Net($function) => $body,
         }
     };
@@ -105,12 +108,33 @@ pub(super) fn disk_memory(disk: &hardtack_manifest::Disk) -> u64 {
     BakedDisk::memory_needed(disk.overlay)
 }
 
+fn new_disk(
+    arena: &mut Arena,
+    payload: &'static [u8],
+    disk: &hardtack_manifest::Disk,
+    lease: Option<Lease>,
+    slot: u8,
+) -> Result<Virtio, BuildError> {
+    if let Some((lease, target)) = lease.zip(disk.target) {
+        let (shape, serial) = (lease.shape, target.name().as_bytes());
+        return Ok(Virtio::Leased(VirtioPci::new(slot, RemoteBlk::new(lease, shape, serial))));
+    }
+    let section = super::section(payload, disk.section).map_err(BuildError::Payload)?;
+    let memory = arena.pages(disk_memory(disk))?;
+    let disk = BakedDisk::new(section, disk.read_only, disk.overlay, memory);
+    let mut serial = heapless::String::<20>::new();
+    let _fits = write!(serial, "disk{}", slot.wrapping_sub(slot::FIRST_DISK));
+    let disk = Blk::new(disk.map_err(|_| BuildError::OutOfMemory)?, &serial);
+    Ok(Virtio::Disk(VirtioPci::new(slot, disk)))
+}
+
 impl Pci {
     pub fn new(
         arena: &mut Arena,
         config: &hardtack_manifest::Guest,
         payload: &'static [u8],
         nics: Nics,
+        mut leases: Leases,
     ) -> Result<Self, BuildError> {
         let count = config.disks.len().saturating_add(nics.len()).saturating_add(1);
         let mut disks = config.disks.iter().enumerate().zip(slot::FIRST_DISK..slot::FIRST_NIC);
@@ -120,13 +144,8 @@ impl Pci {
                 let rng = Rng::new(ChaCha20::new([0; 32]));
                 (slot::RNG, Virtio::Rng(VirtioPci::new(slot::RNG, rng)))
             } else if let Some(((number, disk), slot)) = disks.next() {
-                let section = super::section(payload, disk.section).map_err(BuildError::Payload)?;
-                let memory = arena.pages(disk_memory(disk))?;
-                let disk = BakedDisk::new(section, disk.read_only, disk.overlay, memory);
-                let mut serial = heapless::String::<20>::new();
-                let _fits = write!(serial, "disk{number}");
-                let disk = Blk::new(disk.map_err(|_| BuildError::OutOfMemory)?, &serial);
-                (slot, Virtio::Disk(VirtioPci::new(slot, disk)))
+                let lease = leases.get_mut(number).and_then(Option::take);
+                (slot, new_disk(arena, payload, disk, lease, slot)?)
             } else {
                 let (nic, slot) = nics.next().ok_or(BuildError::OutOfMemory)?;
                 (slot, Virtio::Net(VirtioPci::new(slot, nic.into_device())))
@@ -149,6 +168,7 @@ impl Pci {
                 Virtio::Rng(rng) => *rng.device_mut() = Rng::new(ChaCha20::new(seed)),
                 Virtio::Disk(_) if disk.is_some_and(|disk| disk.keep_changes) => {}
                 Virtio::Disk(disk) => disk.device_mut().disk_mut().revert(),
+                Virtio::Leased(_) => {}
                 Virtio::Net(nic) => nic.device_mut().wire_mut().note_boot(),
             }
             (wired.interrupting, wired.complained) = (false, false);
@@ -158,6 +178,11 @@ impl Pci {
 
     pub fn in_slot(&self, slot: u8) -> Option<&'static Function> {
         self.functions.iter().find(|function| function.slot == slot)
+    }
+
+    pub fn disks(&self) -> impl Iterator<Item = &'static Function> + use<> {
+        let slots = slot::FIRST_DISK..slot::FIRST_NIC;
+        self.functions.iter().filter(move |function| slots.contains(&function.slot))
     }
 
     pub fn nics(&self) -> impl Iterator<Item = &'static Function> + use<> {

@@ -169,8 +169,10 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     ) -> R {
         let (mut wired, slot) = (function.wired.lock(), function.slot);
         let result = act(&mut wired.virtio, &self.courier());
-        if let Virtio::Net(nic) = &mut wired.virtio {
-            self.follow_nic(nic.device_mut());
+        match &mut wired.virtio {
+            Virtio::Net(nic) => self.follow_nic(nic.device_mut()),
+            Virtio::Leased(disk) => disk.device_mut().wire_mut().flush(self.platform),
+            Virtio::Rng(_) | Virtio::Disk(_) => {}
         }
         let (level, busy) = with_virtio!(&wired.virtio, |f| (f.intx(), f.has_work()));
         if core::mem::replace(&mut wired.interrupting, level) != level {
@@ -184,6 +186,18 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             self.model.guest.notify(self.platform, format_args!(": disk {disk}: {error}"));
         }
         result
+    }
+
+    /// Gives the machine's disks work, after news from their task.
+    #[inline(never)]
+    pub(super) fn poll_disks(&mut self) {
+        for function in self.model.guest.pci.disks() {
+            self.function(function, |virtio, _| {
+                if let Virtio::Leased(function) = virtio {
+                    function.wake(0);
+                }
+            });
+        }
     }
 
     /// Gives each device that has work one slice.

@@ -40,6 +40,10 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if index == 0 && news.load(Ordering::Relaxed) && news.swap(false, Ordering::AcqRel) {
             self.poll_nics();
         }
+        let news = &guest.link.storage;
+        if index == 0 && news.load(Ordering::Relaxed) && news.swap(false, Ordering::AcqRel) {
+            self.poll_disks();
+        }
     }
 
     #[cold]

@@ -1,0 +1,63 @@
+//! The task that drives the machine's disks, on the host I/O CPU and in its address space.
+
+use core::fmt::Write;
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use hardtack_boot::{Cpu, DISK_BELL, IO_BELL, say};
+use hardtack_cpu::Platform;
+use hardtack_storage::{Patient, Share};
+use hardtack_types::Instant;
+use hardtack_vmm::{Context, Link, Poll, Task, Waker};
+
+use crate::console::Relay;
+
+/// A guest can provoke any number of errors, so a disk's are reported no more often than this.
+const QUIET: Duration = Duration::from_secs(10);
+
+pub struct Drive {
+    pub name: heapless::String<40>,
+    pub share: Share,
+    pub quiet_until: Instant,
+}
+
+pub struct StorageTask {
+    pub drives: heapless::Vec<&'static mut Drive, { super::DISKS }>,
+    /// Each guest's link, and the vCPU that hears of answers.
+    pub guests: &'static [(&'static Link, Waker)],
+    pub relay: Relay,
+}
+
+impl<B> Task<B, Cpu> for StorageTask {
+    fn run(&mut self, context: &mut Context<B, Cpu>) -> Poll {
+        let (cpu, mut due) = (&context.platform, Instant::NEVER);
+        let clock = &|| cpu.clock().now();
+        // Before looking, so that whatever comes later rings it again.
+        DISK_BELL.answer();
+        for drive in &mut self.drives {
+            let now = clock();
+            due = due.min(drive.share.poll(now, &mut |guest| {
+                if let Some((link, waker)) = self.guests.get(guest) {
+                    link.storage.store(true, Ordering::Release);
+                    waker.wake(cpu);
+                }
+            }));
+            if let Some(why) = drive.share.take_trouble().filter(|_| now >= drive.quiet_until) {
+                let mut line = heapless::String::<128>::new();
+                let _fits = writeln!(line, "{}: {why}", drive.name);
+                let _lost = !self.relay.lines.push(line.as_bytes());
+                let _same_cpu = IO_BELL.ring();
+                drive.quiet_until = now.after(QUIET);
+            }
+        }
+        if due != Instant::NEVER || !self.relay.ended.load(Ordering::Relaxed) {
+            return if due <= clock() { Poll::Again } else { Poll::Sleep(due) };
+        }
+        for drive in &mut self.drives {
+            if let Err(why) = (Patient { disk: &mut drive.share.disk, clock }).close() {
+                say(format_args!("{}: its last flush failed: {why}", drive.name));
+            }
+        }
+        Poll::Done
+    }
+}
