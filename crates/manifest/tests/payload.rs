@@ -10,8 +10,11 @@ use proptest::prelude::*;
 
 const PAGE: usize = 4096;
 /// The header's bytes, and those before its checksum.
-const HEADER: usize = 116;
+const HEADER: usize = 140;
 const SEALED: usize = HEADER - 8;
+/// A guest's record, and the pages that hold the header and the sample's five.
+const RECORD: usize = 1750;
+const MANIFEST: usize = (HEADER + 5 * RECORD).next_multiple_of(PAGE);
 const TERABYTE: u64 = 1 << 40;
 const HOST: Host = Host {
     cores: Cores::Shared,
@@ -112,12 +115,27 @@ fn reads_what_was_written() {
     assert_eq!(unpack(section), Ok(kernel()));
 }
 
+/// Makes the manifest's checksums good again.
+fn reseal(bytes: &mut [u8]) {
+    for (field, covered) in [(24, HEADER..MANIFEST), (SEALED, 0..SEALED)] {
+        let sum = checksum(&bytes[covered]).to_le_bytes();
+        bytes[field..][..8].copy_from_slice(&sum);
+    }
+}
+
+#[test]
+fn the_forger_knows_the_layout() {
+    let mut bytes = SAMPLE.0.clone();
+    reseal(&mut bytes);
+    assert!(bytes == SAMPLE.0);
+}
+
 #[test]
 fn holes_and_duplicates_take_no_room() {
     let (bytes, guests) = &*SAMPLE;
     assert_eq!(guests[0].segments, guests[4].segments);
     assert_eq!(guests[0].disks[0].section.len, PAGE as u64);
-    assert_eq!(bytes.len(), CHUNK + (2 + 1 + 5 + 1 + 1) * PAGE);
+    assert_eq!(bytes.len(), MANIFEST + CHUNK + (1 + 5 + 1 + 1) * PAGE);
 
     let disk = Section::open(&bytes[guests[1].disks[0].section.range()]).unwrap();
     let (last, mut chunk) = (TERABYTE / CHUNK as u64 - 1, [0; CHUNK]);
@@ -132,7 +150,7 @@ fn holes_and_duplicates_take_no_room() {
 fn every_changed_byte_is_called_damage() {
     let mut bytes = SAMPLE.0.clone();
     // The middle of the raw chunk is left to the property below.
-    for at in (0..3 * PAGE).chain(CHUNK..bytes.len()) {
+    for at in (0..MANIFEST + PAGE).chain(CHUNK..bytes.len()) {
         bytes[at] ^= 0x10;
         match verify(&bytes) {
             Err(Error::Missing) => assert!(at < 8),
@@ -214,14 +232,11 @@ proptest! {
     /// Checksums are made good again, so that the fields behind them are reached.
     #[test]
     fn a_forged_manifest_stays_within_the_limits(
-        changes in prop::collection::vec((prop_oneof![12..SEALED, HEADER..HEADER + 990], any::<u8>()), 1..4),
+        changes in prop::collection::vec((prop_oneof![12..SEALED, HEADER..HEADER + RECORD], any::<u8>()), 1..4),
     ) {
         let mut bytes = SAMPLE.0.clone();
         changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
-        for (field, covered) in [(24, HEADER..2 * PAGE), (SEALED, 0..SEALED)] {
-            let sum = checksum(&bytes[covered]).to_le_bytes();
-            bytes[field..][..8].copy_from_slice(&sum);
-        }
+        reseal(&mut bytes);
         if let Ok(payload) = Payload::parse(&bytes) && payload.verify().is_ok() {
             for guest in payload.guests() {
                 prop_assert!((1..=64).contains(&guest.cpus) && guest.memory <= limit::MEMORY);
