@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use hardtack_bake::source::Recipe;
 
-use crate::{Bochs, Machine, Qemu, cargo, checkout, folder, pack_programs, sh};
+use crate::{Bochs, Machine, Qemu, checkout, folder, hardtack, pack_programs, sh};
 
 /// The recipe of a guest that names no other.
 pub const BUSYBOX: &str = "images/guests/busybox.toml";
@@ -39,10 +39,10 @@ impl Appliance {
         Self::default().and_guest(name)
     }
 
-    /// Adds a BusyBox guest.
+    /// Adds a BusyBox guest, whose kernel is `quiet` as printing takes an emulator long.
     pub fn and_guest(mut self, name: &'static str) -> Self {
         self.guests.push((name, Table::new()));
-        self.recipe(BUSYBOX).set("cmdline", "'console=ttyS0'").set("memory", "'256M'")
+        self.recipe(BUSYBOX).options("quiet").set("memory", "'256M'")
     }
 
     /// Sets a key of the guest to a value in TOML.
@@ -116,7 +116,7 @@ impl Appliance {
         }
         let (file, image) = (folder().join("appliance.toml"), folder().join("appliance.img"));
         fs::write(&file, text).unwrap();
-        cargo(&["hardtack", "build", file.to_str().unwrap(), "-o", image.to_str().unwrap()], &[]);
+        hardtack(&["build", file.to_str().unwrap(), "-o", image.to_str().unwrap()]);
         image
     }
 

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 use std::{env, fs, thread};
 
 /// The checkout's root.
@@ -45,6 +45,14 @@ pub fn sh(script: &str) -> String {
 pub fn cargo(arguments: &[&str], env: &[(&str, &Path)]) {
     let mut cargo = Command::new(env!("CARGO"));
     output(cargo.args(arguments).envs(env.iter().copied()).current_dir(checkout()));
+}
+
+/// Runs the `hardtack` command. Through cargo, it would wait for every other test's build.
+#[track_caller]
+pub fn hardtack(arguments: &[&str]) {
+    static BUILT: Once = Once::new();
+    BUILT.call_once(|| cargo(&["build", "--package", "hardtack-cli"], &[]));
+    output(Command::new(target().join("debug/hardtack")).args(arguments).current_dir(checkout()));
 }
 
 /// Runs a cargo command that leaves an image at `target/debug/appliance`, and moves that into the

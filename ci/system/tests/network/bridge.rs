@@ -15,10 +15,8 @@ fn a_firewall_guest_stands_between_two_nics() {
         ..Settings::default()
     });
     let appliance = Appliance::with_guest("firewall")
-        .options("quiet")
         .set("net", "[{ network = 'wan', router = true }, { network = 'lan', router = true, mac = '02:00:00:00:00:fe' }]")
         .and_guest("inner")
-        .options("quiet")
         .set("net", "'lan'")
         .network("wan", "uplink = 'bridge'\nnic = '00:08.0'")
         .network("lan", "uplink = 'bridge'\nnic = '00:09.0'\nvlan = 7");

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use hardtack_system_tests::{Qemu, cargo, checkout, folder, sh};
+use hardtack_system_tests::{Qemu, checkout, folder, hardtack, sh};
 
 use crate::lan::{Lan, Settings};
 use crate::support::{curl, sum};
@@ -22,7 +22,7 @@ fn alpine_and_debian_reach_each_other_and_the_world_and_are_reached() {
     ));
     let [file, image] = ["appliance.toml", "appliance.img"].map(|name| folder().join(name));
     let (from, to) = (file.to_str().unwrap(), image.to_str().unwrap());
-    cargo(&["hardtack", "build", from, "--guests", "alpine,debian", "-o", to], &[]);
+    hardtack(&["build", from, "--guests", "alpine,debian", "-o", to]);
     let lan = Lan::new(Settings::default());
     let qemu = Qemu::new(&["alpine", "debian"]).set("-m", "4G").file("-kernel", &image).heavy();
     let mut machine = lan.plug(qemu, "uplink", "e1000e").boot();

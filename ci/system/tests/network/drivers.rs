@@ -13,7 +13,6 @@ const MODELS: [&str; 4] = ["e1000", "e1000e", "igb", "virtio-net-pci"];
 /// `n` in the machine, and returns its bus.
 fn each_nic_works(prepare: impl Fn(Qemu) -> Qemu, place: impl Fn(Qemu, u8) -> (Qemu, String)) {
     let mut appliance = Appliance::with_guest("web")
-        .options("quiet")
         .set("net", "['user', 'n0', 'n1', 'n2', 'n3']")
         .set("forward", "'tcp:8080:80'")
         .network("user", "nic = '00:1e.0'");

@@ -14,11 +14,9 @@ const LEN: usize = 2_000_000;
 fn guests_reach_each_other_and_the_world_and_are_reached() {
     let lan = Lan::new(Settings { prefix: 32, lease_seconds: 20, ..Settings::default() });
     let appliance = Appliance::with_guest("web")
-        .options("quiet")
         .set("net", "true")
         .set("forward", "['tcp:8080:80', 'udp:6969:69']")
         .and_guest("db")
-        .options("quiet")
         .set("net", "[{ address = '10.174.0.9' }]")
         .set_host("syslog", "'198.51.100.7'");
     let mut machine = lan.plug(appliance.qemu(), "uplink", "virtio-net-pci").boot();

@@ -14,7 +14,7 @@ fn with_data() -> Appliance {
         "mkdir -p root; echo biscuit >root/ration; test -e fs || /sbin/mke2fs -q -t ext4 -b 4096 -d root fs 24M",
     );
     let disks = "[{ partition = 'data', image = 'fs' }]";
-    Appliance::with_guest("linux").options("quiet").set("disks", disks)
+    Appliance::with_guest("linux").set("disks", disks)
 }
 
 fn flushed(lines: &[String]) -> Vec<String> {
@@ -69,11 +69,13 @@ fn nvme_with_4k_sectors() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn ahci() {
     is_filled_used_and_kept(AHCI);
 }
 
 #[test]
+#[ignore = "slow"]
 fn virtio_blk() {
     is_filled_used_and_kept(VIRTIO);
 }

@@ -40,7 +40,7 @@ fn a_downloaded_iso_boots_with_its_files_and_keeps_only_what_it_is_told_to() {
 #[test]
 #[ignore = "slow"]
 fn each_guest_on_each_machine_is_someone_else() {
-    let appliance = Appliance::with_guest("a").options("quiet").and_guest("b").options("quiet");
+    let appliance = Appliance::with_guest("a").and_guest("b");
     let uuids = |mut machine: Machine| ["a", "b"].map(|name| machine.guest(name).run(UUID));
     let [a, b] = uuids(appliance.qemu().set("-uuid", MACHINE).boot());
     let other = MACHINE.replace("c8", "c9");

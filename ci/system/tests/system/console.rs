@@ -58,7 +58,7 @@ fn two_floods_tear_no_line() {
 /// With their prefixes, the lines are more than the pipe from QEMU holds.
 #[test]
 fn a_guest_never_waits_for_the_uart() {
-    let mut machine = Appliance::with_guest("linux").options("quiet").boot();
+    let mut machine = Appliance::with_guest("linux").boot();
     machine.guest("linux").send("echo go$((1 + 1)); yes '' | head -n 9000; echo end$((1 + 1))");
     machine.guest("linux").expect("go2");
     // Nobody reads the serial port until the guest has finished, or has been made to wait.

@@ -12,7 +12,7 @@ use crate::kernels::assert_clean_log;
 #[test]
 fn alpine_and_debian_run_side_by_side() {
     let by_alias = stock_image(&["image", "--features", "guests=alpine,debian"]);
-    let image = stock_image(&["build", "--features", "alpine,debian"]);
+    let image = stock_image(&["build", "--package", "appliance", "--features", "alpine,debian"]);
     sh(&format!("cmp '{0}' '{1}'; rm '{0}'", by_alias.display(), image.display()));
 
     let qemu = Qemu::new(&["alpine", "debian"]).set("-smp", "3").set("-m", "4G");
@@ -79,6 +79,7 @@ fn make_alpine_iso() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn alpine_boots_from_an_iso() {
     make_alpine_iso();
     let url = serve(folder().join("alpine.iso"));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hardtack_system_tests::{Appliance, Machine, Qemu, cargo, folder};
+use hardtack_system_tests::{Appliance, Machine, Qemu, folder, hardtack};
 
 use crate::binary::host;
 
@@ -26,7 +26,7 @@ fn boot_broken(patch: impl Fn(&dyn Fn(&str) -> i32) -> Vec<u8>) -> Machine {
     let (file, broken) = (folder().join("appliance.toml"), folder().join("broken.elf"));
     fs::write(&broken, elf).unwrap();
     let [file, broken, output] = [&file, &broken, &image].map(|path| path.to_str().unwrap());
-    cargo(&["hardtack", "build", file, "--host-elf", broken, "-o", output], &[]);
+    hardtack(&["build", file, "--host-elf", broken, "-o", output]);
     Qemu::new(&["tiny"]).file("-kernel", &image).boot()
 }
 

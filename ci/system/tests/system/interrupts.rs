@@ -23,7 +23,7 @@ const READ_DISK: &str = "grep -qx 100000 /dev/vda";
 
 #[test]
 fn intx() {
-    let mut machine = boot_with("pci=nomsi");
+    let mut machine = boot_with("quiet pci=nomsi");
     let guest = &mut machine.guest("linux");
     assert_raises(guest, "IO-APIC.*fasteoi.*virtio1", READ_DISK);
     assert_raises(guest, "IO-APIC.*fasteoi.*virtio0", "head -c 4096 /dev/hwrng >/dev/null");
@@ -33,7 +33,7 @@ fn intx() {
 
 #[test]
 fn xapic() {
-    let mut machine = boot_with("nox2apic");
+    let mut machine = boot_with("quiet nox2apic");
     let guest = &mut machine.guest("linux");
     guest.run("! grep -qw x2apic /proc/cpuinfo");
     assert_raises(guest, "LOC:", "sleep 1");
@@ -42,8 +42,9 @@ fn xapic() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_8259_through_the_local_apic() {
-    let mut machine = Appliance::with_guest("linux").options("noapic").boot();
+    let mut machine = Appliance::with_guest("linux").options("quiet noapic").boot();
     let guest = &mut machine.guest("linux");
     assert_raises(guest, "XT-PIC.*ttyS0", "true");
     assert_raises(guest, "LOC:", "sleep 1");
@@ -51,7 +52,7 @@ fn the_8259_through_the_local_apic() {
 
 #[test]
 fn the_8259_and_the_8254_alone() {
-    let mut machine = Appliance::with_guest("linux").options("nolapic").boot();
+    let mut machine = Appliance::with_guest("linux").options("quiet nolapic").boot();
     let guest = &mut machine.guest("linux");
     assert_raises(guest, "XT-PIC.*ttyS0", "true");
     assert_raises(guest, "XT-PIC.*timer", "sleep 1");

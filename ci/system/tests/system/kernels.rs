@@ -21,7 +21,8 @@ fn assert_real_date(guest: &mut Guest, command: &str) {
 }
 
 fn is_at_home(recipe: &str, release: &str) -> Machine {
-    let mut machine = Appliance::with_guest("linux").recipe(recipe).boot();
+    let appliance = Appliance::with_guest("linux").recipe(recipe);
+    let mut machine = appliance.set("cmdline", "'console=ttyS0'").boot();
     let guest = &mut machine.guest("linux");
     assert!(guest.run("uname -r").starts_with(release));
     // The builder adds the first option, which only decides what follows a panic.

@@ -49,10 +49,13 @@ fn by_default_a_crash_restarts_and_a_power_off_ends_it_all() {
 
 #[test]
 fn always_restarts_after_a_power_off() {
-    let mut machine = Appliance::with_guest("linux").set("restart", "'always'").boot();
-    stop(&mut machine, "linux", "poweroff -f", "power-off");
-    machine.expect("hardtack: linux restarted");
-    assert_eq!(machine.guest("linux").run("echo $((6 * 7))"), "42");
+    let appliance = Appliance::with_guest("tiny").tiny("pvh", "once");
+    let mut machine = appliance.set("restart", "'always'").boot();
+    for _ in 0..2 {
+        machine.expect("[tiny] the IO-APIC answers");
+        machine.expect("hardtack: tiny stopped: power-off");
+        machine.expect("hardtack: tiny restarted");
+    }
 }
 
 #[test]
@@ -78,9 +81,9 @@ fn the_machine_can_halt_when_all_have_stopped() {
 
 #[test]
 fn the_machine_can_reboot_when_all_have_stopped() {
-    let mut machine =
-        Appliance::with_guest("linux").set_host("when_all_stopped", "'reboot'").boot();
-    stop(&mut machine, "linux", "poweroff -f", "power-off");
+    let appliance = Appliance::with_guest("tiny").tiny("pvh", "once");
+    let mut machine = appliance.set_host("when_all_stopped", "'reboot'").boot();
+    machine.expect("hardtack: tiny stopped: power-off");
     machine.expect("hardtack: cpu: ");
-    machine.expect("hardtack: linux started");
+    machine.expect("hardtack: tiny started");
 }

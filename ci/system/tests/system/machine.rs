@@ -31,6 +31,7 @@ fn an_idle_guest_sleeps_and_keeps_time() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn ram_above_4_gib_holds_what_is_written() {
     let appliance = Appliance::with_guest("big").set("memory", "'5G'");
     let mut machine =

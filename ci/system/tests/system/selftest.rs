@@ -7,7 +7,7 @@ use hardtack_system_tests::{Machine, Qemu, stock_image};
 const REPORT: &str = "hardtack: selftest: ";
 
 pub fn image() -> PathBuf {
-    stock_image(&["build", "--features", "selftest"])
+    stock_image(&["build", "--package", "appliance", "--features", "selftest"])
 }
 
 /// Waits for the report of a machine with `cpus`, in which every test must pass but the `skipped`.

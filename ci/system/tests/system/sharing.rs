@@ -6,7 +6,7 @@ use crate::kernels::assert_clean_log;
 
 #[test]
 fn a_guest_that_spins_with_interrupts_off_starves_nobody() {
-    let appliance = Appliance::with_guest("a").options("quiet").and_guest("b").options("quiet");
+    let appliance = Appliance::with_guest("a").and_guest("b");
     let appliance = appliance.and_guest("hog").tiny("multiboot", "spin");
     let mut machine = appliance.set_host("cores", "'shared'").qemu().set("-smp", "1").boot();
     machine.expect("[hog] spinning");
@@ -24,9 +24,7 @@ fn a_guest_that_spins_with_interrupts_off_starves_nobody() {
 #[ignore = "slow"]
 fn sixteen_guests_boot_on_two_cpus() {
     let names: Vec<&str> = (1..=16).map(|number| &*format!("g{number}").leak()).collect();
-    let add = |appliance: Appliance, &name| {
-        appliance.and_guest(name).options("quiet").set("memory", "'128M'")
-    };
+    let add = |appliance: Appliance, &name| appliance.and_guest(name).set("memory", "'128M'");
     let appliance = names.iter().fold(Appliance::default(), add).set_host("cores", "'shared'");
     // Guests run on CPU 0 here, which QEMU 10.0 gets right only with one thread for all CPUs.
     let qemu = appliance.qemu().set("-accel", "tcg,thread=single").set("-smp", "2").set("-m", "3G");

@@ -38,7 +38,7 @@ fn assert_nmis_arrive(guest: &mut Guest) {
 fn cpus_start_stop_serve_devices_and_reboot_together() {
     sh("seq 100000 >disk.raw; truncate -s 1M disk.raw");
     let appliance = Appliance::with_guest("linux").set("disks", "[{ image = 'disk.raw' }]");
-    let mut machine = boot(appliance.options("quiet"), 2);
+    let mut machine = boot(appliance, 2);
     let guest = &mut machine.guest("linux");
     assert_all_up_and_in_step(guest, 2);
     for cpu in 0..2 {
@@ -63,6 +63,7 @@ fn cpus_start_stop_serve_devices_and_reboot_together() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn three_cpus_with_xapics_on_a_host_with_xapics() {
     let appliance = Appliance::with_guest("linux").options("quiet nox2apic nopv").set("cpus", "3");
     let mut machine = appliance.qemu().set("-cpu", "max,-x2apic").set("-smp", "4").heavy().boot();
@@ -76,7 +77,7 @@ fn three_cpus_with_xapics_on_a_host_with_xapics() {
 
 fn stressed_debian(cpus: u8) -> Machine {
     let appliance = Appliance::with_guest("debian").recipe("ci/system/guests/debian-stress.toml");
-    let mut machine = boot(appliance.set("memory", "'1G'").options("quiet"), cpus);
+    let mut machine = boot(appliance.set("memory", "'1G'"), cpus);
     let debian = &mut machine.guest("debian");
     assert_eq!(debian.run("systemctl is-system-running --wait"), "running");
     let stressors = "--cpu 1 --vecmath 1 --vm 1 --vm-bytes 32M --hdd 1 --hdd-bytes 16M --switch 1 \

@@ -122,7 +122,7 @@ fn a_host_without_the_backend_says_so() {
 
 #[test]
 fn linux_boots_runs_a_command_and_reboots() {
-    let mut machine = Appliance::with_guest("linux").options("quiet").bochs().boot();
+    let mut machine = Appliance::with_guest("linux").bochs().boot();
     let guest = &mut machine.guest("linux");
     assert_eq!(guest.run("echo $((6 * 7))"), "42");
     for flag in ["GenuineIntel", "x2apic", "tsc_deadline_timer", "avx2", "invpcid", "rdtscp"] {
@@ -142,14 +142,14 @@ fn linux_boots_runs_a_command_and_reboots() {
 #[test]
 #[ignore = "slow"]
 fn linux_boots_with_virtual_interrupts_and_paravirtual_eois() {
-    let bochs = Appliance::with_guest("linux").options("quiet").bochs().append("");
+    let bochs = Appliance::with_guest("linux").bochs().append("");
     boot_with(bochs, "VT-x", "virtual-interrupts;").expect("[linux] BusyBox v");
 }
 
 #[test]
 #[ignore = "slow"]
 fn linux_brings_up_two_vcpus() {
-    let appliance = Appliance::with_guest("linux").options("quiet").set("cpus", "2");
+    let appliance = Appliance::with_guest("linux").set("cpus", "2");
     let mut machine = appliance.bochs().cpus(2).slow().boot();
     let guest = &mut machine.guest("linux");
     assert_eq!(guest.run("nproc"), "2");
@@ -163,7 +163,7 @@ fn linux_brings_up_two_vcpus() {
 #[test]
 #[ignore = "slow"]
 fn two_guests_share_one_cpu() {
-    let appliance = Appliance::with_guest("a").options("quiet").and_guest("b").options("quiet");
+    let appliance = Appliance::with_guest("a").and_guest("b");
     let mut machine = appliance.set_host("cores", "'shared'").bochs().slow().boot();
 
     // Both keep different values in vector registers, through many switches.
@@ -178,7 +178,7 @@ fn two_guests_share_one_cpu() {
 /// Logs in to a stock guest, and returns its `release` file.
 fn release_of(name: &'static str, recipe: &str, release: &str) -> String {
     let appliance = Appliance::with_guest(name).recipe(recipe).set("memory", "'512M'");
-    let mut machine = appliance.options("quiet").bochs().slow().boot();
+    let mut machine = appliance.bochs().slow().boot();
     let guest = &mut machine.guest(name);
     assert_eq!(guest.run("echo written >/root/file && sync && cat /root/file"), "written");
     assert_clean_log(guest);
