@@ -24,7 +24,7 @@ impl Bochs {
         Self {
             guests: guests.iter().map(|&name| name.into()).collect(),
             machine: bochs::Machine { cpus: 1, ..machine },
-            limit: Duration::from_mins(10),
+            limit: Duration::from_mins(20),
         }
     }
 

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod binary;
+mod bochs;
 mod console;
 mod disks;
 mod distributions;
@@ -19,4 +20,3 @@ mod refusals;
 mod selftest;
 mod sharing;
 mod smp;
-mod vtx;

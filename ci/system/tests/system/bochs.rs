@@ -1,4 +1,5 @@
-//! VT-x, and a second opinion on AMD-V, in Bochs.
+//! VT-x, and a second opinion on AMD-V, in Bochs. Tests start in the order of their names, which puts
+//! the longest one early.
 
 use hardtack_system_tests::{Appliance, Bochs, Machine, checkout, folder, sh};
 
