@@ -13,8 +13,6 @@ use crate::spec::{Fields, ethernet, icmp, ipv4, ipv6, tcp, udp};
 
 /// More of IPv6's extension headers than anyone has a use for.
 const MAX_EXTENSIONS: usize = 8;
-/// The part of a transport header that has the ports, or ICMP's type.
-const PORTS: usize = 4;
 
 /// A frame with no VLAN tag, no padding after its IP packet, and headers that are all there.
 pub struct Packet<'a> {
@@ -115,16 +113,14 @@ impl<'a> Packet<'a> {
         let sound = match self.body {
             Body::Arp(_) => false,
             Body::Other => start >= ethernet::HEADER,
-            Body::Ipv4(inner) | Body::Ipv6(inner) if start == inner.at => match inner.protocol {
-                Some(tcp::PROTOCOL) => offset == tcp::CHECKSUM,
-                Some(udp::PROTOCOL) => offset == udp::CHECKSUM,
-                _ => offset == icmp::CHECKSUM || offset >= PORTS,
+            Body::Ipv4(inner) | Body::Ipv6(inner) => match (inner.protocol, start == inner.at) {
+                (Some(tcp::PROTOCOL), is_own) => is_own && offset == tcp::CHECKSUM,
+                (Some(icmp::PROTOCOL | ipv6::ICMP), is_own) => is_own && offset == icmp::CHECKSUM,
+                (Some(udp::PROTOCOL), true) => offset == udp::CHECKSUM,
+                // A tunnel's inner packet.
+                (Some(udp::PROTOCOL), false) => start >= inner.at.saturating_add(udp::HEADER),
+                _ => start >= inner.at,
             },
-            // A tunnel's inner packet.
-            Body::Ipv4(inner) | Body::Ipv6(inner) => {
-                start >= inner.at.saturating_add(PORTS)
-                    && !matches!(inner.protocol, Some(icmp::PROTOCOL | ipv6::ICMP))
-            }
         };
         let fits = self.bytes.tail(start).tail(offset).len() >= size_of::<u16>();
         (sound && fits).then(|| Offload::partial(start, offset))

@@ -15,8 +15,8 @@ use rand_chacha::ChaCha20Rng;
 
 use self::flows::{Flows, Sign, Socket};
 use self::rewrite::{Ends, Side, age, rewrite};
-use crate::packet::{Body, Packet};
-use crate::spec::{icmp, port, tcp};
+use crate::packet::{Body, Packet, header_len};
+use crate::spec::{icmp, ipv4, port, tcp};
 use crate::station::Lease;
 
 const fn subnet(a: u8, b: u8, prefix: u8) -> Subnet {
@@ -124,7 +124,9 @@ impl Nat {
         let mut answers = |(index, _)| {
             !sign.opens() && self.flows.is_caller(index, caller(peer, *protocol), sign)
         };
+        // A source route among its options would lead past the address that is judged here.
         if !is_host(*peer.ip())
+            || header_len(packet.ip()) != ipv4::HEADER
             || !(is_open(network, lease, peer, *protocol) || forward.is_some_and(&mut answers))
         {
             return Err(Refusal::Tell([icmp::UNREACHABLE, icmp::PROHIBITED]));
