@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Shared by the scripts beside it, which it moves to the checkout's root.
 
+script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 # Debian keeps mke2fs and its like out of an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin
@@ -15,7 +16,7 @@ have() { command -v "$1" >/dev/null; }
 
 # Prints the calling script's opening comment, and exits with $1.
 usage() {
-    sed -n '2,/^[^#]/s/^# \{0,1\}//p' "ci/${0##*/}"
+    sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$script"
     exit "$1"
 }
 

@@ -1,11 +1,9 @@
 //! The decoders against iced-x86. Each property holds both ways: what one accepts, so does the other.
 
 use hardtack_emulate::*;
+use hardtack_harness::{Input, check};
 use hardtack_types::Width;
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register as Iced};
-use proptest::collection::vec;
-use proptest::prelude::*;
-use proptest::sample::select;
 
 const SIZES: [CodeSize; 3] = [CodeSize::Bits16, CodeSize::Bits32, CodeSize::Bits64];
 const PREFIXES: &[u8] = &[0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
@@ -33,16 +31,21 @@ const PLAIN: &[(&[u8], Mnemonic)] = &[
     (opcode::XSETBV, Mnemonic::Xsetbv),
 ];
 
-/// Mostly one of `opcodes` between prefixes and random bytes; at times cut short, too long or noise.
-fn code(opcodes: &[&'static [u8]]) -> impl Strategy<Value = Vec<u8>> + use<> {
-    let prefix = || prop_oneof![4 => select(PREFIXES), 1 => 0x40..=0x4fu8];
-    let prefixes = prop_oneof![9 => vec(prefix(), 0..3), 1 => vec(prefix(), 0..16)];
-    let rex = proptest::option::weighted(0.3, 0x40..=0x4fu8);
-    let tail = prop_oneof![9 => vec(any::<u8>(), 12), 1 => vec(any::<u8>(), 0..12)];
-    let shaped = (prefixes, rex, select(opcodes.to_vec()), tail).prop_map(
-        |(prefixes, rex, opcode, tail)| [&prefixes, rex.as_slice(), opcode, &tail].concat(),
-    );
-    prop_oneof![9 => shaped, 1 => vec(any::<u8>(), 0..20)]
+/// Mostly one of `opcodes` between prefixes and any bytes; at times cut short, too long or noise.
+fn code(input: &mut Input, opcodes: &[&[u8]]) -> Vec<u8> {
+    if input.once_in(10) {
+        return input.bytes(20);
+    }
+    let rex = |input: &mut Input| 0x40 + input.below(16);
+    let most = if input.once_in(10) { 16 } else { 3 };
+    let mut bytes = Vec::new();
+    for _ in 0..input.below(most) {
+        bytes.push(if input.once_in(5) { rex(input) } else { input.pick(PREFIXES) });
+    }
+    bytes.extend(input.once_in(3).then(|| rex(input)));
+    bytes.extend(input.pick(opcodes));
+    bytes.extend(if input.once_in(10) { input.bytes(11) } else { input.array::<12>().into() });
+    bytes
 }
 
 fn iced(bytes: &[u8], size: CodeSize, rip: u64, options: u32) -> Instruction {
@@ -118,78 +121,76 @@ fn expected_cr(instruction: &Instruction) -> Option<CrAccess> {
     Some(CrAccess { length, cr, operation })
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 8000, ..ProptestConfig::default() })]
+fn check_string_io(bytes: &[u8], size: CodeSize) {
+    let theirs = iced(bytes, size, 0, DecoderOptions::NONE);
+    let input = matches!(theirs.mnemonic(), Mnemonic::Insb | Mnemonic::Insw | Mnemonic::Insd);
+    let output = matches!(theirs.mnemonic(), Mnemonic::Outsb | Mnemonic::Outsw | Mnemonic::Outsd);
+    let ours = decode_string_io(bytes, size);
+    assert_eq!(ours.is_ok(), input || output);
+    let Ok(ours) = ours else { return };
+    let (pointer, count) = match theirs.op_kind(output.into()) {
+        OpKind::MemoryESDI => (Iced::DI, Iced::CX),
+        OpKind::MemoryESEDI => (Iced::EDI, Iced::ECX),
+        OpKind::MemoryESRDI => (Iced::RDI, Iced::RCX),
+        OpKind::MemorySegSI => (Iced::SI, Iced::CX),
+        OpKind::MemorySegESI => (Iced::ESI, Iced::ECX),
+        _ => (Iced::RSI, Iced::RCX),
+    };
+    let segment = match theirs.memory_segment() {
+        _ if input => Iced::ES,
+        Iced::ES | Iced::CS | Iced::SS if size == CodeSize::Bits64 => Iced::DS,
+        segment => segment,
+    };
+    let repeats = theirs.has_rep_prefix() || theirs.has_repne_prefix();
+    assert_eq!((usize::from(ours.length), ours.input), (theirs.len(), input));
+    assert_eq!(usize::from(ours.width.bytes()), theirs.memory_size().size());
+    assert_eq!(ours.segment as usize, segment.number());
+    assert_eq!(ours.pointer, register(pointer));
+    assert_eq!(ours.count, repeats.then(|| register(count)));
+}
 
-    #[test]
-    fn mmio_agrees(
-        bytes in code(MMIO),
-        size in select(&SIZES),
-        registers: Registers,
-        bases: [u64; 6],
-        rip: u64,
-    ) {
-        check_mmio(&bytes, size, &registers, bases, rip);
-    }
-
-    #[test]
-    fn control_register_accesses_agree(
-        bytes in code(&[&[0x0f, 0x20], &[0x0f, 0x22], &[0x0f, 0x06], &[0x0f, 0x01]]),
-        size in select(&SIZES),
-    ) {
-        let theirs = iced(&bytes, size, 0, DecoderOptions::AMD);
-        prop_assert_eq!(decode_cr(&bytes, size).ok(), expected_cr(&theirs));
-    }
-
-    #[test]
-    fn string_io_agrees(bytes in code(&[&[0x6c], &[0x6d], &[0x6e], &[0x6f]]), size in select(&SIZES)) {
-        let theirs = iced(&bytes, size, 0, DecoderOptions::NONE);
-        let input = matches!(theirs.mnemonic(), Mnemonic::Insb | Mnemonic::Insw | Mnemonic::Insd);
-        let output = matches!(theirs.mnemonic(), Mnemonic::Outsb | Mnemonic::Outsw | Mnemonic::Outsd);
-        let ours = decode_string_io(&bytes, size);
-        prop_assert_eq!(ours.is_ok(), input || output);
-        let Ok(ours) = ours else { return Ok(()) };
-        let (pointer, count) = match theirs.op_kind(output.into()) {
-            OpKind::MemoryESDI => (Iced::DI, Iced::CX),
-            OpKind::MemoryESEDI => (Iced::EDI, Iced::ECX),
-            OpKind::MemoryESRDI => (Iced::RDI, Iced::RCX),
-            OpKind::MemorySegSI => (Iced::SI, Iced::CX),
-            OpKind::MemorySegESI => (Iced::ESI, Iced::ECX),
-            _ => (Iced::RSI, Iced::RCX),
-        };
-        let segment = match theirs.memory_segment() {
-            _ if input => Iced::ES,
-            Iced::ES | Iced::CS | Iced::SS if size == CodeSize::Bits64 => Iced::DS,
-            segment => segment,
-        };
-        let repeats = theirs.has_rep_prefix() || theirs.has_repne_prefix();
-        prop_assert_eq!((usize::from(ours.length), ours.input), (theirs.len(), input));
-        prop_assert_eq!(usize::from(ours.width.bytes()), theirs.memory_size().size());
-        prop_assert_eq!(ours.segment as usize, segment.number());
-        prop_assert_eq!(ours.pointer, register(pointer));
-        prop_assert_eq!(ours.count, repeats.then(|| register(count)));
-    }
-
-    #[test]
-    fn lengths_agree(
-        bytes in code(&PLAIN.iter().map(|&(opcode, _)| opcode).collect::<Vec<_>>()),
-        size in select(&SIZES),
-    ) {
-        let theirs = iced(&bytes, size, 0, DecoderOptions::NO_WBNOINVD);
-        for &(opcode, mnemonic) in PLAIN {
-            let ours = length_of(&bytes, size, opcode).map(usize::from);
-            if theirs.mnemonic() == mnemonic {
-                prop_assert_eq!(ours, Some(theirs.len()));
-            } else if let Some(length) = ours {
-                // Some prefixes make these something else. The intercept has ruled that out.
-                let prefixes = &bytes[..length - opcode.len()];
-                let mandatory = prefixes.iter().any(|byte| [0x66, 0xf2, 0xf3].contains(byte));
-                let group7 = opcode.starts_with(&[0x0f, 0x01]);
-                prop_assert!(mandatory && group7, "{:?} for {mnemonic:?}", theirs.code());
-                prop_assert!(theirs.code() == Code::INVALID || theirs.len() == length);
-            }
+fn check_lengths(bytes: &[u8], size: CodeSize) {
+    let theirs = iced(bytes, size, 0, DecoderOptions::NO_WBNOINVD);
+    for &(opcode, mnemonic) in PLAIN {
+        let ours = length_of(bytes, size, opcode).map(usize::from);
+        if theirs.mnemonic() == mnemonic {
+            assert_eq!(ours, Some(theirs.len()));
+        } else if let Some(length) = ours {
+            // Some prefixes make these something else. The intercept has ruled that out.
+            let prefixes = &bytes[..length - opcode.len()];
+            let mandatory = prefixes.iter().any(|byte| [0x66, 0xf2, 0xf3].contains(byte));
+            let group7 = opcode.starts_with(&[0x0f, 0x01]);
+            assert!(mandatory && group7, "{:?} for {mnemonic:?}", theirs.code());
+            assert!(theirs.code() == Code::INVALID || theirs.len() == length);
         }
     }
+}
+
+/// Every decoder gets each instruction, whichever of them it is meant for.
+pub(crate) fn harness(input: &mut Input) {
+    let control: &[&[u8]] = &[&[0x0f, 0x20], &[0x0f, 0x22], &[0x0f, 0x06], &[0x0f, 0x01]];
+    let strings: &[&[u8]] = &[&[0x6c], &[0x6d], &[0x6e], &[0x6f]];
+    let plain = Vec::from_iter(PLAIN.iter().map(|&(opcode, _)| opcode));
+    let registers = std::array::from_fn(|_| input.number());
+    let (bases, rip) = (std::array::from_fn(|_| input.number()), input.number());
+    while input.more() {
+        let (opcodes, size) = (input.pick(&[MMIO, control, strings, &plain]), input.pick(&SIZES));
+        let bytes = &code(input, opcodes);
+        check_mmio(bytes, size, &registers, bases, rip);
+        let theirs = iced(bytes, size, 0, DecoderOptions::AMD);
+        assert_eq!(decode_cr(bytes, size).ok(), expected_cr(&theirs), "{bytes:x?} {size:?}");
+        check_string_io(bytes, size);
+        check_lengths(bytes, size);
+        input.reach(
+            "a long instruction",
+            decode_mmio(bytes, size).is_ok_and(|mmio| mmio.length > 12),
+        );
+    }
+}
+
+#[test]
+fn any_bytes_agree() {
+    check(harness, 600, &["a long instruction"]);
 }
 
 #[test]

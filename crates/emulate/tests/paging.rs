@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use hardtack_emulate::{Paging, WalkError};
+use hardtack_harness::{Input, check};
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, NotRam};
-use proptest::prelude::*;
-use proptest::sample::select;
 
 /// Sparse RAM that ends at 4 GiB, and that nothing under test may write.
 #[derive(Default)]
@@ -122,47 +121,47 @@ impl Format {
     }
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, ..ProptestConfig::default() })]
-
-    #[test]
-    fn finds_what_was_mapped(format in select(FORMATS), linear: u64, frame: u64, noise: u64) {
-        let linear = format.canonical(linear);
-        let frame = (frame % (1 << format.physical)) >> format.page << format.page;
-        let mut ram = Ram::default();
-        let entries = format.map(&mut ram, linear, frame, noise);
-        let walk = |ram: &Ram, linear| format.paging.translate(ram, GuestVirtAddr(linear));
-        let expected = Ok(GuestPhysAddr(frame + linear % (1 << format.page)));
-        prop_assert_eq!(walk(&ram, linear), expected);
-
-        for bit in format.linear_bits()..64 {
-            let wraps = format.linear_bits() == 32;
-            let beyond = if wraps { expected } else { Err(WalkError::NotMapped) };
-            prop_assert_eq!(walk(&ram, linear ^ 1 << bit), beyond);
-        }
-        for at in entries {
-            let low = ram.bytes[&at];
-            ram.set(at, &[low & !1]);
-            prop_assert_eq!(walk(&ram, linear), Err(WalkError::NotMapped));
-            ram.set(at, &[low]);
-        }
+pub(crate) fn harness(input: &mut Input) {
+    let (format, mut ram) = (input.pick(FORMATS), Ram::default());
+    let linear = format.canonical(input.u64());
+    let frame = (input.u64() % (1 << format.physical)) >> format.page << format.page;
+    let entries = format.map(&mut ram, linear, frame, input.u64());
+    let walk = |ram: &Ram, linear| format.paging.translate(ram, GuestVirtAddr(linear));
+    let expected = Ok(GuestPhysAddr(frame + linear % (1 << format.page)));
+    assert_eq!(walk(&ram, linear), expected);
+    for bit in format.linear_bits()..64 {
+        let wraps = format.linear_bits() == 32;
+        let beyond = if wraps { expected } else { Err(WalkError::NotMapped) };
+        assert_eq!(walk(&ram, linear ^ 1 << bit), beyond);
+    }
+    for at in &entries {
+        let low = ram.bytes[at];
+        ram.set(*at, &[low & !1]);
+        assert_eq!(walk(&ram, linear), Err(WalkError::NotMapped));
+        ram.set(*at, &[low]);
     }
 
-    #[test]
-    fn any_registers_and_tables_give_a_physical_address_or_an_error(
-        [cr0, cr3, cr4, efer, linear, fill]: [u64; 6],
-        in_ram: bool,
-    ) {
-        let mask = if in_ram { 0xffff_ffff } else { u64::MAX };
-        let paging = Paging { cr0, cr3: cr3 & mask, cr4, efer };
-        let ram = Ram { fill: fill & mask, ..Ram::default() };
-        for linear in [linear, LONG.canonical(linear), u64::MAX].map(GuestVirtAddr) {
-            let physical = paging.translate(&ram, linear);
-            prop_assert!(physical.map_or(true, |at| at.0 < 1 << 52 && at.page_offset() == linear.page_offset()));
-            let code = paging.fetch(&ram, linear);
-            prop_assert!(code.map_or(true, |code| physical.is_ok() && (1..=15).contains(&code.len())));
+    // Any change to the registers and tables gives a physical address or an error.
+    let mut paging = format.paging;
+    for _ in 0..input.below(8) {
+        let Paging { cr0, cr3, cr4, efer } = &mut paging;
+        match input.below(3) {
+            0 => *[cr0, cr3, cr4, efer][input.below(4)] ^= input.number(),
+            1 => ram.set(input.pick(&entries), &input.number().to_le_bytes()),
+            _ => ram.fill = input.number(),
         }
+        let at = GuestVirtAddr(input.mostly(&[linear, linear | 0xff8, u64::MAX]));
+        let physical = paging.translate(&ram, at);
+        assert!(physical.map_or(true, |to| to.0 < 1 << 52 && to.page_offset() == at.page_offset()));
+        let Ok(code) = paging.fetch(&ram, at) else { continue };
+        assert!(physical.is_ok() && (1..=15).contains(&code.len()));
+        input.reach("a fetch that is cut short", code.len() < 15);
     }
+}
+
+#[test]
+fn finds_what_was_mapped_and_survives_what_was_not() {
+    check(harness, 2000, &["a fetch that is cut short"]);
 }
 
 #[test]

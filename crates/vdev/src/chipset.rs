@@ -225,13 +225,10 @@ mod tests {
     use std::vec::Vec;
 
     use hardtack_manifest::layout::{SLEEP_TYPE_OFF, port};
-    use hardtack_types::low8;
-    use proptest::prelude::*;
 
     use super::*;
     use crate::message::DeliveryMode;
-    use crate::timing::later;
-    use crate::timing::tests::{micros, pause};
+    use crate::timing::tests::micros;
 
     /// The 8254 at 100 Hz.
     const START_TICKING: [(u16, u8); 3] = [(0x43, 0x34), (0x40, 0x9c), (0x40, 0x2e)];
@@ -384,30 +381,5 @@ mod tests {
         assert_eq!(rig.write(0xcf8, Width::Dword, 0x8000_0600), None);
         assert_eq!(rig.write(0xcf9, Width::Word, 0x06), None);
         assert_eq!(rig.read(0x21, Width::Dword), Some(0xffff_fffb));
-    }
-
-    proptest! {
-        #[test]
-        fn no_sequence_spins(
-            steps in prop::collection::vec((
-                prop::sample::select(Vec::from_iter((0..0x1000).filter(|&p| Chipset::claims(p)))),
-                prop::sample::select(&[Width::Byte, Width::Word, Width::Dword, Width::Qword][..]),
-                any::<u32>(),
-                pause(),
-            ), 0..200),
-        ) {
-            let mut rig = Rig::new();
-            for (port, width, value, pause) in steps {
-                let (line, level) = (low8(value.into()) % 40, value % 3 == 0);
-                rig.write(port, width, value);
-                rig.route(line, (value >> 8).into());
-                rig.chipset.set_isa_irq(line, level, &mut |_| ());
-                rig.chipset.set_pci_irq(line, level, &mut |_| ());
-                rig.now = later(rig.now, pause);
-                rig.read(port, width);
-                rig.chipset.advance(rig.now, &mut |_| ());
-                prop_assert!(rig.chipset.deadline() > rig.now);
-            }
-        }
     }
 }

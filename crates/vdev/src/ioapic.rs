@@ -148,8 +148,6 @@ impl IoApic {
 mod tests {
     use std::vec::Vec;
 
-    use proptest::prelude::*;
-
     use super::*;
     use crate::message::DeliveryMode;
 
@@ -251,24 +249,5 @@ mod tests {
         rig.write(0x16, 0x8400);
         rig.drive(&[true, false, true]);
         assert_eq!((rig.sent.len(), rig.read(0x16)), (2, 0x8400));
-    }
-
-    proptest! {
-        #[test]
-        fn no_sequence_makes_a_masked_pin_send(
-            steps in prop::collection::vec(
-                (0..0x48_u64, any::<u64>(), 0..32_u8, any::<bool>()),
-                0..300,
-            ),
-        ) {
-            let mut rig = Rig::default();
-            for (register, value, pin, level) in steps {
-                rig.write(register, value);
-                rig.poke(register, value);
-                rig.ioapic.read(register, Width::Qword);
-                let masked = rig.ioapic.is_masked(pin);
-                rig.ioapic.set_pin(pin, level, &mut |_| assert!(!masked));
-            }
-        }
     }
 }

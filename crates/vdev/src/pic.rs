@@ -290,7 +290,6 @@ impl Chip {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
 
     use super::*;
 
@@ -427,26 +426,5 @@ mod tests {
             assert_eq!(pic.read(0x20), answer);
         }
         assert_eq!(isr(&mut pic, 0x20), 0x40);
-    }
-
-    proptest! {
-        #[test]
-        fn after_any_sequence_acknowledges_drain_the_edges(
-            steps in prop::collection::vec((
-                prop::sample::select(&[0x20, 0x21, 0xa0, 0xa1, 0x4d0, 0x4d1][..]),
-                any::<u8>(),
-                0..18_u8,
-            ), 0..300),
-        ) {
-            let mut pic = Pic::default();
-            for (port, value, line) in steps {
-                pic.write(port, value);
-                pic.read(port);
-                pulse(&mut pic, &[line]);
-                let mut copy = pic.clone();
-                let taken = core::iter::from_fn(|| copy.pending().map(|v| copy.acknowledge(v)));
-                prop_assert!(taken.take(16).count() < 16);
-            }
-        }
     }
 }

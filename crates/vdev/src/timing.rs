@@ -81,11 +81,6 @@ pub(crate) mod tests {
         Instant::from_nanos(micros * 1000)
     }
 
-    /// Nanoseconds between two steps of a test: from none to months.
-    pub fn pause() -> impl Strategy<Value = u64> {
-        prop_oneof![4 => 0..2000_u64, 4 => 0..SECOND / 500, 2 => 0..3 * SECOND, 1 => 0..1_u64 << 54]
-    }
-
     proptest! {
         #[test]
         fn a_cycle_ends_at_its_instant_and_no_sooner(

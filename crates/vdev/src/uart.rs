@@ -396,24 +396,5 @@ mod tests {
             }
             prop_assert_eq!(&sent, oracle.writer());
         }
-
-        #[test]
-        fn after_any_sequence_a_handler_can_quiet_the_line(
-            steps in prop::collection::vec((0..9_u16, any::<u8>(), 0..3), 0..300),
-        ) {
-            let mut uart = Uart::default();
-            for (offset, value, action) in steps {
-                match action {
-                    0 => _ = uart.read(offset),
-                    1 => _ = uart.write(offset, value),
-                    _ => uart.receive(value),
-                }
-            }
-            write(&mut uart, &[(3, 0x03)]);
-            for offset in [2, 5, 6, 0].repeat(40) {
-                uart.read(offset);
-            }
-            prop_assert!(!uart.interrupt());
-        }
     }
 }

@@ -3,6 +3,7 @@
 #![expect(clippy::cast_possible_truncation, reason = "lengths and indices here are small")]
 
 mod frames;
+pub mod fuzz;
 mod nat;
 mod offloads;
 mod rig;

@@ -3,17 +3,15 @@
 use std::time::Duration;
 
 use hardtack_manifest::network::{Forward, Mode, Plan};
-use proptest::prelude::*;
 use smoltcp::wire::{DhcpMessageType as Kind, DhcpPacket, DhcpRepr};
 
-use crate::frames::*;
-use crate::offloads::{finished, unfinished};
-use crate::rig::*;
+use super::frames::*;
+use super::rig::*;
 
-const LAN: [u8; 4] = [192, 168, 1, 5];
+pub const LAN: [u8; 4] = [192, 168, 1, 5];
 
 /// Port 8080 leads to guest 0's port 80, and 2222 to its 22 for `FAR` alone.
-fn forwarding() -> Box<Plan> {
+pub fn forwarding() -> Box<Plan> {
     let mut plan = plan(Mode::Nat, 2);
     let rules =
         [(TCP, 8080, 80, None), (UDP, 8080, 80, None), (TCP, 2222, 22, Some(subnet(FAR, 32)))];
@@ -29,7 +27,7 @@ fn forwarding() -> Box<Plan> {
     plan
 }
 
-fn aged(packet: &Packet) -> Packet {
+pub fn aged(packet: &Packet) -> Packet {
     Packet { ttl: packet.ttl - 1, ..packet.clone() }
 }
 
@@ -40,7 +38,7 @@ fn source_port(frame: &[u8]) -> u16 {
 
 /// Sends a packet, and returns it as it left.
 #[track_caller]
-fn out(rig: &mut Rig, guest: usize, packet: &Packet) -> Packet {
+pub fn out(rig: &mut Rig, guest: usize, packet: &Packet) -> Packet {
     rig.send(guest, &packet.frame(mac(guest), HOST));
     let frame = only(rig.sent());
     let left = Packet {
@@ -52,7 +50,7 @@ fn out(rig: &mut Rig, guest: usize, packet: &Packet) -> Packet {
     left
 }
 
-fn comes_in(rig: &mut Rig, guest: usize, packet: &Packet) -> Vec<Vec<u8>> {
+pub fn comes_in(rig: &mut Rig, guest: usize, packet: &Packet) -> Vec<Vec<u8>> {
     rig.arrive(&packet.frame(ROUTER.0, card(0)));
     rig.received(guest)
 }
@@ -68,50 +66,11 @@ fn refusal(rig: &mut Rig, packet: &Packet) -> Option<[u8; 2]> {
     Some([answer[34], answer[35]])
 }
 
-proptest! {
-    #[test]
-    fn a_flow_is_translated_both_ways_and_so_are_its_errors(
-        protocol in prop::sample::select(&[TCP, UDP, ICMP][..]),
-        (guest, port, peer_port, peer) in (0..2usize, 100..=u16::MAX, 1..=u16::MAX, any::<[u8; 2]>()),
-        data in prop::collection::vec(any::<u8>(), 0..80),
-        is_partial in any::<bool>(),
-    ) {
-        Rig::shared(forwarding, |rig| {
-            let peer = ([203, 0, peer[0], peer[1]], if protocol == ICMP { 0 } else { peer_port });
-            let inside = Packet { data, ..Packet::new(protocol, (address(guest), port), peer) };
-            let outside = out(rig, guest, &inside);
-            if is_partial && protocol != ICMP {
-                let (offload, frame) = unfinished(inside.frame(mac(guest), HOST), protocol, None);
-                rig.queue(guest, &offload, &frame);
-                rig.wire(0).takes_all = port % 2 == 0;
-                rig.settle();
-                let record = rig.wire(0).queued.pop_front().unwrap();
-                prop_assert!(alike(&finished(record), &outside.frame(card(0), ROUTER.0)));
-            }
-
-            let answer = aged(&inside.answer());
-            prop_assert!(alike(&only(comes_in(rig, guest, &outside.answer())), &answer.frame(HOST, mac(guest))));
-            let error = only(comes_in(rig, guest, &outside.error(FAR, 3, 4)));
-            prop_assert!(alike(&error, &aged(&aged(&inside).error(FAR, 3, 4)).frame(HOST, mac(guest))));
-            rig.send(guest, &answer.error(address(guest), 3, 3).frame(mac(guest), HOST));
-            let error = aged(&aged(&outside.answer()).error(UPLINK, 3, 3));
-            prop_assert!(alike(&only(rig.sent()), &error.frame(card(0), ROUTER.0)));
-
-            let stranger = Packet { from: (FAR, peer.1), ..outside.answer() };
-            prop_assert!(comes_in(rig, guest, &stranger).is_empty());
-            rig.restart(guest);
-            prop_assert!(comes_in(rig, guest, &outside.answer()).is_empty());
-            prop_assert!(rig.received(1 - guest).is_empty() && rig.sent().is_empty());
-            Ok(())
-        })?;
-    }
-}
-
 #[test]
 fn near_addresses_are_prohibited_unless_allowed() {
     let mut rig = Rig::new(forwarding());
     let mut to = |protocol, address, port| {
-        refusal(&mut rig, &Packet::new(protocol, (crate::rig::address(0), 999), (address, port)))
+        refusal(&mut rig, &Packet::new(protocol, (super::rig::address(0), 999), (address, port)))
     };
     let near = [
         [169, 254, 169, 254],
@@ -222,7 +181,7 @@ fn a_forward_is_reached_from_another_guest() {
     );
 }
 
-fn query(name: &str, kind: u8) -> Packet {
+pub fn query(name: &str, kind: u8) -> Packet {
     let labels =
         name.split('.').flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat());
     let message =

@@ -1,10 +1,10 @@
 //! Whatever work a frame is left with, doing it gives the frames that a plain sender would send.
 
+use hardtack_harness::Input;
 use hardtack_manifest::network::Mode;
-use proptest::prelude::*;
 
-use crate::frames::*;
-use crate::rig::*;
+use super::frames::*;
+use super::rig::*;
 
 const FIN_PSH: u8 = 0x09;
 const CWR: u8 = 0x80;
@@ -58,55 +58,59 @@ fn bridge() -> Box<hardtack_manifest::network::Plan> {
     plan
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig::with_cases(128))]
+/// From a guest to a guest, from a guest to the wire, or from the wire, which has a VLAN.
+pub fn a_long_segment_is_cut_only_for_who_needs_it(input: &mut Input) {
+    let lens = [input.below(4000), input.below(65_000), 65_494];
+    let (len, size) = (1 + input.pick(&lens), 256 + input.below(1184));
+    let (id, sequence, flags, is_ipv6) = (input.u16(), input.u32(), input.u8(), input.flag());
+    let (features, way) = (input.pick(&[PLAIN, SUMS, LONG]), input.below(3_usize));
+    let data = (0..len).map(|at: usize| (at * 31 + at / 251) as u8).collect();
+    let packet =
+        Packet { id, sequence, flags, data, ..Packet::new(TCP, (address(0), 1), (FAR, 2)) };
+    let (from, to) = [(mac(0), mac(1)), (mac(0), ROUTER.0), (ROUTER.0, mac(1))][way];
+    let frame =
+        |packet: &Packet| if is_ipv6 { packet.frame6(from, to) } else { packet.frame(from, to) };
+    let (mut offload, long) = unfinished(frame(&packet), TCP, Some(size));
 
-    /// From a guest to a guest, from a guest to the wire, or from the wire, which has a VLAN.
-    #[test]
-    fn a_long_segment_is_cut_only_for_who_needs_it(
-        (len, size) in (prop_oneof![1..4000usize, 1..65_000usize, Just(65_495)], 256..1440usize),
-        (id, sequence, flags) in any::<(u16, u32, u8)>(),
-        is_ipv6 in any::<bool>(),
-        features in prop::sample::select(&[PLAIN, SUMS, LONG][..]),
-        way in 0..3usize,
-    ) {
-        let data = (0..len).map(|at| (at * 31 + at / 251) as u8).collect();
-        let packet = Packet { id, sequence, flags, data, ..Packet::new(TCP, (address(0), 1), (FAR, 2)) };
-        let (from, to) = [(mac(0), mac(1)), (mac(0), ROUTER.0), (ROUTER.0, mac(1))][way];
-        let frame = |packet: &Packet| if is_ipv6 { packet.frame6(from, to) } else { packet.frame(from, to) };
-        let (mut offload, long) = unfinished(frame(&packet), TCP, Some(size));
-
-        let records = Rig::shared(bridge, |rig| {
-            rig.set_features(1, features);
-            rig.wire(0).takes_all = features == LONG;
-            if way == 2 {
-                // As a NIC that joins segments leaves them.
-                offload = header(2, offload[1], [0, size, 0, 0]);
-                rig.wire(0).arrived.push_back((offload, tagged(&frame(&packet))));
-            } else {
-                rig.queue(0, &offload, &long);
-            }
-            let mut records = Vec::new();
-            for _ in 0..3 {
-                rig.settle();
-                records.extend(rig.records(1));
-                records.extend(rig.wire(0).queued.drain(..));
-            }
-            records
-        });
-
-        let on_wire = |frame: Vec<u8>| if way == 1 { tagged(&frame) } else { frame };
-        let start = if is_ipv6 { 54 } else { 34 } + if way == 1 { 4 } else { 0 };
-        if features == LONG && len > size {
-            let whole = (header(1, offload[1], [start + 20, size, start, 16]), on_wire(long));
-            prop_assert!(records == [whole]);
+    let records = Rig::shared(bridge, |rig| {
+        rig.set_features(1, features);
+        rig.wire(0).takes_all = features == LONG;
+        if way == 2 {
+            // As a NIC that joins segments leaves them.
+            offload = header(2, offload[1], [0, size, 0, 0]);
+            rig.wire(0).arrived.push_back((offload, tagged(&frame(&packet))));
         } else {
-            let expected = Vec::from_iter(pieces(&packet, size).iter().map(frame).map(on_wire));
-            let partial = features == LONG || features == SUMS && way != 1;
-            let offload = if partial { header(1, 0, [0, 0, start, 16]) } else { NO_OFFLOAD };
-            prop_assert!(records.len() == expected.len() && records.iter().all(|record| record.0 == offload));
-            prop_assert!(records.into_iter().map(finished).zip(expected).all(|(got, wanted)| alike(&got, &wanted)));
+            rig.queue(0, &offload, &long);
         }
+        let mut records = Vec::new();
+        for _ in 0..3 {
+            rig.settle();
+            records.extend(rig.records(1));
+            records.extend(rig.wire(0).queued.drain(..));
+        }
+        records
+    });
+
+    let on_wire = |frame: Vec<u8>| if way == 1 { tagged(&frame) } else { frame };
+    let start = if is_ipv6 { 54 } else { 34 } + if way == 1 { 4 } else { 0 };
+    if features == LONG && len > size {
+        let whole = (header(1, offload[1], [start + 20, size, start, 16]), on_wire(long));
+        assert!(records == [whole]);
+    } else {
+        let expected = Vec::from_iter(pieces(&packet, size).iter().map(frame).map(on_wire));
+        input.reach("a cut segment", expected.len() > 1);
+        let partial = features == LONG || features == SUMS && way != 1;
+        let offload = if partial { header(1, 0, [0, 0, start, 16]) } else { NO_OFFLOAD };
+        assert!(
+            records.len() == expected.len() && records.iter().all(|record| record.0 == offload)
+        );
+        assert!(
+            records
+                .into_iter()
+                .map(finished)
+                .zip(expected)
+                .all(|(got, wanted)| alike(&got, &wanted))
+        );
     }
 }
 
@@ -117,11 +121,16 @@ fn offloads_that_would_change_headers_or_multiply_frames_are_malformed() {
         Packet { data: vec![1; 3000], ..Packet::new(TCP, (address(0), 1), (address(1), 2)) };
     let (long, short) =
         (packet.frame(mac(0), mac(1)), Packet { data: vec![], ..packet }.frame(mac(0), mac(1)));
+    let ping = Packet::new(ICMP, (address(0), 0), (address(1), 0));
+    let advertisement = Packet { flags: 136, data: vec![1; 16], ..ping }.frame6(mac(0), mac(1));
     let cases = [
         (header(1, 0, [0, 0, 0, 6]), &short),
         (header(1, 0, [0, 0, 14, 12]), &short),
         (header(1, 0, [0, 0, 34, 0]), &short),
         (header(1, 0, [0, 0, 40, 13]), &short),
+        // Over TCP's flags, and over the address that a neighbour advertisement is for.
+        (header(1, 0, [0, 0, 38, 8]), &short),
+        (header(1, 0, [0, 0, 54, 22]), &advertisement),
         (header(1, 1, [0, 255, 34, 16]), &long),
         (header(1, 1, [0, 1461, 34, 16]), &long),
         (header(1, 4, [0, 1000, 34, 16]), &long),

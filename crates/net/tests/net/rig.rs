@@ -1,7 +1,7 @@
 //! A fabric with guests and NICs that the test plays.
 
-use std::cell::Cell;
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use hardtack_sync::{Cable, Plug};
 use hardtack_types::Instant;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::frames::{self, Mac};
+use super::frames::{self, Mac};
 
 pub const NO_OFFLOAD: [u8; 12] = [0; 12];
 /// Virtio's features: version 1 alone, with checksums, and with long segments too.
@@ -186,18 +186,22 @@ impl Rig {
         rig
     }
 
-    /// Runs `case` on this thread's rig, as a rig's memory is never freed.
+    /// Runs `case` on this thread's rig for `plan`, as a rig's memory is never freed. Its guests
+    /// have just restarted.
     pub fn shared<T>(plan: impl FnOnce() -> Box<Plan>, case: impl FnOnce(&mut Self) -> T) -> T {
-        thread_local!(static RIG: Cell<Option<Rig>> = const { Cell::new(None) });
-        let mut rig = RIG.take().unwrap_or_else(|| Self::new(plan()));
-        for guest in 0..rig.guests.len() {
-            rig.restart(guest);
-            rig.received(guest);
-        }
-        rig.wait(Duration::from_millis(1));
+        const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
+        thread_local!(static RIGS: RefCell<BTreeMap<&'static str, Rig>> = RefCell::default());
+        let name = std::any::type_name_of_val(&plan);
+        let kept = RIGS.with_borrow_mut(|rigs| rigs.remove(name));
+        let kept = kept.filter(|rig| rig.now.since(Instant::ZERO) < CENTURY);
+        let mut rig = kept.unwrap_or_else(|| Self::new(plan()));
+        (0..rig.guests.len()).for_each(|guest| rig.restart(guest));
+        rig.wait(Duration::from_secs(1));
+        rig.arrive(&frames::arp(2, ROUTER, (card(0), UPLINK)));
+        (0..rig.guests.len()).for_each(|guest| drop(rig.received(guest)));
         rig.sent();
         let result = case(&mut rig);
-        RIG.set(Some(rig));
+        RIGS.with_borrow_mut(|rigs| rigs.insert(name, rig));
         result
     }
 

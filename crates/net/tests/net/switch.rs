@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use hardtack_manifest::network::{Ip, Mode};
-use proptest::prelude::*;
 use smoltcp::wire::DhcpMessageType::Ack;
 
-use crate::frames::*;
-use crate::rig::*;
+use super::frames::*;
+use super::rig::*;
 
-fn between(from: usize, to: usize) -> Vec<u8> {
+pub fn between(from: usize, to: usize) -> Vec<u8> {
     Packet::new(UDP, (address(from), 1), (address(to), 1)).frame(mac(from), mac(to))
 }
 
@@ -18,100 +17,11 @@ fn bulk(from: usize, to: Mac) -> Vec<u8> {
 }
 
 /// Guests 0 to 2 are on a bridge, and 2 is a router. Guest 3 is alone on another network.
-fn mixed() -> Box<hardtack_manifest::network::Plan> {
+pub fn mixed() -> Box<hardtack_manifest::network::Plan> {
     let mut both = plan(Mode::Bridge, 4);
     both.networks = [both.networks[0], plan(Mode::Isolated, 0).networks[0]].into_iter().collect();
     (both.nics[2].router, both.nics[3].network) = (true, 1);
     both
-}
-
-proptest! {
-    /// Member 4 is the wire, MAC 4 a stranger's and MAC 5 everyone's.
-    #[test]
-    fn frames_go_where_a_simple_switch_would_send_them(
-        frames in prop::collection::vec((0..5usize, 0..5usize, 0..5usize, 0..6usize, any::<bool>()), 0..30),
-    ) {
-        Rig::shared(mixed, |rig| {
-            // The stranger starts out beyond the wire.
-            rig.arrive(&ethernet(mac(4), mac(4), 0x88b5, &[]));
-            let mut seen = [None, None, None, None, Some(4)];
-            for (from, claimed_mac, claimed_ip, to, is_arp) in frames {
-                let destination = if to == 5 { EVERYONE } else { mac(to) };
-                let frame = match is_arp {
-                    true => arp(2, (mac(claimed_mac), address(claimed_ip)), (destination, FAR)),
-                    false => Packet::new(UDP, (address(claimed_ip), 1), (FAR, 1)).frame(mac(claimed_mac), destination),
-                };
-                let is_trusted = from == 2 || from == 4;
-                // Guest 3's MAC is one more stranger's on the bridge, whose whereabouts would linger.
-                if is_trusted && claimed_mac == 3 {
-                    continue;
-                }
-                if from == 4 { rig.arrive(&frame) } else { rig.send(from, &frame) }
-
-                if is_trusted {
-                    seen[claimed_mac] = Some(from);
-                }
-                let mut expected = match to {
-                    _ if from == 3 || !is_trusted && (claimed_mac, claimed_ip) != (from, from) => vec![],
-                    0..=2 => vec![to],
-                    5 => vec![0, 1, 2, 4],
-                    _ => seen[to].map_or(vec![2, 4], |member| vec![member]),
-                };
-                expected.retain(|&member| member != from);
-                for member in 0..5 {
-                    let got = if member == 4 { rig.sent() } else { rig.received(member) };
-                    prop_assert_eq!(got, Vec::from_iter(expected.contains(&member).then(|| frame.clone())), "member {}", member);
-                }
-            }
-            Ok(())
-        })?;
-    }
-
-    /// Sound frames with a few bytes changed, and any offloads, from either side.
-    #[test]
-    fn no_frame_stops_the_fabric_or_leaves_it_forged(
-        kind in 0..7usize,
-        changes in prop::collection::vec((0..80usize, any::<u8>()), 0..3),
-        offload in prop::array::uniform12(prop_oneof![3 => Just(0u8), 2 => 0..5u8, 2 => 0..60u8]),
-        cut in 0..400usize,
-    ) {
-        Rig::shared(|| plan(Mode::Nat, 2), |rig| {
-            let (own, far) = ((address(0), 68), (FAR, 67));
-            let mut frame = match kind {
-                0 => Packet::new(TCP, own, far).frame(mac(0), HOST),
-                1 => Packet::new(UDP, far, own).error(address(0), 3, 3).frame(mac(0), HOST),
-                2 => datagram(own, far, &dhcp(smoltcp::wire::DhcpMessageType::Discover, mac(0), |_| ())).frame(mac(0), EVERYONE),
-                3 => datagram((own.0, 9), (GATEWAY, 53), b"id\0\0\0\x01\0\0\0\0\0\0\x02g1\0\0\x01\0\x01").frame(mac(0), HOST),
-                4 => Packet::new(TCP, own, far).frame6(mac(0), mac(1)),
-                5 => between(0, 1),
-                _ => arp(1, (mac(0), own.0), (EVERYONE, GATEWAY)),
-            };
-            for (at, byte) in changes {
-                frame.get_mut(at).into_iter().for_each(|old| *old = byte);
-            }
-            if word(&frame, 12) == 0x0800 && cut % 4 != 0 {
-                put(&mut frame, 24, 0);
-                let total = sum(&frame[14..34]);
-                put(&mut frame, 24, !total);
-            }
-            frame.truncate(cut.max(frame.len() * (cut % 2)));
-            let before = [0, 2].map(|index| rig.counts(index).frames);
-            rig.queue(0, &offload, &frame);
-            rig.wait(Duration::from_millis(200));
-            rig.wait(Duration::from_millis(200));
-            for frame in rig.received(1) {
-                prop_assert_eq!(&frame[6..12], mac(0));
-                prop_assert!(word(&frame, 12) != 0x0800 || [address(0), [0; 4]].contains(&frame[26..30].try_into().unwrap()));
-            }
-            prop_assert!(rig.sent().iter().all(|frame| frame[6..12] == card(0)));
-
-            frame.iter_mut().zip(card(0)).for_each(|(byte, own)| *byte = own);
-            rig.wire(0).arrived.push_back((offload, frame));
-            rig.settle();
-            prop_assert_eq!([0, 2].map(|index| rig.counts(index).frames - 1), before);
-            Ok(())
-        })?;
-    }
 }
 
 #[test]

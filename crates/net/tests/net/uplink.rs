@@ -6,12 +6,12 @@ use hardtack_manifest::network::{Choice, Forward, Mode, Plan, Syslog};
 use smoltcp::wire::{DhcpMessageType as Kind, DhcpOption, DhcpPacket, DhcpRepr};
 use zerocopy::FromZeros;
 
-use crate::frames::*;
-use crate::rig::*;
+use super::frames::*;
+use super::rig::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn asking() -> Box<Plan> {
+pub fn asking() -> Box<Plan> {
     let mut plan = plan(Mode::Nat, 1);
     (plan.uplinks[0].address, plan.uplinks[0].gateway, plan.uplinks[0].dns) =
         FromZeros::new_zeroed();
@@ -19,7 +19,7 @@ fn asking() -> Box<Plan> {
 }
 
 /// Answers ARP and DHCP as a rented server's provider does, and returns where each request went.
-fn provide(rig: &mut Rig, server: [u8; 4]) -> Vec<[u8; 4]> {
+pub fn provide(rig: &mut Rig, server: [u8; 4]) -> Vec<[u8; 4]> {
     const ROUTES: [DhcpOption; 1] =
         [DhcpOption { kind: 121, data: &[32, 192, 0, 2, 1, 0, 0, 0, 0, 0, 192, 0, 2, 1] }];
     let mut asked = Vec::new();
@@ -44,7 +44,7 @@ fn provide(rig: &mut Rig, server: [u8; 4]) -> Vec<[u8; 4]> {
     asked
 }
 
-fn leaves(rig: &mut Rig) -> bool {
+pub fn leaves(rig: &mut Rig) -> bool {
     rig.send(0, &Packet::new(UDP, (address(0), 1), (FAR, 1)).frame(mac(0), HOST));
     rig.sent().iter().any(|frame| frame[..6] == ROUTER.0 && word(frame, 36) == 1)
 }

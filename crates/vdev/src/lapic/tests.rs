@@ -3,11 +3,9 @@
 use std::vec::Vec;
 
 use hardtack_types::Width;
-use proptest::prelude::*;
 
 use super::*;
-use crate::timing::later;
-use crate::timing::tests::{micros, pause};
+use crate::timing::tests::micros;
 
 const START: Instant = Instant::ZERO;
 
@@ -340,41 +338,4 @@ fn a_tsc_deadline_fires_once_and_only_in_its_mode() {
     lapic.set_tsc_deadline(99, micros(200));
     wrmsr(&mut lapic, 0x832, 0x30, micros(100));
     assert_eq!((lapic.tsc_deadline(micros(100)), lapic.deadline()), (0, Instant::NEVER));
-}
-
-proptest! {
-    #[test]
-    fn any_sequence_keeps_the_priorities_right_and_never_spins(
-        steps in prop::collection::vec((
-            0..13,
-            prop_oneof![0..0x48_u32, prop::sample::select(&[0x0f, 0x30, 0x32, 0x38, 0x3e][..])],
-            prop_oneof![any::<u64>(), 0..0x8_0000_u64, 0..0x200_u64],
-            pause(),
-        ), 0..300),
-    ) {
-        let (mut lapic, mut now) = (Lapic::new(0), START);
-        for (action, register, value, pause) in steps {
-            now = later(now, pause);
-            let (offset, msr) = (u64::from(register) * 16, 0x800 + register);
-            match action {
-                0..3 => _ = lapic.write_mmio(offset, Width::Dword, value, now),
-                3..5 => _ = lapic.write_msr(msr, value, now),
-                5 => _ = lapic.read_mmio(offset + value % 16, Width::Word, now),
-                6 => _ = lapic.set_base(value & 0xc00 | if value % 8 == 0 { 0 } else { 0x800 }),
-                7 => lapic.set_tsc_deadline(value, later(now, value)),
-                8 => lapic.accept(Vector(low8(value)), Trigger::Level),
-                9 => lapic.acknowledge(lapic.pending().unwrap_or(Vector(low8(value)))),
-                10 if value % 8 == 0 => lapic.init(),
-                11 => _ = lapic.read_msr(msr, now),
-                _ => _ = lapic.eoi(),
-            }
-            lapic.advance(now);
-            prop_assert!(lapic.deadline() > now);
-            for set in [&lapic.requested, &lapic.in_service] {
-                let members = || (0..=255).map(Vector).filter(|&v| set.vectors().contains(v));
-                prop_assert_eq!(set.highest(), members().max().unwrap_or(Vector(0)));
-                prop_assert_eq!(usize::from(set.len()), members().count());
-            }
-        }
-    }
 }

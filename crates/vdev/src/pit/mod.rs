@@ -141,11 +141,8 @@ mod tests {
     use std::string::String;
     use std::vec::Vec;
 
-    use proptest::prelude::*;
-
     use super::*;
-    use crate::timing::later;
-    use crate::timing::tests::{micros, pause};
+    use crate::timing::tests::micros;
 
     fn at(clock: u64) -> Instant {
         CLOCK.instant(clock)
@@ -278,28 +275,5 @@ mod tests {
     #[test]
     fn no_period_is_shorter_than_the_bound() {
         assert_eq!(ticks(&mut started(0x34, 2), micros(50), micros(10_000)).len(), 100);
-    }
-
-    proptest! {
-        #[test]
-        fn no_sequence_spins(
-            steps in prop::collection::vec((
-                prop::sample::select(&[0x40, 0x40, 0x41, 0x42, 0x43, 0x61][..]),
-                prop_oneof![any::<u8>(), 0..4_u8],
-                pause(),
-            ), 0..300),
-        ) {
-            let (mut pit, mut now) = (Pit::default(), Instant::ZERO);
-            for (port, value, pause) in steps {
-                pit.write(port, value, now);
-                now = later(now, pause);
-                pit.read(port, now);
-                pit.advance(if value < 0x80 { Line::Ready } else { Line::Busy }, now);
-                prop_assert!(pit.deadline() > now);
-                if pit.deadline() != Instant::NEVER {
-                    prop_assert!(pit.clone().advance(Line::Ready, pit.deadline()));
-                }
-            }
-        }
     }
 }

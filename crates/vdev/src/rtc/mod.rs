@@ -237,7 +237,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::timing::tests::{micros, pause};
+    use crate::timing::tests::micros;
 
     /// 23:59:58 on Friday 31 December 1999.
     const EVE: u64 = 946_684_798;
@@ -350,28 +350,6 @@ mod tests {
             write(&mut rtc, &[(0x0b, format << 1)], millis(0));
             let reading = Reading::new(Some(0x32), |register| read(&mut rtc, register, now));
             prop_assert_eq!(reading.unix_seconds(), Some(boot + up));
-        }
-
-        #[test]
-        fn after_any_sequence_a_deadline_is_an_interrupt(
-            boot in prop_oneof![any::<u64>(), Just(EVE)],
-            steps in prop::collection::vec(
-                (prop_oneof![4 => 0..14_u8, 1 => any::<u8>()], any::<u8>(), pause()),
-                0..100,
-            ),
-        ) {
-            let (mut rtc, mut now) = (Rtc::new(boot), Instant::ZERO);
-            for (register, value, pause) in steps {
-                write(&mut rtc, &[(register, value)], now);
-                now = later(now, pause);
-                read(&mut rtc, register, now);
-                prop_assert!(rtc.deadline() > now);
-                if rtc.deadline() != Instant::NEVER {
-                    let mut then = rtc.clone();
-                    then.advance(rtc.deadline());
-                    prop_assert!(then.interrupt());
-                }
-            }
         }
     }
 }

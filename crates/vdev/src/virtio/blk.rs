@@ -203,7 +203,6 @@ mod tests {
     use hardtack_types::{MIB, PAGE_SIZE, Width, low32};
     use proptest::collection::vec as vec_of;
     use proptest::prelude::*;
-    use proptest::sample::select;
 
     use super::*;
     use crate::budget::Budget;
@@ -436,36 +435,6 @@ mod tests {
                 driver.run();
                 prop_assert!(driver.ram.get(reply, expected.len()) == expected);
                 prop_assert_eq!(driver.last_used()[1] as usize, expected.len());
-            }
-        }
-    }
-
-    proptest! {
-        /// Buffers may lie over the rings and tables, so the device also rewrites its own input.
-        #[test]
-        fn no_ring_content_panics_or_overruns_a_slice(
-            descriptors in vec_of((
-                prop_oneof![4 => Just(HEADER), 4 => 0..DATA, 1 => Just(TABLE), 1 => any::<u64>()],
-                prop_oneof![8 => select(&[0, 1, 16, 513, 528, 0x40001][..]), 1 => any::<u32>()],
-                prop_oneof![8 => select(&[NEXT, WRITE, NEXT | WRITE][..]), 1 => any::<u16>()],
-                0..17_u16,
-            ), 16),
-            heads in vec_of(0..17_u16, 1..20),
-            kind in 0..9_u32,
-        ) {
-            let mut image = Image::new(&pattern(4096), 1 << 40);
-            let mut driver = Driver::new(Blk::new(image.disk(false, PAGE_SIZE), ""));
-            for head in heads {
-                if driver.size == 0 || driver.pci.fault().is_some() {
-                    driver.restart(F_INDIRECT | F_EVENT_IDX, 16);
-                    driver.ram.put(HEADER, &header(kind, 0));
-                    for (index, &(at, length, flags, next)) in (0..).zip(&descriptors) {
-                        driver.describe(TABLE, index, (at, length, flags), next);
-                    }
-                }
-                driver.offer(head);
-                driver.run();
-                prop_assert!(!driver.pci.has_work());
             }
         }
     }

@@ -352,7 +352,6 @@ mod tests {
     use std::vec::Vec;
 
     use hardtack_types::Width::{Byte, Dword, Qword, Word};
-    use proptest::prelude::*;
 
     use super::*;
     use crate::virtio::driver::*;
@@ -360,15 +359,6 @@ mod tests {
     fn request(driver: &mut Driver<Echo>) {
         driver.submit(&[(DATA, 1, 0)]);
         driver.run();
-    }
-
-    /// Every register that software can read.
-    fn dump(pci: &mut VirtioPci<Echo>) -> Vec<u64> {
-        let mut dump: Vec<_> = (0..0x100).map(|at| pci.read_config(at, Byte)).collect();
-        for at in (0..bar::SIZE).step_by(2).filter(|at| at % PAGE_SIZE % 0x800 < 0x100) {
-            dump.extend([Byte, Word, Dword].map(|width| pci.read_bar(at, width)));
-        }
-        dump
     }
 
     #[test]
@@ -440,38 +430,5 @@ mod tests {
         assert_eq!(driver.get(4, 0, Qword), 0xbeef << 48);
         driver.set_bar(config + 7, Byte, 0x12);
         assert_eq!(driver.pci.read_config(at + 16, Word), 0x12ef);
-    }
-
-    proptest! {
-        #[test]
-        fn no_register_sequence_panics_hangs_or_outlives_a_reset(
-            accesses in prop::collection::vec((
-                prop_oneof![
-                    8 => (0..8_u64, 0..32_u64).prop_map(|(part, at)| part * 0x800 + at * 2),
-                    4 => 0..64_u64,
-                    1 => prop_oneof![any::<u64>(), Just(u64::MAX)],
-                ],
-                prop::option::weighted(0.3, 0..0x110_u16),
-                prop::sample::select(&[Byte, Word, Dword, Qword][..]),
-                prop_oneof![0..16_u64, Just(u64::MAX), any::<u64>()],
-            ), 0..200),
-        ) {
-            let mut driver = Driver::start(Echo::default(), F_EVENT_IDX, 4);
-            driver.submit(&[(DATA, 1, 0)]);
-            for (offset, register, width, value) in accesses {
-                let read = if let Some(register) = register {
-                    driver.set_config(register, width, value);
-                    driver.pci.read_config(register, width)
-                } else {
-                    driver.set_bar(offset, width, value);
-                    driver.pci.read_bar(offset, width)
-                };
-                prop_assert!(read <= width.mask());
-                _ = driver.slice();
-            }
-            driver.pci.reset();
-            driver.pci.device_mut().config = [0; 8];
-            prop_assert!(dump(&mut driver.pci) == dump(&mut VirtioPci::new(2, Echo::default())));
-        }
     }
 }

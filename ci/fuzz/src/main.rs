@@ -1,0 +1,54 @@
+//! Every harness as a libFuzzer target, in one program that `ci/fuzz/run` builds and runs.
+//!
+//! A harness lives with the tests of the crate that it tests. One that needs the crate's insides
+//! is in its `fuzz` module, which `--cfg fuzzing` makes public.
+#![cfg_attr(fuzzing, no_main)]
+#![forbid(unsafe_code)]
+#![allow(dead_code, unused_imports, reason = "the harnesses come without the tests beside them")]
+
+#[path = "../../../crates/emulate/tests/decode.rs"]
+mod decode;
+#[path = "../../../crates/net/tests/net/main.rs"]
+mod net;
+#[path = "../../../crates/emulate/tests/paging.rs"]
+mod paging;
+#[path = "../../../crates/vdev/tests/fuzz/main.rs"]
+mod vdev;
+
+use std::sync::LazyLock;
+
+use hardtack_harness::Input;
+
+type Harness = fn(&mut Input);
+
+const TARGETS: &[(&str, Harness)] = &[
+    ("virtio", vdev::virtio::harness),
+    ("devices", vdev::devices::harness),
+    ("decoder", decode::harness),
+    ("paging", paging::harness),
+    ("switch", net::fuzz::switch::harness),
+    ("nat", net::fuzz::nat::harness),
+    ("dhcp", net::fuzz::dhcp::harness),
+];
+
+/// The one that `--NAME` asks for: libFuzzer ignores such arguments. Without one, lists them all.
+static CHOSEN: LazyLock<Harness> = LazyLock::new(|| {
+    let is_named = |name| std::env::args().any(|argument| argument == format!("--{name}"));
+    TARGETS.iter().find(|(name, _)| is_named(name)).map_or_else(|| list(), |target| target.1)
+});
+
+fn list() -> ! {
+    TARGETS.iter().for_each(|(name, _)| println!("{name}"));
+    std::process::exit(0)
+}
+
+#[cfg(fuzzing)]
+libfuzzer_sys::fuzz_target!(
+    init: LazyLock::force(&CHOSEN),
+    |bytes: &[u8]| CHOSEN(&mut Input::new(bytes))
+);
+
+#[cfg(not(fuzzing))]
+fn main() {
+    list()
+}

@@ -1,0 +1,144 @@
+//! The host's DHCP client under any server, and its DHCP and DNS servers under any guest.
+//!
+//! The fabric always comes to rest, a guest is given nothing but its own address, and whatever went
+//! before, a sound server gets the uplink working.
+
+use std::time::Duration;
+
+use hardtack_harness::{Input, check};
+use smoltcp::wire::{DhcpMessageType as Kind, DhcpPacket, DhcpRepr};
+
+use super::super::frames::*;
+use super::super::nat::query;
+use super::super::rig::*;
+use super::super::uplink::{asking, leaves, provide};
+use super::{Seen, spoil};
+
+/// The rig is used again, so each lease must be waited out.
+const LONGEST_LEASE: u32 = 1 << 17;
+
+pub(crate) fn harness(input: &mut Input) {
+    Rig::shared(asking, |rig| {
+        let (mut transaction, mut lease) = (0, 600);
+        replug(rig);
+        while input.more() {
+            for frame in rig.sent() {
+                assert_eq!(frame[6..12], card(0));
+                if let Some(ip) = Seen::in_frame(&frame).filter(|ip| ip.ports() == Some([68, 67])) {
+                    transaction =
+                        DhcpPacket::new_checked(&ip.transport[8..]).unwrap().transaction_id();
+                    input.reach("a renewal", ip.from != [0; 4]);
+                }
+            }
+            match input.below(12) {
+                0..6 => lease = lease.max(serve(input, rig, transaction)),
+                6 | 7 => rig.wait(Duration::from_secs(input.pick(&[1, 3, 20, 310, 2000]))),
+                8 => rig.arrive(&arp(
+                    1 + input.below(2),
+                    (ROUTER.0, any_address(input)),
+                    (card(0), UPLINK),
+                )),
+                9 if input.once_in(4) => replug(rig),
+                _ => ask(input, rig),
+            }
+            assert!(rig.wire(0).queued.len() <= 16, "the host floods the LAN");
+        }
+
+        rig.wait(Duration::from_secs(u64::from(lease) + 1));
+        rig.sent();
+        replug(rig);
+        provide(rig, FAR);
+        assert!(leaves(rig), "the uplink does not recover: {}", rig.log());
+        rig.wait(Duration::from_secs(601));
+        assert!(rig.log().bytes().all(|byte| byte == b'\n' || (b' '..=b'~').contains(&byte)));
+    });
+}
+
+fn replug(rig: &mut Rig) {
+    for is_unplugged in [true, false] {
+        rig.wire(0).is_unplugged = is_unplugged;
+        rig.settle();
+    }
+}
+
+fn any_address(input: &mut Input) -> [u8; 4] {
+    let usual = [UPLINK, ROUTER.1, FAR, GATEWAY, [255, 255, 255, 0], [255; 4], [0; 4], [224; 4]];
+    (input.mostly(&usual.map(|address| u32::from_be_bytes(address).into())) as u32).to_be_bytes()
+}
+
+/// Adds options before those that `message` has, which they may contradict.
+fn add_options(input: &mut Input, message: &mut Vec<u8>) {
+    for _ in 0..input.below(4) {
+        let kind = input.mostly(&[1, 3, 6, 50, 51, 54, 58, 59, 61, 121]) as u8;
+        let data = match input.below(3) {
+            0 => any_address(input).into(),
+            1 => (input.mostly(&[0, 1, 30, 700]) as u32).to_be_bytes().into(),
+            _ => input.bytes(20),
+        };
+        let at = input.pick(&[240, message.len() - 1]);
+        message.splice(at..at, [kind, data.len() as u8].into_iter().chain(data));
+    }
+    if input.once_in(8) {
+        input.mangle(message);
+    }
+}
+
+/// Returns the seconds of the lease that it gave.
+fn serve(input: &mut Input, rig: &mut Rig, transaction: u32) -> u32 {
+    let kind = input.pick(&[Kind::Offer, Kind::Ack, Kind::Offer, Kind::Ack, Kind::Nak]);
+    let mut message = dhcp(kind, card(0), |reply| {
+        (reply.transaction_id, reply.your_ip) = (transaction, any_address(input).into());
+        (reply.subnet_mask, reply.server_identifier) =
+            (Some([255, 255, 255, 0].into()), Some(FAR.into()));
+        (reply.router, reply.lease_duration) =
+            (Some(ROUTER.1.into()), Some(input.pick(&[600, 0, 1, 60])));
+    });
+    add_options(input, &mut message);
+    let packet = DhcpPacket::new_checked(&message[..]).unwrap();
+    let lease = DhcpRepr::parse(&packet).ok().and_then(|reply| reply.lease_duration).unwrap_or(0);
+    if lease > LONGEST_LEASE {
+        return 0;
+    }
+    let (from, to) = (any_address(input), input.pick(&[[255; 4], UPLINK]));
+    rig.arrive(&datagram((from, 67), (to, 68), &message).frame(ROUTER.0, card(0)));
+    lease
+}
+
+fn ask(input: &mut Input, rig: &mut Rig) {
+    let frame = if input.flag() {
+        let mut message = dhcp(input.pick(&[Kind::Discover, Kind::Request]), mac(0), |request| {
+            request.requested_ip = Some(input.pick(&[address(0), address(1)]).into());
+        });
+        add_options(input, &mut message);
+        datagram(([0; 4], 68), ([255; 4], 67), &message).frame(mac(0), EVERYONE)
+    } else {
+        let mut query =
+            query(input.pick(&["g0", "G0.hardtack.internal", "a.hardtack.internal", "a.b"]), 1);
+        input.mangle(&mut query.data);
+        query
+            .data
+            .splice(12..12, [&[63][..], &[b'x'; 63]].concat().repeat(input.pick(&[0, 0, 3, 4])));
+        query.frame(mac(0), HOST)
+    };
+    let (offload, frame) = spoil(input, frame);
+    assert!(rig.queue(0, &offload, &frame));
+    rig.settle();
+    rig.wait(Duration::from_millis(200));
+    let answers = rig.received(0);
+    assert!(answers.len() <= 1);
+    for ip in answers.iter().filter_map(|frame| Seen::in_frame(frame)) {
+        if ip.ports() == Some([67, 68]) {
+            let message = DhcpPacket::new_checked(&ip.transport[8..]).unwrap();
+            assert!(
+                [address(0), [0; 4]].contains(&DhcpRepr::parse(&message).unwrap().your_ip.octets())
+            );
+            input.reach("a guest's lease", true);
+        }
+        input.reach("a guest's name", ip.protocol == UDP && ip.transport.ends_with(&address(0)));
+    }
+}
+
+#[test]
+fn no_server_and_no_guest_keeps_dhcp_from_working() {
+    check(harness, 200, &["a renewal", "a guest's lease", "a guest's name"]);
+}

@@ -1,0 +1,6 @@
+//! The devices under a guest that does anything.
+#![expect(clippy::cast_possible_truncation, reason = "registers take a drawn number's low bits")]
+
+pub mod devices;
+mod ram;
+pub mod virtio;
