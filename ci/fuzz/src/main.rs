@@ -8,6 +8,8 @@
 
 #[path = "../../../crates/emulate/tests/decode.rs"]
 mod decode;
+#[path = "../../../crates/manifest/tests/forged.rs"]
+mod forged;
 #[path = "../../../crates/net/tests/net/main.rs"]
 mod net;
 #[path = "../../../crates/emulate/tests/paging.rs"]
@@ -29,6 +31,17 @@ const TARGETS: &[(&str, Harness)] = &[
     ("switch", net::fuzz::switch::harness),
     ("nat", net::fuzz::nat::harness),
     ("dhcp", net::fuzz::dhcp::harness),
+    ("manifest", forged::harness),
+    #[cfg(fuzzing)]
+    ("policy", hardtack_vmm::fuzz::harness),
+    #[cfg(fuzzing)]
+    ("svm", hardtack_svm::fuzz::harness),
+    #[cfg(fuzzing)]
+    ("vmx", hardtack_vmx::fuzz::harness),
+    #[cfg(fuzzing)]
+    ("firmware", hardtack_boot::fuzz::harness),
+    #[cfg(fuzzing)]
+    ("kernels", hardtack_bake::fuzz::harness),
 ];
 
 /// The one that `--NAME` asks for: libFuzzer ignores such arguments. Without one, lists them all.

@@ -3,6 +3,8 @@
 
 mod bzimage;
 mod elf;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod multiboot;
 mod pvh;
 pub mod spec;

@@ -55,6 +55,8 @@ use std::env;
 use std::path::PathBuf;
 
 pub use appliance::{Appliance, sources};
+#[cfg(fuzzing)]
+pub use boot::fuzz;
 pub use error::Error;
 pub use host::{HostBinary, HostSource};
 pub use image::Image;

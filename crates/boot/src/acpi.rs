@@ -204,7 +204,6 @@ impl Acpi {
 #[cfg(test)]
 mod tests {
     use hardtack_types::to_usize;
-    use proptest::prelude::*;
 
     use super::*;
 
@@ -289,17 +288,5 @@ mod tests {
         assert_eq!((acpi.node_of(ApicId(5)), acpi.node_of(ApicId(4))), (1, 0));
         assert_eq!(acpi.memory_of(1).next(), Some(1 << 32..3 << 32));
         assert_eq!(acpi.memory_of(0).next(), None);
-    }
-
-    proptest! {
-        #[test]
-        fn any_tables_give_bounded_answers(bytes in prop::collection::vec(0..20u8, 0..400)) {
-            let bytes = &*bytes.leak();
-            let acpi = Acpi { tables: [bytes].into(), madt: bytes, fadt: bytes, srat: bytes };
-            let records = acpi.cpus().count() + acpi.io_apics().count() + acpi.memory_of(0).count();
-            prop_assert!(records <= bytes.len());
-            prop_assert_eq!(acpi.soft_off(), None);
-            let _ = (acpi.isa_line(4), acpi.node_of(ApicId(0)), acpi.reset(), acpi.handover());
-        }
     }
 }

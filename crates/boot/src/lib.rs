@@ -11,7 +11,7 @@
 //! }
 //! ```
 
-#![cfg_attr(not(test), no_std)]
+#![cfg_attr(not(any(test, fuzzing)), no_std)]
 #![expect(unsafe_code, reason = "brings the machine up")]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
@@ -24,6 +24,8 @@ mod cmos;
 mod cpu;
 mod devices;
 mod entropy;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod image;
 mod leftovers;
 mod machine;

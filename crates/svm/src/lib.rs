@@ -10,7 +10,7 @@
 //! }
 //! ```
 
-#![cfg_attr(not(test), no_std)]
+#![cfg_attr(not(any(test, fuzzing)), no_std)]
 #![expect(unsafe_code, reason = "enters guests")]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
@@ -22,7 +22,8 @@ mod enter;
 mod events;
 mod exits;
 mod features;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(unused))]
 mod model;
 mod permissions;
 mod spec;
@@ -31,4 +32,6 @@ mod vmcb;
 
 pub use backend::{Npt, Svm};
 pub use features::{Features, Unusable};
+#[cfg(fuzzing)]
+pub use model::fuzz;
 pub use vcpu::SvmVcpu;

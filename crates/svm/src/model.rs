@@ -1,6 +1,8 @@
 //! The CPU's side of the VMCB, for what no emulator has or checks: clean bits, next-RIP save,
 //! virtual NMIs and the idle HLT intercept.
 
+pub mod fuzz;
+
 use hardtack_cpu::spec::{attribute, cr0, cr4, dr6, efer, rflags, vector};
 use hardtack_cpu::speculation::{Facts, Plan, Readings};
 use hardtack_cpu::{Exception, Exit, NmiStatus, Reset, State, Table, Vcpu, cpuid};

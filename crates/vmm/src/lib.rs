@@ -16,7 +16,7 @@
 //! }
 //! ```
 
-#![cfg_attr(not(test), no_std)]
+#![cfg_attr(not(any(test, fuzzing)), no_std)]
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
@@ -30,5 +30,7 @@ mod vcpu;
 
 pub use guest::{BuildError, Guest, Lease, Leases, Nic, Nics, Parts};
 pub use link::Link;
+#[cfg(fuzzing)]
+pub use policy::fuzz;
 pub use schedule::{Context, Poll, Scheduler, Seat, Task, Waker};
 pub use vcpu::VcpuTask;

@@ -10,7 +10,7 @@
 //! }
 //! ```
 
-#![cfg_attr(not(test), no_std)]
+#![cfg_attr(not(any(test, fuzzing)), no_std)]
 #![expect(unsafe_code, reason = "enters guests")]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
@@ -21,10 +21,11 @@ mod enter;
 mod events;
 mod exits;
 mod features;
-#[cfg_attr(test, path = "model/instructions.rs")]
+#[cfg_attr(any(test, fuzzing), path = "model/instructions.rs")]
 mod instructions;
 mod interrupts;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(unused))]
 mod model;
 mod permissions;
 mod posted;
@@ -36,4 +37,6 @@ mod vmcs;
 
 pub use backend::{Ept, Vmx, VmxonRegion};
 pub use features::{Features, Unusable};
+#[cfg(fuzzing)]
+pub use model::fuzz;
 pub use vcpu::VmxVcpu;

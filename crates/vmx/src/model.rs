@@ -1,8 +1,12 @@
 //! The CPU's side of the VMCS, for what no emulator has or shows: how often fields are touched,
 //! flushes, speculation controls, bus locks and notify exits.
 
+pub mod fuzz;
+#[cfg(test)]
 mod interrupts;
+#[cfg(test)]
 mod posted;
+#[cfg(test)]
 mod tests;
 
 use hardtack_cpu::cpuid::Leaf;

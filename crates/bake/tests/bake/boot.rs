@@ -193,26 +193,3 @@ fn kernels_that_cannot_boot_are_refused() {
     folder.sh("objcopy -O binary kernel");
     refuses("does not say where to load it", "flag 16");
 }
-
-#[test]
-fn no_changed_header_makes_the_builder_panic_or_misplace_a_segment() {
-    let folder = Folder::new();
-    let mut kernels = vec![(bzimage(&[]), 0x1f1..0x268)];
-    for (bits, symbol) in [(64, "PVH=1"), (32, "MULTIBOOT=0"), (32, "MULTIBOOT=65536")] {
-        folder.kernel(bits, MIB, &[symbol]);
-        kernels.push((folder.read("kernel"), 4..0x110));
-    }
-    let keys = "kernel = 'kernel'\ninitrd = 'initrd'\nmemory = '64M'";
-    let mut booted = 0;
-    for (kernel, headers) in kernels {
-        for (at, fill) in headers.step_by(4).flat_map(|at| [(at, 0), (at, 0xff)]) {
-            folder.write("kernel", [&kernel[..at], &[fill; 8], &kernel[at + 8..]].concat());
-            let text = format!("[guests.web]\n{keys}");
-            if folder.bake_to(text.as_bytes(), &[], &folder.path("my.img")).is_ok() {
-                folder.boot(keys);
-                booted += 1;
-            }
-        }
-    }
-    assert!(booted > 100, "only {booted} got as far as placement");
-}

@@ -349,8 +349,6 @@ fn config_range(offset: u64, width: Width) -> Range<usize> {
 
 #[cfg(test)]
 mod tests {
-    use std::vec::Vec;
-
     use hardtack_types::Width::{Byte, Dword, Qword, Word};
 
     use super::*;

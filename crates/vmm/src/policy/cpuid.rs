@@ -257,7 +257,6 @@ fn describe(host: &impl Source, position: Position, (leaf, subleaf): (u32, u32),
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use proptest::prelude::*;
 
     use super::*;
 
@@ -290,47 +289,6 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn what_is_not_switched_or_emulated_stays_hidden() {
-        hardtack_cpu::features! {
-            1, 0, Ecx: MONITOR = 3, SMX = 6, PDCM = 15;
-            7, 0, Ebx: SGX = 2, MPX = 14, PT = 25;
-            7, 0, Ecx: WAITPKG = 5, SHADOW_STACK = 7, PKS = 31;
-            7, 0, Edx: IBT = 20, AMX = 24, SPEC_CTRL = 26;
-            0x8000_0001, 0, Ecx: MWAITX = 29, IBS = 10;
-            0x8000_0007, 0, Ebx: SUCCOR = 1;
-            0x8000_0008, 0, Ebx: INVLPGB = 3, RDPRU = 4;
-        }
-        let table = table(&everything);
-        let hidden = [
-            MONITOR,
-            SMX,
-            PDCM,
-            SGX,
-            MPX,
-            PT,
-            WAITPKG,
-            SHADOW_STACK,
-            PKS,
-            IBT,
-            AMX,
-            SPEC_CTRL,
-            MWAITX,
-            IBS,
-            SUCCOR,
-            INVLPGB,
-            RDPRU,
-            cpuid::VMX,
-            cpuid::SVM,
-            cpuid::AUTO_IBRS,
-            cpuid::HYBRID,
-            cpuid::OSXSAVE,
-            cpuid::OSPKE,
-        ];
-        assert_eq!(hidden.into_iter().find(|&feature| table.has(feature)), None);
-        assert_eq!([0xa, 0x15, 0x8000_000a, 0x8000_001f].map(|leaf| table.get(leaf, 0)), [NONE; 4]);
-    }
-
-    #[test]
     fn the_topology_is_the_guests() {
         let table = table(&everything);
         assert_eq!(table.get(1, 77).ebx, 0x0508_ff00);
@@ -347,13 +305,5 @@ pub(crate) mod tests {
         assert_eq!(table.get(XSAVE, 3), NONE);
         table.follow_xcr0(0x207);
         assert_eq!([0, 1].map(|subleaf| table.get(XSAVE, subleaf).ebx), [2696, 840]);
-    }
-
-    proptest! {
-        #[test]
-        fn unknown_leaves_tell_nothing_of_the_host(leaf: u32, subleaf: u32) {
-            prop_assume!(LEAVES.iter().all(|leaves| !leaves.contains(&leaf)));
-            prop_assert_eq!(table(&everything).get(leaf, subleaf), NONE);
-        }
     }
 }

@@ -2,4 +2,6 @@
 
 pub(crate) mod control;
 pub(crate) mod cpuid;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub(crate) mod msr;

@@ -1,0 +1,139 @@
+//! Kernels with any headers. Each is refused, or loaded so that nothing overlaps, all lies in free
+//! RAM, and the guest starts within its kernel.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use hardtack_harness::Input as Choices;
+use hardtack_manifest::{layout, limit};
+use hardtack_types::{GIB, MIB};
+use zerocopy::IntoBytes;
+
+use super::Boot;
+use crate::config::{self, Config};
+use crate::firmware;
+use crate::input::Input;
+
+const LEN: u64 = 0x1000;
+
+/// The harness.
+pub fn harness(choices: &mut Choices) {
+    let mut bytes = if choices.once_in(3) { bzimage(choices) } else { elf(choices) };
+    if choices.once_in(8) {
+        bytes.truncate(choices.below(bytes.len()));
+    }
+    let memory = choices.pick(&[64 * MIB, 2 * MIB, 5 * GIB]);
+    let text = format!("[guests.web]\nkernel = 'kernel'\nmemory = '{}M'", memory / MIB);
+    let files = [text.as_bytes(), &bytes, b"070701 an archive"].map(unnamed);
+    let guest: config::Guest = Config::read(&files[0].1, &[]).unwrap().guests.remove(0);
+    let open = |index: usize| Input::open(files[index].1.clone(), &guest.place, "");
+    let initrds = vec![open(2).unwrap(); choices.below(3)];
+    let Ok(boot) = open(1).and_then(|kernel| Boot::plan(&guest, &kernel, &initrds, &[])) else {
+        return;
+    };
+
+    let taken = boot.segments.iter().map(|(at, content)| at.0..at.0 + content.len);
+    let eip = boot.entry.eip.into();
+    assert!(taken.clone().any(|range| range.contains(&eip)), "it starts at {eip:#x}");
+    let mut taken = Vec::from_iter(taken.chain(std::iter::once(firmware::START.0..firmware::END)));
+    assert!(taken.len() <= limit::SEGMENTS);
+    taken.sort_by_key(|range| (range.start, range.end));
+    let mut free = layout::ram(memory)[0].clone();
+    for range in taken {
+        assert!(free.start <= range.start && range.end <= free.end, "{range:#x?} is not free RAM");
+        free.start = range.end;
+    }
+    choices.reach("a bzImage", boot.entry.esi != 0);
+    choices.reach("PVH", boot.entry.ebx != 0 && boot.entry.eax == 0);
+    choices.reach("Multiboot", boot.entry.eax != 0);
+}
+
+/// A file of `bytes`, and a path to it that works for as long as it is open.
+fn unnamed(bytes: &[u8]) -> (File, PathBuf) {
+    let flags = rustix::fs::MemfdFlags::CLOEXEC;
+    let file = File::from(rustix::fs::memfd_create("kernel", flags).unwrap());
+    file.write_all_at(bytes, 0).unwrap();
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    (file, path.into())
+}
+
+/// A file with these fields, each an offset, a width and its usual values.
+fn fields(choices: &mut Choices, file: &mut [u8], fields: &[(usize, usize, &[u64])]) {
+    for &(at, len, usual) in fields {
+        file[at..][..len].copy_from_slice(&choices.mostly(usual).to_le_bytes()[..len]);
+    }
+}
+
+fn bzimage(choices: &mut Choices) -> Vec<u8> {
+    let mut file = vec![0; 0x1000];
+    let header: &[(_, _, &[u64])] = &[
+        (0x1f1, 1, &[3, 0]),
+        (0x1f4, 4, &[0x10]),
+        (0x1fe, 8, &[0x5372_6448_6aeb_aa55]),
+        (0x206, 2, &[0x020f]),
+        (0x211, 1, &[1]),
+        (0x22c, 4, &[0x7fff_ffff]),
+        (0x230, 4, &[2 * MIB]),
+        (0x234, 1, &[1, 0]),
+        (0x238, 4, &[2047]),
+        (0x258, 8, &[16 * MIB, 0]),
+        (0x260, 4, &[32 * MIB, 0]),
+    ];
+    fields(choices, &mut file, header);
+    choices.mangle(&mut file[0x1f1..0x268]);
+    file
+}
+
+/// With two loads, a note that may be PVH's, and what may be a Multiboot header.
+fn elf(choices: &mut Choices) -> Vec<u8> {
+    const ADDRESSES: &[u64] = &[MIB, MIB, MIB + LEN, 0x4000, 0x8_f000, 3 * GIB - LEN];
+    let (mut file, word) = (vec![0; 0x1000], choices.pick(&[8, 4]));
+    let (class, header_len) = (word as u64 / 4, if word == 8 { 56 } else { 32 });
+    let header: &[(_, _, &[u64])] = &[
+        (0, 8, &[0x01_01_00_46_4c_45_7f | class << 32]),
+        (18, 2, &[62, 3]),
+        (24, word, &[MIB]),
+        (24 + word, word, &[0x40]),
+        (30 + 3 * word, 4, &[3 << 16 | header_len as u64]),
+    ];
+    fields(choices, &mut file, header);
+    for (index, (kind, offset, len)) in
+        [(1, 0, LEN), (1, 0x400, 16), (4, 0x200, 20)].into_iter().enumerate()
+    {
+        let program: &[(_, _, &[u64])] = &[
+            (0, 4, &[kind]),
+            (word, word, &[offset]),
+            (2 * word, word, &[MIB]),
+            (3 * word, word, ADDRESSES),
+            (4 * word, word, &[len]),
+            (5 * word, word, &[len, MIB]),
+        ];
+        fields(choices, &mut file[0x40 + index * header_len..], program);
+    }
+    let note: &[(_, _, &[u64])] = &[(0, 8, &[4 << 32 | 4]), (8, 4, &[18, 6]), (16, 4, ADDRESSES)];
+    fields(choices, &mut file[0x200..], note);
+    file[0x20c..][..4].copy_from_slice(b"Xen\0");
+
+    let flags: u32 = choices.pick(&[0, 3, 1 << 16, 4]);
+    let magic: u32 = 0x1bad_b002;
+    file[0x300..][..12].copy_from_slice([magic, flags, (magic + flags).wrapping_neg()].as_bytes());
+    let addresses: &[(_, _, &[u64])] = &[
+        (0, 4, &[MIB + 0x300]),
+        (4, 4, &[MIB]),
+        (8, 4, &[0, MIB + LEN]),
+        (12, 4, &[0]),
+        (16, 4, &[MIB]),
+    ];
+    fields(choices, &mut file[0x30c..], addresses);
+    if choices.once_in(4) {
+        choices.mangle(&mut file[..0x100]);
+    }
+    file
+}
+
+#[test]
+fn no_header_makes_the_builder_panic_or_misplace_a_segment() {
+    hardtack_harness::check(harness, 1000, &["a bzImage", "PVH", "Multiboot"]);
+}
