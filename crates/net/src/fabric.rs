@@ -23,7 +23,8 @@ use crate::{Adapter, Counts, Log, Offload, Tap};
 /// The work of one turn, in bytes, and what a frame costs besides its own.
 const TURN: usize = 128 * 1024;
 const FRAME_COST: usize = 1024;
-/// Smaller pieces would let one send become thousands of frames.
+/// Smaller pieces would let one send become thousands of frames. Any would let a broadcast pass for
+/// one while it is many.
 const SMALLEST_SEGMENT: u16 = 256;
 
 /// What the host provides for its networks.
@@ -257,8 +258,8 @@ fn enter(index: u8, payer: Payer, packet: Option<&mut Packet>, router: &mut Rout
         (&port.nic.name, port.network, port.segment, port.nic.router);
     count(&mut port.counts.frames);
     let Some(packet) = packet.filter(|packet| {
-        let is_fine =
-            packet.offload.cut == Offload::WHOLE || packet.offload.segment >= SMALLEST_SEGMENT;
+        let is_fine = packet.offload.cut == Offload::WHOLE
+            || packet.offload.segment >= SMALLEST_SEGMENT && !packet.destination().is_group();
         is_fine && packet.longest() <= network.mtu.get().into()
     }) else {
         count(&mut port.counts.malformed);

@@ -9,7 +9,7 @@ use zerocopy::FromBytes;
 
 use crate::Offload;
 use crate::offload::MAX_HEADERS;
-use crate::spec::{Fields, ethernet, icmp, ipv4, ipv6, tcp, udp};
+use crate::spec::{Fields, ethernet, icmp, ipv4, ipv6, port, tcp, udp};
 
 /// More of IPv6's extension headers than anyone has a use for.
 const MAX_EXTENSIONS: usize = 8;
@@ -118,7 +118,10 @@ impl<'a> Packet<'a> {
                 (Some(icmp::PROTOCOL | ipv6::ICMP), is_own) => is_own && offset == icmp::CHECKSUM,
                 (Some(udp::PROTOCOL), true) => offset == udp::CHECKSUM,
                 // A tunnel's inner packet.
-                (Some(udp::PROTOCOL), false) => start >= inner.at.saturating_add(udp::HEADER),
+                (Some(udp::PROTOCOL), false) => {
+                    start >= inner.at.saturating_add(udp::HEADER)
+                        && !matches!(self.ports(), [_, port::DHCP_SERVER])
+                }
                 _ => start >= inner.at,
             },
         };

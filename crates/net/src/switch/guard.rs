@@ -13,6 +13,8 @@ use crate::spec::{Fields, ethernet, ipv6, port, udp};
 
 /// Room for a link-local address, a stable one and a week of temporary ones.
 const IPV6_ADDRESSES: usize = 12;
+/// Where a datagram for a DHCP server has `chaddr` (RFC 2131, 2).
+const DHCP_CLIENT: usize = udp::HEADER + 28;
 
 /// Why a frame is not the guest's to send.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +80,11 @@ impl Guard {
                     (Some(udp::PROTOCOL), [port::DHCP_SERVER, _] | [_, port::DHCP_CLIENT]) => {
                         Err(Forgery::Kind("a DHCP server's"))
                     }
-                    (Some(udp::PROTOCOL), [_, port::DHCP_SERVER]) => own_ip(source, true),
+                    // A request in another's name would change or end that one's lease.
+                    (Some(udp::PROTOCOL), [_, port::DHCP_SERVER]) => {
+                        own_mac(Mac(packet.transport().field(DHCP_CLIENT)))
+                            .and_then(|()| own_ip(source, true))
+                    }
                     _ => own_ip(source, false),
                 }
             }
@@ -128,7 +134,7 @@ impl Guard {
 /// A lease, as a DHCP server gives it.
 pub struct Grant {
     pub client: Mac,
-    address: Ipv4Addr,
+    pub address: Ipv4Addr,
     time: Duration,
 }
 

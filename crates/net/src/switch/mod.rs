@@ -143,7 +143,15 @@ impl Switch {
         if let Some(place) = self.sighting(segment, mac) {
             *place = Some(Sighting { mac, segment, behind: from });
         }
-        if let Some(grant) = Grant::in_packet(packet) {
+        // A server can be talked into leasing one guest's address to another, by its client ID.
+        let is_free = |grant: &Grant| {
+            let mut others = self
+                .ports
+                .iter()
+                .filter(|port| port.segment == segment && port.guard.mac != grant.client);
+            others.all(|port| port.guard.address(now) != Some(grant.address))
+        };
+        if let Some(grant) = Grant::in_packet(packet).filter(is_free) {
             let ports = self.ports.iter_mut().filter(|port| port.segment == segment);
             ports
                 .filter(|port| port.guard.mac == grant.client)

@@ -136,6 +136,7 @@ fn offloads_that_would_change_headers_or_multiply_frames_are_malformed() {
         (header(1, 4, [0, 1000, 34, 16]), &long),
         (header(1, 3, [0, 1000, 34, 16]), &long),
         (header(0, 1, [0, 1000, 34, 16]), &long),
+        (header(1, 1, [0, 1000, 34, 16]), &[&EVERYONE, &long[6..]].concat()),
     ];
     for (count, (offload, frame)) in (1..).zip(cases) {
         rig.queue(0, &offload, frame);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hardtack_manifest::network::{Ip, Mode};
-use smoltcp::wire::DhcpMessageType::Ack;
+use smoltcp::wire::DhcpMessageType::{Ack, Release};
 
 use super::frames::*;
 use super::rig::*;
@@ -106,6 +106,23 @@ fn a_bridged_guest_may_use_the_address_that_it_was_seen_to_lease() {
     rig.wait(Duration::from_secs(60));
     assert!(!passes(&mut rig));
     assert_eq!(rig.wire(0).promiscuous, Some(true));
+}
+
+#[test]
+fn a_bridged_guest_can_neither_end_nor_take_anothers_lease() {
+    let mut plan = plan(Mode::Bridge, 2);
+    plan.nics[0].address = Ip::NONE;
+    let mut rig = Rig::new(plan);
+    for (client, passed) in [(mac(0), 1), (mac(1), 0), (card(0), 0)] {
+        let release = datagram(([0; 4], 68), ([255; 4], 67), &dhcp(Release, client, |_| ()));
+        rig.send(0, &release.frame(mac(0), EVERYONE));
+        assert_eq!(rig.sent().len(), passed);
+    }
+
+    let ack = dhcp(Ack, mac(0), |ack| ack.your_ip = address(1).into());
+    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &ack).frame(ROUTER.0, EVERYONE));
+    rig.send(0, &Packet::new(UDP, (address(1), 1), (FAR, 1)).frame(mac(0), ROUTER.0));
+    assert_eq!((rig.sent().len(), rig.counts(0).forged), (0, 3));
 }
 
 #[test]

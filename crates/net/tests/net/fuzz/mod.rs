@@ -30,7 +30,7 @@ fn spoil(input: &mut Input, frame: Vec<u8>) -> Record {
     let (mut offload, mut frame) = match input.below(6) {
         3 if frame.len() >= start + 20 => unfinished(frame, input.pick(&[TCP, UDP]), None),
         4 if frame.len() >= start + 20 => unfinished(frame, TCP, Some(input.below(1500))),
-        5 => (header(1, 0, [0, 0, start + input.pick(&[0, 4, 8]), input.below(24)]), frame),
+        5 => (header(1, 0, [0, 0, start + input.pick(&[0, 4, 8]), input.below(40)]), frame),
         _ => (NO_OFFLOAD, frame),
     };
     if input.once_in(4) {
@@ -69,7 +69,11 @@ impl Seen {
     fn in_frame(frame: &[u8]) -> Option<Self> {
         (word(frame, 12) == 0x0800).then(|| {
             let (header, rest) = frame[14..].split_at(4 * usize::from(frame[14] & 15));
-            assert_eq!(sum(header), 0xffff, "a wrong IPv4 checksum in {frame:02x?}");
+            // Under a fuzzer, smoltcp takes every checksum for right.
+            assert!(
+                cfg!(fuzzing) || sum(header) == 0xffff,
+                "a wrong IPv4 checksum in {frame:02x?}"
+            );
             let [from, to] = [12, 16].map(|at| header[at..][..4].try_into().unwrap());
             let transport = if word(header, 6) & 0x1fff == 0 { rest.into() } else { vec![] };
             Self { protocol: header[9], from, to, transport }

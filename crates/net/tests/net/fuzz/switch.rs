@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hardtack_harness::{Input, check};
 use hardtack_manifest::network::Plan;
+use smoltcp::wire::DhcpMessageType::Discover;
 
 use super::super::frames::*;
 use super::super::offloads::a_long_segment_is_cut_only_for_who_needs_it;
@@ -108,7 +109,8 @@ fn any_frame(input: &mut Input, neighbours_address: &[u8]) -> Vec<u8> {
     let to = input.pick(&[mac(1), mac(2), mac(3), ROUTER.0, EVERYONE]);
     let mut packet = packet(input, &[address(0), address(0), address(1), [0; 4]], &[FAR]);
     match input.below(8) {
-        0..3 => packet.frame(from, to),
+        0..2 => packet.frame(from, to),
+        2 => datagram(packet.from, (FAR, 67), &dhcp(Discover, from, |_| ())).frame(mac(0), to),
         3..6 => {
             if input.flag() {
                 // The body of a neighbour advertisement, for an address like the neighbour's.
@@ -136,7 +138,7 @@ fn assert_is_guest_0s(frame: &[u8], neighbours_address: &[u8]) {
         0x0806 => frame[22..28] == mac(0) && is_own(&frame[28..32]),
         0x0800 => Seen::in_frame(frame).is_some_and(|ip| match (ip.protocol, ip.ports()) {
             (UDP, Some([67, _] | [_, 68])) => false,
-            (UDP, Some([_, 67])) => is_own(&ip.from),
+            (UDP, Some([_, 67])) => is_own(&ip.from) && ip.transport.get(36..42) == Some(&mac(0)),
             _ => ip.from == address(0),
         }),
         0x86dd => {
