@@ -16,6 +16,8 @@ const BIOS_AREA: Range<u64> = 0xe_0000..0x10_0000;
 const EBDA_POINTER: u64 = 0x40e;
 /// Large servers have about fifty, most of them SSDTs.
 const MAX_TABLES: usize = 128;
+/// Far more than their DSDTs have.
+const LONGEST_TABLE: usize = 16 << 20;
 const ENABLED: u32 = 1;
 
 /// Reads physical memory, unless it is not there.
@@ -68,8 +70,12 @@ fn records(table: &[u8], skip: usize) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
+/// A stale pointer leads to any bytes. Taken for a table, they could keep gibibytes from the guests.
 fn table(memory: &impl Memory, address: u64) -> Option<&'static [u8]> {
-    memory(address, field::<u32>(memory(address, HEADER)?, 4)? as usize)
+    let header = memory(address, HEADER)?;
+    let is_named = field::<[u8; 4]>(header, 0)?.iter().all(u8::is_ascii_graphic);
+    let len = field::<u32>(header, 4)? as usize;
+    (is_named && (HEADER..=LONGEST_TABLE).contains(&len)).then(|| memory(address, len))?
 }
 
 fn rsdp_at(memory: &impl Memory, address: u64) -> Option<&'static [u8]> {
@@ -277,6 +283,18 @@ mod tests {
         assert_eq!(console(0, 1, 1, 0x2f8).unwrap(), "ttyS1,57600");
         assert_eq!(console(0x12, 0, 3, 0xfedc_9000).unwrap(), "uart8250,mmio32,0xfedc9000");
         assert_eq!([console(0, 1, 1, 0), console(3, 0, 3, 0x900_0000)], [None, None]);
+    }
+
+    #[test]
+    fn what_a_stale_pointer_leads_to_is_no_table() {
+        let ram = &*vec![0; 32 << 20].leak();
+        let is_table = |name: &[u8], len: u32| {
+            let header = &*[name, &len.to_le_bytes(), &[0; 28]].concat().leak();
+            super::table(&|_, len| Some(if len == HEADER { header } else { &ram[..len] }), 1)
+                .is_some()
+        };
+        assert!(is_table(b"ASF!", 1 << 20));
+        assert!(!is_table(b"AP\0C", 44) && !is_table(b"APIC", 20 << 20) && !is_table(b"APIC", 8));
     }
 
     #[test]

@@ -25,6 +25,8 @@ const KEXEC_EFI_TABLES: usize = 16;
 const KEXEC_SMBIOS: usize = 24;
 const SETUP_DATA_HEADER: usize = 16;
 const MAX_SETUP_DATA: usize = 64;
+/// Firmware has a dozen or two.
+const MAX_EFI_TABLES: usize = 1024;
 
 const VESA_FRAMEBUFFER: u8 = 0x23;
 const EFI_FRAMEBUFFER: u8 = 0x70;
@@ -140,7 +142,8 @@ impl BootParams {
 
     pub fn command_line(&self, memory: &impl Memory) -> CommandLine {
         let start = join32(self.command_line_high, self.command_line);
-        let bytes = (start..).take(COMMAND_LINE).map_while(|at| memory(at, 1)?.first().copied());
+        let bytes =
+            (start..u64::MAX).take(COMMAND_LINE).map_while(|at| memory(at, 1)?.first().copied());
         bytes.take_while(|&byte| byte != 0).map(|byte| char::from(byte & 0x7f)).collect()
     }
 
@@ -196,7 +199,10 @@ impl BootParams {
             Some(saved) => field(saved, KEXEC_EFI_TABLES),
             None => field(system, offset_of!(System, configuration_table)),
         };
-        memory(tables?, count.checked_mul(size_of::<efi::ConfigurationTable>())?)
+        memory(
+            tables?,
+            count.min(MAX_EFI_TABLES).checked_mul(size_of::<efi::ConfigurationTable>())?,
+        )
     }
 
     fn setup_data(&self, memory: &impl Memory, kind: u32) -> impl Iterator<Item = &'static [u8]> {
@@ -310,6 +316,13 @@ mod tests {
         let params = BootParams { setup_data: 0x1000, ..BootParams::new_zeroed() };
         let ranges = Vec::from_iter(params.ranges(&memory));
         assert_eq!(ranges, vec![(1 << 40..1025 << 30, true); MAX_SETUP_DATA]);
+    }
+
+    #[test]
+    fn a_command_line_at_the_last_address_is_empty() {
+        let (command_line_high, command_line) = (u32::MAX, u32::MAX);
+        let params = BootParams { command_line_high, command_line, ..BootParams::new_zeroed() };
+        assert_eq!(params.command_line(&memory(&[])), "");
     }
 
     #[test]
