@@ -1,6 +1,6 @@
 //! Waking a task on another CPU.
 
-use core::sync::atomic::{AtomicBool, Ordering};
+use crate::atomic::{AtomicBool, Ordering};
 
 /// Says that a task has something to look at, and decides who interrupts its CPU.
 ///

@@ -24,6 +24,9 @@ mod mailbox;
 mod pipe;
 mod ring;
 
+// tests/loom.rs has its own, under the same doorbell and mailbox.
+use core::sync::atomic;
+
 pub use cable::{Cable, NicState, Plug};
 pub use doorbell::Doorbell;
 pub use mailbox::{Mail, Mailbox};

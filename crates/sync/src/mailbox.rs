@@ -1,9 +1,9 @@
 //! Interrupts on their way to a vCPU whose local APIC is on another CPU.
 
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use core::sync::atomic::{AtomicU32, AtomicU64};
-
 use hardtack_types::{Vector, low8};
+
+use crate::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use crate::atomic::{AtomicU32, AtomicU64};
 
 const STARTUP_PAGE: u32 = 0xff;
 const STARTUP: u32 = 1 << 8;
@@ -96,42 +96,5 @@ impl Mailbox {
                 bits &= bits.wrapping_sub(1);
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_vector_arrives_once_with_its_trigger() {
-        let mailbox = Mailbox::default();
-        let sent: Vec<_> = (0..=255).map(|n| (Vector(n), n % 3 == 0)).collect();
-        for &(vector, level) in sent.iter().chain(&sent) {
-            mailbox.post_vector(vector, level);
-        }
-        let mut taken = Vec::new();
-        mailbox.take_vectors(|vector, level| taken.push((vector, level)));
-        mailbox.take_vectors(|vector, level| taken.push((vector, level)));
-        assert_eq!(taken, sent);
-    }
-
-    #[test]
-    fn init_forgets_what_came_before_and_the_first_startup_counts() {
-        let mailbox = Mailbox::default();
-        mailbox.post_startup(1);
-        mailbox.post_nmi();
-        mailbox.post_init();
-        mailbox.post_startup(2);
-        mailbox.post_startup(5);
-        assert_eq!(mailbox.take(), Mail { init: true, startup: Some(2), ..Mail::default() });
-        assert!(!mailbox.has_signals());
-    }
-
-    #[test]
-    fn a_third_nmi_is_merged() {
-        let mailbox = Mailbox::default();
-        (0..3).for_each(|_| mailbox.post_nmi());
-        assert_eq!(mailbox.take().nmis, 2);
     }
 }

@@ -1,0 +1,163 @@
+//! The mailbox's and the doorbell's own source over loom's atomics, with stale reads and in every
+//! order that has at most two preemptions. `LOOM_MAX_PREEMPTIONS=255` tries all, which takes minutes.
+
+#[path = "../src/doorbell.rs"]
+mod doorbell;
+#[path = "../src/mailbox.rs"]
+mod mailbox;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+
+use doorbell::Doorbell;
+use hardtack_types::Vector;
+use loom::thread;
+use mailbox::{Mail, Mailbox};
+
+/// Loom's atomics, with what they lack of `core`'s.
+mod atomic {
+    use std::ops::Deref;
+    use std::sync::OnceLock;
+
+    use loom::sync::atomic;
+    pub use loom::sync::atomic::{AtomicU64, Ordering};
+
+    /// Loom cannot make a constant, so this is made at its first use.
+    #[derive(Debug, Default)]
+    pub struct AtomicBool(bool, OnceLock<atomic::AtomicBool>);
+
+    impl AtomicBool {
+        pub const fn new(value: bool) -> Self {
+            Self(value, OnceLock::new())
+        }
+    }
+
+    impl Deref for AtomicBool {
+        type Target = atomic::AtomicBool;
+
+        fn deref(&self) -> &Self::Target {
+            self.1.get_or_init(|| self.0.into())
+        }
+    }
+
+    #[derive(Debug, Default)]
+    pub struct AtomicU32(atomic::AtomicU32);
+
+    impl AtomicU32 {
+        pub fn update(&self, set: Ordering, fetch: Ordering, change: impl Fn(u32) -> u32) -> u32 {
+            self.0.fetch_update(set, fetch, |old| Some(change(old))).unwrap()
+        }
+    }
+
+    impl Deref for AtomicU32 {
+        type Target = atomic::AtomicU32;
+
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
+}
+
+/// What other CPUs can reach of a vCPU, and the interrupt that its CPU's APIC holds.
+struct Peer {
+    mailbox: Mailbox,
+    bell: Doorbell,
+    interrupt: loom::sync::atomic::AtomicBool,
+}
+
+/// All that a vCPU has taken.
+#[derive(Default)]
+struct Taken {
+    vectors: Vec<(Vector, bool)>,
+    mail: Vec<Mail>,
+}
+
+impl Peer {
+    fn look(&self, taken: &mut Taken) {
+        self.mailbox.take_vectors(|vector, level| taken.vectors.push((vector, level)));
+        taken.mail.extend(self.mailbox.has_signals().then(|| self.mailbox.take()));
+    }
+
+    /// One turn of the run loop.
+    fn answer_then_look(&self, taken: &mut Taken) {
+        if self.bell.answer() {
+            self.look(taken);
+        }
+    }
+}
+
+/// Each of `senders` posts and rings while the vCPU has a `turn`. After that it has another only
+/// for an interrupt, as if it had halted.
+fn race(senders: &'static [fn(&Mailbox)], turn: fn(&Peer, &mut Taken), judge: fn(Taken)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(2);
+    model.check(move || {
+        let (mailbox, bell) = (Mailbox::default(), Doorbell::new());
+        assert!(!bell.is_ringing());
+        let peer = Arc::new(Peer { mailbox, bell, interrupt: false.into() });
+        let threads = Vec::from_iter(senders.iter().map(|post| {
+            let peer = peer.clone();
+            thread::spawn(move || {
+                post(&peer.mailbox);
+                if peer.bell.ring() {
+                    peer.interrupt.swap(true, Release);
+                }
+            })
+        }));
+        let mut taken = Taken::default();
+        peer.interrupt.swap(false, AcqRel);
+        turn(&peer, &mut taken);
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        if peer.interrupt.load(Relaxed) {
+            turn(&peer, &mut taken);
+        }
+        judge(taken);
+    });
+}
+
+const VECTORS: [fn(&Mailbox); 2] =
+    [|to| to.post_vector(Vector(0x20), false), |to| to.post_vector(Vector(0x21), true)];
+
+fn has_both_vectors(mut taken: Taken) {
+    taken.vectors.sort();
+    assert_eq!(taken.vectors, [(Vector(0x20), false), (Vector(0x21), true)], "a wake-up is lost");
+}
+
+#[test]
+fn no_vector_is_lost_or_doubled() {
+    race(&VECTORS, Peer::answer_then_look, has_both_vectors);
+}
+
+#[test]
+#[should_panic = "a wake-up is lost"]
+fn the_model_sees_what_looking_before_answering_loses() {
+    let look_then_answer = |peer: &Peer, taken: &mut Taken| {
+        peer.look(taken);
+        peer.bell.answer();
+    };
+    race(&VECTORS, look_then_answer, has_both_vectors);
+}
+
+#[test]
+fn two_nmis_and_an_unhalt_all_arrive() {
+    let senders: &[fn(&Mailbox)] = &[Mailbox::post_nmi, |to| {
+        to.post_nmi();
+        to.post_unhalt();
+    }];
+    race(senders, Peer::answer_then_look, |taken| {
+        assert_eq!(taken.mail.iter().map(|mail| mail.nmis).sum::<u8>(), 2);
+        assert_eq!(taken.mail.iter().filter(|mail| mail.unhalt).count(), 1);
+    });
+}
+
+#[test]
+fn a_start_up_never_overtakes_its_init() {
+    let senders: &[fn(&Mailbox)] = &[Mailbox::post_nmi, |to| {
+        to.post_init();
+        to.post_startup(8);
+    }];
+    race(senders, Peer::answer_then_look, |Taken { mail, .. }| {
+        let init = mail.iter().position(|mail| mail.init).expect("the INIT arrives");
+        assert!(mail.iter().position(|mail| mail.startup == Some(8)) >= Some(init));
+    });
+}
