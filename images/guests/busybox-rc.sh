@@ -8,6 +8,7 @@ hostname busybox
 while read -r module; do
     insmod "/lib/modules/$module"
 done </etc/modules
+[ ! -e /dev/watchdog ] || watchdog -T 120 -t 20 /dev/watchdog
 
 grep -qs 0x1041 /sys/bus/pci/devices/*/device || exit 0
 while read -r module; do

@@ -53,6 +53,8 @@ take() {
 }
 depmod --basedir "$base" "$release"
 take virtio_pci virtio_blk virtio-rng pvpanic-mmio isofs >root/etc/modules
+# Debian's cloud kernel has the watchdog's driver from Linux 6.12 on.
+[ -z "$(find "$modules" -name 'i6300esb.ko*')" ] || take i6300esb >>root/etc/modules
 take af_packet virtio_net >root/etc/network-modules
 
 find root -exec touch --no-dereference --date=@0 {} +

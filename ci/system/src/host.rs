@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, Once};
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 /// The checkout's root.
@@ -49,10 +50,10 @@ pub fn cargo(arguments: &[&str], env: &[(&str, &Path)]) {
 
 /// Runs the `hardtack` command. Through cargo, it would wait for every other test's build.
 #[track_caller]
-pub fn hardtack(arguments: &[&str]) {
+pub fn hardtack(arguments: &[&str]) -> String {
     static BUILT: Once = Once::new();
     BUILT.call_once(|| cargo(&["build", "--package", "hardtack-cli"], &[]));
-    output(Command::new(target().join("debug/hardtack")).args(arguments).current_dir(checkout()));
+    output(Command::new(target().join("debug/hardtack")).args(arguments).current_dir(checkout()))
 }
 
 /// Runs a cargo command that leaves an image at `target/debug/appliance`, and moves that into the
@@ -88,4 +89,14 @@ fn output(command: &mut Command) -> String {
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} ended with {}:\n{errors}", output.status);
     String::from_utf8_lossy(&output.stdout).trim_end().into()
+}
+
+/// Waits for something that the serial port does not announce.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_mins(2);
+    while !holds() {
+        assert!(Instant::now() < deadline, "timed out waiting for {what}");
+        thread::sleep(Duration::from_millis(100));
+    }
 }

@@ -28,6 +28,6 @@ mod transcript;
 
 pub use appliance::{Appliance, BUSYBOX, products};
 pub use bochs::Bochs;
-pub use host::{cargo, checkout, folder, hardtack, pack_programs, sh, stock_image, target};
+pub use host::{cargo, checkout, folder, hardtack, pack_programs, sh, stock_image, target, until};
 pub use machine::{Guest, Machine};
 pub use qemu::Qemu;

@@ -94,15 +94,36 @@ impl Machine {
         line
     }
 
-    /// Waits for a fatal line and for the machine to halt, checks that no guest started, and
+    /// Waits for a fatal line and for what the machine does next, checks that no guest started, and
     /// returns the line.
     #[track_caller]
     pub fn expect_fatal(&mut self) -> String {
         let line = self.expect(FATAL);
-        self.expect_asleep();
+        let is_last = |line: &String| {
+            ["hardtack: rebooting in 30 s", "hardtack: halted: reset the machine"]
+                .contains(&&**line)
+        };
+        self.expect_lines("a reboot or a halt", |lines| lines.iter().any(is_last));
         let started = |guest: &GuestState| self.lines().contains(&guest.notice("started"));
         assert!(!self.guests.iter().any(started), "a guest started");
         line
+    }
+
+    /// Asks for the status, and returns a guest's rows by their labels.
+    #[track_caller]
+    pub fn status(&mut self, guest: &str) -> BTreeMap<String, String> {
+        self.type_keys(&format!("{CHORD}s"));
+        self.expect("hardtack: image: ");
+        let mut tables = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for _ in 0..self.guests.len() {
+            let rows = tables.entry(self.expect("hardtack: status of ")).or_default();
+            while !rows.contains_key("console") {
+                let line = self.expect("hardtack:   ");
+                let (label, text) = line["hardtack:".len()..].trim().split_once(' ').unwrap();
+                rows.insert(label.into(), text.trim().into());
+            }
+        }
+        tables.remove(&format!("hardtack: status of {guest}")).expect("a guest's name")
     }
 
     /// Waits for these bytes among those that came after the last key.
@@ -160,6 +181,12 @@ impl Machine {
     pub fn monitor(&mut self, command: &str) -> String {
         let monitor = Monitor::connect(self.process.monitor());
         monitor.and_then(|mut monitor| monitor.ask(command)).expect("QEMU is running")
+    }
+
+    /// Each CPU's EFER.SVME.
+    pub fn amd_v_is_on(&mut self) -> Vec<bool> {
+        let is_on = |efer: &str| u64::from_str_radix(&efer[..16], 16).unwrap() & 1 << 12 != 0;
+        self.monitor("info registers -a").split("EFER=").skip(1).map(is_on).collect()
     }
 
     /// Whether QEMU has come far enough to have a monitor.

@@ -72,10 +72,14 @@ impl Appliance {
         Ok(Self { host, microcode: microcode.section(), networks, guests, inputs })
     }
 
-    /// One with no guest, and the default settings.
+    /// One with no guest, for a host that has an operator: after a fatal error it halts.
     pub(crate) fn empty() -> Self {
         Self {
-            host: manifest::Host::default(),
+            host: manifest::Host {
+                name: "built-in".bytes().collect(),
+                reboot_after_fatal: None,
+                ..manifest::Host::default()
+            },
             microcode: None,
             networks: None,
             guests: Vec::new(),

@@ -3,13 +3,15 @@
 mod disk;
 mod network;
 pub mod provision;
+mod supervision;
 mod value;
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use hardtack_manifest::layout::RAM_GRANULE;
-use hardtack_manifest::network::Plan;
+use hardtack_manifest::network::{Label, Plan};
 use hardtack_manifest::{self as manifest, Cores, Hypercalls, Restart, WhenAllStopped, limit};
 use hardtack_types::MIB;
 use toml::de::DeTable;
@@ -24,6 +26,8 @@ const DEFAULT_MEMORY: u64 = 512 * MIB;
 const MAX_INITRDS: usize = 16;
 const MAX_MICROCODES: usize = 256;
 const MAX_SSH_KEYS: usize = 64;
+/// A chipset's watchdog gets twice this, and Intel's counts up to ten minutes.
+const WATCHDOG_SECONDS: RangeInclusive<u64> = 2..=300;
 const MAX_FILE: u64 = MIB;
 const ZERO_WIDTH: [char; 2] = ['\u{200b}', '\u{feff}'];
 
@@ -35,10 +39,14 @@ const FILE_KEYS: Keys = Keys {
 const HOST_KEYS: Keys = Keys {
     of: "[host]",
     known: &[
+        "name",
         "cores",
         "when_all_stopped",
+        "reboot_after_fatal",
+        "watchdog",
         "mitigations",
         "console",
+        "console_input",
         "microcode",
         "power_button_grace",
         "syslog",
@@ -55,6 +63,12 @@ const GUEST_KEYS: Keys = Keys {
         "cpus",
         "pin",
         "restart",
+        "backoff",
+        "max_restarts",
+        "boot_deadline",
+        "ready",
+        "after",
+        "when_off",
         "disks",
         "net",
         "forward",
@@ -70,6 +84,7 @@ const GUEST_KEYS: Keys = Keys {
         ("args", "cmdline"),
         ("cloud_init", "user_data"),
         ("cores", "cpus"),
+        ("depends_on", "after"),
         ("initramfs", "initrd"),
         ("mem", "memory"),
         ("network", "net"),
@@ -106,6 +121,7 @@ pub struct Guest {
     /// Keys and files of keys, as typed.
     pub ssh_keys: Vec<Placed<String>>,
     pub provision: provision::Provision,
+    after: Vec<Placed<String>>,
     nics: Vec<network::Nic>,
     forwards: Vec<network::Forward>,
 }
@@ -127,7 +143,10 @@ impl Config {
         }
         let file = file.with_keys(&FILE_KEYS)?;
 
-        let (host, microcode) = file.read("host", read_host)?.unwrap_or_default();
+        let (mut host, microcode) = file.read("host", read_host)?.unwrap_or_default();
+        if host.name.is_empty() {
+            host.name = name_after(path);
+        }
         let tables = file.read("guests", |guests| guests.table("[guests.NAME] for each guest"))?;
         let guests = tables.iter().flat_map(|tables| &tables.0).map(read_guest);
         let mut guests = guests.collect::<Result<Vec<_>>>()?;
@@ -149,11 +168,13 @@ impl Config {
                 "remove some, or choose some with --guests",
             ));
         }
+        supervision::check_order(&guests)?;
         let networks = file.read("networks", network::read_networks)?.unwrap_or_default();
         let syslog =
             file.read("host", |host| host.table("[host]")?.read("syslog", network::read_syslog))?;
         let networks = network::plan(networks, syslog.flatten(), &guests, &kept, &start)?;
         guests.retain(is_chosen);
+        supervision::resolve_order(&mut guests);
         disk::check_clashes(&guests)?;
         if host.cores == Cores::Own {
             check_pins(&guests)?;
@@ -211,7 +232,14 @@ fn read_host(value: &Value) -> Result<(manifest::Host, Vec<Placed<String>>)> {
     let (default, grace) =
         (manifest::Host::default(), table.read("power_button_grace", Value::time)?);
     let paths = |value: &Value| value.list(MAX_MICROCODES)?.iter().map(read_path).collect();
+    let name = table.read("name", |v| read_name("machine's image", &v.placed(v.string()?)))?;
+    let pause = table.read("reboot_after_fatal", |v| v.time_or("never", 0..=Value::HOUR))?;
+    let watchdog = table.read("watchdog", |v| v.time_or("off", WATCHDOG_SECONDS))?;
     let host = manifest::Host {
+        name: name.unwrap_or_default().bytes().collect(),
+        reboot_after_fatal: pause.unwrap_or(default.reboot_after_fatal),
+        watchdog: watchdog.unwrap_or(default.watchdog),
+        console_input: table.read("console_input", Value::boolean)?.unwrap_or(true),
         cores: table.read("cores", |v| v.choice(&cores))?.unwrap_or_default(),
         when_all_stopped: table.read("when_all_stopped", |v| v.choice(&ends))?.unwrap_or_default(),
         mitigations: table.read("mitigations", |v| v.choice(&switch))?.unwrap_or(true),
@@ -220,6 +248,14 @@ fn read_host(value: &Value) -> Result<(manifest::Host, Vec<Placed<String>>)> {
         ..default
     };
     Ok((host, table.read("microcode", paths)?.unwrap_or_default()))
+}
+
+/// The name of an image that gives itself none.
+fn name_after(file: &Path) -> Label {
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    stem.chars()
+        .map(|c| u8::try_from(c).ok().filter(u8::is_ascii_graphic).unwrap_or(b'_'))
+        .collect()
 }
 
 fn read_console(value: &Value) -> Result<Option<manifest::Uart>> {
@@ -240,12 +276,14 @@ fn read_guest(value: &Value) -> Result<Guest> {
 
     let memory = table.read("memory", |v| v.size(limit::MEMORY))?.unwrap_or(DEFAULT_MEMORY);
     let cpus = table.read("cpus", |v| v.integer(1..=limit::CPUS))?.unwrap_or(1);
+    let restart = table.read("restart", |v| v.choice(&restarts))?.unwrap_or_default();
     let settings = manifest::Guest {
         name: read_name("guest", &value.key)?,
         memory: memory.next_multiple_of(RAM_GRANULE),
         cpus,
         pin: table.read("pin", |v| read_pin(v, cpus))?.into_iter().flatten().collect(),
-        restart: table.read("restart", |v| v.choice(&restarts))?.unwrap_or_default(),
+        restart,
+        supervision: supervision::read(&table, restart)?,
         hypercalls: table.read("hypercalls", |v| v.choice(&callers))?.unwrap_or_default(),
         ..manifest::Guest::default()
     };
@@ -263,6 +301,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
         disks: table.read("disks", |v| v.list(limit::DISKS)?.iter().map(disk::read).collect())?,
         ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
         provision: provision::read(&table)?,
+        after: table.read("after", supervision::read_after)?.unwrap_or_default(),
         nics: table.read("net", network::read_nics)?.unwrap_or_default(),
         forwards: table.read("forward", network::read_forwards)?.unwrap_or_default(),
         place,

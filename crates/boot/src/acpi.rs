@@ -52,7 +52,7 @@ pub(crate) fn field<T: FromBytes>(bytes: &[u8], offset: usize) -> Option<T> {
 }
 
 /// The register that a generic address structure names (5.2.3.2), if it is memory or a port.
-fn generic_address(table: &[u8], offset: usize) -> Option<Register> {
+pub(crate) fn generic_address(table: &[u8], offset: usize) -> Option<Register> {
     let address = field::<u64>(table, offset.saturating_add(4)).filter(|&address| address != 0)?;
     match field::<u8>(table, offset)? {
         0 => Some(Register::Memory(address)),

@@ -1,6 +1,7 @@
 //! One host CPU: the state that all of them share, and its timer.
 
 use core::arch::asm;
+use core::sync::atomic::Ordering;
 use core::time::Duration;
 
 use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, dr7, efer};
@@ -8,6 +9,8 @@ use hardtack_cpu::{ApicId, Clock, Platform, cpuid, msr};
 use hardtack_types::Instant;
 
 use crate::apic::LocalApic;
+use crate::roster::Entry;
+use crate::vigil::{self, Pulse};
 use crate::{entropy, traps};
 
 const LFENCE_SERIALIZES: u64 = 1 << 1;
@@ -68,12 +71,24 @@ pub struct Cpu {
     /// What the timer was last set to, and the TSC up to which it has surely not fired.
     deadline: Instant,
     running_until: u64,
+    pulse: &'static Pulse,
 }
 
 impl Cpu {
     pub(crate) fn new(apic: LocalApic, clocks: Clocks) -> Self {
         apic.start_timer(clocks.one_shot.is_none());
-        Self { apic, clocks, deadline: Instant::NEVER, running_until: 0 }
+        Self {
+            apic,
+            clocks,
+            deadline: Instant::NEVER,
+            running_until: 0,
+            pulse: &Entry::here().pulse,
+        }
+    }
+
+    /// Says whether it [beats](Platform::beat), and may be held to that.
+    pub fn set_on_duty(&self, on_duty: bool) {
+        self.pulse.on_duty.store(on_duty, Ordering::Relaxed);
     }
 
     /// Spins until `done`, and returns whether that came within `limit`.
@@ -133,6 +148,19 @@ impl Platform for Cpu {
     #[inline]
     fn notify(&self, cpu: ApicId) {
         self.apic.notify(cpu);
+    }
+
+    #[inline(always)]
+    fn beat(&self) {
+        self.pulse.beat();
+    }
+
+    #[inline]
+    fn keep_watch(&self, now: Instant) {
+        self.beat();
+        if now >= vigil::next_look() {
+            vigil::look(now);
+        }
     }
 
     fn entropy(&mut self) -> [u8; 32] {

@@ -26,6 +26,7 @@ mod devices;
 mod entropy;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod fatal;
 mod image;
 mod leftovers;
 mod machine;
@@ -36,6 +37,7 @@ pub mod pci;
 mod power;
 mod register;
 mod report;
+mod roster;
 mod routing;
 mod screen;
 mod serial;
@@ -46,21 +48,25 @@ mod trampoline;
 mod traps;
 mod tuning;
 mod uefi;
+mod vigil;
+mod watchdog;
 
 pub use cmos::read_cmos;
 pub use cpu::Cpu;
 pub use devices::{DEVICE_BELL, DISK_BELL, DiskInterrupt, Interrupt};
 pub use entropy::gather as gather_entropy;
+pub use fatal::fatal;
 pub use image::code_and_constants;
 pub use machine::{Machine, Origin};
 pub use outlets::Outlets;
 pub use power::Power;
-pub use report::{fatal, halt, say};
+pub use report::{halt, say};
 pub use screen::Screen;
 pub use serial::Serial;
 pub use smp::{Cpus, Job, MAX_CPUS};
 pub use traps::{IO_BELL, nmis, panicked};
 pub use tuning::{Microcode, Speed};
+pub use vigil::next_look;
 
 /// Makes `$start`, a `fn(Machine) -> !`, the image's start, and reports its panics.
 #[macro_export]

@@ -3,6 +3,7 @@
 use core::fmt;
 use core::ops::Range;
 use core::sync::atomic::Ordering;
+use core::time::Duration;
 
 use hardtack_cpu::spec::cr4;
 use hardtack_cpu::{ApicId, Clock, cpuid};
@@ -14,11 +15,12 @@ use crate::acpi::{Acpi, Memory, field};
 use crate::apic::LocalApic;
 use crate::boot_map::{self, BootMap};
 use crate::cpu::{self, Clocks};
-use crate::params::BootParams;
+use crate::params::{BootParams, options};
 use crate::trampoline::{self, Trampoline};
+use crate::watchdog::Watchdog;
 use crate::{
-    Cpus, Outlets, Power, Serial, calibrate, fatal, image, leftovers, payload, routing, serial,
-    traps,
+    Cpus, Outlets, Power, Serial, calibrate, fatal, image, leftovers, payload, roster, routing,
+    say, serial, traps, vigil,
 };
 
 /// Firmware scribbles below this. A BIOS may keep data above it that its map does not admit to.
@@ -46,7 +48,11 @@ pub struct Machine {
     pub outlets: Outlets,
     /// The way out.
     pub power: Power,
+    /// What the host's clock read at boot, and each guest's at its own: zero, but for a test of
+    /// what years do to them.
+    pub clock_start: Duration,
     pub(crate) acpi: Acpi,
+    watchdog: Option<Watchdog>,
     boot_map: BootMap,
     clocks: Clocks,
     trampoline: Trampoline,
@@ -98,6 +104,7 @@ impl Machine {
         let acpi = Acpi::find(&memory, params.rsdps(&memory, &command_line));
         let payload = payload::find(&memory, &pool, params.initrd());
         let manifest = payload.as_ref().ok().and_then(|bytes| Payload::parse(bytes).ok());
+        fatal::heed(manifest.as_ref(), has_word(&command_line, "stay-on"));
         let uarts =
             [manifest.and_then(|m| m.host().console), acpi.as_ref().and_then(Acpi::console)];
         // SAFETY: its pages are reserved below, and `address_space` maps them.
@@ -111,7 +118,9 @@ impl Machine {
         });
 
         routing::mask_all(&acpi);
-        let (clocks, reference_clock) = measure_clocks(&acpi, &boot_map, LocalApic::init());
+        let seconds = options(&command_line, "clock-start").last().and_then(|n| n.parse().ok());
+        let clock_start = Duration::from_secs(seconds.map_or(0, <u64 as From<u32>>::from));
+        let (clocks, reference_clock) = measure_clocks(&acpi, &boot_map, clock_start);
         leftovers::quiesce(&acpi, &boot_map, &clocks.tsc, params.is_from_kexec());
 
         let kept = [Extent::holding(payload)].into_iter().chain(outlets.pages()).map(Extent::range);
@@ -128,6 +137,8 @@ impl Machine {
             .pages()
             .chain(general)
             .try_for_each(|pages| boot_map.map(&pool, pages, Access::Device))?;
+        fatal::use_power(power);
+        roster::create(&pool, acpi.cpus())?;
 
         let from_initrd = payload.as_ptr().addr() as u64 != image::host().end;
         let (loader, uefi) = (params.loader(), params.is_uefi());
@@ -142,7 +153,9 @@ impl Machine {
             outlets,
             power,
             pool,
+            clock_start,
             acpi,
+            watchdog: None,
             boot_map,
             clocks,
             trampoline,
@@ -187,19 +200,46 @@ impl Machine {
     pub fn address_space(&self) -> Result<AddressSpace, OutOfMemory> {
         let mut space = AddressSpace::new(&self.pool, self.largest_page)?;
         let devices = LocalApic::current().page().into_iter().chain(self.power.pages());
+        let devices = devices.chain(self.watchdog.iter().flat_map(Watchdog::pages));
         let devices = devices.chain(self.outlets.pages()).map(|pages| (pages, Access::Device));
-        for (extent, access) in image::parts().into_iter().chain(devices) {
+        let roster = roster::pages().map(|pages| (pages, Access::Data));
+        for (extent, access) in image::parts().into_iter().chain(roster).chain(devices) {
             space.map(&self.pool, extent, access)?;
         }
         Ok(space)
     }
 
-    /// Makes `cpu` the one that [`IO_BELL`](crate::IO_BELL) wakes. Returns whether serial input
-    /// and the power button will ring it; if not, they have to be polled.
-    pub fn listen_on(&self, cpu: ApicId) -> bool {
+    /// Whether the loader's command line has this word.
+    pub fn is_told(&self, word: &str) -> bool {
+        has_word(self.command_line, word)
+    }
+
+    /// Looks for the chipset's watchdog, to run out when the CPUs have had their chance to name one
+    /// that was silent for `limit`. This comes before any [`Self::address_space`].
+    pub fn find_watchdog(&mut self, limit: Duration) {
+        self.watchdog = Watchdog::find(self, limit.saturating_mul(2));
+        if self.watchdog.as_ref().is_some_and(Watchdog::take_blame) {
+            say(format_args!("the chipset's watchdog caused the last reset"));
+        }
+    }
+
+    /// Starts that watchdog, and makes a CPU that is silent for `limit` a fatal error. Some CPU must
+    /// keep watch at each [`next_look`](crate::next_look).
+    pub fn begin_vigil(&self, limit: Duration) {
+        let chipset = fmt::from_fn(|f| match &self.watchdog {
+            Some(watchdog) => write!(f, "{watchdog}"),
+            None => f.write_str("none in the chipset"),
+        });
+        say(format_args!("watchdog: a silent CPU after {} s; {chipset}", limit.as_secs()));
+        vigil::begin(limit, self.watchdog.clone(), self.clock().now());
+    }
+
+    /// Makes `cpu` the one that [`IO_BELL`](crate::IO_BELL) wakes. Returns whether the power button
+    /// and any wanted serial `input` will ring it; if not, they have to be polled.
+    pub fn listen_on(&self, cpu: ApicId, input: bool) -> bool {
         traps::IO_CPU.store(cpu.0, Ordering::Relaxed);
         let rings = |line| routing::ring_for(&self.acpi, line, cpu);
-        let serial = self.outlets.uart().is_none_or(|uart| {
+        let serial = self.outlets.uart().filter(|_| input).is_none_or(|uart| {
             let irq = serial::irq(&uart).filter(|&irq| rings(self.acpi.isa_line(irq)));
             irq.inspect(|_| Serial::interrupt_on_input()).is_some()
         });
@@ -207,6 +247,10 @@ impl Machine {
         self.power.claim_button(&self.acpi);
         serial && button
     }
+}
+
+fn has_word(command_line: &str, word: &str) -> bool {
+    command_line.split_ascii_whitespace().any(|other| other == word)
 }
 
 /// All the RAM of the loader's map.
@@ -238,17 +282,18 @@ fn claim_ram(pool: &FramePool, boot_map: &BootMap, uefi: bool) -> Result<Trampol
     Ok(Trampoline::new(low, boot_map))
 }
 
-fn measure_clocks(acpi: &Acpi, boot_map: &BootMap, apic: LocalApic) -> (Clocks, &'static str) {
+fn measure_clocks(acpi: &Acpi, boot_map: &BootMap, start: Duration) -> (Clocks, &'static str) {
     fn missing(what: &str) -> ! {
         fatal(format_args!("{what}: turn the timers on in the firmware set-up"))
     }
+    let apic = LocalApic::init();
     let (hz, reference) = calibrate::tsc_hz(acpi, boot_map)
         .unwrap_or_else(|| missing("no PM timer, HPET, 8254 or RTC counts"));
     let one_shot = (!cpuid::TSC_DEADLINE.here()).then(|| {
         let hz = calibrate::apic_hz(apic, hz);
         Clock::new(hz.unwrap_or_else(|| missing("the APIC timer does not count")), 0)
     });
-    (Clocks { tsc: Clock::new(hz, Clock::tsc()), one_shot }, reference)
+    (Clocks { tsc: Clock::new(hz, Clock::new(hz, 0).tsc_before(start)), one_shot }, reference)
 }
 
 impl fmt::Display for Origin {

@@ -10,8 +10,9 @@ use x86::dtables::{DescriptorTablePointer, lidt};
 
 use crate::acpi::{Acpi, Events};
 use crate::cpu::wait;
+use crate::fatal::halt_machine;
 use crate::register::Register::{self, Port};
-use crate::{Serial, halt, say};
+use crate::{Serial, say};
 
 const POWER_BUTTON: u32 = 1 << 8;
 const SCI_ENABLED: u32 = 1;
@@ -37,7 +38,7 @@ pub struct Power {
     soft_off: Option<[u8; 2]>,
     handover: Option<(Register, u8)>,
     reset: Option<(Register, u8)>,
-    clock: Clock,
+    pub(crate) clock: Clock,
 }
 
 impl Power {
@@ -52,6 +53,13 @@ impl Power {
             reset: acpi.reset(),
             clock,
         }
+    }
+
+    /// One that can only reboot.
+    pub(crate) fn without_acpi(clock: Clock) -> Self {
+        let (events, has_button, controls, sleep_control, soft_off, handover, reset) =
+            Default::default();
+        Self { events, has_button, controls, sleep_control, soft_off, handover, reset, clock }
     }
 
     /// The pages of those of its registers that are in memory.
@@ -109,7 +117,11 @@ impl Power {
                 || self.controls.iter().flatten().any(|c| c.read(Word) & SCI_ENABLED != 0);
             if let Some((command, value)) = self.handover.filter(|_| !entered()) {
                 command.write(Byte, value.into());
-                wait(&self.clock, Duration::from_secs(3), entered);
+                if !wait(&self.clock, Duration::from_secs(3), entered) {
+                    say(format_args!(
+                        "the firmware did not hand ACPI over: the power button is its own"
+                    ));
+                }
             }
         }
     }
@@ -136,7 +148,7 @@ impl Power {
         }
         wait(&self.clock, Duration::from_secs(5), || false);
         say(format_args!("ACPI did not power the machine off; it is halted and safe to turn off"));
-        halt()
+        halt_machine()
     }
 
     /// Tries each way to reset, of which the last cannot fail.

@@ -16,8 +16,8 @@ use hardtack_types::{low8, low32};
 use x86::dtables::{DescriptorTablePointer, lgdt, lidt};
 
 use crate::apic::{self, LocalApic};
+use crate::fatal::{self, fatal};
 use crate::image::{self, symbol};
-use crate::report;
 
 /// Null, 32-bit code, 64-bit code and data, marked accessed so that the CPU never writes them.
 pub(crate) static GDT: [u64; 4] =
@@ -103,7 +103,7 @@ extern "sysv64" fn trap(frame: &mut Frame) {
             LocalApic::current().end_interrupt();
         }
         (vector::GP, Some(resume)) => frame.rip = resume,
-        (vector::NMI, _) if report::has_failed() => report::halt(),
+        (vector::NMI, _) if fatal::has_failed() => fatal::stand_down(frame.rip),
         (vector::NMI, _) => {
             NMIS.fetch_add(1, Ordering::Relaxed);
             let listener = IO_CPU.load(Ordering::Relaxed);
@@ -112,6 +112,9 @@ extern "sysv64" fn trap(frame: &mut Frame) {
             }
         }
         (vector::MC, _) => machine_check(),
+        (vector::UD, _) if frame.rip == fatal::vmxoff as *const () as u64 => {
+            frame.rip = frame.rip.wrapping_add(fatal::VMXOFF_LEN);
+        }
         (vector::UD, _) if frame.rip == panicked as *const () as u64 => {
             let info = hardtack_types::to_usize(frame.registers[gpr::RDI]);
             // SAFETY: that function's argument is a live reference, in RDI.
@@ -119,12 +122,12 @@ extern "sysv64" fn trap(frame: &mut Frame) {
             let place =
                 fmt::from_fn(|f| info.location().map_or(Ok(()), |at| write!(f, " at {at}")));
             let (cpu, message) = (cpu(), info.message());
-            report::crash(format_args!("panic on APIC ID {cpu}{place}: {message}; {frame}"))
+            fatal(format_args!("panic on APIC ID {cpu}{place}: {message}; {frame}"))
         }
         (vector, _) => {
             let name = EXCEPTIONS.get(usize::from(vector)).unwrap_or(&"reserved");
             let (cpu, code) = (cpu(), frame.code);
-            report::crash(format_args!("exception {name}({code:#x}) on APIC ID {cpu}; {frame}"))
+            fatal(format_args!("exception {name}({code:#x}) on APIC ID {cpu}; {frame}"))
         }
     }
 }
@@ -134,10 +137,7 @@ impl fmt::Display for Frame {
         // SAFETY: reading them has no effect.
         let (cr2, cr3) = unsafe { (x86::controlregs::cr2(), x86::controlregs::cr3()) };
         let (Self { rip, rflags, .. }, image) = (self, image::host().start);
-        writeln!(
-            f,
-            "this is a bug in the host: report it with these lines, and reset the machine"
-        )?;
+        writeln!(f, "this is a bug in the host: report it with these lines")?;
         write!(f, "rip {rip:x} (loaded at {image:x}) rflags {rflags:x} cr2 {cr2:x} cr3 {cr3:x}")?;
         let mut registers = self.registers;
         registers[gpr::RSP] = self.rsp;
@@ -170,8 +170,8 @@ pub(crate) fn machine_check() -> ! {
         })
     });
     let cpu = LocalApic::current().id().0;
-    report::fatal(format_args!(
+    fatal(format_args!(
         "machine check on APIC ID {cpu}: the hardware is at fault; look at the firmware's event \
-         log, and reset the machine{details}"
+         log{details}"
     ))
 }

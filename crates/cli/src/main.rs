@@ -5,6 +5,7 @@
 
 mod fetch;
 mod image;
+mod logs;
 mod netboot;
 mod run;
 mod terminal;
@@ -45,6 +46,8 @@ enum Command {
     },
     /// Write what a PXE server needs to boot an image
     Netboot(netboot::Options),
+    /// Decode the trace that a fatal error printed
+    Logs(logs::Options),
     /// What the alias `cargo image` runs
     #[command(hide = true, disable_help_flag = true)]
     Image {
@@ -100,6 +103,7 @@ fn main() -> Result<()> {
         }
         Command::Run { selection, host, hardware } => run::run(&selection, &host.into(), hardware),
         Command::Netboot(options) => netboot::run(&options),
+        Command::Logs(options) => logs::run(&options),
         Command::Image { arguments } => image::run(&arguments),
     }
 }

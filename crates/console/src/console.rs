@@ -23,6 +23,8 @@ const STEPS: usize = 2048;
 const TURN: usize = 256;
 /// A guest's share of the wire in each round. For a longer line it sits out later turns.
 const SHARE: usize = 128;
+/// The longest row of a status. With its prefix it fits the wire.
+const STATUS_ROW: usize = 340;
 
 /// The multiplexer.
 pub struct Console<'a> {
@@ -48,6 +50,8 @@ enum Job {
     Notice(usize),
     /// Lists the guests from this one on.
     List(usize),
+    /// Prints the status from this row of this guest's on, or of the machine's.
+    Status(Option<usize>, usize),
 }
 
 impl<'a> Console<'a> {
@@ -160,6 +164,17 @@ impl<'a> Console<'a> {
                 self.wire.host_line(format_args!("  {number} {}{mark}", slot.name));
                 self.job = Some(Job::List(number));
             }
+            Job::Status(guest, row) => {
+                let mut text = heapless::String::<STATUS_ROW>::new();
+                let _cut_short = channels.status(guest, row, &mut text);
+                let next = guest.map_or(0, |guest| guest.saturating_add(1));
+                if !text.is_empty() {
+                    self.wire.host_line(text);
+                    self.job = Some(Job::Status(guest, row.saturating_add(1)));
+                } else if next < self.slots.len() {
+                    self.job = Some(Job::Status(Some(next), 0));
+                }
+            }
         }
     }
 
@@ -180,6 +195,7 @@ impl<'a> Console<'a> {
                 self.wire.host_line(HELP);
                 self.job = Some(Job::List(0));
             }
+            Chord::Status => self.job = Some(Job::Status(None, 0)),
             Chord::FullScreen if !had_screen => {
                 self.wire.host_line(format_args!("full screen: {} (Ctrl-] f ends it)", slot.name));
                 self.take_screen(true);

@@ -16,12 +16,13 @@ const RETRY: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub const HELP: &str = "Ctrl-] then: 1-9 pick a guest, n next, p previous, f full screen, \
-                        ? this list, Ctrl-] send one";
+                        s status, ? this list, Ctrl-] send one";
 
 #[derive(Clone, Copy)]
 pub enum Chord {
     Pick(usize),
     FullScreen,
+    Status,
     Help,
 }
 
@@ -95,6 +96,7 @@ impl Keyboard {
     fn decode(&self, key: u8, guests: usize) -> Chord {
         let guest = match key {
             b'f' => return Chord::FullScreen,
+            b's' => return Chord::Status,
             b'1'..=b'9' => Some(key.wrapping_sub(b'1').into()),
             b'n' => self.guest.saturating_add(1).checked_rem(guests),
             b'p' => self.guest.checked_sub(1).or(guests.checked_sub(1)),

@@ -49,6 +49,8 @@ mod spec;
 mod style;
 mod wire;
 
+use core::fmt;
+
 pub use console::Console;
 pub use grid::Grid;
 use hardtack_types::Instant;
@@ -76,6 +78,17 @@ pub trait Channels {
 
     /// Gives the guest a typed byte, unless its ring is full.
     fn input(&mut self, guest: usize, byte: u8) -> bool;
+
+    /// Writes a row of the status of a guest, or of the machine, which comes first. Writing nothing
+    /// says that there are no more.
+    fn status(
+        &mut self,
+        _guest: Option<usize>,
+        _row: usize,
+        _out: &mut dyn fmt::Write,
+    ) -> fmt::Result {
+        Ok(())
+    }
 }
 
 /// The operator's terminal. Neither call waits.

@@ -1,10 +1,14 @@
 //! Time from the time-stamp counter.
 
+use core::time::Duration;
+
 use hardtack_types::Instant;
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 /// The ratios are fixed-point numbers with this many bits of fraction.
 const FRACTION: u32 = 48;
+/// A TSC that is up to this far before a clock's origin is behind, and not a century ahead.
+const SKEW: u64 = 1 << 52;
 
 /// Converts between the TSC, which all CPUs share, and the host's nanoseconds.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +40,11 @@ impl Clock {
         unsafe { core::arch::x86_64::_rdtsc() }
     }
 
+    /// What the TSC read `time` ago, had it run that long.
+    pub fn tsc_before(&self, time: Duration) -> u64 {
+        Self::tsc().wrapping_sub(self.ticks(Instant::ZERO.after(time).as_nanos()))
+    }
+
     /// The TSC's frequency.
     pub fn hz(&self) -> u64 {
         self.hz
@@ -50,7 +59,8 @@ impl Clock {
     /// The time at which the TSC reads `tsc`.
     #[inline]
     pub fn at(&self, tsc: u64) -> Instant {
-        Instant::from_nanos(self.nanos(tsc.saturating_sub(self.origin)))
+        let ticks = tsc.wrapping_sub(self.origin);
+        Instant::from_nanos(if ticks > SKEW.wrapping_neg() { 0 } else { self.nanos(ticks) })
     }
 
     /// The length of `ticks`, rounded down.
@@ -85,6 +95,13 @@ mod tests {
         fn a_century_is_right_to_a_millisecond(hz in 100_000_000..5_000_000_000u64) {
             let nanos = Clock::new(hz, 5).at(5 + hz * CENTURY).as_nanos();
             prop_assert!(nanos.abs_diff(CENTURY * 1_000_000_000) < 1_000_000);
+        }
+
+        #[test]
+        fn time_goes_on_across_the_wrap_and_never_back(origin: u64, ticks in 0..1u64 << 62) {
+            let clock = Clock::new(1_000_000_000, origin);
+            prop_assert_eq!(clock.at(origin.wrapping_add(ticks)).as_nanos(), ticks);
+            prop_assert_eq!(clock.at(origin.wrapping_sub(ticks >> 20)), Instant::ZERO);
         }
 
         #[test]

@@ -31,6 +31,12 @@ pub trait Platform {
     /// Sends `cpu` the [notification](crate::Posted::NOTIFICATION) of a posted interrupt.
     fn notify(&self, cpu: ApicId);
 
+    /// Gives a sign of life. A CPU that gives none is interrupted, and must then give one.
+    fn beat(&self);
+
+    /// Beats, and looks at the other CPUs if that is due and none of them has.
+    fn keep_watch(&self, now: Instant);
+
     /// Fresh random bytes.
     fn entropy(&mut self) -> [u8; 32];
 

@@ -25,6 +25,7 @@ use crate::console::{ConsoleTask, Port, Relay};
 use crate::job::{CpuJob, Shared, Work};
 use crate::network::Networks;
 use crate::start::Layout;
+use crate::status::Facts;
 use crate::storage::Storage;
 
 /// The stack of a vCPU or of host I/O.
@@ -119,9 +120,15 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
 
     let ports = io.arena.slice(tenants.len(), |_, index| {
         let Tenant { link, wakers, .. } = tenants.get(index).ok_or(OutOfMemory)?;
-        Ok::<_, OutOfMemory>(Port::new(link, *wakers.first().ok_or(OutOfMemory)?))
+        let (guest, seats) =
+            layout.guests.get(index).zip(placement.guests.get(index)).ok_or(OutOfMemory)?;
+        let facts =
+            Facts { name: guest.name.clone(), cpus: seats.cpus.clone(), memory: guest.memory };
+        Ok::<_, OutOfMemory>(Port::new(link, *wakers.first().ok_or(OutOfMemory)?, facts))
     })?;
-    let console = ConsoleTask::new(&mut io.arena, machine, layout, ports, relay, console.cpu)?;
+    let shared = Shared::new(&mut common, machine.power, layout.payload.host().when_all_stopped)?;
+    let console =
+        ConsoleTask::new(&mut io.arena, machine, layout, ports, relay, console.cpu, &shared.wish)?;
     let networks = networks.map(|all| all.into_task(&mut io.arena, &tenants, relay)).transpose()?;
     let storage = storage.map(|all| all.into_task(&mut io.arena, &tenants, relay)).transpose()?;
     let io_tasks = [Some(console as _), networks, storage];
@@ -129,7 +136,6 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     let mut io_tasks = (io_tasks.into_iter().zip([&IO_BELL, &DEVICE_BELL, &DISK_BELL]))
         .filter_map(|(task, bell)| Some((task?, bell)));
 
-    let shared = Shared::new(&mut common, machine.power, layout.payload.host().when_all_stopped)?;
     let mut surveys = cpus.reports();
     let jobs = common.slice(cpus.reports().count(), |common, number| {
         let ((id, survey), stack) = surveys.next().zip(cpus.stack(number)).ok_or(OutOfMemory)?;
@@ -185,7 +191,18 @@ pub fn house<'pool, B: Backend>(
     }
     let (config, payload) = (config.clone(), machine.payload);
     let identity = machine.uuid.map(|uuid| Identity::new(uuid, &config.name)).unwrap_or_default();
-    let parts = Parts { config, identity, memory, payload, link, console, nics, leases, date };
+    let parts = Parts {
+        config,
+        identity,
+        memory,
+        payload,
+        link,
+        console,
+        nics,
+        leases,
+        date,
+        clock_start: machine.clock_start,
+    };
     let guest = Guest::new(&mut home.arena, parts, wakers)?;
     Ok(Tenant { home, guest, wakers, link })
 }

@@ -4,10 +4,28 @@ use core::fmt::{self, Display};
 
 use hardtack_boot::{Cpus, Machine, Microcode, say};
 use hardtack_cpu::{Backend, cpuid};
+use hardtack_manifest::Payload;
+use hardtack_manifest::network::Label;
 use hardtack_mmu::PageSize;
 use hardtack_types::MIB;
 
 use crate::start::{Layout, Survey};
+
+/// The image's name and hash.
+#[derive(Clone, Copy)]
+pub(crate) struct Title(Label, u64);
+
+impl Title {
+    pub fn of(payload: &Payload) -> Self {
+        Self(payload.host().name, payload.hash())
+    }
+}
+
+impl Display for Title {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "image: {}, hash {:016x}", self.0, self.1)
+    }
+}
 
 /// The CPU's brand, without its padding.
 fn brand() -> impl Display {
@@ -76,7 +94,9 @@ pub(crate) fn guests<B: Backend>(machine: &Machine, layout: &Layout<B>, free: u6
             (&guest.name, guest.memory / MIB, counted(guest.disks.len(), "disk"));
         say(format_args!("{name}: {cpus}, {memory} MiB on node {}, {disks}", seats.node));
     }
-    say(format_args!("console: CPU {}; Ctrl-] then ? lists its keys", layout.placement.io));
+    let listens = layout.payload.host().console_input;
+    let keys = if listens { "Ctrl-] then ? lists its keys" } else { "it takes no keys" };
+    say(format_args!("console: CPU {}; {keys}", layout.placement.io));
     if !machine.power.has_button() {
         say(format_args!(
             "ACPI lists no fixed power button: shut the machine down from its guests"

@@ -1,20 +1,25 @@
 //! The task that carries text between the guests' links and the machine's serial port, and that
-//! watches the machine's power button.
+//! carries the supervisor's orders out.
 
 use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, DEVICE_BELL, DISK_BELL, IO_BELL, Machine, Power, Screen, Serial, nmis};
+use hardtack_boot::{
+    Cpu, DEVICE_BELL, DISK_BELL, IO_BELL, Machine, Power, Screen, Serial, next_look, nmis,
+};
 use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
 use hardtack_cpu::{ApicId, Backend, Platform};
+use hardtack_manifest::WhenOff;
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_sync::Ring;
+use hardtack_sync::{Lock, Ring};
 use hardtack_types::Instant;
 use hardtack_vmm::{Context, Link, Poll, Task, Waker};
 
-use crate::shutdown::{Shutdown, Step};
+use crate::banner::Title;
 use crate::start::Layout;
+use crate::status::{self, Facts};
+use crate::supervise::{Order, Outlook, Seen, Supervisor, Ward};
 
 /// While output flows, the doorbell is left ringing and the rings are looked at this often, so
 /// that a guest does not interrupt this CPU for every byte.
@@ -31,11 +36,12 @@ pub(crate) struct Port {
     reader: Waker,
     /// The place in the output of the notice that is being read.
     notice_after: Option<u64>,
+    facts: Facts,
 }
 
 impl Port {
-    pub fn new(link: &'static Link, reader: Waker) -> Self {
-        Self { link, reader, notice_after: None }
+    pub fn new(link: &'static Link, reader: Waker, facts: Facts) -> Self {
+        Self { link, reader, notice_after: None, facts }
     }
 }
 
@@ -55,6 +61,12 @@ impl Relay {
         Ok(Self { lines: arena.zeroed()?, taps: &[], ended: arena.zeroed()? })
     }
 
+    fn tell(&self, text: fmt::Arguments) {
+        let mut line = heapless::String::<128>::new();
+        let _fits = writeln!(line, "{text}");
+        let _lost = !self.lines.push(line.as_bytes());
+    }
+
     fn copy(&self, tap: usize, byte: u8) {
         if self.taps.get(tap).is_some_and(|tap| tap.push(&[byte])) && byte == b'\n' {
             let _same_cpu = DEVICE_BELL.ring();
@@ -72,6 +84,7 @@ struct Links<'a> {
     ports: &'a mut [Port],
     relay: Relay,
     cpu: &'a Cpu,
+    title: Title,
     flowing: bool,
 }
 
@@ -111,11 +124,24 @@ impl Channels for Links<'_> {
         let port = self.ports.get(guest).filter(|port| port.link.input.push(&[byte]));
         port.inspect(|port| port.reader.wake(self.cpu)).is_some()
     }
+
+    fn status(&mut self, guest: Option<usize>, row: usize, out: &mut dyn Write) -> fmt::Result {
+        let now = self.cpu.clock().now();
+        match guest.and_then(|guest| self.ports.get(guest)) {
+            Some(Port { facts, link, .. }) => status::row(out, row, facts, link, now),
+            None if row == 0 => {
+                write!(out, "{}, up {}", self.title, status::span(now.since(Instant::ZERO)))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 /// The serial port, and the screen that shows what it sends.
 struct Wire {
     serial: Serial,
+    /// What is typed is read.
+    listens: bool,
     screen: Option<&'static mut Screen>,
     /// When the screen may be painted again, once it has been taken over.
     next_paint: Option<Instant>,
@@ -147,7 +173,7 @@ impl Terminal for Wire {
     }
 
     fn read(&mut self) -> Option<u8> {
-        self.serial.read()
+        self.listens.then(|| self.serial.read())?
     }
 }
 
@@ -160,7 +186,13 @@ pub(crate) struct ConsoleTask {
     relay: Relay,
     nmis_told: u64,
     power: Power,
-    shutdown: Shutdown,
+    title: Title,
+    supervisor: Supervisor<'static>,
+    grace: Duration,
+    /// When the supervisor must run.
+    orders_due: Instant,
+    /// Tells the last CPU that a guest has asked for this.
+    ending: &'static Lock<WhenOff>,
 }
 
 impl ConsoleTask {
@@ -172,67 +204,98 @@ impl ConsoleTask {
         ports: &'static mut [Port],
         relay: Relay,
         cpu: ApicId,
+        ending: &'static Lock<WhenOff>,
     ) -> Result<&'static mut Self, OutOfMemory> {
         let slot = |_: &mut Arena, index: usize| {
             layout.guests.get(index).map(|g| Slot::new(&g.name)).ok_or(OutOfMemory)
         };
         let console = Console::new(arena.slice(layout.guests.len(), slot)?);
-        let wire =
-            Wire { serial: Serial::default(), screen: Screen::new(arena)?, next_paint: None };
+        let host = layout.payload.host();
+        let (listens, grace) = (host.console_input, host.power_button_grace);
+        let wire = Wire {
+            serial: Serial::default(),
+            listens,
+            screen: Screen::new(arena)?,
+            next_paint: None,
+        };
+        let ward = |_: &mut Arena, index: usize| {
+            layout
+                .guests
+                .get(index)
+                .map(|g| Ward::new(g.supervision.after, grace))
+                .ok_or(OutOfMemory)
+        };
+        let supervisor = Supervisor::new(arena.slice(layout.guests.len(), ward)?);
         arena.place(Self {
             console,
             ports,
             wire,
-            interrupts: machine.listen_on(cpu),
+            interrupts: machine.listen_on(cpu, listens),
             relay,
             nmis_told: 0,
             power: machine.power,
-            shutdown: Shutdown::new(layout.payload.host().power_button_grace),
+            title: Title::of(&layout.payload),
+            supervisor,
+            grace,
+            orders_due: Instant::NEVER,
+            ending,
         })
-    }
-
-    fn tell(&mut self, text: fmt::Arguments) {
-        let mut line = heapless::String::<64>::new();
-        let _fits = writeln!(line, "{text}");
-        let _lost = !self.relay.lines.push(line.as_bytes());
     }
 
     fn tell_of_nmis(&mut self) {
         let count = nmis();
         if self.relay.lines.is_empty() && self.nmis_told != count {
             self.nmis_told = count;
-            self.tell(format_args!("NMI received ({count} since boot)"));
+            self.relay.tell(format_args!("NMI received ({count} since boot)"));
         }
     }
 
-    /// Takes the shutdown's next step, and says whether to go on.
-    fn watch_button(&mut self, cpu: &Cpu, now: Instant) -> Option<()> {
-        let order = match self.shutdown.step(self.power.button_was_pressed(), now) {
-            None => return Some(()),
-            Some(Step::Ask) => {
-                let grace = self.shutdown.grace.as_secs();
-                self.tell(format_args!("power button pressed: guests have {grace} s to shut down"));
-                Link::ask_to_stop
-            }
-            Some(Step::AskAgain) => Link::ask_to_stop,
-            Some(Step::Force) => Link::force_to_stop,
-            Some(Step::Abandon) => return None,
+    fn supervise(&mut self, cpu: &Cpu, now: Instant) -> Outlook {
+        let Self { ports, relay, grace, .. } = self;
+        let seen = |guest: usize| {
+            ports.get(guest).map_or_else(Seen::default, |Port { link, .. }| Seen {
+                // In this order, so that a guest that has settled by stopping is seen to have stopped.
+                settled: link.vitals.has_settled(),
+                finished: link.is_finished().then(|| link.last_wish()),
+            })
         };
-        for port in &*self.ports {
-            order(port.link);
-            port.reader.wake(cpu);
-        }
-        Some(())
+        let mut obey = |order| {
+            let (guest, act): (_, fn(&Link)) = match order {
+                Order::Release(guest) => (guest, Link::release),
+                Order::AskToStop(guest) => (guest, Link::ask_to_stop),
+                Order::ForceToStop(guest) => (guest, Link::force_to_stop),
+                Order::Announce(guest) => {
+                    let cause = fmt::from_fn(|f| match guest.and_then(|guest| ports.get(guest)) {
+                        Some(port) => write!(f, "{} takes the machine down", port.facts.name),
+                        None => f.write_str("power button pressed"),
+                    });
+                    let grace = grace.as_secs();
+                    return relay.tell(format_args!("{cause}: guests have {grace} s to shut down"));
+                }
+            };
+            if let Some(port) = ports.get(guest) {
+                act(port.link);
+                port.reader.wake(cpu);
+            }
+        };
+        self.supervisor.poll(now, self.power.button_was_pressed(), &seen, &mut obey)
     }
 
-    /// Moves what text it can, and says whether any was a guest's output.
+    /// Moves what text it can, and says whether any was a guest's output. It is done once every
+    /// guest is, and has been heard out.
     fn poll(&mut self, cpu: &Cpu, now: Instant) -> Option<(Wake, bool)> {
         self.tell_of_nmis();
-        self.watch_button(cpu, now)?;
-        let finished = self.ports.iter().all(|port| port.link.finished.load(Ordering::Acquire));
-        let mut links = Links { ports: self.ports, relay: self.relay, cpu, flowing: false };
+        let outlook = self.supervise(cpu, now);
+        self.orders_due = match outlook {
+            Outlook::Watching(due) => due,
+            Outlook::Finished => Instant::NEVER,
+            Outlook::Abandoned => return None,
+        };
+        let Self { ports, relay, title, .. } = self;
+        let mut links = Links { ports, relay: *relay, cpu, title: *title, flowing: false };
         let wake = self.console.poll(now, &mut links, &mut self.wire);
-        (!(finished && self.console.is_drained(&mut links))).then_some((wake, links.flowing))
+        let is_done = outlook == Outlook::Finished && self.console.is_drained(&mut links);
+        (!is_done).then_some((wake, links.flowing))
     }
 }
 
@@ -244,6 +307,7 @@ impl<B> Task<B, Cpu> for ConsoleTask {
         let due = match self.poll(cpu, now) {
             None => {
                 self.wire.screen.iter_mut().for_each(|screen| screen.end());
+                *self.ending.lock() = self.supervisor.ending;
                 return self.relay.end();
             }
             Some((Wake::Now, _)) => return Poll::Again,
@@ -255,7 +319,7 @@ impl<B> Task<B, Cpu> for ConsoleTask {
         if IO_BELL.answer() {
             return Poll::Again;
         }
-        let due = due.min(self.shutdown.due).min(self.wire.paint(now));
+        let due = due.min(self.orders_due).min(next_look()).min(self.wire.paint(now));
         Poll::Sleep(if self.interrupts { due } else { due.min(now.after(INPUT_POLL)) })
     }
 }

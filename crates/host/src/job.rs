@@ -6,8 +6,9 @@ use core::time::Duration;
 use hardtack_boot::{Cpu, Job, Power, halt, say};
 use hardtack_cpu::speculation::FLUSH_BUFFER;
 use hardtack_cpu::{Backend, Platform};
-use hardtack_manifest::WhenAllStopped;
+use hardtack_manifest::{WhenAllStopped, WhenOff};
 use hardtack_mmu::{Arena, Domain, OutOfMemory};
+use hardtack_sync::Lock;
 use hardtack_vmm::{Scheduler, Seat};
 
 use crate::start::{Survey, or_fatal};
@@ -24,6 +25,8 @@ pub(crate) struct Shared {
     filler: &'static [u8; FLUSH_BUFFER],
     power: Power,
     ending: WhenAllStopped,
+    /// What a guest or the power button has asked for instead.
+    pub wish: Lock<WhenOff>,
 }
 
 impl Shared {
@@ -33,7 +36,13 @@ impl Shared {
         ending: WhenAllStopped,
     ) -> Result<&'static Self, OutOfMemory> {
         let filler = common.zeroed()?;
-        Ok(common.place(Self { working: 0.into(), filler, power, ending })?)
+        Ok(common.place(Self {
+            working: 0.into(),
+            filler,
+            power,
+            ending,
+            wish: Lock::default(),
+        })?)
     }
 
     fn end(&self, mut cpu: Cpu) {
@@ -41,8 +50,12 @@ impl Shared {
             say(format_args!("{} CPUs did not finish", self.working.load(Ordering::Acquire)));
         }
         let announce = |action| say(format_args!("all guests have stopped; {action}"));
-        let pressed = self.power.button_was_pressed();
-        match if pressed { WhenAllStopped::PowerOff } else { self.ending } {
+        let ending = match *self.wish.lock() {
+            WhenOff::Nothing => self.ending,
+            WhenOff::PowerOff => WhenAllStopped::PowerOff,
+            WhenOff::Reboot => WhenAllStopped::Reboot,
+        };
+        match ending {
             WhenAllStopped::PowerOff => {
                 announce("powering off");
                 self.power.off()
@@ -54,7 +67,9 @@ impl Shared {
             WhenAllStopped::Halt => {
                 announce("halting");
                 while !self.power.button_was_pressed() {
-                    cpu.set_timer(cpu.clock().now().after(BUTTON_POLL));
+                    let now = cpu.clock().now();
+                    cpu.keep_watch(now);
+                    cpu.set_timer(now.after(BUTTON_POLL));
                     cpu.sleep();
                 }
                 say(format_args!("power button pressed: powering off"));
@@ -81,7 +96,10 @@ impl<B: Backend> Work<B> {
     pub fn run(self, cpu: Cpu, filler: &'static [u8; FLUSH_BUFFER]) -> Cpu {
         let (features, plan) = (self.survey.features(self.number), self.survey.speculation.plan);
         let backend = or_fatal(B::enable(features, plan, self.pages));
-        Scheduler::run(self.seats, backend, cpu, plan, filler)
+        cpu.set_on_duty(true);
+        let cpu = Scheduler::run(self.seats, backend, cpu, plan, filler);
+        cpu.set_on_duty(false);
+        cpu
     }
 }
 

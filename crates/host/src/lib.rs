@@ -24,9 +24,10 @@ mod console;
 mod job;
 #[cfg_attr(not(feature = "network"), path = "no_network.rs")]
 mod network;
-mod shutdown;
 mod start;
+mod status;
 mod storage;
+mod supervise;
 
 #[cfg(feature = "svm")]
 pub use hardtack_svm::Svm;

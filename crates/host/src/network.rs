@@ -10,19 +10,22 @@ use hardtack_drivers::{Bus, Error, nic};
 use hardtack_manifest::network::{Label, Plan};
 use hardtack_manifest::{CHUNK, Part, Payload, limit};
 use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
-use hardtack_net::{Adapter, Fabric, Parts, Tap};
+use hardtack_net::{Adapter, Counts, Fabric, Parts, Tap};
 use hardtack_sync::Cable;
 use hardtack_types::Instant;
-use hardtack_vmm::{BuildError, Context, Link, Nic, Nics, Poll, Task, Waker};
+use hardtack_vmm::{BuildError, Context, Frames, Link, Nic, Nics, Poll, Task, Waker};
 use zerocopy::TryFromBytes;
 
 use crate::assemble::{Home, Tenant};
+use crate::banner::Title;
 use crate::console::Relay;
 
 /// The most of the machine's NICs that are taken over.
 const ADAPTERS: usize = 16;
 /// How long the last lines get to reach the syslog server.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How far the counts of the status table may lag.
+const RECOUNT: Duration = Duration::from_millis(100);
 
 /// The networks, while the guests are still being housed.
 pub(crate) struct Networks {
@@ -107,10 +110,12 @@ impl Networks {
                 .ok_or(OutOfMemory)
         })?;
         Ok(arena.place(NetworkTask {
+            plan: self.plan,
             fabric: self.fabric,
             guests,
             relay,
             closing: Instant::NEVER,
+            recount: Instant::NEVER,
         })?)
     }
 }
@@ -163,9 +168,9 @@ fn tap(
         arena.zeroed().map(|ring| &*ring)
     })?;
     relay.taps = rings;
-    let _is_empty = rings
-        .first()
-        .map(|host| host.push(concat!("version ", env!("CARGO_PKG_VERSION"), "\n").as_bytes()));
+    let mut banner = heapless::String::<128>::new();
+    let _fits = writeln!(banner, "version {}\n{}", env!("CARGO_PKG_VERSION"), Title::of(payload));
+    let _is_empty = rings.first().map(|host| host.push(banner.as_bytes()));
     let taps = arena.slice(rings.len(), |_, index| {
         let guest = index.checked_sub(1).and_then(|guest| payload.guest(guest));
         let name: Label = guest.iter().flat_map(|guest| guest.name.bytes()).collect();
@@ -175,12 +180,34 @@ fn tap(
 }
 
 struct NetworkTask {
+    plan: &'static Plan,
     fabric: &'static mut Fabric,
     /// Each guest's link, and the vCPU that hears from the switch.
     guests: &'static [(&'static Link, Waker)],
     relay: Relay,
     /// Once the console has ended: when to give up on the syslog server.
     closing: Instant,
+    /// When to publish the counts, if they may have changed.
+    recount: Instant,
+}
+
+impl NetworkTask {
+    #[cold]
+    fn publish_counts(&self) {
+        for (index, (link, _)) in self.guests.iter().enumerate() {
+            let nics = self.plan.nics.iter().zip(self.fabric.counts());
+            let own = nics.filter(|(nic, _)| usize::from(nic.guest) == index);
+            let mut totals = [0u64; 3];
+            for (_, Counts { frames, received, malformed, forged, refused, lost }) in own {
+                let dropped =
+                    [malformed, forged, refused, lost].into_iter().fold(0, u64::wrapping_add);
+                let each = totals.iter_mut().zip([frames, received, dropped]);
+                each.for_each(|(total, count)| *total = total.wrapping_add(count));
+            }
+            let Frames { sent, received, dropped } = &link.vitals.frames;
+            [sent, received, dropped].into_iter().zip(totals).for_each(|(count, n)| count.set(n));
+        }
+    }
 }
 
 impl<B> Task<B, Cpu> for NetworkTask {
@@ -192,6 +219,12 @@ impl<B> Task<B, Cpu> for NetworkTask {
                 waker.wake(cpu);
             }
         });
+        if now >= self.recount {
+            self.publish_counts();
+            self.recount = Instant::NEVER;
+        } else {
+            self.recount = self.recount.min(now.after(RECOUNT));
+        }
         if self.relay.ended.load(Ordering::Relaxed) {
             self.closing = self.closing.min(now.after(LAST_WORDS));
             if self.fabric.is_drained() || now >= self.closing {
@@ -205,7 +238,7 @@ impl<B> Task<B, Cpu> for NetworkTask {
         if due <= now || DEVICE_BELL.answer() {
             Poll::Again
         } else {
-            Poll::Sleep(due.min(self.closing))
+            Poll::Sleep(due.min(self.closing).min(self.recount))
         }
     }
 }

@@ -60,6 +60,7 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Su
     say(format_args!("boot: {}", machine.origin));
     say(format_args!("output: {}", machine.outlets));
     let payload = or_fatal(Payload::parse(machine.payload));
+    say(format_args!("{}", banner::Title::of(&payload)));
     if payload.host().checksum != machine.checksum {
         fatal(format_args!(
             "the image is damaged: the host's code is not what was built with its payload; copy or \
@@ -92,6 +93,9 @@ pub fn start<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
     let free = machine.pool.free();
     let (payload, cpus) = bring_up::<B>(&mut machine);
 
+    let patience = payload.host().watchdog.filter(|_| !machine.is_told("no-watchdog"));
+    patience.inspect(|&limit| machine.find_watchdog(limit));
+
     let read = |_: &mut Arena, index| payload.guest(index).ok_or(OutOfMemory);
     let guests = Arena::new(&machine.pool).slice(payload.guest_count(), read);
     let guests = &*guests.unwrap_or_else(|_| short_of_ram(&payload, free));
@@ -102,6 +106,7 @@ pub fn start<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
         BuildError::Payload(error) => fatal(format_args!("{error}")),
     });
     banner::guests(&machine, &layout, free);
+    patience.inspect(|&limit| machine.begin_vigil(limit));
     cpus.launch(jobs.iter_mut().map(|job| job as _))
 }
 

@@ -6,7 +6,7 @@ use heapless::{String, Vec};
 
 use crate::layout::RAM_GRANULE;
 use crate::spec::{DiskRecord, GuestRecord, List, SegmentRecord, setting};
-use crate::{Extent, IdentityAt, Target, limit};
+use crate::{Extent, IdentityAt, Supervision, Target, limit};
 
 /// A guest's name. It is never empty.
 pub type Name = String<{ limit::NAME }>;
@@ -48,6 +48,8 @@ pub struct Guest {
     pub cpus: u8,
     /// When to boot it again.
     pub restart: Restart,
+    /// How the host looks after it.
+    pub supervision: Supervision,
     /// Who may make hypercalls.
     pub hypercalls: Hypercalls,
     /// The host CPU of each virtual CPU, or empty to let the host choose.
@@ -140,6 +142,7 @@ impl Guest {
             memory: record.memory.get(),
             cpus: record.cpus,
             restart: Restart::decode(record.restart)?,
+            supervision: Supervision::decode(&record.supervision)?,
             hypercalls: Hypercalls::decode(record.hypercalls)?,
             pin: decode_list(&record.pin, |cpu| cpu.get())?,
             segments: decode_list(&record.segments, Segment::decode)?,

@@ -2,7 +2,8 @@
 
 use core::time::Duration;
 
-use crate::spec::{HostRecord, setting};
+use crate::network::Label;
+use crate::spec::{HostRecord, seconds, setting};
 use crate::{Extent, Uart};
 
 setting! {
@@ -32,6 +33,8 @@ setting! {
 /// The appliance file's `[host]` table, and what the builder knew of the host binary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Host {
+    /// What the banner calls the image.
+    pub name: Label,
     /// How guests get CPU time.
     pub cores: Cores,
     /// What follows the last guest.
@@ -40,6 +43,12 @@ pub struct Host {
     pub mitigations: bool,
     /// How long guests have to shut down after the machine's power button, in whole seconds.
     pub power_button_grace: Duration,
+    /// How long after a fatal error the machine reboots, if it does.
+    pub reboot_after_fatal: Option<Duration>,
+    /// How long a CPU may go without a sign of life, unless none is watched.
+    pub watchdog: Option<Duration>,
+    /// Whether what is typed at the console is read.
+    pub console_input: bool,
     /// The serial port, unless that is left to the firmware.
     pub console: Option<Uart>,
     /// A section of [`Patch`](crate::Patch)es for the machine's CPUs.
@@ -54,10 +63,14 @@ pub struct Host {
 impl Default for Host {
     fn default() -> Self {
         Self {
+            name: Label::from_iter([]),
             cores: Cores::default(),
             when_all_stopped: WhenAllStopped::default(),
             mitigations: true,
             power_button_grace: Duration::from_secs(30),
+            reboot_after_fatal: Some(Self::REBOOT_AFTER_FATAL),
+            watchdog: Some(Duration::from_mins(1)),
+            console_input: true,
             console: None,
             microcode: None,
             networks: None,
@@ -67,12 +80,19 @@ impl Default for Host {
 }
 
 impl Host {
+    /// The default, which also holds for an image whose manifest cannot be read.
+    pub const REBOOT_AFTER_FATAL: Duration = Duration::from_secs(30);
+
     pub(crate) fn decode(record: &HostRecord) -> Option<Self> {
         Some(Self {
+            name: record.name.get()?.iter().copied().collect(),
             cores: Cores::decode(record.cores)?,
             when_all_stopped: WhenAllStopped::decode(record.when_all_stopped)?,
             mitigations: record.mitigations != 0,
-            power_button_grace: Duration::from_secs(record.power_button_grace.get().into()),
+            power_button_grace: seconds(record.power_button_grace)?,
+            reboot_after_fatal: seconds(record.reboot_after_fatal),
+            watchdog: seconds(record.watchdog),
+            console_input: record.console_input != 0,
             console: Uart::decode(&record.console),
             microcode: Some(Extent::decode(&record.microcode)).filter(|extent| extent.len != 0),
             networks: Some(Extent::decode(&record.networks)).filter(|extent| extent.len != 0),

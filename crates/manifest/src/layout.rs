@@ -93,6 +93,8 @@ pub mod slot {
     pub const FIRST_DISK: u8 = 2;
     /// The first NIC, after as many disks as a guest can have, so that adding one renames no NIC.
     pub const FIRST_NIC: u8 = 18;
+    /// The watchdog.
+    pub const WATCHDOG: u8 = 31;
     /// The number of slots.
     pub const COUNT: u8 = 32;
 }

@@ -43,6 +43,7 @@ pub mod network;
 mod payload;
 mod section;
 mod spec;
+mod supervision;
 mod target;
 mod uart;
 #[cfg(feature = "write")]
@@ -55,6 +56,7 @@ pub use identity::{Identity, IdentityAt};
 pub use microcode::Patch;
 pub use payload::{Extent, Payload};
 pub use section::{CHUNK, Content, Section};
+pub use supervision::{Supervision, WhenOff};
 pub use target::Target;
 pub use uart::{Uart, UartAccess, UartError};
 

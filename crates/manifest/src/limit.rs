@@ -6,6 +6,8 @@ use hardtack_types::GIB;
 pub const GUESTS: usize = 64;
 /// Bytes in a guest's name.
 pub const NAME: usize = 32;
+/// Bytes in the text by which a guest says that it is ready.
+pub const READY: usize = 64;
 /// Virtual CPUs in a guest.
 pub const CPUS: usize = 64;
 /// Bytes of RAM in a guest.

@@ -15,7 +15,7 @@ use crate::{CHUNK, limit};
 /// Declares types whose bytes are the format.
 macro_rules! records {
     ($($item:item)*) => {
-        $(#[derive(Clone, Copy, Debug, PartialEq, FromZeros, IntoBytes, Immutable, KnownLayout, Unaligned)]
+        $(#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros, IntoBytes, Immutable, KnownLayout, Unaligned)]
         $item)*
     };
 }

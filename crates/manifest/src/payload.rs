@@ -39,6 +39,7 @@ pub struct Payload<'a> {
     host: Host,
     guests: &'a [GuestRecord],
     log_table: Extent,
+    hash: u64,
 }
 
 impl<'a> Payload<'a> {
@@ -69,6 +70,7 @@ impl<'a> Payload<'a> {
             host: Host::decode(&header.host)?,
             guests,
             log_table: Extent::decode(&header.log_table),
+            hash: checksum(header.as_bytes()),
         })
     }
 
@@ -107,6 +109,12 @@ impl<'a> Payload<'a> {
                 || range.start == *next && self.bytes.get(range.clone()).is_some_and(sums));
         *next = range.end.max(*next);
         if sound { Ok(()) } else { Err(fault(self.bytes, self.len, part())) }
+    }
+
+    /// Tells one image from another. It covers the checksums of the host, the manifest and every
+    /// section, and is shown as 16 hexadecimal digits.
+    pub fn hash(&self) -> u64 {
+        self.hash
     }
 
     /// The settings of the machine as a whole.

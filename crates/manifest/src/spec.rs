@@ -11,6 +11,8 @@
 //! Every byte is covered: the header by its own checksum, the rest of the manifest by a checksum
 //! in the header, and each section by a checksum in the manifest.
 
+use core::time::Duration;
+
 use hardtack_types::{PAGE_SIZE, to_usize};
 use static_assertions::const_assert_eq;
 use zerocopy::little_endian::{U16, U32, U64};
@@ -21,9 +23,18 @@ use crate::{checksum, limit};
 pub const PAGE: usize = to_usize(PAGE_SIZE);
 pub const MAGIC: [u8; 8] = *b"HARDTACK";
 /// Changes whenever anything here or in [`crate::layout`] does.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 /// Fills the last page. Its absence tells a truncated image from a damaged one.
 pub const END: [u8; 16] = *b"end of hardtack\n";
+
+/// A time, or [`NONE`].
+pub type Seconds = U32;
+/// In place of a time or a count.
+pub const NONE: u32 = u32::MAX;
+
+pub fn seconds(stored: Seconds) -> Option<Duration> {
+    (stored != NONE).then(|| Duration::from_secs(stored.get().into()))
+}
 
 /// A record with a checksum of its own.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -71,8 +82,11 @@ pub struct HostRecord {
     pub cores: u8,
     pub when_all_stopped: u8,
     pub mitigations: u8,
-    /// In seconds.
-    pub power_button_grace: U32,
+    pub name: List<u8, { limit::NAME }>,
+    pub power_button_grace: Seconds,
+    pub reboot_after_fatal: Seconds,
+    pub watchdog: Seconds,
+    pub console_input: u8,
     /// Zeros for none, as are the next.
     pub console: UartRecord,
     pub microcode: ExtentRecord,
@@ -117,6 +131,7 @@ pub struct GuestRecord {
     pub memory: U64,
     pub cpus: u8,
     pub restart: u8,
+    pub supervision: SupervisionRecord,
     pub hypercalls: u8,
     pub pin: List<U16, { limit::CPUS }>,
     pub segments: List<SegmentRecord, { limit::SEGMENTS }>,
@@ -132,6 +147,18 @@ pub struct GuestRecord {
     pub esi: U32,
     pub gdt_base: U32,
     pub gdt_limit: U16,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct SupervisionRecord {
+    pub after: U64,
+    pub ready: List<u8, { limit::READY }>,
+    pub boot_deadline: Seconds,
+    pub backoff: Seconds,
+    /// Or [`NONE`].
+    pub max_restarts: U32,
+    pub when_off: u8,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -174,8 +201,8 @@ pub struct ChunkRecord {
     pub checksum: U64,
 }
 
-const_assert_eq!(size_of::<Sealed<Header>>(), 140);
-const_assert_eq!(size_of::<GuestRecord>(), 1750);
+const_assert_eq!(size_of::<Sealed<Header>>(), 182);
+const_assert_eq!(size_of::<GuestRecord>(), 1836);
 const_assert_eq!(size_of::<Sealed<SectionHeader>>(), 32);
 const_assert_eq!(size_of::<ChunkRecord>(), 24);
 

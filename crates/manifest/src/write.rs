@@ -7,6 +7,7 @@
 )]
 
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::time::Duration;
 use std::vec;
 use std::vec::Vec;
 
@@ -16,7 +17,7 @@ use xxhash_rust::xxh64::{Xxh64, xxh64};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::spec::{self, Header, List, Sealed, SectionHeader};
-use crate::{CHUNK, Extent, Guest, Host, Uart, checksum, limit};
+use crate::{CHUNK, Extent, Guest, Host, Supervision, Uart, checksum, limit};
 
 /// A chunk as it will be stored. Packing is most of the work, and any thread can do it.
 pub struct Chunk {
@@ -129,7 +130,11 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
                 cores: host.cores as u8,
                 when_all_stopped: host.when_all_stopped as u8,
                 mitigations: host.mitigations.into(),
-                power_button_grace: narrow::<u32>(host.power_button_grace.as_secs())?.into(),
+                name: encode_list(host.name.iter().copied()),
+                power_button_grace: encode_time(host.power_button_grace)?,
+                reboot_after_fatal: encode_time(host.reboot_after_fatal)?,
+                watchdog: encode_time(host.watchdog)?,
+                console_input: host.console_input.into(),
                 console: host.console.map_or_else(FromZeros::new_zeroed, encode_uart),
                 microcode: host.microcode.map_or_else(FromZeros::new_zeroed, encode_extent),
                 networks: host.networks.map_or_else(FromZeros::new_zeroed, encode_extent),
@@ -225,6 +230,7 @@ fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
         memory: guest.memory.into(),
         cpus: guest.cpus,
         restart: guest.restart as u8,
+        supervision: encode_supervision(&guest.supervision)?,
         hypercalls: guest.hypercalls as u8,
         pin: encode_list(guest.pin.iter().map(|&cpu| cpu.into())),
         segments: encode_list(guest.segments.iter().map(|segment| spec::SegmentRecord {
@@ -251,6 +257,21 @@ fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
         gdt_limit: guest.entry.gdt_limit.into(),
     };
     Guest::decode(&record).map(|_| record).ok_or_else(|| misuse("a guest is outside the limits"))
+}
+
+fn encode_supervision(policy: &Supervision) -> io::Result<spec::SupervisionRecord> {
+    Ok(spec::SupervisionRecord {
+        after: policy.after.into(),
+        ready: encode_list(policy.ready.iter().copied()),
+        boot_deadline: encode_time(policy.boot_deadline)?,
+        backoff: encode_time(policy.backoff)?,
+        max_restarts: policy.max_restarts.map_or(spec::NONE, u32::from).into(),
+        when_off: policy.when_off as u8,
+    })
+}
+
+fn encode_time(time: impl Into<Option<Duration>>) -> io::Result<spec::Seconds> {
+    time.into().map_or(Ok(spec::NONE), |time| narrow(time.as_secs())).map(Into::into)
 }
 
 fn encode_extent(Extent { offset, len, checksum }: Extent) -> spec::ExtentRecord {

@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use hardtack_manifest::write::{Chunk, Writer};
 use hardtack_manifest::*;
@@ -10,22 +11,26 @@ use proptest::prelude::*;
 
 const PAGE: usize = 4096;
 /// The header's bytes, and those before its checksum.
-const HEADER: usize = 140;
+const HEADER: usize = 182;
 const SEALED: usize = HEADER - 8;
 /// A guest's record, and the pages that hold the header and the sample's five.
-const RECORD: usize = 1750;
+const RECORD: usize = 1836;
 const MANIFEST: usize = (HEADER + 5 * RECORD).next_multiple_of(PAGE);
 const TERABYTE: u64 = 1 << 40;
-const HOST: Host = Host {
+static HOST: LazyLock<Host> = LazyLock::new(|| Host {
+    name: "shop".bytes().collect(),
+    reboot_after_fatal: None,
+    watchdog: Some(Duration::from_secs(7)),
+    console_input: false,
     cores: Cores::Shared,
     when_all_stopped: WhenAllStopped::Halt,
     mitigations: false,
-    power_button_grace: std::time::Duration::from_secs(90),
+    power_button_grace: Duration::from_secs(90),
     console: Some(Uart { at: 0xfedc_9000, access: UartAccess::Memory32, baud: None }),
     microcode: None,
     networks: None,
     checksum: 0x1122_3344_5566_7788,
-};
+});
 
 fn noise(len: usize) -> Vec<u8> {
     (0..len).map(|at| checksum(&at.to_le_bytes()).to_le_bytes()[0]).collect()
@@ -60,6 +65,14 @@ static SAMPLE: LazyLock<(Vec<u8>, Vec<Guest>)> = LazyLock::new(|| {
                 memory: 64 * MIB,
                 cpus: 2,
                 restart: Restart::Always,
+                supervision: Supervision {
+                    after: 1 << 63,
+                    ready: (*b"login:").into(),
+                    boot_deadline: Some(Duration::from_secs(8)),
+                    backoff: Duration::ZERO,
+                    max_restarts: Some(u16::MAX),
+                    when_off: WhenOff::Reboot,
+                },
                 hypercalls: Hypercalls::User,
                 pin: [3, 300].into(),
                 segments: [Segment { at: GuestPhysAddr(MIB), section: kernel }].into(),
@@ -105,7 +118,7 @@ fn reads_what_was_written() {
     let followed = [&bytes[..], &noise(100)].concat();
     let payload = Payload::parse(&followed).unwrap();
     assert_eq!(payload.verify(), Ok(()));
-    assert_eq!(payload.host(), HOST);
+    assert_eq!(payload.host(), *HOST);
     assert_eq!(&payload.guests().collect::<Vec<_>>(), guests);
     assert_eq!(unpack(payload.section(payload.log_table()).unwrap()).unwrap(), b"log table");
 

@@ -23,6 +23,8 @@ pub fn say(log: &Log, text: fmt::Arguments) {
 pub struct Counts {
     /// All of them.
     pub frames: u64,
+    /// Those that went the other way, to a guest.
+    pub received: u64,
     /// Damaged, too long, or with offloads that make no sense.
     pub malformed: u64,
     /// From an address that is not the sender's, or of a kind that only a router may send.

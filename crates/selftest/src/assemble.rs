@@ -98,7 +98,7 @@ fn assemble<B: Backend>(
 ) -> Result<&'static mut [CpuJob<B>], BuildError> {
     let (count, mut common) = (cpus.reports().count(), Arena::new(&machine.pool));
     let (progress, filler) = (Progress::new(tests, count), common.zeroed()?);
-    let asked = machine.command_line.split_ascii_whitespace().any(|word| word == "stay-on");
+    let asked = machine.is_told("stay-on");
     let power = (!asked && machine.outlets.uart().is_some()).then_some(machine.power);
     let shared = &*common.place(Shared { progress, working: count.into(), filler, power })?;
     let desks = common.slice(count, |common, number| Desk::new(common, cpus, number, count))?;

@@ -18,6 +18,8 @@ use crate::tally::Progress;
 #[derive(Clone, Copy, Default)]
 pub struct Exits {
     pub halts: u64,
+    /// Those of the boots before.
+    pub earlier_halts: u64,
     pub spinning: bool,
     pub bus_lock: bool,
 }
@@ -101,7 +103,7 @@ impl<B: Backend> Leader<B> {
         }
         self.count(on_board!(turns));
         let mut exits = self.subject.exits.lock();
-        exits.halts = self.vcpu.halt_exits();
+        exits.halts = self.vcpu.halt_exits().wrapping_sub(exits.earlier_halts);
         exits.spinning |= poll == Poll::Yield;
         exits.bus_lock |= matches!(poll, Poll::Nap(_));
         poll
@@ -123,12 +125,13 @@ impl<B: Backend> Task<B, Cpu> for Leader<B> {
             Phase::Off => return Poll::Sleep(Instant::NEVER),
             Phase::Ordered(main, start) => {
                 (*phase, self.to_load) = (Phase::On, Some((main, start)));
-                *self.subject.exits.lock() = Exits::default();
+                *self.subject.exits.lock() =
+                    Exits { earlier_halts: self.vcpu.halt_exits(), ..Exits::default() };
                 self.vcpu.revive();
             }
             Phase::Dismissed if !self.vcpu.is_parked() => {
                 *phase = Phase::On;
-                self.vcpu.dismiss(&context.platform);
+                self.vcpu.dismiss(&mut context.platform);
             }
             Phase::On | Phase::Dismissed => {}
         }

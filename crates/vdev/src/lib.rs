@@ -49,3 +49,4 @@ pub mod rtc;
 mod timing;
 pub mod uart;
 pub mod virtio;
+pub mod watchdog;

@@ -21,12 +21,14 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod exits;
 mod guest;
 pub mod hypercall;
 mod link;
 mod policy;
 mod schedule;
 mod vcpu;
+mod vitals;
 
 pub use guest::{BuildError, Guest, Lease, Leases, Nic, Nics, Parts};
 pub use link::Link;
@@ -34,3 +36,4 @@ pub use link::Link;
 pub use policy::fuzz;
 pub use schedule::{Context, Poll, Scheduler, Seat, Task, Waker};
 pub use vcpu::VcpuTask;
+pub use vitals::{Count, Frames, Requests, Stage, Vitals};

@@ -1,10 +1,13 @@
 //! All that a guest's CPUs share with the console task. Text crosses by copy.
 
 use core::fmt::{self, Write};
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
+use hardtack_manifest::WhenOff;
 use hardtack_sync::Ring;
 use zerocopy::FromZeros;
+
+use crate::{Stage, Vitals};
 
 /// Eleven seconds of the serial port's time.
 const OUTPUT: usize = 128 * 1024;
@@ -25,9 +28,13 @@ pub struct Link {
     pub network: AtomicBool,
     /// The machine's disks have news for it.
     pub storage: AtomicBool,
-    /// It has stopped for good, and its last notice is queued.
-    pub finished: AtomicBool,
-    /// The machine is powering off, so it must not boot again.
+    /// Its state and counts.
+    pub vitals: Vitals,
+    /// The [`WhenOff`] that its end asks of the machine.
+    pub(crate) last_wish: AtomicU8,
+    /// The guests that it comes after have settled.
+    pub(crate) released: AtomicBool,
+    /// The machine is shutting down, so it must not boot again.
     pub(crate) closing: AtomicBool,
     /// A press of its power button, which its first vCPU has yet to take.
     pub(crate) button: AtomicBool,
@@ -36,6 +43,25 @@ pub struct Link {
 }
 
 impl Link {
+    /// Whether it has stopped for good, and its last notice is queued.
+    pub fn is_finished(&self) -> bool {
+        self.vitals.stage() == Stage::Stopped
+    }
+
+    /// What its end asks of the machine. Ask after [`Self::is_finished`].
+    pub fn last_wish(&self) -> WhenOff {
+        let wish = self.last_wish.load(Ordering::Relaxed);
+        [WhenOff::PowerOff, WhenOff::Reboot]
+            .into_iter()
+            .find(|&w| w as u8 == wish)
+            .unwrap_or_default()
+    }
+
+    /// Lets a guest that comes after others start. Wake its first vCPU afterwards.
+    pub fn release(&self) {
+        self.released.store(true, Ordering::Release);
+    }
+
     /// Presses its power button, and makes its next stop the last. Wake its first vCPU afterwards.
     pub fn ask_to_stop(&self) {
         self.button.store(true, Ordering::Relaxed);

@@ -117,6 +117,7 @@ impl<B: Backend, P: Platform> Scheduler<B, P> {
     ) -> P {
         let (shared, until) = (seats.len() > 1, Instant::NEVER);
         let context = Context { backend, platform, plan, shared, until };
+        defmt::info!("{=str} is on; tasks: {=usize}", B::NAME, seats.len());
         let turns = Turns::default();
         let mut this = Self { seats, context, filler, turns, inside: None, resident: None };
         while this.seats.iter().any(|seat| !seat.account.is_done()) {
@@ -134,6 +135,7 @@ impl<B: Backend, P: Platform> Scheduler<B, P> {
             self.context.platform.take_interrupts();
         }
         let now = self.context.platform.clock().now();
+        self.context.platform.keep_watch(now);
         let accounts =
             self.seats.iter_mut().map(|seat| (&mut seat.account, seat.bell.is_ringing()));
         let (next, until) = self.turns.pick(accounts, now);

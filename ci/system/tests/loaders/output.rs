@@ -3,9 +3,9 @@
 use std::fs;
 
 use font8x8::legacy::BASIC_LEGACY as FONT;
-use hardtack_system_tests::{Appliance, Machine, folder};
+use hardtack_system_tests::{Appliance, Machine, folder, until};
 
-use crate::support::{acpi_table, assert_boots, machine, path, tiny, until};
+use crate::support::{acpi_table, assert_boots, machine, path, tiny};
 
 /// An SPCR for a 16550 at `port`, at 19200 baud.
 fn spcr(port: u16) -> String {

@@ -1,8 +1,6 @@
 //! The machine's power button, and the state that the host leaves the machine in.
 
-use hardtack_system_tests::{Appliance, Machine};
-
-use crate::support::until;
+use hardtack_system_tests::{Appliance, Machine, until};
 
 /// It has interrupts off, so it hears no button.
 fn deaf(appliance: Appliance) -> Appliance {
@@ -67,15 +65,12 @@ fn a_halted_machine_powers_off_at_once() {
 /// QEMU is told to pause where it would power off or reset, so that the CPUs can be looked at.
 #[test]
 fn power_off_and_reboot_leave_the_extension_off() {
-    const SVME: u64 = 1 << 12;
     for (ending, word) in [("'poweroff'", "powering off"), ("'reboot'", "rebooting")] {
         let appliance = Appliance::with_guest("tiny").tiny("multiboot", "stop");
         let qemu = appliance.set_host("when_all_stopped", ending).qemu();
         let mut machine = qemu.set("-action", "reboot=shutdown,shutdown=pause").boot();
         machine.expect(&format!("hardtack: all guests have stopped; {word}"));
         until("QEMU to pause", || machine.monitor("info status").contains("(shutdown)"));
-        let registers = machine.monitor("info registers -a");
-        let efer = |rest: &str| u64::from_str_radix(&rest[..16], 16).unwrap() & SVME;
-        assert_eq!(Vec::from_iter(registers.split("EFER=").skip(1).map(efer)), [0, 0]);
+        assert_eq!(machine.amd_v_is_on(), [false, false]);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use hardtack_system_tests::{Appliance, Machine, Qemu, cargo, checkout, folder, sh};
 
@@ -88,14 +87,4 @@ pub fn acpi_table(signature: &str, body: &[u8]) -> PathBuf {
     table[9] = table.iter().fold(0, |sum: u8, &byte| sum.wrapping_sub(byte));
     fs::write(folder().join(signature), table).unwrap();
     folder().join(signature)
-}
-
-/// Waits for something that only the monitor shows.
-#[track_caller]
-pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_mins(2);
-    while !holds() {
-        assert!(Instant::now() < deadline, "timed out waiting for {what}");
-        std::thread::sleep(Duration::from_millis(100));
-    }
 }

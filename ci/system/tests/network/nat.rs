@@ -1,13 +1,17 @@
 //! Two guests behind NAT, on a rented server's kind of uplink.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::time::SystemTime;
 
-use hardtack_system_tests::Appliance;
+use hardtack_system_tests::{Appliance, until};
 
 use crate::lan::{Lan, Settings};
 use crate::support::{curl, fetch_and_return, sum};
 
 const UPLINK: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
+/// Nine seconds before 32 bits of milliseconds, microseconds, nanoseconds and PM timer ticks all
+/// wrap at once, after 27 years.
+const AGED: &str = "clock-start=858993450";
 const LEN: usize = 2_000_000;
 
 #[test]
@@ -19,7 +23,9 @@ fn guests_reach_each_other_and_the_world_and_are_reached() {
         .and_guest("db")
         .set("net", "[{ address = '10.174.0.9' }]")
         .set_host("syslog", "'198.51.100.7'");
-    let mut machine = lan.plug(appliance.qemu(), "uplink", "virtio-net-pci").boot();
+    let mut machine =
+        lan.plug(appliance.qemu().set("-append", AGED), "uplink", "virtio-net-pci").boot();
+    let title = machine.expect("hardtack: image: ").replace("hardtack: ", "");
     machine.expect(
         "hardtack: network default: address 192.0.2.100/32, gateway 192.0.2.1, DNS 192.0.2.1",
     );
@@ -39,7 +45,8 @@ fn guests_reach_each_other_and_the_world_and_are_reached() {
     web.run("ping -c 1 -W 60 files.example");
     let hops = web.run("traceroute -nI -q 1 -w 60 files.example | awk 'NR > 1 { print $2 }'");
     assert_eq!(hops, "10.174.0.1\n198.51.100.7");
-    web.run("httpd -h /tmp");
+    // Left to itself, TCP sizes its frames by the round-trip time.
+    web.run("sysctl net.ipv4.tcp_min_tso_segs=40; httpd -h /tmp");
     assert_eq!(curl(lan.expose(SocketAddrV4::new(UPLINK, 8080))), sum(LEN));
 
     let db = &mut machine.guest("db");
@@ -61,12 +68,27 @@ fn guests_reach_each_other_and_the_world_and_are_reached() {
     );
     machine.expect("hardtack: db: dropped a frame on default (1 so far): it is from 10.174.0.10");
 
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let (before, web) = (now(), &mut machine.guest("web"));
+    let dates = web.run("until [ $(cut -d. -f1 /proc/uptime) -gt 10 ]; do sleep 1; done; date +%s; cat /sys/class/rtc/rtc0/since_epoch");
+    let is_right = |date: &str| (before - 5..now() + 5).contains(&date.parse().unwrap());
+    assert!(dates.lines().all(is_right), "{dates}");
+    let mut counts = || {
+        machine.status("db")["network"]
+            .split(", ")
+            .map(|part| !part.starts_with("0 "))
+            .collect::<Vec<_>>()
+    };
+    until("db's frames to be counted", || counts() == [true; 3]);
+    assert!(machine.lines().iter().any(|line| line.contains(", up 9942d 01:")));
+
     for name in ["web", "db"] {
         machine.guest(name).send(&format!("echo farewell from {name}; poweroff -f"));
         machine.expect(&format!("hardtack: {name} stopped: power-off"));
     }
     machine.expect_power_off();
     for line in [
+        &format!("<29>1 - 192.0.2.100 hardtack - - - {title}"),
         "<29>1 - 192.0.2.100 hardtack - - - web started",
         "<14>1 - 192.0.2.100 db - - - farewell from db",
         "<29>1 - 192.0.2.100 hardtack - - - db stopped: power-off",

@@ -2,13 +2,26 @@
 
 use std::fs;
 
-use hardtack_system_tests::{Appliance, Machine, Qemu, folder, hardtack};
+use hardtack_system_tests::{Appliance, Qemu, folder, hardtack, until};
 
 use crate::binary::host;
 
-/// Boots a host whose console task begins with the code that `patch` makes, given a way to find
-/// how far from there another function lies.
-fn boot_broken(patch: impl Fn(&dyn Fn(&str) -> i32) -> Vec<u8>) -> Machine {
+const CONSOLE: &[&str] = &["ConsoleTask", "3run"];
+const INNER_LOOP: &[&str] = &["5inner3run"];
+/// cli; jmp .
+const HANG: [u8; 3] = [0xfa, 0xeb, 0xfe];
+
+fn spinner() -> Appliance {
+    Appliance::with_guest("tiny").tiny("multiboot", "spin")
+}
+
+/// A machine for a host in which the function with these `parts` in its name begins with the code
+/// that `patch` makes, given a way to find how far from there another function lies.
+fn broken(
+    appliance: Appliance,
+    parts: &[&str],
+    patch: impl Fn(&dyn Fn(&str) -> i32) -> Vec<u8>,
+) -> Qemu {
     let (mut elf, functions) = host();
     let offsets = |parts: &[&str]| {
         let all = functions.values();
@@ -16,47 +29,49 @@ fn boot_broken(patch: impl Fn(&dyn Fn(&str) -> i32) -> Vec<u8>) -> Machine {
         Vec::from_iter(named.map(|function| function.offset))
     };
     // Each backend has its own copy.
-    for start in offsets(&["ConsoleTask", "3run"]) {
+    for start in offsets(parts) {
         let distance = |name: &str| offsets(&[name])[0].checked_signed_diff(start).unwrap();
         let code = patch(&|name| distance(name).try_into().unwrap());
         elf[start..][..code.len()].copy_from_slice(&code);
     }
 
-    let image = Appliance::with_guest("tiny").tiny("multiboot", "spin").bake();
+    let image = appliance.bake();
     let (file, broken) = (folder().join("appliance.toml"), folder().join("broken.elf"));
     fs::write(&broken, elf).unwrap();
     let [file, broken, output] = [&file, &broken, &image].map(|path| path.to_str().unwrap());
     hardtack(&["build", file, "--host-elf", broken, "-o", output]);
-    Qemu::new(&["tiny"]).file("-kernel", &image).boot()
+    Qemu::new(&["tiny"]).file("-kernel", &image)
 }
 
 #[test]
 fn a_write_to_the_hosts_code_is_reported_with_registers() {
     // mov r15d, 0xbad; mov [rip], eax
-    let mut machine = boot_broken(|_| vec![0x41, 0xbf, 0xad, 0x0b, 0, 0, 0x89, 0x05, 0, 0, 0, 0]);
+    let code = [0x41, 0xbf, 0xad, 0x0b, 0, 0, 0x89, 0x05, 0, 0, 0, 0];
+    let mut machine = broken(spinner(), CONSOLE, |_| code.into()).boot();
     machine.expect("hardtack: fatal: exception #PF(0x3) on APIC ID 0");
     machine.expect("hardtack: rip ");
     assert!(machine.expect("hardtack: r12 ").ends_with(" r15 bad"));
-    machine.expect_asleep();
+    machine.expect("hardtack: rebooting in 30 s");
 }
 
 #[test]
-fn a_panic_is_reported_with_registers() {
+fn a_panic_is_reported_with_registers_and_the_machine_reboots() {
     // Three pushes of zero make a source location; mov rdi, rsp; call.
-    let mut machine = boot_broken(|distance| {
+    let qemu = broken(spinner().set_host("reboot_after_fatal", "'1s'"), CONSOLE, |distance| {
         let code = [0x6a, 0, 0x6a, 0, 0x6a, 0, 0x48, 0x89, 0xe7, 0xe8];
         [&code[..], &(distance("panic_already_borrowed") - 14).to_le_bytes()].concat()
     });
+    let mut machine = qemu.boot();
     machine.expect("hardtack: fatal: panic on APIC ID 0 at :0:0: RefCell already borrowed");
     machine.expect("hardtack: r12 ");
-    machine.expect_asleep();
+    machine.expect("hardtack: rebooting in 1 s");
+    machine.expect("hardtack: version ");
 }
 
 /// QEMU's NMI goes to the boot CPU, so the one guest runs there, and never leaves of its own accord.
 #[test]
 fn nmis_reach_the_host_from_a_running_guest() {
-    let appliance = Appliance::with_guest("tiny").tiny("multiboot", "spin");
-    let mut machine = appliance.qemu().set("-smp", "1").boot();
+    let mut machine = spinner().qemu().set("-smp", "1").boot();
     machine.expect("[tiny] spinning");
     for count in 1..=2 {
         machine.monitor("nmi");
@@ -69,10 +84,63 @@ fn nmis_reach_the_host_from_a_running_guest() {
 /// that way in is left to the backend's model.
 #[test]
 fn a_machine_check_stops_the_machine_and_names_its_bank() {
-    let mut machine = Appliance::with_guest("tiny").tiny("multiboot", "spin").boot();
+    let mut machine = spinner().set_host("reboot_after_fatal", "'never'").boot();
     machine.expect("[tiny] spinning");
     machine.monitor("mce 0 2 0xbd00000000000001 0x5 0x1234000 0");
     machine.expect("hardtack: fatal: machine check on APIC ID 0");
     machine.expect("hardtack: bank 2: status 0xbd00000000000001 address 0x1234000");
+    machine.expect("hardtack: halted: reset the machine");
     machine.expect_asleep();
+    assert_eq!(machine.amd_v_is_on(), [false, false]);
+
+    let [image, capture] = ["appliance.img", "transcript.txt"].map(|name| folder().join(name));
+    let logs = hardtack(&["logs", image.to_str().unwrap(), capture.to_str().unwrap()]);
+    let mut messages = Vec::from_iter(logs.lines().map(|line| line.split_once(' ').unwrap().1));
+    messages.sort();
+    let started = "APIC ID 1: tiny starts boot 1";
+    assert_eq!(
+        messages,
+        ["APIC ID 0: AMD-V is on; tasks: 1", "APIC ID 1: AMD-V is on; tasks: 1", started]
+    );
+}
+
+#[test]
+fn a_guests_cpu_that_hangs_is_named() {
+    let appliance = spinner().set_host("watchdog", "'2s'");
+    let mut machine = broken(appliance, INNER_LOOP, |_| HANG.into()).boot();
+    machine.expect("hardtack: fatal: the CPU with APIC ID 1 has not answered for 2 s");
+    machine.expect("hardtack: rebooting in 30 s");
+}
+
+/// The guest's restarts bring its CPU back to the host.
+#[test]
+fn the_consoles_cpu_is_watched_by_the_others() {
+    let appliance = Appliance::with_guest("tiny").tiny("pvh", "once").set("restart", "'always'");
+    let appliance = appliance.set("backoff", "'0s'").set_host("watchdog", "'2s'");
+    let mut machine = broken(appliance, CONSOLE, |_| HANG.into()).boot();
+    machine.expect("hardtack: fatal: the CPU with APIC ID 0 has not answered for 2 s");
+}
+
+#[test]
+fn the_chipset_resets_a_machine_whose_only_cpu_hangs() {
+    let qemu = broken(spinner().set_host("watchdog", "'2s'"), INNER_LOOP, |_| HANG.into());
+    let mut machine = qemu.set("-machine", "q35").set("-smp", "1").boot();
+    machine.expect("hardtack: watchdog: a silent CPU after 2 s; Intel's TCO after 4 s");
+    machine.expect("hardtack: the chipset's watchdog caused the last reset");
+}
+
+/// The guest makes no exit of its own, and its CPU is not taken for lost.
+#[test]
+#[ignore = "slow"]
+fn the_chipsets_watchdog_is_fed_and_a_quiet_guest_is_left_alone() {
+    let mut machine = spinner().set_host("watchdog", "'20s'").qemu().set("-machine", "q35").boot();
+    machine.expect("[tiny] spinning");
+    let (mut last, mut feeds) = (u32::MAX, 0);
+    until("ten feeds", || {
+        let answer = machine.monitor("i /h 0x660");
+        let left = u32::from_str_radix(&answer.split_once("] = 0x").unwrap().1[..4], 16).unwrap();
+        feeds += u32::from(std::mem::replace(&mut last, left) < left);
+        feeds == 10
+    });
+    assert!(machine.status("tiny")["state"].starts_with("running"));
 }

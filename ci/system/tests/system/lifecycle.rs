@@ -18,7 +18,7 @@ fn assert_no_restart(machine: &Machine) {
 
 #[test]
 fn every_kind_of_reboot_restarts_the_guest() {
-    let mut machine = Appliance::with_guest("linux").boot();
+    let mut machine = Appliance::with_guest("linux").set("backoff", "'0s'").boot();
     // The file sets what the kernel's `reboot=` option does.
     for (kind, reason) in [
         ("acpi", "reboot (ACPI reset register)"),
@@ -35,7 +35,9 @@ fn every_kind_of_reboot_restarts_the_guest() {
 
 #[test]
 fn by_default_a_crash_restarts_and_a_power_off_ends_it_all() {
-    let mut machine = Appliance::with_guest("linux").boot();
+    let appliance = Appliance::with_guest("linux").set("boot_deadline", "'60min'");
+    let mut machine = appliance.set("backoff", "'0s'").boot();
+    machine.expect("hardtack: linux is ready");
     let entropy = |machine: &mut Machine| machine.guest("linux").run("xxd -p -l 16 /dev/hwrng");
     let first = entropy(&mut machine);
     stop(&mut machine, "linux", PANIC, "panic");
@@ -43,6 +45,14 @@ fn by_default_a_crash_restarts_and_a_power_off_ends_it_all() {
     assert_ne!(entropy(&mut machine), first);
     stop(&mut machine, "linux", "halt -f", "every CPU halted with interrupts off");
     machine.expect("hardtack: linux restarted");
+
+    let blamed = "cat /sys/class/watchdog/watchdog0/bootstatus";
+    assert_eq!(machine.guest("linux").run(blamed), "0");
+    let neglect = "killall -9 watchdog; until watchdog -F -T 2 -t 999 /dev/watchdog; do :; done";
+    stop(&mut machine, "linux", neglect, "its watchdog ran out");
+    machine.expect("hardtack: linux restarted");
+    assert_eq!(machine.guest("linux").run(blamed), "32");
+    assert_eq!(machine.status("linux")["restarts"], "3");
     stop(&mut machine, "linux", "poweroff", "power-off");
     machine.expect_power_off();
 }

@@ -20,3 +20,4 @@ mod refusals;
 mod selftest;
 mod sharing;
 mod smp;
+mod supervision;

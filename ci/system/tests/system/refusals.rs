@@ -1,4 +1,4 @@
-//! A machine that cannot run the appliance says why in one line, starts no guest and halts.
+//! A machine that cannot run the appliance says why in one line and starts no guest.
 
 use std::fs;
 

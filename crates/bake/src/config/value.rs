@@ -68,6 +68,9 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// In seconds.
+    pub const HOUR: u64 = 3600;
+
     pub fn placed<T>(&self, value: T) -> Placed<T> {
         Placed { value, place: self.place.clone() }
     }
@@ -162,16 +165,33 @@ impl<'a> Value<'a> {
 
     /// Whole seconds or minutes, up to an hour.
     pub fn time(&self) -> Result<Duration> {
-        const EXAMPLES: &str = "a time of up to an hour in quotes, such as \"30s\" or \"2min\"";
-        let text = self.toml.as_str().ok_or_else(|| self.mistyped("a time", EXAMPLES))?;
+        self.time_within(0..=Self::HOUR)
+    }
+
+    /// Likewise, within so many `seconds`.
+    pub fn time_within(&self, seconds: RangeInclusive<u64>) -> Result<Duration> {
+        self.read_time(&seconds, "")
+    }
+
+    /// Likewise, or the `word` that stands for none.
+    pub fn time_or(&self, word: &str, seconds: RangeInclusive<u64>) -> Result<Option<Duration>> {
+        let is_none = self.toml.as_str() == Some(word);
+        (!is_none).then(|| self.read_time(&seconds, &format!(", or \"{word}\""))).transpose()
+    }
+
+    fn read_time(&self, range: &RangeInclusive<u64>, or_else: &str) -> Result<Duration> {
+        let (least, most) = (range.start(), range.end() / 60);
+        let wanted = format!("a time in quotes from \"{least}s\" to \"{most}min\"{or_else}");
+        let text = self.toml.as_str().ok_or_else(|| self.mistyped("a time", &wanted))?;
         let seconds = [("s", 1), ("m", 60), ("min", 60)].into_iter().find_map(|(unit, each)| {
             text.trim().strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(each)
         });
-        let time = seconds.map(Duration::from_secs).filter(|&time| time <= Duration::from_hours(1));
-        time.ok_or_else(|| {
-            let cause = format!("`{}` cannot be \"{text}\"", self.key.value);
-            self.place.error(cause, format!("write {EXAMPLES}"))
-        })
+        seconds.filter(|seconds| range.contains(seconds)).map(Duration::from_secs).ok_or_else(
+            || {
+                let cause = format!("`{}` cannot be \"{text}\"", self.key.value);
+                self.place.error(cause, format!("write {wanted}"))
+            },
+        )
     }
 
     fn mistyped(&self, wanted: &str, example: &str) -> Error {

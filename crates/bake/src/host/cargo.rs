@@ -26,8 +26,10 @@ const PROFILE: [&str; 12] = [
     "incremental=false",
     "strip='debuginfo'",
 ];
-const FLAGS: [&str; 4] = [
+const FLAGS: [&str; 5] = [
     "-Crelocation-model=pie",
+    // Calls are direct, and not through a table that the checksum runs too early to use.
+    "-Crelro-level=off",
     "-Cjump-tables=no",
     "-Clink-arg=-Thardtack.ld",
     "-Clink-arg=-Tdefmt.x",

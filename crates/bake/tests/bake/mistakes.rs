@@ -76,6 +76,36 @@ fn bad_values_are_refused() {
 }
 
 #[test]
+fn supervision_that_cannot_work_is_refused() {
+    let folder = Folder::new();
+    for (keys, cause, remedy) in [
+        ("after = ['wbe']", "no guest `wbe` to come after", "did you mean `web`?"),
+        ("after = 'web'", "in a circle: web after web", "remove one"),
+        (
+            "after = 'a'\n[guests.a]\nafter = 'b'\n[guests.b]\nafter = 'a'",
+            ": a after b after a",
+            "remove",
+        ),
+        ("boot_deadline = '0s'", "cannot be \"0s\"", "from \"1s\" to \"60min\""),
+        ("ready = \"login:\\n\"", "`ready` cannot be", "one line"),
+        ("restart = 'always'\nwhen_off = 'reboot'", "restarts after its power-off", "remove"),
+        ("[host]\nwatchdog = false", "must be a time", "\"5min\", or \"off\""),
+        ("[host]\nreboot_after_fatal = 'off'", "cannot be \"off\"", "or \"never\""),
+    ] {
+        folder.refuses_keys(keys, cause, remedy);
+    }
+}
+
+#[test]
+fn after_names_places_before_and_behind() {
+    let folder = Folder::new();
+    let guest = |name, after| format!("[guests.{name}]\nkernel = 'vmlinuz'\nafter = [{after}]\n");
+    let image = folder.bake(guest("a", "'c', 'b'") + &guest("b", "'c'") + &guest("c", ""));
+    let after = image.payload().guests().map(|guest| guest.supervision.after);
+    assert_eq!(Vec::from_iter(after), [0b110, 0b100, 0]);
+}
+
+#[test]
 fn limits_can_be_reached_but_not_passed() {
     let folder = Folder::new();
     folder.sh("truncate -s 1M disk");

@@ -23,6 +23,7 @@ use self::port::{Outlet, Port};
 use self::share::Account;
 use crate::draft::Draft;
 use crate::packet::Packet;
+use crate::report::count;
 use crate::spec::{Fields, ethernet};
 use crate::{Adapter, Log, Offload, Sink};
 
@@ -248,7 +249,8 @@ impl Switch {
         let Some((sink, account, vlan)) = self.queue(to, payer) else { return false };
         let Some(offloads) = sink.offloads() else { return false };
         let tag = [ethernet::VLAN, vlan].map(u16::to_be_bytes);
-        packet.pieces(offloads, next, &mut |mut offload: Offload, headers, body| {
+        let mut queued = 0u64;
+        let all = packet.pieces(offloads, next, &mut |mut offload: Offload, headers, body| {
             let (addresses, rest) =
                 (headers.field::<{ ethernet::TYPE }>(0), headers.tail(ethernet::TYPE));
             let parts: &[&[u8]] = if vlan == 0 {
@@ -262,9 +264,16 @@ impl Switch {
             let taken = account.admits(sink.level(), cost) && sink.push(&offload, parts, len);
             if taken {
                 account.charge(sink.level(), cost);
+                count(&mut queued);
             }
             taken
-        })
+        });
+        if let Member::Port(index) = to
+            && let Some(Port { counts, .. }) = self.port(index)
+        {
+            counts.received = counts.received.wrapping_add(queued);
+        }
+        all
     }
 
     /// After a refused [`offer`](Self::offer): when to try again, if at all. A guest that makes room

@@ -3,87 +3,29 @@
 //! Any vCPU can stop it. All then park, and the first one reports, decides what follows, loads the
 //! guest again and lets the others go.
 
-use core::fmt;
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 
-use hardtack_cpu::{Clock, Platform, State};
-use hardtack_emulate::Fetched;
-use hardtack_manifest::Restart;
-use hardtack_types::{GuestPhysAddr, GuestRam, Instant};
+use hardtack_cpu::{Platform, State};
+use hardtack_manifest::WhenOff;
+use hardtack_types::{GuestRam, Instant};
 use hardtack_vdev::chipset::Chipset;
 use hardtack_vdev::lapic::Lapic;
-use hardtack_vdev::power::{PowerEvent, ResetSource};
+use hardtack_vdev::power::PowerEvent;
 
+use super::backoff::Backoff;
 use super::load::Loader;
+use super::reason::Reason;
+use super::watch::Watch;
 use super::{Guest, Serial};
-use crate::Poll;
+use crate::exits::Trail;
+use crate::{Poll, Stage};
 
-/// A guest that fails at once is started no more often than this.
-const RESTART_PERIOD: Duration = Duration::from_secs(1);
-
-/// Why a guest stopped.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Reason {
-    Power(PowerEvent),
-    TripleFault,
-    Halted,
-    NotRam(GuestPhysAddr),
-    Undecodable(GuestPhysAddr, Fetched),
-    Refused(&'static str),
-    UnknownExit(u64),
-    Damaged,
-    NoDisk,
-    Dismissed,
-    /// The machine's power button came between two boots.
-    Closing,
-    Unanswered,
-}
-
-impl Reason {
-    /// Whether the guest asked for it, so that its registers are of no interest.
-    pub fn is_orderly(&self) -> bool {
-        matches!(self, Self::Power(_))
-    }
-
-    fn restarts_under(&self, policy: Restart) -> bool {
-        match (self, policy) {
-            (Self::Damaged | Self::NoDisk, _) | (_, Restart::Never) => false,
-            (Self::Power(PowerEvent::PowerOff), _) => policy == Restart::Always,
-            _ => true,
-        }
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Power(PowerEvent::PowerOff) => f.write_str("power-off"),
-            Self::Power(PowerEvent::Panic) => f.write_str("panic"),
-            Self::Power(PowerEvent::Reset(source)) => f.write_str(match source {
-                ResetSource::AcpiRegister => "reboot (ACPI reset register)",
-                ResetSource::Port0xCf9 => "reboot (port 0xcf9)",
-                ResetSource::KeyboardController => "reboot (keyboard controller)",
-                ResetSource::Port0x92 => "reboot (port 0x92)",
-            }),
-            Self::TripleFault => f.write_str("triple fault"),
-            Self::Halted => f.write_str("every CPU halted with interrupts off"),
-            Self::NotRam(at) => write!(f, "code, a stack or a table at {at}, which is not RAM"),
-            Self::Undecodable(at, code) => {
-                write!(f, "an instruction that is not emulated reached for {at}:")?;
-                code.iter().try_for_each(|byte| write!(f, " {byte:02x}"))
-            }
-            Self::Refused(rule) => write!(f, "the CPU refused to enter it: {rule}"),
-            Self::UnknownExit(code) => write!(f, "an exit that the host cannot handle: {code:#x}"),
-            Self::NoDisk => f.write_str("it cannot start without its disks"),
-            Self::Dismissed => f.write_str("the host ended it"),
-            Self::Closing => f.write_str("the machine is powering off"),
-            Self::Unanswered => f.write_str("it did not answer the power button in time"),
-            Self::Damaged => {
-                f.write_str("its boot data has been damaged in RAM: reset the machine")
-            }
-        }
-    }
+/// The vCPU that saw a guest fail.
+pub(crate) struct Witness {
+    pub index: u8,
+    pub state: State,
+    pub trail: Trail,
 }
 
 #[derive(Default)]
@@ -93,12 +35,11 @@ enum Phase {
     Loading,
     /// With the clock that began at its power-on.
     Running(Epoch),
-    /// With the registers of the vCPU that saw it fail.
-    Stopping(Reason, Option<(u8, State)>),
+    Stopping(Reason, Option<Witness>),
     Finished,
 }
 
-/// When one boot of a guest began.
+/// When the clock of one boot of a guest began.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Epoch {
     pub tsc: u64,
@@ -113,6 +54,8 @@ pub(super) struct Life {
     joined: u64,
     /// Those that only another can wake: halted with interrupts off, or not started.
     dormant: u64,
+    /// When this boot became ready.
+    ready_at: Option<Instant>,
 }
 
 impl Life {
@@ -124,8 +67,18 @@ impl Life {
 
 /// What only the first vCPU needs, to lead the others from one boot to the next.
 pub(crate) struct Leader {
-    pub loader: Loader,
-    pub last_start: Option<Instant>,
+    loader: Loader,
+    backoff: Backoff,
+    /// When the next boot is due, unless it is the first.
+    restart_at: Option<Instant>,
+    /// The watchdog ended the last one.
+    timed_out: bool,
+}
+
+impl Leader {
+    pub fn new(loader: Loader) -> Self {
+        Self { loader, backoff: Backoff::default(), restart_at: None, timed_out: false }
+    }
 }
 
 impl Guest {
@@ -143,7 +96,7 @@ impl Guest {
     }
 
     /// Makes every vCPU park. The first reason is the one that counts.
-    pub(crate) fn stop(&self, platform: &impl Platform, reason: Reason, by: Option<(u8, State)>) {
+    pub(crate) fn stop(&self, platform: &impl Platform, reason: Reason, by: Option<Witness>) {
         let mut life = self.life.lock();
         if matches!(life.phase, Phase::Running(_)) {
             life.phase = Phase::Stopping(reason, by);
@@ -152,20 +105,8 @@ impl Guest {
         }
     }
 
-    /// The first vCPU's part in the machine's shutdown. Returns whether to press the guest's button.
     #[inline]
-    pub(crate) fn heed_orders(&self, platform: &impl Platform) -> bool {
-        if !self.is_closing() {
-            return false;
-        }
-        if self.link.overdue.load(Ordering::Acquire) {
-            self.stop(platform, Reason::Unanswered, None);
-        }
-        self.link.button.swap(false, Ordering::Relaxed)
-    }
-
-    #[inline]
-    fn is_closing(&self) -> bool {
+    pub(crate) fn is_closing(&self) -> bool {
         self.link.closing.load(Ordering::Acquire)
     }
 
@@ -174,7 +115,7 @@ impl Guest {
         let mut life = self.life.lock();
         if matches!(life.phase, Phase::Finished) {
             life.phase = Phase::Loading;
-            self.link.finished.store(false, Ordering::Release);
+            self.link.vitals.enter(Stage::Waiting, Instant::ZERO);
         }
     }
 
@@ -207,8 +148,8 @@ impl Guest {
                 Ok(epoch)
             }
             (Phase::Finished, _) => Err(Poll::Done),
-            (Phase::Stopping(reason, by), Some(_)) if parked => {
-                life.phase = self.conclude(platform, reason, by.as_ref());
+            (Phase::Stopping(reason, by), Some(leader)) if parked => {
+                life.phase = self.conclude(platform, leader, (reason, by.as_ref()), life.ready_at);
                 Err(Poll::Again)
             }
             (Phase::Loading, Some(_)) if self.is_closing() => {
@@ -227,40 +168,85 @@ impl Guest {
     fn conclude(
         &self,
         platform: &impl Platform,
-        reason: &Reason,
-        by: Option<&(u8, State)>,
+        leader: &mut Leader,
+        (reason, witness): (&Reason, Option<&Witness>),
+        ready_at: Option<Instant>,
     ) -> Phase {
+        let (now, policy) = (platform.clock().now(), &self.config.supervision);
+        defmt::info!("{=str} has stopped", self.config.name);
         self.notify(platform, format_args!(" stopped: {reason}"));
-        if let Some((index, state)) = by {
+        if let Some(Witness { index, state, trail }) = witness {
             self.notify(platform, format_args!(": vCPU {index}: {state}"));
+            self.notify(platform, format_args!(": vCPU {index}'s last exits, in order:{trail}"));
         }
         if reason.restarts_under(self.config.restart) && !self.is_closing() {
-            return Phase::Loading;
+            let ready_for = now.since(ready_at.unwrap_or(now));
+            if let Some(pause) = leader.backoff.next(ready_for, policy) {
+                if !pause.is_zero() {
+                    self.notify(platform, format_args!(": restarting in {} s", pause.as_secs()));
+                }
+                leader.restart_at = Some(now.after(pause));
+                leader.timed_out = matches!(reason, Reason::Watchdog);
+                self.link.vitals.enter(Stage::Restarting, now);
+                return Phase::Loading;
+            }
+            self.notify(platform, format_args!(": given up, as it has reached `max_restarts`"));
         }
-        self.link.finished.store(true, Ordering::Release);
+        let wish = match reason {
+            Reason::Power(PowerEvent::PowerOff) => policy.when_off,
+            // Only the loader has a sound copy.
+            Reason::Damaged => WhenOff::Reboot,
+            _ => WhenOff::Nothing,
+        };
+        self.link.last_wish.store(wish as u8, Ordering::Relaxed);
+        self.link.vitals.enter(Stage::Stopped, now);
         self.console.wake(platform);
         self.wake_all(platform);
         Phase::Finished
     }
 
     fn load(&self, platform: &mut impl Platform, leader: &mut Leader) -> Poll {
-        let earliest = leader.last_start.map_or(Instant::ZERO, |last| last.after(RESTART_PERIOD));
-        if platform.clock().now() < earliest {
-            return Poll::Sleep(earliest);
+        let held =
+            self.config.supervision.after != 0 && !self.link.released.load(Ordering::Acquire);
+        let due = leader.restart_at.unwrap_or(if held { Instant::NEVER } else { Instant::ZERO });
+        if platform.clock().now() < due {
+            return Poll::Sleep(due);
         }
         match leader.loader.step(self) {
             Ok(false) => {}
-            Ok(true) => {
-                let epoch = self.power_on(platform);
-                let again = leader.last_start.replace(epoch.host).is_some();
-                self.notify(platform, format_args!(" {}started", if again { "re" } else { "" }));
-                self.stopping.store(false, Ordering::Release);
-                *self.life.lock() = Life { phase: Phase::Running(epoch), joined: 0, dormant: 0 };
-                self.wake_all(platform);
-            }
+            Ok(true) => self.start(platform, leader),
             Err(()) => self.life.lock().phase = Phase::Stopping(Reason::Damaged, None),
         }
         Poll::Again
+    }
+
+    /// Lets the vCPUs go.
+    fn start(&self, platform: &mut impl Platform, leader: &Leader) {
+        let (epoch, now) = (self.power_on(platform), platform.clock().now());
+        let start = Instant::ZERO.after(self.clock_start);
+        let watch = Watch::new(&self.config.supervision, start, leader.timed_out);
+        let ready_at = watch.is_ready().then_some(now);
+        *self.watch.lock() = watch;
+
+        let (vitals, again) = (&self.link.vitals, leader.restart_at.map_or("", |_| "re"));
+        vitals.boots.add(1);
+        vitals.enter(Stage::Booting, now);
+        ready_at.inspect(|&now| vitals.enter(Stage::Running, now));
+        defmt::info!("{=str} starts boot {=u64}", self.config.name, vitals.boots.get());
+        self.notify(platform, format_args!(" {again}started"));
+        self.stopping.store(false, Ordering::Release);
+        *self.life.lock() = Life { phase: Phase::Running(epoch), ready_at, ..Life::default() };
+        self.wake_all(platform);
+    }
+
+    /// The guest has given the sign that its supervision waits for.
+    #[cold]
+    pub(crate) fn announce_ready(&self, platform: &impl Platform) {
+        let now = platform.clock().now();
+        self.life.lock().ready_at = Some(now);
+        self.notify(platform, format_args!(" is ready"));
+        self.link.vitals.enter(Stage::Running, now);
+        self.console.wake(platform);
     }
 
     /// Gives the loaded guest new devices, new entropy and a new clock.
@@ -279,7 +265,7 @@ impl Guest {
             peer.mailbox.take_vectors(|_, _| ());
             peer.publish(Lapic::new(index).address());
         }
-        let tsc = Clock::tsc();
+        let tsc = platform.clock().tsc_before(self.clock_start);
         let epoch = Epoch { tsc, host: platform.clock().at(tsc) };
         *self.chipset.lock() = Chipset::new(self.date_of(epoch).as_secs());
         self.extint.store(0, Ordering::Release);
@@ -289,27 +275,5 @@ impl Guest {
     /// The time since 1970 at which a boot began.
     pub(crate) fn date_of(&self, epoch: Epoch) -> Duration {
         self.date.saturating_add(epoch.host.since(Instant::ZERO))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_policy_restarts_what_it_says() {
-        let reboot = PowerEvent::Reset(ResetSource::Port0xCf9);
-        let table = [
-            (Reason::Power(PowerEvent::PowerOff), [false, false, true]),
-            (Reason::Power(reboot), [false, true, true]),
-            (Reason::Power(PowerEvent::Panic), [false, true, true]),
-            (Reason::Halted, [false, true, true]),
-            (Reason::Refused(""), [false, true, true]),
-            (Reason::Damaged, [false; 3]),
-        ];
-        for (reason, expected) in table {
-            let policies = [Restart::Never, Restart::OnFailure, Restart::Always];
-            assert_eq!(policies.map(|policy| reason.restarts_under(policy)), expected, "{reason}");
-        }
     }
 }

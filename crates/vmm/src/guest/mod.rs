@@ -1,12 +1,15 @@
 //! What a guest's vCPUs share. Each device has a lock of its own. Where two are held, the
 //! chipset's is the second.
 
+mod backoff;
 mod delivery;
 mod lease;
 pub(crate) mod life;
 pub(crate) mod load;
 mod nic;
 pub(crate) mod pci;
+pub(crate) mod reason;
+pub(crate) mod watch;
 
 use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -16,6 +19,7 @@ use hardtack_cpu::{Platform, Posted};
 use hardtack_manifest::{Identity, Section};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
+use hardtack_types::Instant;
 use hardtack_vdev::chipset::Chipset;
 use hardtack_vdev::uart::Uart;
 
@@ -24,6 +28,8 @@ pub use self::lease::Lease;
 use self::life::Life;
 pub use self::nic::Nic;
 use self::pci::Pci;
+use self::watch::Watch;
+use crate::exits::Tally;
 use crate::{Link, Waker};
 
 /// A guest's NICs, in slot order.
@@ -52,6 +58,8 @@ pub struct Parts {
     pub leases: Leases,
     /// The time since 1970 at which the host's clock began.
     pub date: Duration,
+    /// What its own clock reads at each power-on.
+    pub clock_start: Duration,
 }
 
 /// Why a guest could not be put together.
@@ -76,6 +84,7 @@ pub(crate) struct Peer {
     /// Its local APIC's [`Address`](hardtack_vdev::lapic::Address).
     pub address: AtomicU64,
     pub waker: Waker,
+    pub tally: &'static Tally,
 }
 
 /// The UART, and the level that the chipset last heard from it.
@@ -96,6 +105,7 @@ pub struct Guest {
     extint: AtomicU32,
     pub(crate) serial: Lock<Serial>,
     pub(crate) pci: Pci,
+    pub(crate) watch: Lock<Watch>,
     /// The registered hypercall page, with the completion vector in its low byte.
     pub(crate) hypercall_page: Lock<Option<u64>>,
     life: Lock<Life>,
@@ -106,7 +116,8 @@ pub struct Guest {
     /// Held by whoever is posting a notice.
     speaking: Lock<()>,
     payload: &'static [u8],
-    pub(crate) date: Duration,
+    date: Duration,
+    clock_start: Duration,
 }
 
 impl Guest {
@@ -117,16 +128,18 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
-        let Parts { config, identity, memory, payload, link, console, nics, leases, date } = parts;
+        let Parts { config, identity, memory, payload, link, console, nics, leases, .. } = parts;
         let peers = arena.slice(wakers.len(), |arena, index| {
             let waker = *wakers.get(index).ok_or(OutOfMemory)?;
             let (mailbox, posted) = (Mailbox::default(), arena.place(Posted::default())?);
-            Ok::<_, OutOfMemory>(Peer { mailbox, posted, address: 0.into(), waker })
+            let tally = link.vitals.exits.get(index).ok_or(OutOfMemory)?;
+            Ok::<_, OutOfMemory>(Peer { mailbox, posted, address: 0.into(), waker, tally })
         })?;
         let mut disks = config.disks.iter().zip(&leases);
         let lacks_disk = disks.any(|(disk, lease)| disk.target.is_some() && lease.is_none());
         let pci = Pci::new(arena, &config, payload, nics, leases)?;
         Ok(arena.place(Self {
+            watch: Lock::new(Watch::new(&config.supervision, Instant::ZERO, false)),
             config,
             identity,
             memory,
@@ -142,7 +155,8 @@ impl Guest {
             console,
             speaking: Lock::new(()),
             payload,
-            date,
+            date: parts.date,
+            clock_start: parts.clock_start,
         })?)
     }
 

@@ -16,7 +16,7 @@ use hardtack_vdev::virtio::{Blk, ChaCha20, Net, RemoteBlk, Rng, VirtioPci};
 use super::{BuildError, Lease, Leases, Nic, Nics};
 
 const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
-const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::COUNT as usize);
+const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::WATCHDOG as usize);
 
 #[expect(clippy::large_enum_variant, reason = "there is no heap")]
 pub(crate) enum Virtio {

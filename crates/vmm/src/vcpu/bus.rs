@@ -8,9 +8,10 @@ use hardtack_vdev::pci::{ConfigAddress, ConfigPorts, HostBridge, PortRead};
 use hardtack_vdev::uart::{self, Uart};
 
 use super::Run;
+use crate::Stage;
 use crate::guest::Courier;
-use crate::guest::life::Reason;
 use crate::guest::pci::{Function, Virtio, with_virtio};
+use crate::guest::reason::Reason;
 
 enum Port {
     Serial(u16),
@@ -41,6 +42,7 @@ enum Address {
     IoApic(u64),
     Config(Option<ConfigAddress>),
     Bar(&'static Function, u64),
+    Watchdog(u64),
     Absent,
 }
 
@@ -70,10 +72,13 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let guest = self.model.guest;
         match Port::decode(port, width) {
             Port::Serial(offset) => {
-                let send =
-                    |uart: &mut Uart| uart.write(offset, low8(value)).map(|b| guest.link.write(b));
-                if self.serial(send).is_some() {
-                    guest.console.wake(self.platform);
+                let send = |uart: &mut Uart| {
+                    uart.write(offset, low8(value)).inspect(|&byte| guest.link.write(byte))
+                };
+                let Some(byte) = self.serial(send) else { return };
+                guest.console.wake(self.platform);
+                if guest.link.vitals.stage() == Stage::Booting {
+                    self.watch(|watch, _| watch.hear(byte));
                 }
             }
             Port::Chipset => {
@@ -95,13 +100,15 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     }
 
     fn decode(&self, at: GuestPhysAddr) -> Address {
+        let guest = self.model.guest;
         match GuestPhysAddr(at.0 & !(PAGE_SIZE - 1)) {
             page if page == self.model.lapic.page() => Address::LocalApic(at.page_offset()),
             layout::IO_APIC => Address::IoApic(at.page_offset()),
             _ if layout::ECAM.contains(&at.0) => {
                 Address::Config(ConfigAddress::from_ecam(at.0.wrapping_sub(layout::ECAM.start)))
             }
-            _ => self.model.guest.pci.at(at).map_or(Address::Absent, |(f, at)| Address::Bar(f, at)),
+            _ if let Some((function, at)) = guest.pci.at(at) => Address::Bar(function, at),
+            _ => guest.watch.lock().dog.offset_of(at).map_or(Address::Absent, Address::Watchdog),
         }
     }
 
@@ -115,6 +122,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             Address::Bar(function, offset) => self.function(function, |virtio, _| {
                 with_virtio!(virtio, |f| f.read_bar(offset, width))
             }),
+            Address::Watchdog(offset) => self.model.guest.watch.lock().dog.read_bar(offset),
             Address::Absent => u64::MAX,
         }
     }
@@ -136,6 +144,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             Address::Bar(function, offset) => self.function(function, |virtio, courier| {
                 virtio.write_bar(offset, width, value, &mut |m| courier.send_msi(m));
             }),
+            Address::Watchdog(offset) => {
+                self.watch(|watch, now| watch.dog.write_bar(offset, width, value, now));
+            }
             Address::Absent => {}
         }
     }
@@ -147,12 +158,18 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 with_virtio!(virtio, |f| f.read_config(register, width))
             }),
             None if slot == 0 => HostBridge.read_config(register, width),
+            None if slot == slot::WATCHDOG => {
+                self.model.guest.watch.lock().dog.read_config(register, width)
+            }
             None => u64::MAX,
         }
     }
 
     fn write_config(&mut self, address: Option<ConfigAddress>, width: Width, value: u64) {
         let Some(ConfigAddress { slot, register }) = address else { return };
+        if slot == slot::WATCHDOG {
+            return self.watch(|watch, now| watch.dog.write_config(register, width, value, now));
+        }
         let Some(function) = self.model.guest.pci.in_slot(slot) else { return };
         self.function(function, |virtio, courier| {
             virtio.write_config(register, width, value, &mut |m| courier.send_msi(m));

@@ -6,7 +6,7 @@ use hardtack_emulate::{CodeSize, Segment, StringIo, decode_mmio, decode_string_i
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, PAGE_SIZE, Width};
 
 use super::Run;
-use crate::guest::life::Reason;
+use crate::guest::reason::Reason;
 
 /// The bit of a page fault's error code that marks a write.
 const FAULT_ON_WRITE: u32 = 1 << 1;

@@ -28,9 +28,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Returns what is left for the outer loop. [`Exit::HostEvent`] asks only that it look around.
     #[inline(always)]
     fn handle_quickly<H: Hypercalls>(&mut self, exit: Exit) -> Option<Exit> {
-        if matches!(exit, Exit::Halt) {
-            self.model.halt_exits = self.model.halt_exits.wrapping_add(1);
-        }
+        self.model.trail.record(&exit, self.vcpu, self.model.tally);
+        self.platform.beat();
         match exit {
             Exit::Cpuid => self.cpuid(),
             Exit::Hypercall if self.hypercall_quickly::<H>() => {}

@@ -10,6 +10,7 @@ use hardtack_vdev::message::Trigger;
 
 use super::{Activity, Model, Run};
 use crate::guest::Courier;
+use crate::guest::reason::Reason;
 
 impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Lets `act` use the chipset, and takes its next deadline on.
@@ -33,8 +34,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if index == 0 && !guest.link.input.is_empty() {
             self.serial(|_| ());
         }
-        if index == 0 && guest.heed_orders(self.platform) {
-            self.chipset(|chipset, courier| chipset.press_power_button(&mut |m| courier.send(m)));
+        if index == 0 && guest.is_closing() {
+            self.heed_orders();
         }
         let news = &guest.link.network;
         if index == 0 && news.load(Ordering::Relaxed) && news.swap(false, Ordering::AcqRel) {
@@ -46,10 +47,26 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
     }
 
+    /// The first vCPU's part in the machine's shutdown.
+    #[cold]
+    fn heed_orders(&mut self) {
+        let link = self.model.guest.link;
+        if link.overdue.load(Ordering::Acquire) {
+            self.stop(Reason::Unanswered);
+        } else if link.button.swap(false, Ordering::Relaxed) {
+            self.chipset(|chipset, courier| chipset.press_power_button(&mut |m| courier.send(m)));
+        }
+    }
+
     #[cold]
     fn take_signals(&mut self, backend: &mut V::Backend) {
         let mail = self.model.peer.mailbox.take();
         if mail.init {
+            defmt::info!(
+                "{=str}: vCPU {=u8} takes INIT",
+                self.model.guest.config.name,
+                self.model.index
+            );
             self.model.lapic.init();
             self.apply(Effect::Readdressed);
             self.model.cpuid.follow_cr4(0);

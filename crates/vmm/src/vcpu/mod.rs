@@ -9,6 +9,7 @@ mod msr;
 mod nics;
 mod paravirt;
 mod steer;
+mod watch;
 
 use core::marker::PhantomData;
 use core::time::Duration;
@@ -20,8 +21,10 @@ use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, join32, low8, low32};
 use hardtack_vdev::lapic::Lapic;
 
-use crate::guest::life::{Epoch, Leader, Reason};
+use crate::exits::{Tally, Trail};
+use crate::guest::life::{Epoch, Leader, Witness};
 use crate::guest::load::Loader;
+use crate::guest::reason::Reason;
 use crate::guest::{Courier, Peer};
 use crate::hypercall::Hypercalls;
 use crate::policy::control;
@@ -65,6 +68,8 @@ struct Model {
     chipset_due: Instant,
     /// When the NICs do.
     nics_due: Instant,
+    /// When the watchdog or the boot deadline may have run out.
+    watch_due: Instant,
     /// The slots whose devices have work that this vCPU asked for.
     busy_slots: u32,
     /// When the outer loop must run, whatever becomes of the APIC's timer. On the host's clock.
@@ -72,7 +77,8 @@ struct Model {
     paravirt: paravirt::Registered,
     /// How many more oddities of this boot go in the trace.
     traces_left: u8,
-    halt_exits: u64,
+    tally: &'static Tally,
+    trail: Trail,
 }
 
 impl Model {
@@ -94,17 +100,19 @@ impl Model {
             offering_extint: false,
             chipset_due: Instant::NEVER,
             nics_due: Instant::NEVER,
+            watch_due: if index == 0 { Instant::ZERO } else { Instant::NEVER },
             busy_slots: 0,
             outer_due: Instant::NEVER,
             paravirt: paravirt::Registered::default(),
             traces_left: 16,
-            halt_exits: 0,
+            tally: peer.tally,
+            trail: Trail::default(),
         }
     }
 
     #[inline]
     fn devices_due(&self) -> Instant {
-        self.chipset_due.min(self.nics_due)
+        self.chipset_due.min(self.nics_due).min(self.watch_due)
     }
 
     /// A time of the guest's on the host's clock.
@@ -141,7 +149,7 @@ impl<B: Backend, H> VcpuTask<B, H> {
         let task = Self {
             vcpu: B::vcpu(arena, guest.memory())?,
             model: Model::new(guest, peer, index),
-            leader: loader.map(|loader| Leader { loader, last_start: None }),
+            leader: loader.map(Leader::new),
             hypercalls: PhantomData,
         };
         arena.place(task)
@@ -167,6 +175,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
     /// One turn of the outer loop: catch up, run the inner loop, and deal with what ended it.
     #[inline]
     fn step<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
+        context.platform.beat();
         let rang = self.model.peer.waker.bell.answer();
         if self.model.activity == Activity::Parked || rang && self.model.guest.is_stopping() {
             return self.between_boots(context);
@@ -268,6 +277,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if now >= self.model.nics_due {
             self.poll_nics();
         }
+        if now >= self.model.watch_due {
+            self.watch(|_, _| ());
+        }
         if self.model.busy_slots != 0 {
             self.serve_devices();
         }
@@ -343,7 +355,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Stops the guest. This vCPU's own doorbell rings with the others, so it does not enter again.
     #[cold]
     fn stop(&mut self, reason: Reason) {
-        let witness = (!reason.is_orderly()).then(|| (self.model.index, self.vcpu.state()));
+        let Model { index, trail, .. } = *self.model;
+        let witness =
+            (!reason.is_orderly()).then(|| Witness { index, state: self.vcpu.state(), trail });
         self.model.guest.stop(self.platform, reason, witness);
     }
 

@@ -16,7 +16,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             (registers[gpr::RDX], registers[gpr::RAX]) =
                 (high32(value).into(), low32(value).into());
         } else if self.may_trace() {
-            defmt::info!("vCPU {=u8}: #GP reading MSR {=u32:#x}", self.model.index, number);
+            defmt::info!("{=str}: #GP reading MSR {=u32:#x}", self.model.guest.config.name, number);
         }
         self.finish(value.is_some());
     }
@@ -25,7 +25,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let (number, value) = self.selector_and_value();
         let allowed = self.set_msr(number, value).is_some();
         if !allowed && self.may_trace() {
-            defmt::info!("vCPU {=u8}: #GP writing MSR {=u32:#x}", self.model.index, number);
+            defmt::info!("{=str}: #GP writing MSR {=u32:#x}", self.model.guest.config.name, number);
         }
         self.finish(allowed);
     }

@@ -2,9 +2,10 @@
 
 use hardtack_cpu::{Backend, Platform, Reset, State, Vcpu};
 
-use super::{Activity, VcpuTask};
-use crate::Context;
-use crate::guest::life::Reason;
+use super::{Activity, Run, VcpuTask};
+use crate::exits::Kind;
+use crate::guest::reason::Reason;
+use crate::{Context, Count};
 
 impl<B: Backend, H> VcpuTask<B, H> {
     /// Whether it is between two boots. The step that ends this has loaded the guest's RAM, and
@@ -13,9 +14,9 @@ impl<B: Backend, H> VcpuTask<B, H> {
         self.model.activity == Activity::Parked
     }
 
-    /// How many `hlt` instructions have exited in this boot.
+    /// How many `hlt` instructions have exited in all its boots.
     pub fn halt_exits(&self) -> u64 {
-        self.model.halt_exits
+        self.model.tally.of(Kind::Halt).map_or(0, Count::get)
     }
 
     /// Replaces the registers with `state`, unchecked.
@@ -25,16 +26,12 @@ impl<B: Backend, H> VcpuTask<B, H> {
     }
 
     /// Stops the guest, if it runs.
-    pub fn dismiss(&mut self, platform: &impl Platform) {
-        let witness = (self.model.index, self.vcpu.state());
-        self.model.guest.stop(platform, Reason::Dismissed, Some(witness));
+    pub fn dismiss(&mut self, platform: &mut impl Platform) {
+        Run { vcpu: &mut self.vcpu, model: &mut self.model, platform }.stop(Reason::Dismissed);
     }
 
-    /// Makes a guest that has stopped for good boot again, with no pause.
+    /// Makes a guest that has stopped for good boot again.
     pub fn revive(&mut self) {
-        if let Some(leader) = &mut self.leader {
-            leader.last_start = None;
-            self.model.guest.revive();
-        }
+        self.model.guest.revive();
     }
 }

@@ -1,4 +1,4 @@
-//! What follows a press of the machine's power button, and when.
+//! The steps by which one guest is shut down, and when.
 
 use core::time::Duration;
 
@@ -6,22 +6,21 @@ use hardtack_types::Instant;
 
 /// A guest that is still booting misses a press, and one that is shutting down ignores another.
 const REPEAT: Duration = Duration::from_secs(5);
-/// How long guests that were stopped by force have to park, and the console to say so.
+/// How long a guest that was stopped by force has to park, and the console to say so.
 const LAST_WORDS: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// Press every guest's button.
+    /// Press its button.
     Ask,
-    AskAgain,
-    /// Stop those that still run.
+    /// Stop it.
     Force,
-    /// Wait for nobody.
+    /// Wait for it no longer.
     Abandon,
 }
 
 pub(crate) struct Shutdown {
-    pub grace: Duration,
+    grace: Duration,
     last: Option<Step>,
     grace_ends: Instant,
     /// When the next step is, once the first has been taken.
@@ -33,21 +32,26 @@ impl Shutdown {
         Self { grace, last: None, grace_ends: Instant::NEVER, due: Instant::NEVER }
     }
 
-    /// The step to take now. Further presses hurry nothing, as buttons bounce and BMCs retry.
-    pub fn step(&mut self, pressed: bool, now: Instant) -> Option<Step> {
+    pub fn is_abandoned(&self) -> bool {
+        self.last == Some(Step::Abandon)
+    }
+
+    /// The step to take now, if the shutdown has begun or `may_begin`.
+    pub fn step(&mut self, may_begin: bool, now: Instant) -> Option<Step> {
         let step = match self.last {
-            None if pressed => {
+            None if may_begin => {
                 self.grace_ends = now.after(self.grace);
                 Step::Ask
             }
             _ if now < self.due => return None,
             Some(Step::Force | Step::Abandon) => Step::Abandon,
-            _ if now < self.grace_ends => Step::AskAgain,
+            _ if now < self.grace_ends => Step::Ask,
             _ => Step::Force,
         };
         self.due = match step {
-            Step::Ask | Step::AskAgain => now.after(REPEAT).min(self.grace_ends),
-            Step::Force | Step::Abandon => now.after(LAST_WORDS),
+            Step::Ask => now.after(REPEAT).min(self.grace_ends),
+            Step::Force => now.after(LAST_WORDS),
+            Step::Abandon => Instant::NEVER,
         };
         self.last = Some(step);
         self.last
@@ -60,11 +64,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_step_waits_its_time_however_often_the_button_is_pressed() {
+    fn each_step_waits_its_time() {
         let mut shutdown = Shutdown::new(Duration::from_secs(12));
         let at = |second| Instant::ZERO.after(Duration::from_secs(second));
         let steps = (0..40).filter_map(|s| Some((s, shutdown.step(s >= 7, at(s))?)));
-        let expected = [(7, Ask), (12, AskAgain), (17, AskAgain), (19, Force), (34, Abandon)];
+        let expected = [(7, Ask), (12, Ask), (17, Ask), (19, Force), (34, Abandon)];
         assert_eq!(Vec::from_iter(steps), expected);
     }
 }

@@ -1,0 +1,91 @@
+//! The keys that say how a guest is looked after, and the order of the guests.
+
+use hardtack_manifest::{Restart, Supervision, WhenOff, limit};
+
+use super::Guest;
+use super::value::{Table, Value};
+use crate::Result;
+use crate::error::{Placed, choose_from};
+
+/// All but `after`, which needs the other guests.
+pub fn read(table: &Table, restart: Restart) -> Result<Supervision> {
+    let read_when_off = |value: &Value| {
+        let when_off =
+            value.choice(&[("reboot", WhenOff::Reboot), ("poweroff", WhenOff::PowerOff)])?;
+        if restart == Restart::Always {
+            let cause = "`when_off` cannot apply to a guest that restarts after its power-off";
+            return Err(value.place.error(cause, "remove it, or restart = \"always\""));
+        }
+        Ok(when_off)
+    };
+    let default = Supervision::default();
+    Ok(Supervision {
+        ready: table.read("ready", read_ready)?.into_iter().flatten().collect(),
+        boot_deadline: table.read("boot_deadline", |v| v.time_within(1..=Value::HOUR))?,
+        backoff: table.read("backoff", Value::time)?.unwrap_or(default.backoff),
+        max_restarts: table.read("max_restarts", |v| v.integer(0..=u16::MAX.into()))?,
+        when_off: table.read("when_off", read_when_off)?.unwrap_or_default(),
+        ..default
+    })
+}
+
+fn read_ready(value: &Value) -> Result<Vec<u8>> {
+    let text = value.string()?;
+    if !(1..=limit::READY).contains(&text.len()) || text.contains(char::is_control) {
+        let remedy =
+            format!("write up to {} bytes of one line that the guest prints", limit::READY);
+        return Err(value.place.error(format!("`ready` cannot be {text:?}"), remedy));
+    }
+    Ok(text.into())
+}
+
+pub fn read_after(value: &Value) -> Result<Vec<Placed<String>>> {
+    let name = |item: &Value| Ok(item.placed(item.string()?.into()));
+    value.list(limit::GUESTS)?.iter().map(name).collect()
+}
+
+/// Refuses an `after` that names no guest, or that leads back to its own.
+pub fn check_order(guests: &[Guest]) -> Result<()> {
+    let names: Vec<_> = guests.iter().map(Guest::name).collect();
+    let index = |Placed { value, place }: &Placed<String>| {
+        names.iter().position(|name| name == value).ok_or_else(|| {
+            place.error(
+                format!("there is no guest `{value}` to come after"),
+                choose_from(value, &names),
+            )
+        })
+    };
+    let before = guests.iter().map(|guest| guest.after.iter().map(index).collect());
+    let before: Vec<Vec<_>> = before.collect::<Result<_>>()?;
+
+    // Follows each guest's list in depth. A guest whose lists all end is sound.
+    let mut sound = vec![false; guests.len()];
+    for first in 0..guests.len() {
+        let mut path = vec![first];
+        while let Some(&last) = path.last() {
+            let Some(item) = before[last].iter().position(|&other| !sound[other]) else {
+                sound[last] = true;
+                path.pop();
+                continue;
+            };
+            let next = before[last][item];
+            if let Some(start) = path.iter().position(|&guest| guest == next) {
+                let circle: Vec<_> =
+                    path[start..].iter().chain([&next]).map(|&at| names[at]).collect();
+                let cause = format!("`after` goes in a circle: {}", circle.join(" after "));
+                return Err(guests[last].after[item].place.error(cause, "remove one of them"));
+            }
+            path.push(next);
+        }
+    }
+    Ok(())
+}
+
+/// Turns the names into the guests' places. Those that were not chosen are not waited for.
+pub fn resolve_order(chosen: &mut [Guest]) {
+    let names: Vec<_> = chosen.iter().map(|guest| guest.name().to_owned()).collect();
+    for Guest { settings, after, .. } in chosen {
+        let places = after.iter().filter_map(|item| names.iter().position(|n| *n == item.value));
+        settings.supervision.after = places.fold(0, |bits, place| bits | 1 << place);
+    }
+}
