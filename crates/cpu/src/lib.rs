@@ -19,6 +19,7 @@
 
 mod backend;
 mod clock;
+pub mod code;
 pub mod cpuid;
 mod exit;
 pub mod msr;

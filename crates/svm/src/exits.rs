@@ -1,7 +1,7 @@
 //! From exit codes to vendor-neutral exits. Those that need no policy end here.
 
 use hardtack_cpu::spec::vector;
-use hardtack_cpu::{Exception, Exit, PortAccess, Vcpu};
+use hardtack_cpu::{Exception, Exit, PortAccess, Vcpu, code};
 use hardtack_emulate::{CrAccess, CrOperation, decode_cr, length_of, opcode};
 use hardtack_types::{GuestPhysAddr, Width, low16};
 
@@ -174,12 +174,7 @@ impl SvmVcpu {
 
     /// Intel's hypercall instruction is a #UD here.
     fn invalid_opcode(&mut self) -> Option<Exit> {
-        let size = self.code_size();
-        let Some(length) = self.instruction().and_then(|b| length_of(&b, size, opcode::VMCALL))
-        else {
-            self.raise(Exception::InvalidOpcode);
-            return None;
-        };
+        let length = code::foreign_hypercall(self, opcode::VMCALL)?;
         self.next_rip = self.rip_after(length);
         Some(Exit::Hypercall)
     }

@@ -1,10 +1,10 @@
 //! One vCPU: its VMCB, and its registers as the run loop sees them.
 
 use hardtack_cpu::spec::{PAT_RESET, attribute, cr4, dr6, dr7, efer};
-use hardtack_cpu::{Exception, Exit, NmiStatus, Reset, Resident, State, Table, Vcpu, msr};
+use hardtack_cpu::{Exception, Exit, NmiStatus, Reset, Resident, State, Table, Vcpu, code, msr};
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
-use hardtack_types::{GuestVirtAddr, Vector, Width, low16};
+use hardtack_types::{Vector, Width, low16};
 use zerocopy::FromZeros;
 
 use crate::asid::Lease;
@@ -219,14 +219,8 @@ impl Vcpu for SvmVcpu {
 
     #[inline]
     fn code_size(&mut self) -> CodeSize {
-        let attributes = self.vmcb.cs.attributes;
-        if self.vmcb.efer & efer::LMA != 0 && attributes & attribute::LONG != 0 {
-            CodeSize::Bits64
-        } else if attributes & attribute::BIG != 0 {
-            CodeSize::Bits32
-        } else {
-            CodeSize::Bits16
-        }
+        let has = |bit| self.vmcb.cs.attributes & bit != 0;
+        code::size(has(attribute::LONG), has(attribute::BIG), || self.vmcb.efer)
     }
 
     fn segment_base(&mut self, segment: Segment) -> u64 {
@@ -252,11 +246,8 @@ impl Vcpu for SvmVcpu {
 
     #[inline]
     fn instruction(&mut self) -> Option<Fetched> {
-        let at = match self.code_size() {
-            CodeSize::Bits64 => self.vmcb.rip,
-            _ => self.vmcb.cs.base.wrapping_add(self.vmcb.rip) & Width::Dword.mask(),
-        };
-        self.paging().fetch(self.memory, GuestVirtAddr(at)).ok().or_else(|| self.retry())
+        let at = code::address(self.code_size(), self.vmcb.rip, || self.vmcb.cs.base);
+        self.paging().fetch(self.memory, at).ok().or_else(|| self.retry())
     }
 
     #[inline]

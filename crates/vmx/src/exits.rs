@@ -2,8 +2,8 @@
 
 use hardtack_cpu::spec::gpr::{RAX, RCX, RDX, RSP};
 use hardtack_cpu::spec::{cr0, vector};
-use hardtack_cpu::{Exception, Exit, PortAccess, Vcpu, msr};
-use hardtack_emulate::{CodeSize, length_of, opcode};
+use hardtack_cpu::{Exception, Exit, PortAccess, Vcpu, code, msr};
+use hardtack_emulate::{CodeSize, opcode};
 use hardtack_types::{GuestPhysAddr, Width, high32, join32, low8, low16, low32, to_usize};
 use x86::vmx::vmcs::ro;
 
@@ -132,12 +132,7 @@ impl VmxVcpu {
 
     /// AMD's hypercall instruction is a #UD here.
     fn invalid_opcode(&mut self) -> Option<Exit> {
-        let size = self.code_size();
-        let Some(length) = self.instruction().and_then(|b| length_of(&b, size, opcode::VMMCALL))
-        else {
-            self.raise(Exception::InvalidOpcode);
-            return None;
-        };
+        let length = code::foreign_hypercall(self, opcode::VMMCALL)?;
         self.vmcs.note(Field::Length, length.into());
         Some(Exit::Hypercall)
     }

@@ -2,10 +2,12 @@
 
 use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, efer, rflags};
-use hardtack_cpu::{ApicOffer, Exception, Exit, NmiStatus, Posted, Reset, Resident, State, Vcpu};
+use hardtack_cpu::{
+    ApicOffer, Exception, Exit, NmiStatus, Posted, Reset, Resident, State, Vcpu, code,
+};
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
-use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, Vector, Width, low8};
+use hardtack_types::{GuestPhysAddr, GuestRam, Vector, low8};
 use x86::vmx::vmcs::guest;
 
 use crate::Vmx;
@@ -155,13 +157,8 @@ impl Vcpu for VmxVcpu {
     #[inline(always)]
     fn code_size(&mut self) -> CodeSize {
         let access = self.vmcs.get(Field::CsRights);
-        if access & rights::LONG != 0 && self.vmcs.get(Field::Efer) & efer::LMA != 0 {
-            CodeSize::Bits64
-        } else if access & rights::BIG != 0 {
-            CodeSize::Bits32
-        } else {
-            CodeSize::Bits16
-        }
+        let has = |bit| access & bit != 0;
+        code::size(has(rights::LONG), has(rights::BIG), || self.vmcs.get(Field::Efer))
     }
 
     /// These are never cached, as the guest changes FS's and GS's without an exit.
@@ -190,11 +187,8 @@ impl Vcpu for VmxVcpu {
 
     fn instruction(&mut self) -> Option<Fetched> {
         self.registers[RSP] = self.vmcs.get(Field::Rsp);
-        let at = match self.code_size() {
-            CodeSize::Bits64 => self.rip(),
-            _ => self.vmcs.get(Field::CsBase).wrapping_add(self.rip()) & Width::Dword.mask(),
-        };
-        let fetched = self.paging().fetch(self.memory, GuestVirtAddr(at)).ok();
+        let at = code::address(self.code_size(), self.rip(), || self.vmcs.get(Field::CsBase));
+        let fetched = self.paging().fetch(self.memory, at).ok();
         if fetched.is_none() {
             // The CPU went by translations that the tables no longer hold.
             self.load_pdptes();

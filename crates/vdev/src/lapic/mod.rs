@@ -26,9 +26,6 @@ use crate::message::{self, DeliveryMode, Destination, Message, Trigger};
 /// The MSRs of the x2APIC's registers.
 pub const X2APIC_MSRS: RangeInclusive<u32> = spec::FIRST_MSR..=spec::LAST_MSR;
 
-/// The rate at which the timer counts before its divider.
-pub const BUS_HZ: u64 = crate::timing::SECOND;
-
 /// What a write asks of the world outside this APIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
