@@ -7,6 +7,9 @@ use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+/// Each set of features is a host build of its own, so all tests share the one that has everything.
+const FULL_HOST: [(&str, &str); 1] = [("HARDTACK_FULL_HOST", "1")];
+
 /// The checkout's root.
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
@@ -45,15 +48,21 @@ pub fn sh(script: &str) -> String {
 #[track_caller]
 pub fn cargo(arguments: &[&str], env: &[(&str, &Path)]) {
     let mut cargo = Command::new(env!("CARGO"));
-    output(cargo.args(arguments).envs(env.iter().copied()).current_dir(checkout()));
+    output(cargo.args(arguments).envs(FULL_HOST).envs(env.iter().copied()).current_dir(checkout()));
 }
 
 /// Runs the `hardtack` command. Through cargo, it would wait for every other test's build.
 #[track_caller]
 pub fn hardtack(arguments: &[&str]) -> String {
+    output(Command::new(command()).args(arguments).envs(FULL_HOST).current_dir(checkout()))
+}
+
+/// The path of the `hardtack` command, which this builds.
+#[track_caller]
+pub fn command() -> PathBuf {
     static BUILT: Once = Once::new();
     BUILT.call_once(|| cargo(&["build", "--package", "hardtack-cli"], &[]));
-    output(Command::new(target().join("debug/hardtack")).args(arguments).current_dir(checkout()))
+    target().join("debug/hardtack")
 }
 
 /// Runs a cargo command that leaves an image at `target/debug/appliance`, and moves that into the
@@ -99,4 +108,12 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "timed out waiting for {what}");
         thread::sleep(Duration::from_millis(100));
     }
+}
+
+/// The first block of shell commands in a `page` of the checkout that has `words` in it.
+#[track_caller]
+pub fn commands_of(page: &str, words: &str) -> String {
+    let text = fs::read_to_string(checkout().join(page)).unwrap();
+    let mut blocks = text.split("```").filter_map(|block| block.strip_prefix("sh\n"));
+    blocks.find(|block| block.contains(words)).expect("such a block").into()
 }

@@ -24,10 +24,15 @@ mod machine;
 mod monitor;
 mod process;
 mod qemu;
+mod terminal;
 mod transcript;
 
 pub use appliance::{Appliance, BUSYBOX, products};
 pub use bochs::Bochs;
-pub use host::{cargo, checkout, folder, hardtack, pack_programs, sh, stock_image, target, until};
+pub use host::{
+    cargo, checkout, command, commands_of, folder, hardtack, pack_programs, sh, stock_image,
+    target, until,
+};
 pub use machine::{Guest, Machine};
 pub use qemu::Qemu;
+pub use terminal::on_terminal;

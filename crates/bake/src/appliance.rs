@@ -14,12 +14,15 @@ use crate::content::Content;
 use crate::discover::{self, Found};
 use crate::disk::Disks;
 use crate::error::{Place, Placed};
+use crate::host::features::Features;
 use crate::input::Input;
 use crate::kind::Kind;
 use crate::microcode::Microcode;
 use crate::provision::archive::Archive;
 use crate::source::{self, Recipe};
-use crate::{Error, HostBinary, Result, disk, image, provision, ssh};
+use crate::{
+    Baked, Error, HostBinary, HostSource, Needs, Packed, Result, disk, image, provision, ssh,
+};
 
 const PRODUCT_PREFIX: &str = "source:";
 
@@ -29,6 +32,8 @@ pub struct Appliance {
     pub(crate) microcode: Option<Vec<u8>>,
     pub(crate) networks: Option<Box<manifest::network::Plan>>,
     pub(crate) guests: Vec<Guest>,
+    pub(crate) features: Features,
+    source: HostSource,
     inputs: Vec<PathBuf>,
 }
 
@@ -53,7 +58,9 @@ impl Appliance {
     /// Reads the appliance `file` and checks the files of the named `guests`, or of all its
     /// guests if none is named.
     pub fn load(file: &Path, guests: &[String]) -> Result<Self> {
-        let Config { host, microcode: paths, networks, guests } = Config::read(file, guests)?;
+        let Config { host, microcode: paths, networks, package, mut features, guests } =
+            Config::read(file, guests)?;
+        let source = package.map(|path| host_package(file, &path)).transpose()?.unwrap_or_default();
         let mut microcode = Microcode::default();
         for Placed { value, place } in &paths {
             microcode.add(&file.with_file_name("").join(value), place)?;
@@ -68,8 +75,12 @@ impl Appliance {
         let mut load = |(guest, recipe): (_, Option<Recipe>)| {
             Files { appliance: file, recipe, opened: &mut inputs, disks: &mut disks }.load(guest)
         };
-        let guests = guests.into_iter().zip(recipes).map(&mut load).collect::<Result<_>>()?;
-        Ok(Self { host, microcode: microcode.section(), networks, guests, inputs })
+        let guests = guests.into_iter().zip(recipes).map(&mut load).collect::<Result<Vec<_>>>()?;
+        if guests.iter().flat_map(|guest| &guest.disks).any(|disk| disk.target.is_none()) {
+            features.insert("baked-disks");
+        }
+        let microcode = microcode.section();
+        Ok(Self { host, microcode, networks, guests, features, source, inputs })
     }
 
     /// One with no guest, for a host that has an operator: after a fatal error it halts.
@@ -83,6 +94,8 @@ impl Appliance {
             microcode: None,
             networks: None,
             guests: Vec::new(),
+            features: Features::new(),
+            source: HostSource::Stock,
             inputs: Vec::new(),
         }
     }
@@ -90,7 +103,28 @@ impl Appliance {
     /// Writes the flat image to `output` and returns its length. The same inputs give the same
     /// bytes. After an error, `output` is as it was.
     pub fn bake(&self, host: &HostBinary, output: &Path) -> Result<u64> {
-        image::write(self, host, output)
+        self.bake_reporting(host, output, &mut |_| {}).map(|baked| baked.len)
+    }
+
+    /// Likewise, and tells `report` how far it has come.
+    pub fn bake_reporting(
+        &self,
+        host: &HostBinary,
+        output: &Path,
+        report: &mut dyn FnMut(Packed),
+    ) -> Result<Baked> {
+        host.check(&self.features)?;
+        image::write(self, host, output, report)
+    }
+
+    /// Does all of a build but for the host and the output, and says what a machine must have.
+    pub fn rehearse(&self, report: &mut dyn FnMut(Packed)) -> Result<Needs> {
+        image::rehearse(self, report)
+    }
+
+    /// The host that the file names, or the stock one.
+    pub fn host(&self) -> &HostSource {
+        &self.source
     }
 
     /// The files and folders that the guests were read from.
@@ -114,6 +148,15 @@ pub fn sources(file: &Path, guests: &[String]) -> Result<Vec<(String, PathBuf)>>
         }
     }
     Ok(sources)
+}
+
+fn host_package(appliance: &Path, Placed { value, place }: &Placed<String>) -> Result<HostSource> {
+    let path = appliance.with_file_name("").join(value);
+    if path.join("Cargo.toml").is_file() || path.ends_with("Cargo.toml") && path.is_file() {
+        return Ok(HostSource::Package(path));
+    }
+    let remedy = format!("name a folder with a Cargo.toml, relative to {}", appliance.display());
+    Err(place.error(format!("there is no Cargo package at {}", path.display()), remedy))
 }
 
 fn open_beside(appliance: &Path, Placed { value, place }: &Placed<String>) -> Result<Input> {
@@ -146,8 +189,12 @@ fn check_fetched<'a>(
     let (names, sources): (Vec<_>, Vec<_>) = missing.map(|(g, _)| (g.name(), &g.source)).unzip();
     let Some(Some(first)) = sources.first() else { return Ok(()) };
 
-    // Cargo sets this for whatever it runs, and then `hardtack` may not be installed.
-    let cargo = if env::var_os("CARGO").is_some() { "cargo " } else { "" };
+    // Under Cargo in a checkout, `hardtack` may not be installed, but the alias is there.
+    let here = env::current_dir().unwrap_or_default();
+    let has_alias = here.ancestors().any(|up| {
+        fs::read_to_string(up.join(".cargo/config.toml")).is_ok_and(|t| t.contains("hardtack ="))
+    });
+    let cargo = if has_alias && env::var_os("CARGO").is_some() { "cargo " } else { "" };
     let (file, list) = (shell_word(&file.to_string_lossy()), names.join(","));
     let verb = if names.len() == 1 { "has" } else { "have" };
     Err(first.place.error(

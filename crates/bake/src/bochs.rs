@@ -171,6 +171,17 @@ info: action=ignore
     }
 }
 
+/// Checks that Bochs is installed, with all that boots an image in it.
+pub fn check_installed() -> Result<()> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let has = |program: &&str| env::split_paths(&path).any(|dir| dir.join(program).is_file());
+    let program = ["bochs", "xorriso"].into_iter().find(|program| !has(program));
+    match program.or(LOADER.into_iter().find(|file| !Path::new(file).exists())) {
+        Some(missing) => Err(Error::new(format!("Bochs needs {missing}"), INSTALL)),
+        None => Ok(()),
+    }
+}
+
 impl Running {
     /// Waits for Bochs to end, which is an error unless the machine turned itself off.
     pub fn wait(&mut self) -> Result<()> {

@@ -1,12 +1,17 @@
 //! Making the flat image a Cargo package's own output.
 //!
 //! The package's binary is an empty `#![no_main]` program with `test = false`. Its build script
-//! bakes the image, and tells the linker to output that and nothing else.
+//! bakes the image, and tells the linker to output that and nothing else. A mistake fails the
+//! build with its cause and remedy.
+//!
+//! ```no_run
+//! hardtack_bake::build_script::link("appliance.toml");
+//! ```
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::{Appliance, Error, HostBinary, Result};
+use crate::{Appliance, Error, HostBinary, HostSource, Result};
 
 const LINKER_SCRIPT: &str = "SECTIONS {
     .image 0 : { KEEP(*hardtack-image.bin(.data)) }
@@ -15,25 +20,51 @@ const LINKER_SCRIPT: &str = "SECTIONS {
 }
 ";
 
-/// Makes the calling package's binary the image of the named `guests` of the appliance `file`, on
-/// the host that the package with the manifest `host` builds.
-pub fn link_image(file: &Path, guests: &[String], host: &Path) -> Result<()> {
-    link(&Appliance::load(file, guests)?, host)
+/// Makes the calling package's binary the image of the appliance `file`.
+///
+/// Each of the package's features that is on, but for `default` and `guests`, names a guest to bake
+/// in. With none, all are.
+pub fn link(file: impl AsRef<Path>) {
+    report(load(file.as_ref()).and_then(|appliance| output(&appliance, appliance.host())));
 }
 
-/// Like [`link_image`], for a host that brings its own guests.
-pub fn link_host(host: &Path) -> Result<()> {
-    link(&Appliance::empty(), host)
+/// Like [`link`], on the host of the package with this `manifest`, whichever the file names.
+pub fn link_on(file: impl AsRef<Path>, manifest: impl AsRef<Path>) {
+    let host = HostSource::Package(manifest.as_ref().into());
+    report(load(file.as_ref()).and_then(|appliance| output(&appliance, &host)));
 }
 
-fn link(appliance: &Appliance, host: &Path) -> Result<()> {
+/// Like [`link_on`], for a host that brings its own guests.
+pub fn link_host(manifest: impl AsRef<Path>) {
+    report(output(&Appliance::empty(), &HostSource::Package(manifest.as_ref().into())));
+}
+
+fn load(file: &Path) -> Result<Appliance> {
+    let features = env::var("CARGO_CFG_FEATURE").unwrap_or_default();
+    let guests = features.split(',').filter(|name| !["", "default", "guests"].contains(name));
+    Appliance::load(file, &Vec::from_iter(guests.map(String::from)))
+}
+
+fn report(result: Result<()>) {
+    if let Err(error) = result {
+        format!("{error}\n{}", error.remedy()).lines().for_each(|l| println!("cargo::error={l}"));
+    }
+}
+
+fn output(appliance: &Appliance, host: &HostSource) -> Result<()> {
     let out =
         PathBuf::from(env::var_os("OUT_DIR").ok_or_else(|| {
             Error::new("OUT_DIR is not set", "link the image from a build script")
         })?);
-    // Each profile and set of features has an OUT_DIR of its own, but all have the same host.
+    // Each profile and set of features has an OUT_DIR of its own, but they can share their hosts.
     let target = out.ancestors().find(|dir| dir.join("CACHEDIR.TAG").exists()).unwrap_or(&out);
-    let host = HostBinary::of_package(host, &target.join("hardtack-host"))?;
+    let host = match host {
+        HostSource::Package(manifest) => {
+            let folder = target.join("hardtack-host");
+            HostBinary::of_package(manifest, &folder, Some(&appliance.features))?
+        }
+        other => other.build_for(appliance)?,
+    };
 
     let (image, script) = (out.join("hardtack-image.bin"), out.join("flat.ld"));
     appliance.bake(&host, &image)?;

@@ -2,7 +2,9 @@
 
 mod disk;
 mod network;
+pub mod parts;
 pub mod provision;
+mod schema;
 mod supervision;
 mod value;
 
@@ -17,9 +19,11 @@ use hardtack_types::MIB;
 use toml::de::DeTable;
 
 use crate::error::{Place, Placed, choose_from};
+use crate::host::features::Features;
 use crate::kind::Kind;
 use crate::{Error, Result};
 pub use disk::Disk;
+pub use schema::SCHEMA;
 use value::{Keys, Table, Value};
 
 const DEFAULT_MEMORY: u64 = 512 * MIB;
@@ -50,6 +54,9 @@ const HOST_KEYS: Keys = Keys {
         "microcode",
         "power_button_grace",
         "syslog",
+        "package",
+        "backends",
+        "drivers",
     ],
     synonyms: &[("serial", "console"), ("ucode", "microcode"), ("grace", "power_button_grace")],
 };
@@ -102,6 +109,9 @@ pub struct Config {
     /// Files and folders, as typed.
     pub microcode: Vec<Placed<String>>,
     pub networks: Option<Box<Plan>>,
+    /// The host's package, as typed, and all the features that the file alone calls for.
+    pub package: Option<Placed<String>>,
+    pub features: Features,
     pub guests: Vec<Guest>,
 }
 
@@ -179,7 +189,9 @@ impl Config {
         if host.cores == Cores::Own {
             check_pins(&guests)?;
         }
-        Ok(Self { host, microcode, networks, guests })
+        let parts = file.read("host", parts::read)?.unwrap_or_default();
+        let features = parts.features(networks.as_deref(), &guests)?;
+        Ok(Self { host, microcode, networks, package: parts.package, features, guests })
     }
 }
 

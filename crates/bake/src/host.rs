@@ -1,8 +1,10 @@
 //! The host binary: where it comes from, and its flat form.
 
 mod cargo;
+pub(crate) mod features;
 pub(crate) mod headers;
 mod log_table;
+mod origin;
 mod project;
 
 use std::fs;
@@ -13,8 +15,11 @@ use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
 
+pub use self::cargo::toolchain;
+use self::features::Features;
+pub use self::origin::Origin;
 use crate::boot::spec::linux;
-use crate::{Error, Result, cache_dir};
+use crate::{Appliance, Error, Result, cache_dir};
 
 /// Far more than any host needs, so that a wrong linker script fails and does not fill RAM.
 const MAX_LEN: u64 = 256 * MIB;
@@ -25,18 +30,29 @@ pub enum HostSource {
     /// The `hardtack` crate's own, built from a project that is generated in the cache.
     #[default]
     Stock,
-    /// The one binary of the package with this `Cargo.toml`.
+    /// The one binary of the package with this `Cargo.toml`, or in this folder.
     Package(PathBuf),
     /// An ELF file that is already built.
     Elf(PathBuf),
 }
 
 impl HostSource {
-    /// Builds the host unless it is up to date. Builds that run at once wait for each other.
+    /// Builds the host with every backend, driver and device, unless it is up to date. Builds that
+    /// run at once wait for each other.
     pub fn build(&self) -> Result<HostBinary> {
+        self.build_with(None)
+    }
+
+    /// Likewise, but leaves out what `appliance` does not use. A package allows that by having
+    /// `hardtack/default` among its default features, and not in its dependency.
+    pub fn build_for(&self, appliance: &Appliance) -> Result<HostBinary> {
+        self.build_with(Some(&appliance.features))
+    }
+
+    fn build_with(&self, features: Option<&Features>) -> Result<HostBinary> {
         match self {
-            Self::Stock => project::build(),
-            Self::Package(manifest) => HostBinary::of_package(manifest, &workshop(manifest)?),
+            Self::Stock => project::build(features),
+            Self::Package(path) => HostBinary::of_package(path, &workshop(path)?, features),
             Self::Elf(elf) => HostBinary::read(elf, vec![elf.clone()]),
         }
     }
@@ -72,8 +88,33 @@ impl HostBinary {
         &self.elf
     }
 
-    pub(crate) fn of_package(manifest: &Path, folder: &Path) -> Result<Self> {
-        cargo::Workshop::lock(folder)?.build(manifest)
+    pub(crate) fn of_package(path: &Path, folder: &Path, only: Option<&Features>) -> Result<Self> {
+        let manifest = if path.is_dir() { &path.join("Cargo.toml") } else { path };
+        cargo::Workshop::lock(folder)?.build(manifest, only)
+    }
+
+    /// Checks that it has the devices that an appliance with the `wanted` features uses, and one of
+    /// its backends. Which drivers are enough depends on the machine.
+    pub(crate) fn check(&self, wanted: &Features) -> Result<()> {
+        let Some(built) = features::of_host(&self.bytes) else { return Ok(()) };
+        let mut lacking = wanted.iter().filter(|feature| !built.contains(feature));
+        let has_backend = ["svm", "vmx"].iter().any(|f| wanted.contains(f) && built.contains(f));
+        let vital = |feature: &&&str| match **feature {
+            "network" | "storage" | "baked-disks" => true,
+            "svm" | "vmx" => !has_backend,
+            _ => false,
+        };
+        lacking.find(vital).map_or(Ok(()), |feature| {
+            Err(Error::new(
+                format!("the appliance needs `{feature}`, and its host was built without"),
+                format!("turn on the feature `{feature}` of the host's dependency on hardtack"),
+            ))
+        })
+    }
+
+    /// Stands in where only the payload matters.
+    pub(crate) fn none() -> Self {
+        Self { elf: vec![], bytes: vec![], checksum: 0, log_table: vec![], inputs: vec![] }
     }
 
     fn read(elf: &Path, inputs: Vec<PathBuf>) -> Result<Self> {

@@ -1,22 +1,22 @@
 //! The flat image: the host, then the payload.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
 use hardtack_manifest::write::{Chunk, Writer};
-use hardtack_manifest::{self as manifest, ELSEWHERE, Extent, Payload, Segment};
-use hardtack_types::{PAGE_SIZE, to_usize};
+use hardtack_manifest::{self as manifest, CHUNK, ELSEWHERE, Extent, Payload, Segment};
+use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 use zerocopy::IntoBytes;
 
 use crate::appliance::Guest;
 use crate::content::Content;
 use crate::draft::Draft;
 use crate::error::Place;
-use crate::host::headers;
+use crate::host::{features, headers};
 use crate::kind::Kind;
-use crate::{Appliance, Error, HostBinary, Result, Size, firmware};
+use crate::{Appliance, Error, HostBinary, Needs, Result, Size, cache_dir, firmware};
 
 /// A built image in memory, every byte of its payload checked.
 pub struct Image {
@@ -71,10 +71,51 @@ impl Image {
     pub fn payload(&self) -> Payload<'_> {
         Payload::parse(&self.bytes[self.payload_offset..]).expect("`read` parsed it")
     }
+
+    /// The features of the `hardtack` crate that its host was built with, unless it does not say.
+    pub fn features(&self) -> Option<Vec<&str>> {
+        features::of_host(&self.bytes[..self.payload_offset])
+    }
+
+    /// What a machine must have to run it.
+    pub fn needs(&self) -> Needs {
+        Needs::of(&self.payload(), self.bytes.len() as u64, self.features().as_deref())
+    }
 }
 
+/// How far the packing of one kernel, initrd or disk has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Packed<'a> {
+    /// Whose it is.
+    pub guest: &'a str,
+    /// The bytes that are behind.
+    pub done: u64,
+    /// All its bytes.
+    pub len: u64,
+}
+
+/// An image that has been written.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Baked {
+    /// Its bytes.
+    pub len: u64,
+    /// What its banner calls it.
+    pub name: String,
+    /// The hash that its banner shows.
+    pub hash: u64,
+}
+
+type Report<'a> = &'a mut dyn FnMut(Packed);
+
 /// Writes an image to a new file, and renames that to `output` once it is whole.
-pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> Result<u64> {
+pub(crate) fn write(
+    appliance: &Appliance,
+    host: &HostBinary,
+    output: &Path,
+    report: Report,
+) -> Result<Baked> {
     let target = destination(output, appliance.inputs().iter().chain(host.inputs()))?;
     let folder = &target.with_file_name("");
     let failed = Error::io("write", output);
@@ -82,9 +123,43 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
 
     let mut file = draft.file();
     file.write_all(host.bytes()).map_err(&failed)?;
+    let payload_len = append_payload(appliance, host, file, (folder, output), report)?;
+    let head = headers::announcing(host.bytes(), payload_len).ok_or_else(too_large)?;
+    let len = head.len() as u64 + payload_len;
+    file.write_all_at(&head, 0).and_then(|()| file.set_len(len)).map_err(&failed)?;
+    let mut manifest = vec![0; to_usize(payload_len.min(MIB))];
+    file.read_exact_at(&mut manifest, head.len() as u64).map_err(&failed)?;
+    let payload = Payload::parse(&manifest).map_err(|error| failed(io::Error::other(error)))?;
+    draft.publish(&target).map_err(&failed)?;
+    Ok(Baked { len, name: payload.host().name.to_string(), hash: payload.hash() })
+}
+
+/// Packs the payload into a nameless file in the cache, and reads its needs from that.
+pub(crate) fn rehearse(appliance: &Appliance, report: Report) -> Result<Needs> {
+    let folder = &cache_dir();
+    let failed = Error::io("write in", folder);
+    let file = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+    let (mut file, mut bytes) = (file.map_err(&failed)?, Vec::new());
+    let len = append_payload(appliance, &HostBinary::none(), &file, (folder, folder), report)?;
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map_err(&failed)?;
+    let payload = Payload::parse(&bytes).map_err(|error| failed(io::Error::other(error)))?;
+    let features = Vec::from_iter(appliance.features.iter().copied());
+    Ok(Needs::of(&payload, len, Some(&features)))
+}
+
+/// Returns the payload's length. Errors call `file`, which is in `folder`, `output`.
+fn append_payload(
+    appliance: &Appliance,
+    host: &HostBinary,
+    file: &File,
+    (folder, output): (&Path, &Path),
+    report: Report,
+) -> Result<u64> {
+    let failed = Error::io("write", output);
     let spool = tempfile::tempfile_in(folder).map_err(&failed)?;
     let writer = Writer::new(file, spool, appliance.guests.len()).map_err(&failed)?;
-    let mut packer = Packer { writer, packed: Vec::new(), room: host.room(), output };
+    let mut packer =
+        Packer { writer, packed: Vec::new(), room: host.room(), output, report, guest: "" };
     let guests = appliance.guests.iter().map(|guest| packer.guest(guest));
     let guests = guests.collect::<Result<Vec<_>>>()?;
     let microcode = appliance.microcode.as_ref().map(|bytes| packer.writer.section_of(bytes));
@@ -95,13 +170,7 @@ pub(crate) fn write(appliance: &Appliance, host: &HostBinary, output: &Path) -> 
     let log_table = packer.writer.section_of(host.log_table()).map_err(&failed)?;
     let settings =
         manifest::Host { checksum: host.checksum(), microcode, networks, ..appliance.host };
-    let payload_len = packer.writer.finish(&settings, &guests, log_table).map_err(&failed)?;
-
-    let head = headers::announcing(host.bytes(), payload_len).ok_or_else(too_large)?;
-    let len = head.len() as u64 + payload_len;
-    file.write_all_at(&head, 0).and_then(|()| file.set_len(len)).map_err(&failed)?;
-    draft.publish(&target).map_err(&failed)?;
-    Ok(len)
+    packer.writer.finish(&settings, &guests, log_table).map_err(&failed)
 }
 
 /// The file to replace: `output`, or what it links to. Never an input, and never a device.
@@ -142,11 +211,15 @@ struct Packer<'a> {
     /// The longest payload that the host can announce.
     room: u64,
     output: &'a Path,
+    report: Report<'a>,
+    /// The one that is being packed.
+    guest: &'a str,
 }
 
 impl<'a> Packer<'a> {
     fn guest(&mut self, guest: &'a Guest) -> Result<manifest::Guest> {
         let Guest { settings, place, boot, disks } = guest;
+        self.guest = &settings.name;
         let section = self.writer.section_of(boot.firmware.bytes());
         let section = section.map_err(Error::io("write", self.output))?;
         let mut segments = vec![Segment { at: firmware::START, section }];
@@ -188,6 +261,8 @@ impl<'a> Packer<'a> {
         // Stop early, and not after filling the file system with a disk that can never fit.
         let mut left = self.room;
         let mut count = |chunk: Chunk| {
+            let done = chunk.index() * CHUNK as u64;
+            (self.report)(Packed { guest: self.guest, done, len: content.len });
             left = left.checked_sub(chunk.stored_len()).ok_or_else(too_large)?;
             Ok(chunk)
         };
@@ -218,7 +293,8 @@ mod tests {
             });
         let file = tempfile::tempfile().unwrap();
         let writer = Writer::new(&file, tempfile::tempfile().unwrap(), 0).unwrap();
-        let mut packer = Packer { writer, packed: Vec::new(), room: 70_000, output: folder };
+        let (packed, report) = (Vec::new(), &mut |_: Packed| {});
+        let mut packer = Packer { writer, packed, room: 70_000, output: folder, report, guest: "" };
         packer.pack(&one, &place).unwrap();
         for content in [&large, &other] {
             let error = packer.pack(content, &place).unwrap_err();

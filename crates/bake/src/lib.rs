@@ -6,10 +6,10 @@
 //!
 //! ```no_run
 //! use std::path::Path;
-//! use hardtack_bake::{Appliance, HostSource, qemu::Machine};
+//! use hardtack_bake::{Appliance, qemu::Machine};
 //!
 //! let appliance = Appliance::load(Path::new("my.toml"), &[])?;
-//! appliance.bake(&HostSource::Stock.build()?, Path::new("my.img"))?;
+//! appliance.bake(&appliance.host().build_for(&appliance)?, Path::new("my.img"))?;
 //! Machine::for_image(Path::new("my.img"))?.command().args(["-serial", "mon:stdio"]).status()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -45,6 +45,7 @@ mod image;
 mod input;
 mod kind;
 mod microcode;
+mod needs;
 mod provision;
 pub mod qemu;
 mod size;
@@ -57,9 +58,12 @@ use std::path::PathBuf;
 pub use appliance::{Appliance, sources};
 #[cfg(fuzzing)]
 pub use boot::fuzz;
+pub use config::SCHEMA;
 pub use error::Error;
-pub use host::{HostBinary, HostSource};
-pub use image::Image;
+pub use hardtack_placement::MAX_CPUS;
+pub use host::{HostBinary, HostSource, Origin, toolchain};
+pub use image::{Baked, Image, Packed};
+pub use needs::{Needs, Storage};
 pub use size::Size;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hardtack_manifest::{Cores, Guest, WhenAllStopped};
+use hardtack_manifest::{Cores, WhenAllStopped};
 use hardtack_types::MIB;
 
 use crate::{Error, Image, Result};
@@ -11,10 +11,8 @@ use crate::{Error, Image, Result};
 const PROGRAM: &str = "qemu-system-x86_64";
 /// Older ones let a guest with paging off bypass the nested page table.
 const OLDEST: (u32, u32) = (9, 2);
-/// For the firmware, the host, and what aligning to large pages wastes.
-const SPARE_MEMORY: u64 = 256 * MIB;
 
-/// An emulated AMD-V machine with no network and no display.
+/// A machine with no network and no display.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     /// The image to boot.
@@ -23,6 +21,8 @@ pub struct Machine {
     pub cpus: usize,
     /// Its bytes of RAM.
     pub memory: u64,
+    /// Whether it has this machine's CPU, through KVM, and not an emulated one with AMD-V.
+    pub kvm: bool,
     /// Whether one thread emulates all CPUs. With a thread each, QEMU lets any CPU's `XRSTOR`
     /// corrupt the SVM state of CPU 0, so then no guest may run there.
     pub single_thread: bool,
@@ -36,7 +36,8 @@ impl Machine {
         Ok(Self::fitting(&Image::read(path)?, path))
     }
 
-    pub(crate) fn fitting(image: &Image, path: &Path) -> Self {
+    /// Sizes an emulated machine for `image`, which is at `path`.
+    pub fn fitting(image: &Image, path: &Path) -> Self {
         let (host, guests) = (image.payload().host(), Vec::from_iter(image.payload().guests()));
         let vcpus = guests.iter().map(|guest| usize::from(guest.cpus));
         let pins = || guests.iter().flat_map(|guest| &guest.pin).map(|&cpu| usize::from(cpu));
@@ -44,13 +45,11 @@ impl Machine {
             Cores::Own => vcpus.sum::<usize>() + 1,
             Cores::Shared => vcpus.max().unwrap_or(1),
         };
-        let ram = |guest: &Guest| guest.memory + guest.disks.iter().map(|d| d.overlay).sum::<u64>();
-        let needed = guests.iter().map(ram).sum::<u64>() + image.bytes().len() as u64;
         Self {
             image: path.into(),
             cpus: pins().map(|cpu| cpu + 1).fold(unpinned, usize::max),
-            // Page tables and overlay indices grow with what they describe.
-            memory: (needed + needed / 32 + SPARE_MEMORY).next_multiple_of(2 * MIB),
+            memory: image.needs().memory,
+            kvm: false,
             single_thread: host.cores == Cores::Shared || pins().any(|cpu| cpu == 0),
             reboots: host.when_all_stopped == WhenAllStopped::Reboot,
         }
@@ -59,8 +58,13 @@ impl Machine {
     /// The command that boots it. The console is the first `-serial`, which the caller adds.
     pub fn command(&self) -> Command {
         let mut qemu = Command::new(PROGRAM);
-        qemu.args(["-accel", if self.single_thread { "tcg,thread=single" } else { "tcg" }]);
-        qemu.args(["-cpu", "max", "-smp", &self.cpus.to_string()]);
+        let (accelerator, cpu) = match self {
+            // QEMU hides an invariant TSC from a machine that might migrate.
+            Self { kvm: true, .. } => ("kvm", "host,migratable=off"),
+            Self { single_thread: true, .. } => ("tcg,thread=single", "max"),
+            _ => ("tcg", "max"),
+        };
+        qemu.args(["-accel", accelerator, "-cpu", cpu, "-smp", &self.cpus.to_string()]);
         qemu.args(["-m", &format!("{}M", self.memory.div_ceil(MIB))]);
         qemu.args(["-nic", "none", "-display", "none"]);
         qemu.args((!self.reboots).then_some("-no-reboot"));
@@ -69,8 +73,9 @@ impl Machine {
     }
 }
 
-/// Checks that a QEMU is installed whose AMD-V can be relied on.
-pub fn check_version() -> Result<()> {
+/// Checks that a QEMU is installed whose AMD-V can be relied on, and returns its version. For `kvm`
+/// any will do.
+pub fn check_version(kvm: bool) -> Result<String> {
     let (major, minor) = OLDEST;
     let remedy = format!(
         "install QEMU {major}.{minor} or later: on Debian 13, qemu-system-x86; on Debian 12, the \
@@ -79,7 +84,7 @@ pub fn check_version() -> Result<()> {
     let output = Command::new(PROGRAM).arg("--version").output();
     let output = output.map_err(|e| Error::new(format!("cannot run {PROGRAM}: {e}"), &remedy))?;
     let cause = match version(&String::from_utf8_lossy(&output.stdout)) {
-        Some(found) if found >= OLDEST => return Ok(()),
+        Some(found) if kvm || found >= OLDEST => return Ok(format!("{}.{}", found.0, found.1)),
         Some((major, minor)) => format!("QEMU {major}.{minor} does not emulate AMD-V well enough"),
         None => format!("`{PROGRAM} --version` names no version"),
     };

@@ -24,9 +24,9 @@ mod cmos;
 mod cpu;
 mod devices;
 mod entropy;
+mod fatal;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod fatal;
 mod image;
 mod leftovers;
 mod machine;

@@ -1,41 +1,55 @@
-//! The `hardtack` command: fetches an appliance's guests, builds its image, and runs it emulated
-//! or lays it out for a PXE server.
+//! The `hardtack` command: starts an appliance, fetches its guests, builds and examines its image,
+//! and runs that in a virtual machine or lays it out for a PXE server.
 
 #![forbid(unsafe_code)]
 
+mod check;
+mod doctor;
 mod fetch;
 mod image;
+mod inspect;
 mod logs;
 mod netboot;
+mod new;
+mod progress;
 mod run;
+mod system;
 mod terminal;
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser};
-use hardtack_bake::{Appliance, HostSource, Size};
-use miette::{MietteHandlerOpts, Result, miette};
+use clap::{Args, CommandFactory, Parser};
+use hardtack_bake::{Appliance, Baked, HostSource, Image, Size};
+use miette::{IntoDiagnostic, MietteHandlerOpts, Result, WrapErr, bail, miette};
 
-/// In a checkout, the appliance that is meant when none is named.
+use crate::progress::Step;
+
+/// The appliance that is meant when none is named, and the same in a checkout.
+const APPLIANCE: &str = "appliance.toml";
 const STOCK_APPLIANCE: &str = "images/appliance.toml";
 
 /// Bakes Linux guests and a small hypervisor into one flat image.
 #[derive(Parser)]
 #[command(name = "hardtack", version)]
 enum Command {
+    /// Start an appliance in a new folder
+    New(new::Options),
     /// Download and cache the guests that have a `source`
     Fetch(Selection),
-    /// Check an appliance file and build its image
+    /// Check an appliance file or an image, and say what a machine must have
+    Check(Selection),
+    /// Build an appliance's image
     Build {
         #[command(flatten)]
         selection: Selection,
-        /// The image to write
+        /// The image to write [default: the appliance file's name, with .img]
         #[arg(short, long, value_name = "IMAGE")]
-        output: PathBuf,
+        output: Option<PathBuf>,
         #[command(flatten)]
         host: Host,
     },
-    /// Boot an appliance file, or a built image, in an emulator on this terminal
+    /// Boot an appliance file or an image in a virtual machine on this terminal
     Run {
         #[command(flatten)]
         selection: Selection,
@@ -44,10 +58,18 @@ enum Command {
         #[command(flatten)]
         hardware: run::Hardware,
     },
+    /// List an image's guests, sizes and hashes
+    Inspect(inspect::Options),
     /// Write what a PXE server needs to boot an image
     Netboot(netboot::Options),
     /// Decode the trace that a fatal error printed
     Logs(logs::Options),
+    /// Check the toolchain and emulators, and whether this machine could kexec into an image
+    Doctor(doctor::Options),
+    /// Print the JSON schema of appliance files, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// What the alias `cargo image` runs
     #[command(hide = true, disable_help_flag = true)]
     Image {
@@ -58,7 +80,7 @@ enum Command {
 
 #[derive(Args)]
 struct Selection {
-    /// The appliance file [default in a checkout: images/appliance.toml]
+    /// The appliance file [default: appliance.toml]
     file: Option<PathBuf>,
     /// Only these guests [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -66,28 +88,49 @@ struct Selection {
 }
 
 #[derive(Args)]
-#[group(multiple = false)]
 struct Host {
-    /// Build the host from this package, in place of the stock one
-    #[arg(long = "host", value_name = "PATH/Cargo.toml")]
+    /// Build the host from this Cargo package
+    #[arg(long = "host", value_name = "FOLDER", conflicts_with = "elf")]
     package: Option<PathBuf>,
     /// Use this host, already built
     #[arg(long = "host-elf", value_name = "FILE")]
     elf: Option<PathBuf>,
+    /// Leave nothing out of the host, so that all appliances share one build of it
+    #[arg(long, env = "HARDTACK_FULL_HOST", value_parser = clap::builder::FalseyValueParser::new())]
+    full_host: bool,
 }
 
 impl Selection {
     fn file(&self) -> Result<&Path> {
-        let stock = Some(Path::new(STOCK_APPLIANCE)).filter(|stock| stock.exists());
-        self.file.as_deref().or(stock).ok_or_else(|| {
-            miette!(help = "name an appliance file", "there is no {STOCK_APPLIANCE} here")
+        let usual = [APPLIANCE, STOCK_APPLIANCE].map(Path::new).into_iter().find(|f| f.exists());
+        self.file.as_deref().or(usual).ok_or_else(|| {
+            let help = "name an appliance file, or start one with `hardtack new`";
+            miette!(help = help, "there is no {APPLIANCE} here")
         })
+    }
+
+    /// The file, if it is an image.
+    fn image(&self) -> Result<Option<&Path>> {
+        let image = Some(self.file()?).filter(|file| Image::is_at(file));
+        if let Some(image) = image.filter(|_| !self.guests.is_empty()) {
+            bail!(
+                help = "name its appliance file, or leave out --guests",
+                "{} is already built, so its guests cannot be chosen",
+                image.display()
+            );
+        }
+        Ok(image)
+    }
+
+    fn load(&self) -> Result<Appliance> {
+        let _step = Step::begin("reading", self.file()?.display());
+        Ok(Appliance::load(self.file()?, &self.guests)?)
     }
 }
 
-impl From<Host> for HostSource {
-    fn from(Host { package, elf }: Host) -> Self {
-        package.map(Self::Package).or(elf.map(Self::Elf)).unwrap_or_default()
+impl Host {
+    fn source(&self) -> Option<HostSource> {
+        self.package.clone().map(HostSource::Package).or(self.elf.clone().map(HostSource::Elf))
     }
 }
 
@@ -95,26 +138,46 @@ fn main() -> Result<()> {
     // A path or a command in a message must survive being copied.
     miette::set_hook(Box::new(|_| Box::new(MietteHandlerOpts::new().wrap_lines(false).build())))?;
     match Command::parse() {
+        Command::New(options) => new::run(&options),
         Command::Fetch(selection) => fetch::run(selection.file()?, &selection.guests),
+        Command::Check(selection) => check::run(&selection),
         Command::Build { selection, output, host } => {
-            let size = build(&selection, &host.into(), &output)?;
-            eprintln!("wrote {} ({size})", output.display());
+            let output = output.unwrap_or(selection.file()?.with_extension("img"));
+            let Baked { len, name, hash, .. } = build(&selection, &host, &output)?;
+            eprintln!("wrote {} ({}): {name}, hash {hash:016x}", output.display(), Size(len));
             Ok(())
         }
-        Command::Run { selection, host, hardware } => run::run(&selection, &host.into(), hardware),
+        Command::Run { selection, host, hardware } => run::run(&selection, &host, &hardware),
+        Command::Inspect(options) => inspect::run(&options),
         Command::Netboot(options) => netboot::run(&options),
         Command::Logs(options) => logs::run(&options),
+        Command::Doctor(options) => doctor::run(options),
+        Command::Schema => print(hardtack_bake::SCHEMA),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "hardtack", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
         Command::Image { arguments } => image::run(&arguments),
     }
 }
 
-fn build(selection: &Selection, host: &HostSource, output: &Path) -> Result<Size> {
+fn build(selection: &Selection, host: &Host, output: &Path) -> Result<Baked> {
     // The file comes first, so that a mistake in it does not wait for the compiler.
-    let appliance = Appliance::load(selection.file()?, &selection.guests)?;
-    if !matches!(host, HostSource::Elf(_)) {
+    let appliance = selection.load()?;
+    let source = host.source().unwrap_or_else(|| appliance.host().clone());
+    if !matches!(source, HostSource::Elf(_)) {
         eprintln!("building the host");
     }
-    let host = host.build()?;
-    eprintln!("baking {}", Vec::from_iter(appliance.guests()).join(", "));
-    Ok(Size(appliance.bake(&host, output)?))
+    let binary = if host.full_host { source.build() } else { source.build_for(&appliance) }?;
+    let step = Step::begin("baking", Vec::from_iter(appliance.guests()).join(", "));
+    Ok(appliance.bake_reporting(&binary, output, &mut |packed| step.packed(packed))?)
+}
+
+/// Writes to standard output, whose reader may have seen enough.
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.into_diagnostic().wrap_err("cannot write to standard output"),
+    }
 }

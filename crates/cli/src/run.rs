@@ -1,35 +1,41 @@
-//! `hardtack run`: boots an image in an emulator, with the machine's serial port on this terminal.
+//! `hardtack run`: boots an image in a machine made to fit, with its serial port on this terminal.
+
+mod network;
+mod storage;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use clap::{Args, ValueEnum};
-use hardtack_bake::{HostSource, Image, bochs, qemu};
-use miette::{IntoDiagnostic, Result, WrapErr, bail, miette};
+use hardtack_bake::{Image, Needs, bochs, qemu};
+use miette::{IntoDiagnostic, Result, WrapErr, bail};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::terminal::{self, End};
-use crate::{Selection, build};
+use crate::system::System;
+use crate::terminal::{End, Terminal};
+use crate::{Host, Selection, build};
 
 const KEYS: &str = "Ctrl-A x quits, Ctrl-] talks to Hardtack, Ctrl-C goes to the guest";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Emulator {
-    /// AMD-V
+    /// QEMU with this machine's own CPU, which takes nested virtualization
+    Kvm,
+    /// QEMU with an emulated CPU that has AMD-V
     Qemu,
-    /// VT-x, or AMD-V with a --cpu of AMD's; much slower
+    /// VT-x, or AMD-V with a --cpu of AMD's; much slower, and with no NIC or disk
     Bochs,
 }
 
 #[derive(Args)]
 pub struct Hardware {
-    /// What to run it in
-    #[arg(long, default_value = "qemu")]
-    emulator: Emulator,
-    /// The emulator's CPU model [default: max in QEMU, corei7_haswell_4770 in Bochs]
+    /// What to run it in [default: kvm where it can be used, else qemu]
+    #[arg(long)]
+    emulator: Option<Emulator>,
+    /// The CPU model [default: host in KVM, max in QEMU, corei7_haswell_4770 in Bochs]
     #[arg(long, value_name = "MODEL")]
     cpu: Option<String>,
     /// How many CPUs [default: what the guests need]
@@ -38,69 +44,123 @@ pub struct Hardware {
     /// Words for the loader's command line, such as no-vpid
     #[arg(long, value_name = "WORDS")]
     append: Option<String>,
+    /// Let nothing leave the machine but answers on forwarded ports
+    #[arg(long)]
+    offline: bool,
+    /// Keep the machine's disks in this folder [default: blank ones that are thrown away]
+    #[arg(long, value_name = "FOLDER")]
+    disks: Option<PathBuf>,
+    /// More arguments for QEMU
+    #[arg(last = true, value_name = "QEMU_ARGUMENTS")]
+    more: Vec<String>,
+    #[command(flatten)]
+    system: System,
 }
 
-pub fn run(selection: &Selection, host: &HostSource, hardware: Hardware) -> Result<()> {
-    if hardware.emulator == Emulator::Qemu {
-        qemu::check_version()?;
-    }
-    let file = selection.file()?;
-    if Image::is_at(file) {
-        if !selection.guests.is_empty() || *host != HostSource::Stock {
+pub fn run(selection: &Selection, host: &Host, hardware: &Hardware) -> Result<()> {
+    // A missing emulator should not wait for the build.
+    hardware.choose(None)?;
+    if let Some(image) = selection.image()? {
+        if host.source().is_some() {
             bail!(
-                help = "run its appliance file, or leave out --guests, --host and --host-elf",
-                "{} is already built, so its guests and host cannot be chosen",
-                file.display()
+                help = "run its appliance file, or leave out --host and --host-elf",
+                "{} is already built, so its host cannot be chosen",
+                image.display()
             );
         }
-        return hardware.boot(file);
+        return hardware.boot(image);
     }
-
-    // The emulator gets the image as an open file with no name, so nothing outlasts it.
     let folder =
         tempfile::tempdir().into_diagnostic().wrap_err("cannot make a folder in $TMPDIR")?;
     let path = folder.path().join("appliance.img");
     build(selection, host, &path)?;
     let image = File::open(&path).into_diagnostic()?;
-    fcntl_setfd(&image, FdFlags::empty()).into_diagnostic()?;
     drop(folder);
-    hardware.boot(&PathBuf::from(format!("/dev/fd/{}", image.as_raw_fd())))
+    hardware.boot(&lend(&image)?)
+}
+
+/// A path by which the emulator can open `file`. If that has no name, nothing outlasts the run.
+fn lend(file: &File) -> Result<PathBuf> {
+    fcntl_setfd(file, FdFlags::empty()).into_diagnostic()?;
+    Ok(format!("/dev/fd/{}", file.as_raw_fd()).into())
 }
 
 impl Hardware {
-    fn boot(self, image: &Path) -> Result<()> {
-        match self.emulator {
-            Emulator::Qemu => self.become_qemu(image),
-            Emulator::Bochs => self.run_bochs(image),
+    /// Finds an emulator that is installed, and that has one of the backends of `needs`.
+    fn choose(&self, needs: Option<&Needs>) -> Result<Emulator> {
+        let has = |backend| needs.is_none_or(|needs| needs.backends.contains(&backend));
+        let kvm = self.system.nested_kvm().and_then(|backend| {
+            has(backend).then_some(()).ok_or(format!("`backends` leaves out this CPU's {backend}"))
+        });
+        let best = if kvm.is_ok() { Emulator::Kvm } else { Emulator::Qemu };
+        let emulator = self.emulator.unwrap_or(best);
+        match (emulator, kvm) {
+            (Emulator::Kvm, Err(why)) => {
+                bail!(help = "mend that, or leave out --emulator", "KVM cannot run it: {why}")
+            }
+            (Emulator::Qemu, _) if !has("amd-v") => bail!(
+                help = "add \"amd-v\" to `backends`, or use --emulator bochs",
+                "QEMU emulates only AMD-V, which the host was built without"
+            ),
+            (Emulator::Bochs, _) if !self.more.is_empty() || self.disks.is_some() => {
+                bail!(help = "leave them out", "--disks and arguments after -- are for QEMU")
+            }
+            (Emulator::Bochs, _) => bochs::check_installed()?,
+            _ => drop(qemu::check_version(emulator == Emulator::Kvm)?),
+        }
+        Ok(emulator)
+    }
+
+    fn boot(&self, path: &Path) -> Result<()> {
+        let image = Image::read(path)?;
+        let (machine, needs) = (qemu::Machine::fitting(&image, path), image.needs());
+        drop(image);
+        match self.choose(Some(&needs))? {
+            Emulator::Bochs => self.run_bochs(path),
+            other => {
+                self.run_qemu(qemu::Machine { kvm: other == Emulator::Kvm, ..machine }, &needs)
+            }
         }
     }
 
-    fn become_qemu(self, image: &Path) -> Result<()> {
-        let mut machine = qemu::Machine::for_image(image)?;
+    fn run_qemu(&self, mut machine: qemu::Machine, needs: &Needs) -> Result<()> {
         if let Some(cpus) = self.cpus.map(usize::from) {
             // With fewer, a guest may land on CPU 0.
             machine.single_thread |= cpus < machine.cpus;
             machine.cpus = cpus;
         }
-        let mut command = machine.command();
-        command.args(self.cpu.iter().flat_map(|cpu| ["-cpu", cpu]));
-        command.args(self.append.iter().flat_map(|words| ["-append", words]));
-        eprintln!("starting QEMU: {KEYS}");
-        Err(miette!("cannot run QEMU: {}", command.args(["-serial", "mon:stdio"]).exec()))
+        // setpriv becomes QEMU, which then ends with this process, however that ends.
+        let (plain, mut qemu) = (machine.command(), Command::new("setpriv"));
+        qemu.args(["--pdeathsig", "TERM"]).arg(plain.get_program()).args(plain.get_args());
+        qemu.args(self.cpu.iter().flat_map(|cpu| ["-cpu", cpu]));
+        qemu.args(self.append.iter().flat_map(|words| ["-append", words]));
+        qemu.args(network::arguments(needs, self.offline));
+        let _disks = storage::attach(&mut qemu, needs, self.disks.as_deref())?;
+        qemu.args(["-serial", "mon:stdio"]).args(&self.more);
+
+        let how = if machine.kvm { "KVM" } else { "an emulated CPU" };
+        eprintln!("starting QEMU with {how}: {KEYS}");
+        let ended = Terminal::save().lend_to(&mut qemu);
+        match ended.into_diagnostic().wrap_err("cannot run QEMU through util-linux's setpriv")? {
+            status if status.success() => Ok(()),
+            status => bail!(help = "its own messages are above", "QEMU ended with {status}"),
+        }
     }
 
-    fn run_bochs(self, image: &Path) -> Result<()> {
+    fn run_bochs(&self, image: &Path) -> Result<()> {
         let fitting = bochs::Machine::for_image(image)?;
+        let words = self.append.as_deref().unwrap_or_default();
         let machine = bochs::Machine {
-            command_line: format!("{} {}", fitting.command_line, self.append.unwrap_or_default()),
-            cpu: self.cpu.unwrap_or(fitting.cpu),
+            command_line: format!("{} {words}", fitting.command_line),
+            cpu: self.cpu.clone().unwrap_or(fitting.cpu),
             cpus: self.cpus.map_or(fitting.cpus, usize::from),
             paced: io::stdin().is_terminal(),
             ..fitting
         };
         let (mut bochs, serial) = machine.start()?;
         eprintln!("starting Bochs: {KEYS}");
-        match terminal::relay(serial).into_diagnostic().wrap_err("cannot use the terminal")? {
+        let end = Terminal::save().relay(serial);
+        match end.into_diagnostic().wrap_err("cannot use the terminal")? {
             End::Quit => Ok(()),
             End::Hangup => Ok(bochs.wait()?),
         }

@@ -1,13 +1,13 @@
 //! A library hypervisor: this crate is the host that runs an appliance's guests.
 //!
-//! A host binary is one call of [`main!`], which picks the backends and the hypercalls. The
+//! A host binary is one call of [`main!`], which picks the hypercalls. The
 //! builder links it, and appends the guests.
 //!
 //! ```ignore
 //! #![no_std]
 //! #![no_main]
 //!
-//! hardtack::main!(backends: [hardtack::Svm, hardtack::Vmx]);
+//! hardtack::main!();
 //! ```
 //!
 //! This crate only composes: it checks the image, places the guests, gives each an address space
@@ -17,6 +17,9 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+
+#[cfg(not(any(feature = "svm", feature = "vmx")))]
+compile_error!("a host needs a backend: turn on the feature `svm` or `vmx` of hardtack");
 
 mod assemble;
 mod banner;
@@ -29,14 +32,20 @@ mod status;
 mod storage;
 mod supervise;
 
-#[cfg(feature = "svm")]
-pub use hardtack_svm::Svm;
 pub use hardtack_vmm::hypercall;
-#[cfg(feature = "vmx")]
-pub use hardtack_vmx::Vmx;
 
-/// The pieces of the host, for one that brings its own guests and tasks, as the self-test does.
+/// The builder finds this in the binary, and so knows what the host can run.
+#[used]
+static FEATURES: &str = concat!("hardtack features: ", env!("HARDTACK_FEATURES"), "\0");
+
+/// The pieces of the host, for the self-test, which brings its own guests and tasks.
+#[doc(hidden)]
 pub mod parts {
+    #[cfg(feature = "svm")]
+    pub use hardtack_svm::Svm;
+    #[cfg(feature = "vmx")]
+    pub use hardtack_vmx::Vmx;
+
     pub use crate::assemble::{Home, TASK_STACK, Tenant, house};
     pub use crate::job::Work;
     pub use crate::start::{Survey, bring_up};
@@ -53,20 +62,13 @@ pub mod private {
 
 /// Makes this crate a host.
 ///
-/// `backends` lists the extensions that the image can use. It picks the one of the CPU's vendor at
-/// boot, and with none of them, the first says why it cannot run. `hypercalls`, if given, is a type
-/// that implements [`hypercall::Hypercalls`].
+/// `hypercalls`, if given, is a type that implements [`hypercall::Hypercalls`].
 #[macro_export]
 macro_rules! main {
-    (backends: [$($backend:ty),+ $(,)?] $(,)?) => {
-        $crate::main!(backends: [$($backend),+], hypercalls: ());
+    () => {
+        $crate::main!(hypercalls: ());
     };
-    (backends: [$first:ty $(, $other:ty)* $(,)?], hypercalls: $hypercalls:ty $(,)?) => {
-        $crate::private::entry!(|machine| {
-            $(if <$other as $crate::private::Backend>::is_native() {
-                $crate::private::start::<$other, $hypercalls>(machine)
-            })*
-            $crate::private::start::<$first, $hypercalls>(machine)
-        });
+    (hypercalls: $hypercalls:ty $(,)?) => {
+        $crate::private::entry!($crate::private::start::<$hypercalls>);
     };
 }

@@ -16,6 +16,15 @@ use hardtack_vmm::hypercall::Hypercalls;
 use crate::assemble::assemble;
 use crate::banner;
 
+#[cfg(feature = "svm")]
+type Amd = hardtack_svm::Svm;
+#[cfg(not(feature = "svm"))]
+type Amd = hardtack_vmx::Vmx;
+#[cfg(feature = "vmx")]
+type Intel = hardtack_vmx::Vmx;
+#[cfg(not(feature = "vmx"))]
+type Intel = hardtack_svm::Svm;
+
 /// What each CPU finds out about itself.
 pub struct Survey<B: Backend> {
     pub(crate) topology: HostCpu,
@@ -88,8 +97,13 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Su
     (payload, cpus)
 }
 
-/// Runs the appliance on backend `B`, with hypercalls `H`.
-pub fn start<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
+/// Runs the appliance with hypercalls `H`, on the backend of the CPU's vendor. Where that was left
+/// out, the other says so.
+pub fn start<H: Hypercalls>(machine: Machine) -> ! {
+    if Intel::is_native() { start_on::<Intel, H>(machine) } else { start_on::<Amd, H>(machine) }
+}
+
+fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
     let free = machine.pool.free();
     let (payload, cpus) = bring_up::<B>(&mut machine);
 

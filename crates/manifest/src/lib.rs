@@ -41,6 +41,7 @@ pub mod limit;
 mod microcode;
 pub mod network;
 mod payload;
+pub mod pci;
 mod section;
 mod spec;
 mod supervision;

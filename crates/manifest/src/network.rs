@@ -192,6 +192,14 @@ impl Nic {
     }
 }
 
+impl Forward {
+    /// Its protocol, as an appliance file spells it.
+    pub fn protocol_name(&self) -> &'static str {
+        const TCP: u8 = 6;
+        if self.protocol == TCP { "tcp" } else { "udp" }
+    }
+}
+
 impl Mac {
     /// Everyone.
     pub const BROADCAST: Self = Self([0xff; 6]);

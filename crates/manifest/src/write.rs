@@ -41,6 +41,11 @@ impl Chunk {
         Some(Self { index, checksum: xxh64(&stored, index), stored })
     }
 
+    /// Its number in its section.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
     /// The bytes that it takes in its section.
     pub fn stored_len(&self) -> u64 {
         self.stored.len() as u64

@@ -43,7 +43,7 @@ pub mod private {
     pub use crate::assemble::start;
 }
 
-/// Makes this crate the self-test's host. `backends` is as for `hardtack::main!`.
+/// Makes this crate the self-test's host. It picks among `backends` by the CPU's vendor.
 #[macro_export]
 macro_rules! main {
     (backends: [$first:ty $(, $other:ty)* $(,)?] $(,)?) => {

@@ -98,8 +98,8 @@ impl fmt::Display for Unusable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::OtherVendor => {
-                "this CPU is not AMD's, and the image has only the AMD-V backend: build its host \
-                 with the `vmx` feature and `hardtack::Vmx` too"
+                "this CPU is not AMD's, and the image has only the AMD-V backend: add \"vt-x\" \
+                 to `backends`"
             }
             Self::Absent => {
                 "this CPU has no AMD-V (CPUID 0x80000001 ECX bit 2 is clear): turn SVM on in the \

@@ -290,8 +290,8 @@ impl fmt::Display for Unusable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OtherVendor => f.write_str(
-                "this CPU is AMD's, and the image has only the VT-x backend: build its host with \
-                 the `svm` feature and `hardtack::Svm` too",
+                "this CPU is AMD's, and the image has only the VT-x backend: add \"amd-v\" to \
+                 `backends`",
             ),
             Self::Absent => f.write_str(
                 "this CPU has no VT-x (CPUID 1 ECX bit 5 is clear): turn virtualization on in the \

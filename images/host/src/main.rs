@@ -3,9 +3,4 @@
 #![no_std]
 #![no_main]
 
-#[cfg(all(feature = "svm", feature = "vmx"))]
-hardtack::main!(backends: [hardtack::Svm, hardtack::Vmx]);
-#[cfg(not(feature = "vmx"))]
-hardtack::main!(backends: [hardtack::Svm]);
-#[cfg(not(feature = "svm"))]
-hardtack::main!(backends: [hardtack::Vmx]);
+hardtack::main!();

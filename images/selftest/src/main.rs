@@ -3,4 +3,4 @@
 #![no_std]
 #![no_main]
 
-hardtack_selftest::main!(backends: [hardtack::Svm, hardtack::Vmx]);
+hardtack_selftest::main!(backends: [hardtack::parts::Svm, hardtack::parts::Vmx]);

@@ -1,7 +1,7 @@
 //! VT-x, and a second opinion on AMD-V, in Bochs. Tests start in the order of their names, which puts
 //! the longest one early.
 
-use hardtack_system_tests::{Appliance, Bochs, Machine, checkout, folder, sh};
+use hardtack_system_tests::{Appliance, Bochs, Machine, checkout, command, sh};
 
 use crate::kernels::assert_clean_log;
 use crate::selftest::{NEED_TWO_CPUS, assert_passes, assert_report, image};
@@ -100,25 +100,12 @@ fn hardtack_run_starts_bochs() {
 #[test]
 #[ignore = "slow"]
 fn a_host_without_the_backend_says_so() {
-    let image = Appliance::with_guest("tiny").tiny("pvh", "once").bake();
-    sh(&format!(
-        r#"mkdir -p host/src; cp '{checkout}/Cargo.lock' host
-        echo 'workspace = {{}}
-        package = {{ name = "amd-only", edition = "2024" }}
-        [dependencies.hardtack]
-        path = "{checkout}/crates/host"
-        default-features = false
-        features = ["svm"]' >host/Cargo.toml
-        echo '#![no_std] #![no_main] hardtack::main!(backends: [hardtack::Svm]);' >host/src/main.rs
-        cd '{checkout}'
-        '{cargo}' hardtack build '{here}/appliance.toml' --host '{here}/host/Cargo.toml' -o '{image}'"#,
-        cargo = env!("CARGO"),
-        checkout = checkout().display(),
-        here = folder().display(),
-        image = image.display(),
-    ));
+    let tiny = Appliance::with_guest("tiny").tiny("pvh", "once");
+    let image = tiny.set_host("backends", "'amd-v'").bake();
+    // Again, with the host that the file asks for.
+    sh(&format!("'{}' build", command().display()));
     let line = Bochs::new(&image, &["tiny"]).boot().expect("hardtack: fatal: ");
-    assert!(line.contains("only the AMD-V backend") && line.contains("`vmx` feature"), "{line}");
+    assert!(line.contains("only the AMD-V backend") && line.contains("`backends`"), "{line}");
 }
 
 #[test]

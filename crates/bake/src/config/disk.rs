@@ -7,7 +7,7 @@ use super::{Guest, read_path};
 use crate::Result;
 use crate::error::Placed;
 
-const KEYS: Keys = Keys {
+pub(super) const KEYS: Keys = Keys {
     of: "a disk",
     known: &["image", "read_only", "overlay", "keep_changes", "partition", "serial"],
     synonyms: &[

@@ -22,7 +22,7 @@ const JUMBO_MTU: usize = 9000;
 /// IPv6's least.
 const LEAST_MTU: usize = 1280;
 
-const NETWORK_KEYS: Keys = Keys {
+pub(super) const NETWORK_KEYS: Keys = Keys {
     of: "a network",
     known: &[
         "uplink", "nic", "vlan", "address", "gateway", "dns", "allow", "subnet", "dhcp", "mtu",
@@ -37,17 +37,17 @@ const NETWORK_KEYS: Keys = Keys {
         ("type", "uplink"),
     ],
 };
-const NIC_KEYS: Keys = Keys {
+pub(super) const NIC_KEYS: Keys = Keys {
     of: "an item of `net`",
     known: &["network", "mac", "address", "router"],
     synonyms: &[("ip", "address"), ("name", "network")],
 };
-const FORWARD_KEYS: Keys = Keys {
+pub(super) const FORWARD_KEYS: Keys = Keys {
     of: "an item of `forward`",
     known: &["port", "from", "network"],
     synonyms: &[("allow", "from"), ("source", "from")],
 };
-const SYSLOG_KEYS: Keys = Keys {
+pub(super) const SYSLOG_KEYS: Keys = Keys {
     of: "`syslog`",
     known: &["server", "network"],
     synonyms: &[("address", "server"), ("host", "server")],

@@ -11,7 +11,7 @@ const MAX_CREDENTIALS: usize = 254;
 const MAX_NAME: usize = 255;
 pub const MAX_PATH: usize = 4000;
 
-const DATA_KEYS: Keys = Keys {
+pub(super) const DATA_KEYS: Keys = Keys {
     of: "inline data",
     known: &["text"],
     synonyms: &[("content", "text"), ("value", "text")],

@@ -2,15 +2,18 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde::Deserialize;
 
 use super::HostBinary;
+use super::features::{self, Features};
 use crate::{Error, Result, cache_dir};
 
 const TARGET: &str = "x86_64-unknown-none";
+const OLDEST_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 /// The host is optimized for size, but for the crates that unpack and check the payload.
 const PROFILE: [&str; 12] = [
     "opt-level='s'",
@@ -70,19 +73,20 @@ impl Workshop {
         lock().map_err(Error::io("write in", folder))
     }
 
-    /// Builds the one binary of a package.
-    pub fn build(&self, manifest: &Path) -> Result<HostBinary> {
+    /// Builds the one binary of a package, with `only` some features of `hardtack` or its defaults.
+    pub fn build(&self, manifest: &Path, only: Option<&Features>) -> Result<HostBinary> {
         let manifest = manifest.canonicalize().map_err(Error::io("read", manifest))?;
         let package = manifest.with_file_name("");
-        let mut flags = toolchain_flags(&package)?;
+        let choice = only.map(|only| features::arguments(&manifest, only)).unwrap_or_default();
+        let (_, mut flags) = find_toolchain(&package)?;
         flags.extend(FLAGS.map(String::from));
         flags.push(remap(&self.folder, "/build"));
 
         // The first build on a machine creates the registry folder that it should have renamed.
         let registries = remap_registries();
-        let mut artifacts = self.cargo(&manifest, &[&flags[..], &registries].concat())?;
+        let mut artifacts = self.cargo(&manifest, &choice, &[&flags[..], &registries].concat())?;
         if remap_registries() != registries {
-            artifacts = self.cargo(&manifest, &[flags, remap_registries()].concat())?;
+            artifacts = self.cargo(&manifest, &choice, &[flags, remap_registries()].concat())?;
         }
 
         let binaries: Vec<_> = artifacts.iter().flat_map(|artifact| &artifact.executable).collect();
@@ -99,9 +103,11 @@ impl Workshop {
         HostBinary::read(elf, inputs)
     }
 
-    fn cargo(&self, manifest: &Path, flags: &[String]) -> Result<Vec<Artifact>> {
+    fn cargo(&self, manifest: &Path, choice: &[String], flags: &[String]) -> Result<Vec<Artifact>> {
         let mut cargo = tool("CARGO", "cargo", &manifest.with_file_name(""));
-        cargo.args(["build", "--quiet", "--release", "--target", TARGET]);
+        cargo.args(["build", "--release", "--target", TARGET]).args(choice);
+        // On a terminal, Cargo shows its progress.
+        cargo.args((!io::stderr().is_terminal()).then_some("--quiet"));
         cargo.arg("--message-format=json-render-diagnostics").arg("--manifest-path").arg(manifest);
         cargo.args(PROFILE.map(|setting| format!("--config=profile.release.{setting}")));
         for (name, _) in env::vars_os() {
@@ -118,8 +124,39 @@ impl Workshop {
     }
 }
 
-/// Flags that find the target's libraries, and that keep the toolchain's path out of the host.
-fn toolchain_flags(package: &Path) -> Result<Vec<String>> {
+/// The part that we need of `cargo metadata`.
+#[derive(Deserialize)]
+struct Metadata {
+    packages: Vec<Package>,
+}
+
+#[derive(Deserialize)]
+struct Package {
+    name: String,
+    manifest_path: PathBuf,
+}
+
+/// Has Cargo fetch the dependency `name` of a package, and finds the `Cargo.lock` that came with it.
+pub fn lock_file_of(name: &str, manifest: &Path) -> Result<Option<PathBuf>> {
+    let mut cargo = tool("CARGO", "cargo", &manifest.with_file_name(""));
+    cargo.args(["metadata", "--quiet", "--format-version=1", "--filter-platform", TARGET]);
+    let metadata = serde_json::from_str::<Metadata>(&output(&mut cargo)?);
+    let mut packages = metadata.into_iter().flat_map(|metadata| metadata.packages);
+    Ok(packages.find(|package| package.name == name).and_then(|package| {
+        let mut above = package.manifest_path.ancestors().map(|up| up.with_file_name("Cargo.lock"));
+        above.find(|file| file.is_file())
+    }))
+}
+
+/// Checks that this machine can build a host, and returns its release of Rust.
+pub fn toolchain() -> Result<String> {
+    output(tool("CARGO", "cargo", ".".as_ref()).arg("--version"))?;
+    find_toolchain(".".as_ref()).map(|(release, _)| release)
+}
+
+/// Rust's release, and the flags that find the target's libraries and that keep the toolchain's
+/// path out of the host.
+fn find_toolchain(package: &Path) -> Result<(String, Vec<String>)> {
     let rustc = |arguments: &[&str]| output(tool("RUSTC", "rustc", package).args(arguments));
     let version = rustc(&["-vV"])?;
     let field = |name| version.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
@@ -134,12 +171,20 @@ fn toolchain_flags(package: &Path) -> Result<Vec<String>> {
         let fallback = fallback.ok_or_else(|| {
             Error::new(
                 format!("Rust {release} here has no libraries for the target {TARGET}"),
-                format!("run `rustup target add {TARGET}`; without rustup, ci/setup builds them"),
+                format!(
+                    "run `rustup target add {TARGET}`; without rustup, a checkout's ci/setup \
+                     builds them"
+                ),
             )
         })?;
         flags.push(format!("--sysroot={}", fallback.display()));
     }
-    Ok(flags)
+    let numbers = |text: &str| Vec::from_iter(text.split('.').map_while(|n| n.parse::<u32>().ok()));
+    if numbers(release) < numbers(OLDEST_RUST) {
+        let cause = format!("the host needs Rust {OLDEST_RUST} or later, and this is {release}");
+        return Err(Error::new(cause, "run `rustup update`"));
+    }
+    Ok((release.into(), flags))
 }
 
 /// Panic messages hold paths, which would differ by user and by mirror.
@@ -149,6 +194,7 @@ fn remap_registries() -> Vec<String> {
     let registries = fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten();
     let mut flags: Vec<_> = registries.map(|registry| remap(&registry.path(), "/crates")).collect();
     flags.sort();
+    flags.push(remap(&home.join("git/checkouts"), "/git"));
     flags
 }
 

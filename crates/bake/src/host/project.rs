@@ -4,59 +4,72 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
-use super::cargo::Workshop;
-use super::{HostBinary, workshop};
+use super::cargo::{self, Workshop};
+use super::features::Features;
+use super::{HostBinary, Origin, workshop};
 use crate::{Error, Result, cache_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MAIN: &str = "#![no_std]
-#![no_main]
-hardtack::main!(backends: [hardtack::Svm, hardtack::Vmx]);
-";
+const MAIN: &str = "#![no_std]\n#![no_main]\nhardtack::main!();\n";
+/// Cargo hashes a dependency's path into its symbols. Through this link, that path is the same
+/// wherever the checkout is.
+const LINK: &str = "checkout";
 
-pub fn build() -> Result<HostBinary> {
-    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
-    let checkout = checkout.filter(|root| root.join("crates/host/Cargo.toml").is_file());
-    let folder = match checkout {
-        Some(checkout) => workshop(checkout)?,
-        None => cache_dir().join("host").join(VERSION),
+pub fn build(features: Option<&Features>) -> Result<HostBinary> {
+    let origin = Origin::own()?;
+    let (folder, source) = match origin {
+        Origin::Checkout(root) => (workshop(root)?, Origin::Checkout(LINK.as_ref())),
+        Origin::Git { commit: name, .. } | Origin::Registry(name) => {
+            (cache_dir().join("host").join(name), origin)
+        }
     };
     let workshop = Workshop::lock(&folder)?;
     let project = folder.join("project");
-    generate(&project, checkout).map_err(Error::io("write", &project))?;
-    workshop.build(&project.join("Cargo.toml"))
+    let (manifest, failed) = (project.join("Cargo.toml"), Error::io("write", &project));
+    let is_new = generate(&project, source).map_err(&failed)?;
+
+    // The host's dependencies are those that this release was tested with.
+    let (seed, link) = (project.join("Cargo.lock.seed"), project.join(LINK));
+    let pins = match origin {
+        Origin::Checkout(root) => {
+            (!link.is_symlink()).then(|| symlink(root, link)).transpose().map_err(&failed)?;
+            Some(root.join("Cargo.lock"))
+        }
+        _ if is_new || !seed.exists() => cargo::lock_file_of("hardtack", &manifest)?,
+        _ => None,
+    };
+    if let Some(pins) = pins {
+        let pins = fs::read_to_string(&pins).map_err(Error::io("read", &pins))?;
+        if !holds(&seed, &pins) {
+            let write = |name| fs::write(project.join(name), &pins);
+            write("Cargo.lock").and_then(|()| write("Cargo.lock.seed")).map_err(&failed)?;
+        }
+    }
+    workshop.build(&manifest, features)
 }
 
-fn generate(project: &Path, checkout: Option<&Path>) -> io::Result<()> {
+/// Says whether the manifest is a new one.
+fn generate(project: &Path, source: Origin) -> io::Result<bool> {
     fs::create_dir_all(project.join("src"))?;
-    let dependency = match checkout {
-        Some(checkout) => {
-            // Cargo hashes a dependency's path into its symbols. Through a link, that path is
-            // the same wherever the checkout is.
-            if !project.join("checkout").is_symlink() {
-                symlink(checkout, project.join("checkout"))?;
-            }
-            let lock = fs::read_to_string(checkout.join("Cargo.lock"))?;
-            if update(&project.join("Cargo.lock.seed"), &lock)? {
-                fs::write(project.join("Cargo.lock"), lock)?;
-            }
-            "path = \"checkout/crates/host\"".into()
-        }
-        None => format!("version = \"={VERSION}\""),
-    };
     let manifest = format!(
         "[package]\nname = \"hardtack-generated-host\"\nversion = \"{VERSION}\"\n\
          edition = \"2024\"\n\n\
-         [dependencies]\nhardtack = {{ {dependency} }}\n\n\
-         [workspace]\nexclude = [\"checkout\"]\n"
+         [features]\ndefault = [\"hardtack/default\"]\n\n\
+         [dependencies]\nhardtack = {{ {}, default-features = false }}\n\n\
+         [workspace]\nexclude = [\"{LINK}\"]\n",
+        source.dependency("host")
     );
-    update(&project.join("Cargo.toml"), &manifest)?;
-    update(&project.join("src/main.rs"), MAIN).map(drop)
+    update(&project.join("src/main.rs"), MAIN)?;
+    update(&project.join("Cargo.toml"), &manifest)
+}
+
+fn holds(path: &Path, text: &str) -> bool {
+    fs::read(path).is_ok_and(|old| old == text.as_bytes())
 }
 
 /// Writes a file only if it differs, since a new date makes Cargo build again. Says if it did.
 fn update(path: &Path, text: &str) -> io::Result<bool> {
-    let differs = !fs::read(path).is_ok_and(|old| old == text.as_bytes());
+    let differs = !holds(path, text);
     if differs {
         fs::write(path, text)?;
     }

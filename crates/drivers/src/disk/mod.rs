@@ -30,9 +30,11 @@ pub fn probe(
     found: &mut dyn FnMut(&str, Result<Disk, Error>),
 ) -> Result<(), Error> {
     match function.class() {
-        AHCI => return ahci::probe(bus, arena, function, &mut |disk| found("AHCI", disk)),
-        NVME => found("NVMe", nvme::probe(bus, arena, function)),
-        _ if crate::virtio::is_a(function, Id::Block) => {
+        AHCI if cfg!(feature = "ahci") => {
+            return ahci::probe(bus, arena, function, &mut |disk| found("AHCI", disk));
+        }
+        NVME if cfg!(feature = "nvme") => found("NVMe", nvme::probe(bus, arena, function)),
+        _ if cfg!(feature = "virtio-blk") && crate::virtio::is_a(function, Id::Block) => {
             found("virtio-blk", virtio::probe(bus, arena, function));
         }
         _ => return Err(Error::Unsupported),

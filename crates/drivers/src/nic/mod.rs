@@ -45,11 +45,14 @@ pub fn probe(
         let signal = if is_sure { Signal::Works } else { Signal::Untried };
         Ok((arena.place(Watched::new(hardware, interrupt, signal))?, mac, name))
     }
-    let (nic, mac, name) = if crate::virtio::is_a(function, virtio_spec::Id::Net) {
-        virtio::probe(bus, arena, function).and_then(|found| watch(arena, found))?
-    } else {
-        intel::probe(bus, arena, function).and_then(|found| watch(arena, found))?
-    };
+    let (nic, mac, name) =
+        if cfg!(feature = "virtio-net") && crate::virtio::is_a(function, virtio_spec::Id::Net) {
+            virtio::probe(bus, arena, function).and_then(|found| watch(arena, found))?
+        } else if cfg!(feature = "intel-nic") {
+            intel::probe(bus, arena, function).and_then(|found| watch(arena, found))?
+        } else {
+            return Err(Error::Unsupported);
+        };
     Ok((Adapter { nic, mac, pci: [function.segment, function.number] }, name))
 }
 

@@ -33,4 +33,4 @@ impl Hypercalls for Example {
     }
 }
 
-hardtack::main!(backends: [hardtack::Svm, hardtack::Vmx], hypercalls: Example);
+hardtack::main!(hypercalls: Example);

@@ -98,8 +98,7 @@ pub(super) fn probe(
     arena: &mut Arena,
     function: Function,
 ) -> Result<Found<Intel>, Error> {
-    let (VENDOR, device) = function.id() else { return Err(Error::Unsupported) };
-    let family = Family::of(device).ok_or(Error::Unsupported)?;
+    let family = Family::of(function.id()).ok_or(Error::Unsupported)?;
     bus.wake(function);
     let registers = bus.map(function, 0, 0, REGISTERS)?;
     let (receive, transmit) = (Ring::new(arena, RX)?, Ring::new(arena, TX)?);

@@ -1,62 +1,8 @@
 //! Registers and descriptors of Intel's gigabit controllers, by their datasheets' names.
 
-pub const VENDOR: u16 = 0x8086;
+pub use hardtack_manifest::pci::IntelNic as Family;
+
 pub const REGISTERS: usize = 128 * 1024;
-
-/// Controllers that differ in nothing that matters here. All are the kinds with a copper port.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Family {
-    /// 82540, 82541, 82545 and 82546, on PCI and PCI-X.
-    E1000,
-    /// 82571 to 82573.
-    E82571,
-    /// 82574 and 82583.
-    E82574,
-    /// 82579, I217 and I218, whose MAC is in the chipset.
-    Pch,
-    /// The I219 of the Sunrise Point and Lewisburg chipsets.
-    EarlyI219,
-    I219,
-    /// 82576.
-    Igb,
-    /// 82580, I350, I210 and I211.
-    LateIgb,
-}
-
-impl Family {
-    pub fn of(device: u16) -> Option<Self> {
-        Some(match device {
-            0x100e..=0x1010 | 0x1013..=0x1018 | 0x101d | 0x101e | 0x1026 => Self::E1000,
-            0x1076..=0x1079 | 0x107c | 0x108a | 0x1099 | 0x10b5 => Self::E1000,
-            0x105e | 0x107d | 0x108b | 0x108c | 0x109a | 0x10a4 | 0x10b9 | 0x10bc | 0x10d5 => {
-                Self::E82571
-            }
-            0x10d3 | 0x10f6 | 0x150c => Self::E82574,
-            0x1502 | 0x1503 | 0x153a | 0x153b | 0x1559 | 0x155a | 0x15a0..=0x15a3 => Self::Pch,
-            0x156f | 0x1570 | 0x15b7..=0x15b9 | 0x15d6..=0x15d8 | 0x15e3 => Self::EarlyI219,
-            0x0d4c..=0x0d4f | 0x0d53 | 0x0d55 | 0x0dc5..=0x0dc8 | 0x15bb..=0x15be => Self::I219,
-            0x15df..=0x15e2 | 0x15f4 | 0x15f5 | 0x15f9..=0x15fc | 0x1a1c..=0x1a1f => Self::I219,
-            0x550a..=0x5511 | 0x57a0 | 0x57a1 | 0x57b3..=0x57ba => Self::I219,
-            0x10c9 | 0x10e8 | 0x150a | 0x1526 => Self::Igb,
-            0x150e | 0x1516 | 0x1521 | 0x1533..=0x1535 | 0x1539 | 0x157b => Self::LateIgb,
-            _ => return None,
-        })
-    }
-
-    /// Whether it has queues that are enabled one by one, with advanced descriptors.
-    pub fn is_igb(self) -> bool {
-        matches!(self, Self::Igb | Self::LateIgb)
-    }
-
-    /// What Linux calls its driver.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::E1000 => "e1000",
-            Self::Igb | Self::LateIgb => "igb",
-            _ => "e1000e",
-        }
-    }
-}
 
 pub const CTRL: usize = 0x0000;
 pub mod ctrl {

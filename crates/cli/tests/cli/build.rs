@@ -1,22 +1,9 @@
-//! The `hardtack` command, with a cache of its own, the builder's test host, and stand-ins for the
-//! programs that it becomes.
-
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Stdio};
+//! `fetch`, `build` and `netboot`.
 
 use hardtack_bake::Image;
 use hardtack_manifest::CHUNK;
-use tempfile::TempDir;
 
-/// Builds `host.elf`, and a Multiboot `kernel` that `my.toml` names.
-const SET_UP: &str = r#"
-    as $FIXTURES/host.s -o host.o; ld -T $FIXTURES/host.ld host.o -o host.elf
-    as --32 --defsym MULTIBOOT=0 $FIXTURES/kernel.s -o kernel.o
-    ld -n -m elf_i386 --defsym BASE=0x100000 -T $FIXTURES/kernel.ld kernel.o -o kernel
-    printf '[guests.web]\nkernel = "kernel"\n' >my.toml
-    mkdir bin cache tmp; ln -s "$SYSROOTS" cache/sysroot
-"#;
+use crate::shell::Shell;
 
 /// Makes `host/`, a package that builds the test host.
 const HOST_PACKAGE: &str = r#"
@@ -28,63 +15,6 @@ const HOST_PACKAGE: &str = r#"
         #[panic_handler] fn panic(_: &core::panic::PanicInfo) -> ! { loop {} }' >src/main.rs
 "#;
 
-struct Shell(TempDir);
-
-impl Shell {
-    fn new() -> Self {
-        let shell = Self(TempDir::with_prefix("with space").unwrap());
-        shell.ok(SET_UP);
-        shell
-    }
-
-    /// Whether a script succeeded, and all that it printed.
-    fn run(&self, script: &str) -> (bool, String) {
-        let prelude = "exec 2>&1; PATH=$PWD/bin:${HARDTACK%/*}:$PATH
-                       export HARDTACK_CACHE=$PWD/cache TMPDIR=$PWD/tmp";
-        let output = Command::new("bash")
-            .args(["-ec", &format!("{prelude}\n{script}")])
-            .env("HARDTACK", env!("CARGO_BIN_EXE_hardtack"))
-            .env("FIXTURES", concat!(env!("CARGO_MANIFEST_DIR"), "/../bake/tests/fixtures"))
-            .env("SYSROOTS", hardtack_bake::cache_dir().join("sysroot"))
-            .env("NO_COLOR", "1")
-            .env_remove("CARGO")
-            .current_dir(&self.0)
-            .stdin(Stdio::null())
-            .output()
-            .unwrap();
-        (output.status.success(), String::from_utf8_lossy(&output.stdout).into())
-    }
-
-    #[track_caller]
-    fn ok(&self, script: &str) -> String {
-        let (succeeded, text) = self.run(script);
-        assert!(succeeded, "{text}");
-        text
-    }
-
-    #[track_caller]
-    fn fails(&self, script: &str, words: &[&str]) -> String {
-        let (succeeded, text) = self.run(script);
-        assert!(!succeeded && words.iter().all(|word| text.contains(word)), "{text}");
-        text
-    }
-
-    fn program(&self, name: &str, script: &str) {
-        let path = self.0.path().join("bin").join(name);
-        fs::write(&path, format!("#!/bin/bash\n{script}\n")).unwrap();
-        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
-    }
-
-    /// A QEMU that prints its arguments and copies its `-kernel` to `booted`.
-    fn qemu(&self, version: &str) {
-        let script = format!(
-            r#"[ "$1" = --version ] && exec echo 'QEMU emulator version {version} (Debian 1:1.0)'
-            echo "$@"; until [ "$1" = -kernel ]; do shift; done; cp "$2" booted"#
-        );
-        self.program("qemu-system-x86_64", &script);
-    }
-}
-
 #[test]
 fn a_mistake_is_shown_in_its_place_before_anything_is_built() {
     let shell = Shell::new();
@@ -94,7 +24,7 @@ fn a_mistake_is_shown_in_its_place_before_anything_is_built() {
     );
     assert!(!text.contains("building the host"));
     shell.ok("test ! -e my.img");
-    shell.fails("hardtack build -o my.img", &["no images/appliance.toml here"]);
+    shell.fails("hardtack build -o my.img", &["no appliance.toml here", "hardtack new"]);
 }
 
 #[test]
@@ -108,7 +38,10 @@ fn an_unfetched_guest_prints_the_command_that_fetches_it() {
     let fetch = "hardtack fetch 'my file.toml' --guests a,b";
     shell
         .fails(build, &["my file.toml:2: a and b have not been fetched", &format!("run: {fetch}")]);
-    shell.fails(&format!("CARGO=cargo {build} --guests b"), &["run: cargo hardtack", "--guests b"]);
+    let under_cargo = format!("CARGO=cargo {build} --guests b");
+    shell.fails(&under_cargo, &["run: hardtack", "--guests b"]);
+    shell.ok("mkdir .cargo; echo 'alias.hardtack = \"run\"' >.cargo/config.toml");
+    shell.fails(&under_cargo, &["run: cargo hardtack"]);
     shell.ok(&format!("{fetch}; {build}"));
 
     let image = Image::read(&shell.0.path().join("my.img")).unwrap();
@@ -161,24 +94,6 @@ fn a_missing_target_or_tool_is_named() {
 }
 
 #[test]
-fn run_boots_a_file_or_an_image_and_leaves_nothing() {
-    let shell = Shell::new();
-    shell.qemu("10.0.2");
-    shell.ok("hardtack build my.toml -o my.img --host-elf host.elf");
-    for what in ["my.toml --host-elf host.elf", "my.img"] {
-        let text = shell.ok(&format!("hardtack run {what}; cmp booted my.img; rm booted"));
-        for words in ["Ctrl-A x quits", "-smp 2", "-nic none", "-serial mon:stdio"] {
-            assert!(text.contains(words), "{text}");
-        }
-    }
-    assert_eq!(shell.ok("ls -A tmp"), "");
-    shell.fails("hardtack run my.img --guests web", &["already built"]);
-    shell.fails("truncate -s -1 my.img; hardtack run my.img", &["is truncated"]);
-    shell.qemu("9.1.3");
-    shell.fails("hardtack run my.img", &["QEMU 9.1 ", "install QEMU 9.2 or later"]);
-}
-
-#[test]
 fn image_is_cargo_build_with_plain_features() {
     let shell = Shell::new();
     shell.program("cargo", r#"echo "$@""#);
@@ -210,4 +125,45 @@ fn netboot_writes_files_named_after_the_image_and_leaves_the_rest_alone() {
     shell.fails("hardtack netboot web.img -o new --url boot", &["--url", "http://"]);
     shell.fails("hardtack netboot web.img -o new --cmdline $'a\\nb'", &["--cmdline", "one line"]);
     shell.ok("test ! -e new");
+}
+
+#[test]
+fn the_host_gets_only_the_features_that_the_appliance_uses() {
+    let shell = Shell::new();
+    shell.program(
+        "cargo",
+        r#"printf '%s\n' "$@" | grep -e -features | xargs echo asked >&2; false"#,
+    );
+    shell.ok("truncate -s 1M disk");
+    let build = |host: &str, guest: &str| {
+        format!(
+            "printf '[host]\\n{host}\\n[guests.a]\\nkernel = \"kernel\"\\n{guest}' >a.toml
+            hardtack build a.toml"
+        )
+    };
+    for (host, guest, features) in [
+        ("", "", "svm vmx"),
+        (r#"backends = "vt-x""#, r#"disks = "disk""#, "baked-disks vmx"),
+        ("", "net = true", "intel-nic network svm virtio-net vmx"),
+        (r#"[networks.default]\nuplink = "none""#, "net = true", "network svm vmx"),
+        (r#"drivers = ["nvme", "intel"]"#, r#"disks = { serial = "1" }"#, "nvme storage svm vmx"),
+    ] {
+        let features = features.replace(' ', ",hardtack/");
+        let asked = format!("asked --no-default-features --features=hardtack/{features}\n");
+        shell.fails(&build(host, guest), &[&asked]);
+    }
+    shell.fails("hardtack build my.toml --full-host", &["asked\n"]);
+    shell.fails(&build("backends = []", ""), &["a.toml:2: `backends` is empty"]);
+    shell.fails(&build(r#"backends = "vtx""#, ""), &["did you mean `vt-x`?"]);
+    shell.fails(&build(r#"drivers = "nvme""#, "net = true"), &["none for a NIC", "\"virtio-net\""]);
+    shell.fails(&build(r#"package = "nowhere""#, ""), &["a.toml:2: there is no Cargo package"]);
+}
+
+#[test]
+fn a_host_that_lacks_what_the_appliance_uses_is_refused() {
+    let shell = Shell::new();
+    shell.host_with("vmx");
+    let build = "hardtack build my.toml --host-elf host.elf";
+    shell.says(&format!("{build}; hardtack inspect my.img"), &["wrote my.img", ", with vmx\n"]);
+    shell.fails(&format!("echo 'net = true' >>my.toml; {build}"), &["needs `network`"]);
 }

@@ -1,0 +1,40 @@
+//! The appliance file, for editors.
+
+/// A JSON schema of appliance files.
+pub const SCHEMA: &str = include_str!("schema.json");
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::Value;
+
+    use super::super::{FILE_KEYS, GUEST_KEYS, HOST_KEYS, disk, network, parts, provision};
+    use super::*;
+
+    #[test]
+    fn it_describes_every_key_and_no_other() {
+        let schema: Value = serde_json::from_str(SCHEMA).unwrap();
+        let defined = |name| &schema["definitions"][name];
+        for (table, keys) in [
+            (&schema, FILE_KEYS),
+            (defined("host"), HOST_KEYS),
+            (defined("guest"), GUEST_KEYS),
+            (defined("disk"), disk::KEYS),
+            (defined("data"), provision::DATA_KEYS),
+            (defined("network"), network::NETWORK_KEYS),
+            (defined("nic"), network::NIC_KEYS),
+            (defined("forward"), network::FORWARD_KEYS),
+            (defined("syslog"), network::SYSLOG_KEYS),
+        ] {
+            let properties = table["properties"].as_object().unwrap().iter();
+            let described = properties.filter(|(_, key)| key["description"].is_string());
+            let described = BTreeSet::from_iter(described.map(|(name, _)| name.as_str()));
+            assert_eq!(described, keys.known.iter().copied().collect(), "in {}", keys.of);
+        }
+        let drivers = [parts::NIC_DRIVERS, parts::DISK_DRIVERS].concat();
+        for (name, choices) in [("backend", parts::BACKENDS), ("driver", &drivers)] {
+            assert_eq!(defined(name)["enum"], Value::from_iter(choices.iter().map(|c| c.0)));
+        }
+    }
+}

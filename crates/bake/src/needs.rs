@@ -1,0 +1,107 @@
+//! What a machine must have to run an image.
+
+use std::collections::BTreeMap;
+
+use hardtack_manifest::network::Plan;
+use hardtack_manifest::{CHUNK, Cores, Guest, Payload, Target};
+use hardtack_placement::{HostCpu, MAX_CPUS, Request, place};
+use hardtack_types::MIB;
+use zerocopy::TryFromBytes;
+
+use crate::config::parts::{BACKENDS, DISK_DRIVERS, NIC_DRIVERS};
+
+/// For the firmware, the host, and what aligning to large pages wastes.
+const SPARE_MEMORY: u64 = 256 * MIB;
+/// The end of a filled partition, which holds the host's record.
+const FILL_RECORD: u64 = 4096;
+
+/// What a machine must have to run an image.
+#[non_exhaustive]
+pub struct Needs {
+    /// The extensions of which it must have one, as the key `backends` names them.
+    pub backends: Vec<&'static str>,
+    /// Bytes of RAM, with room for its firmware and for the image.
+    pub memory: u64,
+    /// Whether guests may take turns on a core.
+    pub cores: Cores,
+    /// The guests.
+    pub guests: Vec<Guest>,
+    /// The networks. Each of their uplinks needs a NIC.
+    pub networks: Option<Box<Plan>>,
+    /// The drivers that the host has for NICs, as the key `drivers` names them.
+    pub nic_drivers: Vec<&'static str>,
+    /// Its partitions and whole disks.
+    pub storage: Vec<Storage>,
+    /// The drivers that the host has for disks.
+    pub disk_drivers: Vec<&'static str>,
+}
+
+/// A partition or a whole disk of the machine's.
+#[non_exhaustive]
+pub struct Storage {
+    /// Which.
+    pub target: Target,
+    /// Who has it.
+    pub guests: Vec<String>,
+    /// The bytes that it needs in order to be filled, or zero.
+    pub len: u64,
+}
+
+impl Needs {
+    /// For an image of `len` bytes, whose host has `features` or may have any.
+    pub(crate) fn of(payload: &Payload, len: u64, features: Option<&[&str]>) -> Self {
+        let guests = Vec::from_iter(payload.guests());
+        let ram = |guest: &Guest| guest.memory + guest.disks.iter().map(|d| d.overlay).sum::<u64>();
+        let used = guests.iter().map(ram).sum::<u64>() + len;
+        let built = |kind: &[(&'static str, &str)]| {
+            let has = |feature| features.is_none_or(|features| features.contains(&feature));
+            kind.iter().filter(|(_, feature)| has(*feature)).map(|&(name, _)| name).collect()
+        };
+        Self {
+            backends: built(BACKENDS),
+            // Page tables and overlay indices grow with what they describe.
+            memory: (used + used / 32 + SPARE_MEMORY).next_multiple_of(2 * MIB),
+            cores: payload.host().cores,
+            networks: networks(payload),
+            nic_drivers: built(NIC_DRIVERS),
+            storage: storage(&guests),
+            disk_drivers: built(DISK_DRIVERS),
+            guests,
+        }
+    }
+
+    /// Places the guests as the host will, on CPUs that belong to these `cores`, in their order.
+    /// An error is the host's own refusal.
+    pub fn place(&self, cores: impl IntoIterator<Item = u32>) -> Result<(), String> {
+        let cpus = cores.into_iter().map(|core| HostCpu { core, ..HostCpu::default() });
+        let guests = self.guests.iter();
+        let requests = guests.map(|g| Request { name: &g.name, vcpus: g.cpus, pin: &g.pin });
+        let placed = place(&Vec::from_iter(cpus), self.cores, &Vec::from_iter(requests));
+        placed.map(drop).map_err(|refusal| refusal.to_string())
+    }
+
+    /// The fewest cores that will do, if each has so many `threads`.
+    pub fn fewest_cores(&self, threads: usize) -> Option<usize> {
+        // Firmware lists the first thread of every core before any second one.
+        let fits = |cores| self.place((0..threads).flat_map(|_| (0..).take(cores))).is_ok();
+        let counts = Vec::from_iter(1..=MAX_CPUS / threads.max(1));
+        counts.get(counts.partition_point(|&cores| !fits(cores))).copied()
+    }
+}
+
+fn networks(payload: &Payload) -> Option<Box<Plan>> {
+    let mut chunk = [0; CHUNK];
+    payload.section(payload.host().networks?).ok()?.read_chunk(0, &mut chunk).ok()?;
+    Some(Box::new(*Plan::try_ref_from_prefix(&chunk).ok()?.0))
+}
+
+fn storage(guests: &[Guest]) -> Vec<Storage> {
+    let mut all = BTreeMap::new();
+    for (guest, disk) in guests.iter().flat_map(|g| g.disks.iter().map(move |disk| (g, disk))) {
+        let Some(target) = disk.target else { continue };
+        let len = if disk.len == 0 { 0 } else { disk.len + FILL_RECORD };
+        let new = Storage { target, guests: Vec::new(), len };
+        all.entry(target.to_string()).or_insert(new).guests.push(guest.name.to_string());
+    }
+    all.into_values().collect()
+}

@@ -1,0 +1,92 @@
+//! `hardtack check`: validates an appliance, and says what a machine must have to run it.
+
+use hardtack_bake::{Image, Needs, Size, Storage};
+use hardtack_manifest::Cores;
+use hardtack_manifest::network::{Choice, Mac, Mode, Plan, Uplink};
+use miette::{Result, bail};
+
+use crate::progress::Step;
+use crate::{Selection, print};
+
+/// What the selected appliance file or image needs.
+pub fn needs(selection: &Selection) -> Result<Needs> {
+    if let Some(image) = selection.image()? {
+        return Ok(Image::read(image)?.needs());
+    }
+    let appliance = selection.load()?;
+    let step = Step::begin("checking", Vec::from_iter(appliance.guests()).join(", "));
+    Ok(appliance.rehearse(&mut |packed| step.packed(packed))?)
+}
+
+pub fn run(selection: &Selection) -> Result<()> {
+    let needs = needs(selection)?;
+    let mut rows = vec![
+        ("CPU", extensions(&needs)),
+        ("cores", cores(&needs)?),
+        ("RAM", Size(needs.memory).to_string()),
+    ];
+    for (index, uplink) in needs.networks.iter().flat_map(|plan| (0..).zip(&*plan.uplinks)) {
+        let uses = needs.networks.iter().flat_map(|plan| uses(plan, index)).collect::<Vec<_>>();
+        let (which, drivers) = (nic(uplink), needs.nic_drivers.join(" or "));
+        rows.push(("NIC", format!("{which} ({drivers}){}, for {}", lan(uplink), uses.join(", "))));
+    }
+    for Storage { target, guests, len, .. } in &needs.storage {
+        let least = if *len == 0 { String::new() } else { format!(" of at least {}", Size(*len)) };
+        let (drivers, guests) = (needs.disk_drivers.join(" or "), guests.join(", "));
+        rows.push(("storage", format!("{target}{least} ({drivers}), for {guests}")));
+    }
+    let rows = String::from_iter(rows.iter().map(|(topic, text)| format!("  {topic:9}{text}\n")));
+    print(&format!("{} is sound. A machine must have:\n{rows}", selection.file()?.display()))
+}
+
+fn extensions(needs: &Needs) -> String {
+    let describe = |&backend: &&str| match backend {
+        "amd-v" => "AMD-V with nested paging",
+        _ => "VT-x with EPT and unrestricted guests",
+    };
+    Vec::from_iter(needs.backends.iter().map(describe)).join(", or ")
+}
+
+fn cores(needs: &Needs) -> Result<String> {
+    let fewest = match [1, 2].map(|threads| needs.fewest_cores(threads)) {
+        [Some(plain), Some(paired)] if paired < plain => {
+            format!("{plain}, or {paired} with two threads each")
+        }
+        [Some(plain), _] => plain.to_string(),
+        [None, _] => {
+            let most = hardtack_bake::MAX_CPUS;
+            bail!(help = "lower `pin` or `cpus`", "no machine of up to {most} CPUs fits the guests")
+        }
+    };
+    let vcpus = needs.guests.iter().map(|guest| usize::from(guest.cpus)).sum::<usize>();
+    Ok(match needs.cores {
+        Cores::Own => format!("{fewest}; one more keeps the host's I/O off the guests'"),
+        Cores::Shared => format!("{fewest}; with fewer than {vcpus}, guests take turns"),
+    })
+}
+
+/// Which of the machine's NICs it is.
+pub fn nic(uplink: &Uplink) -> String {
+    let [high, low, bus, function, ..] = uplink.key;
+    match uplink.choice {
+        Choice::Automatic => "any with a link".into(),
+        Choice::Mac => Mac(uplink.key).to_string(),
+        Choice::Pci => {
+            format!("{high:02x}{low:02x}:{bus:02x}:{:02x}.{}", function >> 3, function & 7)
+        }
+    }
+}
+
+fn lan(uplink: &Uplink) -> String {
+    let vlan = (uplink.vlan != 0).then(|| format!(", on VLAN {}", uplink.vlan));
+    let address = uplink.has_host.then(|| match uplink.address.address.get() {
+        Some(_) => format!(", as {}", uplink.address),
+        None => ", with a DHCP server".into(),
+    });
+    vlan.into_iter().chain(address).collect()
+}
+
+fn uses(plan: &Plan, uplink: u8) -> impl Iterator<Item = String> {
+    let networks = plan.networks.iter().filter(|network| network.mode != Mode::Isolated);
+    networks.filter(move |network| network.uplink == uplink).map(|n| format!("network {}", n.name))
+}

@@ -1,0 +1,187 @@
+//! `hardtack inspect`: what is in an image.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use hardtack_bake::{Image, Size};
+use hardtack_manifest::network::Plan;
+use hardtack_manifest::{self as manifest, CHUNK, Extent, Payload, Restart};
+use miette::{IntoDiagnostic, Result};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use crate::print;
+use crate::progress::Step;
+
+/// A hash takes its holes as long as its data, so a larger disk gets none.
+const MOST_HASHED: u64 = 16 << 30;
+
+#[derive(Args)]
+pub struct Options {
+    /// An image that `hardtack build` made
+    image: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Contents {
+    /// These two are what the banner shows.
+    name: String,
+    hash: String,
+    size: u64,
+    sha256: String,
+    host: Host,
+    guests: Vec<Guest>,
+}
+
+#[derive(Serialize)]
+struct Host {
+    size: u64,
+    features: Option<Vec<String>>,
+}
+
+#[derive(Serialize)]
+struct Guest {
+    name: String,
+    cpus: u8,
+    memory: u64,
+    restart: &'static str,
+    parts: Vec<Part>,
+    nics: Vec<Nic>,
+}
+
+/// Something that is loaded into a guest's RAM, or one of its disks.
+#[derive(Serialize)]
+struct Part {
+    kind: &'static str,
+    size: u64,
+    stored: u64,
+    sha256: Option<String>,
+    read_only: bool,
+    /// Where it is on the machine.
+    target: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Nic {
+    network: String,
+    address: Option<String>,
+    forward: Vec<String>,
+}
+
+pub fn run(Options { image, json }: &Options) -> Result<()> {
+    let contents = Contents::of(image)?;
+    match json {
+        true => print(&(serde_json::to_string_pretty(&contents).into_diagnostic()? + "\n")),
+        false => print(&format!("{}: {contents}", image.display())),
+    }
+}
+
+impl Contents {
+    fn of(path: &Path) -> Result<Self> {
+        let step = Step::begin("hashing", path.display());
+        let image = Image::read(path)?;
+        let (payload, plan) = (image.payload(), image.needs().networks);
+        let mut guests = Vec::new();
+        for (index, guest) in (0..=u8::MAX).zip(payload.guests()) {
+            guests.push(Guest {
+                parts: parts(&payload, &guest, &step)?,
+                nics: plan.iter().flat_map(|plan| nics(plan, index)).collect(),
+                name: guest.name.to_string(),
+                cpus: guest.cpus,
+                memory: guest.memory,
+                restart: match guest.restart {
+                    Restart::OnFailure => "on-failure",
+                    Restart::Always => "always",
+                    Restart::Never => "never",
+                },
+            });
+        }
+        let features = image.features().map(|all| all.into_iter().map(String::from).collect());
+        Ok(Self {
+            name: payload.host().name.to_string(),
+            hash: format!("{:016x}", payload.hash()),
+            size: image.bytes().len() as u64,
+            sha256: format!("{:x}", Sha256::digest(image.bytes())),
+            host: Host { size: image.payload_offset() as u64, features },
+            guests,
+        })
+    }
+}
+
+fn parts(payload: &Payload, guest: &manifest::Guest, step: &Step) -> Result<Vec<Part>> {
+    let part = |kind, extent: Extent| -> Result<_> {
+        let section = payload.section(extent).into_diagnostic()?;
+        let is_hashed = (1..=MOST_HASHED).contains(&section.len());
+        let mut hash = Sha256::new();
+        for index in (0..section.len().div_ceil(CHUNK as u64)).take_while(|_| is_hashed) {
+            let (mut chunk, span) = ([0; CHUNK], section.span(index));
+            section.read_chunk(index, &mut chunk).into_diagnostic()?;
+            hash.update(&chunk[..span.clone().count()]);
+            step.count(&guest.name, span.end, section.len());
+        }
+        let (size, sha256) = (section.len(), is_hashed.then(|| format!("{:x}", hash.finalize())));
+        Ok(Part { kind, size, stored: extent.len, sha256, read_only: false, target: None })
+    };
+    // The tables come first, then the kernel, and the initrds lie above its entry.
+    let loaded = guest.segments.iter().enumerate().map(|(index, segment)| match index {
+        0 => part("tables", segment.section),
+        _ if segment.at.0 <= guest.entry.eip.into() => part("kernel", segment.section),
+        _ => part("initrd", segment.section),
+    });
+    let disks = guest.disks.iter().map(|disk| {
+        let (read_only, target) = (disk.read_only, disk.target.map(|target| target.to_string()));
+        Ok(Part { read_only, target, ..part("disk", disk.section)? })
+    });
+    loaded.chain(disks).collect()
+}
+
+fn nics(plan: &Plan, guest: u8) -> impl Iterator<Item = Nic> {
+    let all = (0..=u8::MAX).map_while(|index| Some((index, plan.nic(index)?)));
+    all.filter(move |(_, (nic, _))| nic.guest == guest).map(|(index, (nic, network))| {
+        let forwards = plan.forwards.iter().filter(|forward| forward.nic == index);
+        Nic {
+            network: network.name.to_string(),
+            address: nic.address.get().map(|address| address.to_string()),
+            forward: forwards
+                .map(|f| format!("{}:{}:{}", f.protocol_name(), f.port, f.guest_port))
+                .collect(),
+        }
+    })
+}
+
+impl fmt::Display for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}, SHA-256 {}", Size(self.size), self.sha256)?;
+        writeln!(f, "image: {}, hash {}", self.name, self.hash)?;
+        let features = self.host.features.iter().map(|all| format!(", with {}", all.join(", ")));
+        writeln!(f, "host: {}{}", Size(self.host.size), String::from_iter(features))?;
+        self.guests.iter().try_for_each(|guest| guest.fmt(f))
+    }
+}
+
+impl fmt::Display for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, cpus, restart, .. } = self;
+        let (plural, memory) = (if *cpus == 1 { "" } else { "s" }, Size(self.memory));
+        writeln!(f, "\nguest {name}: {cpus} CPU{plural}, {memory} of RAM, restart {restart}")?;
+        writeln!(f, "  {:6} {:>7} {:>7}  SHA-256", "part", "size", "stored")?;
+        for Part { kind, size, stored, sha256, read_only, target } in &self.parts {
+            let [size, stored] = [size, stored].map(|&bytes| Size(bytes).to_string());
+            write!(f, "  {kind:6} {size:>7} {stored:>7}  {}", sha256.as_deref().unwrap_or("-"))?;
+            let notes = [target.as_deref(), read_only.then_some("read-only")];
+            notes.iter().flatten().try_for_each(|note| write!(f, ", {note}"))?;
+            writeln!(f)?;
+        }
+        for Nic { network, address, forward } in &self.nics {
+            write!(f, "  on network {network}")?;
+            address.iter().try_for_each(|address| write!(f, " as {address}"))?;
+            forward.iter().try_for_each(|forward| write!(f, ", {forward}"))?;
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! `hardtack new`: the files that an appliance starts from.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{self, Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use hardtack_bake::Origin;
+use miette::{IntoDiagnostic, Result, WrapErr, bail, miette};
+
+use crate::APPLIANCE;
+
+const RECIPES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
+/// The first guest's port 80 is at this port of the machine, and the others' follow.
+const FIRST_PORT: u16 = 8080;
+/// Names that Cargo keeps for folders beside the binaries, or that a dependency has.
+const TAKEN: [&str; 5] = ["build", "deps", "examples", "hardtack", "incremental"];
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Guest {
+    /// A shell in an initramfs, from Debian's packages
+    Busybox,
+    /// Alpine's own ISO
+    Alpine,
+    /// Debian with systemd
+    Debian,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// The folder to start it in
+    folder: PathBuf,
+    /// The stock guests to start with
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "busybox")]
+    guests: Vec<Guest>,
+    /// Make it a Cargo project with a host of its own, whose `cargo build` gives the image
+    #[arg(long)]
+    cargo: bool,
+}
+
+impl Guest {
+    fn name_and_memory(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Busybox => ("busybox", "256M"),
+            Self::Alpine => ("alpine", "512M"),
+            Self::Debian => ("debian", "1G"),
+        }
+    }
+}
+
+pub fn run(Options { folder, guests, cargo }: &Options) -> Result<()> {
+    let chosen = Guest::value_variants().iter().filter(|guest| guests.contains(guest));
+    let guests = Vec::from_iter(chosen.map(|guest| guest.name_and_memory()));
+    let mut texts = vec![
+        (APPLIANCE, appliance(&guests, *cargo)),
+        ("appliance.schema.json", hardtack_bake::SCHEMA.into()),
+    ];
+    if *cargo {
+        texts.extend(project(&name_of(folder)?, &guests)?);
+    }
+    let texts = texts.iter().map(|(name, text)| (folder.join(name), text.as_bytes()));
+    let recipes = RECIPES.iter().map(|&(name, bytes)| (folder.join("guests").join(name), bytes));
+    let mut files = Vec::from_iter(texts.chain(recipes));
+
+    let exists = |path: &Path| path.symlink_metadata().is_ok();
+    if let Some((path, _)) = files.iter().find(|(path, _)| exists(path)) {
+        bail!(help = "choose another folder", "{} is there already", path.display());
+    }
+    let ignored = (folder.join(".gitignore"), &b"/target\n*.img\n"[..]);
+    files.extend(Some(ignored).filter(|(path, _)| !exists(path)));
+    for (path, bytes) in files {
+        fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| File::create_new(&path)?.write_all(bytes))
+            .into_diagnostic()
+            .wrap_err_with(|| format!("cannot write {}", path.display()))?;
+    }
+    let last = if *cargo { "`cargo build` or `hardtack run`" } else { "`hardtack run`" };
+    eprintln!("wrote {}", folder.join(APPLIANCE).display());
+    eprintln!("next, in that folder: `hardtack fetch`, then {last}");
+    Ok(())
+}
+
+fn fill(template: &str, blanks: &[(&str, &str)]) -> String {
+    let replace =
+        |text: String, (key, with): &(&str, &str)| text.replace(&format!("@{key}@"), with);
+    blanks.iter().fold(template.into(), replace)
+}
+
+fn appliance(guests: &[(&str, &str)], has_host: bool) -> String {
+    let tables = guests.iter().zip(FIRST_PORT..).map(|(&(name, memory), port)| {
+        let blanks = [("GUEST", name), ("MEMORY", memory), ("PORT", &port.to_string())];
+        fill(include_str!("../templates/guest.toml"), &blanks)
+    });
+    let package = if has_host { "package = \"host\"\n" } else { "" };
+    let blanks = [("PACKAGE", package), ("GUESTS", &String::from_iter(tables))];
+    fill(include_str!("../templates/appliance.toml"), &blanks)
+}
+
+fn project(name: &str, guests: &[(&str, &str)]) -> Result<[(&'static str, String); 5]> {
+    let origin = Origin::own()?;
+    let features = String::from_iter(guests.iter().map(|(name, _)| format!("{name} = []\n")));
+    let (bake, host) = (origin.dependency("bake"), origin.dependency("host"));
+    let blanks = [("NAME", name), ("FEATURES", &features), ("BAKE", &bake), ("HOST", &host)];
+    let files = [
+        ("Cargo.toml", include_str!("../templates/package.toml")),
+        ("build.rs", include_str!("../templates/build.rs")),
+        ("image.rs", include_str!("../templates/image.rs")),
+        ("host/Cargo.toml", include_str!("../templates/host.toml")),
+        ("host/src/main.rs", include_str!("../templates/host.rs")),
+    ];
+    Ok(files.map(|(path, template)| (path, fill(template, &blanks))))
+}
+
+/// The package takes its folder's name.
+fn name_of(folder: &Path) -> Result<String> {
+    let whole = folder.canonicalize().or_else(|_| path::absolute(folder)).into_diagnostic()?;
+    let name = whole.file_name().unwrap_or_default().to_string_lossy();
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    (is_plain && !TAKEN.contains(&&*name)).then(|| name.to_string()).ok_or_else(|| {
+        let help = "give the folder another name, of ASCII letters, digits, `-` and `_`";
+        miette!(help = help, "a Cargo package cannot be named {name:?}")
+    })
+}

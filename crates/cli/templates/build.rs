@@ -1,0 +1,3 @@
+fn main() {
+    hardtack_bake::build_script::link("appliance.toml");
+}

@@ -1,0 +1,70 @@
+//! `doctor`, on a made-up machine.
+
+use crate::examine::APPLIANCE;
+use crate::shell::Shell;
+
+/// A server with two cores of two threads, an I210, a Realtek NIC and two disks.
+const SERVER: &str = r#"
+    rm -rf root; mkdir root; cd root
+    put() { mkdir -p "${1%/*}"; printf "$2\n" >"$1"; }
+    put proc/cpuinfo 'flags\t\t: fpu vmx ept\nvmx flags\t: vnmi unrestricted_guest'
+    put proc/meminfo 'MemTotal:        4194304 kB'
+    put sys/kernel/kexec_loaded 0; put sys/firmware/acpi/pm_profile 4
+    put sys/class/tty/ttyS0/type 0; put sys/class/tty/ttyS1/type 4
+    for cpu in 0 1 2 3; do
+        put sys/devices/system/cpu/cpu$cpu/topology/thread_siblings_list $((cpu % 2)),$((cpu % 2 + 2))
+    done
+    pci() { at=sys/bus/pci/devices/$1; put $at/class $2; put $at/vendor $3; put $at/device $4; }
+    pci 0000:01:00.0 0x020000 0x8086 0x1533; pci 0000:02:00.0 0x020000 0x10ec 0x8168
+    mkdir sys/class/block
+    disk() { put $at/$1/size 8192; put $at/$1/$2 "$3"; ln -s "$PWD/$at/$1" sys/class/block; }
+    pci 0000:03:00.0 0x010802 0x144d 0xa808; disk nvme0n1p2 uevent 'PARTN=2\nPARTNAME=web-data'
+    pci 0000:04:00.0 0x010601 0x8086 0xa352; disk sda device/vpd_pg80 '\0\200\0\024    S123'
+    cd .."#;
+
+#[test]
+fn a_machine_is_compared_with_an_image() {
+    let shell = Shell::new();
+    shell.ok(APPLIANCE);
+    shell.program("kexec", "false");
+    let doctor = |change: &str| format!("{SERVER}\n{change}\nhardtack doctor --kexec my.img");
+    shell.says(
+        &doctor(""),
+        &[
+            "This machine can kexec into my.img",
+            "ok    cores: 2, threads: 4",
+            "ok    the serial port ttyS1",
+            "ok    the NIC 0000:01:00.0: intel",
+            "note  the NIC 0000:02:00.0 (10ec:8168) has no driver",
+            "ok    disk \"S123\" is sda: 4M, ahci",
+            "ok    partition \"web-data\" is nvme0n1p2: 4M, nvme",
+        ],
+    );
+    for (change, line) in [
+        ("put root/proc/cpuinfo 'flags : fpu'", "the CPU offers no AMD-V or VT-x"),
+        ("put root/proc/cpuinfo 'flags : hypervisor'", "this is a virtual machine without"),
+        ("put root/proc/cpuinfo 'flags : svm'", "the CPU's amd-v lacks `npt`"),
+        ("rm -r root/sys/devices/system/cpu/cpu[13]", ""),
+        ("put root/proc/meminfo 'MemTotal: 1048576 kB'", "1G of RAM, and 1.8G are needed"),
+        ("rm -r root/sys/firmware", "Linux found no ACPI"),
+        ("rm root/sys/kernel/kexec_loaded", "this kernel has no kexec"),
+        ("put root/proc/sys/kernel/kexec_load_disabled 1", "kernel.kexec_load_disabled is 1"),
+        ("rm -r root/sys/bus/pci/devices/0000:01:00.0", "network default needs a NIC"),
+        ("rm root/sys/class/block/sda", "0 disks have disk \"S123\""),
+        ("put root/$at/class 0x010400", "disk \"S123\" is sda: move it to nvme or"),
+        ("put root/sys/class/block/nvme0n1p2/size 4096", "partition \"web-data\" has 2M: grow"),
+    ] {
+        let text = shell.fails(&doctor(change), &["cannot kexec", &format!("  NO    {line}")]);
+        assert_eq!(text.matches("  NO  ").count(), 1, "{text}");
+    }
+}
+
+#[test]
+fn without_kexec_only_the_tools_decide() {
+    let shell = Shell::new();
+    shell.qemu("10.0.2");
+    shell.says("hardtack doctor", &["can build images", "ok    QEMU 10.0", "cannot kexec into"]);
+    shell.qemu("7.2.0");
+    shell.fails("hardtack doctor", &["can build images", "cannot try them", "NO    QEMU 7.2"]);
+    shell.fails("RUSTC=missing hardtack doctor", &["cannot build images", "cannot run missing"]);
+}

@@ -1,0 +1,9 @@
+//! The `hardtack` command, with no emulator and no real host.
+
+mod build;
+mod doctor;
+mod examine;
+mod manual;
+mod new;
+mod run;
+mod shell;
