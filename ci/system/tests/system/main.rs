@@ -13,6 +13,7 @@ mod faults;
 mod hypercalls;
 mod installed;
 mod interrupts;
+mod isolation;
 mod kernels;
 mod lifecycle;
 mod machine;
