@@ -88,7 +88,9 @@ pub(crate) fn harness(input: &mut Input) {
     input.reach("a forgery that is accepted", bytes != SAMPLE.bytes);
     _ = payload.host().console.map(|uart| uart.to_string());
     for guest in payload.guests() {
-        assert!((1..=limit::CPUS).contains(&guest.cpus.into()) && guest.memory <= limit::MEMORY);
+        assert!(
+            (1..=limit::CPUS).contains(&usize::from(guest.cpus)) && guest.memory <= limit::MEMORY
+        );
         for disk in &guest.disks {
             assert!(disk.len.max(disk.overlay) <= limit::DISK_SIZE);
             _ = disk.target.map(|target| target.name().len());
