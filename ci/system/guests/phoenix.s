@@ -13,7 +13,8 @@ _start:
     mov dx, UART_SCRATCH
     in al, dx
     or al, [RAM]
-    or al, [WATCHDOG_CONTROL]
+    mov ah, [WATCHDOG_CONTROL]
+    or al, ah
     jnz fail
     mov al, 3
     out dx, al

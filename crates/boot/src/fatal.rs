@@ -101,9 +101,9 @@ fn last_words(message: fmt::Arguments) {
                 || cpu.stopped_at().is_some()
         };
         wait(&clock(), PATIENCE, || roster::all().iter().all(has_stopped));
-        Serial::drain();
-        fresh_line();
     }
+    Serial::drain();
+    fresh_line();
     say(format_args!("fatal: {message}"));
     if let Some(hash) = HASH.get().filter(|_| roster::all().iter().any(|cpu| !cpu.trace.is_empty()))
     {

@@ -194,9 +194,18 @@ impl<B: Backend> Builder<'_, B> {
         for ((index, cpu), &own) in (0..=u8::MAX).zip(cpus).zip(wakers) {
             let vcpu = VcpuTask::new(&mut home.arena, guest, index)?;
             let task: &mut dyn Task<B, Cpu> = if index == 0 {
-                let to_load = None;
-                let leader =
-                    Leader { vcpu, guest, subject, progress, own, examiner, tlb_tags, to_load };
+                let (earlier_halts, to_load) = (0, None);
+                let leader = Leader {
+                    vcpu,
+                    guest,
+                    subject,
+                    progress,
+                    own,
+                    examiner,
+                    tlb_tags,
+                    earlier_halts,
+                    to_load,
+                };
                 home.arena.place(leader)?
             } else {
                 home.arena.place(Follower { vcpu, progress })?

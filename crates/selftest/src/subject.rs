@@ -18,8 +18,6 @@ use crate::tally::Progress;
 #[derive(Clone, Copy, Default)]
 pub struct Exits {
     pub halts: u64,
-    /// Those of the boots before.
-    pub earlier_halts: u64,
     pub spinning: bool,
     pub bus_lock: bool,
 }
@@ -87,6 +85,8 @@ pub struct Leader<B: Backend> {
     pub own: Waker,
     pub examiner: Waker,
     pub tlb_tags: u32,
+    /// The halt exits of the boots before this one.
+    pub earlier_halts: u64,
     /// What to put in RAM once that is clear.
     pub to_load: Option<(fn(), Start)>,
 }
@@ -103,7 +103,7 @@ impl<B: Backend> Leader<B> {
         }
         self.count(on_board!(turns));
         let mut exits = self.subject.exits.lock();
-        exits.halts = self.vcpu.halt_exits().wrapping_sub(exits.earlier_halts);
+        exits.halts = self.vcpu.halt_exits().wrapping_sub(self.earlier_halts);
         exits.spinning |= poll == Poll::Yield;
         exits.bus_lock |= matches!(poll, Poll::Nap(_));
         poll
@@ -125,8 +125,8 @@ impl<B: Backend> Task<B, Cpu> for Leader<B> {
             Phase::Off => return Poll::Sleep(Instant::NEVER),
             Phase::Ordered(main, start) => {
                 (*phase, self.to_load) = (Phase::On, Some((main, start)));
-                *self.subject.exits.lock() =
-                    Exits { earlier_halts: self.vcpu.halt_exits(), ..Exits::default() };
+                *self.subject.exits.lock() = Exits::default();
+                self.earlier_halts = self.vcpu.halt_exits();
                 self.vcpu.revive();
             }
             Phase::Dismissed if !self.vcpu.is_parked() => {

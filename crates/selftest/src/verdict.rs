@@ -105,7 +105,7 @@ impl Verdict {
     }
 
     /// Whether the host saw the exits that a CPU which meets `need` must give.
-    pub fn of_exits(need: Need, Exits { halts, spinning, bus_lock, .. }: Exits) -> Self {
+    pub fn of_exits(need: Need, Exits { halts, spinning, bus_lock }: Exits) -> Self {
         Self::Failed(match need {
             Need::IdleHalt if halts != 0 => {
                 text(format_args!("expected no halt exit, saw {halts}"))

@@ -3,7 +3,7 @@
 use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
-use hardtack_manifest::WhenOff;
+use hardtack_manifest::{Name, WhenOff, limit};
 use hardtack_sync::Ring;
 use zerocopy::FromZeros;
 
@@ -79,15 +79,16 @@ impl Link {
         }
     }
 
-    /// Queues a notice for each line of `text`. Those that find no room are lost, as a guest that
-    /// restarts for ever must not wait for a terminal.
-    pub(crate) fn notify(&self, text: fmt::Arguments) {
+    /// Queues a notice for each line of `text`, under the guest's `name`. Those that find no room are
+    /// lost, as a guest that restarts for ever must not wait for a terminal.
+    pub(crate) fn notify(&self, name: &Name, text: fmt::Arguments) {
         let mut lines = heapless::String::<NOTICE>::new();
         let _cut_short = lines.write_fmt(text);
         let after = self.output.pushed().to_le_bytes();
-        for line in lines.lines() {
-            let record: heapless::Vec<u8, { NOTICE + 9 }> =
-                after.into_iter().chain(line.bytes()).chain([b'\n']).collect();
+        for (index, line) in lines.lines().enumerate() {
+            let line = [name.as_str(), if index == 0 { "" } else { ": " }, line, "\n"];
+            let record: heapless::Vec<u8, { NOTICE + limit::NAME + 11 }> =
+                after.into_iter().chain(line.into_iter().flat_map(str::bytes)).collect();
             let _lost = !self.notices.push(&record);
         }
     }
@@ -101,9 +102,9 @@ mod tests {
     fn each_line_is_a_notice_that_knows_its_place() {
         let link = Link::new_zeroed();
         b"abc".iter().for_each(|&byte| link.write(byte));
-        link.notify(format_args!("one\ntwo"));
+        link.notify(&"web".try_into().unwrap(), format_args!(" one\ntwo"));
         let queued: Vec<_> = core::iter::from_fn(|| link.notices.pop()).collect();
-        assert_eq!(queued, b"\x03\0\0\0\0\0\0\0one\n\x03\0\0\0\0\0\0\0two\n");
+        assert_eq!(queued, b"\x03\0\0\0\0\0\0\0web one\n\x03\0\0\0\0\0\0\0web: two\n");
     }
 
     #[test]

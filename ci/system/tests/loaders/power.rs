@@ -1,6 +1,8 @@
-//! The machine's power button, and the state that the host leaves the machine in.
+//! The machine's power button and watchdog, and the state that the host leaves the machine in.
 
 use hardtack_system_tests::{Appliance, Machine, until};
+
+use crate::support::acpi_table;
 
 /// It has interrupts off, so it hears no button.
 fn deaf(appliance: Appliance) -> Appliance {
@@ -72,5 +74,38 @@ fn power_off_and_reboot_leave_the_extension_off() {
         machine.expect(&format!("hardtack: all guests have stopped; {word}"));
         until("QEMU to pause", || machine.monitor("info status").contains("(shutdown)"));
         assert_eq!(machine.amd_v_is_on(), [false, false]);
+    }
+}
+
+/// The guest makes no exit of its own, and its CPU is not taken for lost. The table describes the
+/// same registers of a q35 as the built-in driver uses.
+#[test]
+#[ignore = "slow"]
+fn the_chipsets_watchdog_is_fed_and_a_quiet_guest_is_left_alone() {
+    let mut wdat = Vec::from([32, 0xff_00ff, 0xffff, 600, 1023, 4, 1, 3]);
+    for (action, port, value, mask) in
+        [(0x0201, 0x660, 1, 1), (0x8306, 0x672, 0, 0x3ff), (0x8209, 0x668, 0, 0x800)]
+    {
+        wdat.extend([action, 0x0200_1001, port, 0, value, mask]);
+    }
+    let wdat = acpi_table("WDAT", &Vec::from_iter(wdat.into_iter().flat_map(u32::to_le_bytes)));
+
+    for (name, table) in [("Intel's TCO", None), ("ACPI's WDAT", Some(wdat))] {
+        let appliance = deaf(Appliance::with_guest("deaf")).set_host("watchdog", "'15s'");
+        let mut qemu = appliance.qemu().set("-machine", "q35");
+        if let Some(table) = table {
+            qemu = qemu.set("-acpitable", &format!("file={}", table.display()));
+        }
+        let mut machine = qemu.boot();
+        machine.expect(&format!("hardtack: watchdog: a silent CPU after 15 s; {name} after 30 s"));
+        let (mut last, mut feeds) = (u32::MAX, 0);
+        until("ten feeds", || {
+            let answer = machine.monitor("i /h 0x660");
+            let left =
+                u32::from_str_radix(&answer.split_once("] = 0x").unwrap().1[..4], 16).unwrap();
+            feeds += u32::from(std::mem::replace(&mut last, left) < left);
+            feeds == 10
+        });
+        assert!(machine.status("deaf")["state"].starts_with("running"));
     }
 }

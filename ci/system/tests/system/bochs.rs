@@ -75,7 +75,7 @@ fn the_selftest_passes_on_amd_v_with_next_rip_save() {
 
 #[test]
 fn a_cpu_without_ept_is_refused_by_the_bit() {
-    let line = selftest(1).model("core2_penryn_t9600").boot().expect("hardtack: fatal: ");
+    let line = selftest(1).model("core2_penryn_t9600").boot().expect_fatal();
     assert!(line.contains("VT-x lacks EPT (MSR 0x48b bit 33)"), "{line}");
 }
 

@@ -31,6 +31,7 @@ fn alpine_and_debian_run_side_by_side() {
     assert_eq!(debian.run("echo written >/root/file && sync && cat /root/file"), "written");
     assert_eq!(debian.run("awk -F : '$2 !~ /^[!*]/' /etc/shadow"), "", "accounts not locked");
     assert_eq!(debian.run("ss -Hltun 'not ( sport = 68 or sport = 546 )'"), "", "beside DHCP");
+    assert_eq!(debian.run("cat /sys/class/watchdog/watchdog0/{state,timeout}"), "active\n300");
     assert_clean_log(debian);
 
     // Each has a CPU of its own.

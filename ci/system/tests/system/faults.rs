@@ -1,8 +1,9 @@
 //! What the host says when it or its hardware goes wrong.
 
 use std::fs;
+use std::path::PathBuf;
 
-use hardtack_system_tests::{Appliance, Qemu, folder, hardtack, until};
+use hardtack_system_tests::{Appliance, Bochs, Qemu, folder, hardtack};
 
 use crate::binary::host;
 
@@ -15,13 +16,13 @@ fn spinner() -> Appliance {
     Appliance::with_guest("tiny").tiny("multiboot", "spin")
 }
 
-/// A machine for a host in which the function with these `parts` in its name begins with the code
+/// An image of a host in which the function with these `parts` in its name begins with the code
 /// that `patch` makes, given a way to find how far from there another function lies.
 fn broken(
     appliance: Appliance,
     parts: &[&str],
     patch: impl Fn(&dyn Fn(&str) -> i32) -> Vec<u8>,
-) -> Qemu {
+) -> PathBuf {
     let (mut elf, functions) = host();
     let offsets = |parts: &[&str]| {
         let all = functions.values();
@@ -40,6 +41,10 @@ fn broken(
     fs::write(&broken, elf).unwrap();
     let [file, broken, output] = [&file, &broken, &image].map(|path| path.to_str().unwrap());
     hardtack(&["build", file, "--host-elf", broken, "-o", output]);
+    image
+}
+
+fn qemu(image: PathBuf) -> Qemu {
     Qemu::new(&["tiny"]).file("-kernel", &image)
 }
 
@@ -47,7 +52,7 @@ fn broken(
 fn a_write_to_the_hosts_code_is_reported_with_registers() {
     // mov r15d, 0xbad; mov [rip], eax
     let code = [0x41, 0xbf, 0xad, 0x0b, 0, 0, 0x89, 0x05, 0, 0, 0, 0];
-    let mut machine = broken(spinner(), CONSOLE, |_| code.into()).boot();
+    let mut machine = qemu(broken(spinner(), CONSOLE, |_| code.into())).boot();
     machine.expect("hardtack: fatal: exception #PF(0x3) on APIC ID 0");
     machine.expect("hardtack: rip ");
     assert!(machine.expect("hardtack: r12 ").ends_with(" r15 bad"));
@@ -57,11 +62,11 @@ fn a_write_to_the_hosts_code_is_reported_with_registers() {
 #[test]
 fn a_panic_is_reported_with_registers_and_the_machine_reboots() {
     // Three pushes of zero make a source location; mov rdi, rsp; call.
-    let qemu = broken(spinner().set_host("reboot_after_fatal", "'1s'"), CONSOLE, |distance| {
+    let image = broken(spinner().set_host("reboot_after_fatal", "'1s'"), CONSOLE, |distance| {
         let code = [0x6a, 0, 0x6a, 0, 0x6a, 0, 0x48, 0x89, 0xe7, 0xe8];
         [&code[..], &(distance("panic_already_borrowed") - 14).to_le_bytes()].concat()
     });
-    let mut machine = qemu.boot();
+    let mut machine = qemu(image).boot();
     machine.expect("hardtack: fatal: panic on APIC ID 0 at :0:0: RefCell already borrowed");
     machine.expect("hardtack: r12 ");
     machine.expect("hardtack: rebooting in 1 s");
@@ -107,7 +112,7 @@ fn a_machine_check_stops_the_machine_and_names_its_bank() {
 #[test]
 fn a_guests_cpu_that_hangs_is_named() {
     let appliance = spinner().set_host("watchdog", "'2s'");
-    let mut machine = broken(appliance, INNER_LOOP, |_| HANG.into()).boot();
+    let mut machine = qemu(broken(appliance, INNER_LOOP, |_| HANG.into())).boot();
     machine.expect("hardtack: fatal: the CPU with APIC ID 1 has not answered for 2 s");
     machine.expect("hardtack: rebooting in 30 s");
 }
@@ -117,30 +122,36 @@ fn a_guests_cpu_that_hangs_is_named() {
 fn the_consoles_cpu_is_watched_by_the_others() {
     let appliance = Appliance::with_guest("tiny").tiny("pvh", "once").set("restart", "'always'");
     let appliance = appliance.set("backoff", "'0s'").set_host("watchdog", "'2s'");
-    let mut machine = broken(appliance, CONSOLE, |_| HANG.into()).boot();
+    let mut machine = qemu(broken(appliance, CONSOLE, |_| HANG.into())).boot();
     machine.expect("hardtack: fatal: the CPU with APIC ID 0 has not answered for 2 s");
 }
 
 #[test]
 fn the_chipset_resets_a_machine_whose_only_cpu_hangs() {
-    let qemu = broken(spinner().set_host("watchdog", "'2s'"), INNER_LOOP, |_| HANG.into());
-    let mut machine = qemu.set("-machine", "q35").set("-smp", "1").boot();
+    let image = broken(spinner().set_host("watchdog", "'2s'"), INNER_LOOP, |_| HANG.into());
+    let mut machine = qemu(image).set("-machine", "q35").set("-smp", "1").boot();
     machine.expect("hardtack: watchdog: a silent CPU after 2 s; Intel's TCO after 4 s");
     machine.expect("hardtack: the chipset's watchdog caused the last reset");
 }
 
-/// The guest makes no exit of its own, and its CPU is not taken for lost.
 #[test]
 #[ignore = "slow"]
-fn the_chipsets_watchdog_is_fed_and_a_quiet_guest_is_left_alone() {
-    let mut machine = spinner().set_host("watchdog", "'20s'").qemu().set("-machine", "q35").boot();
-    machine.expect("[tiny] spinning");
-    let (mut last, mut feeds) = (u32::MAX, 0);
-    until("ten feeds", || {
-        let answer = machine.monitor("i /h 0x660");
-        let left = u32::from_str_radix(&answer.split_once("] = 0x").unwrap().1[..4], 16).unwrap();
-        feeds += u32::from(std::mem::replace(&mut last, left) < left);
-        feeds == 10
-    });
-    assert!(machine.status("tiny")["state"].starts_with("running"));
+fn a_cpu_that_hangs_in_vt_x_tells_where() {
+    let image = broken(spinner().set_host("watchdog", "'2s'"), INNER_LOOP, |_| HANG.into());
+    let mut machine = Bochs::new(&image, &["tiny"]).cpus(2).boot();
+    machine.expect("hardtack: fatal: the CPU with APIC ID 1 has not answered for 2 s");
+    machine.expect("hardtack: rip ");
+    machine.expect("hardtack: rebooting in 30 s");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_machine_reboots_out_of_vt_x() {
+    let ud2 = [0x0f, 0x0b];
+    let image =
+        broken(spinner().set_host("reboot_after_fatal", "'0s'"), INNER_LOOP, |_| ud2.into());
+    let mut machine = Bochs::new(&image, &["tiny"]).cpus(1).boot();
+    machine.expect("hardtack: fatal: exception #UD");
+    machine.expect("hardtack: rebooting in 0 s");
+    machine.expect("hardtack: VT-x: ");
 }

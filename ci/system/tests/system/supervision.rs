@@ -35,7 +35,7 @@ fn a_guest_that_is_never_ready_is_reported_retried_later_and_later_and_given_up(
     }
     machine.expect_power_off();
     let is_exit =
-        |line: &String| line.starts_with("hardtack: rip 20") && line.ends_with(" port 0x3f8");
+        |line: &String| line.starts_with("hardtack: tiny: rip 20") && line.ends_with(" port 0x3f8");
     assert!(machine.lines().iter().any(is_exit));
 }
 

@@ -173,7 +173,7 @@ impl Guest {
     /// Has the console print host lines that start with this guest's name.
     pub(crate) fn notify(&self, platform: &impl Platform, text: fmt::Arguments) {
         let speaking = self.speaking.lock();
-        self.link.notify(format_args!("{}{text}", self.config.name));
+        self.link.notify(&self.config.name, text);
         drop(speaking);
         self.console.wake(platform);
     }

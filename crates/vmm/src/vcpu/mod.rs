@@ -175,7 +175,6 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
     /// One turn of the outer loop: catch up, run the inner loop, and deal with what ended it.
     #[inline]
     fn step<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
-        context.platform.beat();
         let rang = self.model.peer.waker.bell.answer();
         if self.model.activity == Activity::Parked || rang && self.model.guest.is_stopping() {
             return self.between_boots(context);
@@ -186,6 +185,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
             run.read_mail(backend);
         }
         let now = run.model.clock.now();
+        run.platform.keep_watch(run.model.on_host(now));
         run.catch_up::<H>(now);
         let (interrupted, retry) = (run.offer(), run.send_nmis());
         if run.model.peer.waker.bell.is_ringing() {
@@ -208,6 +208,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
     #[cold]
     fn between_boots<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
         let Model { guest, peer, index, activity, .. } = self.model;
+        context.platform.keep_watch(context.platform.clock().now());
         if activity != Activity::Parked {
             self.model.activity = Activity::Parked;
             guest.park(&context.platform, index);
