@@ -178,13 +178,12 @@ impl Config {
                 "remove some, or choose some with --guests",
             ));
         }
-        supervision::check_order(&guests)?;
         let networks = file.read("networks", network::read_networks)?.unwrap_or_default();
         let syslog =
             file.read("host", |host| host.table("[host]")?.read("syslog", network::read_syslog))?;
         let networks = network::plan(networks, syslog.flatten(), &guests, &kept, &start)?;
+        supervision::resolve_order(&mut guests, is_chosen)?;
         guests.retain(is_chosen);
-        supervision::resolve_order(&mut guests);
         disk::check_clashes(&guests)?;
         if host.cores == Cores::Own {
             check_pins(&guests)?;

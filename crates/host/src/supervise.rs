@@ -30,7 +30,7 @@ pub(crate) enum Order {
 
 /// One guest's place in the order.
 pub(crate) struct Ward {
-    /// A bit for each guest that it comes after.
+    /// A bit for each guest that it comes after, directly or not.
     after: u64,
     released: bool,
     shutdown: Shutdown,
@@ -132,7 +132,7 @@ mod tests {
 
     /// The first guest comes after the second, which comes after the third.
     fn chain() -> Supervisor<'static> {
-        Supervisor::new(Vec::from([0b010, 0b100, 0].map(|after| Ward::new(after, GRACE))).leak())
+        Supervisor::new(Vec::from([0b110, 0b100, 0].map(|after| Ward::new(after, GRACE))).leak())
     }
 
     fn poll(

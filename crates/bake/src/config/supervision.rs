@@ -1,5 +1,7 @@
 //! The keys that say how a guest is looked after, and the order of the guests.
 
+use std::collections::BTreeSet;
+
 use hardtack_manifest::{Restart, Supervision, WhenOff, limit};
 
 use super::Guest;
@@ -44,8 +46,8 @@ pub fn read_after(value: &Value) -> Result<Vec<Placed<String>>> {
     value.list(limit::GUESTS)?.iter().map(name).collect()
 }
 
-/// Refuses an `after` that names no guest, or that leads back to its own.
-pub fn check_order(guests: &[Guest]) -> Result<()> {
+/// For each guest, the indices of those in its `after`.
+fn before(guests: &[Guest]) -> Result<Vec<Vec<usize>>> {
     let names: Vec<_> = guests.iter().map(Guest::name).collect();
     let index = |Placed { value, place }: &Placed<String>| {
         names.iter().position(|name| name == value).ok_or_else(|| {
@@ -55,10 +57,11 @@ pub fn check_order(guests: &[Guest]) -> Result<()> {
             )
         })
     };
-    let before = guests.iter().map(|guest| guest.after.iter().map(index).collect());
-    let before: Vec<Vec<_>> = before.collect::<Result<_>>()?;
+    guests.iter().map(|guest| guest.after.iter().map(index).collect()).collect()
+}
 
-    // Follows each guest's list in depth. A guest whose lists all end is sound.
+/// Follows each guest's list in depth. A guest whose lists all end is sound.
+fn check_circles(guests: &[Guest], before: &[Vec<usize>]) -> Result<()> {
     let mut sound = vec![false; guests.len()];
     for first in 0..guests.len() {
         let mut path = vec![first];
@@ -71,7 +74,7 @@ pub fn check_order(guests: &[Guest]) -> Result<()> {
             let next = before[last][item];
             if let Some(start) = path.iter().position(|&guest| guest == next) {
                 let circle: Vec<_> =
-                    path[start..].iter().chain([&next]).map(|&at| names[at]).collect();
+                    path[start..].iter().chain([&next]).map(|&at| guests[at].name()).collect();
                 let cause = format!("`after` goes in a circle: {}", circle.join(" after "));
                 return Err(guests[last].after[item].place.error(cause, "remove one of them"));
             }
@@ -81,11 +84,21 @@ pub fn check_order(guests: &[Guest]) -> Result<()> {
     Ok(())
 }
 
-/// Turns the names into the guests' places. Those that were not chosen are not waited for.
-pub fn resolve_order(chosen: &mut [Guest]) {
-    let names: Vec<_> = chosen.iter().map(|guest| guest.name().to_owned()).collect();
-    for Guest { settings, after, .. } in chosen {
-        let places = after.iter().filter_map(|item| names.iter().position(|n| *n == item.value));
-        settings.supervision.after = places.fold(0, |bits, place| bits | 1 << place);
+/// Gives each of the `chosen` guests a bit for every chosen one that it comes after, also by way of
+/// others: a guest in between may have stopped, or have been left out.
+pub fn resolve_order(guests: &mut [Guest], chosen: impl Fn(&Guest) -> bool) -> Result<()> {
+    let before = before(guests)?;
+    check_circles(guests, &before)?;
+    let kept = Vec::from_iter((0..guests.len()).filter(|&index| chosen(&guests[index])));
+    for &index in &kept {
+        let (mut earlier, mut next) = (BTreeSet::new(), before[index].clone());
+        while let Some(other) = next.pop() {
+            if earlier.insert(other) {
+                next.extend(&before[other]);
+            }
+        }
+        let places = kept.iter().enumerate().filter(|(_, other)| earlier.contains(*other));
+        guests[index].settings.supervision.after = places.map(|(place, _)| 1 << place).sum();
     }
+    Ok(())
 }

@@ -97,10 +97,10 @@ fn supervision_that_cannot_work_is_refused() {
 }
 
 #[test]
-fn after_names_places_before_and_behind() {
+fn a_guest_comes_after_all_that_its_own_come_after() {
     let folder = Folder::new();
     let guest = |name, after| format!("[guests.{name}]\nkernel = 'vmlinuz'\nafter = [{after}]\n");
-    let image = folder.bake(guest("a", "'c', 'b'") + &guest("b", "'c'") + &guest("c", ""));
+    let image = folder.bake(guest("a", "'b'") + &guest("b", "'c'") + &guest("c", ""));
     let after = image.payload().guests().map(|guest| guest.supervision.after);
     assert_eq!(Vec::from_iter(after), [0b110, 0b100, 0]);
 }
