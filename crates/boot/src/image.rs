@@ -17,7 +17,7 @@ core::arch::global_asm!(
     E820_COUNT = const crate::params::E820_COUNT,
     E820_TABLE = const crate::params::E820_TABLE,
     EARLY_FRAMES = const EARLY_FRAMES,
-    STACK = const 384 * KIB,
+    STACK = const 512 * KIB,
     checksum = sym checksum,
     start = sym crate::machine::start,
     uefi_start = sym crate::uefi::start,

@@ -2,7 +2,8 @@
 //!
 //! Segment 0 is reached by ports where they work, as firmware misdescribes ECAM more often than it
 //! breaks those. Only the first 256 bytes of a function are of use here. The ports are a pair, and
-//! only the boot map has ECAM, so all of this is for the boot CPU before it starts on its job.
+//! only the boot map has ECAM, so all of this is for the boot CPU before it starts on its job. After
+//! that only host I/O comes here, to stop the DMA of a disk that has failed.
 
 use core::arch::asm;
 use core::fmt;
@@ -121,6 +122,12 @@ impl Function {
         let first = follow(CAPABILITIES).filter(|_| self.read16(STATUS) & HAS_CAPABILITIES != 0);
         let offsets = core::iter::successors(first, move |at| follow(at | 1));
         offsets.take(48).map(move |at| (self.read8(at), at))
+    }
+
+    /// The addresses of its configuration space, unless that is reached by ports.
+    pub fn window(self) -> Option<Range<u64>> {
+        let start = self.ecam.wrapping_add(u64::from(self.number) << 12);
+        (self.ecam != 0).then_some(start..start.saturating_add(1 << u8::BITS))
     }
 
     /// Keeps it from starting DMA, which includes sending MSIs.

@@ -136,6 +136,20 @@ impl<'a> Bus<'a> {
         Ok(unsafe { Registers::new(to_usize(start), len) })
     }
 
+    /// Lets a function's driver reach its configuration space after the boot.
+    pub(crate) fn keep_configuration(&mut self, function: Function) -> Result<(), OutOfMemory> {
+        let Some(window) = function.window() else { return Ok(()) };
+        self.windows.push(Extent::covering(window)).map_err(|_| OutOfMemory)
+    }
+
+    /// Whether a function has MSI or MSI-X on.
+    pub(crate) fn sends_messages(function: Function) -> bool {
+        [(msi::ID, msi::ENABLE), (msix::ID, msix::ENABLE)].into_iter().any(|(id, bit)| {
+            capability(function, id)
+                .is_some_and(|at| function.read16(at | MESSAGE_CONTROL) & bit != 0)
+        })
+    }
+
     /// Gives a function an MSI, or else tries to route its INTx.
     pub(crate) fn interrupt(&self, function: Function) -> Option<Interrupt> {
         let interrupt = Interrupt::new(self.cpu)?;

@@ -4,8 +4,8 @@
 //! host I/O task then drives it, in an address space that maps the bus's [`windows`](Bus::windows).
 //! A driver waits only while it resets its device, and never without a deadline.
 //!
-//! `unsafe` is at two edges, `Registers` and `Dma`. There is no IOMMU, so a driver is trusted to
-//! give its device no address but those of its own `Dma`.
+//! `unsafe` is at two edges: registers, and configuration space. There is no IOMMU, so a driver is
+//! trusted to give its device no address but a [`DmaAddress`](hardtack_mmu::DmaAddress).
 //!
 //! ```no_run
 //! # #[cfg(feature = "network")]
@@ -23,13 +23,13 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 #![cfg_attr(
-    not(feature = "network"),
-    allow(dead_code, unused_imports, reason = "only NICs use some of the base")
+    not(all(feature = "network", feature = "storage")),
+    allow(dead_code, unused_imports, reason = "only one kind of device uses some of the base")
 )]
 
 mod bus;
+#[cfg(feature = "storage")]
 pub mod disk;
-mod dma;
 #[cfg(feature = "network")]
 pub mod nic;
 mod registers;

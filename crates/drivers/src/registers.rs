@@ -6,7 +6,7 @@ use zerocopy::FromBytes;
 
 /// Part of a BAR. An access beyond it, or a misaligned one, reads as zero and writes nothing.
 ///
-/// A write may start DMA, so it is ordered after all earlier stores to [`Dma`](crate::dma::Dma).
+/// A write may start DMA, so it is ordered after all earlier stores to [`Dma`](hardtack_mmu::Dma).
 #[derive(Clone, Copy)]
 pub struct Registers {
     start: usize,

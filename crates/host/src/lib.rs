@@ -29,6 +29,7 @@ mod job;
 mod network;
 mod start;
 mod status;
+#[cfg_attr(not(feature = "storage"), path = "no_storage.rs")]
 mod storage;
 mod supervise;
 

@@ -1,44 +1,42 @@
 //! Giving guests their parts of the machine's own disks, at boot.
 
+mod find;
 mod task;
-
-use core::fmt::Write;
 
 use hardtack_boot::{Cpu, DISK_BELL, Machine, say};
 use hardtack_cpu::ApicId;
-use hardtack_drivers::{Bus, Error, disk};
 use hardtack_manifest::{Content, Disk, Guest, Payload, limit};
-use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
+use hardtack_mmu::{Access, Arena, Dma, DmaMap, DmaRange, Extent, OutOfMemory};
 use hardtack_storage::fill::{self, Image};
-use hardtack_storage::gpt::Table;
-use hardtack_storage::{Claim, Client, PIECE, Patient, Shape, Share, Why};
-use hardtack_sync::Pipe;
-use hardtack_types::{Instant, MIB};
+use hardtack_storage::{BOUNCES, Claim, Client, Found, Grant, Limits, PIECE, Patient, Pipes};
+use hardtack_storage::{Shape, Why};
+use hardtack_sync::{Receiver, Sender};
+use hardtack_types::{GIB, Instant};
 use hardtack_vmm::{Lease, Leases, Task, Waker};
 
 use self::task::{Drive, StorageTask};
 use crate::assemble::{Home, Tenant};
 use crate::console::Relay;
 
-/// The most of the machine's disks that are taken over.
-const DISKS: usize = 32;
-/// Requests, and answers.
-type Pipes = [Pipe<{ 1024 * 1024 }>; 2];
+/// Those of the machine's drives that are taken over.
+type Drives = heapless::Vec<Drive, 32>;
 
 /// One disk of one guest.
 struct Order {
     guest: usize,
     index: usize,
     claim: Claim,
-    /// Once it is ready.
-    granted: Option<(usize, u64, Shape)>,
-    /// The guest's end, and the pages of its pipes.
-    end: Option<(Lease, Extent)>,
+    /// Once it is ready: the drive's number, and the part.
+    granted: Option<(usize, Grant)>,
+    /// The guest's end, and the pages of its pipes and its bounce buffer.
+    lease: Option<(Lease, [Extent; 2])>,
+    /// The host's end.
+    end: Option<(Receiver, Sender, DmaRange, Limits)>,
 }
 
 /// The machine's disks, while the guests are still being housed.
 pub(crate) struct Storage {
-    drives: heapless::Vec<&'static mut Drive, DISKS>,
+    drives: Drives,
     orders: &'static mut [Order],
 }
 
@@ -55,53 +53,28 @@ impl Storage {
         let mut wanted = guests.iter().enumerate().flat_map(|(guest, config)| {
             config.disks.iter().enumerate().filter_map(move |(index, disk)| {
                 let claim = Claim::new(disk.target?, disk.read_only);
-                Some(Order { guest, index, claim, granted: None, end: None })
+                Some(Order { guest, index, claim, granted: None, lease: None, end: None })
             })
         });
         let count = wanted.clone().count();
         if count == 0 {
             return Ok(None);
         }
+        // Some controllers reach no further.
+        machine.pool.prefer(core::iter::once(0..4 * GIB));
         let mut scratch = Arena::new(&machine.pool);
         let orders = scratch.slice(count, |_, _| wanted.next().ok_or(OutOfMemory))?;
-        let mut this = Self { drives: find_disks(machine, io, cpu)?, orders };
+        let mut this = Self { drives: find::drives(machine, io, cpu)?, orders };
         let (buffer, clock) = (scratch.zeroed::<[u8; PIECE]>()?, &|| machine.clock().now());
-        this.search(clock, buffer);
+        for (number, drive) in this.drives.iter_mut().enumerate() {
+            find::partitions(number, drive, this.orders, clock, buffer);
+        }
         for (number, guest) in guests.iter().enumerate() {
             this.grant(number, guest, payload, clock, buffer);
         }
         this.connect(machine, io, Waker { bell: &DISK_BELL, cpu })?;
+        machine.prefer_node(machine.node_of(cpu));
         Ok(Some(this))
-    }
-
-    /// Lists every disk and partition, and shows each to each claim.
-    fn search(&mut self, clock: &dyn Fn() -> Instant, buffer: &mut [u8; PIECE]) {
-        for (number, Drive { name, share, .. }) in
-            self.drives.iter_mut().map(|d| &mut **d).enumerate()
-        {
-            let (Shape { size, sector, .. }, serial) =
-                (share.disk.facts.shape, &share.disk.facts.serial);
-            say(format_args!(
-                "{name}: serial \"{serial}\", {} MiB in sectors of {sector}",
-                size / MIB
-            ));
-            let mut is_a_guests = false;
-            for order in self.orders.iter_mut() {
-                is_a_guests |= order.claim.see_disk(number, serial, size);
-            }
-            match Table::read(&mut Patient { disk: &mut share.disk, clock }, buffer) {
-                Err(why) => say(format_args!("{name}: {why}")),
-                Ok(table) => table.partitions().for_each(|partition| {
-                    say(format_args!(
-                        "{name}: partition \"{}\", {}",
-                        partition.label, partition.uuid
-                    ));
-                    for order in self.orders.iter_mut() {
-                        order.claim.see_partition(number, &partition, is_a_guests);
-                    }
-                }),
-            }
-        }
     }
 
     /// Prepares a guest's partitions, unless one of them cannot be had.
@@ -127,73 +100,104 @@ impl Storage {
             }
         }
         for order in self.orders.iter_mut().filter(|order| order.guest == number && !is_refused) {
-            let Ok((drive, bytes)) = order.claim.found() else { continue };
+            let Ok(Found { drive, disk, bytes }) = order.claim.found() else { continue };
             let Some((found, config)) =
                 self.drives.get_mut(drive).zip(guest.disks.get(order.index))
             else {
                 continue;
             };
-            let (whole, start) = (found.share.disk.facts.shape, bytes.start);
-            let disk = &mut Patient { disk: &mut found.share.disk, clock };
+            let (patient, start) = (&mut found.share.patient(disk, clock), bytes.start);
             let size = match order.claim.target().is_whole() {
-                true => Ok(whole.size),
-                false => prepare(disk, bytes, guest, order, config, payload, buffer),
+                true => Ok(disk.shape.size),
+                false => prepare(patient, bytes, guest, order, config, payload, buffer),
             };
-            let read_only = whole.read_only || config.read_only;
+            let read_only = disk.shape.read_only || config.read_only;
             let size = size.inspect_err(|why| refuse(order, why)).ok();
-            order.granted = size.map(|size| (drive, start, Shape { size, read_only, ..whole }));
+            let shape = size.map(|size| Shape { size, read_only, ..disk.shape });
+            order.granted = shape.map(|shape| (drive, Grant { disk, start, shape }));
         }
     }
 
-    /// Lays the pipes of what was granted.
+    /// Lays the pipes of what was granted, and closes the drives that nobody has a part of.
     fn connect(
         &mut self,
         machine: &Machine,
         io: &mut Home,
         task: Waker,
     ) -> Result<(), OutOfMemory> {
+        let ram_end = machine.pool.ranges().map(|range| range.end).max().unwrap_or(0);
         for (number, drive) in self.drives.iter_mut().enumerate() {
-            let is_here = |order: &Order| order.granted.is_some_and(|(drive, ..)| drive == number);
-            let count = self.orders.iter().filter(|order| is_here(order)).count();
-            let mut orders = self.orders.iter_mut().filter(|order| is_here(order));
-            drive.share.clients = io.arena.slice(count, |_, _| {
-                let order = orders.next().ok_or(OutOfMemory)?;
-                let (_, start, shape) = order.granted.ok_or(OutOfMemory)?;
+            let count = self.orders.iter().filter_map(|order| order.on(number)).count();
+            let limits = drive.share.limits(count, ram_end);
+            for order in self.orders.iter_mut() {
+                let Some(Grant { shape, .. }) = order.on(number) else { continue };
                 let pipes = Arena::new(&machine.pool).zeroed::<Pipes>()?;
-                let (pages, [outward, inward]) = (Extent::holding(pipes), pipes);
-                let ((sender, requests), (answers, receiver)) = (outward.split(), inward.split());
-                order.end = Some((Lease { sender, receiver, task, shape }, pages));
-                Ok::<_, OutOfMemory>(Client::new(order.guest, start, shape, requests, answers))
-            })?;
+                let bounce = Dma::new(&mut Arena::new(&machine.pool), BOUNCES * PIECE)?;
+                let (shared, range) = (Extent::holding(pipes), bounce.range());
+                let pages = [shared, Extent::covering(range.start().get()..range.end())];
+                io.map(shared, Access::Data)?;
+                let ((sender, requests), (answers, receiver)) =
+                    (pipes.requests.split(), pipes.answers.split());
+                order.lease =
+                    Some((Lease { sender, receiver, bounce, task, shape, limits }, pages));
+                order.end = Some((requests, answers, range, limits));
+            }
+            if count == 0 {
+                let _nothing_to_flush = drive.share.close(&|| machine.clock().now());
+            }
         }
-        let mut ends = self.orders.iter().filter_map(|order| order.end.as_ref());
-        ends.try_for_each(|&(_, pages)| io.map(pages, Access::Data))
+        Ok(())
     }
 
     /// Those of the guest with this `index`, and the pages that its address space needs for them.
-    pub fn leases_of(&mut self, index: usize) -> (Leases, heapless::Vec<Extent, { limit::DISKS }>) {
+    pub fn leases_of(
+        &mut self,
+        index: usize,
+    ) -> (Leases, heapless::Vec<Extent, { 2 * limit::DISKS }>) {
         let (mut leases, mut pages) = (Leases::default(), heapless::Vec::new());
         for order in self.orders.iter_mut().filter(|order| order.guest == index) {
-            if let Some((place, (lease, pipes))) = leases.get_mut(order.index).zip(order.end.take())
+            if let Some((place, (lease, own))) = leases.get_mut(order.index).zip(order.lease.take())
             {
                 *place = Some(lease);
-                pages.extend([pipes]);
+                pages.extend(own);
             }
         }
         (leases, pages)
     }
 
+    /// Tells each drive where its guests' RAM is, now that they have some.
+    #[inline(never)]
     pub fn into_task<B>(
         self,
         arena: &mut Arena,
         tenants: &[Tenant],
         relay: Relay,
     ) -> Result<&'static mut dyn Task<B, Cpu>, OutOfMemory> {
+        let mut drives = Drives::new();
+        for (number, drive) in self.drives.into_iter().enumerate() {
+            let count = self.orders.iter().filter_map(|order| order.on(number)).count();
+            let mut clients = self.orders.iter_mut().filter_map(|order| {
+                let (grant, guest) = (order.on(number)?, order.guest);
+                let (requests, answers, bounce, limits) = order.end.take()?;
+                let ram = DmaMap::of(tenants.get(guest)?.guest.memory());
+                Some(Client { guest, grant, ram, bounce, limits, requests, answers })
+            });
+            let clients = arena.slice(count, |_, _| clients.next().ok_or(OutOfMemory))?;
+            drive.share.admit(arena, clients)?;
+            drives.extend((count != 0).then_some(drive));
+        }
         let guests = arena.slice(tenants.len(), |_, index| {
             let tenant = tenants.get(index).ok_or(OutOfMemory)?;
             tenant.wakers.first().map(|&waker| (tenant.link, waker)).ok_or(OutOfMemory)
         })?;
-        Ok(arena.place(StorageTask { drives: self.drives, guests, relay })?)
+        Ok(arena.place(StorageTask { drives, guests, relay })?)
+    }
+}
+
+impl Order {
+    /// What it has been granted of the drive with this `number`.
+    fn on(&self, number: usize) -> Option<Grant> {
+        self.granted.filter(|&(drive, _)| drive == number).map(|(_, grant)| grant)
     }
 }
 
@@ -225,40 +229,4 @@ fn prepare(
         ));
     }
     Ok(ready.size)
-}
-
-/// Takes over every disk that has a driver, and names those that have none.
-fn find_disks(
-    machine: &Machine,
-    io: &mut Home,
-    cpu: ApicId,
-) -> Result<heapless::Vec<&'static mut Drive, DISKS>, OutOfMemory> {
-    let (mut bus, mut drives) = (Bus::new(machine, cpu), heapless::Vec::new());
-    let mut arena = Arena::new(&machine.pool);
-    for function in machine.pci().filter(|function| matches!(function.class(), [disk::CLASS, ..])) {
-        let (vendor, device) = function.id();
-        let complain = |error| {
-            let why = match error {
-                Error::OutOfMemory => "the machine has too little RAM",
-                Error::Unsupported => "it is not NVMe, AHCI or virtio-blk",
-                Error::Failed(why) => why,
-            };
-            say(format_args!("disk {function}: {vendor:04x}:{device:04x} is not used: {why}"));
-        };
-        let mut add = |driver: &str, disk: Result<hardtack_storage::Disk, Error>| {
-            let mut name = heapless::String::new();
-            let _fits = write!(name, "disk {} ({driver} {function})", drives.len());
-            let drive = arena.place(Drive {
-                name,
-                share: Share::new(disk?),
-                quiet_until: Instant::ZERO,
-            })?;
-            drives.push(drive).map_err(|_| Error::Failed("there are too many"))
-        };
-        let found = &mut |driver: &str, disk| add(driver, disk).unwrap_or_else(complain);
-        disk::probe(&mut bus, &mut io.arena, function, found).unwrap_or_else(complain);
-    }
-    arena.extents().iter().try_for_each(|&extent| io.map(extent, Access::Data))?;
-    bus.windows().iter().try_for_each(|&window| io.map(window, Access::Device))?;
-    Ok(drives)
 }

@@ -9,7 +9,7 @@ use hardtack_types::{GIB, GuestPhysAddr, GuestRam, HostPhysAddr, NotRam, to_usiz
 
 use crate::{Access, Extent, Format, FramePool, OutOfMemory, PageSize, PageTable};
 
-const MAX_REGIONS: usize = 64;
+pub(crate) const MAX_REGIONS: usize = 64;
 const LARGE: u64 = PageSize::Large as u64;
 
 /// A stretch of guest RAM that is contiguous on the machine too.
@@ -245,6 +245,21 @@ mod tests {
             assert_eq!(memory.read(GuestPhysAddr(at), &mut [0; 2]), Err(NotRam));
             assert_eq!(memory.load_u16(GuestPhysAddr(at)), Err(NotRam));
             assert_eq!(memory.clear(GuestPhysAddr(at), u64::MAX), Err(NotRam));
+        }
+    }
+
+    #[test]
+    fn dma_is_to_one_region_or_not_at_all() {
+        let memory = memory();
+        let locate = |at, len| crate::DmaMap::of(&memory).locate(GuestPhysAddr(at), len);
+        for region in memory.regions() {
+            let last = locate(region.at.0 + LARGE - 512, 512).unwrap();
+            assert_eq!(last.end(), region.extent.range().end);
+            assert!(locate(region.at.0 + LARGE - 512, 513).is_none());
+            assert!(last.part(511, 1).is_some() && last.part(511, 2).is_none());
+        }
+        for (at, len) in [(0, 0), (4 * MIB, 1), (4 * GIB - 1, 2), (u64::MAX, 2), (1, u32::MAX)] {
+            assert!(locate(at, len).is_none());
         }
     }
 

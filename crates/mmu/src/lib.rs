@@ -19,12 +19,14 @@
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
 mod arena;
+mod dma;
 mod frames;
 mod guest;
 mod space;
 mod table;
 
 pub use arena::Arena;
+pub use dma::{Dma, DmaAddress, DmaMap, DmaRange};
 pub use frames::{Extent, FramePool, Frames, OutOfMemory};
 pub use guest::{GuestMemory, Region};
 pub use space::{AddressSpace, Domain, Stack};

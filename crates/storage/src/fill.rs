@@ -59,7 +59,7 @@ pub fn prepare(
     buffer: &mut [u8; PIECE],
 ) -> Result<Ready, Why> {
     let (start, size) = (bytes.start, bytes.end.saturating_sub(bytes.start));
-    let sector = disk.disk.facts.shape.sector as usize;
+    let sector = disk.disk.shape.sector as usize;
     let mut partition = Partition { disk, start, sector, buffer };
     let tail = size.saturating_sub(TAIL);
     let is_cut_short = partition.record(0, FILLING)?.is_some();

@@ -73,13 +73,15 @@ pub struct Table<'a> {
     entries: core::slice::ChunksExact<'a, u8>,
     usable: Range<u64>,
     sector: u64,
+    /// Whether the primary copy is damaged.
+    pub is_backup: bool,
 }
 
 impl<'a> Table<'a> {
     /// Reads the primary table, or else the backup.
     pub fn read(disk: &mut Patient, buffer: &'a mut [u8; PIECE]) -> Result<Self, Why> {
         const NONE: Why = "it has no GPT";
-        let shape = disk.disk.facts.shape;
+        let shape = disk.disk.shape;
         let sector = u64::from(shape.sector);
         let mbr = buffer.get_mut(..to_usize(sector)).ok_or(NONE)?;
         disk.read(0, mbr)?;
@@ -88,11 +90,12 @@ impl<'a> Table<'a> {
             return Err(NONE);
         }
         let sectors = shape.size.checked_div(sector).ok_or(NONE)?;
-        let (len, stride, usable) = [1, sectors.saturating_sub(1)]
+        let ((len, stride, usable), is_backup) = [1, sectors.saturating_sub(1)]
             .into_iter()
-            .find_map(|at| Self::copy(disk, at, sectors, buffer))
+            .find_map(|at| Some((Self::copy(disk, at, sectors, buffer)?, at != 1)))
             .ok_or("both copies of its GPT are damaged")?;
-        Ok(Self { entries: buffer.get(..len).ok_or(NONE)?.chunks_exact(stride), usable, sector })
+        let entries = buffer.get(..len).ok_or(NONE)?.chunks_exact(stride);
+        Ok(Self { entries, usable, sector, is_backup })
     }
 
     /// Leaves in `buffer` the entries of the header in sector `at`. Returns their length, that of
@@ -103,13 +106,14 @@ impl<'a> Table<'a> {
         sectors: u64,
         buffer: &mut [u8],
     ) -> Option<(usize, usize, Range<u64>)> {
-        let sector = u64::from(disk.disk.facts.shape.sector);
+        let sector = u64::from(disk.disk.shape.sector);
         let bytes = buffer.get_mut(..to_usize(sector))?;
         disk.read(at.checked_mul(sector)?, bytes).ok()?;
         let (header, _) = spec::Header::read_from_prefix(bytes).ok()?;
         bytes.get_mut(spec::HEADER_CRC)?.fill(0);
         let stride = header.entry_len.get() as usize;
         let is_sound = (header.signature, header.own.get()) == (spec::SIGNATURE, at)
+            && header.len.get() as usize >= size_of::<spec::Header>()
             && header.crc == CRC.checksum(bytes.get(..header.len.get() as usize)?)
             && stride >= size_of::<spec::Entry>();
         let len = stride.checked_mul(header.entries.get() as usize).filter(|_| is_sound)?;
@@ -120,8 +124,10 @@ impl<'a> Table<'a> {
         // Whatever the header allows, a partition stays clear of both copies.
         let span = (padded as u64).checked_div(sector)?;
         let backup = at.max(header.other.get()).min(sectors.checked_sub(1)?);
-        let start = if at == 1 { entries_at } else { 2 }.checked_add(span)?;
+        let (first, last) = if at == 1 { (entries_at, u64::MAX) } else { (0, entries_at) };
+        let start = first.max(2).checked_add(span)?;
         let end = header.last_usable.get().saturating_add(1).min(backup.checked_sub(span)?);
+        let end = end.min(last);
         let usable = header.first_usable.get().max(start)..end;
         (header.entries_crc == CRC.checksum(buffer.get(..len)?)).then_some((len, stride, usable))
     }

@@ -1,150 +1,207 @@
 //! Guests on the machine's own disks.
 
-use hardtack_system_tests::{Appliance, Machine, folder, sh};
+use hardtack_system_tests::{Appliance, folder, pack_programs, sh};
 
-use crate::support::{AHCI, NVME, UUID, VIRTIO, attach, make_disk, outside};
+use crate::support::{ALL, Disk, NVME, UUID, VIRTIO, attach_all, complaints, expect_all, on_all};
 
-const MOUNT: &str = "mount -t ext4 /dev/vda /mnt";
-/// Appends files, and names each once it has been flushed.
-const WRITER: &str = "while :; do f=/mnt/$(cat /proc/sys/kernel/random/uuid); \
-                      yes $f | head -c 70000 >$f && sync $f /mnt && echo flushed $f; done";
+/// Each job writes, and then reads back and verifies. Those with an offset are beyond the file
+/// system. On sectors of 4K, `skewed` has buffers that must be bounced.
+const JOBS: &str = "
+[global]
+thread
+ioengine=libaio
+direct=1
+verify=crc32c
+verify_fatal=1
+verify_state_save=0
+[random]
+filename=/dev/${DISK}
+rw=randwrite
+bsrange=4k-32k
+iodepth=80
+offset=24M
+size=2M
+[sequential]
+filename=/dev/${DISK}
+rw=write
+bs=1M
+iodepth=2
+offset=26M
+size=2M
+[skewed]
+filename=/dev/${DISK}
+rw=randwrite
+bsrange=4k-128k
+iomem_align=512
+iodepth=16
+offset=28M
+size=1M
+[file]
+filename=/mnt/${DISK}/file
+rw=randwrite
+bs=16k
+iodepth=4
+fsync=16
+size=1M
+";
 
-fn with_data() -> Appliance {
-    sh(
-        "mkdir -p root; echo biscuit >root/ration; test -e fs || /sbin/mke2fs -q -t ext4 -b 4096 -d root fs 24M",
-    );
-    let disks = "[{ partition = 'data', image = 'fs' }]";
-    Appliance::with_guest("linux").set("disks", disks)
-}
+#[test]
+fn fio_and_ext4_on_each_controller() {
+    let before = ALL.map(|(disk, _)| disk.make());
+    pack_programs(&["fio", "fallocate"]);
+    std::fs::write(folder().join("root/jobs"), JOBS).unwrap();
+    sh("mke2fs -q -t ext4 -O ^has_journal -d root tools 200M
+        echo second >second.raw; truncate -s 1M second.raw");
+    let appliance = on_all("{ serial = 'nvme_2' }, { image = 'tools', read_only = true }");
+    let second = folder().join("second.raw");
+    let mut machine = attach_all(appliance.qemu(), "")
+        .also("-drive", &format!("if=none,id=second,format=raw,file={}", second.display()))
+        .also("-device", "nvme-ns,bus=controller,drive=second,nsid=2")
+        .boot();
+    machine.expect("hardtack: linux: filling partition \"nvme\"");
 
-fn flushed(lines: &[String]) -> Vec<String> {
-    lines
-        .iter()
-        .filter_map(|line| line.strip_prefix("[linux] flushed /mnt/"))
-        .map(String::from)
-        .collect()
-}
-
-/// Kills the emulator under the writer, and checks the file system as the disk has it.
-fn cut_power(mut machine: Machine) {
-    let count = 2 + sh("od -An -N1 -tu1 /dev/urandom").trim().parse::<usize>().unwrap() % 8;
-    machine.guest("linux").send(WRITER);
-    machine.expect_lines("flushes", |lines| flushed(lines).len() >= count);
-    let names = flushed(machine.lines()).join(" ");
-    drop(machine);
-    sh(&format!(
-        "dd if=disk.raw of=copy bs=1M skip=2 count=32; /sbin/e2fsck -p -E journal_only copy
-        /sbin/e2fsck -fn copy
-        for name in {names}; do
-            /sbin/debugfs -R \"dump /$name file\" copy
-            awk -v f=/mnt/$name 'BEGIN {{ for (i = 0; i < 2000; i++) print f }}' >lines
-            head -c 70000 lines | cmp - file
-        done"
-    ));
-}
-
-fn is_filled_used_and_kept(controller: (&str, u32)) {
-    let (before, appliance) = (make_disk(controller.1), with_data());
-    let mut machine = attach(appliance.qemu(), controller, "").boot();
-    machine.expect("hardtack: linux: filling partition \"data\"");
     let guest = &mut machine.guest("linux");
-    let facts = guest.run("cd /sys/block/vda; cat serial; echo; cat size queue/logical_block_size");
-    assert_eq!(facts, format!("data\n{}\n{}", ((32 << 20) - 4096) / 512, controller.1));
-    // Beyond the file system, up to the partition's last byte.
-    let (at, direct) = ("bs=1M seek=28 of=/dev/vda", "if=/dev/vda bs=1M skip=28 iflag=direct");
-    guest.run(&format!(
-        "cat /bin/busybox /bin/busybox /bin/busybox >/tmp/a; ! dd if=/tmp/a {at} conv=fsync"
+    guest.run("mkdir /tools; mount -r -t ext4 /dev/vde /tools");
+    guest.run("ln -s /tools/lib64 /; ln -s /tools/lib/* /lib; ln -s /tools/usr/lib /usr");
+    for (Disk { name, sector, .. }, disk) in ALL {
+        let facts =
+            format!("cd /sys/block/{disk}; cat serial; echo; cat size queue/logical_block_size");
+        assert_eq!(guest.run(&facts), format!("{name}\n{}\n{sector}", ((32 << 20) - 4096) / 512));
+        let mount = format!("mkdir /mnt/{disk}; mount -t ext4 /dev/{disk} /mnt/{disk}");
+        assert_eq!(guest.run(&format!("{mount} && cat /mnt/{disk}/ration")), "biscuit");
+        guest.run(&format!("DISK={disk} /tools/bin/fio --output /tmp/log /tools/jobs"));
+        // A discard, a hole that only write-zeroes can make, and a write that runs into the end.
+        guest.run(&format!(
+            "umount /mnt/{disk} && blkdiscard -o $((26 << 20)) -l $((1 << 20)) /dev/{disk} && \
+             /tools/bin/fallocate -p -o 25M -l 516K /dev/{disk} && \
+             ! dd if=/bin/busybox of=/dev/{disk} bs=1M seek=31 conv=fsync"
+        ));
+    }
+    assert_eq!(guest.run("head -n 1 /dev/vdd; cat /sys/block/vdd/size"), "second\n2048");
+    guest.run("echo whole | dd of=/dev/vdd bs=512 seek=2047 conv=fsync");
+
+    // It crashes with a read under way, which the emulator holds back.
+    machine.monitor("block_set_io_throttle nvme 1 0 0 0 0 0");
+    let read = "dd if=/dev/vda of=/dev/null bs=4k count=1 iflag=direct";
+    machine.guest("linux").send(&format!(
+        "{read}; {read} & until grep -q 1 /sys/block/vda/inflight; do :; done; \
+         echo b >/proc/sysrq-trigger"
     ));
-    guest.run(&format!("truncate -s 4190208 /tmp/a; dd {direct} | cmp - /tmp/a"));
-    guest.run("blkdiscard -o 29360128 -l 1048576 /dev/vda");
-    assert_eq!(guest.run(&format!("{MOUNT} && cat /mnt/ration")), "biscuit");
-    cut_power(machine);
-    assert!(outside() == before);
-    sh("cmp -i 30M:0 -n 1M disk.raw /dev/zero");
-}
+    machine.expect("hardtack: linux: waiting for a disk");
+    machine.monitor("block_set_io_throttle nvme 0 0 0 0 0 0");
+    machine.expect("hardtack: linux restarted");
 
-#[test]
-fn nvme_with_4k_sectors() {
-    is_filled_used_and_kept(NVME);
-}
-
-#[test]
-#[ignore = "slow"]
-fn ahci() {
-    is_filled_used_and_kept(AHCI);
-}
-
-#[test]
-#[ignore = "slow"]
-fn virtio_blk() {
-    is_filled_used_and_kept(VIRTIO);
+    // Hundreds of commands each, and none is said to be polled: all ended with an interrupt.
+    assert_eq!(complaints(&machine), [""; 0]);
+    drop(machine);
+    assert_eq!(sh("tail -c 512 second.raw | head -n 1"), "whole");
+    for ((disk @ Disk { name, .. }, _), before) in ALL.into_iter().zip(before) {
+        disk.check_ext4();
+        assert!(disk.outside() == before, "{name}");
+        let is_zero = |at, len| {
+            sh(&format!("! cmp -s -i {at}K:0 -n {len}K {name}.raw /dev/zero || echo yes")) == "yes"
+        };
+        // The hole and the discard, with their edges.
+        let places = [
+            (27 * 1024 - 4, 4),
+            (27 * 1024, 516),
+            (27 * 1024 + 516, 4),
+            (28 * 1024, 1024),
+            (29 * 1024, 4),
+        ];
+        assert_eq!(
+            places.map(|(at, len)| is_zero(at, len)),
+            [false, true, false, true, false],
+            "{name}"
+        );
+    }
 }
 
 #[test]
 #[ignore = "slow"]
 fn data_outlasts_an_upgrade_and_the_way_back() {
-    let before = make_disk(512);
-    let (old, new) = (with_data(), with_data().recipe("ci/system/guests/busybox-6.18.toml"));
-    for (boot, appliance) in [&old, &new, &old].into_iter().enumerate() {
-        let mut machine = attach(appliance.qemu(), VIRTIO, "").boot();
-        let guest = &mut machine.guest("linux");
-        let read = format!("dd if=/dev/vda bs=4096 skip=7000 count=1 status=none | head -c {boot}");
-        assert_eq!(guest.run(&read), "xxx"[..boot]);
-        guest.run(&format!("printf x | dd of=/dev/vda bs=1 seek={}", 7000 * 4096 + boot));
+    let before = [NVME, VIRTIO].map(Disk::make);
+    let recipes = ["images/guests/busybox.toml", "ci/system/guests/busybox-6.18.toml"];
+    for (boot, release) in [0, 1, 0].into_iter().enumerate() {
+        sh(&format!("echo system {release} >system; echo data {release} >data"));
+        // `root` follows the pattern. `stranded` has its root on a partition.
+        let appliance = Appliance::with_guest("root")
+            .recipe(recipes[release])
+            .set("disks", "['system', { partition = 'virtio', image = 'data' }]")
+            .and_guest("stranded")
+            .tiny(["multiboot", "pvh"][release], "")
+            .set("disks", "[{ partition = 'nvme', image = 'system' }]");
+        let mut machine = NVME.attach(VIRTIO.attach(appliance.qemu(), ""), "").boot();
+        let guest = &mut machine.guest("root");
+        assert_eq!(guest.run("head -qn 1 /dev/vda /dev/vdb"), format!("system {release}\ndata 0"));
+        assert_eq!(guest.run(&format!("tail -c +8 /dev/vdb | head -c {boot}")), "xxx"[..boot]);
+        guest.run(&format!("printf x | dd of=/dev/vdb bs=1 seek={}", 7 + boot));
         guest.send("poweroff");
         machine.expect_power_off();
-        let said = |text| machine.lines().iter().any(|line| line.contains(text));
-        assert_eq!([said("filling"), said("for another kernel")], [boot == 0, boot == 1]);
+        let said = |text| machine.lines().iter().filter(|line| line.contains(text)).count();
+        assert_eq!(said("filling"), if boot == 0 { 2 } else { 0 });
+        let stranded = "stranded: partition \"nvme\" was filled for another kernel";
+        assert_eq!([said(stranded), said("another kernel")], [release; 2]);
     }
-    assert!(outside() == before);
+    assert!([NVME, VIRTIO].map(Disk::outside) == before);
 }
 
 #[test]
 #[ignore = "slow"]
-fn a_bad_sector_is_an_error_and_the_disk_goes_on() {
-    for controller in [NVME, AHCI, VIRTIO] {
-        make_disk(controller.1);
-        sh("for event in read_aio write_aio; do
-                printf '[inject-error]\\nevent = \"%s\"\\nerrno = \"5\"\\nsector = \"20480\"\\n' $event
-            done >faults");
-        let appliance = with_data().set("disks", "[{ partition = 'data' }]");
-        let driver = format!("blkdebug:{}:", folder().join("faults").display());
-        let mut machine = attach(appliance.qemu(), controller, &driver).boot();
-        let guest = &mut machine.guest("linux");
-        guest.run("! dd if=/dev/vda of=/dev/null bs=1M skip=8 count=1 iflag=direct");
-        guest.run("! dd if=/bin/busybox of=/dev/vda bs=1M seek=8 count=1 conv=fsync");
-        guest.run("dd if=/bin/busybox of=/dev/vda bs=1M seek=9 count=1 conv=fsync");
-        drop(machine);
-        sh("! cmp -i 11M:0 -n 1M disk.raw /dev/zero");
-    }
+fn two_guests_share_a_disk_that_has_no_interrupt() {
+    let disk = Disk { device: "virtio-blk-pci,vectors=0", sector: 4096, ..VIRTIO };
+    disk.make();
+    let common = "{ partition = 'before', read_only = true }";
+    let appliance = Appliance::with_guest("a")
+        .set("disks", &format!("[{{ partition = 'virtio' }}, {common}]"))
+        .and_guest("b")
+        .set("disks", &format!("[{{ partition = 'virtio-after' }}, {common}]"));
+    let mut machine = disk.attach(appliance.qemu(), "").boot();
+    let copy = |size| format!("dd if=/dev/vdb of=/dev/vda bs={size} iflag=direct oflag=direct");
+    machine.guest("a").run(&format!("{0}; while :; do {0}; done &>/dev/null &", copy("1M")));
+    let b = &mut machine.guest("b");
+    b.run(&format!("{} && cmp /dev/vda /dev/vdb && ! echo x >/dev/vdb", copy("4k")));
+    expect_all(&mut machine, &["so it is polled"]);
+    drop(machine);
+    sh("for at in 2M 34M; do cmp -i 1M:$at -n 1M virtio.raw virtio.raw; done");
 }
 
 #[test]
 fn a_guest_that_cannot_have_its_disk_is_the_only_one_not_to_start() {
-    make_disk(512);
+    ALL.iter().for_each(|(disk, _)| drop(disk.make()));
+    sh(&format!(
+        "printf '%s\\n' x u 3 1{} r w | fdisk -b 4096 nvme.raw
+        dd if=/dev/zero of=virtio.raw bs=512 seek=1 count=1 conv=notrunc",
+        &UUID[1..]
+    ));
     let mut appliance = Appliance::default().set_host("cores", "'shared'");
     for (name, disk) in [
         ("lost", "partition = 'dta'"),
-        ("one", "partition = 'after'"),
+        ("vague", "partition = 'before'"),
+        ("one", "partition = 'virtio-after'"),
         ("two", &format!("partition = '{UUID}', read_only = true")),
-        ("fine", "partition = 'data'"),
+        ("fine", "partition = 'virtio'"),
+        ("whole", "serial = 'ahci'"),
     ] {
         appliance = appliance
             .and_guest(name)
             .tiny("multiboot", "")
             .set("disks", &format!("[{{ {disk} }}]"));
     }
-    let mut machine = attach(appliance.qemu(), VIRTIO, "").boot();
-    let expected = [
-        "partition \"before\"",
-        "lost cannot have partition \"dta\": the machine has none such",
-        "one cannot have partition \"after\": it is given twice",
-        "lost stopped: it cannot start",
-        "one stopped: it cannot start",
-        "two stopped: it cannot start",
-        "fine started",
-    ];
-    machine.expect_lines("each guest's fate", |lines| {
-        expected.iter().all(|text| lines.iter().any(|line| line.contains(text)))
-    });
+    expect_all(
+        &mut attach_all(appliance.qemu(), "").set("-smp", "2").boot(),
+        &[
+            "its GPT is damaged, so the backup is used",
+            "partition \"virtio-after\"",
+            "lost cannot have partition \"dta\": the machine has none such",
+            "vague cannot have partition \"before\": the machine has more than one",
+            "one cannot have partition \"virtio-after\": it is given twice",
+            "lost stopped: it cannot start",
+            "vague stopped: it cannot start",
+            "one stopped: it cannot start",
+            "two stopped: it cannot start",
+            "fine started",
+            "whole started",
+        ],
+    );
 }

@@ -31,6 +31,7 @@ fn a_downloaded_iso_boots_with_its_files_and_keeps_only_what_it_is_told_to() {
     assert!(uuid.len() == 36 && uuid != MACHINE, "{uuid}");
     guest.run("echo kept | tee /dev/vda >/dev/vdb; sync");
     guest.run("! dd if=/dev/urandom of=/dev/vdb bs=64k seek=1 count=2 conv=fsync");
+    machine.expect("hardtack: linux: disk 1: the disk's overlay is full");
     reboot(&mut machine);
     let guest = &mut machine.guest("linux");
     assert_eq!(guest.run("head -qc 4 /dev/vda /dev/vdb | tr '\\0' ."), "....kept");
@@ -51,8 +52,7 @@ fn each_guest_on_each_machine_is_someone_else() {
 #[test]
 #[ignore = "slow"]
 fn cloud_init_and_systemd_take_what_they_are_given() {
-    let script =
-        r##"{ text = "#!/bin/sh\necho configured $INSTANCE_ID $(hostname) >/dev/ttyS0" }"##;
+    let script = r##"{ text = "#!/bin/sh\nhostname >/run/configured" }"##;
     let appliance = Appliance::with_guest("cloud")
         .recipe("ci/system/guests/debian-cloud-init.toml")
         .set("memory", "'1G'")
@@ -60,15 +60,12 @@ fn cloud_init_and_systemd_take_what_they_are_given() {
         .set("user_data", script)
         .set("credentials", "{ 'login.motd'.text = 'biscuit', other.text = '' }");
     let mut machine = appliance.qemu().set("-uuid", MACHINE).heavy().boot();
-    let report = |lines: &[String]| {
-        lines.iter().find_map(|line| Some(line.split_once("configured ")?.1.to_owned()))
-    };
-    machine.expect_lines("the user data to run", |lines| report(lines).is_some());
-    let report = report(machine.lines()).unwrap();
     let guest = &mut machine.guest("cloud");
-    guest.send("root");
-    guest.expect("biscuit");
+    assert_eq!(guest.run("cat /etc/motd.d/50-provision.conf"), "biscuit");
+    assert_eq!(guest.run("ls /run/credentials/@system"), "login.motd\nother");
     let id = guest.run(UUID).replace('-', "");
-    assert_eq!(report, format!("{id} cloud"));
     assert_eq!(guest.run("cat /etc/machine-id"), id);
+    guest.run("until test -e /run/cloud-init/result.json; do sleep 1; done");
+    assert_eq!(guest.run("cat /run/configured"), "cloud");
+    assert_eq!(guest.run("cat /var/lib/cloud/data/instance-id"), id);
 }

@@ -1,48 +1,102 @@
-//! A disk with a GPT, behind each controller.
+//! Disks with a GPT, behind each controller.
 
-use std::fs;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
-use hardtack_system_tests::{Qemu, folder, sh};
-
-/// QEMU's devices, each with its sector size.
-pub const NVME: (&str, u32) = ("nvme,logical_block_size=4096,physical_block_size=4096", 4096);
-pub const AHCI: (&str, u32) = ("ide-hd,bus=ide.0", 512);
-pub const VIRTIO: (&str, u32) = ("virtio-blk-pci", 512);
+use hardtack_system_tests::{Appliance, Machine, Qemu, folder, sh};
 
 pub const UUID: &str = "0FC63DAF-1111-4772-8E79-3D69D8477DE4";
 const MIB: usize = 1 << 20;
 
-/// Makes `disk.raw`, of noise but for the blank partition `data`, from 2 to 34 MiB.
-pub fn make_disk(sector: u32) -> Vec<u8> {
-    let per_mib = (1 << 20) / sector;
-    let [one, two, last] = [1, 2, 34].map(|mib| mib * per_mib);
-    sh(&format!(
-        "head -c 36M /dev/urandom >disk.raw; dd if=/dev/zero of=disk.raw bs=1M seek=2 count=32 conv=notrunc
-        printf '%s\\n' g n 1 {one} {} n 2 {two} {} n 3 {last} {} \
-            x n 1 before n 2 data n 3 after u 3 {UUID} r w | /sbin/fdisk -b {sector} disk.raw",
-        two - 1,
-        last - 1,
-        last + per_mib - 1,
-    ));
-    outside()
+/// The file `NAME.raw`: noise, but for the blank partition `NAME`, from 2 to 34 MiB. Its neighbours
+/// are `before` and `NAME-after`.
+#[derive(Clone, Copy)]
+pub struct Disk {
+    pub name: &'static str,
+    /// QEMU's, each of which has the serial number `NAME`.
+    pub device: &'static str,
+    pub sector: u32,
 }
 
-/// Every byte that is not in `data`.
-pub fn outside() -> Vec<u8> {
-    let disk = fs::read(folder().join("disk.raw")).unwrap();
-    [&disk[..2 * MIB], &disk[34 * MIB..]].concat()
+pub const NVME: Disk = Disk { name: "nvme", device: "nvme,id=controller", sector: 4096 };
+pub const AHCI: Disk = Disk { name: "ahci", device: "ide-hd,bus=ide.0", sector: 512 };
+pub const VIRTIO: Disk = Disk { name: "virtio", device: "virtio-blk-pci", sector: 512 };
+/// Each with the guest's name for its partition, in [`on_all`].
+pub const ALL: [(Disk, &str); 3] = [(NVME, "vda"), (AHCI, "vdb"), (VIRTIO, "vdc")];
+
+impl Disk {
+    /// Returns what [`outside`](Self::outside) must stay.
+    pub fn make(self) -> Vec<u8> {
+        let Self { name, sector, .. } = self;
+        let per_mib = (1 << 20) / sector;
+        let [one, two, last] = [1, 2, 34].map(|mib| mib * per_mib);
+        sh(&format!(
+            "rm -f {name}.raw
+            for at in 0 17; do dd if=/dev/urandom of={name}.raw bs=2M seek=$at count=1; done
+            printf '%s\\n' g n 1 {one} {} n 2 {two} {} n 3 {last} {} \
+                x n 1 before n 2 {name} n 3 {name}-after u 3 {UUID} r w |
+                fdisk -b {sector} {name}.raw",
+            two - 1,
+            last - 1,
+            last + per_mib - 1,
+        ));
+        self.outside()
+    }
+
+    /// Every byte that is not in its partition.
+    pub fn outside(self) -> Vec<u8> {
+        let file = File::open(folder().join(format!("{}.raw", self.name))).unwrap();
+        let mut bytes = vec![0; 4 * MIB];
+        for (part, at) in bytes.chunks_mut(2 * MIB).zip([0, 34 << 20]) {
+            file.read_exact_at(part, at).unwrap();
+        }
+        bytes
+    }
+
+    /// `driver` goes before the file's name. The monitor knows the disk by its name.
+    pub fn attach(self, qemu: Qemu, driver: &str) -> Qemu {
+        let Self { name, device, sector } = self;
+        let file = folder().join(format!("{name}.raw"));
+        // The page cache outlasts the emulator, so its flushes would only take time.
+        let options = "if=none,format=raw,discard=on,werror=report,cache.no-flush=on";
+        let sizes = format!("logical_block_size={sector},physical_block_size={sector}");
+        qemu.set("-machine", "q35")
+            .set("-action", "reboot=shutdown")
+            .also("-drive", &format!("id={name},{options},file={driver}{}", file.display()))
+            .also("-device", &format!("{device},drive={name},serial={name},{sizes}"))
+    }
+
+    /// Checks the file system as the disk has it, and leaves it in `copy`.
+    pub fn check_ext4(self) {
+        sh(&format!(
+            "dd if={}.raw of=copy bs=1M skip=2 count=24 conv=sparse
+            e2fsck -p -E journal_only copy >&2; e2fsck -fn copy >&2",
+            self.name
+        ));
+    }
 }
 
-/// `driver` goes before the file's name.
-pub fn attach(qemu: Qemu, (device, _): (&str, u32), driver: &str) -> Qemu {
-    let file = folder().join("disk.raw");
-    qemu.set("-machine", "q35")
-        .also(
-            "-drive",
-            &format!(
-                "if=none,id=d,format=raw,discard=on,werror=report,file={driver}{}",
-                file.display()
-            ),
-        )
-        .also("-device", &format!("{device},drive=d,serial=S123"))
+/// A guest with a partition on each controller, which starts as 24 MiB of ext4, and then `others`.
+pub fn on_all(others: &str) -> Appliance {
+    sh("mkdir -p data; echo biscuit >data/ration; mke2fs -qF -t ext4 -b 4096 -d data fs 24M");
+    let disks = ALL.map(|(disk, _)| format!("{{ partition = '{}', image = 'fs' }}", disk.name));
+    Appliance::with_guest("linux").set("disks", &format!("[{}, {others}]", disks.join(", ")))
+}
+
+pub fn attach_all(qemu: Qemu, driver: &str) -> Qemu {
+    ALL.iter().fold(qemu, |qemu, (disk, _)| disk.attach(qemu, driver))
+}
+
+/// Waits until each of `texts` is in some line.
+#[track_caller]
+pub fn expect_all(machine: &mut Machine, texts: &[&str]) {
+    machine.expect_lines(&texts.join("`, `"), |lines| {
+        texts.iter().all(|text| lines.iter().any(|line| line.contains(text)))
+    });
+}
+
+/// What the host has said of its disks since a guest started. That is only ever trouble.
+pub fn complaints(machine: &Machine) -> Vec<&String> {
+    let later = machine.lines().iter().skip_while(|line| !line.ends_with(" started"));
+    later.filter(|line| line.starts_with("hardtack: disk ")).collect()
 }

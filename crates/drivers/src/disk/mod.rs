@@ -1,6 +1,7 @@
 //! NVMe, AHCI and virtio-blk disks.
 //!
-//! Each tag has a buffer of its own, and those are all that a disk does DMA to: never a guest's RAM.
+//! A command's data goes where its [`DmaRange`](hardtack_mmu::DmaRange)s say, which is mostly a
+//! guest's RAM. A driver's own memory holds only queues and lists.
 
 mod ahci;
 mod nvme;
@@ -8,30 +9,33 @@ mod virtio;
 
 use hardtack_boot::pci::Function;
 use hardtack_boot::{DiskInterrupt, Interrupt};
+use hardtack_cpu::Clock;
 use hardtack_mmu::Arena;
-use hardtack_storage::{Command, Disk, Drive, Event, Facts, PIECE, Shape, TAGS, Why};
+use hardtack_storage::{Drive, Event, Facts, Reset, Serial, Shape, Share, Step, Why};
 use virtio_spec::Id;
 
-use crate::dma::Dma;
 use crate::{Bus, Error};
 
 /// The PCI class of mass storage.
 pub const CLASS: u8 = 1;
 const AHCI: [u8; 3] = [CLASS, 6, 1];
 const NVME: [u8; 3] = [CLASS, 8, 2];
-/// For a command that identifies a disk, which may have to spin up.
-const IDENTIFY_MILLIS: u64 = 30_000;
+const PAGE: usize = 4096;
+/// The most bytes in a command.
+const LONGEST: u32 = 1 << 20;
+/// For a command that sets a disk up, which may have to spin up first.
+const SET_UP_MILLIS: u32 = 30_000;
 
-/// Takes `function` over, and calls `found` for each disk on it, with the driver's name.
+/// Takes `function` over, and calls `found` for each drive on it, with the driver's name.
 pub fn probe(
     bus: &mut Bus,
     arena: &mut Arena,
     function: Function,
-    found: &mut dyn FnMut(&str, Result<Disk, Error>),
+    found: &mut dyn FnMut(&str, Result<&'static mut Share, Error>),
 ) -> Result<(), Error> {
     match function.class() {
         AHCI if cfg!(feature = "ahci") => {
-            return ahci::probe(bus, arena, function, &mut |disk| found("AHCI", disk));
+            return ahci::probe(bus, arena, function, &mut |drive| found("AHCI", drive));
         }
         NVME if cfg!(feature = "nvme") => found("NVMe", nvme::probe(bus, arena, function)),
         _ if cfg!(feature = "virtio-blk") && crate::virtio::is_a(function, Id::Block) => {
@@ -42,27 +46,45 @@ pub fn probe(
     Ok(())
 }
 
-/// What differs from one kind to the next. The methods are [`Drive`]'s.
-trait Controller: Send {
-    fn submit(&mut self, tag: u8, command: Command, buffers: &mut Dma) -> bool;
-    fn poll(&mut self) -> Option<Event>;
-    fn reset(&mut self) -> Result<(), Why>;
-    fn close(&mut self) {}
-}
-
-struct Driven {
-    controller: &'static mut dyn Controller,
-    buffers: Dma,
+/// What a drive needs of its PCI function.
+#[derive(Clone, Copy)]
+struct Plug {
+    function: Function,
+    /// None if it is INTx, whose route is a guess.
     interrupt: Option<DiskInterrupt>,
 }
 
-fn buffers(arena: &mut Arena) -> Result<Dma, Error> {
-    Ok(Dma::new(arena, buffer(TAGS))?)
+impl Plug {
+    fn new(bus: &mut Bus, function: Function, interrupt: Option<Interrupt>) -> Result<Self, Error> {
+        bus.keep_configuration(function)?;
+        let interrupt = interrupt.map(Interrupt::for_disks);
+        Ok(Self { function, interrupt: interrupt.filter(|_| Bus::sends_messages(function)) })
+    }
+
+    fn interrupts(self) -> bool {
+        self.interrupt.is_some_and(DiskInterrupt::has_come)
+    }
+
+    /// Ends its DMA, whatever state it is in.
+    fn pull(self) {
+        self.function.stop_mastering();
+        // The answer to a read cannot pass the writes that it had already sent.
+        self.function.id();
+    }
 }
 
-/// Where the buffer of `tag` starts.
-fn buffer(tag: u8) -> usize {
-    usize::from(tag).wrapping_mul(PIECE)
+fn share(
+    arena: &mut Arena,
+    drive: &'static mut dyn Drive,
+    facts: Facts,
+) -> Result<&'static mut Share, Error> {
+    let share = Share::new(arena, drive, facts)?;
+    Ok(arena.place(share)?)
+}
+
+/// Where the page of `tag` starts, among those of all tags.
+fn page(tag: u8) -> usize {
+    usize::from(tag).wrapping_mul(PAGE)
 }
 
 fn shape(sectors: u64, sector: u32, discards: bool) -> Result<Shape, Why> {
@@ -72,61 +94,21 @@ fn shape(sectors: u64, sector: u32, discards: bool) -> Result<Shape, Why> {
 }
 
 /// Without the padding.
-fn serial(bytes: [u8; 20]) -> heapless::String<20> {
+fn serial(bytes: [u8; 20]) -> Serial {
     let text = bytes.map(|byte| if byte.is_ascii_graphic() { byte } else { b' ' });
     str::from_utf8(text.trim_ascii()).ok().and_then(|text| text.try_into().ok()).unwrap_or_default()
 }
 
-fn listen(interrupt: Option<Interrupt>) -> Option<DiskInterrupt> {
-    interrupt.map(Interrupt::for_disks)
+/// Does `steps` to their end, while no guest runs.
+fn run(clock: Clock, steps: &mut dyn FnMut(u8) -> Step) -> Result<(), Why> {
+    Reset::run(&|| clock.now(), steps)
 }
 
-impl Driven {
-    fn into_disk(self, arena: &mut Arena, facts: Facts) -> Result<Disk, Error> {
-        Ok(Disk::new(arena.place(self)?, facts))
-    }
-}
-
-impl Drive for Driven {
-    fn fill(&mut self, tag: u8, from: &[u8]) {
-        self.buffers.write(buffer(tag), from);
-    }
-
-    fn drain(&self, tag: u8, into: &mut [u8]) {
-        self.buffers.read(buffer(tag), into);
-    }
-
-    fn submit(&mut self, tag: u8, command: Command) -> bool {
-        self.controller.submit(tag, command, &mut self.buffers)
-    }
-
-    fn poll(&mut self) -> Option<Event> {
-        self.controller.poll()
-    }
-
-    fn reset(&mut self) -> Result<(), Why> {
-        self.controller.reset()
-    }
-
-    fn interrupts(&self) -> bool {
-        self.interrupt.is_some_and(DiskInterrupt::has_come)
-    }
-
-    fn close(&mut self) {
-        self.controller.close();
-    }
-}
-
-/// Waits for the one command that is in flight.
-fn finish(clock: &hardtack_cpu::Clock, poll: &mut dyn FnMut() -> Option<Event>) -> Result<(), Why> {
-    let mut event = None;
-    crate::wait(clock, IDENTIFY_MILLIS, &mut || {
-        event = poll();
-        event.is_some()
-    });
+/// The step that waits for the one command in flight, given the drive's next `event`.
+fn finish(event: Option<Event>) -> Step {
     match event {
-        Some(Event::Done(_, true)) => Ok(()),
-        Some(_) => Err("it refused a command that sets it up"),
-        None => Err("it did not answer a command that sets it up"),
+        Some(Event::Done(_, true)) => Step::Done,
+        Some(_) => Step::Await(0, "it refused a command that sets it up"),
+        None => Step::Await(SET_UP_MILLIS, "it did not answer a command that sets it up"),
     }
 }

@@ -1,103 +1,140 @@
 //! virtio-blk (virtio 1.2, 5.2), for a host that is itself a virtual machine.
 
 use hardtack_boot::pci::Function;
-use hardtack_mmu::Arena;
-use hardtack_storage::{Command, DISCARD, Disk, Event, Facts, Op, Shape, TAGS, Why};
-use hardtack_types::{join32, low8};
+use hardtack_mmu::{Arena, Dma, DmaRange};
+use hardtack_storage::{
+    Command, DISCARD, Disk, Drive, Event, Facts, Limits, Op, SPANS, Shape, Share, Step, TAGS, Why,
+};
+use hardtack_types::{PAGE_SIZE, join32, low8, low16, low32};
 use virtio_spec::F;
 use virtio_spec::blk::{F as Blk, S, T};
 
-use super::{Controller, Driven, buffer, buffers, finish, listen, serial, shape};
-use crate::dma::{Dma, DmaAddress};
+use super::{LONGEST, Plug, SET_UP_MILLIS, finish, run, serial, shape, share};
 use crate::virtio::{Buffer, Queue, Transport};
 use crate::{Bus, Error};
 
 /// Offsets in the configuration (5.2.4).
 const CAPACITY: [usize; 2] = [0, 4];
+const LONGEST_SEGMENT: usize = 8;
+const SEGMENTS: usize = 12;
 const BLOCK_SIZE: usize = 20;
 const MOST_DISCARDED: usize = 36;
 /// Requests count in these, whatever the disk's sectors.
 const UNIT: u32 = 512;
-/// Each tag has 32 bytes of `notes`: its header, and then its status.
+/// Each tag has 64 bytes of `notes`: its header, its status, and any data of the driver's own.
+const HEADER_LEN: u32 = 16;
 const STATUS: usize = 16;
-const SERIAL: u32 = 20;
+const DATA: usize = 32;
+const EXTENT_LEN: u32 = 16;
+const SERIAL_LEN: u32 = 20;
 
 struct VirtioBlk {
     transport: Transport,
+    plug: Plug,
     queue: Queue,
     notes: Dma,
     features: F,
-    units_per_sector: u64,
+    units_per_sector: u32,
     /// The tag of the chain that each descriptor heads.
     tags: [u8; Queue::SIZE as usize],
 }
 
 fn note(tag: u8) -> usize {
-    usize::from(tag) << 5
+    usize::from(tag) << 6
 }
 
-pub fn probe(bus: &mut Bus, arena: &mut Arena, function: Function) -> Result<Disk, Error> {
+pub fn probe(
+    bus: &mut Bus,
+    arena: &mut Arena,
+    function: Function,
+) -> Result<&'static mut Share, Error> {
     let (transport, interrupt) = Transport::new(bus, function)?;
-    let (queue, notes) = (Queue::new(arena)?, Dma::new(arena, note(TAGS))?);
-    let disk = VirtioBlk {
+    let drive = VirtioBlk {
         transport,
-        queue,
-        notes,
+        plug: Plug::new(bus, function, interrupt)?,
+        queue: Queue::new(arena)?,
+        notes: Dma::new(arena, note(TAGS))?,
         features: F::empty(),
         units_per_sector: 1,
         tags: [0; _],
     };
-    let (disk, buffers, interrupt) = (arena.place(disk)?, buffers(arena)?, listen(interrupt));
-    disk.reset()?;
+    let (drive, clock) = (arena.place(drive)?, bus.clock());
+    drive.start()?;
 
-    let (features, config) = (disk.features, disk.transport.config);
+    let (features, config) = (drive.features, drive.transport.config);
     let has = |feature: Blk| features.contains(feature.into());
-    let sector = if has(Blk::BLK_SIZE) { config.read(BLOCK_SIZE) } else { UNIT };
-    disk.units_per_sector = (sector / UNIT).into();
+    let field = |feature, at| Some(config.read::<u32>(at)).filter(|&n| n != 0 && has(feature));
+    let sector = field(Blk::BLK_SIZE, BLOCK_SIZE).unwrap_or(UNIT);
+    drive.units_per_sector = sector / UNIT;
     let [low, high] = CAPACITY.map(|at| config.read(at));
-    let sectors = join32(high, low).checked_div(disk.units_per_sector).unwrap_or(0);
-    let discards = has(Blk::DISCARD) && config.read::<u32>(MOST_DISCARDED) >= DISCARD / UNIT;
+    let sectors = join32(high, low).checked_div(drive.units_per_sector.into()).unwrap_or(0);
+    let discards = field(Blk::DISCARD, MOST_DISCARDED) >= Some(DISCARD / UNIT);
     let shape = Shape { read_only: has(Blk::RO), ..shape(sectors, sector, discards)? };
+    let bytes = field(Blk::SIZE_MAX, LONGEST_SEGMENT).unwrap_or(LONGEST).min(LONGEST);
+    // The header and the status take a descriptor each.
+    let spans = field(Blk::SEG_MAX, SEGMENTS).unwrap_or(1) as usize;
+    let spans = spans.min(SPANS).min(drive.queue.size().saturating_sub(2).into());
+    let limits = Limits { bytes: bytes & !low32(PAGE_SIZE - 1), spans, is_paged: false };
 
-    if !disk.request(0, T::GetId, 0, buffers.address(0), SERIAL) {
-        return Err("its queue is too short".into());
+    if limits.bytes == 0 || !drive.request(0, T::GetId, 0, drive.data(0, SERIAL_LEN).as_slice()) {
+        return Err("its queue or its segments are too short".into());
     }
+    drive.ring();
     // It need not have a serial number. The reset takes the request back if that is why.
-    finish(&bus.clock(), &mut || disk.poll()).or_else(|_| disk.reset())?;
-    let depth = low8((disk.queue.size() / 3).into()).min(TAGS);
-    let facts = Facts { shape, serial: serial(buffers.load(0)), depth, flushes: has(Blk::FLUSH) };
-    Driven { controller: disk, buffers, interrupt }.into_disk(arena, facts)
+    run(clock, &mut |_| finish(drive.poll())).or_else(|_| run(clock, &mut |s| drive.reset(s)))?;
+    let disks = [(Disk { number: 0, shape }, serial(drive.notes.load(DATA)))].into();
+    let depth = low8((drive.queue.size() / 3).min(TAGS.into()).into());
+    share(arena, drive, Facts { disks, limits, reach: u64::MAX, depth, flushes: has(Blk::FLUSH) })
 }
 
 impl VirtioBlk {
-    fn request(&mut self, tag: u8, kind: T, sector: u64, at: DmaAddress, len: u32) -> bool {
+    /// After a reset.
+    fn start(&mut self) -> Result<(), Why> {
+        let wanted = |_| {
+            let sizes = Blk::SIZE_MAX | Blk::SEG_MAX | Blk::BLK_SIZE;
+            (sizes | Blk::RO | Blk::FLUSH | Blk::DISCARD).into()
+        };
+        self.features = self.transport.negotiate(wanted)?;
+        self.transport.attach(0, &mut self.queue, true)?;
+        self.transport.start();
+        Ok(())
+    }
+
+    fn data(&self, tag: u8, len: u32) -> Option<DmaRange> {
+        self.notes.range().part((note(tag) | DATA) as u64, len)
+    }
+
+    fn request(&mut self, tag: u8, kind: T, sector: u64, data: &[DmaRange]) -> bool {
         self.notes.store(note(tag), [u64::from(u32::from(kind)), sector, u64::MAX]);
         let [header, status] = [0, STATUS].map(|part| self.notes.address(note(tag) | part));
-        let parts =
-            [(header, 16, false), (at, len, matches!(kind, T::In | T::GetId)), (status, 1, true)];
-        let mut parts = parts.into_iter().filter(|&(_, len, _)| len != 0);
-        let head = self.queue.add(if len == 0 { 2 } else { 3 }, |_| {
+        let is_read = matches!(kind, T::In | T::GetId);
+        let ranges = data.iter().map(|range| (range.start(), range.bytes(), is_read));
+        let mut parts = [(header, HEADER_LEN, false)].into_iter().chain(ranges);
+        let head = self.queue.add(low16(data.len() as u64).saturating_add(2), |_| {
             let (at, len, is_writable) = parts.next().unwrap_or((status, 1, true));
             Buffer { at, len, is_writable }
         });
-        self.transport.publish(&mut self.queue);
         head.and_then(|head| self.tags.get_mut(usize::from(head))).map(|own| *own = tag).is_some()
     }
 }
 
-impl Controller for VirtioBlk {
-    fn submit(&mut self, tag: u8, command: Command, buffers: &mut Dma) -> bool {
-        let first = command.first_sector.saturating_mul(self.units_per_sector);
-        let (kind, sector, len) = match command.op {
-            Op::Read => (T::In, first, command.bytes),
-            Op::Write => (T::Out, first, command.bytes),
-            Op::Flush => (T::Flush, 0, 0),
+impl Drive for VirtioBlk {
+    fn submit(&mut self, tag: u8, command: &Command) -> bool {
+        let units = |sectors: u64| sectors.saturating_mul(self.units_per_sector.into());
+        let (first, count) = (units(command.first_sector), units(command.sectors.into()));
+        match command.op {
+            Op::Read => self.request(tag, T::In, first, &command.ranges),
+            Op::Write | Op::Zero => self.request(tag, T::Out, first, &command.ranges),
+            Op::Flush => self.request(tag, T::Flush, 0, &[]),
             Op::Discard => {
-                buffers.store(buffer(tag), [first, u64::from(command.bytes / UNIT)]);
-                (T::Discard, 0, 16)
+                self.notes.store(note(tag) | DATA, [first, count]);
+                self.request(tag, T::Discard, 0, self.data(tag, EXTENT_LEN).as_slice())
             }
-        };
-        self.request(tag, kind, sector, buffers.address(buffer(tag)), len)
+        }
+    }
+
+    fn ring(&mut self) {
+        self.transport.publish(&mut self.queue);
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -105,12 +142,22 @@ impl Controller for VirtioBlk {
         Some(Event::Done(tag, self.notes.load::<u8>(note(tag) | STATUS) == u8::from(S::Ok)))
     }
 
-    fn reset(&mut self) -> Result<(), Why> {
-        self.transport.reset()?;
-        let wanted = |_| (Blk::RO | Blk::BLK_SIZE | Blk::FLUSH | Blk::DISCARD).into();
-        self.features = self.transport.negotiate(wanted)?;
-        self.transport.attach(0, &mut self.queue, true)?;
-        self.transport.start();
-        Ok(())
+    fn reset(&mut self, step: u8) -> Step {
+        if step == 0 {
+            self.transport.begin_reset();
+            return Step::Next;
+        }
+        match self.transport.is_reset() {
+            true => self.start().map_or_else(|why| Step::Await(0, why), |()| Step::Done),
+            false => Step::Await(SET_UP_MILLIS, "it did not finish its reset"),
+        }
+    }
+
+    fn give_up(&mut self) {
+        self.plug.pull();
+    }
+
+    fn interrupts(&self) -> bool {
+        self.plug.interrupts()
     }
 }

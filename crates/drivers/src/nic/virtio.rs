@@ -2,14 +2,13 @@
 
 use hardtack_boot::pci::Function;
 use hardtack_manifest::network::Mac;
-use hardtack_mmu::Arena;
+use hardtack_mmu::{Arena, Dma};
 use hardtack_net::{Level, Offload, Offloads, Sink};
 use hardtack_types::{low16, low32};
 use virtio_spec::net::{F, S};
 use zerocopy::IntoBytes;
 
 use super::{BUFFER, Found, Hardware};
-use crate::dma::Dma;
 use crate::virtio::{Buffer, Queue, Transport};
 use crate::{Bus, Error};
 

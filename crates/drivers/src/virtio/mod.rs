@@ -103,9 +103,18 @@ impl Transport {
 
     /// Stops it, and makes it forget its queues.
     pub fn reset(&self) -> Result<(), &'static str> {
-        self.common.write(common::STATUS, 0u8);
-        let done = wait(&self.clock, RESET_MILLIS, &mut || self.status().is_empty());
+        self.begin_reset();
+        let done = wait(&self.clock, RESET_MILLIS, &mut || self.is_reset());
         if done { Ok(()) } else { Err("it did not finish its reset") }
+    }
+
+    /// The same, for a driver that does not wait.
+    pub fn begin_reset(&self) {
+        self.common.write(common::STATUS, 0u8);
+    }
+
+    pub fn is_reset(&self) -> bool {
+        self.status().is_empty()
     }
 
     /// After a reset: settles on what `choose` picks of its features, and returns that (3.1.1).

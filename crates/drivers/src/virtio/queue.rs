@@ -3,9 +3,7 @@
 
 use core::sync::atomic::{Ordering, fence};
 
-use hardtack_mmu::{Arena, OutOfMemory};
-
-use crate::dma::{Dma, DmaAddress};
+use hardtack_mmu::{Arena, Dma, DmaAddress, OutOfMemory};
 
 /// Where the three areas lie in a queue's pages, and their parts.
 const TABLE: usize = 0;

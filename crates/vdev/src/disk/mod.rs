@@ -21,6 +21,28 @@ pub const SECTOR: u64 = 512;
 const BLOCK: usize = to_usize(PAGE_SIZE);
 type Block = [u8; BLOCK];
 
+/// What a guest has done with a disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Requests that have ended.
+    pub requests: u64,
+    /// Bytes that were to be read or written.
+    pub bytes: u64,
+    /// Requests that failed.
+    pub errors: u64,
+}
+
+impl Counts {
+    pub(crate) fn transfer(&mut self, bytes: u64) {
+        self.bytes = self.bytes.wrapping_add(bytes);
+    }
+
+    pub(crate) fn finish(&mut self, succeeded: bool) {
+        self.requests = self.requests.wrapping_add(1);
+        self.errors = self.errors.wrapping_add((!succeeded).into());
+    }
+}
+
 /// A disk that answers at once.
 ///
 /// It lends its own buffers, so that data is copied once on its way to or from a guest, and each

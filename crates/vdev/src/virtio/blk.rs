@@ -6,7 +6,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::spec::{BLK_ID_SIZE, BlkConfig, BlkHeader};
 use super::{Chain, Device, Fault, Features, Id, Pass, QUEUE_SIZE};
-use crate::disk::{self, Disk, SECTOR};
+use crate::disk::{self, Counts, Disk, SECTOR};
 
 /// The longest buffer that a driver is asked to use. Nothing depends on its keeping to that.
 const SIZE_MAX: u32 = 64 * 1024;
@@ -42,6 +42,7 @@ pub struct Blk<D> {
     /// The request in which the last slice ended.
     current: Option<(Chain, Step)>,
     error: Option<disk::Error>,
+    counts: Counts,
 }
 
 impl<D: Disk> Blk<D> {
@@ -54,7 +55,13 @@ impl<D: Disk> Blk<D> {
             size_max: SIZE_MAX.into(),
             seg_max: SEG_MAX.into(),
         };
-        Self { disk, config, id, writes_through: true, current: None, error: None }
+        let counts = Counts::default();
+        Self { disk, config, id, writes_through: true, current: None, error: None, counts }
+    }
+
+    /// What it has done since the last call.
+    pub fn take_counts(&mut self) -> Counts {
+        core::mem::take(&mut self.counts)
     }
 
     /// The disk behind it.
@@ -95,10 +102,12 @@ impl<D: Disk> Blk<D> {
     }
 
     /// The offset of a transfer that is whole sectors, all on the disk.
-    fn locate(&self, sector: u64, length: usize) -> Result<u64, IoError> {
+    fn locate(&mut self, sector: u64, length: usize) -> Result<u64, IoError> {
         let offset = sector.checked_mul(SECTOR).ok_or(IoError)?;
         let end = offset.checked_add(length as u64).ok_or(IoError)?;
-        (end.is_multiple_of(SECTOR) && end <= self.disk.size()).then_some(offset).ok_or(IoError)
+        (end.is_multiple_of(SECTOR) && end <= self.disk.size()).then_some(()).ok_or(IoError)?;
+        self.counts.transfer(length as u64);
+        Ok(offset)
     }
 
     /// Does a bounded piece of a request, and says what comes next.
@@ -188,6 +197,7 @@ impl<D: Disk> Device for Blk<D> {
                 }
                 step = self.step(step, &mut chain, pass).unwrap_or(Step::Finish(Status::Ioerr));
             };
+            self.counts.finish(status == Status::Ok);
             chain.skip(pass.ram, room(&chain))?;
             chain.write(pass.ram, &[status.into()])?;
             pass.complete(chain)?;
@@ -295,6 +305,7 @@ mod tests {
         assert_eq!(statuses, [OK, IOERR, OK]);
         let blk = driver.pci.device_mut();
         assert_eq!([blk.take_error(), blk.take_error()], [Some(disk::Error::Full), None]);
+        assert_eq!(blk.take_counts(), Counts { requests: 3, bytes: 1536, errors: 1 });
     }
 
     #[test]

@@ -71,7 +71,7 @@ impl Walk {
 }
 
 /// What is left of the readable or of the writable part of a chain.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Stream {
     buffer: Buffer,
     rest: Walk,
@@ -79,8 +79,8 @@ struct Stream {
 }
 
 impl Stream {
-    /// Takes up to `limit` bytes that lie together, and at least one.
-    fn take(&mut self, ram: &impl GuestRam, limit: usize) -> Result<(GuestPhysAddr, usize), Fault> {
+    /// The next bytes that lie together: at least one.
+    fn peek(&mut self, ram: &impl GuestRam) -> Result<(GuestPhysAddr, usize), Fault> {
         while self.buffer.length == 0 {
             let next = self.rest.next(ram)?.ok_or(Fault::TooShort)?;
             if next.is_writable != self.buffer.is_writable {
@@ -88,7 +88,12 @@ impl Stream {
             }
             self.buffer = next;
         }
-        let (at, length) = (self.buffer.at, self.buffer.length.min(limit));
+        Ok((self.buffer.at, self.buffer.length))
+    }
+
+    /// Takes up to `limit` of those.
+    fn take(&mut self, ram: &impl GuestRam, limit: usize) -> Result<(GuestPhysAddr, usize), Fault> {
+        let (at, length) = self.peek(ram).map(|(at, length)| (at, length.min(limit)))?;
         self.buffer.at = GuestPhysAddr(at.0.saturating_add(length as u64));
         self.buffer.length = self.buffer.length.saturating_sub(length);
         self.length = self.length.saturating_sub(length);
@@ -188,6 +193,40 @@ impl Chain {
     pub fn skip(&mut self, ram: &impl GuestRam, length: usize) -> Result<(), Fault> {
         self.has_gap |= length > 0;
         self.writable.advance(ram, length, |_, _| Some(()))
+    }
+
+    fn stream(&mut self, is_writable: bool) -> &mut Stream {
+        if is_writable { &mut self.writable } else { &mut self.readable }
+    }
+
+    /// Where the driver says that the next bytes of either kind are, and how many lie together.
+    pub(super) fn next_run(
+        &mut self,
+        ram: &impl GuestRam,
+        is_writable: bool,
+    ) -> Result<(GuestPhysAddr, usize), Fault> {
+        self.stream(is_writable).peek(ram)
+    }
+
+    /// Passes over bytes that someone else reads or writes.
+    pub(super) fn lend(
+        &mut self,
+        ram: &impl GuestRam,
+        is_writable: bool,
+        length: usize,
+    ) -> Result<(), Fault> {
+        self.written = self.written.saturating_add(if is_writable { length } else { 0 });
+        self.stream(is_writable).advance(ram, length, |_, _| Some(()))
+    }
+
+    /// What was lent may not have been written after all.
+    pub(super) fn disown(&mut self) {
+        self.has_gap |= core::mem::take(&mut self.written) != 0;
+    }
+
+    /// A copy that stays at this place, and is never completed.
+    pub(super) fn fork(&self) -> Self {
+        Self { ..*self }
     }
 }
 

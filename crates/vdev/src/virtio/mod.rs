@@ -83,6 +83,12 @@ pub trait Device {
     /// The driver reset the device, or the guest restarted: drop every [`Chain`] held.
     fn reset(&mut self) {}
 
+    /// Whether nothing can touch the buffers that it had before its last reset. Until then the
+    /// driver sees a reset that is not over (4.1.4.3.2).
+    fn has_let_go(&mut self) -> bool {
+        true
+    }
+
     /// Works on one queue, charging the pass's budget for the data that it moves.
     ///
     /// A device that stops because the budget is spent is called again. One that stops because

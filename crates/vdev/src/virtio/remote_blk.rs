@@ -1,47 +1,32 @@
 //! The block device (5.2), for a disk that another task drives. It never waits for that task.
+//!
+//! A request is cut into commands that the drive can do straight to or from the driver's buffers.
+//! Only what cannot be cut so is copied.
 
-use hardtack_types::{GuestRam, low32, to_usize};
-use heapless::Deque;
+#[cfg(test)]
+mod tests;
+
+use hardtack_manifest::layout::RAM_GRANULE;
+use hardtack_types::{GuestRam, low8, low32, to_usize};
 use virtio_spec::blk::{F as BlkFeatures, S as Status, T as Kind};
-use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
-use super::spec::{BLK_ID_SIZE, BlkHeader};
-use super::{Chain, Device, Fault, Features, Id, Pass, QUEUE_SIZE, Wire};
-use crate::disk::SECTOR;
-use crate::disk::remote::{DISCARD, DONE, Op, PIECE, Request, Shape};
+use super::spec::{BLK_ID_SIZE, BLK_UNMAP, BlkExtent, BlkFullConfig, BlkHeader};
+use super::{Chain, Device, Fault, Features, Id, Pass, QUEUE_SIZE};
+use crate::disk::remote::{
+    Answer, BOUNCES, DISCARD, Limits, Line, OWED, Op, PIECE, Request, SPANS, Shape, Span,
+};
+use crate::disk::{Counts, SECTOR};
 
-/// The most of the driver's requests that are under way.
-const JOBS: usize = 16;
-/// What a record costs of a budget, apart from its data.
+/// The most of the driver's requests that are under way: one for each bit of a mask.
+const JOBS: usize = u64::BITS as usize;
+/// What a request or an answer costs of a budget, and what each span adds.
 const RECORD_COST: usize = 512;
+const SPAN_COST: usize = 64;
+/// Bounced bytes pass through the stack by this many.
+const SIP: usize = to_usize(SECTOR);
 
-/// 5.2.4.
-#[derive(FromBytes, Immutable, IntoBytes)]
-#[repr(C)]
-struct Config {
-    capacity: U64,
-    _size_max: U32,
-    seg_max: U32,
-    _geometry: U32,
-    blk_size: U32,
-    _topology_and_queues: [u8; 12],
-    /// The most sectors, the most ranges, and the alignment.
-    discard: [U32; 3],
-    write_zeroes: [U32; 2],
-    _may_unmap: U32,
-}
-static_assertions::assert_eq_size!(Config, [u8; 60]);
-
-/// What follows the header of a discard or a write of zeros (5.2.6).
-#[derive(FromBytes, IntoBytes)]
-#[repr(C)]
-struct Extent {
-    sector: U64,
-    sectors: U32,
-    flags: U32,
-}
-const UNMAP: u32 = 1;
+type Spans = heapless::Vec<Span, SPANS>;
 
 /// What a job has still to ask for.
 #[derive(Clone, Copy)]
@@ -49,54 +34,84 @@ struct Rest {
     op: Op,
     offset: u64,
     len: u64,
-    zeros: bool,
 }
 
-const FLUSH: Rest = Rest { op: Op::Flush, offset: 0, len: 0, zeros: false };
+const FLUSH: Rest = Rest { op: Op::Flush, offset: 0, len: 0 };
 
 /// One of the driver's requests.
 struct Job {
     chain: Chain,
     status: Status,
     rest: Option<Rest>,
-    unanswered: usize,
+    unanswered: u8,
+    /// A flush follows, once all else has been answered.
+    owes_flush: bool,
 }
 
-/// virtio-blk over a [`Wire`] that speaks [`remote`](crate::disk::remote).
-pub struct RemoteBlk<W> {
-    wire: W,
+/// A piece of the bounce buffer that the drive has.
+struct Bounce {
+    /// For a read: its job's chain at the place for the bytes, and how many they are.
+    landing: Option<(Chain, usize)>,
+}
+
+/// virtio-blk over a [`Line`]. A request's tag is the numbers of its job and of its bounce.
+pub struct RemoteBlk<L> {
+    line: L,
     shape: Shape,
-    config: Config,
+    limits: Limits,
+    config: BlkFullConfig,
     id: [u8; BLK_ID_SIZE],
     /// A driver that cannot ask for a flush is owed one with every write (5.2.6.2).
     writes_through: bool,
-    /// Only the last has a `rest`.
-    jobs: Deque<Job, JOBS>,
-    /// Answers that are owed from before a reset. Nothing is asked until they have come, so that
-    /// no old write lands on a new one.
-    orphans: usize,
+    jobs: [Option<Job>; JOBS],
+    /// Masks of the jobs that there are, and of those with a `rest`.
+    busy: u64,
+    asking: u64,
+    bounces: [Option<Bounce>; BOUNCES],
+    owed: u8,
+    /// What is owed is from before a reset. Nothing is asked until it has come, so that no old
+    /// write lands on a new one.
+    is_stale: bool,
+    counts: Counts,
 }
 
-impl<W: Wire> RemoteBlk<W> {
+impl<L: Line> RemoteBlk<L> {
     /// The first 20 bytes of `serial` name it in `/dev/disk/by-id`.
-    pub fn new(wire: W, shape: Shape, serial: &[u8]) -> Self {
+    pub fn new(line: L, shape: Shape, limits: Limits, serial: &[u8]) -> Self {
         let mut id = [0; BLK_ID_SIZE];
         id.iter_mut().zip(serial).for_each(|(to, from)| *to = *from);
-        let sectors = |bytes: u32| U32::new(low32(u64::from(bytes) / SECTOR));
-        let config = Config {
-            capacity: (shape.size / SECTOR).into(),
-            seg_max: u32::from(QUEUE_SIZE - 2).into(),
-            blk_size: shape.sector.into(),
-            discard: [sectors(DISCARD), 1.into(), sectors(shape.sector)],
-            write_zeroes: [sectors(DISCARD), 1.into()],
-            ..Config::new_zeroed()
-        };
-        Self { wire, shape, config, id, writes_through: true, jobs: Deque::new(), orphans: 0 }
+        let sectors = |bytes: u32| low32(u64::from(bytes) / SECTOR).into();
+        let mut config = BlkFullConfig::new_zeroed();
+        config.capacity = (shape.size / SECTOR).into();
+        config.seg_max = u32::from(QUEUE_SIZE - 2).into();
+        config.blk_size = shape.sector.into();
+        config.discard = [sectors(DISCARD), 1.into(), sectors(shape.sector)];
+        config.write_zeroes = [sectors(DISCARD), 1.into()];
+        Self {
+            line,
+            shape,
+            limits,
+            config,
+            id,
+            writes_through: true,
+            jobs: [const { None }; _],
+            busy: 0,
+            asking: 0,
+            bounces: [const { None }; _],
+            owed: 0,
+            is_stale: false,
+            counts: Counts::default(),
+        }
     }
 
-    /// Its wire.
-    pub fn wire_mut(&mut self) -> &mut W {
-        &mut self.wire
+    /// Its line.
+    pub fn line_mut(&mut self) -> &mut L {
+        &mut self.line
+    }
+
+    /// What it has done since the last call.
+    pub fn take_counts(&mut self) -> Counts {
+        core::mem::take(&mut self.counts)
     }
 
     /// What the request in `chain` has to ask for, or else its status.
@@ -104,9 +119,9 @@ impl<W: Wire> RemoteBlk<W> {
         let mut header = BlkHeader::new_zeroed();
         chain.read(ram, header.as_mut_bytes()).map_err(|_| Status::Ioerr)?;
         let (data, room) = (chain.readable(), chain.writable().saturating_sub(1));
-        let (op, sector, len, zeros) = match Kind::try_from(header.kind.to_ne()) {
-            Ok(Kind::In) if data == 0 => (Op::Read, header.sector.to_ne(), room as u64, false),
-            Ok(Kind::Out) if room == 0 => (Op::Write, header.sector.to_ne(), data as u64, false),
+        let (op, sector, len) = match Kind::try_from(header.kind.to_ne()) {
+            Ok(Kind::In) if data == 0 => (Op::Read, header.sector.to_ne(), room as u64),
+            Ok(Kind::Out) if room == 0 => (Op::Write, header.sector.to_ne(), data as u64),
             Ok(Kind::In | Kind::Out) => return Err(Status::Ioerr),
             Ok(Kind::Flush) => return Ok(FLUSH),
             Ok(Kind::GetId) => {
@@ -114,101 +129,166 @@ impl<W: Wire> RemoteBlk<W> {
                 return Err(written.map_or(Status::Ioerr, |()| Status::Ok));
             }
             Ok(kind @ (Kind::Discard | Kind::WriteZeroes)) => {
-                let (mut extent, zeros) = (Extent::new_zeroed(), kind == Kind::WriteZeroes);
+                let mut extent = BlkExtent::new_zeroed();
                 chain.read(ram, extent.as_mut_bytes()).map_err(|_| Status::Ioerr)?;
-                let len = u64::from(extent.sectors.get()).saturating_mul(SECTOR);
-                if extent.flags > if zeros { UNMAP } else { 0 } || chain.readable() != 0 {
+                let (op, flags) =
+                    if kind == Kind::Discard { (Op::Discard, 0) } else { (Op::Zero, BLK_UNMAP) };
+                if extent.flags.to_ne() & !flags != 0 || chain.readable() != 0 {
                     return Err(Status::Unsupp);
                 }
-                (if zeros { Op::Write } else { Op::Discard }, extent.sector.get(), len, zeros)
+                let len = u64::from(extent.sectors.to_ne()).saturating_mul(SECTOR);
+                (op, extent.sector.to_ne(), len)
             }
             _ => return Err(Status::Unsupp),
         };
         let offset = sector.checked_mul(SECTOR).filter(|&at| self.shape.allows(op, at, len));
-        offset.map(|offset| Rest { op, offset, len, zeros }).ok_or(Status::Ioerr)
+        offset.map(|offset| Rest { op, offset, len }).ok_or(Status::Ioerr)
     }
 
-    /// Each of these steps returns whether it did anything.
-    fn receive(&mut self, pass: &mut Pass<impl GuestRam>) -> bool {
-        let Some((&outcome, data)) = self.wire.peek().and_then(<[u8]>::split_first) else {
-            return false;
-        };
-        pass.budget.spend(data.len().max(RECORD_COST));
-        self.orphans = self.orphans.saturating_sub(1);
-        if let Some(job) = self.jobs.iter_mut().find(|job| job.unanswered != 0) {
-            job.unanswered = job.unanswered.saturating_sub(1);
-            // After a failure the chain is out of step with the answers.
-            if outcome != DONE
-                || job.status != Status::Ok
-                || job.chain.write(pass.ram, data).is_err()
-            {
-                (job.status, job.rest) = (Status::Ioerr, None);
-            }
+    /// Each of these three steps returns the job that it moved on, if it could do anything.
+    fn accept(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<Option<u8>, Fault> {
+        let number = low8(self.busy.trailing_ones().into());
+        if usize::from(number) == JOBS {
+            return Ok(None);
         }
-        self.wire.pop();
-        true
-    }
-
-    fn retire(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<bool, Fault> {
-        let is_over =
-            self.jobs.front().is_some_and(|job| job.unanswered == 0 && job.rest.is_none());
-        let Some(Job { mut chain, status, .. }) = is_over.then(|| self.jobs.pop_front()).flatten()
-        else {
-            return Ok(false);
-        };
-        chain.skip(pass.ram, chain.writable().saturating_sub(1))?;
-        chain.write(pass.ram, &[status.into()])?;
-        pass.complete(chain).map(|()| true)
-    }
-
-    fn ask(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<bool, Fault> {
-        let Some((rest, job)) = self.jobs.back_mut().and_then(|job| Some((job.rest?, job))) else {
-            return self.accept(pass);
-        };
-        let len = if rest.op == Op::Discard { rest.len } else { rest.len.min(PIECE as u64) };
-        let request = Request { op: rest.op, offset: rest.offset.into(), len: low32(len).into() };
-        let data = if rest.op == Op::Write { to_usize(len) } else { 0 };
-        let fill = |record: &mut [u8]| {
-            request.write_to_prefix(record).map_err(|_| Fault::TooShort)?;
-            let data = record.get_mut(size_of::<Request>()..).unwrap_or_default();
-            if rest.zeros {
-                data.fill(0);
-                return Ok(());
-            }
-            job.chain.read(pass.ram, data)
-        };
-        match self.wire.send(size_of::<Request>().saturating_add(data), fill) {
-            Ok(false) => return Ok(false),
-            Ok(true) => {
-                job.unanswered = job.unanswered.saturating_add(1);
-                job.rest = match rest.len.saturating_sub(len) {
-                    0 => (rest.op == Op::Write && self.writes_through).then_some(FLUSH),
-                    left => {
-                        Some(Rest { offset: rest.offset.saturating_add(len), len: left, ..rest })
-                    }
-                };
-            }
-            Err(_) => (job.status, job.rest) = (Status::Ioerr, None),
-        }
-        pass.budget.spend(data.max(RECORD_COST));
-        Ok(true)
-    }
-
-    fn accept(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<bool, Fault> {
-        if self.orphans != 0 || self.jobs.is_full() {
-            return Ok(false);
-        }
-        let Some(mut chain) = pass.pop()? else { return Ok(false) };
+        let Some(mut chain) = pass.pop()? else { return Ok(None) };
         if chain.writable() == 0 {
             return Err(Fault::TooShort);
         }
         let plan = self.plan(&mut chain, pass.ram);
         let (status, rest) = (plan.err().unwrap_or(Status::Ok), plan.ok());
-        Ok(self.jobs.push_back(Job { chain, status, rest, unanswered: 0 }).is_ok())
+        let writes = matches!(rest, Some(Rest { op: Op::Write | Op::Zero, .. }));
+        let owes_flush = writes && self.writes_through;
+        let place = self.jobs.get_mut(usize::from(number)).ok_or(Fault::Index)?;
+        *place = Some(Job { chain, status, rest, unanswered: 0, owes_flush });
+        self.busy |= 1 << number;
+        Ok(Some(number))
+    }
+
+    fn ask(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
+        let number = low8(self.asking.trailing_zeros().into());
+        let job = self.jobs.get_mut(usize::from(number))?.as_mut().filter(|_| self.owed < OWED)?;
+        let (rest @ Rest { op, offset, .. }, mut spans) = (job.rest?, Spans::new());
+        let piece = rest.len.min(PIECE as u64).min(self.limits.bytes.into());
+        let mut len = match op {
+            Op::Flush | Op::Discard => Ok(rest.len),
+            Op::Zero => Ok(piece),
+            Op::Read | Op::Write => {
+                gather(&mut job.chain, pass.ram, rest, self.shape, self.limits, &mut spans)
+            }
+        };
+        let (bounces, mut bounce) = (len == Ok(0) && op != Op::Flush, u8::MAX);
+        if bounces {
+            let (index, place) = (0..u8::MAX).zip(&mut self.bounces).find(|(_, b)| b.is_none())?;
+            let (at, bytes) = (usize::from(index).saturating_mul(PIECE), to_usize(piece));
+            let landing = (op == Op::Read).then(|| (job.chain.fork(), bytes));
+            let passed = match op {
+                Op::Read => job.chain.lend(pass.ram, true, bytes),
+                _ => sips(at, bytes, &mut |at, sip| {
+                    job.chain.read(pass.ram, sip).map(|()| self.line.stash(at, sip))
+                }),
+            };
+            pass.budget.spend(bytes);
+            spans.extend([Span { at: (at as u64).into(), len: low32(piece).into() }]);
+            (*place, bounce) = (passed.is_ok().then_some(Bounce { landing }), index);
+            len = passed.map(|()| piece);
+        }
+        pass.budget.spend(spans.len().saturating_mul(SPAN_COST).saturating_add(RECORD_COST));
+
+        let (tag, at) = (u16::from_le_bytes([number, bounce]).into(), offset.into());
+        let request = |len| Request { op, bounces, tag, len: low32(len).into(), offset: at };
+        match len {
+            Ok(len) if self.line.send(request(len), &spans) => {
+                self.owed = self.owed.saturating_add(1);
+                job.unanswered = job.unanswered.saturating_add(1);
+                let (offset, left) = (offset.saturating_add(len), rest.len.saturating_sub(len));
+                job.rest = (left != 0).then_some(Rest { op, offset, len: left });
+                self.counts.transfer(if matches!(op, Op::Read | Op::Write) { len } else { 0 });
+            }
+            _ => (job.status, job.rest) = (Status::Ioerr, None),
+        }
+        Some(number)
+    }
+
+    fn receive(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
+        let Answer { tag, mut succeeded } = self.line.receive()?;
+        let [number, bounce] = tag.to_bytes();
+        self.owed = self.owed.saturating_sub(1);
+        pass.budget.spend(RECORD_COST);
+        let place = self.bounces.get_mut(usize::from(bounce)).and_then(Option::take);
+        if let Some((mut chain, bytes)) = place.and_then(|b| b.landing).filter(|_| succeeded) {
+            let landed = sips(usize::from(bounce).saturating_mul(PIECE), bytes, &mut |at, sip| {
+                self.line.fetch(at, sip);
+                chain.write(pass.ram, sip)
+            });
+            pass.budget.spend(bytes);
+            succeeded = landed.is_ok();
+        }
+        if let Some(Some(job)) = self.jobs.get_mut(usize::from(number)) {
+            job.unanswered = job.unanswered.saturating_sub(1);
+            if !succeeded {
+                (job.status, job.rest) = (Status::Ioerr, None);
+            }
+        }
+        Some(number)
+    }
+
+    /// Decides what is next for a job that has moved on: to ask, to wait or to end.
+    fn follow(&mut self, number: u8, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
+        let Some(place) = self.jobs.get_mut(usize::from(number)) else { return Ok(()) };
+        let is_idle = |job: &mut Job| job.unanswered == 0 && job.rest.is_none();
+        let Some(job) = place else { return Ok(()) };
+        if is_idle(job) && job.status == Status::Ok && core::mem::take(&mut job.owes_flush) {
+            job.rest = Some(FLUSH);
+        }
+        self.asking = self.asking & !(1 << number) | u64::from(job.rest.is_some()) << number;
+        let Some(Job { mut chain, status, .. }) = place.take_if(is_idle) else { return Ok(()) };
+        self.busy &= !(1 << number);
+        self.counts.finish(status == Status::Ok);
+        if status != Status::Ok {
+            chain.disown();
+        }
+        chain.skip(pass.ram, chain.writable().saturating_sub(1))?;
+        chain.write(pass.ram, &[status.into()])?;
+        pass.complete(chain)
     }
 }
 
-impl<W: Wire> Device for RemoteBlk<W> {
+/// Takes from `chain` as much of `rest` as one command can transfer where it lies, which may be
+/// nothing. Each span is whole sectors, so that a command can end after any.
+fn gather(
+    chain: &mut Chain,
+    ram: &impl GuestRam,
+    rest: Rest,
+    shape: Shape,
+    limits: Limits,
+    spans: &mut Spans,
+) -> Result<u64, Fault> {
+    let (most, is_writable) = (rest.len.min(limits.bytes.into()), rest.op == Op::Read);
+    let (mut left, mut last) = (most, None);
+    while left != 0 && spans.len() < limits.spans.min(SPANS) {
+        let (at, run) = chain.next_run(ram, is_writable)?;
+        let together = RAM_GRANULE.wrapping_sub(at.0 % RAM_GRANULE).min(run as u64);
+        let len = together.min(left) & u64::from(shape.sector).wrapping_neg();
+        if len == 0 || !limits.joins(last, at.0) {
+            break;
+        }
+        chain.lend(ram, is_writable, to_usize(len))?;
+        spans.extend([Span { at: at.0.into(), len: low32(len).into() }]);
+        (left, last) = (left.saturating_sub(len), Some(at.0.wrapping_add(len)));
+    }
+    Ok(most.saturating_sub(left))
+}
+
+type Sip<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<(), Fault>;
+
+/// Gives `copy` each offset of the `len` bytes from `at`, and room for those that are there.
+fn sips(at: usize, len: usize, copy: Sip) -> Result<(), Fault> {
+    let mut sip = [0; SIP];
+    (at..at.saturating_add(len)).step_by(SIP).try_for_each(|at| copy(at, &mut sip))
+}
+
+impl<L: Line> Device for RemoteBlk<L> {
     const ID: Id = Id::Block;
     const QUEUES: u16 = 1;
 
@@ -230,114 +310,29 @@ impl<W: Wire> Device for RemoteBlk<W> {
     }
 
     fn reset(&mut self) {
-        while let Some(job) = self.jobs.pop_front() {
-            self.orphans = self.orphans.saturating_add(job.unanswered);
+        self.jobs.fill_with(|| None);
+        self.bounces.fill_with(|| None);
+        (self.busy, self.asking, self.is_stale) = (0, 0, true);
+    }
+
+    fn has_let_go(&mut self) -> bool {
+        while self.is_stale && self.owed != 0 && self.line.receive().is_some() {
+            self.owed = self.owed.saturating_sub(1);
         }
+        self.is_stale &= self.owed != 0;
+        !self.is_stale
     }
 
     fn serve(&mut self, _queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
-        while !pass.budget.is_spent()
-            && (self.retire(pass)? || self.receive(pass) || self.ask(pass)?)
-        {}
+        while !pass.budget.is_spent() && self.has_let_go() {
+            let moved = match self.receive(pass) {
+                None if self.asking != 0 => self.ask(pass),
+                None => self.accept(pass)?,
+                answered => answered,
+            };
+            let Some(number) = moved else { break };
+            self.follow(number, pass)?;
+        }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::VecDeque;
-    use std::vec;
-    use std::vec::Vec;
-
-    use zerocopy::TryFromBytes;
-
-    use super::*;
-    use crate::disk::remote::FAILED;
-    use crate::virtio::driver::*;
-
-    #[derive(Default)]
-    struct Tape {
-        asked: Vec<(Op, u64, u32)>,
-        answers: VecDeque<Vec<u8>>,
-    }
-
-    impl Wire for Tape {
-        const RECORD: usize = 2 * PIECE;
-
-        fn send(
-            &mut self,
-            len: usize,
-            fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
-        ) -> Result<bool, Fault> {
-            let mut record = vec![0; len];
-            fill(&mut record)?;
-            let Request { op, offset, len } = Request::try_read_from_prefix(&record).unwrap().0;
-            self.asked.push((op, offset.get(), len.get()));
-            Ok(true)
-        }
-
-        fn peek(&mut self) -> Option<&[u8]> {
-            self.answers.front().map(Vec::as_slice)
-        }
-
-        fn pop(&mut self) {
-            self.answers.pop_front();
-        }
-
-        fn expect(&mut self, _: Features) {}
-    }
-
-    type Rig = Driver<RemoteBlk<Tape>>;
-    const STATUS: u64 = DATA - 17;
-
-    fn start() -> Rig {
-        let shape = Shape { size: 1 << 20, sector: 4096, read_only: false, discards: true };
-        Driver::start(RemoteBlk::new(Tape::default(), shape, b"data"), 0, 256)
-    }
-
-    /// Returns what was asked, and the status so far.
-    fn answer(rig: &mut Rig, answers: &[u8]) -> (Vec<(Op, u64, u32)>, u8) {
-        rig.pci.device_mut().wire.answers.extend(answers.iter().map(|&byte| vec![byte]));
-        rig.pci.wake(0);
-        rig.run();
-        (core::mem::take(&mut rig.pci.device_mut().wire.asked), rig.ram.get(STATUS, 1)[0])
-    }
-
-    fn write(rig: &mut Rig, sector: u64, len: u32) -> (Vec<(Op, u64, u32)>, u8) {
-        rig.ram.put(DATA - 16, &(u128::from(sector) << 64 | 1).to_le_bytes());
-        rig.ram.put(STATUS, &[0xff]);
-        rig.submit(&[(DATA - 16, 16, 0), (DATA, len, 0), (STATUS, 1, WRITE)]);
-        answer(rig, &[])
-    }
-
-    #[test]
-    fn a_driver_that_cannot_flush_hears_of_a_write_only_once_it_is_flushed() {
-        let mut rig = start();
-        let asked = vec![(Op::Write, 4096, 65536), (Op::Write, 69632, 4096), (Op::Flush, 0, 0)];
-        assert_eq!(write(&mut rig, 8, 69632), (asked, 0xff));
-        assert_eq!([answer(&mut rig, &[DONE, DONE]).1, answer(&mut rig, &[DONE]).1], [0xff, 0]);
-        write(&mut rig, 8, 4096);
-        assert_eq!(answer(&mut rig, &[FAILED, DONE]).1, 1);
-    }
-
-    #[test]
-    fn what_is_outside_or_not_whole_sectors_is_never_asked_for() {
-        let mut rig = start();
-        for (sector, len) in [(2048, 4096), (2040, 8192), (1, 4096), (0, 512), (1 << 55, 4096)] {
-            assert_eq!(write(&mut rig, sector, len), (vec![], 1));
-        }
-    }
-
-    #[test]
-    fn after_a_reset_the_old_requests_end_before_a_new_one_starts() {
-        let mut rig = start();
-        write(&mut rig, 0, 4096);
-        rig.restart(0, 256);
-        assert_eq!(write(&mut rig, 0, 4096), (vec![], 0xff));
-        assert_eq!(answer(&mut rig, &[DONE]), (vec![], 0xff));
-        assert_eq!(
-            answer(&mut rig, &[DONE]),
-            (vec![(Op::Write, 0, 4096), (Op::Flush, 0, 0)], 0xff)
-        );
     }
 }

@@ -80,6 +80,34 @@ pub struct BlkConfig {
 }
 assert_eq_size!(BlkConfig, [u8; 16]);
 
+/// More of the same, for a disk that can discard.
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct BlkFullConfig {
+    pub capacity: le64,
+    _size_max: le32,
+    pub seg_max: le32,
+    _geometry: le32,
+    pub blk_size: le32,
+    _topology_and_queues: [u8; 12],
+    /// The most sectors, the most ranges, and the alignment.
+    pub discard: [le32; 3],
+    pub write_zeroes: [le32; 2],
+    _may_unmap: [le32; 2],
+}
+assert_eq_size!(BlkFullConfig, [u8; 64]);
+
+/// What follows the header of a discard or a write of zeros (5.2.6).
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct BlkExtent {
+    pub sector: le64,
+    pub sectors: le32,
+    pub flags: le32,
+}
+assert_eq_size!(BlkExtent, [u8; 16]);
+pub const BLK_UNMAP: u32 = 1;
+
 /// What a block request starts with (5.2.6).
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]

@@ -4,6 +4,7 @@ use core::mem;
 use core::ops::Range;
 
 use hardtack_types::{GuestRam, PAGE_SIZE, Width, high32, join32, low8, low16, low32, to_usize};
+use virtio_spec::DeviceStatus;
 use virtio_spec::pci::{CapCfgType, IsrStatus};
 
 use super::common::Common;
@@ -221,6 +222,12 @@ impl<D: Device> VirtioPci<D> {
 
     fn read_narrow(&mut self, offset: u64, width: Width) -> u32 {
         match offset {
+            common::STATUS if width == Width::Byte => {
+                match self.common.read(offset, width, &self.device) {
+                    0 if !self.device.has_let_go() => DeviceStatus::ACKNOWLEDGE.bits().into(),
+                    status => status,
+                }
+            }
             bar::COMMON..common::SIZE => self.common.read(offset, width, &self.device),
             bar::ISR => mem::take(&mut self.isr).bits().into(),
             bar::DEVICE..bar::NOTIFY => {

@@ -212,6 +212,9 @@ impl Guest {
         if platform.clock().now() < due {
             return Poll::Sleep(due);
         }
+        if !self.drain_disks(platform) {
+            return Poll::Sleep(Instant::NEVER);
+        }
         match leader.loader.step(self) {
             Ok(false) => {}
             Ok(true) => self.start(platform, leader),

@@ -11,7 +11,7 @@ use hardtack_types::{GuestPhysAddr, Width};
 use hardtack_vdev::disk::{self, BakedDisk};
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::pci::ConfigPorts;
-use hardtack_vdev::virtio::{Blk, ChaCha20, Net, RemoteBlk, Rng, VirtioPci};
+use hardtack_vdev::virtio::{Blk, ChaCha20, Device, Net, RemoteBlk, Rng, VirtioPci};
 
 use super::{BuildError, Lease, Leases, Nic, Nics};
 
@@ -68,10 +68,17 @@ pub(crate) struct Wired {
     /// The level that the chipset last heard.
     pub interrupting: bool,
     /// The operator has heard of a failure in this boot.
-    complained: bool,
+    pub(super) complained: bool,
 }
 
 impl Wired {
+    /// Makes a disk of the machine's drop its requests, and returns whether all have ended.
+    pub(super) fn drain(&mut self) -> bool {
+        let Virtio::Leased(function) = &mut self.virtio else { return true };
+        function.reset();
+        function.device_mut().has_let_go()
+    }
+
     /// The first failure of this boot that the operator should know of.
     pub fn complaint(&mut self) -> Option<disk::Error> {
         let Virtio::Disk(function) = &mut self.virtio else { return None };
@@ -116,8 +123,9 @@ fn new_disk(
     slot: u8,
 ) -> Result<Virtio, BuildError> {
     if let Some((lease, target)) = lease.zip(disk.target) {
-        let (shape, serial) = (lease.shape, target.name().as_bytes());
-        return Ok(Virtio::Leased(VirtioPci::new(slot, RemoteBlk::new(lease, shape, serial))));
+        let (shape, limits, serial) = (lease.shape, lease.limits, target.name().as_bytes());
+        let disk = RemoteBlk::new(lease, shape, limits, serial);
+        return Ok(Virtio::Leased(VirtioPci::new(slot, disk)));
     }
     let section = super::section(payload, disk.section).map_err(BuildError::Payload)?;
     let memory = arena.pages(disk_memory(disk))?;

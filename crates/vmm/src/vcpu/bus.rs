@@ -4,6 +4,7 @@ use hardtack_cpu::{Platform, Vcpu};
 use hardtack_manifest::layout::{self, irq, port, slot};
 use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width, low8, low32};
 use hardtack_vdev::chipset::Chipset;
+use hardtack_vdev::disk::Counts;
 use hardtack_vdev::pci::{ConfigAddress, ConfigPorts, HostBridge, PortRead};
 use hardtack_vdev::uart::{self, Uart};
 
@@ -188,8 +189,12 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let result = act(&mut wired.virtio, &self.courier());
         match &mut wired.virtio {
             Virtio::Net(nic) => self.follow_nic(nic.device_mut()),
-            Virtio::Leased(disk) => disk.device_mut().wire_mut().flush(self.platform),
-            Virtio::Rng(_) | Virtio::Disk(_) => {}
+            Virtio::Leased(disk) => {
+                disk.device_mut().line_mut().flush(self.platform);
+                self.count_requests(disk.device_mut().take_counts());
+            }
+            Virtio::Disk(disk) => self.count_requests(disk.device_mut().take_counts()),
+            Virtio::Rng(_) => {}
         }
         let (level, busy) = with_virtio!(&wired.virtio, |f| (f.intx(), f.has_work()));
         if core::mem::replace(&mut wired.interrupting, level) != level {
@@ -203,6 +208,16 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             self.model.guest.notify(self.platform, format_args!(": disk {disk}: {error}"));
         }
         result
+    }
+
+    fn count_requests(&self, Counts { requests, bytes, errors }: Counts) {
+        let all = &self.model.guest.link.vitals.disks;
+        for (count, more) in [(&all.requests, requests), (&all.bytes, bytes), (&all.errors, errors)]
+        {
+            if more != 0 {
+                count.add(more);
+            }
+        }
     }
 
     /// Gives the machine's disks work, after news from their task.

@@ -9,13 +9,12 @@ mod spec;
 use hardtack_boot::pci::Function;
 use hardtack_cpu::Clock;
 use hardtack_manifest::network::Mac;
-use hardtack_mmu::Arena;
+use hardtack_mmu::{Arena, Dma};
 use hardtack_net::{Level, Offload, Offloads, Sink};
 use hardtack_types::{low32, to_usize};
 
 use self::spec::*;
 use super::{BUFFER, Found, Hardware};
-use crate::dma::Dma;
 use crate::registers::Registers;
 use crate::{Bus, Error, pause, wait};
 

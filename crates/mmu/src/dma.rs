@@ -1,19 +1,74 @@
 //! Memory that a device reads and writes. Drivers get their DMA addresses from nowhere else.
 
-#![expect(unsafe_code, reason = "shares memory with a device")]
-
 use core::sync::atomic::{Ordering, fence};
 
-use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_types::{GuestPhysAddr, low32};
 use zerocopy::FromBytes;
 
+use crate::guest::MAX_REGIONS;
+use crate::{Arena, GuestMemory, OutOfMemory, Region};
+
 /// An address as a device sees it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct DmaAddress(u64);
 
 impl DmaAddress {
+    /// For a register or a descriptor.
     pub fn get(self) -> u64 {
         self.0
+    }
+}
+
+/// Bytes that lie together in a [`Dma`], or in the RAM of a [`DmaMap`]'s guest.
+#[derive(Clone, Copy, Debug)]
+pub struct DmaRange {
+    start: u64,
+    len: u32,
+}
+
+impl DmaRange {
+    /// The `len` bytes at `offset`, unless they are none or not all within `size` from `start`.
+    fn within(start: u64, size: u64, offset: u64, len: u32) -> Option<Self> {
+        let fits = len != 0 && offset.checked_add(len.into())? <= size;
+        fits.then(|| Self { start: start.wrapping_add(offset), len })
+    }
+
+    /// Its first byte.
+    pub fn start(self) -> DmaAddress {
+        DmaAddress(self.start)
+    }
+
+    /// The address after its last.
+    pub fn end(self) -> u64 {
+        self.start.wrapping_add(self.len.into())
+    }
+
+    /// Its length.
+    pub fn bytes(self) -> u32 {
+        self.len
+    }
+
+    /// Some of it.
+    pub fn part(self, offset: u64, len: u32) -> Option<Self> {
+        Self::within(self.start, self.len.into(), offset, len)
+    }
+}
+
+/// Where one guest's RAM is, for a task that points devices at it and cannot reach it itself.
+pub struct DmaMap(heapless::Vec<Region, MAX_REGIONS>);
+
+impl DmaMap {
+    /// That of `memory`, which never changes.
+    pub fn of(memory: &GuestMemory) -> Self {
+        Self(memory.regions().iter().copied().collect())
+    }
+
+    /// The `len` bytes from `at`, if they are all RAM and lie together on the machine.
+    #[inline]
+    pub fn locate(&self, at: GuestPhysAddr, len: u32) -> Option<DmaRange> {
+        self.0.iter().find_map(|Region { at: base, extent }| {
+            DmaRange::within(extent.start().0, extent.bytes(), at.offset_from(*base)?, len)
+        })
     }
 }
 
@@ -28,16 +83,25 @@ pub struct Dma {
 unsafe impl Send for Dma {}
 
 impl Dma {
+    /// At least `len` bytes.
     pub fn new(arena: &mut Arena, len: usize) -> Result<Self, OutOfMemory> {
         let pages = arena.pages(len as u64)?;
         pages.fill(0);
         Ok(Self { start: pages.as_mut_ptr(), len })
     }
 
+    /// All of it.
+    pub fn range(&self) -> DmaRange {
+        DmaRange { start: self.address(0).0, len: low32(self.len as u64) }
+    }
+
+    /// That of the byte at `offset`.
+    #[inline]
     pub fn address(&self, offset: usize) -> DmaAddress {
         DmaAddress(self.start.wrapping_add(offset).expose_provenance() as u64)
     }
 
+    #[inline]
     fn at(&self, offset: usize, len: usize) -> Option<*mut u8> {
         (offset.saturating_add(len) <= self.len).then_some(self.start.wrapping_add(offset))
     }

@@ -1,0 +1,75 @@
+//! Pulling the plug under a guest that writes to all three controllers at once.
+//!
+//! The emulator's page cache outlasts it, so this shows that nothing is acknowledged before the
+//! disk has it. That a flush reaches the medium is shown against the model in `hardtack-storage`.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+use std::{fs, thread};
+
+use hardtack_system_tests::{Qemu, folder, sh};
+
+use crate::support::{ALL, attach_all, on_all};
+
+/// Replays what the last kill left, deletes it, and names each new file once it is flushed.
+const WRITER: &str = r#"#!/bin/sh
+read -r boot </proc/sys/kernel/random/boot_id
+for disk in vda vdb vdc; do
+    mkdir /mnt/$disk && mount -t ext4 /dev/$disk /mnt/$disk && cd /mnt/$disk && rm -f ./*-* &&
+        while name=$boot-$((n += 1)); do
+            yes "$name" | dd of="$name" bs=70000 count=1 iflag=fullblock conv=fsync status=none &&
+                echo "flushed $disk $name."
+        done &
+done
+wait
+"#;
+const LATEST_KILL_MILLIS: u64 = 500;
+
+fn flushed<'a>(lines: impl Iterator<Item = &'a str>, disk: &str) -> Vec<&'a str> {
+    let prefix = format!("[linux] flushed {disk} ");
+    lines.filter_map(|line| line.trim().strip_prefix(&prefix)?.strip_suffix('.')).collect()
+}
+
+fn survives_kills(count: usize) {
+    let before = ALL.map(|(disk, _)| disk.make());
+    fs::write(folder().join("writer"), WRITER).unwrap();
+    sh("printf '%s\\n' ::sysinit:/etc/rc ::once:/etc/writer >inittab");
+    let files = "{ '/etc/inittab' = 'inittab', '/etc/writer' = 'writer' }";
+    let image = on_all("").set("files", files).options("quiet mitigations=off").bake();
+    let transcript = || fs::read(folder().join("transcript.txt")).unwrap_or_default();
+
+    for round in 0..count {
+        let earlier = transcript().len();
+        let mut machine = attach_all(Qemu::new(&["linux"]).file("-kernel", &image), "").boot();
+        machine.expect_lines("a flush on each disk", |lines| {
+            ALL.iter().all(|(_, disk)| !flushed(lines.iter().map(String::as_str), disk).is_empty())
+        });
+        thread::sleep(Duration::from_millis(RandomState::new().hash_one(0) % LATEST_KILL_MILLIS));
+        drop(machine);
+
+        let said = String::from_utf8_lossy(&transcript()[earlier..]).into_owned();
+        for ((disk, device), before) in ALL.into_iter().zip(&before) {
+            disk.check_ext4();
+            assert!(disk.outside() == *before, "{} after kill {round}", disk.name);
+            sh("rm -rf files; mkdir files; debugfs -R 'rdump / files' copy");
+            let names = flushed(said.lines(), device);
+            assert!(!names.is_empty());
+            for name in names {
+                let found = fs::read(folder().join("files").join(name)).unwrap();
+                let expected = format!("{name}\n").repeat(2000);
+                assert!(found == expected.as_bytes()[..70000], "{name} after kill {round}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_few_kills_lose_nothing_that_was_flushed() {
+    survives_kills(2);
+}
+
+#[test]
+#[ignore = "slow"]
+fn nor_do_a_hundred() {
+    survives_kills(100);
+}

@@ -1,0 +1,341 @@
+//! NVM Express 1.4 over PCIe: one pair of I/O queues, for all namespaces.
+
+mod spec;
+
+use core::fmt::Write;
+
+use hardtack_boot::pci::Function;
+use hardtack_cpu::Clock;
+use hardtack_mmu::{Arena, Dma, DmaRange};
+use hardtack_storage::{
+    Command, DISKS, Disk, Drive, Event, Facts, Limits, Op, SPANS, Shape, Share, Step, TAGS, Why,
+};
+use hardtack_types::{PAGE_SIZE, high32, low8, low16, low32};
+
+use self::spec::{identify, opcode, register};
+use super::{LONGEST, PAGE, Plug, finish, page, run, serial, shape, share};
+use crate::registers::Registers;
+use crate::{Bus, Error, wait};
+
+/// The queues' numbers, their most entries, and where in `rings` their two halves lie.
+const ADMIN: usize = 0;
+const IO: usize = 1;
+const ADMIN_ENTRIES: u16 = 32;
+const IO_ENTRIES: u16 = 2 * TAGS as u16;
+const ADMIN_RINGS: [usize; 2] = [0, PAGE];
+const IO_RINGS: [usize; 2] = [2 * PAGE, 4 * PAGE];
+const RINGS: usize = 5 * PAGE;
+/// Linux's default. The capabilities give a time only for getting ready.
+const SHUT_DOWN_MILLIS: u32 = 5000;
+
+#[derive(Clone, Copy, Default)]
+struct Queue {
+    rings: [usize; 2],
+    size: u16,
+    tail: u16,
+    head: u16,
+    /// The tail and the head that the controller knows of.
+    rung: [u16; 2],
+    /// The phase of the entries that have been seen.
+    stale: bool,
+}
+
+struct Nvme {
+    registers: Registers,
+    doorbells: Registers,
+    /// The logarithm of the distance between doorbells.
+    stride: u32,
+    millis: u32,
+    clock: Clock,
+    plug: Plug,
+    rings: Dma,
+    /// A page for each tag: its command's list of pages, or the sectors that it discards.
+    lists: Dma,
+    queues: [Queue; 2],
+    io_size: u16,
+}
+
+pub fn probe(
+    bus: &mut Bus,
+    arena: &mut Arena,
+    function: Function,
+) -> Result<&'static mut Share, Error> {
+    bus.wake(function);
+    let registers = bus.map(function, 0, 0, PAGE)?;
+    let [low, high] = register::CAPABILITIES.map(|at| registers.read::<u32>(at));
+    let (stride, smallest_page) = ((high & 0xf).wrapping_add(2), high >> 16 & 0xf);
+    if smallest_page != 0 || low16(low.into()) == 0 {
+        return Err("it has no 4 KiB pages, or no queues".into());
+    }
+    let interrupt = bus.first_msix(function)?.or_else(|| bus.interrupt(function));
+    let nvme = Nvme {
+        registers,
+        doorbells: bus.map(function, 0, register::DOORBELLS, 4 << stride)?,
+        stride,
+        millis: (low >> 24).saturating_add(1).saturating_mul(register::MILLIS),
+        clock: bus.clock(),
+        plug: Plug::new(bus, function, interrupt)?,
+        rings: Dma::new(arena, RINGS)?,
+        lists: Dma::new(arena, page(TAGS))?,
+        queues: Default::default(),
+        io_size: low16(low.into()).saturating_add(1).min(IO_ENTRIES),
+    };
+    let nvme = arena.place(nvme)?;
+    run(bus.clock(), &mut |step| nvme.stop(step))?;
+    bus.trust(function);
+    run(bus.clock(), &mut |step| nvme.reset(step))?;
+    let facts = nvme.facts()?;
+    share(arena, nvme, facts)
+}
+
+/// The pages of `ranges`, each by the first of its bytes that is in them.
+fn pages(ranges: &[DmaRange]) -> impl Iterator<Item = u64> {
+    ranges.iter().flat_map(|range| {
+        let next = |at: &u64| (at | (PAGE_SIZE - 1)).checked_add(1).filter(|&at| at < range.end());
+        core::iter::successors(Some(range.start().get()), next)
+    })
+}
+
+/// 4.3: a command's two pointers. A second page is named outright, and more by the list `at`.
+fn point(ranges: &[DmaRange], lists: &mut Dma, at: usize) -> [u64; 2] {
+    let mut pages = pages(ranges);
+    let (first, second) = (pages.next().unwrap_or(0), pages.next().unwrap_or(0));
+    let Some(third) = pages.next() else { return [first, second] };
+    let places = (at..at.saturating_add(PAGE)).step_by(size_of::<u64>());
+    places.zip([second, third].into_iter().chain(pages)).for_each(|(at, to)| lists.store(at, to));
+    [first, lists.address(at).get()]
+}
+
+impl Nvme {
+    fn has_status(&self, bits: u32) -> bool {
+        self.registers.read::<u32>(register::STATUS) & bits != 0
+    }
+
+    /// The first steps of a reset, after which it does no DMA.
+    fn stop(&self, step: u8) -> Step {
+        let is_on = || self.registers.read::<u32>(register::CONFIGURATION) & register::ENABLE != 0;
+        match step {
+            // Clearing the bit while it is still getting ready is undefined.
+            0 if is_on() && !self.has_status(register::READY | register::HAS_FAILED) => {
+                Step::Pause(self.millis)
+            }
+            0 => Step::Next,
+            1 => {
+                self.registers.write(register::CONFIGURATION, register::ENTRY_SIZES);
+                Step::Next
+            }
+            _ if self.has_status(register::READY) => {
+                Step::Await(self.millis, "it did not finish its reset")
+            }
+            _ => Step::Done,
+        }
+    }
+
+    fn enable(&mut self) {
+        self.rings.clear();
+        self.queues = [(ADMIN_RINGS, ADMIN_ENTRIES), (IO_RINGS, self.io_size)]
+            .map(|(rings, size)| Queue { rings, size, ..Queue::default() });
+        let [asked, done] = ADMIN_RINGS.map(|at| self.rings.address(at).get());
+        let last = u32::from(ADMIN_ENTRIES - 1);
+        self.registers.write(register::ADMIN_SIZES, last << 16 | last);
+        self.registers.write_halves(register::ADMIN_SUBMISSIONS, asked);
+        self.registers.write_halves(register::ADMIN_COMPLETIONS, done);
+        self.registers.write(register::CONFIGURATION, register::ENTRY_SIZES | register::ENABLE);
+    }
+
+    /// 4.2. `words` are the command's 10 to 12.
+    fn push(&mut self, number: usize, head: [u32; 2], pages: [u64; 2], words: [u32; 3]) {
+        let Some(queue) = self.queues.get_mut(number) else { return };
+        let ([kind, namespace], [first, second], [a, b, c]) = (head, pages, words);
+        let [d, e, f, g] = [low32(first), high32(first), low32(second), high32(second)];
+        let entry: [u32; 16] = [kind, namespace, 0, 0, 0, 0, d, e, f, g, a, b, c, 0, 0, 0];
+        self.rings.store(queue.rings[0].wrapping_add(usize::from(queue.tail) << 6), entry);
+        queue.tail = Some(queue.tail.wrapping_add(1)).filter(|&t| t < queue.size).unwrap_or(0);
+    }
+
+    /// 4.6.
+    fn pop(&mut self, number: usize) -> Option<Event> {
+        let queue = self.queues.get_mut(number)?;
+        let last = self.rings.load::<u32>(queue.rings[1] | usize::from(queue.head) << 4 | 12);
+        let (tag, phase, status) = (low16(last.into()), last >> 16 & 1 != 0, last >> 17);
+        if phase == queue.stale {
+            self.tell(number);
+            return None;
+        }
+        queue.head = Some(queue.head.wrapping_add(1)).filter(|&h| h < queue.size).unwrap_or(0);
+        queue.stale ^= queue.head == 0;
+        Some(Event::Done(tag.try_into().unwrap_or(u8::MAX), status == 0))
+    }
+
+    /// Rings those of a queue's doorbells that have news: once for a whole batch.
+    fn tell(&mut self, number: usize) {
+        let Some(Queue { tail, head, rung, .. }) = self.queues.get_mut(number) else { return };
+        for (half, now, known) in [(1, *head, rung[1]), (0, *tail, rung[0])] {
+            if now != known {
+                self.doorbells.write((number << 1 | half) << self.stride, u32::from(now));
+            }
+        }
+        *rung = [*tail, *head];
+    }
+
+    fn ask(&mut self, opcode: u8, namespace: u32, page: u64, [a, b]: [u32; 2]) {
+        self.push(ADMIN, [opcode.into(), namespace], [page, 0], [a, b, 0]);
+        self.tell(ADMIN);
+    }
+
+    /// Leaves the answer at the start of `lists`.
+    fn identify(&mut self, what: u32, namespace: u32) -> Result<(), Why> {
+        self.ask(opcode::IDENTIFY, namespace, self.lists.address(0).get(), [what, 0]);
+        run(self.clock, &mut |_| finish(self.pop(ADMIN))).inspect(|()| self.tell(ADMIN))
+    }
+
+    fn facts(&mut self) -> Result<Facts, Why> {
+        self.identify(identify::CONTROLLER, 0)?;
+        let answer = &self.lists;
+        let bytes = match answer.load::<u8>(identify::LONGEST_TRANSFER) {
+            pages @ 1..16 => LONGEST.min(low32(PAGE_SIZE) << pages),
+            _ => LONGEST,
+        };
+        let (own, count) =
+            (serial(answer.load(identify::SERIAL)), answer.load(identify::NAMESPACES));
+        let discards = answer.load::<u16>(identify::COMMANDS) & identify::HAS_DATASET_MANAGEMENT;
+        let flushes = answer.load::<u8>(identify::CACHE) & identify::IS_VOLATILE != 0;
+        let lists = self.registers.read::<u32>(register::VERSION) >= register::VERSION_1_1;
+        let numbers: [u32; DISKS] =
+            match lists && self.identify(identify::ACTIVE_NAMESPACES, 0).is_ok() {
+                true => self.lists.load(0),
+                false => core::array::from_fn(|index| low32(index as u64).wrapping_add(1)),
+            };
+
+        let (mut disks, mut why) = (heapless::Vec::new(), "it has no namespace");
+        for number in numbers.into_iter().filter(|number| (1..=count).contains(number)) {
+            let mut serial = own.clone();
+            if number != 1 {
+                let _fits = write!(serial, "_{number}");
+            }
+            match self.namespace(number, discards != 0) {
+                Ok(shape) => disks.extend([(Disk { number, shape }, serial)]),
+                Err(unfit) => why = unfit,
+            }
+        }
+        let limits = Limits { bytes, spans: SPANS, is_paged: true };
+        let depth = low8(self.io_size.saturating_sub(1).into()).min(TAGS);
+        let facts = Facts { disks, limits, reach: u64::MAX, depth, flushes };
+        if facts.disks.is_empty() { Err(why) } else { Ok(facts) }
+    }
+
+    fn namespace(&mut self, number: u32, discards: bool) -> Result<Shape, Why> {
+        self.identify(identify::NAMESPACE, number)?;
+        let answer = &self.lists;
+        let format = answer.load::<u8>(identify::FORMAT);
+        let format = usize::from(format & 0xf | format >> 1 & 0x30) << 2;
+        let [metadata @ .., shift, _] =
+            answer.load::<[u8; 4]>(identify::FORMATS.wrapping_add(format));
+        if metadata != [0, 0] {
+            return Err("its sectors have metadata: format it without");
+        }
+        let read_only = answer.load::<u8>(identify::ATTRIBUTES) & identify::IS_READ_ONLY != 0;
+        let sector = 1u32.checked_shl(shift.into()).unwrap_or(0);
+        Ok(Shape { read_only, ..shape(answer.load(identify::SECTORS), sector, discards)? })
+    }
+}
+
+impl Drive for Nvme {
+    fn submit(&mut self, tag: u8, command: &Command) -> bool {
+        let &Command { op, disk, first_sector, sectors, ref ranges } = command;
+        let pages = point(ranges, &mut self.lists, page(tag));
+        let extent = [low32(first_sector), high32(first_sector), sectors.wrapping_sub(1)];
+        let (opcode, pages, words) = match op {
+            Op::Read => (opcode::READ, pages, extent),
+            Op::Write | Op::Zero => (opcode::WRITE, pages, extent),
+            Op::Flush => (opcode::FLUSH, pages, [0; 3]),
+            Op::Discard => {
+                self.lists.store(page(tag), [u64::from(sectors) << 32, first_sector]);
+                let list = self.lists.address(page(tag)).get();
+                (opcode::DATASET_MANAGEMENT, [list, 0], [0, opcode::DEALLOCATE, 0])
+            }
+        };
+        self.push(IO, [u32::from(opcode) | u32::from(tag) << 16, disk], pages, words);
+        true
+    }
+
+    fn ring(&mut self) {
+        self.tell(IO);
+    }
+
+    fn poll(&mut self) -> Option<Event> {
+        self.pop(IO)
+    }
+
+    /// 7.6.1.
+    fn reset(&mut self, step: u8) -> Step {
+        use opcode::{CONTIGUOUS, INTERRUPTS};
+        let before = match step {
+            ..=2 => self.stop(step),
+            3 if !self.has_status(register::READY) => {
+                Step::Await(self.millis, "it did not become ready")
+            }
+            3 => Step::Done,
+            _ => finish(self.pop(ADMIN)),
+        };
+        let Step::Done = before else { return before };
+        let [asked, done] = IO_RINGS.map(|at| self.rings.address(at).get());
+        let queue = u32::from(self.io_size.wrapping_sub(1)) << 16 | 1;
+        match step {
+            2 => self.enable(),
+            3 => self.ask(opcode::SET_FEATURES, 0, 0, [opcode::NUMBER_OF_QUEUES, 0]),
+            4 => self.ask(opcode::CREATE_COMPLETIONS, 0, done, [queue, CONTIGUOUS | INTERRUPTS]),
+            5 => self.ask(opcode::CREATE_SUBMISSIONS, 0, asked, [queue, CONTIGUOUS | 1 << 16]),
+            _ => {
+                // The two queues share an interrupt, which may be a level.
+                self.tell(ADMIN);
+                return Step::Done;
+            }
+        }
+        Step::Next
+    }
+
+    fn give_up(&mut self) {
+        self.plug.pull();
+    }
+
+    fn interrupts(&self) -> bool {
+        self.plug.interrupts()
+    }
+
+    /// 7.6.2.
+    fn close(&mut self) {
+        let on = register::ENTRY_SIZES | register::ENABLE;
+        self.registers.write(register::CONFIGURATION, on | register::SHUT_DOWN);
+        let millis = self.millis.max(SHUT_DOWN_MILLIS).into();
+        wait(&self.clock, millis, &mut || self.has_status(register::IS_SHUT_DOWN));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hardtack_mmu::FramePool;
+
+    use super::*;
+
+    #[test]
+    fn a_list_is_used_from_the_third_page_on() {
+        let pool = FramePool::over(vec![0; 1 << 21].leak());
+        let [data, mut lists] =
+            [257 * PAGE, 2 * PAGE].map(|len| Dma::new(&mut Arena::new(&pool), len).unwrap());
+        let (at, list) = (|offset| data.address(offset).get(), lists.address(PAGE).get());
+        let mut point = |parts: &[(u64, u32)]| {
+            let ranges = parts.iter().map(|&(at, len)| data.range().part(at, len).unwrap());
+            (point(&Vec::from_iter(ranges), &mut lists, PAGE), lists.load::<[u64; 257]>(PAGE))
+        };
+        assert_eq!(point(&[(0, 0x1000)]).0, [at(0), 0]);
+        assert_eq!(point(&[(0x200, 0x1000)]).0, [at(0x200), at(0x1000)]);
+        let (pointers, entries) = point(&[(0x5e00, 0x200), (0x1000, 0x1200)]);
+        assert_eq!(
+            (pointers, &entries[..3]),
+            ([at(0x5e00), list], &[at(0x1000), at(0x2000), 0][..])
+        );
+        let (_, entries) = point(&[(0x200, LONGEST)]);
+        assert_eq!(entries[255..], [at(256 * PAGE), 0]);
+    }
+}

@@ -1,0 +1,63 @@
+//! Numbers from NVM Express 1.4.
+
+/// 3.1.
+pub mod register {
+    pub const CAPABILITIES: [usize; 2] = [0x00, 0x04];
+    pub const VERSION: usize = 0x08;
+    pub const CONFIGURATION: usize = 0x14;
+    pub const STATUS: usize = 0x1c;
+    pub const ADMIN_SIZES: usize = 0x24;
+    pub const ADMIN_SUBMISSIONS: usize = 0x28;
+    pub const ADMIN_COMPLETIONS: usize = 0x30;
+    pub const DOORBELLS: u32 = 0x1000;
+
+    /// The first version that lists its namespaces.
+    pub const VERSION_1_1: u32 = 0x1_0100;
+    pub const ENABLE: u32 = 1 << 0;
+    pub const SHUT_DOWN: u32 = 1 << 14;
+    /// Entries of 64 and 16 bytes.
+    pub const ENTRY_SIZES: u32 = 6 << 16 | 4 << 20;
+    pub const READY: u32 = 1 << 0;
+    pub const HAS_FAILED: u32 = 1 << 1;
+    pub const IS_SHUT_DOWN: u32 = 2 << 2;
+    /// The unit of the time-out in the capabilities.
+    pub const MILLIS: u32 = 500;
+}
+
+/// Chapters 5 and 6.
+pub mod opcode {
+    pub const CREATE_SUBMISSIONS: u8 = 0x01;
+    pub const CREATE_COMPLETIONS: u8 = 0x05;
+    pub const IDENTIFY: u8 = 0x06;
+    pub const SET_FEATURES: u8 = 0x09;
+    pub const NUMBER_OF_QUEUES: u32 = 7;
+    pub const CONTIGUOUS: u32 = 1 << 0;
+    pub const INTERRUPTS: u32 = 1 << 1;
+
+    pub const FLUSH: u8 = 0x00;
+    pub const WRITE: u8 = 0x01;
+    pub const READ: u8 = 0x02;
+    pub const DATASET_MANAGEMENT: u8 = 0x09;
+    pub const DEALLOCATE: u32 = 1 << 2;
+}
+
+/// 5.15.2: what can be identified, and offsets in the answers.
+pub mod identify {
+    pub const NAMESPACE: u32 = 0;
+    pub const CONTROLLER: u32 = 1;
+    pub const ACTIVE_NAMESPACES: u32 = 2;
+
+    pub const SERIAL: usize = 4;
+    pub const LONGEST_TRANSFER: usize = 77;
+    pub const NAMESPACES: usize = 516;
+    pub const COMMANDS: usize = 520;
+    pub const HAS_DATASET_MANAGEMENT: u16 = 1 << 2;
+    pub const CACHE: usize = 525;
+    pub const IS_VOLATILE: u8 = 1 << 0;
+
+    pub const SECTORS: usize = 0;
+    pub const FORMAT: usize = 26;
+    pub const ATTRIBUTES: usize = 99;
+    pub const IS_READ_ONLY: u8 = 1 << 0;
+    pub const FORMATS: usize = 128;
+}

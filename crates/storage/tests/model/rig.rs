@@ -1,0 +1,223 @@
+//! The model, and guests that speak to it through a [`Share`].
+
+#![expect(unsafe_code, reason = "the model does DMA")]
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use hardtack_mmu::{Access, Arena, Dma, DmaMap, Format, FramePool, GuestMemory, PageSize};
+use hardtack_storage::{
+    Client, Command, Disk, Drive, Event, Facts, Grant, Limits, Op, PIECE, Patient, Pipes, SPANS,
+    Shape, Share, Step,
+};
+use hardtack_sync::{Receiver, Sender};
+use hardtack_types::{Instant, MIB, low16, to_usize};
+use hardtack_vdev::disk::remote::{Answer, Request, Span};
+use zerocopy::{IntoBytes, TryFromBytes};
+
+pub const SIZE: usize = 256 * 1024;
+pub const RAM: u64 = 2 * MIB;
+const SHAPE: Shape = Shape { size: SIZE as u64, sector: 512, read_only: false, discards: true };
+pub const DISK: Disk = Disk { number: 7, shape: SHAPE };
+const LIMITS: Limits = Limits { bytes: 32 * 1024, spans: SPANS, is_paged: true };
+
+#[derive(Default)]
+pub struct State {
+    pub lasting: Vec<u8>,
+    /// Sectors that are written and not flushed.
+    pub cached: Vec<(usize, Vec<u8>)>,
+    pub flying: Vec<(u8, Command)>,
+    /// Each command that it has finished.
+    pub finished: Vec<Command>,
+    /// How many more it finishes.
+    pub budget: usize,
+    pub bad_sector: Option<u64>,
+    /// A flush must be alone, as on SATA.
+    pub is_sata: bool,
+    /// Its reset does not end.
+    pub is_stuck: bool,
+    pub is_given_up: bool,
+    pub is_mute: bool,
+}
+
+impl State {
+    /// What is left if the power goes, and of the cache only what `survives`.
+    pub fn after_cut(&self, survives: impl Fn(usize) -> bool) -> Vec<u8> {
+        let mut bytes = self.lasting.clone();
+        for (_, (at, data)) in self.cached.iter().enumerate().filter(|(index, _)| survives(*index))
+        {
+            bytes[*at..][..data.len()].copy_from_slice(data);
+        }
+        bytes
+    }
+
+    fn transfer(&mut self, command: &Command) {
+        let (mut at, current) = (to_usize(command.first_sector) * 512, self.after_cut(|_| true));
+        for range in &command.ranges {
+            let start = std::ptr::with_exposed_provenance_mut(to_usize(range.start().get()));
+            // SAFETY: a range is within memory that the rig has leaked, and that no reference
+            // points into.
+            let ram: &mut [u8] =
+                unsafe { std::slice::from_raw_parts_mut(start, range.bytes() as usize) };
+            match command.op {
+                Op::Read => ram.copy_from_slice(&current[at..][..ram.len()]),
+                _ => self.cached.extend((at..).step_by(512).zip(ram.chunks(512).map(Vec::from))),
+            }
+            at += ram.len();
+        }
+        assert_eq!(at as u64, (command.first_sector + u64::from(command.sectors)) * 512);
+    }
+}
+
+#[derive(Clone)]
+struct Model(Arc<Mutex<State>>);
+
+impl Drive for Model {
+    fn submit(&mut self, tag: u8, command: &Command) -> bool {
+        let state = &mut *self.0.lock().unwrap();
+        assert!(command.disk == DISK.number && !state.is_given_up);
+        assert!(state.flying.iter().all(|(other, _)| *other != tag));
+        let clashes = |(_, other): &(u8, Command)| [command.op, other.op].contains(&Op::Flush);
+        let fits = !(state.is_sata && state.flying.iter().any(clashes));
+        state.flying.extend(fits.then(|| (tag, command.clone())));
+        fits
+    }
+
+    /// The newest command first.
+    fn poll(&mut self) -> Option<Event> {
+        let state = &mut *self.0.lock().unwrap();
+        if state.flying.iter().any(|(_, command)| Some(command.first_sector) == state.bad_sector) {
+            return Some(Event::Broken);
+        }
+        let budget = state.budget.checked_sub(1)?;
+        let (tag, command) = state.flying.pop()?;
+        match command.op {
+            Op::Read | Op::Write | Op::Zero => state.transfer(&command),
+            Op::Flush => (state.lasting, state.cached) = (state.after_cut(|_| true), Vec::new()),
+            Op::Discard => {}
+        }
+        state.finished.push(command);
+        state.budget = budget;
+        Some(Event::Done(tag, true))
+    }
+
+    fn reset(&mut self, step: u8) -> Step {
+        let state = &mut *self.0.lock().unwrap();
+        if step == 0 || state.is_stuck {
+            return if step == 0 { Step::Next } else { Step::Await(5000, "it is stuck") };
+        }
+        state.flying.clear();
+        Step::Done
+    }
+
+    fn give_up(&mut self) {
+        self.0.lock().unwrap().is_given_up = true;
+    }
+
+    fn interrupts(&self) -> bool {
+        !self.0.lock().unwrap().is_mute
+    }
+}
+
+struct Unwalked;
+
+impl Format for Unwalked {
+    const TABLE: u64 = 1;
+
+    fn leaf(_: Access) -> u64 {
+        1
+    }
+}
+
+pub struct Guest {
+    pub ram: GuestMemory,
+    pub bounce: Dma,
+    requests: Sender,
+    answers: Receiver,
+    asked: u64,
+}
+
+impl Guest {
+    pub fn send(&mut self, op: Op, bounces: bool, offset: u64, len: u32, spans: &[(u64, u32)]) {
+        let tag = low16(self.asked).into();
+        let request = Request { op, bounces, tag, offset: offset.into(), len: len.into() };
+        let spans = spans.iter().map(|&(at, len)| Span { at: at.into(), len: len.into() });
+        let record = [request.as_bytes(), Vec::from_iter(spans).as_bytes()].concat();
+        let fill = |into: &mut [u8]| record.write_to(into).map_err(drop);
+        assert_eq!(self.requests.send(record.len(), fill), Ok(true));
+        self.asked += 1;
+    }
+
+    /// With the start of its RAM.
+    pub fn ask(&mut self, op: Op, offset: u64, len: u32) {
+        self.send(op, false, offset, len, &[(0, len)]);
+    }
+
+    /// Whether each of those that have come succeeded, in the order in which they were asked.
+    pub fn answers(&mut self) -> Vec<bool> {
+        let mut all = Vec::new();
+        while let Some(record) = self.answers.peek() {
+            let Answer { tag, succeeded } = Answer::try_read_from_bytes(record).unwrap();
+            all.push((tag, succeeded));
+            self.answers.pop();
+        }
+        all.sort();
+        all.into_iter().map(|(_, succeeded)| succeeded).collect()
+    }
+}
+
+pub struct Rig {
+    pub share: Share,
+    model: Model,
+    pub now: Instant,
+}
+
+impl Rig {
+    /// With 8 tags, and an equal part of the disk for each guest.
+    pub fn new<const N: usize>(lasting: Vec<u8>, budget: usize) -> (Self, [Guest; N]) {
+        let pool = FramePool::over(vec![0; (N * 5 + 1) << 20].leak());
+        let mut arena = Arena::new(&pool);
+        let model = Model(Arc::new(Mutex::new(State { lasting, budget, ..State::default() })));
+        let disks = [(DISK, Default::default())].into();
+        let facts = Facts { disks, limits: LIMITS, reach: u64::MAX, depth: 8, flushes: true };
+        let drive = Box::leak(Box::new(model.clone()));
+        let (mut share, mut clients) = (Share::new(&mut arena, drive, facts).unwrap(), Vec::new());
+        let guests = std::array::from_fn(|guest| {
+            let ram = GuestMemory::new::<Unwalked>(&pool, &[0..RAM, 0..0], PageSize::Large);
+            let (ram, bounce) = (ram.unwrap(), Dma::new(&mut arena, PIECE).unwrap());
+            let pipes = arena.zeroed::<Pipes>().unwrap();
+            let (requests, answers) = (pipes.requests.split(), pipes.answers.split());
+            let shape = Shape { size: SHAPE.size / N as u64, ..SHAPE };
+            clients.push(Client {
+                guest,
+                grant: Grant { disk: DISK, start: guest as u64 * shape.size, shape },
+                ram: DmaMap::of(&ram),
+                bounce: bounce.range(),
+                limits: LIMITS,
+                requests: requests.1,
+                answers: answers.0,
+            });
+            Guest { ram, bounce, requests: requests.0, answers: answers.1, asked: 0 }
+        });
+        share.admit(&mut arena, clients.leak()).unwrap();
+        (Self { share, model, now: Instant::ZERO }, guests)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.model.0.lock().unwrap()
+    }
+
+    /// Lets `seconds` pass, and the share do all that it can then. Returns when it is next due.
+    pub fn run(&mut self, seconds: u64) -> Instant {
+        self.now = self.now.after(Duration::from_secs(seconds));
+        (0..200).fold(Instant::NEVER, |_, _| self.share.poll(self.now, &mut |_| ()))
+    }
+
+    /// With a clock that gains a second at each look.
+    pub fn patiently<R>(&mut self, work: impl FnOnce(&mut Patient) -> R) -> R {
+        let now = Cell::new(Instant::ZERO);
+        let clock = || now.replace(now.get().after(Duration::from_secs(1)));
+        work(&mut self.share.patient(DISK, &clock))
+    }
+}

@@ -1,0 +1,231 @@
+use std::collections::VecDeque;
+use std::vec;
+use std::vec::Vec;
+
+use hardtack_types::Width;
+use proptest::collection::vec as vec_of;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::*;
+use crate::disk::fixture::pattern;
+use crate::virtio::driver::*;
+
+const IN: u32 = 0;
+const OUT: u32 = 1;
+const F_FLUSH: u64 = 1 << 9;
+const HEADER: u64 = DATA - 16;
+const STATUS: u64 = DATA - 17;
+const PENDING: u8 = 0xff;
+const NVME: Limits = Limits { bytes: 128 * 1024, spans: SPANS, is_paged: true };
+
+#[derive(Default)]
+struct Tape {
+    asked: Vec<(Request, Vec<Span>)>,
+    answers: VecDeque<Answer>,
+    bounce: Vec<u8>,
+}
+
+impl Line for Tape {
+    fn send(&mut self, request: Request, spans: &[Span]) -> bool {
+        self.asked.push((request, spans.into()));
+        assert!(self.asked.len() <= OWED.into());
+        true
+    }
+
+    fn receive(&mut self) -> Option<Answer> {
+        self.answers.pop_front()
+    }
+
+    fn stash(&mut self, at: usize, from: &[u8]) {
+        self.bounce[at..][..from.len()].copy_from_slice(from);
+    }
+
+    fn fetch(&self, at: usize, into: &mut [u8]) {
+        into.copy_from_slice(&self.bounce[at..][..into.len()]);
+    }
+}
+
+type Rig = Driver<RemoteBlk<Tape>>;
+
+fn start(features: u64, sector: u32, limits: Limits) -> Rig {
+    let shape = Shape { size: 16 << 20, sector, read_only: false, discards: true };
+    let tape = Tape { bounce: vec![0; BOUNCES * PIECE], ..Tape::default() };
+    Driver::start(RemoteBlk::new(tape, shape, limits, b"data"), features, 256)
+}
+
+fn tape(rig: &mut Rig) -> &mut Tape {
+    rig.pci.device_mut().line_mut()
+}
+
+/// The requests that have no answer.
+fn asked(rig: &mut Rig) -> Vec<(Op, u64, u32)> {
+    tape(rig).asked.iter().map(|(r, _)| (r.op, r.offset.get(), r.len.get())).collect()
+}
+
+/// Answers one of those, and returns the status so far.
+fn answer(rig: &mut Rig, index: usize, succeeded: bool) -> u8 {
+    let (Request { tag, .. }, _) = tape(rig).asked.remove(index);
+    tape(rig).answers.push_back(Answer { tag, succeeded });
+    rig.pci.wake(0);
+    rig.run();
+    rig.ram.get(STATUS, 1)[0]
+}
+
+fn submit(rig: &mut Rig, kind: u32, sector: u64, data: &[Buffer]) -> u8 {
+    rig.ram.put(HEADER, &(u128::from(sector) << 64 | u128::from(kind)).to_le_bytes());
+    rig.ram.put(STATUS, &[PENDING]);
+    rig.submit(&[&[(HEADER, 16, 0)], data, &[(STATUS, 1, WRITE)]].concat());
+    rig.run();
+    rig.ram.get(STATUS, 1)[0]
+}
+
+#[test]
+fn a_driver_that_cannot_flush_hears_of_a_write_only_once_it_is_flushed() {
+    let rig = &mut start(0, 4096, NVME);
+    submit(rig, OUT, 8, &[(DATA, 135_168, 0)]);
+    assert_eq!(answer(rig, 1, true), PENDING);
+    assert_eq!(asked(rig), [(Op::Write, 4096, 131_072)]);
+    assert_eq!((answer(rig, 0, true), asked(rig)), (PENDING, vec![(Op::Flush, 0, 0)]));
+    assert_eq!(answer(rig, 0, true), 0);
+
+    submit(rig, OUT, 8, &[(DATA, 135_168, 0)]);
+    assert_eq!([answer(rig, 0, false), answer(rig, 0, true)], [PENDING, 1]);
+    let counts = Counts { requests: 2, bytes: 2 * 135_168, errors: 1 };
+    assert_eq!((asked(rig), rig.pci.device_mut().take_counts()), (vec![], counts));
+}
+
+#[test]
+fn what_is_outside_or_not_whole_sectors_is_never_asked_for() {
+    let rig = &mut start(0, 4096, NVME);
+    for (sector, len) in [(32768, 4096), (32760, 8192), (1, 4096), (0, 512), (1 << 55, 4096)] {
+        assert_eq!((submit(rig, OUT, sector, &[(DATA, len, 0)]), asked(rig)), (1, vec![]));
+    }
+}
+
+#[test]
+fn zeros_go_in_pieces_and_a_discard_whole() {
+    let rig = &mut start(F_FLUSH, 512, NVME);
+    let mut extent = |kind, sector: u128, sectors: u128, flags: u128| {
+        rig.ram.put(DATA, &(flags << 96 | sectors << 64 | sector).to_le_bytes());
+        submit(rig, kind, 0, &[(DATA, 16, 0)])
+    };
+    assert_eq!([extent(11, 0, 8, 1), extent(13, 0, 8, 2), extent(13, 32767, 2, 0)], [2, 2, 1]);
+    assert_eq!([extent(11, 1, 256, 0), extent(13, 1, 129, 1)], [PENDING; 2]);
+    let zeros = [(Op::Zero, 512, 65536), (Op::Zero, 66048, 512)];
+    assert_eq!(asked(rig), [&[(Op::Discard, 512, 131_072)], &zeros[..]].concat());
+}
+
+#[test]
+fn aligned_buffers_are_never_copied_and_no_span_crosses_a_large_page() {
+    let rig = &mut start(F_FLUSH, 512, NVME);
+    let data = [(0x1f_f200, 0x1e00), (0x9000, 0x200), (0xa000, 0x200)];
+    submit(rig, IN, 0, &data.map(|(at, len)| (at, len, WRITE)));
+    let spans = tape(rig).asked.iter().map(|(request, spans)| {
+        assert!(!request.bounces);
+        Vec::from_iter(spans.iter().map(|span| (span.at.get(), span.len.get())))
+    });
+    let first = vec![(0x1f_f200, 0xe00), (0x20_0000, 0x1000), (0x9000, 0x200)];
+    assert_eq!(Vec::from_iter(spans), [first, vec![(0xa000, 0x200)]]);
+    assert_eq!(
+        ([answer(rig, 1, true), answer(rig, 0, true)], rig.last_used()),
+        ([PENDING, 0], [0, 0x2201])
+    );
+}
+
+#[test]
+fn a_bounce_to_what_is_not_ram_fails_and_gives_its_piece_back() {
+    let rig = &mut start(F_FLUSH, 512, NVME);
+    for _ in 0..=BOUNCES {
+        assert_eq!(submit(rig, OUT, 0, &[(RAM_SIZE - 1, 512, 0)]), 1);
+        assert_eq!(submit(rig, IN, 0, &[(RAM_SIZE - 1, 512, WRITE)]), PENDING);
+        assert_eq!((answer(rig, 0, true), rig.last_used()[1]), (1, 0));
+    }
+}
+
+#[test]
+fn requests_end_in_any_order_and_the_rest_wait_in_the_queue() {
+    let rig = &mut start(F_FLUSH, 512, NVME);
+    (0..70).for_each(|sector| _ = submit(rig, OUT, sector, &[(DATA, 512, 0)]));
+    assert_eq!(asked(rig).len(), 64);
+    answer(rig, 40, true);
+    assert_eq!((rig.used_index(), rig.last_used()[0], asked(rig).len()), (1, 3 * 40, 64));
+}
+
+#[test]
+fn a_reset_is_not_over_and_nothing_starts_until_the_old_requests_have_ended() {
+    let rig = &mut start(F_FLUSH, 4096, NVME);
+    submit(rig, IN, 0, &[(DATA, 135_168, WRITE)]);
+    rig.set_common(20, Width::Byte, 0);
+    for _ in 0..2 {
+        assert_ne!(rig.common(20, Width::Byte), 0);
+        answer(rig, 0, true);
+    }
+    assert_eq!(rig.common(20, Width::Byte), 0);
+
+    // A driver that does not wait.
+    rig.restart(F_FLUSH, 256);
+    submit(rig, OUT, 0, &[(DATA, 4096, 0)]);
+    rig.restart(F_FLUSH, 256);
+    submit(rig, OUT, 8, &[(DATA, 4096, 0)]);
+    assert_eq!(asked(rig), [(Op::Write, 0, 4096)]);
+    assert_eq!((answer(rig, 0, true), asked(rig)), (PENDING, vec![(Op::Write, 4096, 4096)]));
+}
+
+/// Does the newest request as a drive with these `limits` would.
+fn drive(rig: &mut Rig, disk: &mut [u8], limits: Limits) -> u8 {
+    let (request, spans) = tape(rig).asked.last().unwrap().clone();
+    assert!(request.len <= limits.bytes && (request.bounces || spans.len() <= limits.spans));
+    let (mut rest, mut last) = (&mut disk[to_usize(request.offset.get())..], None);
+    rest = &mut rest[..request.len.get() as usize];
+    for span in spans {
+        let (at, len) = (span.at.get(), span.len.get() as usize);
+        assert!(limits.joins(last.replace(at + len as u64), at));
+        let bytes = rest.split_off_mut(..len).unwrap();
+        match (request.op, request.bounces) {
+            (Op::Read, false) => rig.ram.put(at, bytes),
+            (Op::Read, true) => tape(rig).stash(to_usize(at), bytes),
+            (_, false) => bytes.copy_from_slice(&rig.ram.get(at, len)),
+            (_, true) => tape(rig).fetch(to_usize(at), bytes),
+        }
+    }
+    assert!(rest.is_empty());
+    let newest = tape(rig).asked.len() - 1;
+    answer(rig, newest, true)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(100))]
+
+    #[test]
+    fn any_layout_reaches_any_drive_intact(
+        buffers in vec_of((
+            select(&[0, 0, 512, 3584, 2, 1][..]),
+            select(&[0, 1, 511, 512, 3584, 4096, 4096, 8192, 32768][..]),
+        ), 1..20),
+        sector in select(&[512, 4096][..]),
+        bytes in select(&[4096, 1 << 20][..]),
+        spans in select(&[0, 1, 3, SPANS][..]),
+        is_paged: bool,
+    ) {
+        let limits = Limits { bytes, spans, is_paged };
+        let padding = sector - buffers.iter().map(|(_, len)| len).sum::<u32>() % sector;
+        let buffers = buffers.into_iter().chain([(0, padding)]).zip((DATA..).step_by(0xa000));
+        let buffers = Vec::from_iter(buffers.map(|((skew, len), at)| (at + skew, len)));
+        let len: usize = buffers.iter().map(|&(_, len)| len as usize).sum();
+        let (rig, mut disk) = (&mut start(F_FLUSH, sector, limits), pattern(4096 + len));
+        let original = disk.clone();
+
+        for (kind, flags) in [(IN, WRITE), (OUT, 0)] {
+            let data = Vec::from_iter(buffers.iter().map(|&(at, len)| (at, len, flags)));
+            let mut status = submit(rig, kind, 8, &data);
+            while status == PENDING {
+                status = drive(rig, &mut disk, limits);
+            }
+            prop_assert!(status == 0 && disk == original && asked(rig).is_empty());
+            let held = buffers.iter().map(|&(at, len)| rig.ram.get(at, len as usize));
+            prop_assert!(Vec::from_iter(held).concat() == original[4096..]);
+            disk[4096..].fill(0);
+        }
+    }
+}
