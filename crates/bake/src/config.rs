@@ -202,9 +202,15 @@ impl Guest {
 
 fn read_text(path: &Path) -> Result<String> {
     let (kind, len) = Kind::of(path)?;
-    if !matches!(kind, Kind::Text | Kind::Empty | Kind::Unknown) || len > MAX_FILE {
+    if !matches!(kind, Kind::Text | Kind::Empty | Kind::Unknown) {
         let cause = format!("{} is {kind}, not an appliance file", path.display());
-        return Err(Error::new(cause, "name a TOML file of at most 1M, saved as UTF-8"));
+        return Err(Error::new(cause, "name a TOML file, saved as UTF-8"));
+    }
+    if len > MAX_FILE {
+        let (len, most) = (crate::Size(len), crate::Size(MAX_FILE));
+        let cause =
+            format!("{} has {len}, and an appliance file's limit is {most}", path.display());
+        return Err(Error::new(cause, "move long texts into files of their own, and name those"));
     }
     let bytes = fs::read(path).map_err(Error::io("read", path))?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);

@@ -2,6 +2,8 @@
 //!
 //! Sound tables are read right, and any others give answers no longer than they are themselves.
 
+use std::time::Duration;
+
 use hardtack_cpu::ApicId;
 use hardtack_harness::Input;
 use hardtack_types::{low32, to_usize};
@@ -11,6 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::acpi::{Acpi, Memory};
 use crate::params::BootParams;
 use crate::smbios;
+use crate::watchdog::wdat;
 
 /// Structures, of which number `n` lies at `(n + 1) << 16`. They are never freed.
 #[derive(Default)]
@@ -47,7 +50,7 @@ fn seal(bytes: &mut [u8], at: usize) {
 /// The harness.
 pub fn harness(input: &mut Input) {
     let firmware = &mut Firmware { is_sound: true, ..Firmware::default() };
-    input.pick(&[acpi, parameters, uuid])(input, firmware);
+    input.pick(&[acpi, parameters, uuid, watchdog])(input, firmware);
 }
 
 /// Records of any of `kinds`, mostly as long as the specification has them.
@@ -167,7 +170,35 @@ fn uuid(input: &mut Input, firmware: &mut Firmware) {
     assert!(!firmware.is_sound || found.is_some_and(|found| found[..] == uuid));
 }
 
+fn watchdog(input: &mut Input, _: &mut Firmware) {
+    let [period, most, least] = [600, 1023, 2].map(|usual| low32(input.mostly(&[usual])));
+    let mut table = [&[0; 48], [period, most, least, 1, 0].as_bytes()].concat();
+    for _ in 0..input.below(24) {
+        let (action, instruction) =
+            (input.pick(&[1, 6, 9, 11, 17, 32, 33]), input.pick(&[2, 0x83, 0]));
+        table.extend([
+            action,
+            instruction,
+            0,
+            0,
+            input.below(2),
+            32,
+            input.u8(),
+            1 + input.below(3),
+        ]);
+        table.extend([input.mostly(&[0x460]), input.u64()].as_bytes());
+    }
+    input.mangle(&mut table);
+    let Some(found) = wdat::parse(&table, Duration::from_secs(input.number())) else { return };
+    assert!(found.pages().all(|pages| pages.bytes() <= 8192));
+    input.reach("a watchdog", !found.to_string().is_empty());
+}
+
 #[test]
 fn any_firmware_gives_bounded_answers() {
-    hardtack_harness::check(harness, 1000, &["a way to power off", "UEFI's root pointer"]);
+    hardtack_harness::check(
+        harness,
+        1000,
+        &["a way to power off", "UEFI's root pointer", "a watchdog"],
+    );
 }

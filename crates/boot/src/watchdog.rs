@@ -3,7 +3,7 @@
 //! Each kind is described as ACPI's WDAT describes any: by the writes that start, feed and stop it.
 
 mod chipsets;
-mod wdat;
+pub(crate) mod wdat;
 
 use core::fmt;
 use core::time::Duration;

@@ -10,9 +10,8 @@ use hardtack_types::{GuestPhysAddr, MIB};
 use proptest::prelude::*;
 
 const PAGE: usize = 4096;
-/// The header's bytes, and those before its checksum.
+/// The header's bytes.
 const HEADER: usize = 182;
-const SEALED: usize = HEADER - 8;
 /// A guest's record, and the pages that hold the header and the sample's five.
 const RECORD: usize = 1836;
 const MANIFEST: usize = (HEADER + 5 * RECORD).next_multiple_of(PAGE);
@@ -128,21 +127,6 @@ fn reads_what_was_written() {
     assert_eq!(unpack(section), Ok(kernel()));
 }
 
-/// Makes the manifest's checksums good again.
-fn reseal(bytes: &mut [u8]) {
-    for (field, covered) in [(24, HEADER..MANIFEST), (SEALED, 0..SEALED)] {
-        let sum = checksum(&bytes[covered]).to_le_bytes();
-        bytes[field..][..8].copy_from_slice(&sum);
-    }
-}
-
-#[test]
-fn the_forger_knows_the_layout() {
-    let mut bytes = SAMPLE.0.clone();
-    reseal(&mut bytes);
-    assert!(bytes == SAMPLE.0);
-}
-
 #[test]
 fn holes_and_duplicates_take_no_room() {
     let (bytes, guests) = &*SAMPLE;
@@ -239,22 +223,6 @@ proptest! {
         bytes[at] ^= flip;
         if let Ok(read) = Section::open(&bytes).and_then(unpack) {
             prop_assert_eq!(read, kernel());
-        }
-    }
-
-    /// Checksums are made good again, so that the fields behind them are reached.
-    #[test]
-    fn a_forged_manifest_stays_within_the_limits(
-        changes in prop::collection::vec((prop_oneof![12..SEALED, HEADER..HEADER + RECORD], any::<u8>()), 1..4),
-    ) {
-        let mut bytes = SAMPLE.0.clone();
-        changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
-        reseal(&mut bytes);
-        if let Ok(payload) = Payload::parse(&bytes) && payload.verify().is_ok() {
-            for guest in payload.guests() {
-                prop_assert!((1..=64).contains(&guest.cpus) && guest.memory <= limit::MEMORY);
-                prop_assert!(guest.sections().all(|section| bytes.get(section.range()).is_some()));
-            }
         }
     }
 

@@ -127,6 +127,13 @@ fn limits_can_be_reached_but_not_passed() {
     folder.refuses_keys(&list("disks", "'disk',", 17), "17 items, and the limit is 16", "remove");
     folder.refuses_keys(&list("initrd", "'initrd',", 17), "the limit is 16", "remove");
     folder.refuses_keys(&format!("[guests.{name}n]"), "cannot be named", "up to 32");
+
+    let padded = |len: usize| format!("{WEB}#{}", "x".repeat(len - WEB.len() - 1));
+    folder.bake(padded(1 << 20));
+    let error = folder.bake_to(padded((1 << 20) + 1).as_bytes(), &[], &folder.path("my.img"));
+    assert!(
+        error.unwrap_err().to_string().ends_with("has 1.1M, and an appliance file's limit is 1M")
+    );
 }
 
 #[test]

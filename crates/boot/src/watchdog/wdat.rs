@@ -60,7 +60,7 @@ fn bits(entry: &[u8], count: u32) -> Option<Bits> {
 }
 
 /// Nothing, unless all that it takes to feed the watchdog makes sense.
-pub(super) fn parse(table: &[u8], timeout: Duration) -> Option<Watchdog> {
+pub(crate) fn parse(table: &[u8], timeout: Duration) -> Option<Watchdog> {
     field::<u8>(table, FLAGS).filter(|flags| flags & ENABLED != 0)?;
     let period = field::<u32>(table, PERIOD_MILLIS).filter(|&period| period != 0)?;
     let count = u32::try_from(timeout.as_millis()).ok()?.div_ceil(period);

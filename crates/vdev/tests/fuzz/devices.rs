@@ -16,10 +16,12 @@ use hardtack_vdev::pic::Pic;
 use hardtack_vdev::pit::{Line, Pit};
 use hardtack_vdev::rtc::Rtc;
 use hardtack_vdev::uart::Uart;
+use hardtack_vdev::watchdog::Watchdog;
 
 use super::ram::{self, Ram};
 
-const DEVICES: [fn(&mut Input); 8] = [chipset, lapic, ioapic, pic, pit, rtc, uart, addresses];
+const DEVICES: [fn(&mut Input); 9] =
+    [chipset, lapic, ioapic, pic, pit, rtc, uart, watchdog, addresses];
 
 pub(crate) fn harness(input: &mut Input) {
     input.pick(&DEVICES)(input);
@@ -190,6 +192,37 @@ fn uart(input: &mut Input) {
     assert!(!uart.interrupt(), "a handler cannot quiet the line");
 }
 
+fn watchdog(input: &mut Input) {
+    const CONTROL: u16 = 0x68;
+    let (mut dog, mut now) = (Watchdog::new(input.flag()), Instant::ZERO);
+    while input.more() {
+        let (width, control, deadline) =
+            (width(input), dog.read_config(CONTROL, Byte), dog.deadline());
+        let value = input.mostly(&[0, 2, 3, 0x100, 0xf_ffff]);
+        if input.flag() {
+            let register = input.mostly(&[0x60, CONTROL.into(), 0x10, 4]) as u16;
+            dog.write_config(register, width, value, now);
+            assert!(dog.read_config(register, width) <= width.mask());
+        } else {
+            let (keys, offset) =
+                (input.pick(&[[0x80, 0x86], [0x80, 0], [0, 0x86]]), input.below(4) * 4);
+            // This ends any sequence of keys that is under way.
+            dog.write_bar(8, Word, 0, now);
+            keys.into_iter().for_each(|key| dog.write_bar(12, Word, key, now));
+            dog.write_bar(offset, width, value, now);
+            assert!(
+                keys == [0x80, 0x86] || dog.deadline() == deadline,
+                "it is fed without its keys"
+            );
+            input.reach("a fed watchdog", dog.deadline() != deadline);
+        }
+        assert!(control & 1 == 0 || dog.read_config(CONTROL, Byte) == control, "its lock opens");
+        assert!(dog.deadline() == Instant::NEVER || dog.deadline().since(now).as_secs() <= 2061);
+        assert!(dog.offset_of(GuestPhysAddr(input.number())).is_none_or(|offset| offset < 16));
+        wait(input, &mut now);
+    }
+}
+
 /// Where a guest's addresses lead: those of PCI's registers, of a message and of its clock.
 fn addresses(input: &mut Input) {
     let (mut ports, ram) = (ConfigPorts::default(), Ram::new());
@@ -216,7 +249,12 @@ fn addresses(input: &mut Input) {
 
 #[test]
 fn no_sequence_of_accesses_spins_or_sticks() {
-    let goals =
-        ["a timer's message", "an IPI to itself", "a nested interrupt", "the RTC's interrupt"];
+    let goals = [
+        "a timer's message",
+        "an IPI to itself",
+        "a nested interrupt",
+        "the RTC's interrupt",
+        "a fed watchdog",
+    ];
     check(harness, 800, &goals);
 }
