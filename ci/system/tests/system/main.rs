@@ -16,6 +16,7 @@ mod interrupts;
 mod isolation;
 mod kernels;
 mod lifecycle;
+mod limits;
 mod machine;
 mod other_kernels;
 mod refusals;
