@@ -3,17 +3,20 @@
 //! A harness lives with the tests of the crate that it tests. One that needs the crate's insides
 //! is in its `fuzz` module, which `--cfg fuzzing` makes public.
 #![cfg_attr(fuzzing, no_main)]
-#![forbid(unsafe_code)]
 #![allow(dead_code, unused_imports, reason = "the harnesses come without the tests beside them")]
 
 #[path = "../../../crates/emulate/tests/decode.rs"]
 mod decode;
 #[path = "../../../crates/manifest/tests/forged.rs"]
 mod forged;
+#[path = "../../../crates/storage/tests/model/gpt.rs"]
+mod gpt;
 #[path = "../../../crates/net/tests/net/main.rs"]
 mod net;
 #[path = "../../../crates/emulate/tests/paging.rs"]
 mod paging;
+#[path = "../../../crates/storage/tests/model/rig.rs"]
+mod rig;
 #[path = "../../../crates/vdev/tests/fuzz/main.rs"]
 mod vdev;
 
@@ -32,6 +35,7 @@ const TARGETS: &[(&str, Harness)] = &[
     ("nat", net::fuzz::nat::harness),
     ("dhcp", net::fuzz::dhcp::harness),
     ("manifest", forged::harness),
+    ("gpt", gpt::harness),
     #[cfg(fuzzing)]
     ("policy", hardtack_vmm::fuzz::harness),
     #[cfg(fuzzing)]

@@ -3,4 +3,5 @@
 
 pub mod devices;
 mod ram;
+mod remote;
 pub mod virtio;

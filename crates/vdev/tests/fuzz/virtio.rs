@@ -69,7 +69,8 @@ impl Wire for Cable {
 }
 
 pub(crate) fn harness(input: &mut Input) {
-    match input.below(3) {
+    match input.below(4) {
+        3 => super::remote::harness(input),
         0 => drive(input, Rng::new(ChaCha20::new([0; 32])), |_, _| ()),
         1 => {
             let (read_only, overlay) = (input.once_in(4), input.pick(&[PAGE_SIZE, CHUNK as u64]));
@@ -91,7 +92,11 @@ pub(crate) fn harness(input: &mut Input) {
 }
 
 /// `stir` is what happens on the host's side of the device.
-fn drive<D: Device>(input: &mut Input, device: D, stir: impl Fn(&mut Input, &mut VirtioPci<D>)) {
+pub(super) fn drive<D: Device>(
+    input: &mut Input,
+    device: D,
+    stir: impl Fn(&mut Input, &mut VirtioPci<D>),
+) {
     let mut guest = Guest { pci: VirtioPci::new(2, device), ram: Ram::new(), size: 1, next: 0 };
     let at_power_on = guest.registers();
     guest.start(input);
@@ -260,6 +265,13 @@ impl<D: Device> Guest<D> {
 
 #[test]
 fn no_driver_gets_a_device_out_of_bounds() {
-    let goals = ["a long request", "a message", "a level", "a broken ring", "a full overlay"];
+    let goals = [
+        "a long request",
+        "a message",
+        "a level",
+        "a broken ring",
+        "a full overlay",
+        "a bounced request",
+    ];
     check(harness, 400, &goals);
 }
