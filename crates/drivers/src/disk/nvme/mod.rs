@@ -183,14 +183,25 @@ impl Nvme {
         self.tell(ADMIN);
     }
 
-    /// Leaves the answer at the start of `lists`.
-    fn identify(&mut self, what: u32, namespace: u32) -> Result<(), Why> {
+    /// Returns whether there is an answer, which is then at the start of `lists`.
+    fn identify(&mut self, what: u32, namespace: u32) -> Result<bool, Why> {
         self.ask(opcode::IDENTIFY, namespace, self.lists.address(0).get(), [what, 0]);
-        run(self.clock, &mut |_| finish(self.pop(ADMIN))).inspect(|()| self.tell(ADMIN))
+        let mut is_answered = false;
+        run(self.clock, &mut |_| match self.pop(ADMIN) {
+            Some(Event::Done(_, succeeded)) => {
+                is_answered = succeeded;
+                Step::Done
+            }
+            other => finish(other),
+        })?;
+        self.tell(ADMIN);
+        Ok(is_answered)
     }
 
     fn facts(&mut self) -> Result<Facts, Why> {
-        self.identify(identify::CONTROLLER, 0)?;
+        self.identify(identify::CONTROLLER, 0)?
+            .then_some(())
+            .ok_or("it does not say what it is")?;
         let answer = &self.lists;
         let bytes = match answer.load::<u8>(identify::LONGEST_TRANSFER) {
             pages @ 1..16 => LONGEST.min(low32(PAGE_SIZE) << pages),
@@ -201,19 +212,21 @@ impl Nvme {
         let discards = answer.load::<u16>(identify::COMMANDS) & identify::HAS_DATASET_MANAGEMENT;
         let flushes = answer.load::<u8>(identify::CACHE) & identify::IS_VOLATILE != 0;
         let lists = self.registers.read::<u32>(register::VERSION) >= register::VERSION_1_1;
-        let numbers: [u32; DISKS] =
-            match lists && self.identify(identify::ACTIVE_NAMESPACES, 0).is_ok() {
-                true => self.lists.load(0),
-                false => core::array::from_fn(|index| low32(index as u64).wrapping_add(1)),
-            };
+        let numbers: [u32; DISKS] = match lists && self.identify(identify::ACTIVE_NAMESPACES, 0)? {
+            true => self.lists.load(0),
+            false => core::array::from_fn(|index| low32(index as u64).wrapping_add(1)),
+        };
 
         let (mut disks, mut why) = (heapless::Vec::new(), "it has no namespace");
         for number in numbers.into_iter().filter(|number| (1..=count).contains(number)) {
+            if !self.identify(identify::NAMESPACE, number)? {
+                continue;
+            }
             let mut serial = own.clone();
             if number != 1 {
                 let _fits = write!(serial, "_{number}");
             }
-            match self.namespace(number, discards != 0) {
+            match self.namespace(discards != 0) {
                 Ok(shape) => disks.extend([(Disk { number, shape }, serial)]),
                 Err(unfit) => why = unfit,
             }
@@ -224,8 +237,8 @@ impl Nvme {
         if facts.disks.is_empty() { Err(why) } else { Ok(facts) }
     }
 
-    fn namespace(&mut self, number: u32, discards: bool) -> Result<Shape, Why> {
-        self.identify(identify::NAMESPACE, number)?;
+    /// The one that has just been identified.
+    fn namespace(&self, discards: bool) -> Result<Shape, Why> {
         let answer = &self.lists;
         let format = answer.load::<u8>(identify::FORMAT);
         let format = usize::from(format & 0xf | format >> 1 & 0x30) << 2;
