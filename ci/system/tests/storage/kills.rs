@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 use std::{fs, thread};
 
-use hardtack_system_tests::{Qemu, folder, sh};
+use hardtack_system_tests::{BUSYBOX, Qemu, folder, products, sh};
 
 use crate::support::{ALL, attach_all, on_all};
 
@@ -23,6 +23,10 @@ for disk in vda vdb vdc; do
 done
 wait
 "#;
+/// Leaves out what takes an emulated kernel long to set up.
+const HASTE: &str = "mitigations=off cryptomgr.notests lsm=capability audit=0 nosoftlockup \
+    initcall_blacklist=tracer_init_tracefs,init_kprobe_trace,trace_eval_init,slab_sysfs_init,\
+    load_system_certificate_list,bpf_kfunc_init,kfunc_init,bpf_tcp_ca_kfunc_init";
 const LATEST_KILL_MILLIS: u64 = 500;
 
 fn flushed<'a>(lines: impl Iterator<Item = &'a str>, disk: &str) -> Vec<&'a str> {
@@ -30,12 +34,31 @@ fn flushed<'a>(lines: impl Iterator<Item = &'a str>, disk: &str) -> Vec<&'a str>
     lines.filter_map(|line| line.trim().strip_prefix(&prefix)?.strip_suffix('.')).collect()
 }
 
+/// Copies the BusyBox guest here. Its kernel's ELF file boots sooner than the bzImage around it.
+fn unpack_kernel() {
+    let bz_image = fs::read(products(BUSYBOX).join("kernel")).unwrap();
+    let field = |at| u32::from_le_bytes(*bz_image[at..].first_chunk().unwrap()) as usize;
+    let payload = &bz_image[(usize::from(bz_image[0x1f1]) + 1) * 512 + field(0x248)..];
+    // The length counts a trailer of four bytes.
+    fs::write(folder().join("kernel.zst"), &payload[..field(0x24c) - 4]).unwrap();
+    fs::copy(products(BUSYBOX).join("initrd"), folder().join("initrd")).unwrap();
+    sh("zstd -d kernel.zst");
+}
+
 fn survives_kills(count: usize) {
     let before = ALL.map(|(disk, _)| disk.make());
     fs::write(folder().join("writer"), WRITER).unwrap();
     sh("printf '%s\\n' ::sysinit:/etc/rc ::once:/etc/writer >inittab");
     let files = "{ '/etc/inittab' = 'inittab', '/etc/writer' = 'writer' }";
-    let image = on_all("").set("files", files).options("quiet mitigations=off").bake();
+    unpack_kernel();
+    let image = on_all("")
+        .unset("source")
+        .set("kernel", "'kernel'")
+        .set("initrd", "'initrd'")
+        .set("files", files)
+        .set("memory", "'128M'")
+        .options(&format!("quiet {HASTE}"))
+        .bake();
     let transcript = || fs::read(folder().join("transcript.txt")).unwrap_or_default();
 
     for round in 0..count {

@@ -80,6 +80,10 @@ fn fio_and_ext4_on_each_controller() {
     assert_eq!(guest.run("head -n 1 /dev/vdd; cat /sys/block/vdd/size"), "second\n2048");
     guest.run("echo whole | dd of=/dev/vdd bs=512 seek=2047 conv=fsync");
 
+    let counts = &machine.status("linux")["disks"];
+    let counts = Vec::from_iter(counts.split(' ').flat_map(str::parse::<u64>));
+    assert!(counts[0] > 1000 && counts[1] > 3 * 2 * (6 << 20) && counts[2] == 0, "{counts:?}");
+
     // It crashes with a read under way, which the emulator holds back.
     machine.monitor("block_set_io_throttle nvme 1 0 0 0 0 0");
     let read = "dd if=/dev/vda of=/dev/null bs=4k count=1 iflag=direct";
