@@ -214,7 +214,8 @@ fn read_text(path: &Path) -> Result<String> {
     }
     let bytes = fs::read(path).map_err(Error::io("read", path))?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    str::from_utf8(bytes).map(String::from).map_err(|error| {
+    // TOML keeps the line ends in a string, and a guest's script would not run with those of Windows.
+    str::from_utf8(bytes).map(|text| text.replace("\r\n", "\n")).map_err(|error| {
         let at = error.valid_up_to();
         let place = Place::start(path, &String::from_utf8_lossy(bytes)).to(at..at);
         place.error("this text is not UTF-8", "save the file as UTF-8")
@@ -229,6 +230,7 @@ fn syntax_remedy(text: &str, at: usize) -> String {
     match line.chars().find(|&c| invisible(c) && c != ' ' && c != '\t') {
         Some('\r') => "end lines with LF or CRLF".into(),
         Some(odd) => format!("remove the invisible character U+{:04X}", u32::from(odd)),
+        None if line.starts_with("```") => "remove this line, which is Markdown's".into(),
         None if line.contains('\\') => {
             "write `/` between folders, and `\\\\` for a backslash".into()
         }

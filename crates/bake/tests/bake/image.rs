@@ -83,9 +83,10 @@ fn the_same_inputs_give_the_same_bytes() {
 #[test]
 fn line_ends_marks_and_units_do_not_matter() {
     let folder = Folder::new();
-    let plain = folder.bake(TWO_GUESTS);
-    let units = ["1g", "1024 MiB", "1 GB", "1.0G"].map(|size| TWO_GUESTS.replace("1024M", size));
-    let windows = format!("\u{feff}{}", TWO_GUESTS.replace('\n', "\r\n"));
+    let file = format!("{TWO_GUESTS}user_data.text = '''\n#!/bin/sh\ntrue\n'''\n");
+    let plain = folder.bake(&file);
+    let units = ["1g", "1024 MiB", "1 GB", "1.0G"].map(|size| file.replace("1024M", size));
+    let windows = format!("\u{feff}{}", file.replace('\n', "\r\n"));
     for text in units.into_iter().chain([windows]) {
         assert!(folder.bake(&text).bytes() == plain.bytes(), "{text}");
     }

@@ -47,6 +47,7 @@ fn bad_values_are_refused() {
         ("memory = 'lots'", "\"lots\" is not a size", "such as \"512M\""),
         ("memory = '0M'", "cannot be zero", "such as \"512M\""),
         ("memory = 512M", "not valid TOML", "quotes"),
+        ("```", "not valid TOML", "Markdown's"),
         ("cpus\u{a0}= 2", "not valid TOML", "invisible character U+00A0"),
         ("cpus = 2\rmemory = '1G'", "not valid TOML", "LF or CRLF"),
         ("initrd = \"C:\\Users\"", "not valid TOML", "`/` between folders"),
