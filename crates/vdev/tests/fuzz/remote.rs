@@ -24,7 +24,7 @@ impl Line for Task {
         assert!(spans.len() <= if bounces { 1 } else { self.limits.spans });
         assert!(!bounces || to_usize(spans[0].at.get() + carried) <= BOUNCES * PIECE);
         self.asked.push(request);
-        assert!(self.asked.len() + self.answers.len() <= OWED.into());
+        assert!(self.asked.len() + self.answers.len() <= usize::from(OWED));
         true
     }
 
