@@ -18,6 +18,7 @@ use hardtack_mmu::{
 use hardtack_sync::Doorbell;
 use hardtack_types::{KIB, low8};
 use hardtack_vdev::rtc;
+use hardtack_vmm::device::Attach;
 use hardtack_vmm::hypercall::Hypercalls;
 use hardtack_vmm::{BuildError, Guest, Leases, Link, Nics, Parts, Seat, VcpuTask, Waker};
 
@@ -83,6 +84,7 @@ pub struct Tenant<'pool> {
 pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     machine: &Machine,
     layout: &Layout<B>,
+    attach: Attach,
 ) -> Result<&'static mut [CpuJob<B>], BuildError> {
     let Layout { cpus, placement, .. } = layout;
     let io_cpu = usize::from(placement.io);
@@ -109,7 +111,8 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
         let (leases, pipes) =
             storage.as_mut().map(|all| all.leases_of(tenants.len())).unwrap_or_default();
         let ram = layout::ram(config.memory);
-        let mut tenant = house::<B>(machine, config, &ram, wakers, console, (nics, leases), date)?;
+        let mut tenant =
+            house::<B>(machine, config, &ram, wakers, console, (nics, leases, attach), date)?;
         cables
             .into_iter()
             .chain(pipes)
@@ -175,7 +178,7 @@ pub fn house<'pool, B: Backend>(
     ram: &[Range<u64>],
     wakers: &'static [Waker],
     console: Waker,
-    (nics, leases): (Nics, Leases),
+    (nics, leases, attach): (Nics, Leases, Attach),
     date: Duration,
 ) -> Result<Tenant<'pool>, BuildError> {
     let mut home = Home::new(machine)?;
@@ -200,6 +203,7 @@ pub fn house<'pool, B: Backend>(
         console,
         nics,
         leases,
+        attach,
         date,
         clock_start: machine.clock_start,
     };

@@ -1,17 +1,38 @@
 //! A library hypervisor: this crate is the host that runs an appliance's guests.
 //!
-//! A host binary is one call of [`main!`], which picks the hypercalls. The
-//! builder links it, and appends the guests.
+//! A host is a `no_std`, `no_main` binary that calls [`main!`], and may add [`device`]s and
+//! [`hypercall`]s of its own. The `hardtack` command, or `hardtack-bake` in a build script, compiles
+//! it for bare metal and appends the guests. `hardtack new --cargo` starts such a project.
 //!
-//! ```ignore
-//! #![no_std]
-//! #![no_main]
+//! ```
+//! use hardtack::device::{Access, Board, Device, Refusal};
 //!
-//! hardtack::main!();
+//! /// A register that keeps what is written to it.
+//! struct Latch(u64);
+//!
+//! impl Device for Latch {
+//!     fn read(&mut self, _: &Access) -> u64 {
+//!         self.0
+//!     }
+//!
+//!     fn write(&mut self, _: &Access, value: u64) {
+//!         self.0 = value;
+//!     }
+//!
+//!     fn reset(&mut self) {
+//!         self.0 = 0;
+//!     }
+//! }
+//!
+//! // For `hardtack::main!(devices: attach);`
+//! fn attach(board: &mut Board) -> Result<(), Refusal> {
+//!     board.ports(0x700..=0x700, None, Latch(0))
+//! }
 //! ```
 //!
-//! This crate only composes: it checks the image, places the guests, gives each an address space
-//! and hands every CPU its tasks.
+//! Each backend, driver and kind of device is a feature, and the builder turns on those that the
+//! appliance uses. This crate only composes: it checks the image, places the guests, gives each an
+//! address space and hands every CPU its tasks.
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
@@ -33,7 +54,8 @@ mod status;
 mod storage;
 mod supervise;
 
-pub use hardtack_vmm::hypercall;
+#[doc(inline)]
+pub use hardtack_vmm::{device, hypercall};
 
 /// The builder finds this in the binary, and so knows what the host can run.
 #[used]
@@ -61,15 +83,26 @@ pub mod private {
     pub use crate::start::start;
 }
 
-/// Makes this crate a host.
+/// Makes this crate a host. Either argument may be left out.
 ///
-/// `hypercalls`, if given, is a type that implements [`hypercall::Hypercalls`].
+/// ```text
+/// hardtack::main!(devices: attach, hypercalls: Calls);
+/// ```
+///
+/// `devices` is a [`device::Attach`] function, and `hypercalls` a type that implements
+/// [`hypercall::Hypercalls`].
 #[macro_export]
 macro_rules! main {
-    () => {
-        $crate::main!(hypercalls: ());
+    ($(hypercalls: $hypercalls:ty $(,)?)?) => {
+        $crate::main!(devices: |_| Ok(()) $(, hypercalls: $hypercalls)?);
     };
-    (hypercalls: $hypercalls:ty $(,)?) => {
-        $crate::private::entry!($crate::private::start::<$hypercalls>);
+    (devices: $attach:expr $(,)?) => {
+        $crate::main!(devices: $attach, hypercalls: ());
+    };
+    (hypercalls: $hypercalls:ty, devices: $attach:expr $(,)?) => {
+        $crate::main!(devices: $attach, hypercalls: $hypercalls);
+    };
+    (devices: $attach:expr, hypercalls: $hypercalls:ty $(,)?) => {
+        $crate::private::entry!(|machine| $crate::private::start::<$hypercalls>(machine, $attach));
     };
 }

@@ -11,6 +11,7 @@ use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_placement::{HostCpu, Placement, Request, place};
 use hardtack_types::MIB;
 use hardtack_vmm::BuildError;
+use hardtack_vmm::device::Attach;
 use hardtack_vmm::hypercall::Hypercalls;
 
 use crate::assemble::assemble;
@@ -97,13 +98,17 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Su
     (payload, cpus)
 }
 
-/// Runs the appliance with hypercalls `H`, on the backend of the CPU's vendor. Where that was left
+/// Runs the appliance with its own hypercalls and devices, on the backend of the CPU's vendor. Where that was left
 /// out, the other says so.
-pub fn start<H: Hypercalls>(machine: Machine) -> ! {
-    if Intel::is_native() { start_on::<Intel, H>(machine) } else { start_on::<Amd, H>(machine) }
+pub fn start<H: Hypercalls>(machine: Machine, attach: Attach) -> ! {
+    if Intel::is_native() {
+        start_on::<Intel, H>(machine, attach)
+    } else {
+        start_on::<Amd, H>(machine, attach)
+    }
 }
 
-fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
+fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine, attach: Attach) -> ! {
     let free = machine.pool.free();
     let (payload, cpus) = bring_up::<B>(&mut machine);
 
@@ -115,9 +120,10 @@ fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine) -> ! {
     let guests = &*guests.unwrap_or_else(|_| short_of_ram(&payload, free));
     let placement = placement(&machine, &cpus, &payload, guests);
     let layout = Layout { payload, guests, cpus: &cpus, placement };
-    let jobs = assemble::<B, H>(&machine, &layout).unwrap_or_else(|error| match error {
+    let jobs = assemble::<B, H>(&machine, &layout, attach).unwrap_or_else(|error| match error {
         BuildError::OutOfMemory => short_of_ram(&layout.payload, free),
         BuildError::Payload(error) => fatal(format_args!("{error}")),
+        BuildError::Device(guest, why) => fatal(format_args!("a device of {guest}: {why}")),
     });
     banner::guests(&machine, &layout, free);
     patience.inspect(|&limit| machine.begin_vigil(limit));

@@ -76,6 +76,8 @@ pub mod irq {
     pub const RTC: u8 = 8;
     /// The ACPI system control interrupt: a level, active high.
     pub const SCI: u8 = 9;
+    /// The lines that are left for an appliance's own devices.
+    pub const FREE: [u8; 8] = [3, 5, 6, 7, 10, 11, 14, 15];
     /// The number of IO-APIC pins.
     pub const PINS: u8 = 24;
 
@@ -93,6 +95,8 @@ pub mod slot {
     pub const FIRST_DISK: u8 = 2;
     /// The first NIC, after as many disks as a guest can have, so that adding one renames no NIC.
     pub const FIRST_NIC: u8 = 18;
+    /// The first of an appliance's own virtio devices.
+    pub const FIRST_OUTSIDE: u8 = 26;
     /// The watchdog.
     pub const WATCHDOG: u8 = 31;
     /// The number of slots.

@@ -188,7 +188,7 @@ impl<B: Backend> Builder<'_, B> {
             ram,
             wakers,
             examiner,
-            Default::default(),
+            (Default::default(), Default::default(), |_| Ok(())),
             Duration::ZERO,
         )?;
         for ((index, cpu), &own) in (0..=u8::MAX).zip(cpus).zip(wakers) {

@@ -5,7 +5,8 @@
 //! six values are 32 bits wide.
 
 use hardtack_mmu::GuestMemory;
-use hardtack_types::{GuestPhysAddr, GuestRam, NotRam, PAGE_SIZE};
+use hardtack_types::PAGE_SIZE;
+pub use hardtack_types::{GuestPhysAddr, GuestRam, NotRam};
 
 /// Numbers below this are KVM's, and always open to ring 0.
 pub(crate) const KVM_LIMIT: u64 = 0x100;

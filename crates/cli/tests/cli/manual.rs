@@ -73,3 +73,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
 }
+
+#[test]
+fn the_librarys_code_is_that_of_the_example() {
+    let read = |path: &str| fs::read_to_string(checkout().join(path)).unwrap();
+    let files = ["main", "calls", "disk", "tally"];
+    let example = files.map(|name| read(&format!("images/library/host/src/{name}.rs"))).concat();
+    let pages = read("docs/library.md") + &read("docs/hypercalls.md");
+    assert_eq!(blocks(&pages, "rust").count(), files.len());
+    for block in blocks(&pages, "rust") {
+        assert!(example.contains(block), "the example does not have:\n{block}");
+    }
+}

@@ -261,6 +261,7 @@ impl Guest {
         let _in_ram = at.uuid.map(|at| self.memory.write(at, &self.identity.smbios()));
         let _in_ram = at.instance.map(|at| self.memory.write(at, &self.identity.hex()));
         self.pci.reset(platform.entropy(), &self.config.disks);
+        self.outside.iter().for_each(super::outside::Mapped::reset);
         *self.serial.lock() = Serial::default();
         *self.hypercall_page.lock() = None;
         for (index, peer) in (0..=u8::MAX).zip(self.peers) {

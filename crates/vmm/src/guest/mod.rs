@@ -7,8 +7,10 @@ mod lease;
 pub(crate) mod life;
 pub(crate) mod load;
 mod nic;
+pub(crate) mod outside;
 pub(crate) mod pci;
 pub(crate) mod reason;
+pub(crate) mod virtio;
 pub(crate) mod watch;
 
 use core::fmt;
@@ -16,7 +18,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use core::time::Duration;
 
 use hardtack_cpu::{Platform, Posted};
-use hardtack_manifest::{Identity, Section};
+use hardtack_manifest::{Identity, Name, Section};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
 use hardtack_types::Instant;
@@ -27,8 +29,10 @@ pub(crate) use self::delivery::Courier;
 pub use self::lease::Lease;
 use self::life::Life;
 pub use self::nic::Nic;
+use self::outside::Mapped;
 use self::pci::Pci;
 use self::watch::Watch;
+use crate::device::{Attach, Board, Refusal};
 use crate::exits::Tally;
 use crate::{Link, Waker};
 
@@ -56,6 +60,8 @@ pub struct Parts {
     pub nics: Nics,
     /// Its storage.
     pub leases: Leases,
+    /// What gives it the appliance's own devices.
+    pub attach: Attach,
     /// The time since 1970 at which the host's clock began.
     pub date: Duration,
     /// What its own clock reads at each power-on.
@@ -69,6 +75,8 @@ pub enum BuildError {
     OutOfMemory,
     /// One of its sections is unsound.
     Payload(hardtack_manifest::Error),
+    /// The guest of this name cannot have one of the appliance's own devices.
+    Device(Name, Refusal),
 }
 
 impl From<OutOfMemory> for BuildError {
@@ -105,6 +113,7 @@ pub struct Guest {
     extint: AtomicU32,
     pub(crate) serial: Lock<Serial>,
     pub(crate) pci: Pci,
+    pub(crate) outside: &'static [Mapped],
     pub(crate) watch: Lock<Watch>,
     /// The registered hypercall page, with the completion vector in its low byte.
     pub(crate) hypercall_page: Lock<Option<u64>>,
@@ -137,7 +146,11 @@ impl Guest {
         })?;
         let mut disks = config.disks.iter().zip(&leases);
         let lacks_disk = disks.any(|(disk, lease)| disk.target.is_some() && lease.is_none());
-        let pci = Pci::new(arena, &config, payload, nics, leases)?;
+        let mut board = Board::new(&config.name, arena);
+        (parts.attach)(&mut board).map_err(|why| BuildError::Device(config.name.clone(), why))?;
+        let Board { mut mapped, functions, .. } = board;
+        let outside = arena.slice(mapped.len(), |_, _| mapped.pop().ok_or(OutOfMemory))?;
+        let pci = Pci::new(arena, &config, payload, (nics, leases), functions)?;
         Ok(arena.place(Self {
             watch: Lock::new(Watch::new(&config.supervision, Instant::ZERO, false)),
             config,
@@ -148,6 +161,7 @@ impl Guest {
             extint: 0.into(),
             serial: Lock::default(),
             pci,
+            outside,
             hypercall_page: Lock::new(None),
             life: Lock::new(if lacks_disk { Life::without_disk() } else { Life::default() }),
             stopping: false.into(),

@@ -1,70 +1,28 @@
 //! A guest's PCI bus: its functions, each behind its own lock, and the routes to them.
 
 use core::fmt::Write;
+use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use hardtack_manifest::layout::slot;
 use hardtack_manifest::limit;
-use hardtack_mmu::{Arena, GuestMemory};
+use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::Lock;
-use hardtack_types::{GuestPhysAddr, Width};
+use hardtack_types::GuestPhysAddr;
 use hardtack_vdev::disk::{self, BakedDisk};
-use hardtack_vdev::msi::Msi;
 use hardtack_vdev::pci::ConfigPorts;
-use hardtack_vdev::virtio::{Blk, ChaCha20, Device, Net, RemoteBlk, Rng, VirtioPci};
+use hardtack_vdev::virtio::{Blk, ChaCha20, Device, RemoteBlk, Rng};
 
-use super::{BuildError, Lease, Leases, Nic, Nics};
+use super::virtio::{Kind, Virtio, place};
+use super::{BuildError, Lease, Leases, Nics};
 
-const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
-const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::WATCHDOG as usize);
-
-#[expect(clippy::large_enum_variant, reason = "there is no heap")]
-pub(crate) enum Virtio {
-    Rng(VirtioPci<Rng<ChaCha20>>),
-    Disk(VirtioPci<Blk<BakedDisk<'static>>>),
-    Leased(VirtioPci<RemoteBlk<Lease>>),
-    Net(VirtioPci<Net<Nic>>),
-}
-
-/// Evaluates `$body` with `$function` bound to whichever kind of function `$virtio` is.
-macro_rules! with_virtio {
-    ($virtio:expr, |$function:ident| $body:expr) => {
-        match $virtio {
-            $crate::guest::pci::Virtio::Rng($function) => $body,
-            $crate::guest::pci::Virtio::Disk($function) => $body,
-            $crate::guest::pci::Virtio::Leased($function) => $body,
-            $crate::guest::pci::Virtio::Net($function) => $body,
-        }
-    };
-}
-pub(crate) use with_virtio;
-
-/// Not generic, so that the backends share one copy of the devices' code.
-type Post<'a> = &'a mut dyn FnMut(Msi);
-
-impl Virtio {
-    /// Gives it a slice of time. A NIC gets two, so that neither direction waits for the other.
-    #[inline(never)]
-    pub fn serve(&mut self, memory: &GuestMemory, mut send: Post) {
-        for _ in 0..if matches!(self, Self::Net(_)) { 2 } else { 1 } {
-            let _caller_asks =
-                with_virtio!(&mut *self, |function| function.serve(memory, &mut send));
-        }
-    }
-
-    #[inline(never)]
-    pub fn write_bar(&mut self, offset: u64, width: Width, value: u64, mut send: Post) {
-        with_virtio!(self, |function| function.write_bar(offset, width, value, &mut send));
-    }
-
-    #[inline(never)]
-    pub fn write_config(&mut self, register: u16, width: Width, value: u64, mut send: Post) {
-        with_virtio!(self, |function| function.write_config(register, width, value, &mut send));
-    }
-}
+const DISKS: Range<u8> = slot::FIRST_DISK..slot::FIRST_NIC;
+const NICS: Range<u8> = slot::FIRST_NIC..slot::FIRST_OUTSIDE;
+const _: () = assert!(DISKS.start as usize + limit::DISKS <= DISKS.end as usize);
+const _: () = assert!(NICS.start as usize + limit::NICS <= NICS.end as usize);
 
 pub(crate) struct Wired {
-    pub virtio: Virtio,
+    pub virtio: &'static mut dyn Virtio,
     /// The level that the chipset last heard.
     pub interrupting: bool,
     /// The operator has heard of a failure in this boot.
@@ -74,15 +32,17 @@ pub(crate) struct Wired {
 impl Wired {
     /// Makes a disk of the machine's drop its requests, and returns whether all have ended.
     pub(super) fn drain(&mut self) -> bool {
-        let Virtio::Leased(function) = &mut self.virtio else { return true };
-        function.reset();
-        function.device_mut().has_let_go()
+        if matches!(self.virtio.kind(), Kind::Leased(_)) {
+            self.virtio.reset();
+        }
+        let Kind::Leased(disk) = self.virtio.kind() else { return true };
+        disk.has_let_go()
     }
 
     /// The first failure of this boot that the operator should know of.
     pub fn complaint(&mut self) -> Option<disk::Error> {
-        let Virtio::Disk(function) = &mut self.virtio else { return None };
-        let error = function.device_mut().take_error()?;
+        let Kind::Disk(disk) = self.virtio.kind() else { return None };
+        let error = disk.take_error()?;
         (!core::mem::replace(&mut self.complained, true)).then_some(error)
     }
 }
@@ -98,7 +58,7 @@ pub(crate) struct Function {
 impl Function {
     /// Lets accesses find the BAR where it is now.
     pub fn publish(&self, wired: &Wired) {
-        let window = with_virtio!(&wired.virtio, |function| function.window()).unwrap_or(0..0);
+        let window = wired.virtio.window().unwrap_or(0..0);
         let [start, size] = &self.window;
         start.store(window.start, Ordering::Relaxed);
         size.store(window.end.wrapping_sub(window.start), Ordering::Relaxed);
@@ -107,7 +67,7 @@ impl Function {
 
 pub(crate) struct Pci {
     pub ports: Lock<ConfigPorts>,
-    /// The entropy device, the disks and the NICs.
+    /// The entropy device, the disks, the NICs and the appliance's own.
     functions: &'static [Function],
 }
 
@@ -115,51 +75,71 @@ pub(super) fn disk_memory(disk: &hardtack_manifest::Disk) -> u64 {
     BakedDisk::memory_needed(disk.overlay)
 }
 
-fn new_disk(
+fn leased_disk(
     arena: &mut Arena,
-    payload: &'static [u8],
-    disk: &hardtack_manifest::Disk,
-    lease: Option<Lease>,
     slot: u8,
-) -> Result<Virtio, BuildError> {
-    if let Some((lease, target)) = lease.zip(disk.target) {
-        let (shape, limits, serial) = (lease.shape, lease.limits, target.name().as_bytes());
-        let disk = RemoteBlk::new(lease, shape, limits, serial);
-        return Ok(Virtio::Leased(VirtioPci::new(slot, disk)));
-    }
+    lease: Lease,
+    serial: &str,
+) -> Result<&'static mut dyn Virtio, OutOfMemory> {
+    let (shape, limits) = (lease.shape, lease.limits);
+    let disk = RemoteBlk::new(lease, shape, limits, serial.as_bytes());
+    place(arena, slot, disk, |disk| Kind::Leased(disk))
+}
+
+fn baked_disk(
+    arena: &mut Arena,
+    slot: u8,
+    disk: &hardtack_manifest::Disk,
+    payload: &'static [u8],
+) -> Result<&'static mut dyn Virtio, BuildError> {
     let section = super::section(payload, disk.section).map_err(BuildError::Payload)?;
     let memory = arena.pages(disk_memory(disk))?;
     let disk = BakedDisk::new(section, disk.read_only, disk.overlay, memory);
     let mut serial = heapless::String::<20>::new();
     let _fits = write!(serial, "disk{}", slot.wrapping_sub(slot::FIRST_DISK));
     let disk = Blk::new(disk.map_err(|_| BuildError::OutOfMemory)?, &serial);
-    Ok(Virtio::Disk(VirtioPci::new(slot, disk)))
+    Ok(place(arena, slot, disk, |disk| Kind::Disk(disk))?)
 }
 
 impl Pci {
+    /// The builder refuses a host whose features leave out a device that a guest has.
     pub fn new(
         arena: &mut Arena,
         config: &hardtack_manifest::Guest,
         payload: &'static [u8],
-        nics: Nics,
-        mut leases: Leases,
+        (nics, leases): (Nics, Leases),
+        outside: impl IntoIterator<Item = &'static mut dyn Virtio>,
     ) -> Result<Self, BuildError> {
-        let count = config.disks.len().saturating_add(nics.len()).saturating_add(1);
-        let mut disks = config.disks.iter().enumerate().zip(slot::FIRST_DISK..slot::FIRST_NIC);
-        let mut nics = nics.into_iter().zip(slot::FIRST_NIC..slot::COUNT);
-        let functions = arena.slice(count, |arena, index| {
-            let (slot, virtio) = if index == 0 {
-                let rng = Rng::new(ChaCha20::new([0; 32]));
-                (slot::RNG, Virtio::Rng(VirtioPci::new(slot::RNG, rng)))
-            } else if let Some(((number, disk), slot)) = disks.next() {
-                let lease = leases.get_mut(number).and_then(Option::take);
-                (slot, new_disk(arena, payload, disk, lease, slot)?)
-            } else {
-                let (nic, slot) = nics.next().ok_or(BuildError::OutOfMemory)?;
-                (slot, Virtio::Net(VirtioPci::new(slot, nic.into_device())))
-            };
+        let mut all = heapless::Vec::<_, { slot::COUNT as usize }>::new();
+        let mut add = |slot, virtio| all.push((slot, virtio)).map_err(|_| OutOfMemory);
+        let rng = Rng::new(ChaCha20::new([0; 32]));
+        add(slot::RNG, place(arena, slot::RNG, rng, |rng| Kind::Rng(rng))?)?;
+        for ((disk, lease), slot) in config.disks.iter().zip(leases).zip(DISKS) {
+            match (disk.target, lease) {
+                (Some(target), Some(lease)) if cfg!(feature = "storage") => {
+                    add(slot, leased_disk(arena, slot, lease, target.name())?)?;
+                }
+                (None, _) if cfg!(feature = "baked-disks") => {
+                    add(slot, baked_disk(arena, slot, disk, payload)?)?;
+                }
+                // A guest that has no lease for its partition never starts.
+                _ => {}
+            }
+        }
+        if cfg!(feature = "network") {
+            for (nic, slot) in nics.into_iter().zip(NICS) {
+                add(slot, place(arena, slot, nic.into_device(), |nic| Kind::Net(nic))?)?;
+            }
+        }
+        for (virtio, slot) in outside.into_iter().zip(slot::FIRST_OUTSIDE..slot::WATCHDOG) {
+            add(slot, virtio)?;
+        }
+
+        let (count, mut all) = (all.len(), all.into_iter());
+        let functions = arena.slice(count, |_, _| {
+            let (slot, virtio) = all.next().ok_or(OutOfMemory)?;
             let wired = Lock::new(Wired { virtio, interrupting: false, complained: false });
-            Ok::<_, BuildError>(Function { slot, wired, window: Default::default() })
+            Ok::<_, OutOfMemory>(Function { slot, wired, window: Default::default() })
         })?;
         Ok(Self { ports: Lock::default(), functions })
     }
@@ -170,14 +150,14 @@ impl Pci {
         *self.ports.lock() = ConfigPorts::default();
         for function in self.functions {
             let mut wired = function.wired.lock();
-            with_virtio!(&mut wired.virtio, |function| function.reset());
+            wired.virtio.reset();
             let disk = disks.get(usize::from(function.slot.wrapping_sub(slot::FIRST_DISK)));
-            match &mut wired.virtio {
-                Virtio::Rng(rng) => *rng.device_mut() = Rng::new(ChaCha20::new(seed)),
-                Virtio::Disk(_) if disk.is_some_and(|disk| disk.keep_changes) => {}
-                Virtio::Disk(disk) => disk.device_mut().disk_mut().revert(),
-                Virtio::Leased(_) => {}
-                Virtio::Net(nic) => nic.device_mut().wire_mut().note_boot(),
+            match wired.virtio.kind() {
+                Kind::Rng(rng) => *rng = Rng::new(ChaCha20::new(seed)),
+                Kind::Disk(_) if disk.is_some_and(|disk| disk.keep_changes) => {}
+                Kind::Disk(disk) => disk.disk_mut().revert(),
+                Kind::Net(nic) => nic.wire_mut().note_boot(),
+                Kind::Leased(_) | Kind::Outside => {}
             }
             (wired.interrupting, wired.complained) = (false, false);
             function.publish(&wired);
@@ -189,12 +169,11 @@ impl Pci {
     }
 
     pub fn disks(&self) -> impl Iterator<Item = &'static Function> + use<> {
-        let slots = slot::FIRST_DISK..slot::FIRST_NIC;
-        self.functions.iter().filter(move |function| slots.contains(&function.slot))
+        self.functions.iter().filter(|function| DISKS.contains(&function.slot))
     }
 
     pub fn nics(&self) -> impl Iterator<Item = &'static Function> + use<> {
-        self.functions.iter().filter(|function| function.slot >= slot::FIRST_NIC)
+        self.functions.iter().filter(|function| NICS.contains(&function.slot))
     }
 
     /// The function whose BAR has `at`, and the offset in it.

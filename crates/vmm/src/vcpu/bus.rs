@@ -11,15 +11,18 @@ use hardtack_vdev::uart::{self, Uart};
 use super::Run;
 use crate::Stage;
 use crate::guest::Courier;
-use crate::guest::pci::{Function, Virtio, with_virtio};
+use crate::guest::outside::Space;
+use crate::guest::pci::Function;
 use crate::guest::reason::Reason;
+use crate::guest::virtio::{Kind, Virtio};
 
 enum Port {
     Serial(u16),
     Pci,
     Chipset,
     HypercallPage,
-    Absent,
+    /// The appliance's own, or nobody's.
+    Other,
 }
 
 impl Port {
@@ -32,9 +35,14 @@ impl Port {
             () if Chipset::claims(port) && (!pci || width == Width::Byte) => Self::Chipset,
             () if pci => Self::Pci,
             () if (port, width) == (port::HYPERCALL_PAGE, Width::Dword) => Self::HypercallPage,
-            () => Self::Absent,
+            () => Self::Other,
         }
     }
+}
+
+/// Whether a device that every guest has answers at `port`.
+pub(crate) fn is_built_in(port: u16) -> bool {
+    !matches!(Port::decode(port, Width::Dword), Port::Other)
 }
 
 /// Each with the offset into it. The fixed places come first, as a guest can put a BAR anywhere.
@@ -44,7 +52,7 @@ enum Address {
     Config(Option<ConfigAddress>),
     Bar(&'static Function, u64),
     Watchdog(u64),
-    Absent,
+    Other,
 }
 
 impl<V: Vcpu, P: Platform> Run<'_, V, P> {
@@ -65,7 +73,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                     PortRead::Config(address) => self.read_config(Some(address), width),
                 }
             }
-            Port::HypercallPage | Port::Absent => u64::MAX,
+            Port::HypercallPage => u64::MAX,
+            Port::Other => self.outside(Space::Ports, port.into(), width, None),
         }
     }
 
@@ -96,7 +105,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 self.write_config(address, width, value);
             }
             Port::HypercallPage => self.register_frame(low32(value)),
-            Port::Absent => {}
+            Port::Other => _ = self.outside(Space::Ports, port.into(), width, Some(value)),
         }
     }
 
@@ -109,7 +118,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 Address::Config(ConfigAddress::from_ecam(at.0.wrapping_sub(layout::ECAM.start)))
             }
             _ if let Some((function, at)) = guest.pci.at(at) => Address::Bar(function, at),
-            _ => guest.watch.lock().dog.offset_of(at).map_or(Address::Absent, Address::Watchdog),
+            _ => guest.watch.lock().dog.offset_of(at).map_or(Address::Other, Address::Watchdog),
         }
     }
 
@@ -120,11 +129,11 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             }
             Address::IoApic(offset) => self.model.guest.chipset.lock().read_ioapic(offset, width),
             Address::Config(address) => self.read_config(address, width),
-            Address::Bar(function, offset) => self.function(function, |virtio, _| {
-                with_virtio!(virtio, |f| f.read_bar(offset, width))
-            }),
+            Address::Bar(function, offset) => {
+                self.function(function, |virtio, _| virtio.read_bar(offset, width))
+            }
             Address::Watchdog(offset) => self.model.guest.watch.lock().dog.read_bar(offset),
-            Address::Absent => u64::MAX,
+            Address::Other => self.outside(Space::Memory, at.0, width, None),
         }
     }
 
@@ -148,16 +157,16 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             Address::Watchdog(offset) => {
                 self.watch(|watch, now| watch.dog.write_bar(offset, width, value, now));
             }
-            Address::Absent => {}
+            Address::Other => _ = self.outside(Space::Memory, at.0, width, Some(value)),
         }
     }
 
     fn read_config(&mut self, address: Option<ConfigAddress>, width: Width) -> u64 {
         let Some(ConfigAddress { slot, register }) = address else { return u64::MAX };
         match self.model.guest.pci.in_slot(slot) {
-            Some(function) => self.function(function, |virtio, _| {
-                with_virtio!(virtio, |f| f.read_config(register, width))
-            }),
+            Some(function) => {
+                self.function(function, |virtio, _| virtio.read_config(register, width))
+            }
             None if slot == 0 => HostBridge.read_config(register, width),
             None if slot == slot::WATCHDOG => {
                 self.model.guest.watch.lock().dog.read_config(register, width)
@@ -183,20 +192,20 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     pub(super) fn function<R>(
         &mut self,
         function: &Function,
-        act: impl FnOnce(&mut Virtio, &Courier<P>) -> R,
+        act: impl FnOnce(&mut dyn Virtio, &Courier<P>) -> R,
     ) -> R {
         let (mut wired, slot) = (function.wired.lock(), function.slot);
-        let result = act(&mut wired.virtio, &self.courier());
-        match &mut wired.virtio {
-            Virtio::Net(nic) => self.follow_nic(nic.device_mut()),
-            Virtio::Leased(disk) => {
-                disk.device_mut().line_mut().flush(self.platform);
-                self.count_requests(disk.device_mut().take_counts());
+        let result = act(wired.virtio, &self.courier());
+        match wired.virtio.kind() {
+            Kind::Net(nic) => self.follow_nic(nic),
+            Kind::Leased(disk) => {
+                disk.line_mut().flush(self.platform);
+                self.count_requests(disk.take_counts());
             }
-            Virtio::Disk(disk) => self.count_requests(disk.device_mut().take_counts()),
-            Virtio::Rng(_) => {}
+            Kind::Disk(disk) => self.count_requests(disk.take_counts()),
+            Kind::Rng(_) | Kind::Outside => {}
         }
-        let (level, busy) = with_virtio!(&wired.virtio, |f| (f.intx(), f.has_work()));
+        let (level, busy) = wired.virtio.status();
         if core::mem::replace(&mut wired.interrupting, level) != level {
             self.chipset(|chipset, courier| {
                 chipset.set_pci_irq(slot, level, &mut |m| courier.send(m))
@@ -225,8 +234,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     pub(super) fn poll_disks(&mut self) {
         for function in self.model.guest.pci.disks() {
             self.function(function, |virtio, _| {
-                if let Virtio::Leased(function) = virtio {
-                    function.wake(0);
+                if matches!(virtio.kind(), Kind::Leased(_)) {
+                    virtio.wake(0);
                 }
             });
         }

@@ -7,6 +7,7 @@ mod interrupts;
 mod lazy_eoi;
 mod msr;
 mod nics;
+mod outside;
 mod paravirt;
 mod steer;
 mod watch;
@@ -21,6 +22,7 @@ use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, join32, low8, low32};
 use hardtack_vdev::lapic::Lapic;
 
+pub(crate) use self::bus::is_built_in;
 use crate::exits::{Tally, Trail};
 use crate::guest::life::{Epoch, Leader, Witness};
 use crate::guest::load::Loader;

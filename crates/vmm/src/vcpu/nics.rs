@@ -7,7 +7,7 @@ use hardtack_vdev::virtio::Net;
 
 use super::Run;
 use crate::Nic;
-use crate::guest::pci::Virtio;
+use crate::guest::virtio::Kind;
 
 impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Gives the NICs work, after news from the switch or at their deadline.
@@ -17,8 +17,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         self.model.nics_due = Instant::NEVER;
         for function in guest.pci.nics() {
             self.function(function, |virtio, _| {
-                if let Virtio::Net(function) = virtio {
-                    function.device_mut().waiting(now).for_each(|queue| function.wake(queue));
+                if let Kind::Net(nic) = virtio.kind() {
+                    nic.waiting(now).for_each(|queue| virtio.wake(queue));
                 }
             });
         }

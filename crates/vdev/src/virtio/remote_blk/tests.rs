@@ -29,7 +29,7 @@ struct Tape {
 impl Line for Tape {
     fn send(&mut self, request: Request, spans: &[Span]) -> bool {
         self.asked.push((request, spans.into()));
-        assert!(self.asked.len() <= OWED.into());
+        assert!(self.asked.len() <= usize::from(OWED));
         true
     }
 

@@ -1,8 +1,4 @@
-//! A host with one hypercall of each kind.
-
-#![no_std]
-#![no_main]
-#![forbid(unsafe_code)]
+//! One hypercall of each kind.
 
 use hardtack::hypercall::{Call, FIRST, Hypercalls, Page};
 
@@ -13,9 +9,9 @@ const PRIVILEGE: u64 = FIRST + 1;
 const DONE: u64 = 0;
 const TEXT: u64 = 4;
 
-struct Example;
+pub struct Calls;
 
-impl Hypercalls for Example {
+impl Hypercalls for Calls {
     fn call(call: &Call) -> Option<u64> {
         match call.number {
             SUM => Some(call.arguments.into_iter().fold(0, u64::wrapping_add)),
@@ -32,5 +28,3 @@ impl Hypercalls for Example {
         }
     }
 }
-
-hardtack::main!(hypercalls: Example);

@@ -1,13 +1,12 @@
-//! Calls the example host from an ordinary Linux process, with no driver. Registering the page
-//! takes root.
-
-#![expect(unsafe_code, reason = "a hypercall is an instruction")]
+//! Makes each kind of hypercall. Registering the page takes root.
 
 use std::arch::asm;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+
+use crate::{check, ioperm};
 
 const RING: u64 = 0x101;
 const SUM: u64 = 0x1000;
@@ -24,7 +23,6 @@ struct Page {
 static PAGE: Page = Page { done: AtomicU32::new(0), text: [const { AtomicU8::new(0) }; 64] };
 
 unsafe extern "C" {
-    safe fn ioperm(first: u64, count: u64, allow: i32) -> i32;
     safe fn mlock(start: *const Page, bytes: usize) -> i32;
 }
 
@@ -44,7 +42,7 @@ macro_rules! hypercall {
     }};
 }
 
-fn main() -> io::Result<()> {
+pub fn run() -> io::Result<()> {
     println!("sum by vmcall: {}", hypercall!("vmcall", SUM, [1, 2, 3, 4]));
     println!("sum by vmmcall: {}", hypercall!("vmmcall", SUM, [1 << 40, 0, 0, 5]));
     println!("privilege: {}", hypercall!("vmcall", PRIVILEGE, [0; 4]));
@@ -62,10 +60,6 @@ fn main() -> io::Result<()> {
     let text = PAGE.text.each_ref().map(|cell| cell.load(Ordering::Relaxed));
     println!("doorbell: {rung}, {}", String::from_utf8_lossy(&text[..greeting.len()]));
     Ok(())
-}
-
-fn check(result: i32) -> io::Result<()> {
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Keeps the page in RAM, and finds its guest-physical frame number.
