@@ -27,10 +27,14 @@ fn hostile() -> Box<Plan> {
 
 /// And so are its errors.
 fn a_flow_is_translated_both_ways(input: &mut Input, rig: &mut Rig) {
-    let (protocol, guest, port) =
-        (input.pick(&[TCP, UDP, ICMP]), input.below(2), input.u16().max(100));
+    // The switch keeps DHCP's ports to itself.
+    let any_port = |input: &mut Input| match input.u16() {
+        0 | 67 | 68 => 100,
+        port => port,
+    };
+    let (protocol, guest, port) = (input.pick(&[TCP, UDP, ICMP]), input.below(2), any_port(input));
     let peer =
-        ([203, 0, input.u8(), input.u8()], if protocol == ICMP { 0 } else { input.u16().max(1) });
+        ([203, 0, input.u8(), input.u8()], if protocol == ICMP { 0 } else { any_port(input) });
     let inside =
         Packet { data: input.bytes(80), ..Packet::new(protocol, (address(guest), port), peer) };
     let outside = out(rig, guest, &inside);
