@@ -54,6 +54,7 @@ pub struct Fetched {
 impl Deref for Fetched {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         self.bytes.get(..self.length).unwrap_or_default()
     }
@@ -71,21 +72,39 @@ impl Paging {
         address: GuestVirtAddr,
     ) -> Result<GuestPhysAddr, WalkError> {
         let short = address.0 & Width::Dword.mask();
-        let [_, mib2, gib1, level4, level5] = SHIFTS;
+        let [_, _, gib1, level4, level5] = SHIFTS;
         if self.cr0 & CR0_PG == 0 {
-            Ok(GuestPhysAddr(short))
-        } else if self.efer & EFER_LMA != 0 {
-            let top = if self.cr4 & CR4_LA57 != 0 { level5 } else { level4 };
-            let sign_bits = address.0.cast_signed() >> top >> INDEX.ilog2();
-            if !matches!(sign_bits, 0 | -1) {
-                return Err(WalkError::NotMapped);
-            }
-            walk(ram, self.cr3 & FRAME, address.0, top, gib1)
-        } else if self.cr4 & CR4_PAE != 0 {
-            walk(ram, self.cr3 & PAE_ROOT, short, gib1, mib2)
-        } else {
-            self.walk32(ram, short)
+            return Ok(GuestPhysAddr(short));
         }
+        if self.efer & EFER_LMA == 0 {
+            return self.translate_legacy(ram, short);
+        }
+        let (address, mut table) = (address.0, self.cr3);
+        let is_canonical = |top| matches!(address.cast_signed() >> top >> INDEX.ilog2(), 0 | -1);
+        match self.cr4 & CR4_LA57 {
+            0 if is_canonical(level4) => {}
+            1.. if is_canonical(level5) => table = entry(ram, table & FRAME, address, level5)?,
+            _ => return Err(WalkError::NotMapped),
+        }
+        let pointers = entry(ram, table & FRAME, address, level4)?;
+        let directory = entry(ram, pointers & FRAME, address, gib1)?;
+        if directory & LARGE != 0 {
+            return Ok(within(directory & FRAME, gib1, address));
+        }
+        walk_directory(ram, directory, address)
+    }
+
+    #[cold]
+    fn translate_legacy(
+        &self,
+        ram: &impl GuestRam,
+        address: u64,
+    ) -> Result<GuestPhysAddr, WalkError> {
+        let [_, _, gib1, ..] = SHIFTS;
+        if self.cr4 & CR4_PAE == 0 {
+            return self.walk32(ram, address);
+        }
+        walk_directory(ram, entry(ram, self.cr3 & PAE_ROOT, address, gib1)?, address)
     }
 
     fn walk32(&self, ram: &impl GuestRam, address: u64) -> Result<GuestPhysAddr, WalkError> {
@@ -104,43 +123,63 @@ impl Paging {
 
     /// The bytes at `address`, as many as an instruction can have. There are fewer if they run into
     /// a page that is absent, which a short instruction does not need.
+    #[inline(always)]
     pub fn fetch(&self, ram: &impl GuestRam, address: GuestVirtAddr) -> Result<Fetched, WalkError> {
-        let read =
-            |at, into: &mut [u8]| Ok::<_, WalkError>(ram.read(self.translate(ram, at)?, into)?);
+        let (at, mut bytes) = (self.translate(ram, address)?, [0; _]);
+        let room = PAGE_SIZE.wrapping_sub(address.page_offset());
+        if room < MAX_LENGTH.into() {
+            return self.fetch_across(ram, at, room, GuestVirtAddr(address.0.wrapping_add(room)));
+        }
+        ram.read(at, &mut bytes)?;
+        Ok(Fetched { length: bytes.len(), bytes })
+    }
+
+    /// Only `room` bytes are left in the page from `at`.
+    #[cold]
+    fn fetch_across(
+        &self,
+        ram: &impl GuestRam,
+        at: GuestPhysAddr,
+        room: u64,
+        next_page: GuestVirtAddr,
+    ) -> Result<Fetched, WalkError> {
         let mut bytes = [0; _];
-        let room = PAGE_SIZE.wrapping_sub(address.page_offset()).min(MAX_LENGTH.into());
-        let (head, tail) = bytes.split_at_mut(to_usize(room));
-        read(address, head)?;
-        let next_page = GuestVirtAddr(address.0.wrapping_add(room));
-        let whole = tail.is_empty() || read(next_page, tail).is_ok();
+        let (head, tail) = bytes.split_at_mut_checked(to_usize(room)).ok_or(NotRam)?;
+        ram.read(at, head)?;
+        let whole = self.translate(ram, next_page).is_ok_and(|at| ram.read(at, tail).is_ok());
         Ok(Fetched { length: if whole { bytes.len() } else { to_usize(room) }, bytes })
     }
 }
 
-/// Follows 64-bit entries down from the level at shift `top`, with pages of up to `1 << largest`.
-fn walk(
-    ram: &impl GuestRam,
-    mut table: u64,
-    address: u64,
-    top: u32,
-    largest: u32,
-) -> Result<GuestPhysAddr, WalkError> {
-    for shift in SHIFTS.into_iter().rev().filter(|&shift| shift <= top) {
-        let offset = (address >> shift & INDEX).wrapping_mul(Width::Qword as u64);
-        let entry = present(ram.load_u64(GuestPhysAddr(table | offset))?)?;
-        table = entry & FRAME;
-        if entry & LARGE != 0 && shift <= largest {
-            return Ok(within(table, shift, address));
-        }
-    }
-    Ok(within(table, PAGE_SIZE.ilog2(), address))
+/// The 64-bit entry for `address` in a table of the level at `shift`.
+#[inline(always)]
+fn entry(ram: &impl GuestRam, table: u64, address: u64, shift: u32) -> Result<u64, WalkError> {
+    let offset = (address >> shift & INDEX).wrapping_mul(Width::Qword as u64);
+    present(ram.load_u64(GuestPhysAddr(table | offset))?)
 }
 
+/// The last two levels, from the entry that points to the page directory.
+#[inline(always)]
+fn walk_directory(
+    ram: &impl GuestRam,
+    directory: u64,
+    address: u64,
+) -> Result<GuestPhysAddr, WalkError> {
+    let [kib4, mib2, ..] = SHIFTS;
+    let table = entry(ram, directory & FRAME, address, mib2)?;
+    if table & LARGE != 0 {
+        return Ok(within(table & FRAME, mib2, address));
+    }
+    Ok(within(entry(ram, table & FRAME, address, kib4)? & FRAME, kib4, address))
+}
+
+#[inline]
 fn present(entry: u64) -> Result<u64, WalkError> {
     if entry & PRESENT != 0 { Ok(entry) } else { Err(WalkError::NotMapped) }
 }
 
 /// `address`'s place in a page of `1 << shift` bytes. The low bits of `page` are flags.
+#[inline]
 fn within(page: u64, shift: u32, address: u64) -> GuestPhysAddr {
     let frame = u64::MAX << shift;
     GuestPhysAddr(page & frame | address & !frame)

@@ -27,6 +27,8 @@ pub struct Region {
 /// copy or by atomic.
 pub struct GuestMemory {
     regions: heapless::Vec<Region, MAX_REGIONS>,
+    /// Where the region at the guest's address 0 is, and its length. It is most guests' only one.
+    low: (HostPhysAddr, u64),
     root: HostPhysAddr,
     format: TypeId,
 }
@@ -59,7 +61,9 @@ impl GuestMemory {
                 rest.start = at.0.saturating_add(extent.bytes());
             }
         }
-        Ok(Self { regions, root: table.root(), format: TypeId::of::<F>() })
+        let low = regions.first().filter(|first| first.at.0 == 0);
+        let low = low.map_or((HostPhysAddr(0), 0), |low| (low.extent.start(), low.extent.bytes()));
+        Ok(Self { regions, low, root: table.root(), format: TypeId::of::<F>() })
     }
 
     /// The RAM, in the guest's order.
@@ -91,8 +95,17 @@ impl GuestMemory {
         })
     }
 
+    /// A pointer to `at`, if `len` bytes from there are in the lowest region.
+    #[inline(always)]
+    fn locate_low(&self, at: GuestPhysAddr, len: usize) -> Option<*mut u8> {
+        let (start, bytes) = self.low;
+        let host = to_usize(start.0.wrapping_add(at.0));
+        (at.0.checked_add(len as u64)? <= bytes)
+            .then(|| core::ptr::with_exposed_provenance_mut(host))
+    }
+
     /// A pointer to `at`, and the bytes from there to the end of its region.
-    #[inline]
+    #[inline(never)]
     fn locate(&self, at: GuestPhysAddr) -> Result<(*mut u8, usize), NotRam> {
         for region in &self.regions {
             let offset = at.0.wrapping_sub(region.at.0);
@@ -106,7 +119,7 @@ impl GuestMemory {
     }
 
     /// Splits `len` bytes from `at` by region. `visit` gets each pointer and its part of `0..len`.
-    #[inline]
+    #[inline(never)]
     fn pieces(
         &self,
         at: GuestPhysAddr,
@@ -123,17 +136,37 @@ impl GuestMemory {
         Ok(())
     }
 
+    /// Like [`Self::pieces`], without a call for the usual one piece.
+    #[inline(always)]
+    fn visit(
+        &self,
+        at: GuestPhysAddr,
+        len: usize,
+        mut visit: impl FnMut(*mut u8, Range<usize>),
+    ) -> Result<(), NotRam> {
+        let Some(ram) = self.locate_low(at, len) else { return self.pieces(at, len, visit) };
+        visit(ram, 0..len);
+        Ok(())
+    }
+
     /// Hands `access` the atomic integer at `at`.
-    #[inline]
+    #[inline(always)]
     fn atomic<A: Atomic, R>(
         &self,
         at: GuestPhysAddr,
         access: impl FnOnce(&A) -> R,
     ) -> Result<R, NotRam> {
-        let ram = self.locate(at)?.0.cast::<A>();
-        // SAFETY: regions are whole pages, so an aligned integer that starts in one ends in it.
-        // An atomic is valid with any contents and lets them change.
-        ram.is_aligned().then(|| access(unsafe { &*ram })).ok_or(NotRam)
+        if !at.0.is_multiple_of(size_of::<A>() as u64) {
+            return Err(NotRam);
+        }
+        let ram = match self.locate_low(at, 1) {
+            Some(ram) => ram,
+            None => self.locate(at)?.0,
+        };
+        // SAFETY: regions are whole pages, so an integer that is aligned for the guest is aligned
+        // here, and ends in the region where it starts. An atomic is valid with any contents and
+        // lets them change.
+        Ok(access(unsafe { &*ram.cast::<A>() }))
     }
 }
 
@@ -148,8 +181,26 @@ impl Atomic for AtomicU64 {}
 ///
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes.
-#[inline]
+#[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // Descriptors and instructions: a string move takes longer to start than these to finish.
+    if (8..=16).contains(&len) {
+        // SAFETY: the caller's promise, and both words lie within `len`.
+        unsafe {
+            asm!(
+                "mov {word}, [{from}]",
+                "mov [{to}], {word}",
+                "mov {word}, [{from} + {len} - 8]",
+                "mov [{to} + {len} - 8], {word}",
+                from = in(reg) from,
+                to = in(reg) to,
+                len = in(reg) len,
+                word = out(reg) _,
+                options(nostack, preserves_flags),
+            );
+        }
+        return;
+    }
     // SAFETY: the caller's promise. The ABI keeps the direction flag clear.
     unsafe {
         asm!(
@@ -168,16 +219,17 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 impl GuestRam for GuestMemory {
     #[inline]
     fn read(&self, at: GuestPhysAddr, into: &mut [u8]) -> Result<(), NotRam> {
-        self.pieces(at, into.len(), |ram, piece| {
-            // SAFETY: `pieces` gives RAM that we own, and a range within `into`.
-            unsafe { copy(ram, into.as_mut_ptr().add(piece.start), piece.len()) }
+        let to = into.as_mut_ptr();
+        self.visit(at, into.len(), move |ram, piece| {
+            // SAFETY: `visit` gives RAM that we own, and a range within `into`.
+            unsafe { copy(ram, to.add(piece.start), piece.len()) }
         })
     }
 
     #[inline]
     fn write(&self, at: GuestPhysAddr, from: &[u8]) -> Result<(), NotRam> {
-        self.pieces(at, from.len(), |ram, piece| {
-            // SAFETY: `pieces` gives RAM that we own, and a range within `from`.
+        self.visit(at, from.len(), move |ram, piece| {
+            // SAFETY: `visit` gives RAM that we own, and a range within `from`.
             unsafe { copy(from.as_ptr().add(piece.start), ram, piece.len()) }
         })
     }
@@ -202,7 +254,7 @@ impl GuestRam for GuestMemory {
         self.atomic(at, |cell: &AtomicU32| cell.store(value, Ordering::Release))
     }
 
-    #[inline]
+    #[inline(always)]
     fn load_u64(&self, at: GuestPhysAddr) -> Result<u64, NotRam> {
         self.atomic(at, |cell: &AtomicU64| cell.load(Ordering::Acquire))
     }
@@ -235,6 +287,21 @@ mod tests {
         memory.clear(GuestPhysAddr(LARGE - 1), 10).unwrap();
         memory.read(at, &mut back).unwrap();
         assert_eq!(&back, b"across the\0\0\0\0\0\0\0\0\0\0two go.");
+    }
+
+    #[test]
+    fn a_short_copy_moves_its_bytes_and_no_others() {
+        let (memory, text) = (memory(), b"twenty bytes of text");
+        for (at, len) in
+            [0, LARGE - 24, 4 * GIB].into_iter().flat_map(|at| (0..=20).map(move |len| (at, len)))
+        {
+            memory.clear(GuestPhysAddr(at), 24).unwrap();
+            memory.write(GuestPhysAddr(at + 1), &text[..len]).unwrap();
+            let (mut all, mut back) = ([1; 24], [0; 24]);
+            memory.read(GuestPhysAddr(at), &mut all).unwrap();
+            memory.read(GuestPhysAddr(at + 1), &mut back[1..=len]).unwrap();
+            assert_eq!((all, &back[1..=len]), (back, &text[..len]));
+        }
     }
 
     #[test]
