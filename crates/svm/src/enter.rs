@@ -33,7 +33,11 @@ impl SvmVcpu {
                 break Exit::Refused(rule);
             }
             self.vmrun();
-            if let Some(exit) = self.after_exit(cpu).and_then(|exit| handle(self, exit)) {
+            if let Some(exit) = self.after_exit(
+                cpu,
+                #[inline(always)]
+                |vcpu, exit| handle(vcpu, exit),
+            ) {
                 break exit;
             }
         };
@@ -67,9 +71,13 @@ impl SvmVcpu {
         Ok(())
     }
 
-    /// Returns the exit, unless it has been dealt with.
+    /// Returns the exit, unless it has been dealt with here or by `handle`.
     #[inline(always)]
-    pub(crate) fn after_exit(&mut self, cpu: &mut Svm) -> Option<Exit> {
+    pub(crate) fn after_exit(
+        &mut self,
+        cpu: &mut Svm,
+        handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Option<Exit> {
         let code = low32(self.vmcb.exit_code);
         if code == exit::INVALID {
             return Some(self.refused(cpu));
@@ -82,7 +90,7 @@ impl SvmVcpu {
         self.registers[RAX] = self.vmcb.rax;
         self.registers[RSP] = self.vmcb.rsp;
         self.requeue_event();
-        self.decode(code)
+        self.decode(code, handle)
     }
 
     #[cold]

@@ -45,24 +45,48 @@ pub(crate) const INTERCEPTS: [u32; 30] = [
 ];
 
 impl SvmVcpu {
-    /// Returns the exit, unless the guest can go straight back in.
+    /// Gives `handle` the exit, unless the guest can go straight back in. Each frequent exit has a
+    /// call of its own, which is compiled down to its one case.
     #[inline(always)]
-    pub(crate) fn decode(&mut self, code: u32) -> Option<Exit> {
+    pub(crate) fn decode(
+        &mut self,
+        code: u32,
+        mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Option<Exit> {
         if self.nmi.is_stepping() && self.end_step(code) {
-            return Some(Exit::NmiWindow);
+            return handle(self, Exit::NmiWindow);
         }
-        let (exit, opcode) = match code {
-            exit::INTR => return Some(Exit::HostEvent),
-            exit::CPUID => (Exit::Cpuid, opcode::CPUID),
-            exit::VMMCALL => (Exit::Hypercall, opcode::VMMCALL),
-            exit::MSR if self.vmcb.exit_info1 & 1 == 0 => (Exit::ReadMsr, opcode::RDMSR),
-            exit::MSR => (Exit::WriteMsr, opcode::WRMSR),
-            exit::HLT | exit::IDLE_HLT => (Exit::Halt, opcode::HLT),
-            exit::IOIO => return Some(self.port_access()),
-            exit::NESTED_PAGE_FAULT => return Some(self.nested_page_fault()),
-            _ => return self.decode_rare(code),
-        };
-        self.measure(opcode).map(|()| exit)
+        match code {
+            exit::INTR => handle(self, Exit::HostEvent),
+            exit::CPUID => {
+                self.measure(opcode::CPUID)?;
+                handle(self, Exit::Cpuid)
+            }
+            exit::VMMCALL => {
+                self.measure(opcode::VMMCALL)?;
+                handle(self, Exit::Hypercall)
+            }
+            exit::MSR if self.vmcb.exit_info1 & 1 != 0 => {
+                self.measure(opcode::WRMSR)?;
+                handle(self, Exit::WriteMsr)
+            }
+            exit::HLT | exit::IDLE_HLT => {
+                self.measure(opcode::HLT)?;
+                handle(self, Exit::Halt)
+            }
+            exit::IOIO => {
+                let access = self.port_access();
+                handle(self, Exit::Port(access))
+            }
+            exit::NESTED_PAGE_FAULT => {
+                let exit = self.nested_page_fault();
+                handle(self, exit)
+            }
+            _ => {
+                let exit = self.decode_rare(code)?;
+                handle(self, exit)
+            }
+        }
     }
 
     #[inline(never)]
@@ -72,6 +96,7 @@ impl SvmVcpu {
             exit::MACHINE_CHECK => return Some(Exit::MachineCheck),
             exit::SHUTDOWN => return Some(Exit::Shutdown),
             exit::PAUSE => return Some(Exit::Spinning),
+            exit::MSR => return self.measure(opcode::RDMSR).map(|()| Exit::ReadMsr),
             exit::XSETBV => return self.measure(opcode::XSETBV).map(|()| Exit::Xsetbv),
             exit::READ_CR4 | exit::WRITE_CR4 | exit::WRITE_CR8 => return self.move_cr(code),
             exit::INVALID_OPCODE => return self.invalid_opcode(),
@@ -115,11 +140,6 @@ impl SvmVcpu {
             self.next_rip = self.vmcb.next_rip;
             return Some(());
         }
-        self.measure_by_fetch(opcode)
-    }
-
-    #[inline(never)]
-    fn measure_by_fetch(&mut self, opcode: &[u8]) -> Option<()> {
         let length = length_of(&self.instruction()?, self.code_size(), opcode);
         let length = length.or_else(|| self.retry())?;
         self.next_rip = self.rip_after(length);
@@ -127,10 +147,10 @@ impl SvmVcpu {
     }
 
     #[inline(always)]
-    fn port_access(&mut self) -> Exit {
+    fn port_access(&mut self) -> PortAccess {
         let info = self.vmcb.exit_info1;
         self.next_rip = self.vmcb.exit_info2;
-        Exit::Port(PortAccess {
+        PortAccess {
             port: low16(info >> ioio::PORT_SHIFT),
             width: match info & (ioio::BYTE | ioio::WORD) {
                 ioio::BYTE => Width::Byte,
@@ -139,7 +159,7 @@ impl SvmVcpu {
             },
             write: info & ioio::IN == 0,
             string: info & ioio::STRING != 0,
-        })
+        }
     }
 
     #[inline(always)]

@@ -77,7 +77,7 @@ impl Model {
         assert!(code >= exit::LIMIT || vmcb.intercepts(code), "{code:#x} is not intercepted");
         vmcb.exit_code = code.into();
         self.cache = Some(cached(vmcb));
-        self.vcpu.after_exit(&mut self.cpu)
+        self.vcpu.after_exit(&mut self.cpu, |_, exit| Some(exit))
     }
 
     fn exit(&mut self, code: u32) -> Option<Exit> {

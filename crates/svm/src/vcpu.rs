@@ -244,7 +244,7 @@ impl Vcpu for SvmVcpu {
         Paging { cr0: vmcb.cr0, cr3: vmcb.cr3, cr4, efer }
     }
 
-    #[inline]
+    #[inline(never)]
     fn instruction(&mut self) -> Option<Fetched> {
         let at = code::address(self.code_size(), self.vmcb.rip, || self.vmcb.cs.base);
         self.paging().fetch(self.memory, at).ok().or_else(|| self.retry())

@@ -1,7 +1,7 @@
 //! The PC's fixed devices, wired together as [`hardtack_manifest::layout`] says.
 
 use hardtack_manifest::layout::{irq, slot};
-use hardtack_types::{Instant, Vector, Width};
+use hardtack_types::{Instant, Vector, Width, low8};
 
 use crate::ioapic::IoApic;
 use crate::message::Message;
@@ -28,6 +28,9 @@ pub struct Chipset {
     power: PowerPorts,
     /// A bit for each PCI slot whose INTA is asserted.
     asserted_slots: u32,
+    /// When a timer next raises its line, and when one does that is not masked.
+    next_event: Instant,
+    deadline: Instant,
 }
 
 impl Chipset {
@@ -41,6 +44,8 @@ impl Chipset {
             pm: Pm::default(),
             power: PowerPorts::default(),
             asserted_slots: 0,
+            next_event: Instant::NEVER,
+            deadline: Instant::NEVER,
         }
     }
 
@@ -63,19 +68,27 @@ impl Chipset {
         send: &mut impl FnMut(Message),
     ) -> Option<u32> {
         let ports = byte_ports(port, width)?;
-        self.advance(now, send);
-        let mut bytes = [0; 4];
-        for (byte, port) in bytes.iter_mut().zip(ports) {
-            *byte = match port {
+        if now >= self.next_event {
+            self.advance(now, send);
+        }
+        let mut value = 0;
+        for (port, shift) in ports {
+            let byte = match port {
                 _ if Pic::claims(port) => self.pic.read(port),
                 _ if Pit::claims(port) => self.pit.read(port, now),
                 _ if Rtc::claims(port) => self.rtc.read(port, now),
                 _ if Pm::claims(port) => self.pm.read(port, now),
                 _ => self.power.read(port),
             };
+            value |= u32::from(byte) << shift;
         }
-        self.update_lines(send);
-        Some(u32::from_le_bytes(bytes))
+        // Reading clears the RTC's flags, and acknowledges for an 8259 that is polled.
+        if Rtc::claims(port) {
+            self.settle(send)
+        } else {
+            self.update_pic_pin(send)
+        }
+        Some(value)
     }
 
     /// Writes ports. Does nothing if the first is not the chipset's.
@@ -91,7 +104,8 @@ impl Chipset {
         let ports = byte_ports(port, width)?;
         self.advance(now, send);
         let mut event = None;
-        for (byte, port) in value.to_le_bytes().into_iter().zip(ports) {
+        for (port, shift) in ports {
+            let byte = low8((value >> shift).into());
             match port {
                 _ if Pic::claims(port) => self.pic.write(port, byte),
                 _ if Pit::claims(port) => self.pit.write(port, byte, now),
@@ -100,7 +114,7 @@ impl Chipset {
                 _ => event = event.or(self.power.write(port, byte)),
             }
         }
-        self.update_lines(send);
+        self.settle(send);
         event
     }
 
@@ -121,6 +135,7 @@ impl Chipset {
         // A masked timer has no deadline, so it must catch up while it is still masked.
         self.advance(now, send);
         self.ioapic.write(offset, width, value, send);
+        self.settle(send);
     }
 
     /// Drives the ISA line of a device outside the chipset, such as the UART's.
@@ -162,15 +177,13 @@ impl Chipset {
     /// Asks the guest to shut down.
     pub fn press_power_button(&mut self, send: &mut impl FnMut(Message)) {
         self.pm.press_power_button();
-        self.update_lines(send);
+        self.settle(send);
     }
 
     /// When a timer next interrupts. One whose line is masked in both controllers never does.
+    #[inline]
     pub fn deadline(&self) -> Instant {
-        let unless_masked = |line, due| if self.is_masked(line) { Instant::NEVER } else { due };
-        unless_masked(irq::TIMER, self.pit.deadline())
-            .min(unless_masked(irq::RTC, self.rtc.deadline()))
-            .min(unless_masked(irq::SCI, self.pm.deadline()))
+        self.deadline
     }
 
     /// Raises the interrupts that are due by `now`.
@@ -181,7 +194,7 @@ impl Chipset {
         }
         self.rtc.advance(now);
         self.pm.advance(now);
-        self.update_lines(send);
+        self.settle(send);
     }
 
     /// The IO-APIC never learns that an edge was taken, so there only pacing keeps ticks apart.
@@ -199,9 +212,21 @@ impl Chipset {
         self.pic.is_masked(line) && self.ioapic.is_masked(pin(line))
     }
 
-    fn update_lines(&mut self, send: &mut impl FnMut(Message)) {
+    /// Follows a change to a timer or a mask.
+    fn settle(&mut self, send: &mut impl FnMut(Message)) {
         self.set_isa_irq(irq::RTC, self.rtc.interrupt(), send);
         self.set_isa_irq(irq::SCI, self.pm.sci(), send);
+        (self.next_event, self.deadline) = (Instant::NEVER, Instant::NEVER);
+        for (line, due) in [
+            (irq::TIMER, self.pit.deadline()),
+            (irq::RTC, self.rtc.deadline()),
+            (irq::SCI, self.pm.deadline()),
+        ] {
+            self.next_event = self.next_event.min(due);
+            if !self.is_masked(line) {
+                self.deadline = self.deadline.min(due);
+            }
+        }
     }
 
     fn update_pic_pin(&mut self, send: &mut impl FnMut(Message)) {
@@ -214,10 +239,12 @@ fn pin(line: u8) -> u8 {
     if line == irq::TIMER { irq::TIMER_PIN } else { line }
 }
 
-/// The ports that an access covers, if it is the chipset's.
-fn byte_ports(first: u16, width: Width) -> Option<impl Iterator<Item = u16>> {
+/// The ports that an access covers and the shift of each one's byte, if it is the chipset's.
+#[inline]
+fn byte_ports(first: u16, width: Width) -> Option<impl Iterator<Item = (u16, u8)>> {
     let decoded = first != power::spec::RESET_CONTROL || width == Width::Byte;
-    (Chipset::claims(first) && decoded).then(|| (first..=u16::MAX).take(width.bytes().into()))
+    let byte = move |index: u8| (first.wrapping_add(index.into()), index.wrapping_mul(8));
+    (Chipset::claims(first) && decoded).then(|| (0..width.bytes().min(4)).map(byte))
 }
 
 #[cfg(test)]
@@ -279,6 +306,17 @@ mod tests {
         fn vectors(&mut self) -> Vec<u8> {
             self.sent.drain(..).map(|message| message.vector.0).collect()
         }
+    }
+
+    #[test]
+    fn a_read_sees_the_request_of_a_masked_timer() {
+        let mut rig = Rig::new();
+        rig.out(&START_TICKING);
+        let requests = [9_000, 11_000].map(|time| {
+            rig.run_until(micros(time));
+            rig.read(pic::spec::MASTER_COMMAND, Width::Byte)
+        });
+        assert_eq!(requests, [Some(0), Some(1)]);
     }
 
     #[test]

@@ -58,11 +58,18 @@ impl Tally {
     }
 }
 
+impl Kind {
+    fn has_subject(self) -> bool {
+        use Kind::{Cpuid, Hypercall, Mmio, Port, ReadMsr, WriteMsr};
+        matches!(self, Cpuid | Hypercall | ReadMsr | WriteMsr | Port | Mmio)
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Entry {
     kind: Kind,
     /// The leaf, call, MSR, port or address that it was about.
-    subject: Option<u64>,
+    subject: u64,
     rip: u64,
 }
 
@@ -76,21 +83,20 @@ pub(crate) struct Trail {
 impl Trail {
     #[inline(always)]
     pub fn record(&mut self, exit: &Exit, vcpu: &mut impl Vcpu, tally: &Tally) {
-        let [eax, ecx] = [gpr::RAX, gpr::RCX]
-            .map(|index| vcpu.registers().get(index).map(|&value| u64::from(low32(value))));
+        let registers = vcpu.registers();
         let (kind, subject) = match *exit {
-            Exit::HostEvent => (Kind::Interrupt, None),
-            Exit::Timer => (Kind::Timer, None),
-            Exit::Halt => (Kind::Halt, None),
-            Exit::Cpuid => (Kind::Cpuid, eax),
-            Exit::Hypercall => (Kind::Hypercall, eax),
-            Exit::ReadMsr => (Kind::ReadMsr, ecx),
-            Exit::WriteMsr => (Kind::WriteMsr, ecx),
-            Exit::WriteCr4(_) | Exit::WriteCr8(_) | Exit::Xsetbv => (Kind::Control, None),
-            Exit::Port(access) => (Kind::Port, Some(access.port.into())),
-            Exit::Mmio { at, .. } => (Kind::Mmio, Some(at.0)),
-            Exit::Spinning | Exit::BusLock => (Kind::Spinning, None),
-            _ => (Kind::Other, None),
+            Exit::HostEvent => (Kind::Interrupt, 0),
+            Exit::Timer => (Kind::Timer, 0),
+            Exit::Halt => (Kind::Halt, 0),
+            Exit::Cpuid => (Kind::Cpuid, low32(registers[gpr::RAX]).into()),
+            Exit::Hypercall => (Kind::Hypercall, low32(registers[gpr::RAX]).into()),
+            Exit::ReadMsr => (Kind::ReadMsr, low32(registers[gpr::RCX]).into()),
+            Exit::WriteMsr => (Kind::WriteMsr, low32(registers[gpr::RCX]).into()),
+            Exit::WriteCr4(_) | Exit::WriteCr8(_) | Exit::Xsetbv => (Kind::Control, 0),
+            Exit::Port(access) => (Kind::Port, access.port.into()),
+            Exit::Mmio { at, .. } => (Kind::Mmio, at.0),
+            Exit::Spinning | Exit::BusLock => (Kind::Spinning, 0),
+            _ => (Kind::Other, 0),
         };
         if let Some(entry) = self.entries.get_mut(self.count % KEPT) {
             *entry = Entry { kind, subject, rip: vcpu.rip() };
@@ -105,7 +111,9 @@ impl fmt::Display for Trail {
         let last = self.count.saturating_sub(KEPT)..self.count;
         for Entry { kind, subject, rip } in last.filter_map(|at| self.entries.get(at % KEPT)) {
             write!(f, "\nrip {rip:x} {}", NAMES.get(*kind as usize).unwrap_or(&""))?;
-            subject.map_or(Ok(()), |subject| write!(f, " {subject:#x}"))?;
+            if kind.has_subject() {
+                write!(f, " {subject:#x}")?;
+            }
         }
         Ok(())
     }

@@ -7,6 +7,8 @@ use iced_x86::{CpuidFeature, Decoder, FlowControl, Instruction, InstructionInfoF
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 const ENTRIES: [Mnemonic; 3] = [Mnemonic::Vmrun, Mnemonic::Vmlaunch, Mnemonic::Vmresume];
+/// How the mnemonics start that move a guest's resident state.
+const STATE: [&str; 7] = ["Fxrstor", "Fxsave", "Vmload", "Vmsave", "Xrstor", "Xsave", "Xsetbv"];
 
 pub struct Function {
     pub name: String,
@@ -54,7 +56,7 @@ fn only_the_state_switch_touches_x87_or_vector_registers() {
 }
 
 #[test]
-fn the_inner_loop_reaches_no_indirect_branch_and_no_panic() {
+fn the_inner_loop_reaches_no_indirect_branch_and_no_panic_and_moves_no_state() {
     let (_, functions) = host();
     let loops = functions.iter().filter(|(_, function)| function.name.contains("4vcpu5inner3run"));
     let mut queue: Vec<_> =
@@ -64,6 +66,11 @@ fn the_inner_loop_reaches_no_indirect_branch_and_no_panic() {
     while let Some((address, path)) = queue.pop() {
         for instruction in functions[&address].code.iter().filter(|_| !seen.contains(&address)) {
             enters.extend(ENTRIES.iter().find(|&&entry| entry == instruction.mnemonic()));
+            // Before the loop, a vCPU that has just been given the CPU loads its state.
+            let name = format!("{:?}", instruction.mnemonic());
+            if STATE.iter().any(|start| name.starts_with(start)) && !path.contains("4load") {
+                faults.push(format!("{name} in {path}"));
+            }
             if matches!(
                 instruction.flow_control(),
                 FlowControl::IndirectBranch | FlowControl::IndirectCall

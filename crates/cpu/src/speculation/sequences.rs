@@ -117,17 +117,16 @@ macro_rules! unless_defence {
 }
 
 /// 32 calls that never return, each followed by a trap for the return that speculates to it. An
-/// LFENCE must follow, in case the loop's end was mispredicted.
+/// LFENCE must follow, so that they retire before any return.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! refill_returns {
     () => {
         concat!(
-            "push rcx; mov ecx, 16\n",
-            "7710: call 7711f; int3\n",
-            "7711: call 7712f; int3\n",
-            "7712: add rsp, 16; dec ecx; jnz 7710b\n",
-            "pop rcx\n",
+            ".rept 2\n",
+            ".rept 16\n call 7710f; int3\n 7710:\n .endr\n",
+            "add rsp, 16 * 8\n",
+            ".endr\n",
         )
     };
 }

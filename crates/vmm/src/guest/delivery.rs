@@ -95,11 +95,19 @@ impl<P: Platform> Courier<'_, P> {
     pub fn chipset<R>(&self, due: &mut Instant, act: impl FnOnce(&mut Chipset) -> R) -> R {
         let mut chipset = self.guest.chipset.lock();
         let result = act(&mut chipset);
-        *due = chipset.deadline();
+        *due = self.follow(&chipset);
+        result
+    }
+
+    /// Tells the first vCPU what the 8259s hold out now, and returns the chipset's deadline.
+    #[inline(never)]
+    fn follow(&self, chipset: &Chipset) -> Instant {
         let extint = chipset.pic_pending().map_or(0, |vector| PENDING | u32::from(vector.0));
-        if self.guest.extint.swap(extint, Ordering::AcqRel) != extint {
+        // Only the holder of the lock writes it.
+        if self.guest.extint.load(Ordering::Relaxed) != extint {
+            self.guest.extint.store(extint, Ordering::Release);
             self.guest.peers.first().inspect(|first| self.wake(first));
         }
-        result
+        chipset.deadline()
     }
 }

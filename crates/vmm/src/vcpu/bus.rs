@@ -12,7 +12,7 @@ use super::Run;
 use crate::Stage;
 use crate::guest::Courier;
 use crate::guest::outside::Space;
-use crate::guest::pci::Function;
+use crate::guest::pci::{Function, Wired};
 use crate::guest::reason::Reason;
 use crate::guest::virtio::{Kind, Virtio};
 
@@ -56,15 +56,26 @@ enum Address {
 }
 
 impl<V: Vcpu, P: Platform> Run<'_, V, P> {
-    pub(super) fn read_port(&mut self, port: u16, width: Width) -> u64 {
+    /// Reads a port of the UART or the chipset, which guests poll. The inner loop may do that.
+    #[inline(never)]
+    pub(super) fn read_polled_port(&mut self, port: u16, width: Width) -> Option<u64> {
         match Port::decode(port, width) {
-            Port::Serial(offset) => u64::from(self.serial(|uart| uart.read(offset))) | !0xff,
+            Port::Serial(offset) => Some(u64::from(self.serial(|uart| uart.read(offset))) | !0xff),
             Port::Chipset => {
                 let now = self.model.clock.now();
                 let read = |chipset: &mut Chipset, courier: &Courier<P>| {
                     chipset.read_port(port, width, now, &mut |m| courier.send(m))
                 };
-                self.chipset(read).map_or(u64::MAX, u64::from)
+                Some(self.chipset(read).map_or(u64::MAX, u64::from))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn read_port(&mut self, port: u16, width: Width) -> u64 {
+        match Port::decode(port, width) {
+            Port::Serial(_) | Port::Chipset => {
+                self.read_polled_port(port, width).unwrap_or(u64::MAX)
             }
             Port::Pci => {
                 let read = self.model.guest.pci.ports.lock().read(port, width);
@@ -194,8 +205,14 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         function: &Function,
         act: impl FnOnce(&mut dyn Virtio, &Courier<P>) -> R,
     ) -> R {
-        let (mut wired, slot) = (function.wired.lock(), function.slot);
+        let mut wired = function.wired.lock();
         let result = act(wired.virtio, &self.courier());
+        self.follow_function(&mut wired, function.slot);
+        result
+    }
+
+    #[inline(never)]
+    fn follow_function(&mut self, wired: &mut Wired, slot: u8) {
         match wired.virtio.kind() {
             Kind::Net(nic) => self.follow_nic(nic),
             Kind::Leased(disk) => {
@@ -216,7 +233,6 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             let disk = slot.wrapping_sub(slot::FIRST_DISK);
             self.model.guest.notify(self.platform, format_args!(": disk {disk}: {error}"));
         }
-        result
     }
 
     fn count_requests(&self, Counts { requests, bytes, errors }: Counts) {
@@ -267,11 +283,14 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
         for level in [before, serial.uart.interrupt()] {
             if core::mem::replace(&mut serial.interrupting, level) != level {
-                self.chipset(|chipset, courier| {
-                    chipset.set_isa_irq(irq::COM1, level, &mut |m| courier.send(m));
-                });
+                self.set_isa_irq(irq::COM1, level);
             }
         }
         result
+    }
+
+    #[inline(never)]
+    pub(super) fn set_isa_irq(&mut self, line: u8, level: bool) {
+        self.chipset(|chipset, courier| chipset.set_isa_irq(line, level, &mut |m| courier.send(m)));
     }
 }

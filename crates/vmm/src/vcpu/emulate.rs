@@ -17,13 +17,21 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if string {
             return self.string_port(access);
         }
-        let rax = self.vcpu.registers()[gpr::RAX];
         if write {
-            self.write_port(port, width, rax & width.mask());
+            let value = self.vcpu.registers()[gpr::RAX] & width.mask();
+            self.write_port(port, width, value);
+            self.vcpu.skip();
         } else {
-            let kept = if width == Width::Dword { 0 } else { rax & !width.mask() };
-            self.vcpu.registers()[gpr::RAX] = kept | self.read_port(port, width) & width.mask();
+            let value = self.read_port(port, width);
+            self.finish_input(width, value);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_input(&mut self, width: Width, value: u64) {
+        let rax = &mut self.vcpu.registers()[gpr::RAX];
+        let kept = if width == Width::Dword { 0 } else { *rax & !width.mask() };
+        *rax = kept | value & width.mask();
         self.vcpu.skip();
     }
 

@@ -1,7 +1,7 @@
-//! The inner loop's share of exits: the frequent ones that need no lock.
+//! The inner loop's share of exits: the frequent ones that need no PCI device.
 
 use hardtack_cpu::spec::gpr;
-use hardtack_cpu::{Clock, Exit, Platform, Vcpu, msr};
+use hardtack_cpu::{Clock, Exit, Platform, PortAccess, Vcpu, msr};
 use hardtack_types::{Instant, low32};
 use hardtack_vdev::lapic::Effect;
 
@@ -33,32 +33,57 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         match exit {
             Exit::Cpuid => self.cpuid(),
             Exit::Hypercall if self.hypercall_quickly::<H>() => {}
+            Exit::Port(PortAccess { port, width, write: false, string: false })
+                if !self.model.offering_extint =>
+            {
+                let due = self.model.chipset_due;
+                let Some(value) = self.read_polled_port(port, width) else { return Some(exit) };
+                self.finish_input(width, value);
+                if self.model.peer.waker.bell.is_ringing() || self.model.chipset_due < due {
+                    return Some(Exit::HostEvent);
+                }
+            }
             Exit::WriteMsr if !self.model.offering_extint => return self.write_msr_quickly(),
-            Exit::Timer if !self.model.offering_extint => {
-                self.acknowledge_apic();
-                let now = self.model.clock.now();
-                self.model.lapic.advance(now);
-                // A timer that runs on could keep the host's interrupts out, which rank below it.
-                let runs_on = self.model.lapic.deadline() != Instant::NEVER;
-                if runs_on || self.model.on_host(now) >= self.model.outer_due {
-                    return Some(exit);
-                }
-                self.set_timer();
-                let offered = self.offer_apic();
-                self.spare_exits(offered);
-            }
-            // `sti; hlt` with an interrupt waiting.
-            Exit::Halt if !self.model.offering_extint && self.takes_interrupts() => {
-                self.acknowledge_apic();
-                if !self.offer_apic() {
-                    return Some(exit);
-                }
-                self.spare_exits(true);
-                self.vcpu.skip();
-            }
+            Exit::Timer if self.vcpu.has_timer() && self.expire_quickly() => {}
+            Exit::Halt if !self.model.offering_extint && self.wake_at_once() => {}
             _ => return Some(exit),
         }
         None
+    }
+
+    /// Returns whether the timer was only the APIC's, and has been seen to.
+    #[inline(never)]
+    fn expire_quickly(&mut self) -> bool {
+        if self.model.offering_extint {
+            return false;
+        }
+        self.acknowledge_apic();
+        let now = self.model.clock.now();
+        self.model.lapic.advance(now);
+        // A timer that runs on could keep the host's interrupts out, which rank below it.
+        let runs_on = self.model.lapic.deadline() != Instant::NEVER;
+        if runs_on || self.model.on_host(now) >= self.model.outer_due {
+            return false;
+        }
+        self.set_timer();
+        let offered = self.offer_apic();
+        self.spare_exits(offered);
+        true
+    }
+
+    /// Ends a `sti; hlt` if an interrupt is waiting, and returns whether one is.
+    #[inline(never)]
+    fn wake_at_once(&mut self) -> bool {
+        if !self.takes_interrupts() {
+            return false;
+        }
+        self.acknowledge_apic();
+        if !self.offer_apic() {
+            return false;
+        }
+        self.spare_exits(true);
+        self.vcpu.skip();
+        true
     }
 
     #[inline(always)]
@@ -73,7 +98,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     }
 
     /// EOIs, IPIs and the timer's deadline.
-    #[inline(always)]
+    #[inline(never)]
     fn write_msr_quickly(&mut self) -> Option<Exit> {
         let (number, value) = self.selector_and_value();
         self.acknowledge_apic();

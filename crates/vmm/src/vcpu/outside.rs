@@ -34,9 +34,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if let Some(line) = mapped.line
             && core::mem::replace(&mut state.interrupting, level) != level
         {
-            self.chipset(|chipset, courier| {
-                chipset.set_isa_irq(line, level, &mut |m| courier.send(m));
-            });
+            self.set_isa_irq(line, level);
         }
         result
     }
