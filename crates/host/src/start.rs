@@ -98,8 +98,8 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Su
     (payload, cpus)
 }
 
-/// Runs the appliance with its own hypercalls and devices, on the backend of the CPU's vendor. Where that was left
-/// out, the other says so.
+/// Runs the appliance with its own hypercalls and devices, on the backend of the CPU's vendor.
+/// Where that was left out, the other says so.
 pub fn start<H: Hypercalls>(machine: Machine, attach: Attach) -> ! {
     if Intel::is_native() {
         start_on::<Intel, H>(machine, attach)

@@ -14,9 +14,17 @@ use crate::{Error, Result, cache_dir};
 
 const TARGET: &str = "x86_64-unknown-none";
 const OLDEST_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
-/// The host is optimized for size, but for the crates that unpack and check the payload.
-const PROFILE: [&str; 12] = [
+/// The host is optimized for size, and most of all where it only boots. The crates that unpack and
+/// check the payload or read a guest's code are optimized for speed.
+const PROFILE: &[&str] = &[
     "opt-level='s'",
+    "package.hardtack.opt-level='z'",
+    "package.hardtack-boot.opt-level='z'",
+    "package.hardtack-console.opt-level='z'",
+    "package.hardtack-placement.opt-level='z'",
+    "package.rand_chacha.opt-level='z'",
+    "package.smoltcp.opt-level='z'",
+    "package.hardtack-emulate.opt-level=3",
     "package.hardtack-manifest.opt-level=3",
     "package.lz4_flex.opt-level=3",
     "package.xxhash-rust.opt-level=3",
@@ -109,7 +117,7 @@ impl Workshop {
         // On a terminal, Cargo shows its progress.
         cargo.args((!io::stderr().is_terminal()).then_some("--quiet"));
         cargo.arg("--message-format=json-render-diagnostics").arg("--manifest-path").arg(manifest);
-        cargo.args(PROFILE.map(|setting| format!("--config=profile.release.{setting}")));
+        cargo.args(PROFILE.iter().map(|setting| format!("--config=profile.release.{setting}")));
         for (name, _) in env::vars_os() {
             if OUTER.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 cargo.env_remove(name);
