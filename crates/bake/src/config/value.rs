@@ -181,7 +181,7 @@ impl<'a> Value<'a> {
 
     fn read_time(&self, range: &RangeInclusive<u64>, or_else: &str) -> Result<Duration> {
         let (least, most) = (range.start(), range.end() / 60);
-        let wanted = format!("a time in quotes from \"{least}s\" to \"{most}min\"{or_else}");
+        let wanted = format!("a time such as \"30s\", from \"{least}s\" to \"{most}min\"{or_else}");
         let text = self.toml.as_str().ok_or_else(|| self.mistyped("a time", &wanted))?;
         let seconds = [("s", 1), ("m", 60), ("min", 60)].into_iter().find_map(|(unit, each)| {
             text.trim().strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(each)

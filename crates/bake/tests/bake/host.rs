@@ -104,7 +104,7 @@ fn mistakes_are_refused() {
         ("console = 'ttyS0,9600e7'", "cannot be", "9600n8"),
         ("power_button_grace = 30", "must be a time", "\"30s\""),
         ("power_button_grace = '30'", "cannot be \"30\"", "\"30s\""),
-        ("power_button_grace = '61min'", "cannot be", "up to an hour"),
+        ("power_button_grace = '61min'", "cannot be", "to \"60min\""),
         ("microcode = 'missing'", "cannot read", "check the path"),
         ("microcode = 'initrd'", "initrd holds no microcode", "intel-ucode"),
         ("microcode = 'empty'", "empty holds no microcode", "amd-ucode"),

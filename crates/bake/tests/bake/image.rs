@@ -46,10 +46,10 @@ fn settings_and_defaults_reach_the_manifest_in_the_files_order() {
     let folder = Folder::new();
     let image = folder.bake(TWO_GUESTS);
     let (cores, when_all_stopped) = (Cores::Shared, WhenAllStopped::Reboot);
-    let checksum = checksum(b"sealed code");
+    let (name, checksum) = ("my".bytes().collect(), checksum(b"sealed code"));
     assert_eq!(
         image.payload().host(),
-        Host { cores, when_all_stopped, mitigations: false, checksum, ..Host::default() }
+        Host { name, cores, when_all_stopped, mitigations: false, checksum, ..Host::default() }
     );
     let guests = Vec::from_iter(image.payload().guests());
     let found =
