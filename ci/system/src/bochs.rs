@@ -8,6 +8,8 @@ use hardtack_bake::bochs;
 use crate::Machine;
 use crate::process::{Emulator, Process, Turn};
 
+const LIMIT: Duration = Duration::from_mins(20);
+
 /// A Bochs machine in the making.
 #[must_use]
 pub struct Bochs {
@@ -24,8 +26,15 @@ impl Bochs {
         Self {
             guests: guests.iter().map(|&name| name.into()).collect(),
             machine: bochs::Machine { cpus: 1, ..machine },
-            limit: Duration::from_mins(20),
+            limit: LIMIT,
         }
+    }
+
+    /// The same for Linux itself, with 512 MiB.
+    pub fn linux(kernel: &Path, initrd: &Path) -> Self {
+        let machine = bochs::Machine::new(kernel.into(), 512 << 20);
+        let machine = bochs::Machine { initrd: Some(initrd.into()), ..machine };
+        Self { guests: Vec::new(), machine, limit: LIMIT }
     }
 
     /// Sets how many CPUs it has. One thread emulates them all.

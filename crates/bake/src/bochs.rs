@@ -33,6 +33,8 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct Machine {
     /// The image to boot.
     pub image: PathBuf,
+    /// An initrd for it.
+    pub initrd: Option<PathBuf>,
     /// The loader's command line.
     pub command_line: String,
     /// One of the models that `bochs --help cpu` lists.
@@ -58,14 +60,13 @@ impl Machine {
         let qemu::Machine { image, cpus, memory, .. } = qemu::Machine::fitting(&read, path);
         // The self-test brings no guest in its payload, and is to try every feature.
         let command_line = if read.payload().guest_count() == 0 { "" } else { WORKAROUND };
-        Ok(Self {
-            image,
-            command_line: command_line.into(),
-            cpu: DEFAULT_CPU.into(),
-            cpus,
-            memory,
-            paced: false,
-        })
+        Ok(Self { command_line: command_line.into(), cpus, ..Self::new(image, memory) })
+    }
+
+    /// A machine with one CPU, for anything that boots as Linux does.
+    pub fn new(image: PathBuf, memory: u64) -> Self {
+        let (command_line, cpu) = (String::new(), DEFAULT_CPU.into());
+        Self { image, initrd: None, command_line, cpu, cpus: 1, memory, paced: false }
     }
 
     /// Powers it on, and returns it with the far end of its serial port.
@@ -125,8 +126,9 @@ impl Machine {
 
     fn make_cd(&self, folder: &Path) -> Result<()> {
         let (root, menu) = (folder.join("cd"), folder.join("cd/isolinux.cfg"));
-        let entry =
-            format!("default image\nlabel image\nlinux /image\nappend {}\n", self.command_line);
+        let initrd = if self.initrd.is_some() { "initrd /initrd\n" } else { "" };
+        let words = &self.command_line;
+        let entry = format!("default image\nlabel image\nlinux /image\n{initrd}append {words}\n");
         fs::create_dir(&root)
             .and_then(|()| fs::write(&menu, entry))
             .map_err(Error::io("write", &menu))?;
@@ -135,7 +137,10 @@ impl Machine {
                 Error::new(format!("cannot copy {}: {error}", file.display()), INSTALL)
             })?;
         }
-        fs::copy(&self.image, root.join("image")).map_err(Error::io("copy", &self.image))?;
+        let initrd = self.initrd.iter().map(|file| (file, "initrd"));
+        for (file, name) in initrd.chain([(&self.image, "image")]) {
+            fs::copy(file, root.join(name)).map_err(Error::io("copy", file))?;
+        }
         let mut xorriso = Command::new("xorriso");
         xorriso.args(["-as", "mkisofs", "-quiet", "-o", "cd.iso", "-b", "isolinux.bin"]);
         xorriso.args(["-no-emul-boot", "-boot-load-size", "4", "-boot-info-table", "cd"]);
