@@ -9,6 +9,7 @@ use crate::Machine;
 use crate::process::{Emulator, Process, Turn};
 
 /// A QEMU command line in the making.
+#[derive(Clone)]
 #[must_use]
 pub struct Qemu {
     guests: Vec<String>,
@@ -56,6 +57,11 @@ impl Qemu {
     pub fn also(mut self, option: &'static str, value: &str) -> Self {
         self.options.push((option, value.into()));
         self
+    }
+
+    /// Makes a tick of the TSC an instruction. With an x2APIC, that would make QEMU abort.
+    pub fn counting(self) -> Self {
+        self.set("-icount", "shift=0,sleep=off").set("-cpu", "max,-x2apic")
     }
 
     /// Gives it more of this machine, and for longer.

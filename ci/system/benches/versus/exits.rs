@@ -1,0 +1,62 @@
+//! What exits cost, by images/bench/exits.s, and which there are when a guest only computes.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use hardtack_system_tests::{Appliance, Machine, Qemu, checkout, sh};
+
+use crate::kvm::{QEMU, Rig};
+use crate::linux::{self, Device, Host, NAMES};
+use crate::table::{Figure, Row, figures, rows};
+
+/// An appliance of `guests` guests that measure their exits.
+pub fn appliance(guests: usize) -> Appliance {
+    sh(&format!("'{}' .", checkout().join("images/bench/assemble.sh").display()));
+    NAMES[..guests].iter().fold(Appliance::default(), |appliance, name| {
+        let appliance = appliance.and_guest(name).unset("source").unset("cmdline");
+        appliance.set("kernel", "'exits.elf'").set("memory", "'16M'")
+    })
+}
+
+fn rig() -> Rig {
+    Rig::new("exits.elf", "", &format!("{QEMU} -serial stdio -m 16M -kernel /exits.elf"))
+}
+
+/// In both emulators a tick of the TSC is an instruction.
+fn instructions(emulator: &str, machine: Machine) -> Vec<Figure> {
+    let rename = |it: Figure| Figure::new(&format!("{emulator}: {}", it.name), it.value, "instr.");
+    figures(machine, 1).into_iter().map(rename).collect()
+}
+
+/// Counting makes KVM hang on a machine with several CPUs, so it has no figure for an IPI.
+pub fn on_qemu() -> Vec<Row> {
+    let measure = |qemu: Qemu| instructions("QEMU, AMD-V", qemu.counting().heavy().boot());
+    let ours = measure(appliance(1).set("cpus", "2").qemu().set("-smp", "3"));
+    rows(ours, &measure(rig().qemu()), &[])
+}
+
+pub fn on_bochs(emulator: &str, model: &str) -> Vec<Row> {
+    let ours = instructions(emulator, appliance(1).bochs().cpus(2).model(model).boot());
+    rows(ours, &instructions(emulator, rig().bochs().model(model).boot()), &[])
+}
+
+pub fn of_a_computing_guest() -> Vec<Row> {
+    let script = "echo computing; while :; do :; done";
+    let mut machine = linux::Job::new(&[script], &[]).on(Host::Hardtack, Device::None).boot();
+    machine.expect_lines("the loop", |lines| lines.iter().any(|line| line.contains("computing")));
+    let mut count = |seconds| {
+        thread::sleep(Duration::from_secs(seconds));
+        let exits = machine.status(NAMES[0]).remove("exits").unwrap();
+        let exits = exits.split(", ").filter_map(|exits| exits.split_once(' '));
+        let exits = exits.map(|(count, kind)| (kind.to_owned(), count.parse::<u64>().unwrap()));
+        (Instant::now(), BTreeMap::from_iter(exits))
+    };
+    let ((start, before), (end, after)) = (count(2), count(10));
+    let rate = |(kind, count): (String, u64)| {
+        let more = count - before.get(&kind).unwrap_or(&0);
+        let rate = (more * 1000).div_ceil((end - start).as_millis().try_into().unwrap());
+        (rate != 0).then(|| Figure::new(&format!("computing guest: {kind}"), rate, "exits/s"))
+    };
+    rows(after.into_iter().filter_map(rate).collect(), &[], &[])
+}

@@ -1,0 +1,58 @@
+//! TCP and disks, by fio in the guests.
+
+use crate::linux::{Device, Host, Job};
+use crate::table::{Figure, Row, figures, rows};
+
+/// `measure NAME FIELD UNIT OPTION...` prints one field of fio's terse output. It tries again while
+/// the other end does not listen yet.
+const TOOLS: &str = r#"/etc/rc
+READ_KIB=7 READS=8 WRITTEN_KIB=48 WRITES=49
+TCP='--ioengine=net --protocol=tcp --size=1t'
+run() { fio --minimal --max-jobs=1 --thread --name=job "$@" >/tmp/out 2>&1; }
+measure() {
+    name=$1 field=$2 unit=$3; shift 3
+    until run --time_based --ramp_time=1 --runtime=8 "$@"; do sleep 1; done
+    echo "$name: $(grep '^3;' /tmp/out | cut -d ';' -f $field) $unit"
+}
+address() { killall -q udhcpc; ip address flush dev eth0; ip address add $1/24 dev eth0; }
+"#;
+
+const CLIENT: &str = "address 10.0.2.20
+measure 'TCP between guests' $WRITTEN_KIB KiB/s $TCP --hostname=10.0.2.21 --port=1 --rw=write --bs=128k
+measure 'TCP round trips between guests' $WRITES trips/s $TCP --hostname=10.0.2.21 --port=2 \
+    --rw=write --bs=64 --pingpong=1 --nodelay=1";
+
+const SERVER: &str = "address 10.0.2.21
+run $TCP --listen --port=1 --rw=read --bs=128k
+run $TCP --listen --port=2 --rw=read --bs=64 --pingpong=1 --nodelay=1
+exec sleep 1d";
+
+const UPLINK: &str = "address 10.0.2.20
+measure 'TCP to the uplink' $WRITTEN_KIB KiB/s $TCP --hostname=10.0.2.100 --port=1 --rw=write --bs=128k
+measure 'TCP from the uplink' $READ_KIB KiB/s $TCP --hostname=10.0.2.100 --port=2 --rw=read --bs=128k";
+
+const DISK: &str = "DISK=\"--filename=$(ls /dev/vda /dev/nvme0n1 2>/dev/null) --ioengine=libaio --direct=1\"
+measure 'NVMe, 4 KiB random reads, 1 at a time' $READS reads/s $DISK --rw=randread --bs=4k
+measure 'NVMe, 4 KiB random reads, 32 at a time' $READS reads/s $DISK --rw=randread --bs=4k --iodepth=32
+measure 'NVMe, 1 MiB sequential reads, 4 at a time' $READ_KIB KiB/s $DISK --rw=read --bs=1m --iodepth=4
+measure 'NVMe, 1 MiB sequential writes, 4 at a time' $WRITTEN_KIB KiB/s $DISK --rw=write --bs=1m --iodepth=4";
+
+fn compare(scripts: &[&str], device: Device) -> Vec<Row> {
+    let scripts = Vec::from_iter(scripts.iter().map(|script| format!("{TOOLS}{script}")));
+    let job = Job::new(&Vec::from_iter(scripts.iter().map(String::as_str)), &["fio"]);
+    let on = |host| -> Vec<Figure> { figures(job.on(host, device).boot(), 1) };
+    let bare = if scripts.len() == 1 { on(Host::Bare) } else { Vec::new() };
+    rows(on(Host::Hardtack), &on(Host::Kvm), &bare)
+}
+
+pub fn link() -> Vec<Row> {
+    compare(&[CLIENT, SERVER], Device::Link)
+}
+
+pub fn uplink() -> Vec<Row> {
+    compare(&[UPLINK], Device::Uplink)
+}
+
+pub fn disk() -> Vec<Row> {
+    compare(&[DISK], Device::Disk)
+}

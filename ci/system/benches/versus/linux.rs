@@ -1,0 +1,163 @@
+//! The same Linux guests on Hardtack, on KVM and on the bare machine.
+
+use std::fmt::Write;
+use std::fs;
+
+use hardtack_system_tests::{Appliance, BUSYBOX, Qemu, folder, pack_programs, products, sh};
+
+use crate::kvm::{QEMU, Rig};
+use crate::table::DONE;
+
+pub const NAMES: [&str; 16] =
+    ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p"];
+pub const GUEST_MIB: u64 = 384;
+pub const MACHINE_MIB: u64 = 1536;
+
+/// At 10.0.2.100, port 1 takes whatever comes and port 2 sends without end.
+const LAN: &str = "user,id=lan,restrict=on,guestfwd=tcp:10.0.2.100:1-cmd:dd of=/dev/null bs=1M,\
+                   guestfwd=tcp:10.0.2.100:2-cmd:cat /dev/zero";
+
+/// After a line is typed, prints how much of its guests' RAM is resident, and what is free.
+const KVM_MEMORY: &str = r#"read -r _
+cat /proc/[0-9]*/smaps | awk -v ram=$((GUEST_MIB * 1024)) '
+    /^Size:/ { size = $2 } /^Rss:/ && size == ram { sum += $2 } END { print "Guests:", sum, "kB" }'
+grep -E '^(MemFree|Cached|Mapped):' /proc/meminfo | tr -s ' '
+"#;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Host {
+    Hardtack,
+    Kvm,
+    /// The first guest has the machine.
+    Bare,
+}
+
+/// What the guests have besides a console. Guest N may have the address 10.0.2.2N.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Device {
+    None,
+    /// A NIC each, on one network.
+    Link,
+    /// The same, bridged to the machine's NIC.
+    Uplink,
+    /// The machine's NVMe disk, which stores nothing.
+    Disk,
+}
+
+/// A BusyBox guest for each script, which is its init. Only the first one's console is read.
+pub struct Job {
+    guests: usize,
+}
+
+impl Job {
+    /// Leaves `kernel` and `initrd` in the test's folder.
+    pub fn new(scripts: &[&str], programs: &[&str]) -> Self {
+        sh("rm -rf root; mkdir root");
+        for (index, script) in scripts.iter().enumerate() {
+            let script = format!("#!/bin/sh\n{script}\necho {DONE}\nexec /bin/busybox sleep 1d\n");
+            fs::write(folder().join(format!("root/job{index}")), script).unwrap();
+        }
+        sh("chmod +x root/job*");
+        let (busybox, programs) = (products(BUSYBOX), pack_programs(programs));
+        let (busybox, programs) = (busybox.display(), programs.display());
+        sh(&format!("cp '{busybox}/kernel' .; cat '{busybox}/initrd' '{programs}' >initrd"));
+        Self { guests: scripts.len() }
+    }
+
+    /// A machine with a CPU for each guest, and one more for the host if there is one.
+    pub fn on(&self, host: Host, device: Device) -> Qemu {
+        let qemu = match host {
+            Host::Hardtack => self.appliance(device).qemu(),
+            Host::Kvm => self.rig(device).qemu().set("-smp", &(self.guests + 1).to_string()),
+            Host::Bare => Qemu::new(&[])
+                .file("-kernel", &folder().join("kernel"))
+                .file("-initrd", &folder().join("initrd"))
+                .set("-append", &cmdline(0)),
+        };
+        let mib = if host == Host::Bare { GUEST_MIB } else { MACHINE_MIB };
+        let qemu = qemu.set("-machine", "q35").set("-m", &mib.to_string());
+        match device {
+            Device::None | Device::Link => qemu,
+            Device::Uplink => qemu
+                .also("-netdev", LAN)
+                .also("-device", "virtio-net-pci,disable-legacy=on,netdev=lan,romfile="),
+            Device::Disk => qemu
+                .also("-blockdev", "null-co,node-name=disk,size=1073741824,read-zeroes=on")
+                .also("-device", "nvme,drive=disk,serial=bench"),
+        }
+    }
+
+    pub fn appliance(&self, device: Device) -> Appliance {
+        let appliance = match device {
+            Device::None | Device::Disk => Appliance::default(),
+            Device::Link => Appliance::default()
+                .network("default", "uplink = 'none'\nsubnet = '10.0.2.0/24'\ndhcp = false"),
+            Device::Uplink => Appliance::default().network("default", "uplink = 'bridge'"),
+        };
+        (0..self.guests).fold(appliance, |appliance, index| {
+            let guest = (appliance.and_guest(NAMES[index]).unset("source"))
+                .set("kernel", "'kernel'")
+                .set("initrd", "'initrd'")
+                .set("cmdline", &format!("'{}'", cmdline(index)))
+                .set("memory", &format!("'{GUEST_MIB}M'"));
+            match device {
+                Device::None => guest,
+                Device::Link | Device::Uplink => {
+                    guest.set("net", &format!("[{{ address = '10.0.2.2{index}' }}]"))
+                }
+                Device::Disk => guest.set("disks", "[{ serial = 'bench' }]"),
+            }
+        })
+    }
+
+    /// Each vCPU has a CPU to itself, and never CPU 0. QEMU's other threads, vhost's among them,
+    /// run wherever Linux likes.
+    fn rig(&self, device: Device) -> Rig {
+        let (modules, mut script) = match device {
+            Device::None | Device::Disk => ("", String::new()),
+            Device::Link | Device::Uplink => (
+                "virtio_pci virtio_net bridge vhost_net",
+                String::from(
+                    "ip link add br0 type bridge; ip link set br0 up
+                    join() { ip link set $1 master br0; ip link set $1 up; }
+                    [ ! -e /sys/class/net/eth0 ] || join eth0\n",
+                ),
+            ),
+        };
+        for index in 0..self.guests {
+            let devices = match device {
+                Device::None => String::new(),
+                Device::Link | Device::Uplink => format!(
+                    "-netdev tap,id=net,ifname=tap{index},vhost=on,script=no,downscript=no \
+                     -device virtio-net-pci,disable-legacy=on,netdev=net,romfile=,mac=02:00:00:00:00:0{index}"
+                ),
+                Device::Disk => {
+                    "-drive file=/dev/nvme0n1,format=raw,if=virtio,cache=none,aio=native".into()
+                }
+            };
+            let (serial, cmdline) =
+                (if index == 0 { "file:/dev/ttyS0" } else { "null" }, cmdline(index));
+            writeln!(
+                script,
+                "taskset -c {} {QEMU} -name guest,debug-threads=on -daemonize -serial {serial} \
+                     -m {GUEST_MIB} -kernel /kernel -initrd /initrd -append '{cmdline}' {devices}
+                [ ! -e /sys/class/net/tap{index} ] || join tap{index}",
+                index + 1
+            )
+            .unwrap();
+        }
+        writeln!(
+            script,
+            "for pid in $(pidof qemu-system-x86_64); do for task in /proc/$pid/task/*; do
+                grep -q KVM $task/comm || taskset -p ff ${{task##*/}} >/dev/null
+            done; done
+            GUEST_MIB={GUEST_MIB}; {KVM_MEMORY}echo memory is counted"
+        )
+        .unwrap();
+        Rig::new("kernel initrd", modules, &script)
+    }
+}
+
+fn cmdline(index: usize) -> String {
+    format!("console=ttyS0 quiet rdinit=/job{index}")
+}

@@ -1,0 +1,32 @@
+//! The benchmark's image. Counted instructions repeat, so they can be guarded.
+
+use hardtack_system_tests::{Qemu, stock_image};
+
+#[test]
+fn exits_take_no_more_instructions_than_they_did() {
+    let image = stock_image(&["build", "--package", "appliance", "--features", "bench"]);
+    let qemu = Qemu::new(&["bench"]).file("-kernel", &image).set("-smp", "3");
+    let mut machine = qemu.counting().boot();
+    for (row, most) in [
+        ("CPUID", 450),
+        ("hypercall from user mode", 460),
+        ("port read, 8259", 600),
+        ("port read, UART", 530),
+        ("MMIO read, IO-APIC", 1400),
+        ("MMIO read, PCI device", 1450),
+        ("timer interrupt", 2000),
+        ("self-IPI with sti; hlt", 1700),
+        ("IPI to a halted vCPU and back", 5800),
+    ] {
+        let (start, is_row) =
+            (format!("[bench] {row}: "), |line: &&String| line.ends_with(" ticks"));
+        let ticks = |lines: &[String]| {
+            let rest = lines.iter().filter(is_row).find_map(|line| line.strip_prefix(&start))?;
+            rest.split(' ').next()?.parse::<u32>().ok()
+        };
+        machine.expect_lines(row, |lines| ticks(lines).is_some());
+        let ticks = ticks(machine.lines()).unwrap();
+        assert!((100..=most).contains(&ticks), "{row} takes {ticks} instructions");
+    }
+    machine.expect("hardtack: bench stopped: power-off");
+}
