@@ -64,7 +64,7 @@ fn settings_and_defaults_reach_the_manifest_in_the_files_order() {
     assert_eq!(guests[0].segments[1], guests[1].segments[1], "one kernel serves both");
 
     let image = folder.bake("guests.a = { kernel = 'vmlinuz', memory = '65M' }");
-    assert_eq!(image.payload().host(), Host { checksum, ..Host::default() });
+    assert_eq!(image.payload().host(), Host { name, checksum, ..Host::default() });
     assert_eq!(image.payload().guest(0).unwrap().memory, 66 * MIB);
 }
 
