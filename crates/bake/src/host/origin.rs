@@ -55,6 +55,19 @@ impl Origin {
             Self::Registry(version) => format!("version = \"={version}\""),
         }
     }
+
+    /// Gives the packages of a lock file that have no source this commit as theirs. Cargo then uses
+    /// the copy that `cargo install` left, and the repository may be gone or out of reach.
+    pub(super) fn pin(&self, lock_file: &str) -> String {
+        const START: &str = "[[package]]\n";
+        let Self::Git { url, commit } = self else { return lock_file.into() };
+        let pinned = format!("{START}source = \"git+{url}?rev={commit}#{commit}\"\n");
+        let pin = |entry: &str| match entry.contains("\nsource = ") {
+            true => entry.into(),
+            false => entry.replace(START, &pinned),
+        };
+        Vec::from_iter(lock_file.split("\n\n").map(pin)).join("\n\n")
+    }
 }
 
 impl fmt::Display for Origin {
@@ -64,5 +77,23 @@ impl fmt::Display for Origin {
             Self::Git { url, commit } => write!(f, "{url} at {commit:.12}"),
             Self::Registry(version) => write!(f, "the published crates of version {version}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_packages_are_pinned_to_the_commit() {
+        let others = "version = 4\n\n[[package]]\nname = 'x86'\nsource = 'registry'\n\n";
+        let lock_file = format!("{others}[[package]]\nname = 'hardtack'\n");
+        assert_eq!(
+            Origin::Git { url: "file:///a", commit: "1f" }.pin(&lock_file),
+            format!(
+                "{others}[[package]]\nsource = \"git+file:///a?rev=1f#1f\"\nname = 'hardtack'\n"
+            )
+        );
+        assert_eq!(Origin::Registry("1.0.0").pin(&lock_file), lock_file);
     }
 }

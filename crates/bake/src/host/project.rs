@@ -35,11 +35,15 @@ pub fn build(features: Option<&Features>) -> Result<HostBinary> {
             (!link.is_symlink()).then(|| symlink(root, link)).transpose().map_err(&failed)?;
             Some(root.join("Cargo.lock"))
         }
-        _ if is_new || !seed.exists() => cargo::lock_file_of("hardtack", &manifest)?,
+        _ if is_new || !seed.exists() => {
+            let ours = format!("[[package]]\nname = \"hardtack\"\nversion = \"{VERSION}\"\n");
+            fs::write(project.join("Cargo.lock"), origin.pin(&ours)).map_err(&failed)?;
+            cargo::lock_file_of("hardtack", &manifest)?
+        }
         _ => None,
     };
     if let Some(pins) = pins {
-        let pins = fs::read_to_string(&pins).map_err(Error::io("read", &pins))?;
+        let pins = origin.pin(&fs::read_to_string(&pins).map_err(Error::io("read", &pins))?);
         if !holds(&seed, &pins) {
             let write = |name| fs::write(project.join(name), &pins);
             write("Cargo.lock").and_then(|()| write("Cargo.lock.seed")).map_err(&failed)?;
