@@ -31,9 +31,12 @@ fn clone(to: &str) {
     sh(&format!("git clone --quiet '{}' '{to}'", checkout().display()));
 }
 
-/// Saves compiling other people's crates again at the next run.
+/// Saves compiling other people's crates again at the next run. Cargo would take ours for unchanged
+/// too, whatever the commit.
 fn install_options() -> String {
-    let (root, target) = (folder().join("root"), target().join("installs"));
+    let root = folder().join("root");
+    let target = target().join("installs").join(folder().file_name().unwrap());
+    sh(&format!("rm -rf '{}'/debug/.fingerprint/hardtack*", target.display()));
     format!("--quiet --debug --root '{}' --target-dir '{}'", root.display(), target.display())
 }
 
