@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hardtack_system_tests::{Appliance, Machine, Qemu, checkout, sh};
+use hardtack_system_tests::{Appliance, Bochs, Machine, Qemu, checkout, sh};
 
 use crate::kvm::{QEMU, Rig};
 use crate::linux::{self, Device, Host, NAMES};
-use crate::table::{Figure, Row, figures, rows};
+use crate::table::{DONE, Figure, Row, figures, rows};
 
 /// An appliance of `guests` guests that measure their exits.
 pub fn appliance(guests: usize) -> Appliance {
@@ -24,21 +24,30 @@ fn rig() -> Rig {
 }
 
 /// In both emulators a tick of the TSC is an instruction.
-fn instructions(emulator: &str, machine: Machine) -> Vec<Figure> {
+fn instructions(emulator: &str, machine: Machine, last: &str) -> Vec<Figure> {
     let rename = |it: Figure| Figure::new(&format!("{emulator}: {}", it.name), it.value, "instr.");
-    figures(machine, 1).into_iter().map(rename).collect()
+    figures(machine, last, 1).into_iter().map(rename).collect()
 }
 
 /// Counting makes KVM hang on a machine with several CPUs, so it has no figure for an IPI.
 pub fn on_qemu() -> Vec<Row> {
-    let measure = |qemu: Qemu| instructions("QEMU, AMD-V", qemu.counting().heavy().boot());
+    let measure = |qemu: Qemu| instructions("QEMU, AMD-V", qemu.counting().heavy().boot(), DONE);
     let ours = measure(appliance(1).set("cpus", "2").qemu().set("-smp", "3"));
     rows(ours, &measure(rig().qemu()), &[])
 }
 
-pub fn on_bochs(emulator: &str, model: &str) -> Vec<Row> {
-    let ours = instructions(emulator, appliance(1).bochs().cpus(2).model(model).boot());
-    rows(ours, &instructions(emulator, rig().bochs().model(model).boot()), &[])
+fn on_bochs(emulator: &str, model: &str, last: &str) -> Vec<Row> {
+    let measure = |bochs: Bochs| instructions(emulator, bochs.model(model).boot(), last);
+    rows(measure(appliance(1).bochs().cpus(2)), &measure(rig().bochs()), &[])
+}
+
+pub fn on_vt_x() -> Vec<Row> {
+    on_bochs("Bochs, VT-x", "corei7_haswell_4770", DONE)
+}
+
+/// Only the rows that next-RIP save matters most to: Bochs's AMD-V loses the timer's interrupt.
+pub fn with_next_rip() -> Vec<Row> {
+    on_bochs("Bochs, AMD-V", "trinity_apu", "hypercall from user mode")
 }
 
 pub fn of_a_computing_guest() -> Vec<Row> {

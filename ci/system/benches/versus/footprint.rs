@@ -10,12 +10,12 @@ use crate::exits;
 use crate::linux::{Device, Host, Job, MACHINE_MIB};
 use crate::table::{DONE, Figure, Row, figures, rows};
 
-/// The least of three times from power-on until `count` lines end with `words`.
+/// The least of three times from power-on until `count` lines have `words` in them.
 fn millis_until(words: &str, count: usize, qemu: &Qemu) -> u64 {
     let time = |_| {
         let (start, mut machine) = (Instant::now(), qemu.clone().boot());
         machine.expect_lines(words, |lines| {
-            lines.iter().filter(|line| line.ends_with(words)).count() == count
+            lines.iter().filter(|line| line.contains(words)).count() >= count
         });
         start.elapsed().as_millis().try_into().unwrap()
     };
@@ -47,8 +47,7 @@ pub fn memory() -> Vec<Row> {
     let mut machine = job.on(Host::Kvm, Device::Link).boot();
     machine.expect(DONE);
     machine.type_keys("\r");
-    machine.expect("memory is counted");
-    let found = figures(machine, 1);
+    let found = figures(machine, "memory is counted", 1);
     let kib = |name| found.iter().find(|figure| figure.name == name).unwrap().value;
     // Files that nothing maps are the payload, or would have stayed on a disk.
     let spare = kib("MemFree") + kib("Cached") - kib("Mapped");
@@ -79,7 +78,7 @@ pub fn scale() -> Vec<Row> {
         let machine = |qemu: Qemu| qemu.set("-smp", "2").set("-accel", "tcg,thread=single");
 
         let appliance = exits::appliance(guests).set_host("cores", "'shared'");
-        let counted = figures(machine(appliance.qemu()).counting().boot(), guests);
+        let counted = figures(machine(appliance.qemu()).counting().boot(), "] CPUID: ", guests);
         let cpuid = counted.iter().filter(|figure| figure.name == "CPUID");
         add("CPUID", cpuid.map(|figure| figure.value).max().unwrap(), "instr.");
 

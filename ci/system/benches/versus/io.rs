@@ -1,7 +1,7 @@
 //! TCP and disks, by fio in the guests.
 
 use crate::linux::{Device, Host, Job};
-use crate::table::{Figure, Row, figures, rows};
+use crate::table::{DONE, Figure, Row, figures, rows};
 
 /// `measure NAME FIELD UNIT OPTION...` prints one field of fio's terse output. It tries again while
 /// the other end does not listen yet.
@@ -40,7 +40,7 @@ measure 'NVMe, 1 MiB sequential writes, 4 at a time' $WRITTEN_KIB KiB/s $DISK --
 fn compare(scripts: &[&str], device: Device) -> Vec<Row> {
     let scripts = Vec::from_iter(scripts.iter().map(|script| format!("{TOOLS}{script}")));
     let job = Job::new(&Vec::from_iter(scripts.iter().map(String::as_str)), &["fio"]);
-    let on = |host| -> Vec<Figure> { figures(job.on(host, device).boot(), 1) };
+    let on = |host| -> Vec<Figure> { figures(job.on(host, device).boot(), DONE, 1) };
     let bare = if scripts.len() == 1 { on(Host::Bare) } else { Vec::new() };
     rows(on(Host::Hardtack), &on(Host::Kvm), &bare)
 }

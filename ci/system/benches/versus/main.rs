@@ -16,8 +16,8 @@ type Part = fn() -> Vec<Row>;
 
 const PARTS: [(&str, Part); 11] = [
     ("qemu", exits::on_qemu),
-    ("vt-x", || exits::on_bochs("Bochs, VT-x", "corei7_haswell_4770")),
-    ("next-rip", || exits::on_bochs("Bochs, AMD-V", "trinity_apu")),
+    ("vt-x", exits::on_vt_x),
+    ("next-rip", exits::with_next_rip),
     ("computing", exits::of_a_computing_guest),
     ("boot", footprint::boot),
     ("memory", footprint::memory),

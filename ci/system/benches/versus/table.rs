@@ -31,12 +31,13 @@ impl Figure {
     }
 }
 
-/// Waits until `guests` guests are done, and returns what they measured.
-pub fn figures(mut machine: Machine, guests: usize) -> Vec<Figure> {
-    machine.expect_lines(DONE, |lines| {
-        lines.iter().filter(|line| line.contains(DONE)).count() == guests
-    });
-    machine.lines().iter().filter_map(|line| Figure::parse(line)).collect()
+/// Waits until `count` lines have `words` in them, and returns the figures up to the last of those.
+pub fn figures(mut machine: Machine, words: &str, count: usize) -> Vec<Figure> {
+    let last =
+        |lines: &[String]| (0..lines.len()).filter(|&at| lines[at].contains(words)).nth(count - 1);
+    machine.expect_lines(words, |lines| last(lines).is_some());
+    let lines = &machine.lines()[..=last(machine.lines()).unwrap()];
+    lines.iter().filter_map(|line| Figure::parse(line)).collect()
 }
 
 pub struct Row {
