@@ -6,9 +6,7 @@ use hardtack_manifest::limit;
 use hardtack_manifest::network::{Mac, Plan};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::{Cable, Plug, Receiver};
-use hardtack_types::{Instant, low8};
-use rand_chacha::ChaCha20Rng;
-use rand_chacha::rand_core::{Rng, SeedableRng};
+use hardtack_types::{Instant, Random, low8};
 
 use crate::nat::Nat;
 use crate::packet::Packet;
@@ -73,7 +71,7 @@ impl Fabric {
     /// Puts it together in `arena`.
     pub fn new(arena: &mut Arena, parts: Parts) -> Result<Self, OutOfMemory> {
         let Parts { plan, plugs, adapters, log, taps, seed } = parts;
-        let mut random = ChaCha20Rng::from_seed(seed);
+        let mut random = Random::new(seed);
         let mut outlets = heapless::Vec::<_, { limit::ALL_NICS }>::new();
         let inlets = arena.slice(plan.nics.len(), |_, _| {
             let Plug { sender, receiver, state } = plugs.next().ok_or(OutOfMemory)?;
@@ -84,7 +82,7 @@ impl Fabric {
         let stations = arena.slice(plan.uplinks.len(), |arena, index| {
             let uplink = plan.uplinks.get(index).filter(|uplink| uplink.has_host);
             uplink
-                .map(|uplink| Station::new(arena, low8(index as u64), uplink, random.next_u64()))
+                .map(|uplink| Station::new(arena, low8(index as u64), uplink, random.number()))
                 .transpose()
         })?;
         let router = Router { plan, switch, stations, nat: Nat::new(arena, plan, random)?, log };

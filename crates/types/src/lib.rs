@@ -1,5 +1,5 @@
-//! The words that every Hardtack crate shares: addresses, interrupt vectors, access widths and
-//! time, and the trait through which safe code reaches a guest's RAM. Touches nothing.
+//! The words that every Hardtack crate shares: addresses, interrupt vectors, access widths,
+//! time, seeded random bytes, and the trait through which safe code reaches a guest's RAM. Touches nothing.
 //!
 //! ```
 //! use core::time::Duration;
@@ -16,11 +16,13 @@
 
 mod address;
 mod memory;
+mod random;
 mod time;
 mod width;
 
 pub use address::{GIB, GuestPhysAddr, GuestVirtAddr, HostPhysAddr, KIB, MIB, PAGE_SIZE};
 pub use memory::{GuestRam, NotRam};
+pub use random::Random;
 pub use time::Instant;
 pub use width::{Width, high32, join32, low8, low16, low32, to_usize};
 

@@ -10,9 +10,7 @@ mod tests;
 use core::net::{Ipv4Addr, SocketAddrV4};
 
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_types::{Instant, low8, low16, low32};
-use rand_chacha::ChaCha20Rng;
-use rand_chacha::rand_core::Rng;
+use hardtack_types::{Instant, Random, low8, low16, low32};
 
 use super::table::{Index, Table};
 use crate::spec::{icmp, tcp};
@@ -140,7 +138,7 @@ pub struct Flows {
     quota: u16,
     /// A bit for each port that is taken.
     taken: &'static mut [u8; 8192],
-    random: ChaCha20Rng,
+    random: Random,
 }
 
 impl Flows {
@@ -149,7 +147,7 @@ impl Flows {
         arena: &mut Arena,
         users: u16,
         guests: usize,
-        random: ChaCha20Rng,
+        random: Random,
     ) -> Result<Self, OutOfMemory> {
         Self::with_quota(
             arena,
@@ -165,12 +163,12 @@ impl Flows {
         users: u16,
         guests: usize,
         quota: u16,
-        mut random: ChaCha20Rng,
+        mut random: Random,
     ) -> Result<Self, OutOfMemory> {
         let size = quota.saturating_mul(users);
         let mut this = Self {
-            flows: Table::new(arena, size, random.next_u64())?,
-            mappings: Table::new(arena, size, random.next_u64())?,
+            flows: Table::new(arena, size, random.number())?,
+            mappings: Table::new(arena, size, random.number())?,
             lists: arena.slice(guests, |_, _| Ok::<_, OutOfMemory>(Default::default()))?,
             quota,
             taken: arena.zeroed()?,
@@ -285,7 +283,7 @@ impl Flows {
         let mapping = match self.mappings.find(socket.key()) {
             Some(index) => index,
             None => {
-                let start = low16(self.random.next_u32().into());
+                let start = low16(self.random.number());
                 let port = (0..=u16::MAX)
                     .map(|step| start.wrapping_add(step))
                     .find(|&port| self.take(port))?;

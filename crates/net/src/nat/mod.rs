@@ -10,8 +10,7 @@ use core::net::{Ipv4Addr, SocketAddrV4};
 
 use hardtack_manifest::network::{Mode, Network, Plan, Subnet, is_host};
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_types::{Instant, low16};
-use rand_chacha::ChaCha20Rng;
+use hardtack_types::{Instant, Random, low16};
 
 use self::flows::{Flows, Sign, Socket};
 use self::rewrite::{Ends, Side, age, rewrite};
@@ -79,7 +78,7 @@ impl Nat {
     pub fn new(
         arena: &mut Arena,
         plan: &'static Plan,
-        random: ChaCha20Rng,
+        random: Random,
     ) -> Result<Self, OutOfMemory> {
         let nics = (0..=u8::MAX).map_while(|index| plan.nic(index));
         let nics = nics.filter(|(_, network)| network.mode == Mode::Nat);

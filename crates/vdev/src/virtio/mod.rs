@@ -48,7 +48,7 @@ use hardtack_types::{GuestRam, NotRam};
 pub use net::{Net, Wire};
 pub use queue::Pass;
 pub use remote_blk::RemoteBlk;
-pub use rng::{ChaCha20, Entropy, Rng};
+pub use rng::Rng;
 pub use transport::VirtioPci;
 pub use virtio_spec::{F as Features, Id};
 

@@ -1,8 +1,6 @@
-//! The entropy device (5.4), and a generator to feed it.
+//! The entropy device (5.4).
 
-use hardtack_types::GuestRam;
-use rand_chacha::ChaCha20Rng;
-use rand_chacha::rand_core::{Rng as _, SeedableRng};
+use hardtack_types::{GuestRam, Random};
 
 use super::{Device, Fault, Id, Pass};
 
@@ -11,47 +9,19 @@ const REQUEST_LIMIT: usize = 256;
 /// Making a random byte takes about as long as copying this many.
 const BYTE_COST: usize = 16;
 
-/// A source of bytes that a guest cannot predict.
-pub trait Entropy {
-    /// Fills all of `bytes`.
-    fn fill(&mut self, bytes: &mut [u8]);
-}
-
-/// The ChaCha20 key stream: as unpredictable as its seed.
-pub struct ChaCha20(ChaCha20Rng);
-
-impl ChaCha20 {
-    /// The stream whose key is `seed`.
-    pub fn new(seed: [u8; 32]) -> Self {
-        Self(ChaCha20Rng::from_seed(seed))
-    }
-
-    /// A generator seeded from this one, whose state tells nothing of this one's.
-    #[must_use]
-    pub fn fork(&mut self) -> Self {
-        Self(ChaCha20Rng::from_rng(&mut self.0))
-    }
-}
-
-impl Entropy for ChaCha20 {
-    fn fill(&mut self, bytes: &mut [u8]) {
-        self.0.fill_bytes(bytes);
-    }
-}
-
 /// virtio-rng. A reset does not rewind its source, so each boot gets fresh bytes.
-pub struct Rng<E> {
-    entropy: E,
+pub struct Rng {
+    entropy: Random,
 }
 
-impl<E: Entropy> Rng<E> {
+impl Rng {
     /// A device that hands out `entropy`'s bytes.
-    pub fn new(entropy: E) -> Self {
+    pub fn new(entropy: Random) -> Self {
         Self { entropy }
     }
 }
 
-impl<E: Entropy> Device for Rng<E> {
+impl Device for Rng {
     const ID: Id = Id::Rng;
     const QUEUES: u16 = 1;
 
@@ -73,30 +43,10 @@ mod tests {
     use super::*;
     use crate::virtio::driver::*;
 
-    fn next<const N: usize>(entropy: &mut ChaCha20) -> [u8; N] {
-        let mut bytes = [0; N];
-        entropy.fill(&mut bytes);
-        bytes
-    }
-
-    /// RFC 8439, A.1, test vector 1.
-    #[test]
-    fn the_generator_is_chacha20() {
-        let start = u128::from_be_bytes(next(&mut ChaCha20::new([0; 32])));
-        assert_eq!(start, 0x76b8_e0ad_a0f1_3d90_405d_6ae5_5386_bd28);
-    }
-
-    #[test]
-    fn forks_differ() {
-        let mut parent = ChaCha20::new([0; 32]);
-        let [a, b, c] = [parent.fork(), parent.fork(), parent].map(|mut one| next::<16>(&mut one));
-        assert!(a != b && b != c && a != c);
-    }
-
     #[test]
     fn requests_get_fresh_bytes_up_to_the_limit_across_resets() {
-        let expected = next::<320>(&mut ChaCha20::new([7; 32]));
-        let mut driver = Driver::start(Rng::new(ChaCha20::new([7; 32])), 0, 8);
+        let expected = Random::new([7; 32]).bytes::<320>();
+        let mut driver = Driver::start(Rng::new(Random::new([7; 32])), 0, 8);
         driver.submit(&[(DATA, 1, WRITE), (DATA + 1, 63, WRITE)]);
         driver.run();
         assert_eq!(driver.last_used(), [0, 64]);
@@ -111,6 +61,6 @@ mod tests {
 
     #[test]
     fn it_has_no_configuration_structure() {
-        assert_eq!(Driver::new(Rng::new(ChaCha20::new([0; 32]))).capability(0x09, Some(4)), None);
+        assert_eq!(Driver::new(Rng::new(Random::new([0; 32]))).capability(0x09, Some(4)), None);
     }
 }

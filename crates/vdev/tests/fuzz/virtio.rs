@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use hardtack_harness::{Input, check};
 use hardtack_manifest::write::Writer;
 use hardtack_manifest::{CHUNK, Section};
+use hardtack_types::Random;
 use hardtack_types::Width::{self, Byte, Dword, Qword, Word};
 use hardtack_types::{Instant, PAGE_SIZE, to_usize};
 use hardtack_vdev::budget::Budget;
@@ -71,7 +72,7 @@ impl Wire for Cable {
 pub(crate) fn harness(input: &mut Input) {
     match input.below(4) {
         3 => super::remote::harness(input),
-        0 => drive(input, Rng::new(ChaCha20::new([0; 32])), |_, _| ()),
+        0 => drive(input, Rng::new(Random::new([0; 32])), |_, _| ()),
         1 => {
             let (read_only, overlay) = (input.once_in(4), input.pick(&[PAGE_SIZE, CHUNK as u64]));
             let mut memory = vec![ram::HOST_BYTE; to_usize(BakedDisk::memory_needed(overlay))];

@@ -8,10 +8,10 @@ use hardtack_manifest::layout::slot;
 use hardtack_manifest::limit;
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::Lock;
-use hardtack_types::GuestPhysAddr;
+use hardtack_types::{GuestPhysAddr, Random};
 use hardtack_vdev::disk::{self, BakedDisk};
 use hardtack_vdev::pci::ConfigPorts;
-use hardtack_vdev::virtio::{Blk, ChaCha20, Device, RemoteBlk, Rng};
+use hardtack_vdev::virtio::{Blk, Device, RemoteBlk, Rng};
 
 use super::virtio::{Kind, Virtio, place};
 use super::{BuildError, Lease, Leases, Nics};
@@ -112,7 +112,7 @@ impl Pci {
     ) -> Result<Self, BuildError> {
         let mut all = heapless::Vec::<_, { slot::COUNT as usize }>::new();
         let mut add = |slot, virtio| all.push((slot, virtio)).map_err(|_| OutOfMemory);
-        let rng = Rng::new(ChaCha20::new([0; 32]));
+        let rng = Rng::new(Random::new([0; 32]));
         add(slot::RNG, place(arena, slot::RNG, rng, |rng| Kind::Rng(rng))?)?;
         for ((disk, lease), slot) in config.disks.iter().zip(leases).zip(DISKS) {
             match (disk.target, lease) {
@@ -153,7 +153,7 @@ impl Pci {
             wired.virtio.reset();
             let disk = disks.get(usize::from(function.slot.wrapping_sub(slot::FIRST_DISK)));
             match wired.virtio.kind() {
-                Kind::Rng(rng) => *rng = Rng::new(ChaCha20::new(seed)),
+                Kind::Rng(rng) => *rng = Rng::new(Random::new(seed)),
                 Kind::Disk(_) if disk.is_some_and(|disk| disk.keep_changes) => {}
                 Kind::Disk(disk) => disk.disk_mut().revert(),
                 Kind::Net(nic) => nic.wire_mut().note_boot(),
@@ -179,9 +179,9 @@ impl Pci {
     /// The function whose BAR has `at`, and the offset in it.
     pub fn at(&self, at: GuestPhysAddr) -> Option<(&'static Function, u64)> {
         self.functions.iter().find_map(|function| {
-            let [start, size] = function.window.each_ref().map(|word| word.load(Ordering::Relaxed));
-            let offset = at.0.wrapping_sub(start);
-            (offset < size).then_some((function, offset))
+            let [start, size] = &function.window;
+            let offset = at.0.wrapping_sub(start.load(Ordering::Relaxed));
+            (offset < size.load(Ordering::Relaxed)).then_some((function, offset))
         })
     }
 }

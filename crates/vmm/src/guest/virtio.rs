@@ -9,7 +9,7 @@ use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_types::Width;
 use hardtack_vdev::disk::BakedDisk;
 use hardtack_vdev::msi::Msi;
-use hardtack_vdev::virtio::{Blk, ChaCha20, Device, Net, RemoteBlk, Rng, VirtioPci};
+use hardtack_vdev::virtio::{Blk, Device, Net, RemoteBlk, Rng, VirtioPci};
 
 use super::{Lease, Nic};
 
@@ -17,7 +17,7 @@ type Post<'a> = &'a mut dyn FnMut(Msi);
 
 /// The device inside a function, for what only its kind needs.
 pub(crate) enum Kind<'a> {
-    Rng(&'a mut Rng<ChaCha20>),
+    Rng(&'a mut Rng),
     Disk(&'a mut Blk<BakedDisk<'static>>),
     Leased(&'a mut RemoteBlk<Lease>),
     Net(&'a mut Net<Nic>),

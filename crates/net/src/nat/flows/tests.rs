@@ -4,14 +4,13 @@ use std::vec::Vec;
 
 use hardtack_mmu::FramePool;
 use proptest::prelude::*;
-use rand_chacha::rand_core::SeedableRng;
 
 use super::*;
 use crate::spec::udp;
 
 fn flows(quota: u16) -> Flows {
     let pool = FramePool::over(vec![0xaa; 1 << 17].leak());
-    Flows::with_quota(&mut Arena::new(&pool), 2, 2, quota, ChaCha20Rng::seed_from_u64(1)).unwrap()
+    Flows::with_quota(&mut Arena::new(&pool), 2, 2, quota, Random::new([1; 32])).unwrap()
 }
 
 fn sign(protocol: u8, flags: u8, second: u64) -> Sign {
