@@ -51,6 +51,25 @@ pub struct Cpus<T: 'static> {
     boot: Cpu,
 }
 
+/// Sends INIT to the CPUs of `listed` that are in reach. Returns them, after this one.
+fn reset_others(
+    apic: &LocalApic,
+    clocks: &Clocks,
+    listed: &mut dyn Iterator<Item = ApicId>,
+) -> heapless::Vec<ApicId, MAX_CPUS> {
+    let mut ids = heapless::Vec::<ApicId, MAX_CPUS>::from_iter([apic.id()]);
+    for id in listed {
+        if !ids.contains(&id) && (!apic.reaches(id) || ids.push(id).is_err()) {
+            say(format_args!("the CPU with APIC ID {} is out of reach, and is left out", id.0));
+        }
+    }
+    ids.iter().skip(1).for_each(|&id| apic.send_init(id));
+    if ids.len() > 1 {
+        wait(&clocks.tsc, INIT_TIME, || false);
+    }
+    ids
+}
+
 impl<T: Clone + Send> Cpus<T> {
     /// Starts the CPUs of `listed`, and has each run `survey`. One that does not answer is named
     /// and left out.
@@ -58,21 +77,11 @@ impl<T: Clone + Send> Cpus<T> {
         pool: &FramePool,
         trampoline: &mut Trampoline,
         clocks: Clocks,
-        listed: impl Iterator<Item = ApicId>,
+        mut listed: impl Iterator<Item = ApicId>,
         survey: impl Fn() -> T + Sync + 'static,
     ) -> Result<Self, OutOfMemory> {
         let apic = LocalApic::current();
-        let mut ids = heapless::Vec::<ApicId, MAX_CPUS>::from_iter([apic.id()]);
-        for id in listed {
-            if !ids.contains(&id) && (!apic.reaches(id) || ids.push(id).is_err()) {
-                say(format_args!("the CPU with APIC ID {} is out of reach, and is left out", id.0));
-            }
-        }
-        ids.iter().skip(1).for_each(|&id| apic.send_init(id));
-        if ids.len() > 1 {
-            wait(&clocks.tsc, INIT_TIME, || false);
-        }
-
+        let ids = reset_others(&apic, &clocks, &mut listed);
         let mut arena = Arena::new(pool);
         let survey = &*arena.place(survey)?;
         let mut this = Self { started: heapless::Vec::new(), boot: Cpu::new(apic, clocks) };

@@ -9,11 +9,11 @@
 use core::ops::Range;
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, DEVICE_BELL, DISK_BELL, IO_BELL, Machine, read_cmos};
+use hardtack_boot::{Cpu, Cpus, DEVICE_BELL, DISK_BELL, IO_BELL, Machine, read_cmos};
 use hardtack_cpu::Backend;
 use hardtack_manifest::{Identity, layout, limit};
 use hardtack_mmu::{
-    Access, AddressSpace, Arena, Domain, Extent, FramePool, GuestMemory, OutOfMemory,
+    Access, AddressSpace, Arena, Domain, Extent, FramePool, GuestMemory, OutOfMemory, PageSize,
 };
 use hardtack_sync::Doorbell;
 use hardtack_types::{KIB, low8};
@@ -24,10 +24,10 @@ use hardtack_vmm::{BuildError, Guest, Leases, Link, Nics, Parts, Seat, VcpuTask,
 
 use crate::console::{ConsoleTask, Port, Relay};
 use crate::job::{CpuJob, Shared, Work};
-use crate::network::Networks;
-use crate::start::Layout;
+use crate::network::{NetworkTask, Networks};
+use crate::start::{Layout, Survey};
 use crate::status::Facts;
-use crate::storage::Storage;
+use crate::storage::{Storage, StorageTask};
 
 /// The stack of a vCPU or of host I/O.
 pub const TASK_STACK: u64 = 32 * KIB;
@@ -79,62 +79,35 @@ pub struct Tenant<'pool> {
     pub link: &'static Link,
 }
 
+/// [`GuestMemory::new`] for a backend's format of nested tables.
+pub type Nested = fn(&FramePool, &[Range<u64>], PageSize) -> Result<GuestMemory, OutOfMemory>;
+
+type Tenants<'pool> = heapless::Vec<Tenant<'pool>, { limit::GUESTS }>;
+
+/// The tasks of host I/O, and what all CPUs share.
+struct Services {
+    console: &'static mut ConsoleTask,
+    networks: Option<&'static mut NetworkTask>,
+    storage: Option<&'static mut StorageTask>,
+    shared: &'static Shared,
+}
+
 /// Puts everything together, and returns a job for each CPU.
 #[inline(never)]
 pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     machine: &Machine,
-    layout: &Layout<B>,
+    layout: &Layout,
+    cpus: &Cpus<Survey<B>>,
     attach: Attach,
 ) -> Result<&'static mut [CpuJob<B>], BuildError> {
-    let Layout { cpus, placement, .. } = layout;
-    let io_cpu = usize::from(placement.io);
-    let console = Waker { bell: &IO_BELL, cpu: cpus.id(io_cpu).ok_or(OutOfMemory)? };
-    let mut common = Arena::new(&machine.pool);
+    let (placement, io_cpu) = (&layout.placement, usize::from(layout.placement.io));
+    let (mut common, mut tenants) = (Arena::new(&machine.pool), Tenants::new());
     let (mut io, mut idle) = (Home::new(machine)?, Home::new(machine)?);
-
-    machine.prefer_node(machine.node_of(console.cpu));
-    let mut relay = Relay::new(&mut io.arena)?;
-    let mut networks = Networks::new(machine, &layout.payload, &mut io, &mut relay, console.cpu)?;
-    let mut storage = Storage::new(machine, &layout.payload, layout.guests, &mut io, console.cpu)?;
-
-    let mut tenants = heapless::Vec::<Tenant, { limit::GUESTS }>::new();
-    let date = date(machine);
-    for (config, seats) in layout.guests.iter().zip(&placement.guests) {
-        let wakers = common.slice(seats.cpus.len(), |common, index| {
-            let cpu =
-                seats.cpus.get(index).and_then(|&cpu| cpus.id(cpu.into())).ok_or(OutOfMemory)?;
-            Ok::<_, OutOfMemory>(Waker { bell: common.place(Doorbell::new())?, cpu })
-        })?;
-        machine.prefer_node(seats.node);
-        let (nics, cables) =
-            networks.as_mut().map(|all| all.nics_of(tenants.len())).unwrap_or_default();
-        let (leases, pipes) =
-            storage.as_mut().map(|all| all.leases_of(tenants.len())).unwrap_or_default();
-        let ram = layout::ram(config.memory);
-        let mut tenant =
-            house::<B>(machine, config, &ram, wakers, console, (nics, leases, attach), date)?;
-        cables
-            .into_iter()
-            .chain(pipes)
-            .try_for_each(|pages| tenant.home.map(pages, Access::Data))?;
-        io.map(Extent::holding(tenant.link), Access::Data)?;
-        tenants.push(tenant).map_err(|_| OutOfMemory)?;
-    }
-
-    let ports = io.arena.slice(tenants.len(), |_, index| {
-        let Tenant { link, wakers, .. } = tenants.get(index).ok_or(OutOfMemory)?;
-        let (guest, seats) =
-            layout.guests.get(index).zip(placement.guests.get(index)).ok_or(OutOfMemory)?;
-        let facts =
-            Facts { name: guest.name.clone(), cpus: seats.cpus.clone(), memory: guest.memory };
-        Ok::<_, OutOfMemory>(Port::new(link, *wakers.first().ok_or(OutOfMemory)?, facts))
-    })?;
-    let shared = Shared::new(&mut common, machine.power, layout.payload.host().when_all_stopped)?;
-    let console =
-        ConsoleTask::new(&mut io.arena, machine, layout, ports, relay, console.cpu, &shared.wish)?;
-    let networks = networks.map(|all| all.into_task(&mut io.arena, &tenants, relay)).transpose()?;
-    let storage = storage.map(|all| all.into_task(&mut io.arena, &tenants, relay)).transpose()?;
-    let io_tasks = [Some(console as _), networks, storage];
+    let nested = GuestMemory::new::<B::Nested>;
+    let Services { console, networks, storage, shared } =
+        furnish(machine, layout, (nested, attach), &mut common, &mut io, &mut tenants)?;
+    let io_tasks =
+        [Some(console as _), networks.map(|task| task as _), storage.map(|task| task as _)];
     let io_count = io_tasks.iter().flatten().count();
     let mut io_tasks = (io_tasks.into_iter().zip([&IO_BELL, &DEVICE_BELL, &DISK_BELL]))
         .filter_map(|(task, bell)| Some((task?, bell)));
@@ -170,10 +143,67 @@ pub(crate) fn assemble<B: Backend, H: Hypercalls>(
     Ok(jobs)
 }
 
+/// Makes the guests and host I/O, which are the same on either backend.
+#[inline(never)]
+fn furnish<'pool>(
+    machine: &'pool Machine,
+    layout: &Layout,
+    (nested, attach): (Nested, Attach),
+    common: &mut Arena,
+    io: &mut Home<'pool>,
+    tenants: &mut Tenants<'pool>,
+) -> Result<Services, BuildError> {
+    let placement = &layout.placement;
+    let console = Waker { bell: &IO_BELL, cpu: layout.id(placement.io)? };
+    machine.prefer_node(machine.node_of(console.cpu));
+    let mut relay = Relay::new(&mut io.arena)?;
+    let mut networks = Networks::new(machine, &layout.payload, io, &mut relay, console.cpu)?;
+    let mut storage = Storage::new(machine, &layout.payload, layout.guests, io, console.cpu)?;
+
+    let date = date(machine);
+    for (config, seats) in layout.guests.iter().zip(&placement.guests) {
+        let wakers = common.slice(seats.cpus.len(), |common, index| {
+            let cpu = layout.id(*seats.cpus.get(index).ok_or(OutOfMemory)?)?;
+            Ok::<_, OutOfMemory>(Waker { bell: common.place(Doorbell::new())?, cpu })
+        })?;
+        machine.prefer_node(seats.node);
+        let (nics, cables) =
+            networks.as_mut().map(|all| all.nics_of(tenants.len())).unwrap_or_default();
+        let (leases, pipes) =
+            storage.as_mut().map(|all| all.leases_of(tenants.len())).unwrap_or_default();
+        let ram = layout::ram(config.memory);
+        let mut tenant =
+            house(machine, nested, config, &ram, wakers, console, (nics, leases, attach), date)?;
+        cables
+            .into_iter()
+            .chain(pipes)
+            .try_for_each(|pages| tenant.home.map(pages, Access::Data))?;
+        io.map(Extent::holding(tenant.link), Access::Data)?;
+        tenants.push(tenant).map_err(|_| OutOfMemory)?;
+    }
+
+    let ports = io.arena.slice(tenants.len(), |_, index| {
+        let Tenant { link, wakers, .. } = tenants.get(index).ok_or(OutOfMemory)?;
+        let (guest, seats) =
+            layout.guests.get(index).zip(placement.guests.get(index)).ok_or(OutOfMemory)?;
+        let facts =
+            Facts { name: guest.name.clone(), cpus: seats.cpus.clone(), memory: guest.memory };
+        Ok::<_, OutOfMemory>(Port::new(link, *wakers.first().ok_or(OutOfMemory)?, facts))
+    })?;
+    let shared = Shared::new(common, machine.power, layout.payload.host().when_all_stopped)?;
+    let console =
+        ConsoleTask::new(&mut io.arena, machine, layout, ports, relay, console.cpu, &shared.wish)?;
+    let networks = networks.map(|all| all.into_task(&mut io.arena, tenants, relay)).transpose()?;
+    let storage = storage.map(|all| all.into_task(&mut io.arena, tenants, relay)).transpose()?;
+    Ok(Services { console, networks, storage, shared })
+}
+
 /// Gives one guest its home, with RAM at `ram`.
 #[inline(never)]
-pub fn house<'pool, B: Backend>(
+#[expect(clippy::too_many_arguments, reason = "each is a different part of the guest")]
+pub fn house<'pool>(
     machine: &'pool Machine,
+    nested: Nested,
     config: &hardtack_manifest::Guest,
     ram: &[Range<u64>],
     wakers: &'static [Waker],
@@ -188,7 +218,7 @@ pub fn house<'pool, B: Backend>(
         let bytes = machine.payload.get(section.range()).unwrap_or_default();
         home.map(Extent::holding(bytes), Access::ReadOnly)?;
     }
-    let memory = GuestMemory::new::<B::Nested>(home.pool, ram, machine.largest_page)?;
+    let memory = nested(home.pool, ram, machine.largest_page)?;
     for region in memory.regions() {
         home.map(region.extent, Access::Data)?;
     }

@@ -44,36 +44,46 @@ fn counted(count: usize, thing: &str) -> impl Display {
 }
 
 pub(crate) fn machine<B: Backend>(machine: &Machine, cpus: &Cpus<Survey<B>>, update: &Microcode) {
-    let count = counted(cpus.reports().count(), "CPU");
-    let megahertz = machine.clock().hz().saturating_add(500_000) / 1_000_000;
-    say(format_args!("cpu: {}, {count}, TSC at {megahertz} MHz", brand()));
+    processor(machine, cpus.reports().count());
     // The cores of a hybrid part differ, so say each thing again wherever it changes.
     let mut last = None::<Survey<B>>;
     for (number, (_, cpu)) in cpus.reports().enumerate() {
-        let from =
-            fmt::from_fn(|f| if number == 0 { Ok(()) } else { write!(f, "from CPU {number}: ") });
         if last.as_ref().is_none_or(|last| last.microcode != cpu.microcode) {
-            let how = fmt::from_fn(|f| if number == 0 { update.fmt(f) } else { Ok(()) });
-            say(format_args!("microcode: {from}{:#x}{how}", cpu.microcode));
+            let how: &dyn Display = if number == 0 { update } else { &"" };
+            from_cpu(number, "microcode", &format_args!("{:#x}{how}", cpu.microcode));
         }
         if last.as_ref().is_none_or(|last| last.speed != cpu.speed) {
-            say(format_args!("speed: {from}{}", cpu.speed));
+            from_cpu(number, "speed", &cpu.speed);
         }
         if last.as_ref().is_none_or(|last| last.features != cpu.features) {
-            match &cpu.features {
-                Some(features) => say(format_args!("{}: {from}{features}", B::NAME)),
-                None => say(format_args!("{}: {from}not usable", B::NAME)),
-            }
+            let features = cpu.features.as_ref().map(|features| features as &dyn Display);
+            from_cpu(number, B::NAME, features.unwrap_or(&"not usable"));
         }
         if last.as_ref().is_none_or(|last| last.speculation != cpu.speculation) {
-            say(format_args!("speculation: {from}{}", cpu.speculation));
+            from_cpu(number, "speculation", &cpu.speculation);
         }
         last = Some(cpu);
     }
 }
 
+#[inline(never)]
+fn processor(machine: &Machine, count: usize) {
+    let count = counted(count, "CPU");
+    let megahertz = machine.clock().hz().saturating_add(500_000) / 1_000_000;
+    say(format_args!("cpu: {}, {count}, TSC at {megahertz} MHz", brand()));
+}
+
+/// Says what holds from CPU `number` on.
+#[inline(never)]
+fn from_cpu(number: usize, subject: &str, what: &dyn Display) {
+    match number {
+        0 => say(format_args!("{subject}: {what}")),
+        _ => say(format_args!("{subject}: from CPU {number}: {what}")),
+    }
+}
+
 /// `free` is what the pool had before the guests took theirs.
-pub(crate) fn guests<B: Backend>(machine: &Machine, layout: &Layout<B>, free: u64) {
+pub(crate) fn guests(machine: &Machine, layout: &Layout, free: u64) {
     let left = machine.pool.free();
     let for_guests: u64 = layout.guests.iter().map(hardtack_vmm::Guest::ram_needed).sum();
     say(format_args!(

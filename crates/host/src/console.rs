@@ -9,7 +9,7 @@ use hardtack_boot::{
     Cpu, DEVICE_BELL, DISK_BELL, IO_BELL, Machine, Power, Screen, Serial, next_look, nmis,
 };
 use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
-use hardtack_cpu::{ApicId, Backend, Platform};
+use hardtack_cpu::{ApicId, Platform};
 use hardtack_manifest::WhenOff;
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::{Lock, Ring};
@@ -197,10 +197,10 @@ pub(crate) struct ConsoleTask {
 
 impl ConsoleTask {
     /// The task, which is to run on `cpu`.
-    pub fn new<B: Backend>(
+    pub fn new(
         arena: &mut Arena,
         machine: &Machine,
-        layout: &Layout<B>,
+        layout: &Layout,
         ports: &'static mut [Port],
         relay: Relay,
         cpu: ApicId,

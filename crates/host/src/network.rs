@@ -97,26 +97,26 @@ impl Networks {
         (nics, cables)
     }
 
-    pub fn into_task<B>(
+    pub fn into_task(
         self,
         arena: &mut Arena,
         tenants: &[Tenant],
         relay: Relay,
-    ) -> Result<&'static mut dyn Task<B, Cpu>, OutOfMemory> {
+    ) -> Result<&'static mut NetworkTask, OutOfMemory> {
         let guests = arena.slice(tenants.len(), |_, index| {
             tenants
                 .get(index)
                 .and_then(|tenant| Some((tenant.link, *tenant.wakers.first()?)))
                 .ok_or(OutOfMemory)
         })?;
-        Ok(arena.place(NetworkTask {
+        arena.place(NetworkTask {
             plan: self.plan,
             fabric: self.fabric,
             guests,
             relay,
             closing: Instant::NEVER,
             recount: Instant::NEVER,
-        })?)
+        })
     }
 }
 
@@ -179,7 +179,7 @@ fn tap(
     Ok(taps?)
 }
 
-struct NetworkTask {
+pub(crate) struct NetworkTask {
     plan: &'static Plan,
     fabric: &'static mut Fabric,
     /// Each guest's link, and the vCPU that hears from the switch.

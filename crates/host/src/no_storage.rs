@@ -4,7 +4,7 @@ use hardtack_boot::{Cpu, Machine, fatal};
 use hardtack_cpu::ApicId;
 use hardtack_manifest::{Guest, Payload};
 use hardtack_mmu::{Arena, Extent, OutOfMemory};
-use hardtack_vmm::{Leases, Task};
+use hardtack_vmm::{Context, Leases, Poll, Task};
 
 use crate::assemble::{Home, Tenant};
 use crate::console::Relay;
@@ -32,12 +32,20 @@ impl Storage {
         match *self {}
     }
 
-    pub fn into_task<B>(
+    pub fn into_task(
         self,
         _: &mut Arena,
         _: &[Tenant],
         _: Relay,
-    ) -> Result<&'static mut dyn Task<B, Cpu>, OutOfMemory> {
+    ) -> Result<&'static mut StorageTask, OutOfMemory> {
         match self {}
+    }
+}
+
+pub(crate) enum StorageTask {}
+
+impl<B> Task<B, Cpu> for StorageTask {
+    fn run(&mut self, _: &mut Context<B, Cpu>) -> Poll {
+        match *self {}
     }
 }

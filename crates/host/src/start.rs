@@ -5,7 +5,7 @@ use core::fmt::Display;
 
 use hardtack_boot::{Cpus, MAX_CPUS, Machine, Microcode, Speed, fatal, say};
 use hardtack_cpu::speculation::{Plan, ReadBack};
-use hardtack_cpu::{Backend, cpuid};
+use hardtack_cpu::{ApicId, Backend, cpuid};
 use hardtack_manifest::{Guest, Payload, limit};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_placement::{HostCpu, Placement, Request, place};
@@ -53,11 +53,37 @@ impl<B: Backend> Clone for Survey<B> {
 }
 
 /// The appliance, and where on the machine it goes.
-pub(crate) struct Layout<'a, B: Backend> {
+pub(crate) struct Layout {
     pub payload: Payload<'static>,
-    pub guests: &'a [Guest],
-    pub cpus: &'a Cpus<Survey<B>>,
+    pub guests: &'static [Guest],
+    /// By each CPU's number.
+    pub ids: heapless::Vec<ApicId, MAX_CPUS>,
     pub placement: Placement,
+}
+
+impl Layout {
+    /// `free` is what the pool had at first.
+    fn new(
+        machine: &Machine,
+        payload: Payload<'static>,
+        free: u64,
+        cpus: &mut dyn Iterator<Item = (ApicId, HostCpu)>,
+    ) -> Self {
+        let read = |_: &mut Arena, index| payload.guest(index).ok_or(OutOfMemory);
+        let guests = Arena::new(&machine.pool).slice(payload.guest_count(), read);
+        let guests = &*guests.unwrap_or_else(|_| short_of_ram(&payload, free));
+        let cpus = cpus.map(|(id, cpu)| (id, HostCpu { node: machine.node_of(id), ..cpu }));
+        let (ids, topology): (_, heapless::Vec<_, MAX_CPUS>) = cpus.unzip();
+        let requests = guests.iter().map(|g| Request { name: &g.name, vcpus: g.cpus, pin: &g.pin });
+        let requests: heapless::Vec<_, { limit::GUESTS }> = requests.collect();
+        let placement = or_fatal(place(&topology, payload.host().cores, &requests));
+        Self { payload, guests, ids, placement }
+    }
+
+    /// The address of CPU `number`.
+    pub fn id(&self, number: impl Into<usize>) -> Result<ApicId, OutOfMemory> {
+        self.ids.get(number.into()).copied().ok_or(OutOfMemory)
+    }
 }
 
 pub(crate) fn or_fatal<T>(result: Result<T, impl Display>) -> T {
@@ -115,34 +141,21 @@ fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine, attach: Attach) -> 
     let patience = payload.host().watchdog.filter(|_| !machine.is_told("no-watchdog"));
     patience.inspect(|&limit| machine.find_watchdog(limit));
 
-    let read = |_: &mut Arena, index| payload.guest(index).ok_or(OutOfMemory);
-    let guests = Arena::new(&machine.pool).slice(payload.guest_count(), read);
-    let guests = &*guests.unwrap_or_else(|_| short_of_ram(&payload, free));
-    let placement = placement(&machine, &cpus, &payload, guests);
-    let layout = Layout { payload, guests, cpus: &cpus, placement };
-    let jobs = assemble::<B, H>(&machine, &layout, attach).unwrap_or_else(|error| match error {
-        BuildError::OutOfMemory => short_of_ram(&layout.payload, free),
-        BuildError::Payload(error) => fatal(format_args!("{error}")),
-        BuildError::Device(guest, why) => fatal(format_args!("a device of {guest}: {why}")),
-    });
+    let layout = Layout::new(
+        &machine,
+        payload,
+        free,
+        &mut cpus.reports().map(|(id, cpu)| (id, cpu.topology)),
+    );
+    let jobs =
+        assemble::<B, H>(&machine, &layout, &cpus, attach).unwrap_or_else(|error| match error {
+            BuildError::OutOfMemory => short_of_ram(&layout.payload, free),
+            BuildError::Payload(error) => fatal(format_args!("{error}")),
+            BuildError::Device(guest, why) => fatal(format_args!("a device of {guest}: {why}")),
+        });
     banner::guests(&machine, &layout, free);
     patience.inspect(|&limit| machine.begin_vigil(limit));
     cpus.launch(jobs.iter_mut().map(|job| job as _))
-}
-
-#[inline(never)]
-fn placement<B: Backend>(
-    machine: &Machine,
-    cpus: &Cpus<Survey<B>>,
-    payload: &Payload,
-    guests: &[Guest],
-) -> Placement {
-    let topology =
-        cpus.reports().map(|(id, cpu)| HostCpu { node: machine.node_of(id), ..cpu.topology });
-    let topology: heapless::Vec<_, MAX_CPUS> = topology.collect();
-    let requests = guests.iter().map(|g| Request { name: &g.name, vcpus: g.cpus, pin: &g.pin });
-    let requests: heapless::Vec<_, { limit::GUESTS }> = requests.collect();
-    or_fatal(place(&topology, payload.host().cores, &requests))
 }
 
 fn short_of_ram(payload: &Payload, free: u64) -> ! {

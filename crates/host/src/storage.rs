@@ -3,7 +3,7 @@
 mod find;
 mod task;
 
-use hardtack_boot::{Cpu, DISK_BELL, Machine, say};
+use hardtack_boot::{DISK_BELL, Machine, say};
 use hardtack_cpu::ApicId;
 use hardtack_manifest::{Content, Disk, Guest, Payload, limit};
 use hardtack_mmu::{Access, Arena, Dma, DmaMap, DmaRange, Extent, OutOfMemory};
@@ -12,9 +12,10 @@ use hardtack_storage::{BOUNCES, Claim, Client, Found, Grant, Limits, PIECE, Pati
 use hardtack_storage::{Shape, Why};
 use hardtack_sync::{Receiver, Sender};
 use hardtack_types::{GIB, Instant};
-use hardtack_vmm::{Lease, Leases, Task, Waker};
+use hardtack_vmm::{Lease, Leases, Waker};
 
-use self::task::{Drive, StorageTask};
+use self::task::Drive;
+pub(crate) use self::task::StorageTask;
 use crate::assemble::{Home, Tenant};
 use crate::console::Relay;
 
@@ -167,12 +168,12 @@ impl Storage {
 
     /// Tells each drive where its guests' RAM is, now that they have some.
     #[inline(never)]
-    pub fn into_task<B>(
+    pub fn into_task(
         self,
         arena: &mut Arena,
         tenants: &[Tenant],
         relay: Relay,
-    ) -> Result<&'static mut dyn Task<B, Cpu>, OutOfMemory> {
+    ) -> Result<&'static mut StorageTask, OutOfMemory> {
         let mut drives = Drives::new();
         for (number, drive) in self.drives.into_iter().enumerate() {
             let count = self.orders.iter().filter_map(|order| order.on(number)).count();
@@ -190,7 +191,7 @@ impl Storage {
             let tenant = tenants.get(index).ok_or(OutOfMemory)?;
             tenant.wakers.first().map(|&waker| (tenant.link, waker)).ok_or(OutOfMemory)
         })?;
-        Ok(arena.place(StorageTask { drives, guests, relay })?)
+        arena.place(StorageTask { drives, guests, relay })
     }
 }
 

@@ -71,8 +71,22 @@ impl<'pool> Arena<'pool> {
 
     fn uninit<T>(&mut self, count: usize) -> Result<&'static mut [MaybeUninit<T>], OutOfMemory> {
         const { assert!(align_of::<T>() as u64 <= PAGE_SIZE) };
-        let bytes = size_of::<T>().checked_mul(count).ok_or(OutOfMemory)?.max(1);
-        let mut padding = self.spare.as_ptr().align_offset(align_of::<T>());
+        let room = self.room(size_of::<T>(), count, align_of::<T>())?;
+        // SAFETY: `room` is exclusive for ever, aligned for `T` and holds `count` of them, and
+        // `MaybeUninit` asks nothing of their contents.
+        Ok(unsafe { core::slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
+    }
+
+    /// For `count` values of `size` bytes. One copy of this serves every type.
+    #[inline(never)]
+    fn room(
+        &mut self,
+        size: usize,
+        count: usize,
+        align: usize,
+    ) -> Result<&'static mut [u8], OutOfMemory> {
+        let bytes = size.checked_mul(count).ok_or(OutOfMemory)?.max(1);
+        let mut padding = self.spare.as_ptr().align_offset(align);
         if padding.saturating_add(bytes) > self.spare.len() {
             self.spare = self.pages(self.growth.max(bytes as u64))?;
             self.growth = self.growth.saturating_add(self.growth / 4);
@@ -80,10 +94,7 @@ impl<'pool> Arena<'pool> {
             padding = 0;
         }
         self.spare.split_off_mut(..padding).ok_or(OutOfMemory)?;
-        let room = self.spare.split_off_mut(..bytes).ok_or(OutOfMemory)?;
-        // SAFETY: `room` is exclusive for ever, aligned for `T` and holds `count` of them, and
-        // `MaybeUninit` asks nothing of their contents.
-        Ok(unsafe { core::slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
+        self.spare.split_off_mut(..bytes).ok_or(OutOfMemory)
     }
 }
 

@@ -8,7 +8,7 @@ use hardtack_boot::{Cpu, Cpus, Job, Machine, Power, fatal, halt};
 use hardtack_cpu::speculation::FLUSH_BUFFER;
 use hardtack_cpu::{Backend, cpuid};
 use hardtack_manifest::{Entry, Hypercalls, Restart};
-use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
+use hardtack_mmu::{Access, Arena, Extent, GuestMemory, OutOfMemory};
 use hardtack_sync::Doorbell;
 use hardtack_types::{low8, low32};
 use hardtack_vmm::{BuildError, Link, Seat, Task, VcpuTask, Waker};
@@ -182,8 +182,9 @@ impl<B: Backend> Builder<'_, B> {
             (subject.wakers, self.progress, bench.abilities.tlb_tags);
         let ram = if kind == Kind::Open { &map::RAM[..] } else { &map::RAM[..1] };
         let config = describe(kind, wakers.len());
-        let Tenant { mut home, guest, link, .. } = house::<B>(
+        let Tenant { mut home, guest, link, .. } = house(
             self.machine,
+            GuestMemory::new::<B::Nested>,
             &config,
             ram,
             wakers,
