@@ -184,7 +184,7 @@ impl FramePool {
     /// pieces however fragmented the RAM is.
     pub(crate) fn take_piece(&self, align: u64, most: u64) -> Result<Frames, OutOfMemory> {
         let halved = |&least: &u64| (least > align).then(|| (least / 2).max(align));
-        let sizes = core::iter::successors(Some((most / 16).max(align)), halved);
+        let sizes = core::iter::successors(Some(most.max(align)), halved);
         let near = sizes.clone().find_map(|least| self.take_preferred(align, least, most));
         near.or_else(|| {
             sizes.clone().find_map(|least| self.take_within(&ANYWHERE, align, least, most))
@@ -256,6 +256,13 @@ mod tests {
         let pool = pool(&Vec::from_iter(scraps.chain(core::iter::once(512 * MIB..700 * MIB))));
         let piece = || pool.take_piece(2 * MIB, 256 * MIB).unwrap().extent().range();
         assert_eq!([piece(), piece()], [512 * MIB..700 * MIB, 4 * MIB..6 * MIB]);
+    }
+
+    #[test]
+    fn a_piece_is_whole_if_it_can_be() {
+        let pool = pool(&[2 * MIB..14 * MIB, 16 * MIB..64 * MIB]);
+        let piece = pool.take_piece(2 * MIB, 16 * MIB).unwrap();
+        assert_eq!(piece.extent().range(), 16 * MIB..32 * MIB);
     }
 
     fn range() -> impl Strategy<Value = Range<u64>> {

@@ -105,7 +105,7 @@ impl GuestMemory {
     }
 
     /// A pointer to `at`, and the bytes from there to the end of its region.
-    #[inline(never)]
+    #[inline(always)]
     fn locate(&self, at: GuestPhysAddr) -> Result<(*mut u8, usize), NotRam> {
         for region in &self.regions {
             let offset = at.0.wrapping_sub(region.at.0);
@@ -161,7 +161,10 @@ impl GuestMemory {
         }
         let ram = match self.locate_low(at, 1) {
             Some(ram) => ram,
-            None => self.locate(at)?.0,
+            None => {
+                core::hint::cold_path();
+                self.locate(at)?.0
+            }
         };
         // SAFETY: regions are whole pages, so an integer that is aligned for the guest is aligned
         // here, and ends in the region where it starts. An atomic is valid with any contents and
@@ -269,11 +272,10 @@ mod tests {
 
     /// 4 MiB at zero, in two pieces on the machine, and 2 MiB at 4 GiB.
     fn memory() -> GuestMemory {
-        let ram = vec![0x55; 16 << 20].leak();
-        let hole = (ram.as_ptr().addr() as u64 + MIB).next_multiple_of(LARGE) + LARGE;
+        let ram = vec![0x55; 20 << 20].leak();
+        let first = (ram.as_ptr().addr() as u64).next_multiple_of(LARGE);
         let pool = FramePool::over(ram);
-        pool.reserve(hole - 2 * LARGE + MIB..hole - LARGE);
-        pool.reserve(hole..hole + 1);
+        (0..5).map(|n| first + 2 * n * LARGE).for_each(|hole| pool.reserve(hole..hole + 1));
         let ranges = [0..4 * MIB, 4 * GIB..4 * GIB + LARGE];
         GuestMemory::new::<Plain>(&pool, &ranges, PageSize::Huge).unwrap()
     }
