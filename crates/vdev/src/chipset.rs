@@ -22,6 +22,8 @@ const PIC_PIN: u8 = 0;
 pub struct Chipset {
     ioapic: IoApic,
     pic: Pic,
+    /// What it holds out.
+    pic_output: Option<Vector>,
     pit: Pit,
     rtc: Rtc,
     pm: Pm,
@@ -39,6 +41,7 @@ impl Chipset {
         Self {
             ioapic: IoApic::default(),
             pic: Pic::default(),
+            pic_output: None,
             pit: Pit::default(),
             rtc: Rtc::new(unix_seconds),
             pm: Pm::default(),
@@ -71,7 +74,7 @@ impl Chipset {
         if now >= self.next_event {
             self.advance(now, send);
         }
-        let mut value = 0;
+        let (polled, mut value) = (self.pic.is_polled(), 0);
         for (port, shift) in ports {
             let byte = match port {
                 _ if Pic::claims(port) => self.pic.read(port),
@@ -84,9 +87,9 @@ impl Chipset {
         }
         // Reading clears the RTC's flags, and acknowledges for an 8259 that is polled.
         if Rtc::claims(port) {
-            self.settle(send)
-        } else {
-            self.update_pic_pin(send)
+            self.settle(send);
+        } else if polled {
+            self.update_pic_pin(send);
         }
         Some(value)
     }
@@ -162,8 +165,9 @@ impl Chipset {
     }
 
     /// The vector that the 8259s offer to a CPU that accepts ExtINT.
+    #[inline]
     pub fn pic_pending(&self) -> Option<Vector> {
-        self.pic.pending()
+        self.pic_output
     }
 
     /// The CPU took `vector`, which [`Self::pic_pending`] gave.
@@ -230,7 +234,8 @@ impl Chipset {
     }
 
     fn update_pic_pin(&mut self, send: &mut impl FnMut(Message)) {
-        self.ioapic.set_pin(PIC_PIN, self.pic.pending().is_some(), send);
+        self.pic_output = self.pic.pending();
+        self.ioapic.set_pin(PIC_PIN, self.pic_output.is_some(), send);
     }
 }
 

@@ -70,6 +70,7 @@ impl Pic {
 
     /// Reads a port. After a poll command, that acknowledges an interrupt.
     pub fn read(&mut self, port: u16) -> u8 {
+        let polled = self.is_polled();
         let value = match port {
             spec::MASTER_COMMAND => self.master.read(false),
             spec::MASTER_DATA => self.master.read(true),
@@ -79,8 +80,16 @@ impl Pic {
             spec::SLAVE_ELCR => self.slave.elcr,
             _ => u8::MAX,
         };
-        self.cascade();
+        if polled {
+            self.cascade();
+        }
         value
+    }
+
+    /// Whether a read may acknowledge. No other changes anything.
+    #[inline]
+    pub fn is_polled(&self) -> bool {
+        self.master.polled || self.slave.polled
     }
 
     /// Writes a port.
