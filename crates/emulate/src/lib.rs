@@ -31,7 +31,7 @@ mod reader;
 mod spec;
 mod system;
 
-pub use mmio::{Mmio, Operation, Source, decode_mmio};
+pub use mmio::{Mmio, MmioDecoder, Operation, Source, decode_mmio};
 pub use operand::{Register, Registers, Segment};
 pub use paging::{Fetched, Paging, WalkError};
 pub use reader::{CodeSize, DecodeError};

@@ -5,7 +5,7 @@ use hardtack_types::{GuestVirtAddr, Width};
 use crate::operand::Address;
 use crate::reader::{Reader, sign_extend};
 use crate::spec::{gpr, one_byte as op, rex, two_byte};
-use crate::{CodeSize, DecodeError, Register, Registers, Segment};
+use crate::{CodeSize, DecodeError, Fetched, Register, Registers, Segment};
 
 /// One instruction that accesses memory once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,7 @@ pub struct Mmio {
 
 /// What an [`Mmio`] instruction does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Operation {
     /// `mov` or `movzx` from memory.
     Load(Register),
@@ -46,11 +47,13 @@ pub enum Source {
 
 impl Mmio {
     /// Whether it reads memory. An exchange reads first.
+    #[inline]
     pub fn loads(&self) -> bool {
         !matches!(self.operation, Operation::Store(_))
     }
 
     /// The value that it writes to memory, if it writes. Ask before [`complete`](Self::complete).
+    #[inline]
     pub fn stored(&self, registers: &Registers) -> Option<u64> {
         match self.operation {
             Operation::Load(_) | Operation::LoadSigned(_) => None,
@@ -63,6 +66,7 @@ impl Mmio {
 
     /// Puts what was read from memory into the destination register, if there is one. Bits of
     /// `loaded` beyond the access's width are ignored.
+    #[inline]
     pub fn complete(&self, loaded: u64, registers: &mut Registers) {
         match self.operation {
             Operation::Load(to) | Operation::Exchange(to) => {
@@ -74,19 +78,15 @@ impl Mmio {
     }
 
     /// The memory operand's offset in its segment, for the instruction that starts at `rip`.
+    #[inline]
     pub fn effective_address(&self, registers: &Registers, rip: u64) -> u64 {
         self.address.evaluate(registers, rip.wrapping_add(self.length.into()))
     }
 
-    /// The memory operand's linear address. `base` is asked for the segment's base only where that
+    /// The linear address of that `offset`. `base` is asked for the segment's base only where that
     /// counts, which in 64-bit code is for FS and GS.
-    pub fn linear_address(
-        &self,
-        registers: &Registers,
-        rip: u64,
-        base: impl FnOnce(Segment) -> u64,
-    ) -> GuestVirtAddr {
-        let offset = self.effective_address(registers, rip);
+    #[inline]
+    pub fn linear_address(&self, offset: u64, base: impl FnOnce(Segment) -> u64) -> GuestVirtAddr {
         GuestVirtAddr(match (self.size, self.segment) {
             (CodeSize::Bits64, Segment::Fs | Segment::Gs) => {
                 base(self.segment).wrapping_add(offset)
@@ -97,6 +97,24 @@ impl Mmio {
     }
 }
 
+/// [`decode_mmio`] that remembers its last answer. A driver reaches its devices through a few
+/// accessors, so the next instruction is mostly the same.
+#[derive(Default)]
+pub struct MmioDecoder(Option<(Fetched, Mmio)>);
+
+impl MmioDecoder {
+    /// What [`decode_mmio`] would give.
+    #[inline(always)]
+    pub fn decode(&mut self, code: &Fetched, size: CodeSize) -> Result<&Mmio, DecodeError> {
+        let last = &mut self.0;
+        if !matches!(last, Some((known, access)) if known == code && access.size == size) {
+            core::hint::cold_path();
+            *last = Some((*code, decode_mmio(code, size)?));
+        }
+        last.as_ref().map(|(_, access)| access).ok_or(DecodeError::Unsupported)
+    }
+}
+
 /// Decodes a `mov`, `movzx`, `movsx`, `movsxd` or `xchg` that has a memory operand.
 pub fn decode_mmio(bytes: &[u8], size: CodeSize) -> Result<Mmio, DecodeError> {
     let (mut reader, opcode) = Reader::open(bytes, size)?;
@@ -104,52 +122,53 @@ pub fn decode_mmio(bytes: &[u8], size: CodeSize) -> Result<Mmio, DecodeError> {
     if reader.lock && !matches!(opcode, op::XCHG8 | op::XCHG) {
         return Err(DecodeError::Unsupported);
     }
-    let store = |from| Operation::Store(Source::Register(from));
-    let mut width = reader.operand_size_of(opcode);
-    let accumulator = Register::decode(reader, gpr::AX, width);
-    let (address, operation) = match opcode {
-        op::STORE8 | op::STORE => operands(reader, width, store)?,
-        op::LOAD8 | op::LOAD => operands(reader, width, Operation::Load)?,
-        op::XCHG8 | op::XCHG => operands(reader, width, Operation::Exchange)?,
-        op::STORE_OFFSET8 | op::STORE_OFFSET => (Address::offset(reader)?, store(accumulator)),
-        op::LOAD_OFFSET8 | op::LOAD_OFFSET => {
-            (Address::offset(reader)?, Operation::Load(accumulator))
+    let (natural, full) = (reader.operand_size_of(opcode), reader.operand_size());
+    // What it does, the width of the access, and the register's.
+    let (form, width, register_width) = match opcode {
+        op::STORE8 | op::STORE | op::STORE_OFFSET8 | op::STORE_OFFSET => {
+            (Form::Store, natural, natural)
         }
-        op::STORE_IMMEDIATE8 | op::STORE_IMMEDIATE => {
-            let (address, 0) = Address::modrm(reader)? else {
-                return Err(DecodeError::Unsupported);
-            };
-            let value = reader.signed(width.min(Width::Dword))? & width.mask();
-            (address, Operation::Store(Source::Immediate(value)))
-        }
-        op::MOVSXD if size == CodeSize::Bits64 => {
-            width = width.min(Width::Dword);
-            operands(reader, reader.operand_size(), Operation::LoadSigned)?
-        }
-        op::ESCAPE => {
-            let signed;
-            (width, signed) = match reader.byte()? {
-                two_byte::MOVZX8 => (Width::Byte, false),
-                two_byte::MOVZX16 => (Width::Word, false),
-                two_byte::MOVSX8 => (Width::Byte, true),
-                two_byte::MOVSX16 => (Width::Word, true),
-                _ => return Err(DecodeError::Unsupported),
-            };
-            let load = |to| if signed { Operation::LoadSigned(to) } else { Operation::Load(to) };
-            operands(reader, reader.operand_size(), load)?
-        }
+        op::LOAD8 | op::LOAD | op::LOAD_OFFSET8 | op::LOAD_OFFSET => (Form::Load, natural, natural),
+        op::XCHG8 | op::XCHG => (Form::Exchange, natural, natural),
+        op::STORE_IMMEDIATE8 | op::STORE_IMMEDIATE => (Form::StoreImmediate, natural, natural),
+        op::MOVSXD if size == CodeSize::Bits64 => (Form::LoadSigned, full.min(Width::Dword), full),
+        op::ESCAPE => match reader.byte()? {
+            two_byte::MOVZX8 => (Form::Load, Width::Byte, full),
+            two_byte::MOVZX16 => (Form::Load, Width::Word, full),
+            two_byte::MOVSX8 => (Form::LoadSigned, Width::Byte, full),
+            two_byte::MOVSX16 => (Form::LoadSigned, Width::Word, full),
+            _ => return Err(DecodeError::Unsupported),
+        },
         _ => return Err(DecodeError::Unsupported),
+    };
+    let (address, reg, number) = match opcode {
+        op::LOAD_OFFSET8..=op::STORE_OFFSET => (Address::offset(reader)?, 0, gpr::AX),
+        _ => {
+            let (address, reg) = Address::modrm(reader)?;
+            (address, reg, reader.extend(reg, rex::R))
+        }
+    };
+    let register = Register::decode(reader, number, register_width);
+    let operation = match form {
+        Form::Load => Operation::Load(register),
+        Form::LoadSigned => Operation::LoadSigned(register),
+        Form::Store => Operation::Store(Source::Register(register)),
+        Form::Exchange => Operation::Exchange(register),
+        Form::StoreImmediate if reg != 0 => return Err(DecodeError::Unsupported),
+        Form::StoreImmediate => {
+            let value = reader.signed(width.min(Width::Dword))? & width.mask();
+            Operation::Store(Source::Immediate(value))
+        }
     };
     let segment = reader.segment.unwrap_or(address.default_segment());
     Ok(Mmio { length: reader.length, width, operation, segment, address, size })
 }
 
-/// Reads a ModRM pair of memory and a register of `width`.
-fn operands(
-    reader: &mut Reader<'_>,
-    width: Width,
-    operation: impl FnOnce(Register) -> Operation,
-) -> Result<(Address, Operation), DecodeError> {
-    let (address, reg) = Address::modrm(reader)?;
-    Ok((address, operation(Register::decode(reader, reader.extend(reg, rex::R), width))))
+/// An [`Operation`] whose operand is yet to be read.
+enum Form {
+    Load,
+    LoadSigned,
+    Store,
+    StoreImmediate,
+    Exchange,
 }

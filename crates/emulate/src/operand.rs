@@ -50,12 +50,15 @@ impl Register {
     /// The whole register after a write of `value`: a 32-bit write clears the upper half, and a
     /// narrower one keeps the rest of `old`.
     pub fn merge(self, old: u64, value: u64) -> u64 {
-        let kept = if self.width >= Width::Dword { 0 } else { old };
+        if self.width >= Width::Dword {
+            return value & self.width.mask();
+        }
         let mask = self.width.mask() << self.shift();
-        kept & !mask | value << self.shift() & mask
+        old & !mask | value << self.shift() & mask
     }
 
     /// Writes it as a CPU would.
+    #[inline(always)]
     pub fn write(self, registers: &mut Registers, value: u64) {
         if let Some(register) = registers.get_mut(usize::from(self.number)) {
             *register = self.merge(*register, value);
@@ -90,7 +93,7 @@ impl Address {
     }
 
     /// Reads ModRM, SIB and displacement, and also returns the `reg` field.
-    #[inline]
+    #[inline(always)]
     pub fn modrm(reader: &mut Reader<'_>) -> Result<(Self, u8), DecodeError> {
         let (mode, reg, rm) = modrm::fields(reader.byte()?);
         if mode == modrm::REGISTER {
@@ -124,6 +127,7 @@ impl Address {
         if matches!(self.base, Some(gpr::SP | gpr::BP)) { Segment::Ss } else { Segment::Ds }
     }
 
+    #[inline(always)]
     pub fn evaluate(&self, registers: &Registers, next_rip: u64) -> u64 {
         let base = if self.rip_relative { next_rip } else { value(registers, self.base) };
         let index = value(registers, self.index) << self.scale;

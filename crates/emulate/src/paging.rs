@@ -3,7 +3,9 @@
 use core::fmt;
 use core::ops::Deref;
 
-use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, NotRam, PAGE_SIZE, Width, to_usize};
+use hardtack_types::{
+    GuestPhysAddr, GuestRam, GuestVirtAddr, NotRam, PAGE_SIZE, Width, low8, to_usize,
+};
 
 use crate::spec::MAX_LENGTH;
 use crate::spec::page::*;
@@ -20,6 +22,8 @@ pub struct Paging {
 
 /// Why a linear address leads nowhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// As wide as an address, so that a walk's result comes back in two registers.
+#[repr(u64)]
 pub enum WalkError {
     /// The address is not canonical, or an entry on its way is not present.
     NotMapped,
@@ -45,10 +49,20 @@ impl fmt::Display for WalkError {
 impl core::error::Error for WalkError {}
 
 /// One to 15 bytes of code, as a slice.
-#[derive(Clone, Copy, Debug)]
-pub struct Fetched {
-    bytes: [u8; MAX_LENGTH as usize],
-    length: usize,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(align(8))]
+pub struct Fetched([u8; Self::SIZE]);
+
+impl Fetched {
+    /// The length goes after the code, which makes two words to move and compare.
+    const SIZE: usize = MAX_LENGTH as usize + 1;
+
+    #[inline(always)]
+    fn new(mut bytes: [u8; Self::SIZE], length: u8) -> Self {
+        let [.., last] = &mut bytes;
+        *last = length;
+        Self(bytes)
+    }
 }
 
 impl Deref for Fetched {
@@ -56,7 +70,8 @@ impl Deref for Fetched {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.bytes.get(..self.length).unwrap_or_default()
+        let [bytes @ .., length] = &self.0;
+        bytes.get(..usize::from(*length)).unwrap_or_default()
     }
 }
 
@@ -66,59 +81,19 @@ impl Paging {
     /// This is for accesses that the CPU has already allowed: it checks neither permissions nor
     /// reserved bits, and sets no accessed or dirty bit. PAE's four top entries are read from
     /// memory, as AMD-V's nested paging reads them.
+    #[inline(always)]
     pub fn translate(
         &self,
         ram: &impl GuestRam,
         address: GuestVirtAddr,
     ) -> Result<GuestPhysAddr, WalkError> {
-        let short = address.0 & Width::Dword.mask();
-        let [_, _, gib1, level4, level5] = SHIFTS;
-        if self.cr0 & CR0_PG == 0 {
-            return Ok(GuestPhysAddr(short));
+        let Self { cr0, cr3, cr4, efer } = *self;
+        if efer & EFER_LMA == 0 || cr4 & CR4_LA57 != 0 {
+            return translate_rarely(ram, address.0, cr0, cr3, cr4, efer);
         }
-        if self.efer & EFER_LMA == 0 {
-            return self.translate_legacy(ram, short);
-        }
-        let (address, mut table) = (address.0, self.cr3);
-        let is_canonical = |top| matches!(address.cast_signed() >> top >> INDEX.ilog2(), 0 | -1);
-        match self.cr4 & CR4_LA57 {
-            0 if is_canonical(level4) => {}
-            1.. if is_canonical(level5) => table = entry(ram, table & FRAME, address, level5)?,
-            _ => return Err(WalkError::NotMapped),
-        }
-        let pointers = entry(ram, table & FRAME, address, level4)?;
-        let directory = entry(ram, pointers & FRAME, address, gib1)?;
-        if directory & LARGE != 0 {
-            return Ok(within(directory & FRAME, gib1, address));
-        }
-        walk_directory(ram, directory, address)
-    }
-
-    #[cold]
-    fn translate_legacy(
-        &self,
-        ram: &impl GuestRam,
-        address: u64,
-    ) -> Result<GuestPhysAddr, WalkError> {
-        let [_, _, gib1, ..] = SHIFTS;
-        if self.cr4 & CR4_PAE == 0 {
-            return self.walk32(ram, address);
-        }
-        walk_directory(ram, entry(ram, self.cr3 & PAE_ROOT, address, gib1)?, address)
-    }
-
-    fn walk32(&self, ram: &impl GuestRam, address: u64) -> Result<GuestPhysAddr, WalkError> {
-        let entry = |table: u64, shift: u32| {
-            let offset = (address >> shift & INDEX32).wrapping_mul(Width::Dword as u64);
-            present(ram.load_u32(GuestPhysAddr(table & FRAME32 | offset))?.into())
-        };
-        let [small, large] = SHIFTS32;
-        let directory = entry(self.cr3, large)?;
-        if self.cr4 & CR4_PSE != 0 && directory & LARGE != 0 {
-            let (high_bits, up) = PSE36;
-            return Ok(within(directory | (directory & high_bits) << up, large, address));
-        }
-        Ok(within(entry(directory, small)?, small, address))
+        let [.., level4, _] = SHIFTS;
+        check_canonical(address.0, level4)?;
+        walk_four_levels(ram, cr3, address.0)
     }
 
     /// The bytes at `address`, as many as an instruction can have. There are fewer if they run into
@@ -127,11 +102,23 @@ impl Paging {
     pub fn fetch(&self, ram: &impl GuestRam, address: GuestVirtAddr) -> Result<Fetched, WalkError> {
         let (at, mut bytes) = (self.translate(ram, address)?, [0; _]);
         let room = PAGE_SIZE.wrapping_sub(address.page_offset());
-        if room < MAX_LENGTH.into() {
-            return self.fetch_across(ram, at, room, GuestVirtAddr(address.0.wrapping_add(room)));
+        if room <= MAX_LENGTH.into() {
+            let next_page = GuestVirtAddr(address.0.wrapping_add(room));
+            return { *self }.fetch_across(ram, at, room, next_page);
         }
         ram.read(at, &mut bytes)?;
-        Ok(Fetched { length: bytes.len(), bytes })
+        Ok(Fetched::new(bytes, MAX_LENGTH))
+    }
+
+    /// Whether the instruction at `address` is `opcode` without a prefix. If that is not plain at
+    /// once, [`Self::fetch`] tells.
+    #[inline(always)]
+    pub fn finds_bare(&self, ram: &impl GuestRam, address: GuestVirtAddr, opcode: &[u8]) -> bool {
+        const WORD: usize = size_of::<u64>();
+        let mut bytes = [0; WORD];
+        address.page_offset() <= const { PAGE_SIZE - WORD as u64 }
+            && self.translate(ram, address).is_ok_and(|at| ram.read(at, &mut bytes).is_ok())
+            && bytes.starts_with(opcode)
     }
 
     /// Only `room` bytes are left in the page from `at`.
@@ -147,8 +134,76 @@ impl Paging {
         let (head, tail) = bytes.split_at_mut_checked(to_usize(room)).ok_or(NotRam)?;
         ram.read(at, head)?;
         let whole = self.translate(ram, next_page).is_ok_and(|at| ram.read(at, tail).is_ok());
-        Ok(Fetched { length: if whole { bytes.len() } else { to_usize(room) }, bytes })
+        Ok(Fetched::new(bytes, if whole { MAX_LENGTH } else { low8(room) }))
     }
+}
+
+/// Without paging, or with two, three or five levels. The registers come apart, so that a caller
+/// need not store them for it.
+#[cold]
+fn translate_rarely(
+    ram: &impl GuestRam,
+    address: u64,
+    cr0: u64,
+    cr3: u64,
+    cr4: u64,
+    efer: u64,
+) -> Result<GuestPhysAddr, WalkError> {
+    let (short, [_, _, gib1, _, level5]) = (address & Width::Dword.mask(), SHIFTS);
+    if efer & EFER_LMA != 0 {
+        check_canonical(address, level5)?;
+        walk_four_levels(ram, entry(ram, cr3 & FRAME, address, level5)?, address)
+    } else if cr0 & CR0_PG == 0 {
+        Ok(GuestPhysAddr(short))
+    } else if cr4 & CR4_PAE == 0 {
+        walk32(ram, cr3, cr4, short)
+    } else {
+        walk_directory(ram, entry(ram, cr3 & PAE_ROOT, short, gib1)?, short)
+    }
+}
+
+fn walk32(
+    ram: &impl GuestRam,
+    cr3: u64,
+    cr4: u64,
+    address: u64,
+) -> Result<GuestPhysAddr, WalkError> {
+    let entry = |table: u64, shift: u32| {
+        let offset = (address >> shift & INDEX32).wrapping_mul(Width::Dword as u64);
+        present(ram.load_u32(GuestPhysAddr(table & FRAME32 | offset))?.into())
+    };
+    let [small, large] = SHIFTS32;
+    let directory = entry(cr3, large)?;
+    if cr4 & CR4_PSE != 0 && directory & LARGE != 0 {
+        let (high_bits, up) = PSE36;
+        return Ok(within(directory | (directory & high_bits) << up, large, address));
+    }
+    Ok(within(entry(directory, small)?, small, address))
+}
+
+/// For tables whose top level is at `shift`.
+#[inline(always)]
+fn check_canonical(address: u64, shift: u32) -> Result<(), WalkError> {
+    match address.cast_signed() >> shift >> INDEX.ilog2() {
+        0 | -1 => Ok(()),
+        _ => Err(WalkError::NotMapped),
+    }
+}
+
+/// From CR3, or from an entry of a fifth level.
+#[inline(never)]
+fn walk_four_levels(
+    ram: &impl GuestRam,
+    root: u64,
+    address: u64,
+) -> Result<GuestPhysAddr, WalkError> {
+    let [_, _, gib1, level4, _] = SHIFTS;
+    let pointers = entry(ram, root & FRAME, address, level4)?;
+    let directory = entry(ram, pointers & FRAME, address, gib1)?;
+    if directory & LARGE != 0 {
+        return Ok(within(directory & FRAME, gib1, address));
+    }
+    walk_directory(ram, directory, address)
 }
 
 /// The 64-bit entry for `address` in a table of the level at `shift`.

@@ -54,7 +54,7 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Reads the prefixes and the opcode's first byte.
-    #[inline]
+    #[inline(always)]
     pub fn open(bytes: &'a [u8], size: CodeSize) -> Result<(Self, u8), DecodeError> {
         let long = size == CodeSize::Bits64;
         let mut this = Self {
@@ -97,12 +97,12 @@ impl<'a> Reader<'a> {
     }
 
     /// A displacement or an immediate, sign-extended.
+    #[inline(always)]
     pub fn signed(&mut self, width: Width) -> Result<u64, DecodeError> {
-        let mut bytes = [0; size_of::<u64>()];
-        for byte in bytes.iter_mut().take(width.bytes().into()) {
-            *byte = self.byte()?;
-        }
-        Ok(sign_extend(u64::from_le_bytes(bytes), width))
+        let start = usize::from(self.length);
+        self.length = self.length.wrapping_add(width.bytes());
+        let bytes = self.bytes.get(start..self.length.into()).ok_or(DecodeError::Truncated)?;
+        Ok(sign_extend(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)), width))
     }
 
     fn has_rex(&self, bit: u8) -> bool {

@@ -10,16 +10,7 @@ use crate::{CodeSize, DecodeError, Register, Segment};
 ///
 /// `opcode` is one of [`opcode`](crate::opcode), or like them: a leading REP, as `pause` has, may
 /// stand anywhere among the prefixes.
-#[inline(always)]
 pub fn length_of(bytes: &[u8], size: CodeSize, opcode: &[u8]) -> Option<u8> {
-    if bytes.starts_with(opcode) {
-        return u8::try_from(opcode.len()).ok();
-    }
-    length_with_prefixes(bytes, size, opcode)
-}
-
-#[cold]
-fn length_with_prefixes(bytes: &[u8], size: CodeSize, opcode: &[u8]) -> Option<u8> {
     let (mut reader, first) = Reader::open(bytes, size).ok()?;
     let opcode = match opcode {
         [prefix::REP, rest @ ..] if reader.repeat == Some(prefix::REP) => rest,

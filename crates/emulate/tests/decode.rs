@@ -101,7 +101,8 @@ fn check_mmio(bytes: &[u8], size: CodeSize, registers: &Registers, bases: [u64; 
         _ => Some(register(name).read(registers)),
     });
     let mask = if long { u64::MAX } else { Width::Dword.mask() };
-    let address = ours.linear_address(registers, rip, |segment| bases[segment as usize]);
+    let address = ours
+        .linear_address(ours.effective_address(registers, rip), |segment| bases[segment as usize]);
     assert_eq!(address.0, linear.unwrap() & mask, "{bytes:x?} {size:?}");
     assert_eq!(decode_mmio(&bytes[..theirs.len() - 1], size), Err(DecodeError::Truncated));
 }

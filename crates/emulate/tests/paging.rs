@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hardtack_emulate::{Paging, WalkError};
+use hardtack_emulate::{CodeSize, MmioDecoder, Paging, WalkError, decode_mmio};
 use hardtack_harness::{Input, check};
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, NotRam};
 
@@ -156,6 +156,9 @@ pub(crate) fn harness(input: &mut Input) {
         let Ok(code) = paging.fetch(&ram, at) else { continue };
         assert!(physical.is_ok() && (1..=15).contains(&code.len()));
         input.reach("a fetch that is cut short", code.len() < 15);
+        let is_plain = at.page_offset() <= 0xff8;
+        assert_eq!(paging.finds_bare(&ram, at, &code[..1]), is_plain);
+        assert!(!paging.finds_bare(&ram, at, &[!code[0]]));
     }
 }
 
@@ -203,4 +206,17 @@ fn a_fetch_crosses_into_the_next_page_if_there_is_one() {
 
     LONG.map(&mut ram, 0x40_1000, 0x7_0000, 0);
     assert_eq!(fetch(&ram, 0x40_0ffd).unwrap(), b"...and the next");
+}
+
+#[test]
+fn a_decoder_answers_afresh_when_the_code_or_its_size_changes() {
+    let (mut ram, mut decoder) = (Ram::default(), MmioDecoder::default());
+    let (load, far, refused) = (&[0x8b, 0x07][..], &[0x8b, 0x87, 1, 2, 3, 4][..], &[0x90][..]);
+    for code in [load, load, far, refused, refused, far, &[0x8b, 0x87, 1, 2, 3, 5], load] {
+        ram.set(0x1000, code);
+        let code = Paging::default().fetch(&ram, GuestVirtAddr(0x1000)).unwrap();
+        for size in [CodeSize::Bits64, CodeSize::Bits64, CodeSize::Bits16, CodeSize::Bits64] {
+            assert_eq!(decoder.decode(&code, size).copied(), decode_mmio(&code, size));
+        }
+    }
 }

@@ -118,6 +118,7 @@ pub static TESTS: &[Test] = &[
     test("mmio-loads", mmio::loads),
     test("mmio-stores", mmio::stores),
     test("mmio-addresses", mmio::addresses),
+    test("mmio-rights", mmio::rights),
     test("hypercall-registers", hypercalls::registers),
     test("hypercall-user", hypercalls::from_any_ring),
     Test { kind: Kind::Pair, ..test("hypercall-kernel", hypercalls::from_ring_0) },

@@ -69,6 +69,8 @@ pub fn load(memory: &impl GuestRam, main: fn(), tsc_hz: u64, tlb_tags: u32) -> R
         tables.set(linear, device | OPEN | entry::UNCACHED)?;
     }
 
+    tables.set(map::READ_ONLY_BAR, BAR | OPEN & !entry::WRITABLE | entry::UNCACHED)?;
+
     let board = [
         (on_board!(enter), guest::enter as *const () as u64),
         (on_board!(main), main as *const () as u64),

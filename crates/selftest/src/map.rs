@@ -36,6 +36,7 @@ pub const CONFIG: u64 = 0x4_2000;
 pub const BAR: u64 = 0x4_3000;
 /// A page that the guest points where it likes.
 pub const WINDOW: u64 = 0x4_4000;
+pub const READ_ONLY_BAR: u64 = 0x4_8000;
 
 /// Where the copy of the image's code is in RAM.
 pub const CODE: u64 = DIRECT.end;

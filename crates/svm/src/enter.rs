@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::mem::offset_of;
 
 use hardtack_cpu::Exit;
-use hardtack_cpu::spec::gpr::{RAX, RSP};
+use hardtack_cpu::spec::gpr::RAX;
 use hardtack_cpu::speculation::{after_exit, before_entry};
 use hardtack_types::low32;
 
@@ -55,7 +55,6 @@ impl SvmVcpu {
     #[inline(always)]
     pub(crate) fn before_entry(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
         self.vmcb.set_rax(self.registers[RAX]);
-        self.vmcb.set_rsp(self.registers[RSP]);
         if cpu.asids.honours(self.lease) { Ok(()) } else { self.renew(cpu) }
     }
 
@@ -88,7 +87,6 @@ impl SvmVcpu {
         }
         self.vmcb.mark_clean(self.cacheable);
         self.registers[RAX] = self.vmcb.rax;
-        self.registers[RSP] = self.vmcb.rsp;
         self.requeue_event();
         self.decode(code, handle)
     }

@@ -2,8 +2,8 @@
 
 use hardtack_cpu::spec::vector;
 use hardtack_cpu::{Exception, Exit, PortAccess, Vcpu, code};
-use hardtack_emulate::{CrAccess, CrOperation, decode_cr, length_of, opcode};
-use hardtack_types::{GuestPhysAddr, Width, low16};
+use hardtack_emulate::{CodeSize, CrAccess, CrOperation, decode_cr, length_of, opcode};
+use hardtack_types::{GuestPhysAddr, GuestVirtAddr, Width, low16};
 
 use crate::SvmVcpu;
 use crate::features::Offers;
@@ -96,8 +96,8 @@ impl SvmVcpu {
             exit::MACHINE_CHECK => return Some(Exit::MachineCheck),
             exit::SHUTDOWN => return Some(Exit::Shutdown),
             exit::PAUSE => return Some(Exit::Spinning),
-            exit::MSR => return self.measure(opcode::RDMSR).map(|()| Exit::ReadMsr),
-            exit::XSETBV => return self.measure(opcode::XSETBV).map(|()| Exit::Xsetbv),
+            exit::MSR => return self.measure_rarely(opcode::RDMSR).map(|()| Exit::ReadMsr),
+            exit::XSETBV => return self.measure_rarely(opcode::XSETBV).map(|()| Exit::Xsetbv),
             exit::READ_CR4 | exit::WRITE_CR4 | exit::WRITE_CR8 => return self.move_cr(code),
             exit::INVALID_OPCODE => return self.invalid_opcode(),
             exit::IRET => return self.iret(),
@@ -119,7 +119,11 @@ impl SvmVcpu {
             }
             // No device of a guest's is outside cache coherence, so there is nothing to flush.
             exit::INVD | exit::WBINVD => {
-                self.measure(if code == exit::INVD { opcode::INVD } else { opcode::WBINVD })?;
+                self.measure_rarely(if code == exit::INVD {
+                    opcode::INVD
+                } else {
+                    opcode::WBINVD
+                })?;
                 self.skip();
             }
             exit::RDPMC => self.raise(Exception::GeneralProtection),
@@ -132,6 +136,15 @@ impl SvmVcpu {
         None
     }
 
+    #[inline(never)]
+    fn measure_rarely(&mut self, opcode: &[u8]) -> Option<()> {
+        if self.offers.contains(Offers::NEXT_RIP) {
+            self.next_rip = self.vmcb.next_rip;
+            return Some(());
+        }
+        self.measure_with_care(opcode)
+    }
+
     /// Finds where the intercepted instruction ends. Prefixes are legal on all of them, so without
     /// next-RIP save that takes a look at it. If it is no longer there, the guest tries again.
     #[inline(always)]
@@ -140,6 +153,18 @@ impl SvmVcpu {
             self.next_rip = self.vmcb.next_rip;
             return Some(());
         }
+        let rip = self.vmcb.rip;
+        if self.code_size() == CodeSize::Bits64
+            && self.paging().finds_bare(self.memory, GuestVirtAddr(rip), opcode)
+        {
+            self.next_rip = rip.wrapping_add(opcode.len() as u64);
+            return Some(());
+        }
+        self.measure_with_care(opcode)
+    }
+
+    #[cold]
+    fn measure_with_care(&mut self, opcode: &[u8]) -> Option<()> {
         let length = length_of(&self.instruction()?, self.code_size(), opcode);
         let length = length.or_else(|| self.retry())?;
         self.next_rip = self.rip_after(length);
@@ -185,7 +210,7 @@ impl SvmVcpu {
             (exit::READ_CR4, 4, CrOperation::Read(to)) => {
                 let value = self.paging().cr4;
                 to.write(&mut self.registers, value);
-                self.skip();
+                self.skip_bytes(length);
                 None
             }
             _ => self.retry(),

@@ -1,5 +1,6 @@
 //! One vCPU: its VMCB, and its registers as the run loop sees them.
 
+use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, attribute, cr4, dr6, dr7, efer};
 use hardtack_cpu::{Exception, Exit, NmiStatus, Reset, Resident, State, Table, Vcpu, code, msr};
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
@@ -22,6 +23,7 @@ const SPIN: (u16, u16) = (3000, 128);
 /// One CPU of a guest, on AMD-V.
 #[repr(C)]
 pub struct SvmVcpu {
+    /// RSP is in the VMCB.
     pub(crate) registers: Registers,
     /// The plan's, for the entry code.
     pub(crate) defences: u32,
@@ -39,7 +41,7 @@ pub struct SvmVcpu {
     /// This is that bit while the guest believes it clear.
     hidden_cr4: u64,
     permissions: &'static mut Permissions,
-    memory: &'static GuestMemory,
+    pub(crate) memory: &'static GuestMemory,
 }
 
 impl SvmVcpu {
@@ -156,12 +158,13 @@ impl Vcpu for SvmVcpu {
         (vmcb.rip, vmcb.rflags, vmcb.cpl) = (state.rip, state.rflags, state.ss.privilege());
         (vmcb.cr0, vmcb.cr2, vmcb.cr3) = (state.cr0, state.cr2, state.cr3);
         (vmcb.dr6, vmcb.dr7, vmcb.efer) = (dr6::RESET, dr7::RESET, state.efer | efer::SVME);
-        (vmcb.event, vmcb.interrupt_state) = (0, 0);
+        (vmcb.rsp, vmcb.event, vmcb.interrupt_state) = (state.registers[RSP], 0, 0);
         self.set_cr4(state.cr4);
     }
 
     fn state(&mut self) -> State {
         self.refresh_loaded_fields();
+        self.registers[RSP] = self.vmcb.rsp;
         let Paging { cr0, cr3, cr4, efer } = self.paging();
         let table =
             |from: vmcb::Segment| Table { base: from.base, limit: low16(from.limit.into()) };
@@ -240,12 +243,13 @@ impl Vcpu for SvmVcpu {
     #[inline]
     fn paging(&mut self) -> Paging {
         let vmcb = &self.vmcb;
-        let (cr4, efer) = (vmcb.cr4 & !self.hidden_cr4, vmcb.efer & !efer::SVME);
+        let (cr4, efer) = (vmcb.cr4 & !(self.hidden_cr4 & cr4::MCE), vmcb.efer & !efer::SVME);
         Paging { cr0: vmcb.cr0, cr3: vmcb.cr3, cr4, efer }
     }
 
     #[inline(never)]
     fn instruction(&mut self) -> Option<Fetched> {
+        self.registers[RSP] = self.vmcb.rsp;
         let at = code::address(self.code_size(), self.vmcb.rip, || self.vmcb.cs.base);
         self.paging().fetch(self.memory, at).ok().or_else(|| self.retry())
     }
@@ -257,6 +261,7 @@ impl Vcpu for SvmVcpu {
 
     #[inline]
     fn skip_bytes(&mut self, length: u8) {
+        self.vmcb.set_rsp(self.registers[RSP]);
         let next_rip = self.rip_after(length);
         self.retire(next_rip);
     }

@@ -21,13 +21,9 @@ impl Width {
     }
 
     /// All ones at this width, which is also what an absent device reads as.
+    #[inline]
     pub const fn mask(self) -> u64 {
-        match self {
-            Self::Byte => 0xff,
-            Self::Word => 0xffff,
-            Self::Dword => 0xffff_ffff,
-            Self::Qword => u64::MAX,
-        }
+        u64::MAX.wrapping_shr(u64::BITS.wrapping_sub((self as u32).wrapping_mul(u8::BITS)))
     }
 }
 

@@ -65,24 +65,27 @@ impl Kind {
     }
 }
 
+/// The last exits of one boot. It displays as a line for each, the oldest first.
 #[derive(Clone, Copy, Default)]
-struct Entry {
+pub(crate) struct Trail {
+    kinds: [Kind; KEPT],
+    /// The leaf, call, MSR, port or address that each was about.
+    subjects: [u64; KEPT],
+    rips: [u64; KEPT],
+    count: usize,
+}
+
+/// What is kept of one exit.
+pub(crate) struct Entry {
     kind: Kind,
-    /// The leaf, call, MSR, port or address that it was about.
     subject: u64,
     rip: u64,
 }
 
-/// The last exits of one boot. It displays as a line for each, the oldest first.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Trail {
-    entries: [Entry; KEPT],
-    count: usize,
-}
-
-impl Trail {
+impl Entry {
+    /// Before `exit` is handled.
     #[inline(always)]
-    pub fn record(&mut self, exit: &Exit, vcpu: &mut impl Vcpu, tally: &Tally) {
+    pub fn new(exit: &Exit, vcpu: &mut impl Vcpu) -> Self {
         let registers = vcpu.registers();
         let (kind, subject) = match *exit {
             Exit::HostEvent => (Kind::Interrupt, 0),
@@ -98,8 +101,17 @@ impl Trail {
             Exit::Spinning | Exit::BusLock => (Kind::Spinning, 0),
             _ => (Kind::Other, 0),
         };
-        if let Some(entry) = self.entries.get_mut(self.count % KEPT) {
-            *entry = Entry { kind, subject, rip: vcpu.rip() };
+        Self { kind, subject, rip: vcpu.rip() }
+    }
+}
+
+impl Trail {
+    #[inline(always)]
+    pub fn record(&mut self, Entry { kind, subject, rip }: Entry, tally: &Tally) {
+        let at = self.count % KEPT;
+        #[expect(clippy::indexing_slicing, reason = "a remainder is within bounds")]
+        {
+            (self.kinds[at], self.subjects[at], self.rips[at]) = (kind, subject, rip);
         }
         self.count = self.count.wrapping_add(1);
         tally.of(kind).inspect(|count| count.add_alone(1));
@@ -108,8 +120,9 @@ impl Trail {
 
 impl fmt::Display for Trail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let last = self.count.saturating_sub(KEPT)..self.count;
-        for Entry { kind, subject, rip } in last.filter_map(|at| self.entries.get(at % KEPT)) {
+        let ring = self.kinds.iter().zip(&self.subjects).zip(&self.rips).cycle();
+        let oldest = self.count.saturating_sub(KEPT) % KEPT;
+        for ((kind, subject), rip) in ring.skip(oldest).take(self.count.min(KEPT)) {
             write!(f, "\nrip {rip:x} {}", NAMES.get(*kind as usize).unwrap_or(&""))?;
             if kind.has_subject() {
                 write!(f, " {subject:#x}")?;

@@ -10,7 +10,7 @@ use x86::vmx::vmcs::{guest, host, ro};
 
 use crate::features::Offers;
 use crate::instructions::{invvpid, vmread, vmwrite, write_msr};
-use crate::spec::{error, exit};
+use crate::spec::error;
 use crate::vmcs::Field;
 use crate::{Vmx, VmxVcpu, check};
 
@@ -60,16 +60,13 @@ impl VmxVcpu {
             if !self.enter() {
                 break self.refused_at_once(cpu);
             }
-            let left = match self.after_exit() {
-                // With the exit a constant, `handle` is compiled down to its one case.
-                exit::CPUID => handle(self, Exit::Cpuid),
-                exit::VMCALL => handle(self, Exit::Hypercall),
-                reason => match self.decode(cpu, reason) {
-                    Some(exit) => handle(self, exit),
-                    None => None,
-                },
-            };
-            if let Some(exit) = left {
+            let reason = self.after_exit();
+            if let Some(exit) = self.decode(
+                cpu,
+                reason,
+                #[inline(always)]
+                |vcpu, exit| handle(vcpu, exit),
+            ) {
                 break exit;
             }
         };

@@ -82,7 +82,10 @@ impl VmxVcpu {
         let rip = self.vmcs.get(Field::Rip);
         let next = rip.wrapping_add(length);
         self.vmcs.set(Field::Rip, next);
-        self.vmcs.switch(Field::Blocking, blocking::SHADOW, false);
+        let blocked = self.vmcs.get(Field::Blocking);
+        if blocked & blocking::SHADOW != 0 {
+            self.vmcs.set(Field::Blocking, blocked & !blocking::SHADOW);
+        }
         if self.rflags() & (rflags::TF | rflags::RF) != 0 || high32(rip ^ next) != 0 {
             self.retire_with_care(rip, next);
         }

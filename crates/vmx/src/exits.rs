@@ -14,27 +14,40 @@ use crate::vmcs::Field;
 use crate::{Vmx, VmxVcpu};
 
 impl VmxVcpu {
-    /// Returns the exit, unless the guest can go straight back in.
+    /// Gives `handle` the exit, unless the guest can go straight back in. Each frequent exit has a
+    /// call of its own, which is compiled down to its one case.
     #[inline(always)]
-    pub(crate) fn decode(&mut self, cpu: &Vmx, reason: u32) -> Option<Exit> {
-        let is_spec_ctrl = low32(self.registers[RCX]) == msr::SPEC_CTRL;
-        Some(match reason {
-            exit::INTERRUPT => {
-                forward_interrupt(&cpu.host, low8(vmread(ro::VMEXIT_INTERRUPTION_INFO)));
-                Exit::HostEvent
+    pub(crate) fn decode(
+        &mut self,
+        cpu: &Vmx,
+        reason: u32,
+        mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Option<Exit> {
+        match reason {
+            exit::CPUID => handle(self, Exit::Cpuid),
+            exit::VMCALL => handle(self, Exit::Hypercall),
+            exit::WRMSR if !self.names_spec_ctrl() => handle(self, Exit::WriteMsr),
+            exit::TIMER => handle(self, Exit::Timer),
+            exit::HLT => {
+                self.nmi_patience = 0;
+                handle(self, Exit::Halt)
             }
-            exit::TIMER => Exit::Timer,
-            exit::CPUID => Exit::Cpuid,
-            exit::VMCALL => Exit::Hypercall,
-            exit::RDMSR if !is_spec_ctrl => Exit::ReadMsr,
-            exit::WRMSR if !is_spec_ctrl => Exit::WriteMsr,
-            exit::HLT => self.halt(),
-            exit::PORT => port_access(),
-            exit::EPT_VIOLATION => self.ept_violation(),
+            exit::PORT => handle(self, Exit::Port(port_access())),
             // The next entry looks at the offer again.
-            exit::INTERRUPT_WINDOW | exit::TPR_BELOW_THRESHOLD => return None,
-            _ => return self.decode_rare(cpu, reason),
-        })
+            exit::INTERRUPT_WINDOW | exit::TPR_BELOW_THRESHOLD => None,
+            _ => {
+                let exit = match reason {
+                    exit::EPT_VIOLATION => self.ept_violation(),
+                    _ => self.decode_rare(cpu, reason)?,
+                };
+                handle(self, exit)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn names_spec_ctrl(&self) -> bool {
+        low32(self.registers[RCX]) == msr::SPEC_CTRL
     }
 
     #[inline(never)]
@@ -50,8 +63,13 @@ impl VmxVcpu {
                 if reason & exit::LOCKED_BUS != 0 {
                     self.chores |= Chores::REPORT_BUS_LOCK;
                 }
-                return self.decode(cpu, basic);
+                return self.decode(cpu, basic, |_, exit| Some(exit));
             }
+            exit::INTERRUPT => {
+                forward_interrupt(&cpu.host, low8(vmread(ro::VMEXIT_INTERRUPTION_INFO)));
+                return Some(Exit::HostEvent);
+            }
+            exit::RDMSR if !self.names_spec_ctrl() => return Some(Exit::ReadMsr),
             exit::EXCEPTION => return self.exception(),
             exit::INIT => return Some(Exit::HostEvent),
             exit::TRIPLE_FAULT => return Some(Exit::Shutdown),
@@ -81,12 +99,6 @@ impl VmxVcpu {
             _ => return Some(Exit::Unknown(reason.into())),
         }
         None
-    }
-
-    #[inline(always)]
-    fn halt(&mut self) -> Exit {
-        self.nmi_patience = 0;
-        Exit::Halt
     }
 
     #[inline(always)]
@@ -186,9 +198,9 @@ impl VmxVcpu {
 }
 
 #[inline(always)]
-fn port_access() -> Exit {
+fn port_access() -> PortAccess {
     let info = vmread(ro::EXIT_QUALIFICATION);
-    Exit::Port(PortAccess {
+    PortAccess {
         port: low16(info >> port::SHIFT),
         width: match info & port::SIZE {
             0 => Width::Byte,
@@ -197,5 +209,5 @@ fn port_access() -> Exit {
         },
         write: info & port::IN == 0,
         string: info & port::STRING != 0,
-    })
+    }
 }

@@ -24,6 +24,8 @@ const SEEN: u32 = 1;
 
 /// Where the offered interrupt is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A plain tag is quicker to compare than one hidden in a field.
+#[repr(u8)]
 pub(crate) enum Offer {
     /// To be injected once interrupts are on.
     Unranked(Vector),

@@ -121,7 +121,7 @@ impl Model {
             (cpu.reads, cpu.writes) = Default::default();
         });
         let reason = self.vcpu.after_exit();
-        self.vcpu.decode(&self.cpu, reason)
+        self.vcpu.decode(&self.cpu, reason, |_, exit| Some(exit))
     }
 
     /// The event that the next entry delivers.

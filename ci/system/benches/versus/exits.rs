@@ -38,7 +38,8 @@ pub fn on_qemu() -> Vec<Row> {
 
 fn on_bochs(emulator: &str, model: &str, last: &str) -> Vec<Row> {
     let measure = |bochs: Bochs| instructions(emulator, bochs.model(model).boot(), last);
-    rows(measure(appliance(1).bochs().cpus(2)), &measure(rig().bochs()), &[])
+    // This guest does not meet the bug for which Linux must do without virtual interrupts.
+    rows(measure(appliance(1).bochs().cpus(2).append("")), &measure(rig().bochs()), &[])
 }
 
 pub fn on_vt_x() -> Vec<Row> {

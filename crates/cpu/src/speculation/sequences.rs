@@ -35,6 +35,8 @@ macro_rules! after_exit {
         $crate::unless_defence!($defences, 7702: REFILL_RETURNS),
         $crate::refill_returns!(),
         "7702:\n",
+        $crate::unless_defence!($defences, 7708:
+            REFILL_ONE_RETURN LEGACY_IBRS CLEAR_HISTORY CLEAR_LONG_HISTORY),
 
         // The call has to retire before any return, those of the history clear included.
         $crate::unless_defence!($defences, 7704: REFILL_ONE_RETURN),

@@ -7,6 +7,7 @@ use hardtack_cpu::msr;
 use hardtack_types::{PAGE_SIZE, Width};
 
 use super::spec::device::{BYTE, DWORD, QWORD, WORD};
+use super::traps::in_ring_3;
 use super::{check, ops};
 use crate::map;
 
@@ -119,4 +120,19 @@ pub fn addresses() {
         in("rdi") DWORD - 8, out("eax") across,
     );
     check("an instruction that lies in two pages", across, 7);
+}
+
+/// An exchange stores, however its fault is reported.
+pub fn rights() {
+    let at = map::READ_ONLY_BAR + DWORD % PAGE_SIZE;
+    ops::store(DWORD, 1);
+    let (loaded, fault) = in_ring_3(|| {
+        (ops::load(at), attempt!("xchg [rdi], esi", in("rdi") at, inout("esi") 2 => _))
+    });
+    check("a load from a read-only page", loaded, 1);
+    check(
+        "an exchange there, as a fault and the value",
+        (fault.is_some(), ops::load(DWORD)),
+        (true, 1),
+    );
 }

@@ -29,6 +29,7 @@ pub const X2APIC_MSRS: RangeInclusive<u32> = spec::FIRST_MSR..=spec::LAST_MSR;
 /// What a write asks of the world outside this APIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
+#[repr(u8)]
 pub enum Effect {
     /// Nothing.
     None,

@@ -69,7 +69,7 @@ impl Lapic {
 
     /// The part of [`Self::write_msr`] that needs no clock: a valid write to the EOI, ICR or
     /// self-IPI register. For any other MSR or value, does nothing and returns `None`.
-    #[inline]
+    #[inline(always)]
     pub fn write_fast_msr(&mut self, msr: u32, value: u64) -> Option<Effect> {
         match self.x2apic_register(msr)? {
             spec::EOI if value == 0 => Some(self.eoi()),

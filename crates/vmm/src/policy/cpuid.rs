@@ -15,7 +15,10 @@ const XSAVE_BASE: u32 = 576;
 
 /// The leaves that have a row. Every other leaf is zeros.
 const LEAVES: [Range<u32>; 3] = [0..0xe, HYPERVISOR..HYPERVISOR + 2, EXTENDED..EXTENDED + 0x22];
-const ROWS: usize = 0x4b;
+/// The distance between those ranges, and the length of the longest.
+const RANGE: usize = HYPERVISOR as usize;
+const LONGEST: usize = 0x22;
+const ROWS: usize = 76;
 
 const fn bits(numbers: &[u8]) -> u32 {
     match numbers {
@@ -103,31 +106,48 @@ impl Default for Cpuid {
     }
 }
 
-/// The rows of a leaf that has subleaves. They follow those of [`LEAVES`].
-#[inline(always)]
-fn subleaves(leaf: u32) -> Option<Range<usize>> {
-    Some(match leaf {
-        4 => 0x32..0x37,
-        7 => 0x37..0x3a,
-        TOPOLOGY => 0x3a..0x3c,
-        XSAVE => 0x3c..0x46,
-        0x8000_001d => 0x46..ROWS,
-        _ => return None,
-    })
+/// How many subleaves of `leaf` have a row. With none, it has one row for all.
+const fn subleaves(leaf: u32) -> u8 {
+    match leaf {
+        4 | 0x8000_001d => 5,
+        7 => 3,
+        TOPOLOGY => 2,
+        XSAVE => 10,
+        _ => 0,
+    }
 }
 
-#[inline(always)]
-fn row(leaf: u32, subleaf: u32) -> Option<usize> {
-    if let Some(mut rows) = subleaves(leaf) {
-        return rows.nth(subleaf as usize);
+/// Where a leaf's rows are. Subleaves from `last` on share a row.
+#[derive(Clone, Copy)]
+struct Rows {
+    first: u8,
+    last: u8,
+}
+
+/// By a leaf's top two bits and the rest. Those that are not in [`LEAVES`] lead to row 0.
+#[expect(clippy::indexing_slicing, reason = "at compile time")]
+static INDEX: [[Rows; 4]; LONGEST] = {
+    let (mut index, mut first, mut range) = ([[Rows { first: 0, last: 0 }; 4]; LONGEST], 1, 0);
+    while range < LEAVES.len() {
+        let mut leaf = LEAVES[range].start;
+        while leaf < LEAVES[range].end {
+            let last = subleaves(leaf);
+            index[leaf as usize % RANGE][range] = Rows { first, last };
+            (first, leaf) = (first + last + 1, leaf + 1);
+        }
+        range += 1;
     }
-    let [basic, hypervisor, extended] = LEAVES;
-    let within = |leaves: Range<u32>, first: u32| {
-        leaves
-            .contains(&leaf)
-            .then_some(leaf.wrapping_sub(leaves.start).wrapping_add(first) as usize)
-    };
-    within(basic, 0).or_else(|| within(hypervisor, 0xe)).or_else(|| within(extended, 0x10))
+    assert!(first as usize == ROWS);
+    index
+};
+
+#[inline(always)]
+fn row(leaf: u32, subleaf: u32) -> usize {
+    let rows =
+        INDEX.get(leaf as usize % RANGE).and_then(|ranges| ranges.get(leaf as usize / RANGE));
+    rows.map_or(0, |rows| {
+        u32::from(rows.first).wrapping_add(subleaf.min(rows.last.into())) as usize
+    })
 }
 
 impl Cpuid {
@@ -135,7 +155,7 @@ impl Cpuid {
     pub fn new(host: &impl Source, defences: &impl Source, position: Position) -> Self {
         let mut this = Self::default();
         for leaf in LEAVES.into_iter().flatten() {
-            for subleaf in (0..).take(subleaves(leaf).map_or(1, |rows| rows.len())) {
+            for subleaf in 0..subleaves(leaf).max(1).into() {
                 let Some(entry) = this.entry(leaf, subleaf) else { break };
                 let (real, mask, extra) =
                     (host(leaf, subleaf), passed(leaf, subleaf), defences(leaf, subleaf));
@@ -148,6 +168,9 @@ impl Cpuid {
                 describe(host, position, (leaf, subleaf), entry);
             }
         }
+        this.entry(TOPOLOGY, u32::MAX)
+            .into_iter()
+            .for_each(|beyond| beyond.edx = position.index.into());
         EMULATED.into_iter().for_each(|feature| this.set(feature, true));
         this.set(cpuid::HTT, position.count > 1);
         this.set(cpuid::PKU, ExtendedState::of(host).components & xcr0::PKRU != 0);
@@ -157,14 +180,9 @@ impl Cpuid {
 
     #[inline(always)]
     pub fn get(&self, leaf: u32, subleaf: u32) -> Leaf {
-        match row(leaf, subleaf).and_then(|row| self.rows.get(row)) {
-            Some(found) => *found,
-            // Levels beyond the last still give their number and the APIC ID.
-            None if leaf == TOPOLOGY => {
-                Leaf { ecx: subleaf & 0xff, edx: self.rows[1].ebx >> 24, ..NONE }
-            }
-            None => NONE,
-        }
+        let found = self.rows.get(row(leaf, subleaf)).copied().unwrap_or(NONE);
+        // Each level gives its number, also beyond the last.
+        if leaf == TOPOLOGY { Leaf { ecx: found.ecx | subleaf & 0xff, ..found } } else { found }
     }
 
     pub fn has(&self, feature: Feature) -> bool {
@@ -204,7 +222,7 @@ impl Cpuid {
     }
 
     fn entry(&mut self, leaf: u32, subleaf: u32) -> Option<&mut Leaf> {
-        self.rows.get_mut(row(leaf, subleaf)?)
+        self.rows.get_mut(row(leaf, subleaf)).filter(|_| row(leaf, subleaf) != 0)
     }
 }
 
@@ -282,7 +300,8 @@ pub(crate) mod tests {
     fn no_two_leaves_share_a_row() {
         let mut owners = [None; ROWS];
         for leaf in LEAVES.into_iter().flatten() {
-            for row in subleaves(leaf).map_or_else(|| vec![row(leaf, 9).unwrap()], Vec::from_iter) {
+            for row in (0..=subleaves(leaf).into()).map(|subleaf| row(leaf, subleaf)) {
+                assert_ne!(row, 0, "{leaf:#x}");
                 assert_eq!(owners[row].replace(leaf), None, "{leaf:#x}");
             }
         }

@@ -26,6 +26,7 @@ enum Port {
 }
 
 impl Port {
+    #[inline(always)]
     fn decode(port: u16, width: Width) -> Self {
         let serial = port.wrapping_sub(port::COM1);
         let pci = ConfigPorts::PORTS.contains(&port);
@@ -120,6 +121,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
     }
 
+    #[inline(always)]
     fn decode(&self, at: GuestPhysAddr) -> Address {
         let guest = self.model.guest;
         match GuestPhysAddr(at.0 & !(PAGE_SIZE - 1)) {

@@ -2,7 +2,7 @@
 
 use hardtack_cpu::spec::{gpr, rflags};
 use hardtack_cpu::{Exception, Platform, PortAccess, Vcpu};
-use hardtack_emulate::{CodeSize, Segment, StringIo, decode_mmio, decode_string_io};
+use hardtack_emulate::{CodeSize, Segment, StringIo, decode_string_io};
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, PAGE_SIZE, Width};
 
 use super::Run;
@@ -37,25 +37,31 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     pub(super) fn mmio(&mut self, at: GuestPhysAddr, write: bool) {
         let Some(code) = self.vcpu.instruction() else { return };
-        let Ok(access) = decode_mmio(&code, self.vcpu.code_size()) else {
+        let Ok(&access) = self.model.decoder.decode(&code, self.vcpu.code_size()) else {
             return self.give_up(Reason::Undecodable(at, code));
         };
-        let (registers, rip) = (*self.vcpu.registers(), self.vcpu.rip());
-        let linear =
-            access.linear_address(&registers, rip, |segment| self.vcpu.segment_base(segment));
+        let rip = self.vcpu.rip();
+        let offset = access.effective_address(self.vcpu.registers(), rip);
+        let linear = access.linear_address(offset, |segment| self.vcpu.segment_base(segment));
         if linear.page_offset().saturating_add(access.width.bytes().into()) > PAGE_SIZE {
             return self.give_up(Reason::Undecodable(at, code));
         }
 
-        // Another vCPU may have changed the instruction or the tables since the fault. Then the
-        // guest tries again, with a clean TLB.
-        let (paging, stored) = (self.vcpu.paging(), access.stored(&registers));
-        let found = paging.translate(&self.model.guest.memory, linear).ok();
+        // Another vCPU may have changed the instruction or the tables since the fault. One that
+        // goes the same way to the same offset does only what the CPU has allowed. If it leads
+        // elsewhere, the guest tries again with a clean TLB.
+        let stored = access.stored(self.vcpu.registers());
         let agrees = if write { stored.is_some() } else { access.loads() };
-        let Some(at) = found.filter(|found| agrees && found.0 / PAGE_SIZE == at.0 / PAGE_SIZE)
-        else {
-            return self.vcpu.set_cr4(paging.cr4);
+        let same = linear.page_offset() == at.page_offset();
+        let found = if same { Some(at) } else { self.reborrow().find_in_page(linear, at) };
+        let Some(at) = found.filter(|_| agrees) else {
+            let cr4 = self.vcpu.paging().cr4;
+            return self.vcpu.set_cr4(cr4);
         };
+        // Emulators fault on an exchange's load. That does not show that a process may store.
+        if !write && stored.is_some() && self.vcpu.privilege() != 0 {
+            return self.vcpu.raise(Exception::InvalidOpcode);
+        }
 
         let loaded = if access.loads() { self.read_memory(at, access.width) } else { 0 };
         if let Some(value) = stored {
@@ -63,6 +69,18 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
         access.complete(loaded, self.vcpu.registers());
         self.vcpu.skip_bytes(access.length);
+    }
+
+    /// Where `linear` leads, if that is in the page of `fault`. A CPU that splits an access need
+    /// not report its first byte.
+    #[cold]
+    fn find_in_page(
+        &mut self,
+        linear: GuestVirtAddr,
+        fault: GuestPhysAddr,
+    ) -> Option<GuestPhysAddr> {
+        let found = self.vcpu.paging().translate(&self.model.guest.memory, linear).ok();
+        found.filter(|found| found.0 / PAGE_SIZE == fault.0 / PAGE_SIZE)
     }
 
     /// Nothing that a process does may stop its guest.

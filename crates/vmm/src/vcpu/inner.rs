@@ -6,6 +6,7 @@ use hardtack_types::{Instant, low32};
 use hardtack_vdev::lapic::Effect;
 
 use super::{Model, Run};
+use crate::exits::Entry;
 use crate::hypercall::Hypercalls;
 
 /// Runs the guest until the outer loop is needed. Nothing that this reaches makes an indirect
@@ -20,16 +21,66 @@ pub(super) fn run<V: Vcpu, P: Platform, H: Hypercalls>(
     vcpu.run(
         backend,
         #[inline(always)]
-        |vcpu, exit| Run { vcpu, model, platform }.handle_quickly::<H>(exit),
+        |vcpu, exit| {
+            let entry = Entry::new(&exit, vcpu);
+            let left = Run { vcpu, model, platform }.handle_quickly::<H>(exit);
+            model.trail.record(entry, model.tally);
+            left
+        },
     )
+}
+
+/// The exits that may concern the local APIC alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    WriteMsr,
+    Timer,
+    Halt,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Served {
+    Wholly,
+    /// The exit is over, but has left work for the outer loop.
+    Partly,
+    Not,
+}
+
+/// Brings the APIC up to date, lets it deal with the exit, and offers what it holds then.
+#[inline(never)]
+fn serve_apic<V: Vcpu, P: Platform>(
+    vcpu: &mut V,
+    model: &mut Model,
+    platform: &mut P,
+    cause: Cause,
+) -> Served {
+    let mut run = Run { vcpu, model, platform };
+    // A guest that only computes has no other exits.
+    run.platform.beat();
+    run.acknowledge_apic();
+    let served = match cause {
+        Cause::WriteMsr => run.write_msr_quickly(),
+        Cause::Timer => run.expire_quickly(),
+        // `sti; hlt` with an interrupt waiting.
+        Cause::Halt if run.model.lapic.pending().is_some() && run.takes_interrupts() => {
+            Served::Wholly
+        }
+        Cause::Halt => Served::Not,
+    };
+    if served != Served::Not {
+        if cause != Cause::Timer {
+            run.vcpu.skip();
+        }
+        let offered = run.offer_apic();
+        run.spare_exits(offered);
+    }
+    served
 }
 
 impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Returns what is left for the outer loop. [`Exit::HostEvent`] asks only that it look around.
     #[inline(always)]
     fn handle_quickly<H: Hypercalls>(&mut self, exit: Exit) -> Option<Exit> {
-        self.model.trail.record(&exit, self.vcpu, self.model.tally);
-        self.platform.beat();
         match exit {
             Exit::Cpuid => self.cpuid(),
             Exit::Hypercall if self.hypercall_quickly::<H>() => {}
@@ -37,53 +88,44 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 if !self.model.offering_extint =>
             {
                 let due = self.model.chipset_due;
-                let Some(value) = self.read_polled_port(port, width) else { return Some(exit) };
+                let Some(value) = self.reborrow().read_polled_port(port, width) else {
+                    return Some(exit);
+                };
                 self.finish_input(width, value);
                 if self.model.peer.waker.bell.is_ringing() || self.model.chipset_due < due {
                     return Some(Exit::HostEvent);
                 }
             }
-            Exit::WriteMsr if !self.model.offering_extint => return self.write_msr_quickly(),
-            Exit::Timer if self.vcpu.has_timer() && self.expire_quickly() => {}
-            Exit::Halt if !self.model.offering_extint && self.wake_at_once() => {}
+            Exit::WriteMsr | Exit::Timer | Exit::Halt if !self.model.offering_extint => {
+                let cause = match exit {
+                    Exit::WriteMsr => Cause::WriteMsr,
+                    Exit::Halt => Cause::Halt,
+                    _ if self.vcpu.has_timer() => Cause::Timer,
+                    _ => return Some(exit),
+                };
+                match serve_apic(self.vcpu, self.model, self.platform, cause) {
+                    Served::Wholly => {}
+                    Served::Partly => return Some(Exit::HostEvent),
+                    Served::Not => return Some(exit),
+                }
+            }
             _ => return Some(exit),
         }
         None
     }
 
-    /// Returns whether the timer was only the APIC's, and has been seen to.
-    #[inline(never)]
-    fn expire_quickly(&mut self) -> bool {
-        if self.model.offering_extint {
-            return false;
-        }
-        self.acknowledge_apic();
+    /// Ends the APIC's timer, if that is all that has come due.
+    #[inline(always)]
+    fn expire_quickly(&mut self) -> Served {
         let now = self.model.clock.now();
         self.model.lapic.advance(now);
         // A timer that runs on could keep the host's interrupts out, which rank below it.
         let runs_on = self.model.lapic.deadline() != Instant::NEVER;
         if runs_on || self.model.on_host(now) >= self.model.outer_due {
-            return false;
+            return Served::Not;
         }
-        self.set_timer();
-        let offered = self.offer_apic();
-        self.spare_exits(offered);
-        true
-    }
-
-    /// Ends a `sti; hlt` if an interrupt is waiting, and returns whether one is.
-    #[inline(never)]
-    fn wake_at_once(&mut self) -> bool {
-        if !self.takes_interrupts() {
-            return false;
-        }
-        self.acknowledge_apic();
-        if !self.offer_apic() {
-            return false;
-        }
-        self.spare_exits(true);
-        self.vcpu.skip();
-        true
+        self.reborrow().set_timer();
+        Served::Wholly
     }
 
     #[inline(always)]
@@ -98,29 +140,27 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     }
 
     /// EOIs, IPIs and the timer's deadline.
-    #[inline(never)]
-    fn write_msr_quickly(&mut self) -> Option<Exit> {
+    #[inline(always)]
+    fn write_msr_quickly(&mut self) -> Served {
         let (number, value) = self.selector_and_value();
-        self.acknowledge_apic();
-        let mut look_around = false;
         if number == msr::TSC_DEADLINE {
             self.set_tsc_deadline(value);
-            self.set_timer();
-        } else {
-            match self.model.lapic.write_fast_msr(number, value) {
-                None => return Some(Exit::WriteMsr),
-                Some(Effect::None) => {}
-                Some(effect) => {
-                    self.apply(effect);
-                    let mail = self.model.peer.waker.bell.is_ringing();
-                    look_around = mail || !matches!(effect, Effect::Send(_));
+            self.reborrow().set_timer();
+            return Served::Wholly;
+        }
+        match self.model.lapic.write_fast_msr(number, value) {
+            None => Served::Not,
+            Some(Effect::None) => Served::Wholly,
+            Some(effect) => {
+                self.reborrow().apply(effect);
+                let mail = self.model.peer.waker.bell.is_ringing();
+                if mail || !matches!(effect, Effect::Send(_)) {
+                    Served::Partly
+                } else {
+                    Served::Wholly
                 }
             }
         }
-        self.vcpu.skip();
-        let offered = self.offer_apic();
-        self.spare_exits(offered);
-        look_around.then_some(Exit::HostEvent)
     }
 
     #[inline(always)]

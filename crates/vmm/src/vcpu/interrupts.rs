@@ -119,7 +119,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     pub(super) fn acknowledge_apic(&mut self) {
         self.follow_cr8();
         if self.vcpu.posts_interrupts() && self.model.peer.posted.is_open() {
-            return self.recall_apic();
+            return self.reborrow().recall_apic();
         }
         if let Some(vector) = self.vcpu.taken() {
             self.model.lapic.acknowledge(vector);
@@ -156,8 +156,8 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Offers the most urgent interrupt, and returns whether there is one.
     #[inline]
     pub(super) fn offer(&mut self) -> bool {
-        let wired = self.model.index == 0 && self.model.lapic.accepts_extint();
-        let extint = self.model.guest.extint().filter(|_| wired);
+        let Model { guest, index, ref lapic, .. } = *self.model;
+        let extint = guest.extint().filter(|_| index == 0 && lapic.accepts_extint());
         self.model.offering_extint = extint.is_some();
         if extint.is_none() {
             return self.offer_apic();

@@ -16,7 +16,9 @@ use core::marker::PhantomData;
 use core::time::Duration;
 
 use hardtack_cpu::spec::{cr4, gpr, rflags};
+use hardtack_cpu::speculation::Plan;
 use hardtack_cpu::{Backend, Clock, Exception, Exit, Platform, Reset, State, Table, Vcpu, cpuid};
+use hardtack_emulate::MmioDecoder;
 use hardtack_manifest::Entry;
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, join32, low8, low32};
@@ -81,6 +83,7 @@ struct Model {
     traces_left: u8,
     tally: &'static Tally,
     trail: Trail,
+    decoder: MmioDecoder,
 }
 
 impl Model {
@@ -109,7 +112,24 @@ impl Model {
             traces_left: 16,
             tally: peer.tally,
             trail: Trail::default(),
+            decoder: MmioDecoder::default(),
         }
+    }
+
+    /// Starts afresh, on a CPU whose TSC runs at `hz`.
+    #[inline(never)]
+    fn boot(&mut self, epoch: Epoch, hz: u64, plan: &Plan) {
+        let Self { guest, peer, index, .. } = *self;
+        let position = Position { index, count: guest.config.cpus };
+        *self = Self {
+            activity: if index == 0 { Activity::Running } else { Activity::AwaitingStartup },
+            epoch,
+            clock: Clock::new(hz, epoch.tsc),
+            tsc_offset: epoch.tsc.wrapping_neg(),
+            cpuid: Cpuid::new(&cpuid::host, &|leaf, sub| plan.guest_cpuid(leaf, sub), position),
+            arch_capabilities: plan.guest().arch_capabilities,
+            ..Self::new(guest, peer, index)
+        };
     }
 
     #[inline]
@@ -175,7 +195,7 @@ impl<B: Backend, P: Platform, H: Hypercalls> Task<B, P> for VcpuTask<B, H> {
 
 impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
     /// One turn of the outer loop: catch up, run the inner loop, and deal with what ended it.
-    #[inline]
+    #[inline(always)]
     fn step<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
         let rang = self.model.peer.waker.bell.answer();
         if self.model.activity == Activity::Parked || rang && self.model.guest.is_stopping() {
@@ -197,9 +217,12 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
             return run.rest();
         }
 
-        let unfinished = retry || run.model.busy_slots != 0 || run.model.offering_extint;
-        let due = if unfinished { now.after(SOON) } else { Instant::NEVER };
-        run.model.outer_due = run.model.on_host(due.min(run.model.devices_due())).min(*until);
+        let mut due = run.model.devices_due();
+        if retry || run.model.busy_slots != 0 || run.model.offering_extint {
+            core::hint::cold_path();
+            due = due.min(now.after(SOON));
+        }
+        run.model.outer_due = run.model.on_host(due).min(*until);
         run.set_timer();
         run.spare_exits(interrupted);
         let exit = inner::run::<_, _, H>(run.vcpu, backend, run.model, run.platform);
@@ -219,16 +242,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
             Ok(epoch) => epoch,
             Err(poll) => return poll,
         };
-        let (position, plan) = (Position { index, count: guest.config.cpus }, &context.plan);
-        self.model = Model {
-            activity: if index == 0 { Activity::Running } else { Activity::AwaitingStartup },
-            epoch,
-            clock: Clock::new(context.platform.clock().hz(), epoch.tsc),
-            tsc_offset: epoch.tsc.wrapping_neg(),
-            cpuid: Cpuid::new(&cpuid::host, &|leaf, sub| plan.guest_cpuid(leaf, sub), position),
-            arch_capabilities: plan.guest().arch_capabilities,
-            ..Model::new(guest, peer, index)
-        };
+        self.model.boot(epoch, context.platform.clock().hz(), &context.plan);
         let state = if index == 0 { entry_state(&guest.config.entry) } else { State::real_mode(0) };
         self.vcpu.reset(&mut context.backend, Reset::PowerOn, &state);
         self.vcpu.set_tsc_offset(self.model.tsc_offset);
@@ -252,6 +266,12 @@ fn entry_state(entry: &Entry) -> State {
 }
 
 impl<V: Vcpu, P: Platform> Run<'_, V, P> {
+    /// A copy for a call that is not inlined, which lets the original stay in registers.
+    #[inline(always)]
+    fn reborrow(&mut self) -> Run<'_, V, P> {
+        Run { vcpu: self.vcpu, model: self.model, platform: self.platform }
+    }
+
     #[inline]
     fn courier(&self) -> Courier<'_, P> {
         Courier { guest: self.model.guest, sender: self.model.peer, platform: self.platform }

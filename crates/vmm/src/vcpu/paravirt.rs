@@ -131,7 +131,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             _ if !self.may_call(&call) => FORBIDDEN,
             FIRST.. => H::call(&call).unwrap_or(UNKNOWN),
             REGISTER_PAGE => return false,
-            RING => self.ring(),
+            RING => self.reborrow().ring(),
             _ => UNKNOWN,
         };
         self.answer(result & mask);
