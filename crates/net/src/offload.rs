@@ -92,6 +92,19 @@ impl Offloads {
     }
 }
 
+/// [`checksum::data`] for long runs. Words of any size give the same sum (RFC 1071, 2).
+fn sum(bytes: &[u8]) -> u16 {
+    let (words, _) = bytes.as_chunks();
+    let (blocks, _) = words.as_chunks::<4>();
+    let mut total = 0_u128;
+    for &[a, b, c, d] in blocks {
+        let add = |total: u128, word| total.wrapping_add(u64::from_ne_bytes(word).into());
+        total = add(add(add(add(total, a), b), c), d);
+    }
+    let rest = bytes.get(size_of_val(blocks)..).unwrap_or_default();
+    checksum::combine(&[checksum::data(&total.to_ne_bytes()), checksum::data(rest)])
+}
+
 /// Zero would mean "none" to UDP, and is the same as all ones to everyone else.
 pub fn conclude(sum: u16) -> u16 {
     if sum == u16::MAX { sum } else { !sum }
@@ -102,7 +115,7 @@ impl Packet<'_> {
     pub fn finish_checksum(&mut self) {
         if self.offload.is_partial() && self.offload.cut == Offload::WHOLE {
             let summed = self.bytes.tail_mut(self.offload.start.get().into());
-            summed.set_word(self.offload.offset.get().into(), conclude(checksum::data(summed)));
+            summed.set_word(self.offload.offset.get().into(), conclude(sum(summed)));
             *self.offload = Offload::default();
         }
     }
@@ -163,8 +176,7 @@ impl Packet<'_> {
             header.set_word(tcp::CHECKSUM, checksum::combine(&lengths));
             let mut offload = Offload::partial(start, tcp::CHECKSUM);
             if !partial {
-                let sum = checksum::combine(&[checksum::data(header), checksum::data(body)]);
-                header.set_word(tcp::CHECKSUM, !sum);
+                header.set_word(tcp::CHECKSUM, !checksum::combine(&[sum(header), sum(body)]));
                 offload = Offload::default();
             }
             if !push(offload, headers, body) {
@@ -173,5 +185,25 @@ impl Packet<'_> {
             *next = next.wrapping_add(1);
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn wide_words_give_the_same_sum(
+            bytes in prop::collection::vec(prop_oneof![Just(0), Just(0xff), any::<u8>()], 0..300),
+        ) {
+            for bytes in [&bytes, &vec![0; bytes.len()], &vec![0xff; bytes.len()]] {
+                prop_assert_eq!(sum(bytes), checksum::data(bytes));
+            }
+        }
     }
 }
