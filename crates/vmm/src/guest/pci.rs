@@ -168,6 +168,11 @@ impl Pci {
         self.functions.iter().find(|function| function.slot == slot)
     }
 
+    /// Those whose slot has its bit in `mask`.
+    pub fn in_slots(&self, mask: u32) -> impl Iterator<Item = &'static Function> + use<> {
+        self.functions.iter().filter(move |function| mask >> function.slot & 1 != 0)
+    }
+
     pub fn disks(&self) -> impl Iterator<Item = &'static Function> + use<> {
         self.functions.iter().filter(|function| DISKS.contains(&function.slot))
     }

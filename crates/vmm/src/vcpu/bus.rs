@@ -263,8 +263,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     #[inline(never)]
     pub(super) fn serve_devices(&mut self) {
         let (guest, busy) = (self.model.guest, self.model.busy_slots);
-        let slots = (0..slot::COUNT).filter(|slot| busy >> slot & 1 != 0);
-        for function in slots.filter_map(|slot| guest.pci.in_slot(slot)) {
+        for function in guest.pci.in_slots(busy) {
             self.function(function, |virtio, courier| {
                 virtio.serve(&guest.memory, &mut |m| courier.send_msi(m));
             });
