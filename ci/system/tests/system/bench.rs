@@ -8,15 +8,15 @@ fn exits_take_no_more_instructions_than_they_did() {
     let qemu = Qemu::new(&["bench"]).file("-kernel", &image).set("-smp", "3");
     let mut machine = qemu.counting().boot();
     for (row, most) in [
-        ("CPUID", 450),
-        ("hypercall from user mode", 460),
-        ("port read, 8259", 600),
-        ("port read, UART", 530),
-        ("MMIO read, IO-APIC", 1400),
-        ("MMIO read, PCI device", 1450),
-        ("timer interrupt", 2000),
-        ("self-IPI with sti; hlt", 1700),
-        ("IPI to a halted vCPU and back", 5800),
+        ("CPUID", 315),
+        ("hypercall from user mode", 335),
+        ("port read, 8259", 475),
+        ("port read, UART", 480),
+        ("MMIO read, IO-APIC", 780),
+        ("MMIO read, PCI device", 810),
+        ("timer interrupt", 1670),
+        ("self-IPI with sti; hlt", 1320),
+        ("IPI to a halted vCPU and back", 4900),
     ] {
         let (start, is_row) =
             (format!("[bench] {row}: "), |line: &&String| line.ends_with(" ticks"));
