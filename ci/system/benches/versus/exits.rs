@@ -19,8 +19,9 @@ pub fn appliance(guests: usize) -> Appliance {
     })
 }
 
-fn rig() -> Rig {
-    Rig::new("exits.elf", "", &format!("{QEMU} -serial stdio -m 16M -kernel /exits.elf"))
+fn rig(vcpus: usize) -> Rig {
+    let guest = format!("-serial stdio -smp {vcpus} -m 16M -kernel /exits.elf");
+    Rig::new("exits.elf", "", &format!("{QEMU} {guest}"))
 }
 
 /// In both emulators a tick of the TSC is an instruction.
@@ -33,22 +34,23 @@ fn instructions(emulator: &str, machine: Machine, last: &str) -> Vec<Figure> {
 pub fn on_qemu() -> Vec<Row> {
     let measure = |qemu: Qemu| instructions("QEMU, AMD-V", qemu.counting().heavy().boot(), DONE);
     let ours = measure(appliance(1).set("cpus", "2").qemu().set("-smp", "3"));
-    rows(ours, &measure(rig().qemu()), &[])
+    rows(ours, &measure(rig(1).qemu()), &[])
 }
 
-fn on_bochs(emulator: &str, model: &str, last: &str) -> Vec<Row> {
+fn on_bochs(emulator: &str, model: &str, vcpus: usize, last: &str) -> Vec<Row> {
     let measure = |bochs: Bochs| instructions(emulator, bochs.model(model).boot(), last);
     // This guest does not meet the bug for which Linux must do without virtual interrupts.
-    rows(measure(appliance(1).bochs().cpus(2).append("")), &measure(rig().bochs()), &[])
+    let ours = appliance(1).set("cpus", &vcpus.to_string()).bochs().cpus(vcpus + 1).append("");
+    rows(measure(ours), &measure(rig(vcpus).bochs().cpus(vcpus)), &[])
 }
 
 pub fn on_vt_x() -> Vec<Row> {
-    on_bochs("Bochs, VT-x", "corei7_haswell_4770", DONE)
+    on_bochs("Bochs, VT-x", "corei7_haswell_4770", 2, DONE)
 }
 
 /// Only the rows that next-RIP save matters most to: Bochs's AMD-V loses the timer's interrupt.
 pub fn with_next_rip() -> Vec<Row> {
-    on_bochs("Bochs, AMD-V", "trinity_apu", "hypercall from user mode")
+    on_bochs("Bochs, AMD-V", "trinity_apu", 1, "hypercall from user mode")
 }
 
 pub fn of_a_computing_guest() -> Vec<Row> {
