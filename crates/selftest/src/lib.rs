@@ -4,11 +4,11 @@
 //! address that the host has it at, and runs under the scheduler, run loop and devices that any
 //! guest has. Only they use `unsafe`.
 //!
-//! ```ignore
+//! ```text
 //! #![no_std]
 //! #![no_main]
 //!
-//! hardtack_selftest::main!(backends: [hardtack::Svm, hardtack::Vmx]);
+//! hardtack_selftest::main!(backends: [hardtack::parts::Svm, hardtack::parts::Vmx]);
 //! ```
 //!
 //! ```
