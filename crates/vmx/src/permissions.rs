@@ -40,10 +40,10 @@ impl Permissions {
 
 #[inline(always)]
 fn set(map: &mut Map, msr: u32, allowed: bool) {
-    for (first, range) in RANGES.into_iter().zip(map) {
-        if let Some(byte) = range.get_mut(msr.wrapping_sub(first) as usize / 8) {
-            *byte = *byte & !(1 << (msr % 8)) | u8::from(!allowed) << (msr % 8);
-        }
+    let ([low, high], [first_low, first_high]) = (map, RANGES);
+    let (range, first) = if msr < first_high { (low, first_low) } else { (high, first_high) };
+    if let Some(byte) = range.get_mut(msr.wrapping_sub(first) as usize / 8) {
+        *byte = *byte & !(1 << (msr % 8)) | u8::from(!allowed) << (msr % 8);
     }
 }
 

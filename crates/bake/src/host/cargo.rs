@@ -21,6 +21,7 @@ const PROFILE: &[&str] = &[
     "package.hardtack.opt-level='z'",
     "package.hardtack-boot.opt-level='z'",
     "package.hardtack-console.opt-level='z'",
+    "package.hardtack-cpu.opt-level='z'",
     "package.hardtack-placement.opt-level='z'",
     "package.rand_chacha.opt-level='z'",
     "package.smoltcp.opt-level='z'",
