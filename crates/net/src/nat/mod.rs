@@ -8,7 +8,7 @@ mod table;
 
 use core::net::{Ipv4Addr, SocketAddrV4};
 
-use hardtack_manifest::network::{Mode, Network, Plan, Subnet, is_host};
+use hardtack_manifest::network::{Forward, Mode, Network, Plan, Subnet, is_host};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, Random, low16};
 
@@ -70,6 +70,10 @@ fn caller(peer: SocketAddrV4, protocol: u8) -> SocketAddrV4 {
     SocketAddrV4::new(*peer.ip(), if protocol == tcp::PROTOCOL { 0 } else { peer.port() })
 }
 
+fn serves(forward: &Forward, address: Ipv4Addr) -> bool {
+    forward.from.is_empty() || forward.from.iter().any(|subnet| subnet.contains(address))
+}
+
 fn sign(ends: &Ends, now: Instant) -> Sign {
     Sign { protocol: ends.protocol, flags: ends.tcp_flags, is_error: ends.is_error, now }
 }
@@ -91,6 +95,13 @@ impl Nat {
 
     pub fn forget(&mut self, guest: u8) {
         self.flows.forget(guest);
+    }
+
+    /// The rule for a port of `uplink`, and its index.
+    fn forward_at(&self, uplink: u8, protocol: u8, port: u16) -> Option<(u8, &'static Forward)> {
+        let owns = |nic| self.plan.nic(nic).is_some_and(|(_, network)| network.uplink == uplink);
+        let mut forwards = (0..=u8::MAX).zip(self.plan.forwards.iter());
+        forwards.find(|(_, f)| f.port == port && f.protocol == protocol && owns(f.nic))
     }
 
     /// Translates a packet from a guest's `nic`. One for its gateway's DNS goes to `relay`.
@@ -119,7 +130,16 @@ impl Nat {
             (forward.nic, forward.protocol, forward.guest_port.get())
                 == (nic, *protocol, source.port())
         });
-        let forward = forward.filter(|_| own && relay.is_none());
+        // Whoever is off a forward's list could not answer to its port, and so gets a flow. A guest
+        // at one of the uplink's other ports has come through the list already.
+        let can_answer = |forward| {
+            let callee = || self.forward_at(network.uplink, *protocol, peer.port());
+            let address = |(_, callee): (_, &Forward)| self.plan.nic(callee.nic)?.0.address.get();
+            serves(forward, *peer.ip())
+                || *peer.ip() == lease.address.ip()
+                    && callee().and_then(address).is_none_or(|address| serves(forward, address))
+        };
+        let forward = forward.filter(|&(_, forward)| own && relay.is_none() && can_answer(forward));
         let mut answers = |(index, _)| {
             !sign.opens() && self.flows.is_caller(index, caller(peer, *protocol), sign)
         };
@@ -179,12 +199,8 @@ impl Nat {
         let ends = Ends::of(packet)?;
         let (plan, sign, peer, port) =
             (self.plan, sign(&ends, now), ends.source, ends.destination.port());
-        let owns = |nic| plan.nic(nic).is_some_and(|(_, network)| network.uplink == uplink);
-        let mut forwards = (0..=u8::MAX).zip(plan.forwards.iter());
-        let forward =
-            forwards.find(|(_, f)| f.port == port && f.protocol == ends.protocol && owns(f.nic));
-
-        let Some((index, forward)) = forward else {
+        let Some((index, forward)) = self.forward_at(uplink, ends.protocol, port) else {
+            let owns = |nic| plan.nic(nic).is_some_and(|(_, network)| network.uplink == uplink);
             let (socket, relayed) = self.flows.inbound(port, peer, sign, owns)?;
             if relayed {
                 let gateway = plan.nic(socket.nic)?.1.host.ip();
@@ -197,8 +213,7 @@ impl Nat {
             return Some(socket.nic);
         };
         let (nic, network) = plan.nic(forward.nic)?;
-        let lists = |address| forward.from.iter().any(|subnet| subnet.contains(address));
-        let allowed = forward.from.is_empty() || lists(*peer.ip()) || neighbour.is_some_and(lists);
+        let allowed = serves(forward, *peer.ip()) || neighbour.is_some_and(|n| serves(forward, n));
         // Nobody outside may pose as one of the guest's neighbours.
         (allowed && !network.host.contains(*peer.ip())).then_some(())?;
         if !is_open(network, lease, peer, ends.protocol) {

@@ -166,6 +166,27 @@ fn a_forward_serves_its_list_and_lets_a_guest_only_answer_the_lan() {
 }
 
 #[test]
+fn a_forwarded_port_is_answered_by_whom_it_calls_off_its_list() {
+    let mut plan = forwarding();
+    let rule = Forward { nic: 1, port: 9090.into(), ..plan.forwards[0] };
+    plan.forwards = plan.forwards.iter().copied().chain([rule]).collect();
+    let mut rig = Rig::new(plan);
+    let call = |to| Packet::new(TCP, (address(0), 22), to);
+    assert_eq!(out(&mut rig, 0, &call((FAR, 5))).from.1, 2222);
+
+    let unlisted = ([203, 0, 1, 36], 5);
+    let outside = out(&mut rig, 0, &call(unlisted));
+    let answer = aged(&call(unlisted).answer());
+    assert!(alike(&only(comes_in(&mut rig, 0, &outside.answer())), &answer.frame(HOST, mac(0))));
+    assert!(comes_in(&mut rig, 0, &Packet::new(TCP, unlisted, (UPLINK, 2222))).is_empty());
+
+    rig.send(0, &call((UPLINK, 9090)).frame(mac(0), HOST));
+    let to = (UPLINK, source_port(&only(rig.received(1))));
+    rig.send(1, &Packet::new(TCP, (address(1), 80), to).frame(mac(1), HOST));
+    assert_eq!(word(&only(rig.received(0)), 36), 22);
+}
+
+#[test]
 fn a_forward_is_reached_from_another_guest() {
     let mut rig = Rig::new(forwarding());
     let call = Packet::new(TCP, (address(1), 5), (UPLINK, 8080));

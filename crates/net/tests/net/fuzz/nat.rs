@@ -32,7 +32,8 @@ fn a_flow_is_translated_both_ways(input: &mut Input, rig: &mut Rig) {
         0 | 67 | 68 => 100,
         port => port,
     };
-    let (protocol, guest, port) = (input.pick(&[TCP, UDP, ICMP]), input.below(2), any_port(input));
+    let (protocol, guest) = (input.pick(&[TCP, UDP, ICMP]), input.below(2));
+    let port = if input.once_in(4) { input.pick(&[22, 80]) } else { any_port(input) };
     let peer =
         ([203, 0, input.u8(), input.u8()], if protocol == ICMP { 0 } else { any_port(input) });
     let inside =
@@ -56,9 +57,10 @@ fn a_flow_is_translated_both_ways(input: &mut Input, rig: &mut Rig) {
     assert!(alike(&only(rig.sent()), &error.frame(card(0), ROUTER.0)));
 
     let stranger = Packet { from: (FAR, peer.1), ..outside.answer() };
-    assert!(comes_in(rig, guest, &stranger).is_empty());
+    let is_for_all = usize::from(guest == 0 && protocol != ICMP && port == 80);
+    assert_eq!(comes_in(rig, guest, &stranger).len(), is_for_all);
     rig.restart(guest);
-    assert!(comes_in(rig, guest, &outside.answer()).is_empty());
+    assert_eq!(comes_in(rig, guest, &outside.answer()).len(), is_for_all);
     assert!(rig.received(1 - guest).is_empty() && rig.sent().is_empty());
 }
 
