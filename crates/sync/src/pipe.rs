@@ -183,6 +183,11 @@ impl Receiver {
         to_usize(queued) & !(ALIGN - 1)
     }
 
+    /// Whether there is no record. Unlike [`Self::peek`], this never asks to be woken.
+    pub fn is_empty(&self) -> bool {
+        self.queued() == 0
+    }
+
     /// The oldest record, which is the receiver's to change. If there is none, the sender is asked
     /// to wake it for the next.
     pub fn peek(&mut self) -> Option<&mut [u8]> {

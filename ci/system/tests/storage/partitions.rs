@@ -5,7 +5,8 @@ use hardtack_system_tests::{Appliance, folder, pack_programs, sh};
 use crate::support::{ALL, Disk, NVME, UUID, VIRTIO, attach_all, complaints, expect_all, on_all};
 
 /// Each job writes, and then reads back and verifies. Those with an offset are beyond the file
-/// system. On sectors of 4K, `skewed` has buffers that must be bounced.
+/// system. On sectors of 4K, `skewed` has buffers that must be bounced. `stream` is dense enough
+/// to be polled.
 const JOBS: &str = "
 [global]
 thread
@@ -43,6 +44,14 @@ bs=16k
 iodepth=4
 fsync=16
 size=1M
+[stream]
+stonewall
+filename=/dev/${DISK}
+rw=randwrite
+bs=4k
+iodepth=32
+offset=24M
+size=2M
 ";
 
 #[test]

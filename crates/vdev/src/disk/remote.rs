@@ -76,8 +76,8 @@ pub struct Answer {
 pub trait Line {
     /// Queues a request. There is room for [`OWED`] of them.
     fn send(&mut self, request: Request, spans: &[Span]) -> bool;
-    /// Takes the next answer.
-    fn receive(&mut self) -> Option<Answer>;
+    /// Takes the next answer. If there is none and it `listens`, the task is to tell of the next.
+    fn receive(&mut self, listens: bool) -> Option<Answer>;
     /// Copies into the bounce buffer.
     fn stash(&mut self, at: usize, from: &[u8]);
     /// Copies out of it.

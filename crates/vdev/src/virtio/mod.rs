@@ -34,6 +34,7 @@ mod common;
 #[cfg(test)]
 mod driver;
 mod net;
+mod pace;
 mod queue;
 mod remote_blk;
 mod rng;
@@ -46,6 +47,7 @@ pub use blk::Blk;
 pub use chain::Chain;
 use hardtack_types::{GuestRam, NotRam};
 pub use net::{Net, Wire};
+pub use pace::Pace;
 pub use queue::Pass;
 pub use remote_blk::RemoteBlk;
 pub use rng::Rng;

@@ -69,12 +69,14 @@ pub struct Pass<'a, R> {
     features: Features,
     pops_left: u16,
     first_used: u16,
+    /// Whether an empty queue asks the driver to notify.
+    pub(super) listens: bool,
 }
 
 impl<'a, R: GuestRam> Pass<'a, R> {
     pub(super) fn new(queue: &'a mut Queue, features: Features, ram: &'a R) -> Self {
         let (pops_left, first_used) = (queue.size, queue.next_used);
-        Self { ram, budget: Budget::full(), queue, features, pops_left, first_used }
+        Self { ram, budget: Budget::full(), queue, features, pops_left, first_used, listens: true }
     }
 
     /// The next request, unless there is none or the pass is over.
@@ -146,7 +148,7 @@ impl<'a, R: GuestRam> Pass<'a, R> {
     /// Asks to hear of the next chain (2.7.10). Returns whether one came before the driver could
     /// have seen that. Without event indices the driver always notifies.
     fn ask_for_notification(&self) -> Result<bool, Fault> {
-        if !self.features.contains(Features::EVENT_IDX) {
+        if !(self.listens && self.features.contains(Features::EVENT_IDX)) {
             return Ok(false);
         }
         let event = self.queue.used(entry::<UsedEntry>(self.queue.size))?;

@@ -12,7 +12,7 @@ use virtio_spec::blk::{F as BlkFeatures, S as Status, T as Kind};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::spec::{BLK_ID_SIZE, BLK_UNMAP, BlkExtent, BlkFullConfig, BlkHeader};
-use super::{Chain, Device, Fault, Features, Id, Pass, QUEUE_SIZE};
+use super::{Chain, Device, Fault, Features, Id, Pace, Pass, QUEUE_SIZE};
 use crate::disk::remote::{
     Answer, BOUNCES, DISCARD, Limits, Line, OWED, Op, PIECE, Request, SPANS, Shape, Span,
 };
@@ -72,6 +72,7 @@ pub struct RemoteBlk<L> {
     /// What is owed is from before a reset. Nothing is asked until it has come, so that no old
     /// write lands on a new one.
     is_stale: bool,
+    pace: Pace,
     counts: Counts,
 }
 
@@ -100,6 +101,7 @@ impl<L: Line> RemoteBlk<L> {
             bounces: [const { None }; _],
             owed: 0,
             is_stale: false,
+            pace: Pace::default(),
             counts: Counts::default(),
         }
     }
@@ -107,6 +109,11 @@ impl<L: Line> RemoteBlk<L> {
     /// Its line.
     pub fn line_mut(&mut self) -> &mut L {
         &mut self.line
+    }
+
+    /// Its pace. It is never polled unless the caller [times](Pace::end_pass) its passes.
+    pub fn pace_mut(&mut self) -> &mut Pace {
+        &mut self.pace
     }
 
     /// What it has done since the last call.
@@ -162,6 +169,7 @@ impl<L: Line> RemoteBlk<L> {
         let place = self.jobs.get_mut(usize::from(number)).ok_or(Fault::Index)?;
         *place = Some(Job { chain, status, rest, unanswered: 0, owes_flush });
         self.busy |= 1 << number;
+        self.pace.count_request();
         Ok(Some(number))
     }
 
@@ -211,7 +219,7 @@ impl<L: Line> RemoteBlk<L> {
     }
 
     fn receive(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
-        let Answer { tag, mut succeeded } = self.line.receive()?;
+        let Answer { tag, mut succeeded } = self.line.receive(pass.listens)?;
         let [number, bounce] = tag.to_bytes();
         self.owed = self.owed.saturating_sub(1);
         pass.budget.spend(RECORD_COST);
@@ -313,10 +321,11 @@ impl<L: Line> Device for RemoteBlk<L> {
         self.jobs.fill_with(|| None);
         self.bounces.fill_with(|| None);
         (self.busy, self.asking, self.is_stale) = (0, 0, true);
+        self.pace = Pace::default();
     }
 
     fn has_let_go(&mut self) -> bool {
-        while self.is_stale && self.owed != 0 && self.line.receive().is_some() {
+        while self.is_stale && self.owed != 0 && self.line.receive(true).is_some() {
             self.owed = self.owed.saturating_sub(1);
         }
         self.is_stale &= self.owed != 0;
@@ -324,6 +333,7 @@ impl<L: Line> Device for RemoteBlk<L> {
     }
 
     fn serve(&mut self, _queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
+        pass.listens = !self.pace.begin_pass();
         while !pass.budget.is_spent() && self.has_let_go() {
             let moved = match self.receive(pass) {
                 None if self.asking != 0 => self.ask(pass),

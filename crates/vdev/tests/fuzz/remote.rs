@@ -1,7 +1,7 @@
 //! The task behind a disk of the machine's, which judges each request and answers in any order.
 
 use hardtack_harness::Input;
-use hardtack_types::to_usize;
+use hardtack_types::{Instant, to_usize};
 use hardtack_vdev::disk::remote::*;
 use hardtack_vdev::virtio::{RemoteBlk, VirtioPci};
 
@@ -28,7 +28,7 @@ impl Line for Task {
         true
     }
 
-    fn receive(&mut self) -> Option<Answer> {
+    fn receive(&mut self, _listens: bool) -> Option<Answer> {
         self.answers.pop()
     }
 
@@ -58,5 +58,9 @@ fn answer(input: &mut Input, pci: &mut VirtioPci<RemoteBlk<Task>>) {
         task.answers.push(Answer { tag, succeeded: !input.once_in(8) });
         input.reach("a bounced request", bounces);
     }
+    let pace = pci.device_mut().pace_mut();
+    let start = Instant::from_nanos(input.number());
+    pace.end_pass(start, Instant::from_nanos(start.as_nanos().saturating_add(input.number())));
+    pace.poll(input.flag());
     pci.wake(0);
 }

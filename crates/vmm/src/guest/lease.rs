@@ -43,7 +43,10 @@ impl Line for Lease {
         self.sender.send(size_of_val(spans).saturating_add(size_of::<Request>()), fill) == Ok(true)
     }
 
-    fn receive(&mut self) -> Option<Answer> {
+    fn receive(&mut self, listens: bool) -> Option<Answer> {
+        if !listens && self.receiver.is_empty() {
+            return None;
+        }
         let answer = Answer::try_read_from_bytes(self.receiver.peek()?).ok();
         self.receiver.pop();
         answer

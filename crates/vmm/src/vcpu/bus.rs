@@ -4,11 +4,10 @@ use hardtack_cpu::{Platform, Vcpu};
 use hardtack_manifest::layout::{self, irq, port, slot};
 use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width, low8, low32};
 use hardtack_vdev::chipset::Chipset;
-use hardtack_vdev::disk::Counts;
 use hardtack_vdev::pci::{ConfigAddress, ConfigPorts, HostBridge, PortRead};
 use hardtack_vdev::uart::{self, Uart};
 
-use super::Run;
+use super::{Model, Run};
 use crate::Stage;
 use crate::guest::Courier;
 use crate::guest::outside::Space;
@@ -217,10 +216,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     fn follow_function(&mut self, wired: &mut Wired, slot: u8) {
         match wired.virtio.kind() {
             Kind::Net(nic) => self.follow_nic(nic),
-            Kind::Leased(disk) => {
-                disk.line_mut().flush(self.platform);
-                self.count_requests(disk.take_counts());
-            }
+            Kind::Leased(disk) => self.follow_disk(disk),
             Kind::Disk(disk) => self.count_requests(disk.take_counts()),
             Kind::Rng(_) | Kind::Outside => {}
         }
@@ -237,35 +233,17 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
     }
 
-    fn count_requests(&self, Counts { requests, bytes, errors }: Counts) {
-        let all = &self.model.guest.link.vitals.disks;
-        for (count, more) in [(&all.requests, requests), (&all.bytes, bytes), (&all.errors, errors)]
-        {
-            if more != 0 {
-                count.add(more);
-            }
-        }
-    }
-
-    /// Gives the machine's disks work, after news from their task.
-    #[inline(never)]
-    pub(super) fn poll_disks(&mut self) {
-        for function in self.model.guest.pci.disks() {
-            self.function(function, |virtio, _| {
-                if matches!(virtio.kind(), Kind::Leased(_)) {
-                    virtio.wake(0);
-                }
-            });
-        }
-    }
-
     /// Gives each device that has work one slice.
     #[inline(never)]
     pub(super) fn serve_devices(&mut self) {
-        let (guest, busy) = (self.model.guest, self.model.busy_slots);
+        let Model { guest, busy_slots: busy, clock, .. } = *self.model;
         for function in guest.pci.in_slots(busy) {
             self.function(function, |virtio, courier| {
+                let start = clock.now();
                 virtio.serve(&guest.memory, &mut |m| courier.send_msi(m));
+                if let Kind::Leased(disk) = virtio.kind() {
+                    disk.pace_mut().end_pass(start, clock.now());
+                }
             });
         }
     }

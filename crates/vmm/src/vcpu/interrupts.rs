@@ -43,7 +43,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
         let news = &guest.link.storage;
         if index == 0 && news.load(Ordering::Relaxed) && news.swap(false, Ordering::AcqRel) {
-            self.poll_disks();
+            self.poll_disks(false);
         }
     }
 

@@ -1,6 +1,7 @@
 //! One vCPU as a task, and its outer loop.
 
 mod bus;
+mod disks;
 mod emulate;
 mod inner;
 mod interrupts;
@@ -72,6 +73,8 @@ struct Model {
     chipset_due: Instant,
     /// When the NICs do.
     nics_due: Instant,
+    /// When the disks that it polls do.
+    disks_due: Instant,
     /// When the watchdog or the boot deadline may have run out.
     watch_due: Instant,
     /// The slots whose devices have work that this vCPU asked for.
@@ -105,6 +108,7 @@ impl Model {
             offering_extint: false,
             chipset_due: Instant::NEVER,
             nics_due: Instant::NEVER,
+            disks_due: Instant::NEVER,
             watch_due: if index == 0 { Instant::ZERO } else { Instant::NEVER },
             busy_slots: 0,
             outer_due: Instant::NEVER,
@@ -134,7 +138,7 @@ impl Model {
 
     #[inline]
     fn devices_due(&self) -> Instant {
-        self.chipset_due.min(self.nics_due).min(self.watch_due)
+        self.chipset_due.min(self.nics_due).min(self.disks_due).min(self.watch_due)
     }
 
     /// A time of the guest's on the host's clock.
@@ -300,6 +304,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         if now >= self.model.nics_due {
             self.poll_nics();
         }
+        if now >= self.model.disks_due {
+            self.poll_disks(false);
+        }
         if now >= self.model.watch_due {
             self.watch(|_, _| ());
         }
@@ -332,6 +339,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// There is no guest code to run.
     #[inline]
     fn rest(&mut self) -> Poll {
+        if self.model.disks_due != Instant::NEVER {
+            self.poll_disks(true);
+        }
         if self.model.busy_slots != 0 {
             return Poll::Again;
         }

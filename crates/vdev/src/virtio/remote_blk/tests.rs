@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::vec;
 use std::vec::Vec;
 
-use hardtack_types::Width;
+use hardtack_types::{Instant, Width};
 use proptest::collection::vec as vec_of;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -16,6 +16,7 @@ const OUT: u32 = 1;
 const F_FLUSH: u64 = 1 << 9;
 const HEADER: u64 = DATA - 16;
 const STATUS: u64 = DATA - 17;
+const AVAILABLE_EVENT: u64 = USED + 4 + 8 * 256;
 const PENDING: u8 = 0xff;
 const NVME: Limits = Limits { bytes: 128 * 1024, spans: SPANS, is_paged: true };
 
@@ -24,6 +25,8 @@ struct Tape {
     asked: Vec<(Request, Vec<Span>)>,
     answers: VecDeque<Answer>,
     bounce: Vec<u8>,
+    /// The last look for an answer asked to be told of the next.
+    is_heard: bool,
 }
 
 impl Line for Tape {
@@ -33,7 +36,8 @@ impl Line for Tape {
         true
     }
 
-    fn receive(&mut self) -> Option<Answer> {
+    fn receive(&mut self, listens: bool) -> Option<Answer> {
+        self.is_heard = listens;
         self.answers.pop_front()
     }
 
@@ -228,4 +232,39 @@ proptest! {
             disk[4096..].fill(0);
         }
     }
+}
+
+/// Starts polling, and returns how far the driver has been asked to notify.
+fn stream(rig: &mut Rig) -> u16 {
+    for micros in (0..=200).step_by(10) {
+        submit(rig, IN, 0, &[(DATA, 512, WRITE)]);
+        let [start, end] = [micros, micros + 1].map(|micros| Instant::from_nanos(1000 * micros));
+        rig.pci.device_mut().pace_mut().end_pass(start, end);
+    }
+    assert_ne!(rig.pci.device_mut().pace_mut().deadline(), Instant::NEVER);
+    rig.ram.word(AVAILABLE_EVENT)
+}
+
+#[test]
+fn a_stream_is_not_asked_for_news_until_its_guest_waits() {
+    let rig = &mut start(F_EVENT_IDX, 512, NVME);
+    let event = stream(rig);
+    submit(rig, IN, 0, &[(DATA, 512, WRITE)]);
+    assert_eq!((rig.ram.word(AVAILABLE_EVENT), asked(rig).len()), (event, 22));
+    assert!(!tape(rig).is_heard);
+
+    rig.pci.device_mut().pace_mut().poll(true);
+    rig.pci.wake(0);
+    rig.run();
+    assert_eq!((rig.ram.word(AVAILABLE_EVENT), tape(rig).is_heard), (22, true));
+}
+
+/// The guest's clock starts again with each boot.
+#[test]
+fn a_reset_ends_polling() {
+    let rig = &mut start(F_EVENT_IDX, 512, NVME);
+    stream(rig);
+    rig.pci.reset();
+    let pace = rig.pci.device_mut().pace_mut();
+    assert_eq!((pace.begin_pass(), pace.deadline()), (false, Instant::NEVER));
 }
