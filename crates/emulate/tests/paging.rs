@@ -142,7 +142,7 @@ pub(crate) fn harness(input: &mut Input) {
     }
 
     // Any change to the registers and tables gives a physical address or an error.
-    let mut paging = format.paging;
+    let (mut paging, mut decoder) = (format.paging, MmioDecoder::default());
     for _ in 0..input.below(8) {
         let Paging { cr0, cr3, cr4, efer } = &mut paging;
         match input.below(3) {
@@ -159,6 +159,10 @@ pub(crate) fn harness(input: &mut Input) {
         let is_plain = at.page_offset() <= 0xff8;
         assert_eq!(paging.finds_bare(&ram, at, &code[..1]), is_plain);
         assert!(!paging.finds_bare(&ram, at, &[!code[0]]));
+        for _ in 0..2 {
+            let size = input.pick(&[CodeSize::Bits16, CodeSize::Bits32, CodeSize::Bits64]);
+            assert_eq!(decoder.decode(&code, size).copied(), decode_mmio(&code, size));
+        }
     }
 }
 
