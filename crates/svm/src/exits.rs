@@ -96,8 +96,8 @@ impl SvmVcpu {
             exit::MACHINE_CHECK => return Some(Exit::MachineCheck),
             exit::SHUTDOWN => return Some(Exit::Shutdown),
             exit::PAUSE => return Some(Exit::Spinning),
-            exit::MSR => return self.measure_rarely(opcode::RDMSR).map(|()| Exit::ReadMsr),
-            exit::XSETBV => return self.measure_rarely(opcode::XSETBV).map(|()| Exit::Xsetbv),
+            exit::MSR => return self.measure_with_care(opcode::RDMSR).map(|()| Exit::ReadMsr),
+            exit::XSETBV => return self.measure_with_care(opcode::XSETBV).map(|()| Exit::Xsetbv),
             exit::READ_CR4 | exit::WRITE_CR4 | exit::WRITE_CR8 => return self.move_cr(code),
             exit::INVALID_OPCODE => return self.invalid_opcode(),
             exit::IRET => return self.iret(),
@@ -119,7 +119,7 @@ impl SvmVcpu {
             }
             // No device of a guest's is outside cache coherence, so there is nothing to flush.
             exit::INVD | exit::WBINVD => {
-                self.measure_rarely(if code == exit::INVD {
+                self.measure_with_care(if code == exit::INVD {
                     opcode::INVD
                 } else {
                     opcode::WBINVD
@@ -134,15 +134,6 @@ impl SvmVcpu {
             _ => return Some(Exit::Unknown(self.vmcb.exit_code)),
         }
         None
-    }
-
-    #[inline(never)]
-    fn measure_rarely(&mut self, opcode: &[u8]) -> Option<()> {
-        if self.offers.contains(Offers::NEXT_RIP) {
-            self.next_rip = self.vmcb.next_rip;
-            return Some(());
-        }
-        self.measure_with_care(opcode)
     }
 
     /// Finds where the intercepted instruction ends. Prefixes are legal on all of them, so without
@@ -163,11 +154,16 @@ impl SvmVcpu {
         self.measure_with_care(opcode)
     }
 
+    /// [`Self::measure`] without its short cuts, out of line.
     #[cold]
     fn measure_with_care(&mut self, opcode: &[u8]) -> Option<()> {
-        let length = length_of(&self.instruction()?, self.code_size(), opcode);
-        let length = length.or_else(|| self.retry())?;
-        self.next_rip = self.rip_after(length);
+        self.next_rip = if self.offers.contains(Offers::NEXT_RIP) {
+            self.vmcb.next_rip
+        } else {
+            let length = length_of(&self.instruction()?, self.code_size(), opcode);
+            let length = length.or_else(|| self.retry())?;
+            self.rip_after(length)
+        };
         Some(())
     }
 

@@ -222,7 +222,8 @@ impl Cpuid {
     }
 
     fn entry(&mut self, leaf: u32, subleaf: u32) -> Option<&mut Leaf> {
-        self.rows.get_mut(row(leaf, subleaf)).filter(|_| row(leaf, subleaf) != 0)
+        let row = row(leaf, subleaf);
+        self.rows.get_mut(row).filter(|_| row != 0)
     }
 }
 
