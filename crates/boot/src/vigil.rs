@@ -1,8 +1,8 @@
 //! The CPUs watch each other, and the chipset watches them all.
 //!
-//! A CPU beats at each exit and each turn of a task. Whichever one finds that a look is due takes
-//! it: the console's sets its timer for that, and the others step in only when it does not. So a
-//! guest's CPU is interrupted only after half the limit without a single exit.
+//! A CPU beats at each turn of a task, and at each exit that concerns a guest's APIC. Whichever one
+//! finds that a look is due takes it: the console's sets its timer for that, and the others step in
+//! only when it does not. So a guest's CPU is interrupted only after half the limit without a tick.
 
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;

@@ -1,5 +1,5 @@
-//! The words that every Hardtack crate shares: addresses, interrupt vectors, access widths,
-//! time, seeded random bytes, and the trait through which safe code reaches a guest's RAM. Touches nothing.
+//! The words that every Hardtack crate shares: addresses, interrupt vectors, access widths, time,
+//! seeded random bytes, and the trait through which safe code reaches a guest's RAM.
 //!
 //! ```
 //! use core::time::Duration;

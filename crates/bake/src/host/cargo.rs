@@ -14,8 +14,9 @@ use crate::{Error, Result, cache_dir};
 
 const TARGET: &str = "x86_64-unknown-none";
 const OLDEST_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
-/// The host is optimized for size, and most of all where it only boots. The crates that unpack and
-/// check the payload or read a guest's code are optimized for speed.
+/// The host is optimized for size, and most of all where it only boots. That goes for `hardtack-cpu`
+/// too, as what an exit needs of it is inlined elsewhere. The crates that unpack and check the
+/// payload or read a guest's code are optimized for speed.
 const PROFILE: &[&str] = &[
     "opt-level='s'",
     "package.hardtack.opt-level='z'",
