@@ -2,18 +2,23 @@
 
 use std::time::Instant;
 
-use hardtack_bake::{Appliance, HostBinary, HostSource};
-use hardtack_system_tests::{Machine, Qemu, folder};
+use hardtack_bake::{HostBinary, HostSource};
+use hardtack_system_tests::{Appliance, Machine, Qemu, folder};
 use object::{Object, ObjectSection};
 
 use crate::exits;
-use crate::linux::{Device, Host, Job, MACHINE_MIB};
+use crate::linux::{Device, GUEST_MIB, Host, Job, MACHINE_MIB, NAMES};
 use crate::table::{DONE, Figure, Row, figures, rows};
 
-/// The least of three times from power-on until `count` lines have `words` in them.
-fn millis_until(words: &str, count: usize, qemu: &Qemu) -> u64 {
+/// The least of three times until `count` lines have `words` in them: from power-on, or else from
+/// the line that starts with `first`.
+fn millis(first: Option<&str>, words: &str, count: usize, qemu: &Qemu) -> u64 {
     let time = |_| {
-        let (start, mut machine) = (Instant::now(), qemu.clone().boot());
+        let (mut start, mut machine) = (Instant::now(), qemu.clone().boot());
+        if let Some(first) = first {
+            machine.expect(first);
+            start = Instant::now();
+        }
         machine.expect_lines(words, |lines| {
             lines.iter().filter(|line| line.contains(words)).count() >= count
         });
@@ -25,7 +30,7 @@ fn millis_until(words: &str, count: usize, qemu: &Qemu) -> u64 {
 pub fn boot() -> Vec<Row> {
     let job = Job::new(&[""], &[]);
     let [ours, kvm, bare] = [Host::Hardtack, Host::Kvm, Host::Bare].map(|host| {
-        let time = millis_until(DONE, 1, &job.on(host, Device::None));
+        let time = millis(None, DONE, 1, &job.on(host, Device::None));
         vec![Figure::new("power-on to a guest's init", time, "ms")]
     });
     rows(ours, &kvm, &bare)
@@ -60,7 +65,7 @@ pub fn code() -> Vec<Row> {
         Figure::new(name, elf.section_by_name(".text").unwrap().size().div_ceil(1024), "KiB")
     };
     let _image = exits::appliance(1).set_host("backends", "['amd-v']").bake();
-    let least = Appliance::load(&folder().join("appliance.toml"), &[]).unwrap();
+    let least = hardtack_bake::Appliance::load(&folder().join("appliance.toml"), &[]).unwrap();
     let figures = vec![
         figure("host code, everything in", HostSource::Stock.build().unwrap()),
         figure("host code, AMD-V and no disk or NIC", least.host().build_for(&least).unwrap()),
@@ -68,24 +73,35 @@ pub fn code() -> Vec<Row> {
     rows(figures, &[], &[])
 }
 
-/// The guests share two CPUs.
+/// The guests share one CPU, as the TSC would count another's instructions too.
 pub fn scale() -> Vec<Row> {
     let mut all = Vec::new();
     for guests in [1, 4, 16] {
         let mut add = |what, value, unit| {
             all.push(Figure::new(&format!("{what}, guests: {guests}"), value, unit))
         };
-        let machine = |qemu: Qemu| qemu.set("-smp", "2").set("-accel", "tcg,thread=single");
+        let machine =
+            |appliance: Appliance| appliance.set_host("cores", "'shared'").qemu().set("-smp", "1");
 
-        let appliance = exits::appliance(guests).set_host("cores", "'shared'");
-        let counted = figures(machine(appliance.qemu()).counting().boot(), "] CPUID: ", guests);
+        let counted = machine(exits::appliance(guests)).counting().boot();
+        let counted = figures(counted, "] CPUID: ", guests);
         let cpuid = counted.iter().filter(|figure| figure.name == "CPUID");
         add("CPUID", cpuid.map(|figure| figure.value).max().unwrap(), "instr.");
 
-        let appliance = Job::new(&vec![""; guests], &[]).appliance(Device::None);
-        let qemu = machine(appliance.set_host("cores", "'shared'").qemu()).set("-m", "7G");
+        // Guests that booted would take turns with those that are being loaded.
+        let _files = Job::new(&[""], &[]);
+        let idle = |appliance: Appliance, &name| {
+            (appliance.and_guest(name).assembled("idle.s", "multiboot"))
+                .set("initrd", "['kernel', 'initrd']")
+                .set("memory", &format!("'{GUEST_MIB}M'"))
+        };
+        let qemu = machine(NAMES[..guests].iter().fold(Appliance::default(), idle)).set("-m", "7G");
         add("host memory", own_memory(&mut qemu.clone().boot()), "MiB");
-        add("power-on to the last start", millis_until(" started", guests, &qemu), "ms");
+        // Otherwise most of the time is the emulator's, faulting its RAM in.
+        let qemu = (qemu.set("-object", "memory-backend-ram,id=ram,size=7G,prealloc=on"))
+            .set("-machine", "memory-backend=ram");
+        let time = millis(Some("hardtack: version"), " started", guests, &qemu);
+        add("banner to the last start", time, "ms");
     }
     all.sort_by_key(|figure| figure.unit.clone());
     rows(all, &[], &[])

@@ -1,7 +1,9 @@
 //! TCP and disks, by fio in the guests.
 
 use crate::linux::{Device, Host, Job};
-use crate::table::{DONE, Figure, Row, figures, rows};
+use crate::table::{DONE, Figure, Row, figures, medians, rows};
+
+const RUNS: usize = 3;
 
 /// `measure NAME FIELD UNIT OPTION...` prints one field of fio's terse output. It tries again while
 /// the other end does not listen yet.
@@ -27,9 +29,19 @@ run $TCP --listen --port=1 --rw=read --bs=128k
 run $TCP --listen --port=2 --rw=read --bs=64 --pingpong=1 --nodelay=1
 exec sleep 1d";
 
-const UPLINK: &str = "address 10.0.2.20
+/// fio counts only the last part of a read that comes in parts, so the kernel counts what is received.
+const UPLINK: &str = r#"address 10.0.2.20
 measure 'TCP to the uplink' $WRITTEN_KIB KiB/s $TCP --hostname=10.0.2.100 --port=1 --rw=write --bs=128k
-measure 'TCP from the uplink' $READ_KIB KiB/s $TCP --hostname=10.0.2.100 --port=2 --rw=read --bs=128k";
+cd /sys/class/net/eth0/statistics
+sample() {
+    read -r bytes <rx_bytes; read -r frames <rx_packets; read -r time _ </proc/uptime
+    kib=$(((bytes - 54 * frames) / 1024)) centiseconds=${time/./}
+}
+sample; idle=$kib
+run $TCP --hostname=10.0.2.100 --port=2 --rw=read --bs=128k &
+until [ $kib -gt $((idle + 1024)) ]; do sleep 1; sample; done
+first=$kib start=$centiseconds; sleep 8; sample
+echo "TCP from the uplink: $(((kib - first) * 100 / (centiseconds - start))) KiB/s""#;
 
 const DISK: &str = "DISK=\"--filename=$(ls /dev/vda /dev/nvme0n1 2>/dev/null) --ioengine=libaio --direct=1\"
 measure 'NVMe, 4 KiB random reads, 1 at a time' $READS reads/s $DISK --rw=randread --bs=4k
@@ -40,9 +52,18 @@ measure 'NVMe, 1 MiB sequential writes, 4 at a time' $WRITTEN_KIB KiB/s $DISK --
 fn compare(scripts: &[&str], device: Device) -> Vec<Row> {
     let scripts = Vec::from_iter(scripts.iter().map(|script| format!("{TOOLS}{script}")));
     let job = Job::new(&Vec::from_iter(scripts.iter().map(String::as_str)), &["fio"]);
-    let on = |host| -> Vec<Figure> { figures(job.on(host, device).boot(), DONE, 1) };
-    let bare = if scripts.len() == 1 { on(Host::Bare) } else { Vec::new() };
-    rows(on(Host::Hardtack), &on(Host::Kvm), &bare)
+    let hosts = [Host::Hardtack, Host::Kvm, Host::Bare];
+    let machines = hosts.iter().filter(|&&host| host != Host::Bare || scripts.len() == 1);
+    let machines = Vec::from_iter(machines.map(|&host| job.on(host, device)));
+    // They take turns, so that a slow spell of this machine's is shared.
+    let mut runs: [Vec<Vec<Figure>>; 3] = Default::default();
+    for _ in 0..RUNS {
+        for (machine, runs) in machines.iter().zip(&mut runs) {
+            runs.push(figures(machine.clone().boot(), DONE, 1));
+        }
+    }
+    let [ours, kvm, bare] = runs.map(|runs| medians(&runs));
+    rows(ours, &kvm, &bare)
 }
 
 pub fn link() -> Vec<Row> {

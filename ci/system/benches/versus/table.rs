@@ -40,6 +40,16 @@ pub fn figures(mut machine: Machine, words: &str, count: usize) -> Vec<Figure> {
     lines.iter().filter_map(|line| Figure::parse(line)).collect()
 }
 
+/// Each figure's median over several runs.
+pub fn medians(runs: &[Vec<Figure>]) -> Vec<Figure> {
+    let median = |first: &Figure| {
+        let mut all = Vec::from_iter(runs.iter().flatten().filter(|it| it.name == first.name));
+        all.sort_by_key(|figure| figure.value);
+        all[all.len() / 2].clone()
+    };
+    runs.first().into_iter().flatten().map(median).collect()
+}
+
 pub struct Row {
     ours: Figure,
     kvm: Option<u64>,
