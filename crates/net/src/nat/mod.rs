@@ -70,6 +70,10 @@ fn caller(peer: SocketAddrV4, protocol: u8) -> SocketAddrV4 {
     SocketAddrV4::new(*peer.ip(), if protocol == tcp::PROTOCOL { 0 } else { peer.port() })
 }
 
+fn is_behind(plan: &Plan, nic: u8, uplink: u8) -> bool {
+    plan.nic(nic).is_some_and(|(_, network)| network.uplink == uplink)
+}
+
 fn serves(forward: &Forward, address: Ipv4Addr) -> bool {
     forward.from.is_empty() || forward.from.iter().any(|subnet| subnet.contains(address))
 }
@@ -99,9 +103,10 @@ impl Nat {
 
     /// The rule for a port of `uplink`, and its index.
     fn forward_at(&self, uplink: u8, protocol: u8, port: u16) -> Option<(u8, &'static Forward)> {
-        let owns = |nic| self.plan.nic(nic).is_some_and(|(_, network)| network.uplink == uplink);
         let mut forwards = (0..=u8::MAX).zip(self.plan.forwards.iter());
-        forwards.find(|(_, f)| f.port == port && f.protocol == protocol && owns(f.nic))
+        forwards.find(|(_, f)| {
+            f.port == port && f.protocol == protocol && is_behind(self.plan, f.nic, uplink)
+        })
     }
 
     /// Translates a packet from a guest's `nic`. One for its gateway's DNS goes to `relay`.
@@ -200,7 +205,7 @@ impl Nat {
         let (plan, sign, peer, port) =
             (self.plan, sign(&ends, now), ends.source, ends.destination.port());
         let Some((index, forward)) = self.forward_at(uplink, ends.protocol, port) else {
-            let owns = |nic| plan.nic(nic).is_some_and(|(_, network)| network.uplink == uplink);
+            let owns = |nic| is_behind(plan, nic, uplink);
             let (socket, relayed) = self.flows.inbound(port, peer, sign, owns)?;
             if relayed {
                 let gateway = plan.nic(socket.nic)?.1.host.ip();
