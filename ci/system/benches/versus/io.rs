@@ -29,7 +29,7 @@ run $TCP --listen --port=1 --rw=read --bs=128k
 run $TCP --listen --port=2 --rw=read --bs=64 --pingpong=1 --nodelay=1
 exec sleep 1d";
 
-/// fio counts only the last part of a read that comes in parts, so the kernel counts what is received.
+/// fio reports much less than it reads from this peer, so the kernel counts what is received.
 const UPLINK: &str = r#"address 10.0.2.20
 measure 'TCP to the uplink' $WRITTEN_KIB KiB/s $TCP --hostname=10.0.2.100 --port=1 --rw=write --bs=128k
 cd /sys/class/net/eth0/statistics

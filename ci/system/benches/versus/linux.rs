@@ -87,7 +87,7 @@ impl Job {
         }
     }
 
-    pub fn appliance(&self, device: Device) -> Appliance {
+    fn appliance(&self, device: Device) -> Appliance {
         let appliance = match device {
             Device::None | Device::Disk => Appliance::default(),
             Device::Link => Appliance::default()

@@ -5,8 +5,8 @@ use hardtack_system_tests::{Appliance, folder, pack_programs, sh};
 use crate::support::{ALL, Disk, NVME, UUID, VIRTIO, attach_all, complaints, expect_all, on_all};
 
 /// Each job writes, and then reads back and verifies. Those with an offset are beyond the file
-/// system. On sectors of 4K, `skewed` has buffers that must be bounced. `stream` is dense enough
-/// to be polled.
+/// system. On sectors of 4K, `skewed` has buffers that must be bounced. `stream` gives polling
+/// its chance, which depends on the machine's speed.
 const JOBS: &str = "
 [global]
 thread
