@@ -42,12 +42,12 @@ impl<'pool> Arena<'pool> {
 
     /// Moves `value` into the arena. It is never dropped.
     pub fn place<T>(&mut self, value: T) -> Result<&'static mut T, OutOfMemory> {
-        Ok(self.uninit(1)?.first_mut().ok_or(OutOfMemory)?.write(value))
+        Ok(self.slot()?.write(value))
     }
 
     /// A zeroed value, which never passes through the stack.
     pub fn zeroed<T: FromZeros>(&mut self) -> Result<&'static mut T, OutOfMemory> {
-        let slot = self.uninit::<T>(1)?.first_mut().ok_or(OutOfMemory)?;
+        let slot = self.slot::<T>()?;
         // SAFETY: the slot is one `T` wide, and `FromZeros` makes all zeros a valid `T`.
         unsafe {
             slot.as_mut_ptr().write_bytes(0, 1);
@@ -59,17 +59,44 @@ impl<'pool> Arena<'pool> {
     pub fn slice<T, E: From<OutOfMemory>>(
         &mut self,
         count: usize,
-        mut make: impl FnMut(&mut Self, usize) -> Result<T, E>,
+        make: impl FnMut(&mut Self, usize) -> Result<T, E>,
     ) -> Result<&'static mut [T], E> {
-        let slots = self.uninit(count)?;
-        for (index, slot) in slots.iter_mut().enumerate() {
-            slot.write(make(self, index)?);
-        }
-        // SAFETY: the loop wrote every slot.
-        Ok(unsafe { slots.assume_init_mut() })
+        self.try_map(0..count, make)
     }
 
-    fn uninit<T>(&mut self, count: usize) -> Result<&'static mut [MaybeUninit<T>], OutOfMemory> {
+    /// A slice of `items`. It takes room for as many as their size hint allows, so an iterator
+    /// with no upper bound needs a `take`. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn collect<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+    ) -> Result<&'static mut [T], OutOfMemory> {
+        self.try_map(items, |_, item| Ok(item))
+    }
+
+    /// Like [`Self::collect`], of what `make` makes of each item. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn try_map<I, T, E: From<OutOfMemory>>(
+        &mut self,
+        items: impl IntoIterator<Item = I>,
+        mut make: impl FnMut(&mut Self, I) -> Result<T, E>,
+    ) -> Result<&'static mut [T], E> {
+        let (items, mut written) = (items.into_iter(), 0usize);
+        let slots = self.slots(items.size_hint().1.unwrap_or(usize::MAX))?;
+        for (slot, item) in slots.iter_mut().zip(items) {
+            slot.write(make(self, item)?);
+            written = written.wrapping_add(1);
+        }
+        // SAFETY: the loop wrote that many slots, from the first on.
+        Ok(unsafe { slots.get_unchecked_mut(..written).assume_init_mut() })
+    }
+
+    fn slot<T>(&mut self) -> Result<&'static mut MaybeUninit<T>, OutOfMemory> {
+        // SAFETY: the slice has one element.
+        Ok(unsafe { self.slots(1)?.get_unchecked_mut(0) })
+    }
+
+    fn slots<T>(&mut self, count: usize) -> Result<&'static mut [MaybeUninit<T>], OutOfMemory> {
         const { assert!(align_of::<T>() as u64 <= PAGE_SIZE) };
         let room = self.room(size_of::<T>(), count, align_of::<T>())?;
         // SAFETY: `room` is exclusive for ever, aligned for `T` and holds `count` of them, and
@@ -115,6 +142,14 @@ mod tests {
         let squares = arena.slice(4, |_, n| Ok::<_, OutOfMemory>(n * n)).unwrap();
         assert_eq!(page.0.as_ptr().addr() % 4096, 0);
         assert_eq!((*byte, page.0, &*squares), (1, [0; 4096], &[0, 1, 4, 9][..]));
+    }
+
+    #[test]
+    fn a_filtered_iterator_gives_only_its_items() {
+        let pool = FramePool::over(vec![0xaa; 1 << 20].leak());
+        let mut arena = Arena::new(&pool);
+        assert_eq!(arena.collect((0..9).filter(|n| n % 4 == 0)).unwrap(), [0, 4, 8]);
+        assert_eq!(arena.collect(0..0), Ok(&mut [][..]));
     }
 
     #[test]

@@ -142,7 +142,8 @@ impl Domain {
         // SAFETY: see `AddressSpace`: no reference changes its meaning. The write is a compiler
         // barrier, so no access moves into the wrong space.
         unsafe {
-            if x86::controlregs::cr3() != self.root.0 {
+            // A test on the development machine is a process, and has one address space.
+            if cfg!(target_os = "none") && x86::controlregs::cr3() != self.root.0 {
                 asm!("mov cr3, {}", in(reg) self.root.0, options(nostack, preserves_flags));
             }
         }
