@@ -31,10 +31,11 @@ pub trait Platform {
     /// Sends `cpu` the [notification](crate::Posted::NOTIFICATION) of a posted interrupt.
     fn notify(&self, cpu: ApicId);
 
-    /// Gives a sign of life. A CPU that gives none is interrupted, and must then give one.
+    /// Records this CPU's heartbeat for the lockup detector, which interrupts a CPU that has been
+    /// silent for long.
     fn beat(&self);
 
-    /// Beats, and looks at the other CPUs if that is due and none of them has.
+    /// Records this CPU's heartbeat, and runs the lockup check if it is due.
     fn keep_watch(&self, now: Instant);
 
     /// Fresh random bytes.
@@ -47,5 +48,19 @@ pub trait Platform {
     #[doc(hidden)]
     fn tscs_agree(&self) -> bool {
         true
+    }
+
+    /// Reads the TSC. A test's platform has its own. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn read_tsc(&self) -> u64 {
+        Clock::tsc()
+    }
+
+    /// The time on the machine's clock. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn host_time(&self) -> Instant {
+        self.clock().at(self.read_tsc())
     }
 }
