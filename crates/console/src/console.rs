@@ -47,7 +47,8 @@ enum Job {
     /// Gives the keyboard's guest the screen, and draws what asked for it.
     Take(Event),
     BeginNotice(usize),
-    Notice(usize),
+    /// Copies the rest of a guest's notice, or with no guest of a line of the host's log.
+    Notice(Option<usize>),
     /// Lists the guests from this one on.
     List(usize),
     /// Prints the status from this row of this guest's on, or of the machine's.
@@ -112,6 +113,7 @@ impl<'a> Console<'a> {
         self.wire.is_empty()
             && self.paint.is_none()
             && self.job.is_none()
+            && !channels.has_host_log()
             && slots.all(|(guest, slot)| {
                 slot.lost_output.total = channels.dropped(guest);
                 !slot.has_output(guest, channels)
@@ -133,6 +135,11 @@ impl<'a> Console<'a> {
             self.run(job, channels);
         } else if let Some(chord) = self.keyboard.chord.take() {
             self.obey(chord);
+        } else if channels.has_host_log() && self.screen.is_some() {
+            self.return_to_lines();
+        } else if channels.has_host_log() {
+            self.wire.begin_host_line();
+            self.job = Some(Job::Notice(None));
         } else {
             return false;
         }
@@ -148,9 +155,9 @@ impl<'a> Console<'a> {
             }
             Job::BeginNotice(guest) => {
                 self.wire.begin_host_line();
-                self.job = Some(Job::Notice(guest));
+                self.job = Some(Job::Notice(Some(guest)));
             }
-            Job::Notice(guest) => match channels.notice(guest) {
+            Job::Notice(guest) => match next_byte(channels, guest) {
                 None | Some(b'\n') => self.wire.put(send::NEWLINE),
                 Some(byte) => {
                     self.wire.put_byte(if byte.is_ascii_control() { b' ' } else { byte });
@@ -363,5 +370,12 @@ impl<'a> Console<'a> {
         if let Some(slot) = self.slots.get_mut(self.keyboard.guest) {
             slot.line.touch();
         }
+    }
+}
+
+fn next_byte(channels: &mut impl Channels, guest: Option<usize>) -> Option<u8> {
+    match guest {
+        Some(guest) => channels.notice(guest),
+        None => channels.host_log(),
     }
 }

@@ -76,6 +76,19 @@ pub trait Channels {
     /// of it, all of it must be there, up to its `\n`.
     fn notice(&mut self, guest: usize) -> Option<u8>;
 
+    /// Whether the host's log has a whole line waiting. It interrupts a full-screen guest, and
+    /// leaves each guest's line and colours as they are. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    fn has_host_log(&mut self) -> bool {
+        false
+    }
+
+    /// Takes the next byte of the host's log. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    fn host_log(&mut self) -> Option<u8> {
+        None
+    }
+
     /// Gives the guest a typed byte, unless its ring is full.
     fn input(&mut self, guest: usize, byte: u8) -> bool;
 

@@ -244,7 +244,7 @@ fn it_is_drained_only_when_the_terminal_has_everything() {
 
 #[test]
 fn a_console_without_guests_rests() {
-    let (mut guests, mut uart) = (Guests(Default::default()), Uart::default());
+    let (mut guests, mut uart) = (Guests::default(), Uart::default());
     uart.keys.extend(b"a\x1df");
     let mut console = Console::new(&mut []);
     let wakes = [(); 2].map(|()| console.poll(Instant::ZERO, &mut guests, &mut uart));
@@ -254,4 +254,16 @@ fn a_console_without_guests_rests() {
 #[test]
 fn a_slot_fits_on_a_small_stack() {
     assert!(size_of::<Slot>() < 4608 && size_of::<Console>() < 1024);
+}
+
+#[test]
+fn the_hosts_log_belongs_to_no_guest() {
+    with_rig(|rig| {
+        rig.print(0, "half").wait(0).log("link is up");
+        assert!(!rig.is_drained());
+        let sent = rig.print(0, " and half\n").sent();
+        assert!(sent.contains("hardtack: link is up\r\n"), "{sent:?}");
+        assert!(sent.ends_with("[web] half and half\r\n"), "{sent:?}");
+        assert!(rig.press("\x1d2\x1df").log("link is down").sent().contains("link is down"));
+    });
 }

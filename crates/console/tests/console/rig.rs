@@ -20,7 +20,9 @@ pub struct Guest {
     pub input_limit: Option<usize>,
 }
 
-pub struct Guests(pub [Guest; 3]);
+/// With the host's log.
+#[derive(Default)]
+pub struct Guests(pub [Guest; 3], VecDeque<u8>);
 
 impl Channels for Guests {
     fn output(&mut self, guest: usize) -> Option<u8> {
@@ -40,6 +42,14 @@ impl Channels for Guests {
         let byte = notices.front_mut()?.1.pop_front();
         notices.pop_front_if(|(_, text)| text.is_empty());
         byte
+    }
+
+    fn has_host_log(&mut self) -> bool {
+        !self.1.is_empty()
+    }
+
+    fn host_log(&mut self) -> Option<u8> {
+        self.1.pop_front()
     }
 
     fn input(&mut self, guest: usize, byte: u8) -> bool {
@@ -83,7 +93,7 @@ pub fn with_rig<T>(test: impl FnOnce(&mut Rig) -> T) -> T {
     let mut slots = NAMES.map(Slot::new);
     test(&mut Rig {
         console: Console::new(&mut slots),
-        guests: Guests(Default::default()),
+        guests: Guests::default(),
         uart: Uart::default(),
         now: Instant::ZERO,
         taken: 0,
@@ -101,6 +111,11 @@ impl Rig<'_> {
     pub fn notice(&mut self, guest: usize, text: &str) -> &mut Self {
         let guest = &mut self.guests.0[guest];
         guest.notices.push_back((guest.queued, text.bytes().chain(*b"\n").collect()));
+        self
+    }
+
+    pub fn log(&mut self, text: &str) -> &mut Self {
+        self.guests.1.extend(text.bytes().chain(*b"\n"));
         self
     }
 
