@@ -28,6 +28,8 @@ pub mod hypercall;
 mod link;
 mod policy;
 mod schedule;
+#[cfg(test)]
+mod tests;
 mod vcpu;
 mod vitals;
 

@@ -146,7 +146,7 @@ impl<B: Backend, P: Platform> Scheduler<B, P> {
             // A task that is busy outside a guest must not keep a device from waking another.
             self.context.platform.take_interrupts();
         }
-        let now = self.context.platform.clock().now();
+        let now = self.context.platform.host_time();
         self.context.platform.keep_watch(now);
         let accounts =
             self.seats.iter_mut().map(|seat| (&mut seat.account, seat.bell.is_ringing()));
@@ -162,7 +162,7 @@ impl<B: Backend, P: Platform> Scheduler<B, P> {
         }
         self.context.until = until;
         let poll = self.visit(next, |task, context| task.run(context));
-        let used = self.context.platform.clock().now().as_nanos().saturating_sub(now.as_nanos());
+        let used = self.context.platform.host_time().as_nanos().saturating_sub(now.as_nanos());
         if let Some((seat, poll)) = self.seats.get_mut(next).zip(poll) {
             seat.account.charge(used, poll);
         }

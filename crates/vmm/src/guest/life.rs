@@ -174,7 +174,7 @@ impl Guest {
         (reason, witness): (&Reason, Option<&Witness>),
         ready_at: Option<Instant>,
     ) -> Phase {
-        let (now, policy) = (platform.clock().now(), &self.config.supervision);
+        let (now, policy) = (platform.host_time(), &self.config.supervision);
         defmt::info!("{=str} has stopped", self.config.name);
         self.notify(platform, format_args!(" stopped: {reason}"));
         if let Some(Witness { index, state, trail }) = witness {
@@ -211,7 +211,7 @@ impl Guest {
         let held =
             self.config.supervision.after != 0 && !self.link.released.load(Ordering::Acquire);
         let due = leader.restart_at.unwrap_or(if held { Instant::NEVER } else { Instant::ZERO });
-        if platform.clock().now() < due {
+        if platform.host_time() < due {
             return Poll::Sleep(due);
         }
         if !self.drain_disks(platform) {
@@ -227,7 +227,7 @@ impl Guest {
 
     /// Lets the vCPUs go.
     fn start(&self, platform: &mut impl Platform, leader: &mut Leader) {
-        let (epoch, now) = (self.power_on(platform, leader.last_epoch), platform.clock().now());
+        let (epoch, now) = (self.power_on(platform, leader.last_epoch), platform.host_time());
         leader.last_epoch = Some(epoch);
         let start = Instant::ZERO.after(self.clock_start);
         let watch = Watch::new(&self.config.supervision, start, leader.timed_out);
@@ -248,7 +248,7 @@ impl Guest {
     /// The guest has given the sign that its supervision waits for.
     #[cold]
     pub(crate) fn announce_ready(&self, platform: &impl Platform) {
-        let now = platform.clock().now();
+        let now = platform.host_time();
         self.life.lock().ready_at = Some(now);
         self.notify(platform, format_args!(" is ready"));
         self.link.vitals.enter(Stage::Running, now);
@@ -273,7 +273,9 @@ impl Guest {
             peer.mailbox.take_vectors(|_, _| ());
             peer.publish(Lapic::new(index).address());
         }
-        let tsc = platform.clock().tsc_before(self.clock_start);
+        let tsc = platform
+            .read_tsc()
+            .wrapping_sub(platform.clock().ticks(Instant::ZERO.after(self.clock_start).as_nanos()));
         let epoch = Epoch { tsc, host: platform.clock().at(tsc) };
         let mut chipset = self.chipset.lock();
         let kept = last.map(|last| Instant::ZERO.after(epoch.host.since(last.host)));

@@ -62,7 +62,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         match Port::decode(port, width) {
             Port::Serial(offset) => Some(u64::from(self.serial(|uart| uart.read(offset))) | !0xff),
             Port::Chipset => {
-                let now = self.model.clock.now();
+                let now = self.model.clock.at(self.platform.read_tsc());
                 let read = |chipset: &mut Chipset, courier: &Courier<P>| {
                     chipset.read_port(port, width, now, &mut |m| courier.send(m))
                 };
@@ -103,7 +103,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 }
             }
             Port::Chipset => {
-                let now = self.model.clock.now();
+                let now = self.model.clock.at(self.platform.read_tsc());
                 let write = |chipset: &mut Chipset, courier: &Courier<P>| {
                     chipset.write_port(port, width, low32(value), now, &mut |m| courier.send(m))
                 };
@@ -136,9 +136,11 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     pub(super) fn read_memory(&mut self, at: GuestPhysAddr, width: Width) -> u64 {
         match self.decode(at) {
-            Address::LocalApic(offset) => {
-                self.model.lapic.read_mmio(offset, width, self.model.clock.now())
-            }
+            Address::LocalApic(offset) => self.model.lapic.read_mmio(
+                offset,
+                width,
+                self.model.clock.at(self.platform.read_tsc()),
+            ),
             Address::IoApic(offset) => self.model.guest.chipset.lock().read_ioapic(offset, width),
             Address::Config(address) => self.read_config(address, width),
             Address::Bar(function, offset) => {
@@ -152,12 +154,16 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     pub(super) fn write_memory(&mut self, at: GuestPhysAddr, width: Width, value: u64) {
         match self.decode(at) {
             Address::LocalApic(offset) => {
-                let effect =
-                    self.model.lapic.write_mmio(offset, width, value, self.model.clock.now());
+                let effect = self.model.lapic.write_mmio(
+                    offset,
+                    width,
+                    value,
+                    self.model.clock.at(self.platform.read_tsc()),
+                );
                 self.apic_written(effect);
             }
             Address::IoApic(offset) => {
-                let now = self.model.clock.now();
+                let now = self.model.clock.at(self.platform.read_tsc());
                 self.chipset(|chipset, courier| {
                     chipset.write_ioapic(offset, width, value, now, &mut |m| courier.send(m));
                 });
@@ -239,10 +245,10 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let Model { guest, busy_slots: busy, clock, .. } = *self.model;
         for function in guest.pci.in_slots(busy) {
             self.function(function, |virtio, courier| {
-                let start = clock.now();
+                let start = clock.at(courier.platform.read_tsc());
                 virtio.serve(&guest.memory, &mut |m| courier.send_msi(m));
                 if let Kind::Leased(disk) = virtio.kind() {
-                    disk.pace_mut().end_pass(start, clock.now());
+                    disk.pace_mut().end_pass(start, clock.at(courier.platform.read_tsc()));
                 }
             });
         }

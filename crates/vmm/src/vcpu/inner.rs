@@ -1,7 +1,7 @@
 //! The inner loop's share of exits: the frequent ones that need no PCI device.
 
 use hardtack_cpu::spec::gpr;
-use hardtack_cpu::{Clock, Exit, Platform, PortAccess, Vcpu, msr};
+use hardtack_cpu::{Exit, Platform, PortAccess, Vcpu, msr};
 use hardtack_types::{Instant, low32};
 use hardtack_vdev::lapic::Effect;
 
@@ -117,7 +117,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Ends the APIC's timer, if that is all that has come due.
     #[inline(always)]
     fn expire_quickly(&mut self) -> Served {
-        let now = self.model.clock.now();
+        let now = self.model.clock.at(self.platform.read_tsc());
         self.model.lapic.advance(now);
         // A timer that runs on could keep the host's interrupts out, which rank below it.
         let runs_on = self.model.lapic.deadline() != Instant::NEVER;
@@ -165,7 +165,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     #[inline(always)]
     pub(super) fn set_tsc_deadline(&mut self, value: u64) {
-        let (clock, tsc) = (&self.model.clock, Clock::tsc());
+        let (clock, tsc) = (&self.model.clock, self.platform.read_tsc());
         let now = clock.at(tsc);
         // Both conversions round down, and the interrupt must not come early.
         let left = match value.saturating_sub(tsc.wrapping_add(self.model.tsc_offset)) {

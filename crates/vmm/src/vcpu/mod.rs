@@ -156,7 +156,7 @@ impl Model {
 
 /// Runs one vCPU of a guest, with the appliance's hypercalls `H`.
 pub struct VcpuTask<B: Backend, H> {
-    vcpu: B::Vcpu,
+    pub(crate) vcpu: B::Vcpu,
     model: Model,
     leader: Option<Leader>,
     hypercalls: PhantomData<fn(H)>,
@@ -216,7 +216,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
         if rang {
             run.read_mail(backend);
         }
-        let now = run.model.clock.now();
+        let now = run.model.clock.at(run.platform.read_tsc());
         run.platform.keep_watch(run.model.on_host(now));
         run.catch_up::<H>(now);
         let (interrupted, retry) = (run.offer(), run.send_nmis());
@@ -243,7 +243,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
     #[cold]
     fn between_boots<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
         let Model { guest, peer, index, activity, .. } = self.model;
-        context.platform.keep_watch(context.platform.clock().now());
+        context.platform.keep_watch(context.platform.host_time());
         if activity != Activity::Parked {
             self.model.activity = Activity::Parked;
             guest.park(&context.platform, index);
@@ -295,7 +295,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         }
         // The host's timer stays as the last halt left it, as the next may want the same.
         self.vcpu.set_timer((due != Instant::NEVER).then(|| {
-            let (clock, tsc) = (self.platform.clock(), Clock::tsc());
+            let (clock, tsc) = (self.platform.clock(), self.platform.read_tsc());
             tsc.saturating_add(clock.ticks(due.as_nanos().saturating_sub(clock.at(tsc).as_nanos())))
         }));
     }
@@ -380,7 +380,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             Exit::Port(access) => self.port(access),
             Exit::Mmio { at, write } => self.mmio(at, write),
             Exit::Spinning => return Poll::Yield,
-            Exit::BusLock => return Poll::Nap(self.platform.clock().now().after(BUS_LOCK_PAUSE)),
+            Exit::BusLock => return Poll::Nap(self.platform.host_time().after(BUS_LOCK_PAUSE)),
             Exit::MachineCheck => self.platform.machine_check(),
             Exit::NotRam(at) if self.vcpu.has_event() => self.stop(Reason::NotRam(at)),
             Exit::NotRam(at) => self.give_up(Reason::NotRam(at)),

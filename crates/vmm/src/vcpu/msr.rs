@@ -1,7 +1,7 @@
 //! `rdmsr` and `wrmsr`. A register that is not named here or in the policy is a #GP.
 
 use hardtack_cpu::spec::gpr;
-use hardtack_cpu::{Clock, Platform, Vcpu, cpuid, msr};
+use hardtack_cpu::{Platform, Vcpu, cpuid, msr};
 use hardtack_types::{high32, low32};
 
 use super::Run;
@@ -42,11 +42,11 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let model = &mut *self.model;
         Some(match number {
             msr::X2APIC_FIRST..=msr::X2APIC_LAST => {
-                model.lapic.read_msr(number, model.clock.now()).ok()?
+                model.lapic.read_msr(number, model.clock.at(self.platform.read_tsc())).ok()?
             }
             msr::APIC_BASE => model.lapic.base(),
-            msr::TSC_DEADLINE => model.lapic.tsc_deadline(model.clock.now()),
-            msr::TSC => Clock::tsc().wrapping_add(model.tsc_offset),
+            msr::TSC_DEADLINE => model.lapic.tsc_deadline(model.clock.at(self.platform.read_tsc())),
+            msr::TSC => self.platform.read_tsc().wrapping_add(model.tsc_offset),
             msr::EFER => self.vcpu.paging().efer,
             msr::PAT => self.vcpu.pat(),
             msr::XSS if model.cpuid.has(cpuid::XSAVES) => 0,
@@ -60,7 +60,10 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let model = &mut *self.model;
         match number {
             msr::X2APIC_FIRST..=msr::X2APIC_LAST => {
-                let effect = model.lapic.write_msr(number, value, model.clock.now()).ok()?;
+                let effect = model
+                    .lapic
+                    .write_msr(number, value, model.clock.at(self.platform.read_tsc()))
+                    .ok()?;
                 self.apic_written(effect);
             }
             msr::APIC_BASE => {
@@ -69,7 +72,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             }
             msr::TSC_DEADLINE => self.set_tsc_deadline(value),
             msr::TSC => {
-                model.tsc_offset = value.wrapping_sub(Clock::tsc());
+                model.tsc_offset = value.wrapping_sub(self.platform.read_tsc());
                 self.vcpu.set_tsc_offset(model.tsc_offset);
                 self.publish_time();
             }

@@ -13,7 +13,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Gives the NICs work, after news from the switch or at their deadline.
     #[inline(never)]
     pub(super) fn poll_nics(&mut self) {
-        let (guest, now) = (self.model.guest, self.model.clock.now());
+        let (guest, now) = (self.model.guest, self.model.clock.at(self.platform.read_tsc()));
         self.model.nics_due = Instant::NEVER;
         for function in guest.pci.nics() {
             self.function(function, |virtio, _| {
@@ -28,6 +28,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     #[inline(never)]
     pub(super) fn follow_nic(&mut self, nic: &mut Net<Nic>) {
         nic.wire_mut().flush(self.platform);
-        self.model.nics_due = self.model.nics_due.min(nic.deadline(self.model.clock.now()));
+        self.model.nics_due =
+            self.model.nics_due.min(nic.deadline(self.model.clock.at(self.platform.read_tsc())));
     }
 }

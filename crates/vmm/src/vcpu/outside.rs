@@ -22,7 +22,12 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             return u64::MAX;
         };
         let (offset, mut state) = (at.wrapping_sub(*mapped.range.start()), mapped.state.lock());
-        let access = Access::new(offset, width, self.model.clock.now(), &guest.memory);
+        let access = Access::new(
+            offset,
+            width,
+            self.model.clock.at(self.platform.read_tsc()),
+            &guest.memory,
+        );
         let result = match value {
             Some(value) => {
                 state.device.write(&access, value & width.mask());

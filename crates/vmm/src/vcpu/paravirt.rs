@@ -4,7 +4,7 @@
 use core::num::NonZeroU64;
 
 use hardtack_cpu::spec::gpr;
-use hardtack_cpu::{Clock, Platform, Vcpu};
+use hardtack_cpu::{Platform, Vcpu};
 use hardtack_emulate::CodeSize;
 use hardtack_manifest::Hypercalls as Callers;
 use hardtack_types::{GuestPhysAddr, GuestRam, Instant, PAGE_SIZE, Vector, Width, low8, to_usize};
@@ -166,7 +166,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     /// Writes a `kvm_clock_pairing`: the date, and the guest's TSC at that moment.
     fn pair_clocks(&mut self, at: GuestPhysAddr) -> u64 {
-        let (model, tsc) = (&*self.model, Clock::tsc());
+        let (model, tsc) = (&*self.model, self.platform.read_tsc());
         let date = model
             .guest
             .date_of(model.epoch)
@@ -227,8 +227,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             return INVALID;
         }
         if !core::mem::replace(&mut self.model.paravirt.ringing, true) {
-            self.model.outer_due =
-                self.model.outer_due.min(self.platform.clock().now().after(SOON));
+            self.model.outer_due = self.model.outer_due.min(self.platform.host_time().after(SOON));
             self.set_timer();
         }
         0

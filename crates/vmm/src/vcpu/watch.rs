@@ -9,7 +9,7 @@ use crate::guest::watch::Watch;
 impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     /// Lets `act` use the watch at the time that it is given, and stops the guest if that is late.
     pub(super) fn watch(&mut self, act: impl FnOnce(&mut Watch, Instant)) {
-        let (guest, now) = (self.model.guest, self.model.clock.now());
+        let (guest, now) = (self.model.guest, self.model.clock.at(self.platform.read_tsc()));
         let mut watch = guest.watch.lock();
         act(&mut watch, now);
         let (is_ready, (due, reason)) =

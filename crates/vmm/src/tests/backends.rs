@@ -1,0 +1,140 @@
+//! The devices that a host service is behind: NICs and the machine's disks.
+
+#[cfg(feature = "network")]
+mod network {
+    use std::sync::atomic::Ordering;
+    use std::time::Duration;
+
+    use hardtack_manifest::layout::slot::FIRST_NIC;
+    use hardtack_sync::{Cable, Plug};
+    use hardtack_types::Instant;
+
+    use crate::Nic;
+    use crate::tests::rig::{IO_CPU, Rig, waker};
+
+    fn with_nic() -> (Rig, Plug, crate::Waker) {
+        let (mut ours, switch) = (None, waker(IO_CPU));
+        let mut rig = Rig::boot(|parts, arena| {
+            let (plug, other) = arena.zeroed::<Cable>().unwrap().split();
+            ours = Some(other);
+            parts.nics.extend([Nic { plug, switch, mac: [2; 6], mtu: 1500 }]);
+        });
+        rig.start_virtio(FIRST_NIC, 2);
+        (rig, ours.unwrap(), switch)
+    }
+
+    #[test]
+    fn a_sent_frame_wakes_the_switch() {
+        let (mut rig, mut ours, switch) = with_nic();
+        assert!(ours.receiver.peek().is_none() && ours.state.boots.load(Ordering::Relaxed) == 1);
+        switch.bell.answer();
+        rig.submit(FIRST_NIC, 1, &[(0x2_0000, 72, false)]);
+        assert!(switch.bell.is_ringing());
+        assert_eq!((ours.receiver.peek().unwrap().len(), rig.completed(1)), (72, 1));
+    }
+
+    #[test]
+    fn a_large_frame_arrives_and_starts_interrupt_moderation() {
+        let (mut rig, mut ours, _) = with_nic();
+        rig.submit(FIRST_NIC, 0, &[(0x2_0000, 2048, true)]);
+        assert_eq!(ours.sender.send(1500, |_| Ok::<_, ()>(())), Ok(true));
+        rig.channel.network.store(true, Ordering::Release);
+        assert!(rig.completed(0) == 0 && rig.wakers[0].bell.ring());
+        rig.settle();
+        let pause = Duration::from_micros(100);
+        assert_eq!((rig.completed(0), rig.timer().as_nanos() / 1000), (1, 100));
+        rig.wait(pause);
+        assert_eq!(rig.timer(), Instant::NEVER);
+    }
+}
+
+#[cfg(feature = "storage")]
+mod storage {
+    use std::io::Cursor;
+    use std::sync::atomic::Ordering;
+
+    use hardtack_manifest::layout::slot::FIRST_DISK;
+    use hardtack_manifest::write::Writer;
+    use hardtack_manifest::{Disk, Target};
+    use hardtack_mmu::Dma;
+    use hardtack_sync::{Pipe, Receiver, Sender};
+    use hardtack_types::{Instant, Width};
+    use hardtack_vdev::disk::remote::{Answer, Limits, Request, Shape};
+    use zerocopy::{IntoBytes, TryFromBytes};
+
+    use crate::tests::rig::{IO_CPU, Rig, waker};
+    use crate::{Lease, Parts, Poll};
+
+    fn add_partition(parts: &mut Parts) {
+        let mut writer = Writer::new(Cursor::new(vec![]), Cursor::new(vec![]), 0).unwrap();
+        parts.config.disks.extend([Disk {
+            target: Target::new(false, "data"),
+            kernel: 0,
+            section: writer.section_of(&[]).unwrap(),
+            len: 0,
+            read_only: false,
+            overlay: 0,
+            keep_changes: false,
+        }]);
+    }
+
+    /// A guest that has asked to read a sector, and the block service's end of its disk.
+    fn reading() -> (Rig, Receiver, Sender) {
+        let mut ours = None;
+        let mut rig = Rig::boot(|parts, arena| {
+            let [(sender, requests), (completions, receiver)] =
+                [(); 2].map(|()| arena.zeroed::<Pipe<8192>>().unwrap().split());
+            ours = Some((requests, completions));
+            add_partition(parts);
+            parts.leases[0] = Some(Lease {
+                sender,
+                receiver,
+                bounce: Dma::new(arena, 4096).unwrap(),
+                task: waker(IO_CPU),
+                shape: Shape { size: 1 << 20, sector: 512, read_only: false, discards: false },
+                limits: Limits { bytes: 4096, spans: 8, is_paged: false },
+            });
+        });
+        rig.start_virtio(FIRST_DISK, 1);
+        rig.submit(FIRST_DISK, 0, &[(0x2_0000, 16, false), (0x3_0000, 513, true)]);
+        let (requests, completions) = ours.unwrap();
+        (rig, requests, completions)
+    }
+
+    fn complete(rig: &mut Rig, mut requests: Receiver, mut completions: Sender) {
+        let (request, _) = Request::try_read_from_prefix(requests.peek().unwrap()).unwrap();
+        let completion = Answer { tag: request.tag, succeeded: true };
+        let fill = |to: &mut [u8]| completion.write_to(to).map_err(drop);
+        assert_eq!(completions.send(size_of::<Answer>(), fill), Ok(true));
+        rig.channel.storage.store(true, Ordering::Release);
+        let _first_ring = rig.wakers[0].bell.ring();
+        rig.settle();
+    }
+
+    #[test]
+    fn a_request_completes_when_the_block_service_says_and_is_counted() {
+        let (mut rig, requests, completions) = reading();
+        assert_eq!(rig.completed(0), 0);
+        complete(&mut rig, requests, completions);
+        let counts = &rig.channel.vitals.disks;
+        assert_eq!((rig.completed(0), counts.requests.get(), counts.bytes.get()), (1, 1, 512));
+    }
+
+    #[test]
+    fn ram_is_not_reloaded_while_a_drive_may_write_to_it() {
+        let (mut rig, requests, completions) = reading();
+        rig.port_out(0xcf9, Width::Byte, 6);
+        assert_eq!(rig.settle(), Poll::Sleep(Instant::NEVER));
+        let waiting = "web: waiting for a disk to finish its requests\n";
+        assert_eq!(rig.log(), format!("web stopped: reboot (port 0xcf9)\n{waiting}"));
+        complete(&mut rig, requests, completions);
+        assert_eq!(rig.log(), "web restarted\n");
+    }
+
+    #[test]
+    fn a_guest_whose_partition_is_missing_never_starts() {
+        let mut rig = Rig::new(|parts, _| add_partition(parts));
+        assert_eq!(rig.settle(), Poll::Done);
+        assert_eq!(rig.log(), "web stopped: it cannot start without its disks\n");
+    }
+}
