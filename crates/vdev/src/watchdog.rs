@@ -78,6 +78,12 @@ impl Watchdog {
         at.0.checked_sub(self.header.window()?.start).filter(|&offset| offset < spec::BAR_SIZE)
     }
 
+    /// The addresses that its BAR decodes. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn window(&self) -> Option<core::ops::Range<u64>> {
+        self.header.window()
+    }
+
     fn dword(&self, dword: u16) -> u32 {
         match dword {
             spec::CONFIG => self.config,

@@ -1,4 +1,4 @@
-//! Counting a vCPU's exits, and remembering the last few.
+//! A vCPU's exit counters, and the history of its last exits that a crash report prints.
 
 use core::fmt;
 
@@ -7,14 +7,14 @@ use hardtack_cpu::{Exit, Vcpu};
 use hardtack_types::low32;
 use zerocopy::FromZeros;
 
-use crate::Count;
+use crate::counter::Counter;
 
-/// How many a crash report lists.
-const KEPT: usize = 8;
+/// How many exits a crash report lists.
+const HISTORY: usize = 8;
 
 /// What exits are counted by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ExitKind {
     #[default]
     Interrupt,
     Timer,
@@ -30,8 +30,8 @@ pub(crate) enum Kind {
     Other,
 }
 
-/// In the order of [`Kind`].
-pub(crate) const NAMES: [&str; Kind::Other as usize + 1] = [
+/// In the order of [`ExitKind`].
+pub(crate) const NAMES: [&str; ExitKind::Other as usize + 1] = [
     "interrupt",
     "timer",
     "halt",
@@ -46,86 +46,92 @@ pub(crate) const NAMES: [&str; Kind::Other as usize + 1] = [
     "other",
 ];
 
-/// One vCPU's exits over all its boots, on cache lines that no other writes.
+/// One vCPU's exits over all its boots, on cache lines that no other CPU writes.
 #[derive(FromZeros)]
 #[repr(align(64))]
-pub(crate) struct Tally(pub [Count; NAMES.len()]);
+pub(crate) struct ExitCounters(pub [Counter; NAMES.len()]);
 
-impl Tally {
+impl ExitCounters {
     #[inline(always)]
-    pub fn of(&self, kind: Kind) -> Option<&Count> {
+    pub fn of(&self, kind: ExitKind) -> Option<&Counter> {
         self.0.get(kind as usize)
     }
 }
 
-impl Kind {
-    fn has_subject(self) -> bool {
-        use Kind::{Cpuid, Hypercall, Mmio, Port, ReadMsr, WriteMsr};
+impl ExitKind {
+    fn has_detail(self) -> bool {
+        use ExitKind::{Cpuid, Hypercall, Mmio, Port, ReadMsr, WriteMsr};
         matches!(self, Cpuid | Hypercall | ReadMsr | WriteMsr | Port | Mmio)
     }
 }
 
 /// The last exits of one boot. It displays as a line for each, the oldest first.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Trail {
-    kinds: [Kind; KEPT],
+pub(crate) struct ExitHistory {
+    kinds: [ExitKind; HISTORY],
     /// The leaf, call, MSR, port or address that each was about.
-    subjects: [u64; KEPT],
-    rips: [u64; KEPT],
+    details: [u64; HISTORY],
+    rips: [u64; HISTORY],
     count: usize,
 }
 
 /// What is kept of one exit.
-pub(crate) struct Entry {
-    kind: Kind,
-    subject: u64,
+pub(crate) struct ExitRecord {
+    kind: ExitKind,
+    detail: u64,
     rip: u64,
 }
 
-impl Entry {
-    /// Before `exit` is handled.
+impl ExitRecord {
+    /// Call before `exit` is handled, which changes the registers.
     #[inline(always)]
     pub fn new(exit: &Exit, vcpu: &mut impl Vcpu) -> Self {
         let registers = vcpu.registers();
-        let (kind, subject) = match *exit {
-            Exit::HostEvent => (Kind::Interrupt, 0),
-            Exit::Timer => (Kind::Timer, 0),
-            Exit::Halt => (Kind::Halt, 0),
-            Exit::Cpuid => (Kind::Cpuid, low32(registers[gpr::RAX]).into()),
-            Exit::Hypercall => (Kind::Hypercall, low32(registers[gpr::RAX]).into()),
-            Exit::ReadMsr => (Kind::ReadMsr, low32(registers[gpr::RCX]).into()),
-            Exit::WriteMsr => (Kind::WriteMsr, low32(registers[gpr::RCX]).into()),
-            Exit::WriteCr4(_) | Exit::WriteCr8(_) | Exit::Xsetbv => (Kind::Control, 0),
-            Exit::Port(access) => (Kind::Port, access.port.into()),
-            Exit::Mmio { at, .. } => (Kind::Mmio, at.0),
-            Exit::Spinning | Exit::BusLock => (Kind::Spinning, 0),
-            _ => (Kind::Other, 0),
+        let (kind, detail) = match *exit {
+            Exit::HostEvent => (ExitKind::Interrupt, 0),
+            Exit::Timer => (ExitKind::Timer, 0),
+            Exit::Halt => (ExitKind::Halt, 0),
+            Exit::Cpuid => (ExitKind::Cpuid, low32(registers[gpr::RAX]).into()),
+            Exit::Hypercall => (ExitKind::Hypercall, low32(registers[gpr::RAX]).into()),
+            Exit::ReadMsr => (ExitKind::ReadMsr, low32(registers[gpr::RCX]).into()),
+            Exit::WriteMsr => (ExitKind::WriteMsr, low32(registers[gpr::RCX]).into()),
+            Exit::WriteCr4(_) | Exit::WriteCr8(_) | Exit::Xsetbv => (ExitKind::Control, 0),
+            Exit::Port(access) => (ExitKind::Port, access.port.into()),
+            Exit::Mmio { at, .. } => (ExitKind::Mmio, at.0),
+            Exit::Spinning | Exit::BusLock => (ExitKind::Spinning, 0),
+            _ => (ExitKind::Other, 0),
         };
-        Self { kind, subject, rip: vcpu.rip() }
+        Self { kind, detail, rip: vcpu.rip() }
     }
 }
 
-impl Trail {
+impl ExitHistory {
     #[inline(always)]
-    pub fn record(&mut self, Entry { kind, subject, rip }: Entry, tally: &Tally) {
-        let at = self.count % KEPT;
+    pub fn record(
+        &mut self,
+        ExitRecord { kind, detail, rip }: ExitRecord,
+        counters: &ExitCounters,
+    ) {
+        let at = self.count % HISTORY;
         #[expect(clippy::indexing_slicing, reason = "a remainder is within bounds")]
         {
-            (self.kinds[at], self.subjects[at], self.rips[at]) = (kind, subject, rip);
+            (self.kinds[at], self.details[at], self.rips[at]) = (kind, detail, rip);
         }
         self.count = self.count.wrapping_add(1);
-        tally.of(kind).inspect(|count| count.add_alone(1));
+        if let Some(counter) = counters.of(kind) {
+            counter.add_exclusive(1);
+        }
     }
 }
 
-impl fmt::Display for Trail {
+impl fmt::Display for ExitHistory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ring = self.kinds.iter().zip(&self.subjects).zip(&self.rips).cycle();
-        let oldest = self.count.saturating_sub(KEPT) % KEPT;
-        for ((kind, subject), rip) in ring.skip(oldest).take(self.count.min(KEPT)) {
+        let ring = self.kinds.iter().zip(&self.details).zip(&self.rips).cycle();
+        let oldest = self.count.saturating_sub(HISTORY) % HISTORY;
+        for ((kind, detail), rip) in ring.skip(oldest).take(self.count.min(HISTORY)) {
             write!(f, "\nrip {rip:x} {}", NAMES.get(*kind as usize).unwrap_or(&""))?;
-            if kind.has_subject() {
-                write!(f, " {subject:#x}")?;
+            if kind.has_detail() {
+                write!(f, " {detail:#x}")?;
             }
         }
         Ok(())

@@ -33,7 +33,7 @@ pub const UNKNOWN: u64 = 1000u64.wrapping_neg();
 /// the appliance's statics: keep no guest's secret there.
 pub trait Hypercalls: 'static {
     /// Answers a call whose number is [`FIRST`] or above, or returns `None` for an unknown one.
-    /// It runs in the inner loop.
+    /// It runs in the fast path.
     fn call(_call: &Call) -> Option<u64> {
         None
     }

@@ -1,8 +1,8 @@
 //! Guests and the loops that run them, written once for every backend.
 //!
-//! A [`Guest`] is what its vCPUs share: RAM, devices and a lifecycle. A [`VcpuTask`] runs one of
-//! them, and each host CPU has a [`Scheduler`] with a fixed list of such tasks. This crate touches
-//! no hardware but through the traits of `hardtack-cpu`.
+//! A [`Guest`] is what its vCPUs share: a machine, which is RAM and devices, and a lifecycle. A
+//! [`VcpuTask`] runs one vCPU, and each host CPU has a [`Scheduler`] with a fixed list of tasks.
+//! This crate touches hardware only through the traits of `hardtack-cpu`.
 //!
 //! ```
 //! use hardtack_vmm::hypercall::{Call, FIRST, Hypercalls};
@@ -21,22 +21,30 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod channel;
+mod compat;
+mod counter;
 pub mod device;
 mod exits;
 mod guest;
 pub mod hypercall;
-mod link;
+mod lifecycle;
+mod machine;
 mod policy;
-mod schedule;
+mod scheduler;
+mod stats;
+mod stop_reason;
 #[cfg(test)]
 mod tests;
 mod vcpu;
-mod vitals;
 
-pub use guest::{BuildError, Guest, Lease, Leases, Nic, Nics, Parts};
-pub use link::Link;
+pub use channel::ControlChannel;
+pub use compat::*;
+pub use counter::Counter;
+pub use guest::{BlockChannels, BuildError, Guest, Nics, Parts};
+pub use machine::{block::BlockChannel, net::Nic};
 #[cfg(fuzzing)]
 pub use policy::fuzz;
-pub use schedule::{Context, Poll, Scheduler, Seat, Task, Waker};
+pub use scheduler::{Context, Poll, Scheduler, Task, TaskSlot, Waker};
+pub use stats::{DiskStats, GuestStats, NetStats, Stage};
 pub use vcpu::VcpuTask;
-pub use vitals::{Count, Frames, Requests, Stage, Vitals};

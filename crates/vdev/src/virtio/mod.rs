@@ -101,6 +101,21 @@ pub trait Device {
 
     /// The driver has been interrupted for what the last `serve` of this queue completed.
     fn interrupted(&mut self, _queue: u16) {}
+
+    /// When [`timer_expired`](Self::timer_expired) is due, on the guest's clock. The host asks a
+    /// custom device after each access and each `serve`.
+    fn timer_deadline(&mut self, _now: hardtack_types::Instant) -> hardtack_types::Instant {
+        hardtack_types::Instant::NEVER
+    }
+
+    /// The deadline has come: move it or clear it. Every queue is served afterwards.
+    fn timer_expired(&mut self, _now: hardtack_types::Instant) {}
+
+    /// The guest is about to run its first instruction. This follows a reset.
+    fn guest_started(&mut self, _now: hardtack_types::Instant) {}
+
+    /// The guest has stopped, to restart or for good.
+    fn guest_stopped(&mut self) {}
 }
 
 /// Whether a device has work left.

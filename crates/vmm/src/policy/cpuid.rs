@@ -168,9 +168,9 @@ impl Cpuid {
                 describe(host, position, (leaf, subleaf), entry);
             }
         }
-        this.entry(TOPOLOGY, u32::MAX)
-            .into_iter()
-            .for_each(|beyond| beyond.edx = position.index.into());
+        if let Some(beyond_last_level) = this.entry(TOPOLOGY, u32::MAX) {
+            beyond_last_level.edx = position.index.into();
+        }
         EMULATED.into_iter().for_each(|feature| this.set(feature, true));
         this.set(cpuid::HTT, position.count > 1);
         this.set(cpuid::PKU, ExtendedState::of(host).components & xcr0::PKRU != 0);
@@ -217,7 +217,9 @@ impl Cpuid {
         }
         let compacts = self.has(cpuid::XSAVEC) || self.has(cpuid::XSAVES);
         for (subleaf, size) in [(0, standard), (1, if compacts { compacted } else { 0 })] {
-            self.entry(XSAVE, subleaf).into_iter().for_each(|entry| entry.ebx = size);
+            if let Some(entry) = self.entry(XSAVE, subleaf) {
+                entry.ebx = size;
+            }
         }
     }
 

@@ -63,7 +63,7 @@ mod storage {
     use zerocopy::{IntoBytes, TryFromBytes};
 
     use crate::tests::rig::{IO_CPU, Rig, waker};
-    use crate::{Lease, Parts, Poll};
+    use crate::{BlockChannel, Parts, Poll};
 
     fn add_partition(parts: &mut Parts) {
         let mut writer = Writer::new(Cursor::new(vec![]), Cursor::new(vec![]), 0).unwrap();
@@ -86,7 +86,7 @@ mod storage {
                 [(); 2].map(|()| arena.zeroed::<Pipe<8192>>().unwrap().split());
             ours = Some((requests, completions));
             add_partition(parts);
-            parts.leases[0] = Some(Lease {
+            parts.leases[0] = Some(BlockChannel {
                 sender,
                 receiver,
                 bounce: Dma::new(arena, 4096).unwrap(),

@@ -55,7 +55,7 @@ fn any_vcpu_stops_all_and_a_power_off_may_take_the_machine_down() {
     rig.enable_interrupts().start_second_vcpu();
     assert_eq!([power_off(&mut rig), rig.on(0).step()], [Poll::Done; 2]);
     assert_eq!(rig.log(), "web stopped: power-off\n");
-    assert!(rig.channel.is_finished() && rig.channel.last_wish() == WhenOff::Reboot);
+    assert!(rig.channel.is_finished() && rig.channel.when_off() == WhenOff::Reboot);
 }
 
 #[test]

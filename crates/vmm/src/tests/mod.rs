@@ -2,6 +2,7 @@
 
 mod backends;
 mod buses;
+mod custom;
 mod fake;
 mod interrupts;
 mod lifecycle;

@@ -12,7 +12,7 @@ use hardtack_types::{GuestPhysAddr, GuestRam, Instant, MIB, Width, high32, low32
 
 use super::fake::{self, FakeBackend, FakeFormat, FakeHost, FakePlatform, FakeVcpu};
 use crate::hypercall::{Call, FIRST, Hypercalls};
-use crate::{Context, Guest, Link, Parts, Poll, Task, VcpuTask, Waker};
+use crate::{Context, ControlChannel, Guest, Parts, Poll, Task, VcpuTask, Waker};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 /// The CPU of the host's services.
@@ -44,14 +44,16 @@ pub fn config_space(slot: u8) -> u64 {
     ECAM.start + (u64::from(slot) << 15)
 }
 
+type Cpu = (&'static mut VcpuTask<FakeBackend, Adder>, Context<FakeBackend, FakePlatform>);
+
 pub struct Rig {
     pub host: Arc<FakeHost>,
     pub guest: &'static Guest,
-    pub channel: &'static Link,
+    pub channel: &'static ControlChannel,
     pub wakers: Vec<Waker>,
     /// The vCPU that the methods act on.
     pub current: usize,
-    cpus: Vec<(&'static mut VcpuTask<FakeBackend, Adder>, Context<FakeBackend, FakePlatform>)>,
+    cpus: Vec<Cpu>,
 }
 
 impl Rig {

@@ -7,7 +7,7 @@ use hardtack_types::{Instant, MIB};
 
 use super::fake::{self, FakeBackend, FakeHost, FakePlatform};
 use super::rig::waker;
-use crate::{Context, Poll, Scheduler, Seat, Task, Waker};
+use crate::{Context, Poll, Scheduler, Task, TaskSlot, Waker};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -53,7 +53,7 @@ fn run(tasks: &[(char, &[Poll])]) -> Vec<(char, u64)> {
     let slots = tasks.iter().enumerate().map(|(index, &(name, polls))| {
         let (polls, next) = (Vec::from(polls).into_iter(), wakers[(index + 1) % tasks.len()]);
         let task = Scripted { name, polls, next, host: host.clone(), events: events.clone() };
-        let slot = if name == 's' { Seat::io } else { Seat::vcpu };
+        let slot = if name == 's' { TaskSlot::io } else { TaskSlot::vcpu };
         let domain = Domain::new(&pool, &mut space, MIB).unwrap();
         slot(Box::leak(Box::new(task)), domain, wakers[index].bell)
     });

@@ -1,17 +1,14 @@
-//! Finishing the instructions that reach for devices.
-
-mod interpreted;
+//! Port I/O and MMIO instructions. Plain moves are done here, and the rest are interpreted.
 
 use hardtack_cpu::spec::gpr;
-use hardtack_cpu::{Exception, Platform, PortAccess, Vcpu};
+use hardtack_cpu::{Platform, PortAccess, Vcpu};
 use hardtack_emulate::Operation;
 use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width};
 
-use self::interpreted::Cause;
-use super::Run;
-use crate::guest::reason::Reason;
+use super::context::ExitContext;
+use super::interpreter::Cause;
 
-impl<V: Vcpu, P: Platform> Run<'_, V, P> {
+impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     pub(super) fn port(&mut self, access: PortAccess) {
         let PortAccess { port, width, write, string } = access;
         if string {
@@ -22,7 +19,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             self.write_port(port, width, value);
             self.vcpu.skip();
         } else {
-            let value = self.read_port(port, width);
+            let value = self.bus().read_port(port, width);
             self.finish_input(width, value);
         }
     }
@@ -35,10 +32,10 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         self.vcpu.skip();
     }
 
-    /// The fast path, for a plain move that is just the access that the CPU reported.
+    /// Decodes a plain move, and does it if it is just the access that the CPU reported.
     pub(super) fn mmio(&mut self, at: GuestPhysAddr, write: bool) {
         let Some(code) = self.vcpu.instruction() else { return };
-        let Ok(&access) = self.model.decoder.decode(&code, self.vcpu.code_size()) else {
+        let Ok(&access) = self.state.decoder.decode(&code, self.vcpu.code_size()) else {
             return self.reborrow().interpret(Cause::Memory(at));
         };
         let rip = self.vcpu.rip();
@@ -57,20 +54,12 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             return self.reborrow().interpret(Cause::Memory(at));
         }
         match access.stored(self.vcpu.registers()) {
-            Some(value) => self.write_memory(at, access.width, value),
+            Some(value) => self.write_mmio(at, access.width, value),
             None => {
-                let loaded = self.read_memory(at, access.width);
+                let loaded = self.read_mmio(at, access.width);
                 access.complete(loaded, self.vcpu.registers());
             }
         }
         self.vcpu.skip_bytes(access.length);
-    }
-
-    /// Nothing that a process does may stop its guest.
-    pub(super) fn give_up(&mut self, reason: Reason) {
-        match self.vcpu.privilege() {
-            0 => self.stop(reason),
-            _ => self.vcpu.raise(Exception::InvalidOpcode),
-        }
     }
 }

@@ -4,10 +4,10 @@ use hardtack_cpu::spec::gpr;
 use hardtack_cpu::{Platform, Vcpu, cpuid, msr};
 use hardtack_types::{high32, low32};
 
-use super::Run;
+use super::context::ExitContext;
 use crate::policy::control;
 
-impl<V: Vcpu, P: Platform> Run<'_, V, P> {
+impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     pub(super) fn read_msr(&mut self) {
         let (number, _) = self.selector_and_value();
         let value = self.msr_value(number);
@@ -16,7 +16,11 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             (registers[gpr::RDX], registers[gpr::RAX]) =
                 (high32(value).into(), low32(value).into());
         } else if self.may_trace() {
-            defmt::info!("{=str}: #GP reading MSR {=u32:#x}", self.model.guest.config.name, number);
+            defmt::info!(
+                "{=str}: #GP reading MSR {=u32:#x}",
+                self.state.guest.machine.config.name,
+                number
+            );
         }
         self.finish(value.is_some());
     }
@@ -25,66 +29,64 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         let (number, value) = self.selector_and_value();
         let allowed = self.set_msr(number, value).is_some();
         if !allowed && self.may_trace() {
-            defmt::info!("{=str}: #GP writing MSR {=u32:#x}", self.model.guest.config.name, number);
+            defmt::info!(
+                "{=str}: #GP writing MSR {=u32:#x}",
+                self.state.guest.machine.config.name,
+                number
+            );
         }
         self.finish(allowed);
     }
 
+    /// A guest can probe MSRs without end, so only the first few of a boot are traced.
     fn may_trace(&mut self) -> bool {
-        self.model
-            .traces_left
-            .checked_sub(1)
-            .inspect(|&left| self.model.traces_left = left)
-            .is_some()
+        let left = self.state.traces_left;
+        self.state.traces_left = left.saturating_sub(1);
+        left != 0
     }
 
     fn msr_value(&mut self, number: u32) -> Option<u64> {
-        let model = &mut *self.model;
+        let (now, state) = (self.now(), &mut *self.state);
         Some(match number {
-            msr::X2APIC_FIRST..=msr::X2APIC_LAST => {
-                model.lapic.read_msr(number, model.clock.at(self.platform.read_tsc())).ok()?
-            }
-            msr::APIC_BASE => model.lapic.base(),
-            msr::TSC_DEADLINE => model.lapic.tsc_deadline(model.clock.at(self.platform.read_tsc())),
-            msr::TSC => self.platform.read_tsc().wrapping_add(model.tsc_offset),
+            msr::X2APIC_FIRST..=msr::X2APIC_LAST => state.lapic.read_msr(number, now).ok()?,
+            msr::APIC_BASE => state.lapic.base(),
+            msr::TSC_DEADLINE => state.lapic.tsc_deadline(now),
+            msr::TSC => self.platform.read_tsc().wrapping_add(state.tsc_offset),
             msr::EFER => self.vcpu.paging().efer,
             msr::PAT => self.vcpu.pat(),
-            msr::XSS if model.cpuid.has(cpuid::XSAVES) => 0,
-            msr::ARCH_CAPABILITIES => model.arch_capabilities?,
-            msr::MICROCODE_REVISION => model.microcode_revision,
-            _ => return model.msrs.read(number).or_else(|| model.paravirt.read_msr(number)),
+            msr::XSS if state.cpuid.has(cpuid::XSAVES) => 0,
+            msr::ARCH_CAPABILITIES => state.arch_capabilities?,
+            msr::MICROCODE_REVISION => state.microcode_revision,
+            _ => return state.msrs.read(number).or_else(|| state.paravirt.read_msr(number)),
         })
     }
 
     fn set_msr(&mut self, number: u32, value: u64) -> Option<()> {
-        let model = &mut *self.model;
+        let (now, state) = (self.now(), &mut *self.state);
         match number {
             msr::X2APIC_FIRST..=msr::X2APIC_LAST => {
-                let effect = model
-                    .lapic
-                    .write_msr(number, value, model.clock.at(self.platform.read_tsc()))
-                    .ok()?;
+                let effect = state.lapic.write_msr(number, value, now).ok()?;
                 self.apic_written(effect);
             }
             msr::APIC_BASE => {
-                let effect = model.lapic.set_base(value).ok()?;
+                let effect = state.lapic.set_base(value).ok()?;
                 self.apic_written(effect);
             }
             msr::TSC_DEADLINE => self.set_tsc_deadline(value),
             msr::TSC => {
-                model.tsc_offset = value.wrapping_sub(self.platform.read_tsc());
-                self.vcpu.set_tsc_offset(model.tsc_offset);
+                state.tsc_offset = value.wrapping_sub(self.platform.read_tsc());
+                self.vcpu.set_tsc_offset(state.tsc_offset);
                 self.publish_time();
             }
-            msr::EFER if control::allows_efer(&model.cpuid, self.vcpu.paging(), value) => {
+            msr::EFER if control::allows_efer(&state.cpuid, self.vcpu.paging(), value) => {
                 self.vcpu.set_efer(value);
             }
             msr::PAT if control::allows_pat(value) => self.vcpu.set_pat(value),
-            msr::XSS if value == 0 && model.cpuid.has(cpuid::XSAVES) => {}
+            msr::XSS if value == 0 && state.cpuid.has(cpuid::XSAVES) => {}
             // Intel's way to read the revision begins with a write.
             msr::MICROCODE_REVISION => {}
             _ => {
-                return model
+                return state
                     .msrs
                     .write(number, value)
                     .or_else(|| self.write_paravirt_msr(number, value));

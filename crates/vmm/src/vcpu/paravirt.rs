@@ -12,8 +12,9 @@ use hardtack_vdev::kvmclock::{Scale, TimeInfo, WallClock};
 use hardtack_vdev::message::{DeliveryMode, Destination, Message, Trigger};
 use zerocopy::IntoBytes;
 
-use super::lazy_eoi::{self, LazyEoi};
-use super::{Run, SOON};
+use super::context::{ExitContext, WORK_INTERVAL};
+use super::pv_eoi;
+use super::state::PvState;
 use crate::hypercall::{
     Call, FIRST, FORBIDDEN, Hypercalls, INVALID, KVM_LIMIT, Page, REGISTER_PAGE, RING, UNKNOWN,
 };
@@ -29,44 +30,35 @@ const SEND_IPI: u64 = 10;
 const BAD_ADDRESS: u64 = 14u64.wrapping_neg();
 const NOT_SUPPORTED: u64 = 95u64.wrapping_neg();
 
-/// What one vCPU has registered or asked for. A new boot forgets it.
-#[derive(Default)]
-pub(super) struct Registered {
-    wall_clock: u64,
-    system_time: u64,
-    pub eoi: LazyEoi,
-    /// The current halt ends, or else the next.
-    pub unhalt: bool,
-    /// It has rung the hypercall doorbell.
-    pub ringing: bool,
-}
-
-impl Registered {
+impl PvState {
     pub fn read_msr(&self, number: u32) -> Option<u64> {
         match number {
             WALL_CLOCK => Some(self.wall_clock),
             SYSTEM_TIME => Some(self.system_time),
-            lazy_eoi::MSR => Some(self.eoi.read()),
+            pv_eoi::MSR => Some(self.eoi.read()),
             _ => None,
         }
     }
 }
 
-impl<V: Vcpu, P: Platform> Run<'_, V, P> {
+impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     /// As in KVM, an address that is not RAM is no fault, and gets nothing.
     pub(super) fn write_paravirt_msr(&mut self, number: u32, value: u64) -> Option<()> {
-        let guest = self.model.guest;
+        let guest = self.state.guest;
         match number {
             WALL_CLOCK => {
-                self.model.paravirt.wall_clock = value;
-                let boot = WallClock::new(guest.wall_clock(self.model.epoch));
-                let _in_ram = boot.publish(&guest.memory, GuestPhysAddr(value));
+                self.state.paravirt.wall_clock = value;
+                // Linux asks kvmclock for the date where on a PC it reads the RTC.
+                let by_rtc = guest.machine.interrupts.chipset.lock().date_at(Instant::ZERO);
+                let by_host = guest.lifecycle.source.date_of(self.state.epoch);
+                let boot = WallClock::new(by_rtc.unwrap_or(by_host));
+                let _in_ram = boot.publish(&guest.machine.memory, GuestPhysAddr(value));
             }
             SYSTEM_TIME => {
-                self.model.paravirt.system_time = value;
+                self.state.paravirt.system_time = value;
                 self.publish_time();
             }
-            lazy_eoi::MSR => self.model.paravirt.eoi.write(value)?,
+            pv_eoi::MSR => self.state.paravirt.eoi.write(value)?,
             _ => return None,
         }
         Some(())
@@ -74,14 +66,14 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     /// The TSC's rate never changes, so this is needed only when the guest moves the page or the TSC.
     pub(super) fn publish_time(&mut self) {
-        let model = &*self.model;
-        let hz = NonZeroU64::new(model.clock.hz());
-        if let Some(hz) = hz.filter(|_| model.paravirt.system_time & SYSTEM_TIME_ENABLED != 0) {
-            let tsc_at_boot = model.epoch.tsc.wrapping_add(model.tsc_offset);
-            let at = GuestPhysAddr(model.paravirt.system_time & !SYSTEM_TIME_ENABLED);
+        let state = &*self.state;
+        let hz = NonZeroU64::new(state.bus.clock.hz());
+        if let Some(hz) = hz.filter(|_| state.paravirt.system_time & SYSTEM_TIME_ENABLED != 0) {
+            let tsc_at_boot = state.epoch.tsc.wrapping_add(state.tsc_offset);
+            let at = GuestPhysAddr(state.paravirt.system_time & !SYSTEM_TIME_ENABLED);
             let is_stable = self.platform.tscs_agree();
             let time = TimeInfo::new(tsc_at_boot, Instant::ZERO, Scale::new(hz), is_stable);
-            let _in_ram = time.publish(&model.guest.memory, at);
+            let _in_ram = time.publish(&state.guest.machine.memory, at);
         }
     }
 
@@ -90,7 +82,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     fn call(&mut self) -> (Call<'static>, u64) {
         let long = self.vcpu.code_size() == CodeSize::Bits64;
         let mask = if long { Width::Qword } else { Width::Dword }.mask();
-        let (privilege, guest) = (self.vcpu.privilege(), self.model.guest);
+        let (privilege, guest) = (self.vcpu.privilege(), self.state.guest);
         let r = self.vcpu.registers();
         let call = Call {
             number: r[gpr::RAX] & mask,
@@ -101,15 +93,15 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
                 r[gpr::RSI] & mask,
             ],
             privilege,
-            guest: &guest.config.name,
-            memory: &guest.memory,
+            guest: &guest.machine.config.name,
+            memory: &guest.machine.memory,
         };
         (call, mask)
     }
 
     #[inline(always)]
     fn may_call(&self, call: &Call) -> bool {
-        match self.model.guest.config.hypercalls {
+        match self.state.guest.machine.config.hypercalls {
             Callers::Off => false,
             Callers::Kernel => call.privilege == 0,
             Callers::User => true,
@@ -122,9 +114,9 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         self.vcpu.skip();
     }
 
-    /// Answers a call that needs no more than the inner loop, and returns whether it was one.
+    /// Answers a call that needs no more than the fast path, and returns whether it was one.
     #[inline(always)]
-    pub(super) fn hypercall_quickly<H: Hypercalls>(&mut self) -> bool {
+    pub(super) fn hypercall_fastpath<H: Hypercalls>(&mut self) -> bool {
         let (call, mask) = self.call();
         let result = match call.number {
             ..KVM_LIMIT | REGISTER_PAGE if call.privilege != 0 => FORBIDDEN,
@@ -139,7 +131,7 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         true
     }
 
-    /// Answers the calls that [`Self::hypercall_quickly`] left, whose callers are in ring 0.
+    /// Answers the calls that [`Self::hypercall_fastpath`] left, whose callers are in ring 0.
     pub(super) fn hypercall(&mut self) {
         let (Call { number, arguments: [a0, a1, a2, a3], .. }, mask) = self.call();
         let result = match number {
@@ -157,31 +149,33 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
     }
 
     fn unhalt(&mut self, apic_id: u64) -> u64 {
-        if let Some(peer) = self.model.guest.peers.get(to_usize(apic_id)) {
-            peer.mailbox.post_unhalt();
-            self.courier().wake(peer);
+        if let Some(handle) = self.state.guest.machine.interrupts.vcpus.get(to_usize(apic_id)) {
+            handle.mailbox.post_unhalt();
+            self.bus().router().wake(handle);
         }
         0
     }
 
     /// Writes a `kvm_clock_pairing`: the date, and the guest's TSC at that moment.
     fn pair_clocks(&mut self, at: GuestPhysAddr) -> u64 {
-        let (model, tsc) = (&*self.model, self.platform.read_tsc());
-        let date = model
+        let (state, tsc) = (&*self.state, self.platform.read_tsc());
+        let date = state
             .guest
-            .date_of(model.epoch)
-            .saturating_add(model.clock.at(tsc).since(Instant::ZERO));
+            .lifecycle
+            .source
+            .date_of(state.epoch)
+            .saturating_add(state.bus.clock.at(tsc).since(Instant::ZERO));
         let pairing = [
             date.as_secs(),
             date.subsec_nanos().into(),
-            tsc.wrapping_add(model.tsc_offset),
+            tsc.wrapping_add(state.tsc_offset),
             0,
             0,
             0,
             0,
             0,
         ];
-        model.guest.memory.write(at, pairing.as_bytes()).map_or(BAD_ADDRESS, |()| 0)
+        state.guest.machine.memory.write(at, pairing.as_bytes()).map_or(BAD_ADDRESS, |()| 0)
     }
 
     /// Sends `command` to each APIC ID whose distance above `lowest` is in `targets`, and counts them.
@@ -195,17 +189,18 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
             let distance = u64::from(*id).checked_sub(lowest);
             distance.is_some_and(|distance| targets >> distance & 1 != 0)
         };
+        let ids = 0..self.state.guest.machine.config.cpus;
         let send = |id: u8| {
             let (destination, vector) = (Destination::Physical(id.into()), Vector(low8(command)));
-            self.courier().send(Message { destination, mode, vector, trigger: Trigger::Edge });
+            self.bus().router().send(Message { destination, mode, vector, trigger: Trigger::Edge });
             1
         };
-        (0..self.model.guest.config.cpus).filter(wanted).map(send).sum()
+        ids.filter(wanted).map(send).sum()
     }
 
     fn register_page(&mut self, at: GuestPhysAddr, vector: u64) -> u64 {
-        let guest = self.model.guest;
-        let sound = at.page_offset() == 0 && guest.memory.load_u64(at).is_ok();
+        let guest = self.state.guest;
+        let sound = at.page_offset() == 0 && guest.machine.memory.load_u64(at).is_ok();
         if !sound || !matches!(vector, 0 | 32..=255) {
             return INVALID;
         }
@@ -213,21 +208,23 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
         0
     }
 
-    /// The way for a process. The port is open to it only if its kernel trusts it with the hardware.
+    /// Registers the page by its frame number, for a process. The port is open to it only if
+    /// its kernel trusts it with the hardware.
     pub(super) fn register_frame(&mut self, frame: u32) {
-        if self.model.guest.config.hypercalls != Callers::Off {
+        if self.state.guest.machine.config.hypercalls != Callers::Off {
             self.register_page(GuestPhysAddr(u64::from(frame).wrapping_mul(PAGE_SIZE)), 0);
         }
     }
 
-    /// The work waits for the next exit that leaves the inner loop, which the timer makes sure of.
+    /// The work waits for the next exit that leaves the fast path, which the timer makes sure of.
     #[inline(never)]
     fn ring(&mut self) -> u64 {
-        if self.model.guest.hypercall_page.lock().is_none() {
+        if self.state.guest.hypercall_page.lock().is_none() {
             return INVALID;
         }
-        if !core::mem::replace(&mut self.model.paravirt.ringing, true) {
-            self.model.outer_due = self.model.outer_due.min(self.platform.host_time().after(SOON));
+        if !core::mem::replace(&mut self.state.paravirt.ringing, true) {
+            self.state.outer_due =
+                self.state.outer_due.min(self.platform.host_time().after(WORK_INTERVAL));
             self.set_timer();
         }
         0
@@ -235,15 +232,15 @@ impl<V: Vcpu, P: Platform> Run<'_, V, P> {
 
     #[cold]
     pub(super) fn answer_doorbell<H: Hypercalls>(&mut self) {
-        self.model.paravirt.ringing = false;
-        let guest = self.model.guest;
+        self.state.paravirt.ringing = false;
+        let guest = self.state.guest;
         // Held throughout, so that a page which has been taken back is never written again.
         let registered = guest.hypercall_page.lock();
         let Some(page) = *registered else { return };
         let at = GuestPhysAddr(page & !(PAGE_SIZE - 1));
-        H::doorbell(&Page { guest: &guest.config.name, memory: &guest.memory, at });
+        H::doorbell(&Page { guest: &guest.machine.config.name, memory: &guest.machine.memory, at });
         if low8(page) != 0 {
-            self.model.lapic.accept(Vector(low8(page)), Trigger::Edge);
+            self.state.lapic.accept(Vector(low8(page)), Trigger::Edge);
         }
     }
 }

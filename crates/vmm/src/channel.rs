@@ -1,0 +1,121 @@
+//! What a guest's CPUs share with the host's services. Text crosses by copy.
+
+use core::fmt::{self, Write};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+
+use hardtack_manifest::{Name, WhenOff, limit};
+use hardtack_sync::Ring;
+use zerocopy::FromZeros;
+
+use crate::stats::{GuestStats, Stage};
+
+/// Eleven seconds of output at the serial port's speed.
+const OUTPUT: usize = 128 * 1024;
+const NOTICE: usize = 1024;
+
+/// One guest's console rings, statistics and requests from the supervisor. All zeros is empty.
+#[derive(FromZeros)]
+pub struct ControlChannel {
+    /// What the guest writes to its serial port.
+    pub output: Ring<OUTPUT>,
+    /// What is typed for the guest.
+    pub input: Ring<1024>,
+    /// The host's lines about the guest, each after the little-endian count of the bytes of output
+    /// that came before it.
+    pub notices: Ring<{ 4 * NOTICE }>,
+    /// Bytes of output that were dropped as the ring was full.
+    pub dropped: AtomicU64,
+    /// Set by the network service when a NIC has frames or room.
+    pub network: AtomicBool,
+    /// Set by the block service when a disk has completions.
+    pub storage: AtomicBool,
+    /// The guest's state and counters.
+    pub vitals: GuestStats,
+    /// The [`WhenOff`] that the guest's final stop asks of the machine.
+    pub(crate) when_off: AtomicU8,
+    /// The guests that this one comes after have settled.
+    pub(crate) released: AtomicBool,
+    /// The machine is shutting down, so the guest must not boot again.
+    shutting_down: AtomicBool,
+    /// A press of the guest's power button, which its BSP has yet to deliver.
+    pub(crate) power_button: AtomicBool,
+    /// The grace period of the shutdown is over.
+    pub(crate) must_stop: AtomicBool,
+}
+
+impl ControlChannel {
+    /// Whether the guest has stopped for good, and its last notice is queued.
+    pub fn is_finished(&self) -> bool {
+        self.vitals.stage() == Stage::Stopped
+    }
+
+    /// What the guest's final stop asks of the machine. Ask after [`Self::is_finished`].
+    pub fn when_off(&self) -> WhenOff {
+        let stored = self.when_off.load(Ordering::Relaxed);
+        let mut actions = [WhenOff::PowerOff, WhenOff::Reboot].into_iter();
+        actions.find(|&action| action as u8 == stored).unwrap_or_default()
+    }
+
+    /// Lets a guest that comes after others start. Wake its first vCPU afterwards.
+    pub fn release(&self) {
+        self.released.store(true, Ordering::Release);
+    }
+
+    /// Presses the guest's power button, and makes its next stop the last. Wake its first vCPU
+    /// afterwards.
+    pub fn ask_to_stop(&self) {
+        self.power_button.store(true, Ordering::Relaxed);
+        self.shutting_down.store(true, Ordering::Release);
+    }
+
+    /// Stops a guest that has ignored its power button. Wake its first vCPU afterwards.
+    pub fn force_to_stop(&self) {
+        self.must_stop.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.shutting_down.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn write(&self, byte: u8) {
+        if !self.output.push(&[byte]) {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Queues a notice for each line of `text`, under the guest's `name`. Those that find no room
+    /// are lost, as a guest in a reboot loop must not wait for a terminal.
+    pub(crate) fn notify(&self, name: &Name, text: fmt::Arguments) {
+        let mut lines = heapless::String::<NOTICE>::new();
+        let _cut_short = lines.write_fmt(text);
+        let after = self.output.pushed().to_le_bytes();
+        for (index, line) in lines.lines().enumerate() {
+            let line = [name.as_str(), if index == 0 { "" } else { ": " }, line, "\n"];
+            let record: heapless::Vec<u8, { NOTICE + limit::NAME + 11 }> =
+                after.into_iter().chain(line.into_iter().flat_map(str::bytes)).collect();
+            let _lost = !self.notices.push(&record);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_line_is_a_notice_that_knows_its_place() {
+        let link = ControlChannel::new_zeroed();
+        b"abc".iter().for_each(|&byte| link.write(byte));
+        link.notify(&"web".try_into().unwrap(), format_args!(" one\ntwo"));
+        let queued: Vec<_> = core::iter::from_fn(|| link.notices.pop()).collect();
+        assert_eq!(queued, b"\x03\0\0\0\0\0\0\0web one\n\x03\0\0\0\0\0\0\0web: two\n");
+    }
+
+    #[test]
+    fn output_that_does_not_fit_is_counted() {
+        let link = ControlChannel::new_zeroed();
+        (0..OUTPUT + 5).for_each(|_| link.write(b'x'));
+        assert_eq!(link.dropped.into_inner(), 5);
+    }
+}

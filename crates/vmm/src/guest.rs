@@ -1,0 +1,206 @@
+//! Putting a guest together from what the host provides.
+
+use core::fmt::Write;
+use core::time::Duration;
+
+use hardtack_cpu::Posted;
+use hardtack_manifest::layout::slot;
+use hardtack_manifest::{Disk, Identity, Name, Section, limit};
+use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
+use hardtack_sync::{Lock, Mailbox};
+use hardtack_types::{Instant, Random};
+use hardtack_vdev::disk::BakedDisk;
+use hardtack_vdev::pci::HostBridge;
+use hardtack_vdev::virtio::{Blk, Net, RemoteBlk, Rng};
+
+use crate::channel::ControlChannel;
+use crate::device::{Attach, Board, Refusal};
+use crate::lifecycle::{BootSource, Lifecycle};
+use crate::machine::attached::{Devices, Location};
+use crate::machine::baked_disk::Overlay;
+use crate::machine::block::{BlockChannel, HostDrive};
+use crate::machine::health::HealthMonitor;
+use crate::machine::interrupts::{InterruptController, VcpuHandle};
+use crate::machine::net::{Nic, SwitchPort};
+use crate::machine::pc::Machine;
+use crate::machine::reporter::Reporter;
+use crate::machine::virtio::Entropy;
+use crate::scheduler::Waker;
+
+const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
+const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::FIRST_OUTSIDE as usize);
+
+/// A guest's NICs, in slot order.
+pub type Nics = heapless::Vec<Nic, { limit::NICS }>;
+
+/// For each of a guest's disks that is on the machine's drives, its channel. A guest that lacks one
+/// never starts.
+pub type BlockChannels = [Option<BlockChannel>; limit::DISKS];
+
+/// What the host provides for a guest.
+pub struct Parts {
+    /// The guest as the builder described it.
+    pub config: hardtack_manifest::Guest,
+    /// The guest's UUID on this machine.
+    pub identity: Identity,
+    /// The guest's RAM.
+    pub memory: GuestMemory,
+    /// The payload, of which the guest's CPUs map only its own sections.
+    pub payload: &'static [u8],
+    /// The guest's console rings and statistics.
+    pub link: &'static ControlChannel,
+    /// The console service.
+    pub console: Waker,
+    /// The guest's NICs.
+    pub nics: Nics,
+    /// The guest's channels to the block service.
+    pub leases: BlockChannels,
+    /// The function that adds the appliance's custom devices.
+    pub attach: Attach,
+    /// The time since 1970 at which the host's clock began.
+    pub date: Duration,
+    /// What the guest's clock reads at each power-on.
+    pub clock_start: Duration,
+}
+
+/// Why a guest could not be put together.
+#[derive(Debug)]
+pub enum BuildError {
+    /// The machine's RAM ran out.
+    OutOfMemory,
+    /// One of its sections of the payload is damaged.
+    Payload(hardtack_manifest::Error),
+    /// The guest of this name cannot have one of the appliance's custom devices.
+    Device(Name, Refusal),
+}
+
+impl From<OutOfMemory> for BuildError {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+/// One virtual machine: all that its vCPUs share.
+pub struct Guest {
+    pub(crate) machine: Machine,
+    pub(crate) lifecycle: Lifecycle,
+    /// Held while a locked instruction is emulated, and taken before any device's lock.
+    pub(crate) bus_lock: Lock<()>,
+    /// The registered hypercall page, with the completion vector in its low byte.
+    pub(crate) hypercall_page: Lock<Option<u64>>,
+}
+
+impl Guest {
+    /// Puts a guest together in `arena`, with a vCPU for each of `wakers`, up to
+    /// [`limit::CPUS`]. It boots when the first of its tasks runs.
+    pub fn new(
+        arena: &mut Arena,
+        parts: Parts,
+        wakers: &[Waker],
+    ) -> Result<&'static Self, BuildError> {
+        let supervisor = parts.console;
+        Self::with_supervisor(arena, parts, wakers, supervisor)
+    }
+
+    /// Likewise, and `supervisor` is woken at each change of the guest's stage.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn with_supervisor(
+        arena: &mut Arena,
+        parts: Parts,
+        wakers: &[Waker],
+        supervisor: Waker,
+    ) -> Result<&'static Self, BuildError> {
+        let Parts { config, identity, memory, payload, link: channel, console, .. } = parts;
+        let mut devices = Devices::default();
+        devices.attach_virtio(arena, slot::RNG, Rng::new(Random::new([0; 32])), Entropy)?;
+
+        // The builder refuses a host whose features leave out a device that a guest has.
+        let mut has_disks = true;
+        let disks = config.disks.iter().zip(parts.leases).zip(slot::FIRST_DISK..);
+        for (number, ((disk, block_channel), slot)) in disks.enumerate() {
+            match (disk.target, block_channel) {
+                (Some(target), Some(block_channel)) if cfg!(feature = "storage") => {
+                    let BlockChannel { shape, limits, .. } = block_channel;
+                    let blk =
+                        RemoteBlk::new(block_channel, shape, limits, target.name().as_bytes());
+                    let attached = devices.attach_virtio(arena, slot, blk, HostDrive)?;
+                    devices.subscribe(attached, &channel.storage);
+                }
+                (None, _) if cfg!(feature = "baked-disks") => {
+                    let blk = baked_disk(arena, number, disk, payload)?;
+                    let backend =
+                        Overlay { number, keep_changes: disk.keep_changes, has_logged: false };
+                    devices.attach_virtio(arena, slot, blk, backend)?;
+                }
+                (Some(_), None) => has_disks = false,
+                _ => {}
+            }
+        }
+        if cfg!(feature = "network") {
+            for (nic @ Nic { mac, mtu, .. }, slot) in parts.nics.into_iter().zip(slot::FIRST_NIC..)
+            {
+                let attached =
+                    devices.attach_virtio(arena, slot, Net::new(nic, mac, mtu), SwitchPort)?;
+                devices.subscribe(attached, &channel.network);
+            }
+        }
+        let health = HealthMonitor::new(&config.supervision, Instant::ZERO, false);
+        let health = devices.attach(arena, Location::Pci(slot::WATCHDOG), health)?;
+        devices.attach(arena, Location::Pci(HostBridge::SLOT), HostBridge)?;
+        (parts.attach)(&mut Board::new(&config.name, arena, &mut devices))
+            .map_err(|why| BuildError::Device(config.name.clone(), why))?;
+
+        let vcpus = wakers.iter().zip(&channel.vitals.exits);
+        let vcpus = arena.try_map(vcpus, |arena, (&waker, counters)| {
+            let (mailbox, posted) = (Mailbox::default(), arena.place(Posted::default())?);
+            Ok::<_, OutOfMemory>(VcpuHandle { mailbox, posted, address: 0.into(), waker, counters })
+        })?;
+        let machine = Machine {
+            reporter: Reporter {
+                channel,
+                console,
+                supervisor,
+                name: Lock::new(config.name.clone()),
+            },
+            config,
+            memory,
+            interrupts: InterruptController::new(vcpus),
+            serial: Lock::default(),
+            config_ports: Lock::default(),
+            devices,
+            health,
+        };
+        let source =
+            BootSource { payload, identity, date: parts.date, clock_start: parts.clock_start };
+        let lifecycle = Lifecycle::new(source, has_disks);
+        let (bus_lock, hypercall_page) = Default::default();
+        Ok(arena.place(Self { machine, lifecycle, bus_lock, hypercall_page })?)
+    }
+
+    /// The RAM that `config` takes, but for a few hundred KiB of state.
+    pub fn ram_needed(config: &hardtack_manifest::Guest) -> u64 {
+        let overlays = config.disks.iter().map(|disk| BakedDisk::memory_needed(disk.overlay));
+        overlays.fold(config.memory, u64::saturating_add)
+    }
+
+    /// The guest's RAM.
+    pub fn memory(&self) -> &GuestMemory {
+        &self.machine.memory
+    }
+}
+
+fn baked_disk(
+    arena: &mut Arena,
+    number: usize,
+    disk: &Disk,
+    payload: &'static [u8],
+) -> Result<Blk<BakedDisk<'static>>, BuildError> {
+    let section = Section::open(payload.get(disk.section.range()).unwrap_or_default());
+    let memory = arena.pages(BakedDisk::memory_needed(disk.overlay))?;
+    let baked =
+        BakedDisk::new(section.map_err(BuildError::Payload)?, disk.read_only, disk.overlay, memory);
+    let mut serial = heapless::String::<20>::new();
+    let _fits = write!(serial, "disk{number}");
+    Ok(Blk::new(baked.map_err(|_too_little_memory| OutOfMemory)?, &serial))
+}

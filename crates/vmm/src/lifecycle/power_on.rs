@@ -1,0 +1,64 @@
+//! What each boot starts with: reset devices, fresh entropy, the guest's identity and a new clock.
+
+use core::time::Duration;
+
+use hardtack_cpu::Platform;
+use hardtack_manifest::Identity;
+use hardtack_types::{GuestRam, Instant};
+
+use crate::machine::device::PowerOn;
+use crate::machine::pc::Machine;
+
+/// When the clock of one boot read zero.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Epoch {
+    pub tsc: u64,
+    pub host: Instant,
+}
+
+/// What all boots of a guest are made from.
+pub(crate) struct BootSource {
+    pub payload: &'static [u8],
+    pub identity: Identity,
+    /// The time since 1970 at which the host's clock began.
+    pub date: Duration,
+    /// What the guest's clock reads at each power-on.
+    pub clock_start: Duration,
+}
+
+impl BootSource {
+    /// Powers on a `machine` whose RAM is loaded. Its RTC has run on through the `last` boot, if
+    /// there was one and it left a valid date.
+    pub(super) fn power_on(
+        &self,
+        machine: &Machine,
+        platform: &mut impl Platform,
+        last: Option<Epoch>,
+        after_watchdog: bool,
+    ) -> Epoch {
+        let Machine { config, memory, interrupts, .. } = machine;
+        if let Some((at, len)) = config.seed {
+            let _in_ram = memory.write(at, platform.entropy().get(..len).unwrap_or_default());
+        }
+        if let Some(at) = config.identity_at.uuid {
+            let _in_ram = memory.write(at, &self.identity.smbios());
+        }
+        if let Some(at) = config.identity_at.instance {
+            let _in_ram = memory.write(at, &self.identity.hex());
+        }
+        let now = Instant::ZERO.after(self.clock_start);
+        machine.reset_devices(&PowerOn { config, now, seed: platform.entropy(), after_watchdog });
+
+        let tsc = platform.read_tsc().wrapping_sub(platform.clock().ticks(now.as_nanos()));
+        let epoch = Epoch { tsc, host: platform.clock().at(tsc) };
+        let on_last_clock = last.map(|last| Instant::ZERO.after(epoch.host.since(last.host)));
+        let kept = on_last_clock.and_then(|at| interrupts.chipset.lock().date_at(at));
+        interrupts.reset(kept.unwrap_or(self.date_of(epoch)));
+        epoch
+    }
+
+    /// The time since 1970 at which a boot began, by the host's clock.
+    pub fn date_of(&self, epoch: Epoch) -> Duration {
+        self.date.saturating_add(epoch.host.since(Instant::ZERO))
+    }
+}

@@ -1,0 +1,264 @@
+//! The state machine that takes a guest from one boot to the next.
+
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use hardtack_cpu::{Platform, State};
+use hardtack_manifest::WhenOff;
+use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_sync::Lock;
+use hardtack_types::Instant;
+use hardtack_vdev::power::PowerEvent;
+
+use super::backoff::Backoff;
+use super::loader::Loader;
+use super::power_on::{BootSource, Epoch};
+use crate::exits::ExitHistory;
+use crate::machine::pc::Machine;
+use crate::scheduler::Poll;
+use crate::stats::Stage;
+use crate::stop_reason::StopReason;
+
+/// The vCPU on which a guest crashed.
+pub(crate) struct CrashInfo {
+    pub index: u8,
+    pub state: State,
+    pub history: ExitHistory,
+}
+
+#[expect(clippy::large_enum_variant, reason = "there is one per guest, and no heap")]
+enum Phase {
+    Loading,
+    Running(Epoch),
+    Stopping(StopReason, Option<CrashInfo>),
+    Finished,
+}
+
+/// The masks have a bit for each vCPU.
+struct Shared {
+    phase: Phase,
+    /// The vCPUs that have joined this boot and not parked.
+    joined: u64,
+    /// The vCPUs that only another can wake: halted with interrupts off, or waiting for a SIPI.
+    dormant: u64,
+}
+
+pub(crate) struct Lifecycle {
+    pub source: BootSource,
+    shared: Lock<Shared>,
+    /// Set with [`Phase::Stopping`], so that the vCPUs can look without the lock.
+    stopping: AtomicBool,
+}
+
+/// What only the BSP needs, to take the guest from one boot to the next.
+pub(crate) struct BspState {
+    loader: Loader,
+    backoff: Backoff,
+    /// When the next boot is due, unless it is the first.
+    restart_at: Option<Instant>,
+    /// The guest's watchdog ended the last boot.
+    after_watchdog: bool,
+    /// The last boot's clock.
+    last_epoch: Option<Epoch>,
+    /// The console has been told that the next boot waits for a device.
+    has_logged_wait: bool,
+}
+
+impl BspState {
+    pub fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            loader: Loader::new(arena)?,
+            backoff: Backoff::default(),
+            restart_at: None,
+            after_watchdog: false,
+            last_epoch: None,
+            has_logged_wait: false,
+        })
+    }
+}
+
+fn wake_all(machine: &Machine, platform: &impl Platform) {
+    machine.interrupts.vcpus.iter().for_each(|vcpu| vcpu.waker.wake(platform));
+}
+
+impl Lifecycle {
+    /// A guest that lacks one of its disks stops before it starts.
+    pub fn new(source: BootSource, has_disks: bool) -> Self {
+        let phase =
+            if has_disks { Phase::Loading } else { Phase::Stopping(StopReason::NoDisk, None) };
+        let shared = Lock::new(Shared { phase, joined: 0, dormant: 0 });
+        Self { source, shared, stopping: false.into() }
+    }
+
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Acquire)
+    }
+
+    /// Makes every vCPU park. The first reason is the one that counts.
+    pub fn stop(
+        &self,
+        machine: &Machine,
+        platform: &impl Platform,
+        reason: StopReason,
+        crash: Option<CrashInfo>,
+    ) {
+        let mut shared = self.shared.lock();
+        if matches!(shared.phase, Phase::Running(_)) {
+            shared.phase = Phase::Stopping(reason, crash);
+            self.stopping.store(true, Ordering::Release);
+            wake_all(machine, platform);
+        }
+    }
+
+    /// Makes a guest that has stopped for good boot again.
+    pub fn revive(&self, machine: &Machine) {
+        let mut shared = self.shared.lock();
+        if matches!(shared.phase, Phase::Finished) {
+            shared.phase = Phase::Loading;
+            machine.reporter.channel.vitals.enter(Stage::Waiting, Instant::ZERO);
+        }
+    }
+
+    /// Records that vCPU `index` will not touch the guest again in this boot, and tells the BSP.
+    pub fn park(&self, machine: &Machine, platform: &impl Platform, index: u8) {
+        self.shared.lock().joined &= !(1 << index);
+        if let Some(bsp) = machine.interrupts.vcpus.first() {
+            bsp.waker.wake(platform);
+        }
+    }
+
+    /// Records whether vCPU `index` is dormant, and returns whether all now are, for good. A vCPU
+    /// says that it is not before it reads its mailbox, so a signal in flight is always seen.
+    pub fn set_dormant(&self, machine: &Machine, index: u8, dormant: bool) -> bool {
+        let (mut shared, vcpus) = (self.shared.lock(), machine.interrupts.vcpus);
+        shared.dormant = shared.dormant & !(1 << index) | u64::from(dormant) << index;
+        shared.dormant == u64::MAX >> 64usize.saturating_sub(vcpus.len())
+            && !vcpus.iter().any(|vcpu| vcpu.mailbox.has_signals())
+    }
+
+    /// A step for parked vCPU `index`: the boot that it has joined, or when to ask again.
+    pub fn join(
+        &self,
+        machine: &Machine,
+        platform: &mut impl Platform,
+        index: u8,
+        bsp: Option<&mut BspState>,
+    ) -> Result<Epoch, Poll> {
+        let mut shared = self.shared.lock();
+        shared.phase = match (&shared.phase, bsp) {
+            (&Phase::Running(epoch), _) => {
+                shared.joined |= 1 << index;
+                return Ok(epoch);
+            }
+            (Phase::Finished, _) => return Err(Poll::Done),
+            (Phase::Stopping(reason, crash), Some(bsp)) if shared.joined == 0 => {
+                report_stop(machine, platform, reason, crash.as_ref());
+                // A device that is not done yet is waited for before the next boot.
+                let _may_be_busy = machine.quiesce();
+                bsp.apply_restart_policy(machine, platform, reason)
+            }
+            (Phase::Loading, Some(_)) if machine.reporter.channel.is_shutting_down() => {
+                Phase::Stopping(StopReason::Shutdown, None)
+            }
+            (Phase::Loading, Some(bsp)) => {
+                drop(shared);
+                return Err(self.load(machine, platform, bsp));
+            }
+            _ => return Err(Poll::Sleep(Instant::NEVER)),
+        };
+        Err(Poll::Again)
+    }
+
+    /// Takes a step towards the next boot.
+    fn load(&self, machine: &Machine, platform: &mut impl Platform, bsp: &mut BspState) -> Poll {
+        let is_released = machine.config.supervision.after == 0
+            || machine.reporter.channel.released.load(Ordering::Acquire);
+        let due =
+            bsp.restart_at.unwrap_or(if is_released { Instant::ZERO } else { Instant::NEVER });
+        if platform.host_time() < due {
+            return Poll::Sleep(due);
+        }
+        if let Err(awaited) = machine.quiesce() {
+            if !core::mem::replace(&mut bsp.has_logged_wait, true) {
+                machine.reporter.log(platform, format_args!(": waiting for {awaited}"));
+            }
+            return Poll::Sleep(Instant::NEVER);
+        }
+        match bsp.loader.step(machine, self.source.payload) {
+            Ok(false) => {}
+            Ok(true) => self.start(machine, platform, bsp),
+            Err(()) => self.shared.lock().phase = Phase::Stopping(StopReason::Damaged, None),
+        }
+        Poll::Again
+    }
+
+    /// Powers the loaded guest on, and lets its vCPUs go.
+    fn start(&self, machine: &Machine, platform: &mut impl Platform, bsp: &mut BspState) {
+        let epoch = self.source.power_on(machine, platform, bsp.last_epoch, bsp.after_watchdog);
+        (bsp.last_epoch, bsp.has_logged_wait) = (Some(epoch), false);
+
+        let Machine { config, reporter, health, .. } = machine;
+        let boots = &reporter.channel.vitals.boots;
+        boots.add(1);
+        defmt::info!("{=str} starts boot {=u64}", config.name, boots.get());
+        reporter.log(platform, format_args!(" {}started", bsp.restart_at.map_or("", |_| "re")));
+        reporter.set_stage(platform, Stage::Booting);
+        if health.state.lock().device.is_ready() {
+            reporter.set_stage(platform, Stage::Running);
+        }
+        self.stopping.store(false, Ordering::Release);
+        *self.shared.lock() = Shared { phase: Phase::Running(epoch), joined: 0, dormant: 0 };
+        wake_all(machine, platform);
+    }
+}
+
+fn report_stop(
+    Machine { config, reporter, .. }: &Machine,
+    platform: &impl Platform,
+    reason: &StopReason,
+    crash: Option<&CrashInfo>,
+) {
+    defmt::info!("{=str} has stopped", config.name);
+    reporter.log(platform, format_args!(" stopped: {reason}"));
+    if let Some(CrashInfo { index, state, history }) = crash {
+        reporter.log(platform, format_args!(": vCPU {index}: {state}"));
+        reporter.log(platform, format_args!(": vCPU {index}'s last exits, in order:{history}"));
+    }
+}
+
+impl BspState {
+    /// Decides what follows a stop.
+    fn apply_restart_policy(
+        &mut self,
+        machine: &Machine,
+        platform: &impl Platform,
+        reason: &StopReason,
+    ) -> Phase {
+        let Machine { config, reporter, .. } = machine;
+        let (now, channel) = (platform.host_time(), reporter.channel);
+        if reason.restarts_under(config.restart) && !channel.is_shutting_down() {
+            if let Some(pause) =
+                self.backoff.next(channel.vitals.ready_for(now), &config.supervision)
+            {
+                if !pause.is_zero() {
+                    reporter.log(platform, format_args!(": restarting in {} s", pause.as_secs()));
+                }
+                self.restart_at = Some(now.after(pause));
+                self.after_watchdog = matches!(reason, StopReason::Watchdog);
+                reporter.set_stage(platform, Stage::Restarting);
+                return Phase::Loading;
+            }
+            reporter.log(platform, format_args!(": given up, as it has reached `max_restarts`"));
+        }
+        let when_off = match reason {
+            StopReason::Power(PowerEvent::PowerOff) => config.supervision.when_off,
+            // Only a reboot of the machine brings an undamaged payload.
+            StopReason::Damaged => WhenOff::Reboot,
+            _ => WhenOff::Nothing,
+        };
+        channel.when_off.store(when_off as u8, Ordering::Relaxed);
+        reporter.set_stage(platform, Stage::Stopped);
+        wake_all(machine, platform);
+        Phase::Finished
+    }
+}

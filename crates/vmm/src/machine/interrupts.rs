@@ -1,0 +1,141 @@
+//! Routing interrupts to a guest's vCPUs.
+
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::time::Duration;
+
+use hardtack_cpu::{Platform, Posted};
+use hardtack_sync::{Lock, Mailbox};
+use hardtack_types::{Instant, Vector, low8};
+use hardtack_vdev::chipset::Chipset;
+use hardtack_vdev::lapic::{Address, Lapic};
+use hardtack_vdev::message::{DeliveryMode, Destination, Message, Trigger};
+
+use crate::exits::ExitCounters;
+use crate::scheduler::Waker;
+
+/// Marks a vector in [`InterruptController::extint`].
+const PENDING: u32 = 1 << 8;
+
+/// How other CPUs reach one vCPU.
+pub(crate) struct VcpuHandle {
+    pub mailbox: Mailbox,
+    pub posted: &'static Posted,
+    /// Its local APIC's [`Address`].
+    pub address: AtomicU64,
+    pub waker: Waker,
+    pub counters: &'static ExitCounters,
+}
+
+impl VcpuHandle {
+    #[inline]
+    fn address(&self) -> Address {
+        self.address.load(Ordering::Acquire).into()
+    }
+
+    pub fn set_address(&self, address: Address) {
+        self.address.store(address.into(), Ordering::Release);
+    }
+}
+
+/// The chipset, with its IO-APIC and 8259s, and the vCPUs that it interrupts. The BSP is the first.
+pub(crate) struct InterruptController {
+    pub vcpus: &'static [VcpuHandle],
+    pub chipset: Lock<Chipset>,
+    /// The 8259s' pending vector, which the BSP reads without the chipset's lock.
+    extint: AtomicU32,
+}
+
+impl InterruptController {
+    pub fn new(vcpus: &'static [VcpuHandle]) -> Self {
+        Self { vcpus, chipset: Lock::new(Chipset::new(0)), extint: 0.into() }
+    }
+
+    /// The 8259s' pending vector.
+    #[inline]
+    pub fn extint(&self) -> Option<Vector> {
+        let word = self.extint.load(Ordering::Acquire);
+        (word != 0).then_some(Vector(low8(word.into())))
+    }
+
+    /// Drops all that is pending, and resets the chipset with its RTC at `date`.
+    pub fn reset(&self, date: Duration) {
+        for (index, vcpu) in (0..=u8::MAX).zip(self.vcpus) {
+            vcpu.mailbox.take();
+            vcpu.mailbox.take_vectors(|_, _| ());
+            vcpu.set_address(Lapic::new(index).address());
+        }
+        self.chipset.lock().reset(date);
+        self.extint.store(0, Ordering::Release);
+    }
+}
+
+/// Sends interrupts on behalf of one vCPU, which gets no IPI for its own: it must answer its
+/// doorbell before its next entry.
+pub(crate) struct InterruptRouter<'a, P> {
+    pub controller: &'a InterruptController,
+    pub sender: &'a VcpuHandle,
+    pub platform: &'a P,
+}
+
+impl<P: Platform> InterruptRouter<'_, P> {
+    #[inline]
+    pub fn wake(&self, vcpu: &VcpuHandle) {
+        if vcpu.waker.bell.ring() && !core::ptr::eq(vcpu, self.sender) {
+            self.platform.kick(vcpu.waker.cpu);
+        }
+    }
+
+    #[inline]
+    pub fn send(&self, message: Message) {
+        let matches = |vcpu: &&VcpuHandle| vcpu.address().matches(&message.destination);
+        // An APIC's ID is its vCPU's index unless the guest has changed it.
+        if let Destination::Physical(id) = message.destination
+            && let Some(vcpu) = self.controller.vcpus.get(id as usize).filter(matches)
+        {
+            return self.post(vcpu, message);
+        }
+        let matching = self.controller.vcpus.iter().filter(matches);
+        if message.mode != DeliveryMode::LowestPriority {
+            return matching.for_each(|vcpu| self.post(vcpu, message));
+        }
+        // The vector picks, as in recent chipsets, which keeps each interrupt on one CPU.
+        let mut enabled = matching.filter(|vcpu| vcpu.address().is_enabled());
+        let choice = usize::from(message.vector.0).checked_rem(enabled.clone().count());
+        if let Some(vcpu) = choice.and_then(|nth| enabled.nth(nth)) {
+            self.post(vcpu, message);
+        }
+    }
+
+    #[inline]
+    fn post(&self, vcpu: &VcpuHandle, message: Message) {
+        match message.mode {
+            DeliveryMode::Fixed | DeliveryMode::LowestPriority => {
+                let (vector, level) = (message.vector, message.trigger == Trigger::Level);
+                if !level && vcpu.posted.post(vector, || self.platform.notify(vcpu.waker.cpu)) {
+                    return;
+                }
+                vcpu.mailbox.post_vector(vector, level);
+            }
+            DeliveryMode::Nmi => vcpu.mailbox.post_nmi(),
+            DeliveryMode::Init => vcpu.mailbox.post_init(),
+            DeliveryMode::StartUp => vcpu.mailbox.post_startup(message.vector.0),
+            // There is no system management mode, and the 8259s are wired to LINT0 alone.
+            DeliveryMode::Smi | DeliveryMode::ExtInt => return,
+        }
+        self.wake(vcpu);
+    }
+
+    /// Follows each use of the locked `chipset`: tells the BSP of a change in the 8259s' output, and
+    /// returns the chipset's deadline.
+    #[inline(never)]
+    pub fn update_chipset(&self, chipset: &Chipset) -> Instant {
+        let extint = chipset.pic_pending().map_or(0, |vector| PENDING | u32::from(vector.0));
+        if self.controller.extint.load(Ordering::Relaxed) != extint {
+            self.controller.extint.store(extint, Ordering::Release);
+            if let Some(bsp) = self.controller.vcpus.first() {
+                self.wake(bsp);
+            }
+        }
+        chipset.deadline()
+    }
+}

@@ -1,0 +1,108 @@
+//! Any virtio device as a device on the PCI bus.
+
+use core::ops::Range;
+
+use hardtack_types::{Random, Width};
+use hardtack_vdev::msi::Msi;
+use hardtack_vdev::virtio::{Device, Rng, VirtioPci};
+
+use super::device::{BusDevice, DeviceIo, PollReason, PowerOn, Status};
+use crate::stop_reason::StopReason;
+
+/// Connects one kind of virtio device to the host. The methods are [`BusDevice`]'s, less what the
+/// transport does for every kind.
+pub(crate) trait VirtioBackend: Send + 'static {
+    type Device: Device + Send;
+
+    /// The transport fills in the interrupt level, and whether a queue has work.
+    fn update(&mut self, _device: &mut Self::Device, _io: &dyn DeviceIo) -> Status {
+        Status::IDLE
+    }
+
+    /// Wakes the queues that have work, for any reason but [`PollReason::Work`].
+    fn poll(&mut self, _: &mut VirtioPci<Self::Device>, _: PollReason, _: &dyn DeviceIo) {}
+
+    /// Answers [`PollReason::Work`].
+    fn serve(&mut self, pci: &mut VirtioPci<Self::Device>, io: &dyn DeviceIo) {
+        serve(pci, io);
+    }
+
+    fn quiesce(&mut self, _pci: &mut VirtioPci<Self::Device>) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    /// Follows the transport's own reset.
+    fn reset(&mut self, _device: &mut Self::Device, _power_on: &PowerOn) {}
+}
+
+/// Gives up to two queues a slice each, so that neither of a NIC's directions waits for the other.
+pub(crate) fn serve<D: Device>(pci: &mut VirtioPci<D>, io: &dyn DeviceIo) {
+    for _ in 0..D::QUEUES.min(2) {
+        let _reported_by_update = pci.serve(io.memory(), &mut msi_sender(io));
+    }
+}
+
+pub(crate) struct VirtioFunction<B: VirtioBackend> {
+    pub pci: VirtioPci<B::Device>,
+    pub backend: B,
+}
+
+impl<B: VirtioBackend> BusDevice for VirtioFunction<B> {
+    fn read(&mut self, offset: u64, width: Width, _: &dyn DeviceIo) -> u64 {
+        self.pci.read_bar(offset, width)
+    }
+
+    fn write(&mut self, offset: u64, width: Width, value: u64, io: &dyn DeviceIo) {
+        self.pci.write_bar(offset, width, value, &mut msi_sender(io));
+    }
+
+    fn read_config(&mut self, register: u16, width: Width) -> u64 {
+        self.pci.read_config(register, width)
+    }
+
+    fn write_config(&mut self, register: u16, width: Width, value: u64, io: &dyn DeviceIo) {
+        self.pci.write_config(register, width, value, &mut msi_sender(io));
+    }
+
+    fn bar(&self) -> Option<Range<u64>> {
+        self.pci.window()
+    }
+
+    fn update(&mut self, io: &dyn DeviceIo) -> Status {
+        let status = self.backend.update(self.pci.device_mut(), io);
+        Status { irq: self.pci.intx(), has_work: self.pci.has_work(), ..status }
+    }
+
+    fn poll(&mut self, reason: PollReason, io: &dyn DeviceIo) -> Result<(), StopReason> {
+        match reason {
+            PollReason::Work => self.backend.serve(&mut self.pci, io),
+            _ => self.backend.poll(&mut self.pci, reason, io),
+        }
+        Ok(())
+    }
+
+    fn quiesce(&mut self) -> Result<(), &'static str> {
+        self.backend.quiesce(&mut self.pci)
+    }
+
+    fn reset(&mut self, power_on: &PowerOn) {
+        self.pci.reset();
+        self.backend.reset(self.pci.device_mut(), power_on);
+    }
+}
+
+/// One closure type for every caller, so that the transport is compiled once for each device.
+fn msi_sender(io: &dyn DeviceIo) -> impl FnMut(Msi) {
+    |msi| io.send_msi(msi)
+}
+
+/// virtio-rng, with a fresh seed for each boot.
+pub(crate) struct Entropy;
+
+impl VirtioBackend for Entropy {
+    type Device = Rng;
+
+    fn reset(&mut self, rng: &mut Rng, power_on: &PowerOn) {
+        *rng = Rng::new(Random::new(power_on.seed));
+    }
+}

@@ -1,0 +1,100 @@
+//! Why a guest stopped.
+
+use core::fmt;
+
+use hardtack_emulate::Fetched;
+use hardtack_manifest::Restart;
+use hardtack_types::GuestPhysAddr;
+use hardtack_vdev::power::{PowerEvent, ResetSource};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum StopReason {
+    Power(PowerEvent),
+    TripleFault,
+    Halted,
+    Watchdog,
+    NotReady,
+    NotRam(GuestPhysAddr),
+    Undecodable(GuestPhysAddr, Fetched),
+    Refused(&'static str),
+    UnknownExit(u64),
+    Damaged,
+    NoDisk,
+    Killed,
+    /// The machine's shutdown came between two boots.
+    Shutdown,
+    ShutdownTimeout,
+}
+
+impl StopReason {
+    /// Whether the guest asked for this stop, so that no crash report is needed.
+    pub fn is_orderly(&self) -> bool {
+        matches!(self, Self::Power(PowerEvent::PowerOff | PowerEvent::Reset(_)))
+    }
+
+    pub fn restarts_under(&self, policy: Restart) -> bool {
+        match (self, policy) {
+            (Self::Damaged | Self::NoDisk, _) | (_, Restart::Never) => false,
+            (Self::Power(PowerEvent::PowerOff), _) => policy == Restart::Always,
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Power(PowerEvent::PowerOff) => "power-off",
+            Self::Power(PowerEvent::Panic) => "panic",
+            Self::Power(PowerEvent::Reset(source)) => match source {
+                ResetSource::AcpiRegister => "reboot (ACPI reset register)",
+                ResetSource::Port0xCf9 => "reboot (port 0xcf9)",
+                ResetSource::KeyboardController => "reboot (keyboard controller)",
+                ResetSource::Port0x92 => "reboot (port 0x92)",
+            },
+            Self::TripleFault => "triple fault",
+            Self::Halted => "every CPU halted with interrupts off",
+            Self::Watchdog => "its watchdog ran out",
+            Self::NotReady => "it was not ready by its boot deadline",
+            Self::NoDisk => "it cannot start without its disks",
+            Self::Killed => "the host ended it",
+            Self::Shutdown => "the machine is shutting down",
+            Self::ShutdownTimeout => "it did not answer the power button in time",
+            Self::Damaged => "its boot data has been damaged in RAM",
+            Self::NotRam(at) => {
+                return write!(f, "code, a stack or a table at {at}, which is not RAM");
+            }
+            Self::Undecodable(at, code) => {
+                write!(f, "an instruction that is not emulated reached for {at}:")?;
+                return code.iter().try_for_each(|byte| write!(f, " {byte:02x}"));
+            }
+            Self::Refused(rule) => return write!(f, "the CPU refused to enter it: {rule}"),
+            Self::UnknownExit(code) => {
+                return write!(f, "an exit that the host cannot handle: {code:#x}");
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_policy_restarts_what_it_says() {
+        let reboot = PowerEvent::Reset(ResetSource::Port0xCf9);
+        let table = [
+            (StopReason::Power(PowerEvent::PowerOff), [false, false, true]),
+            (StopReason::Power(reboot), [false, true, true]),
+            (StopReason::Power(PowerEvent::Panic), [false, true, true]),
+            (StopReason::Halted, [false, true, true]),
+            (StopReason::Watchdog, [false, true, true]),
+            (StopReason::Refused(""), [false, true, true]),
+            (StopReason::Damaged, [false; 3]),
+        ];
+        for (reason, expected) in table {
+            let policies = [Restart::Never, Restart::OnFailure, Restart::Always];
+            assert_eq!(policies.map(|policy| reason.restarts_under(policy)), expected, "{reason}");
+        }
+    }
+}

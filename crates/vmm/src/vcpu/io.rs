@@ -1,0 +1,40 @@
+//! The port and the page that are a vCPU's own. Every other access goes to the bus.
+
+use hardtack_cpu::{Platform, Vcpu};
+use hardtack_manifest::layout::port;
+use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width, low32};
+
+use super::context::ExitContext;
+use crate::stop_reason::StopReason;
+
+impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
+    pub(super) fn write_port(&mut self, port: u16, width: Width, value: u64) {
+        if (port, width) == (port::HYPERCALL_PAGE, Width::Dword) {
+            self.register_frame(low32(value));
+        } else if let Some(event) = self.bus().write_port(port, width, value) {
+            self.stop(StopReason::Power(event));
+        }
+    }
+
+    pub(super) fn read_mmio(&mut self, at: GuestPhysAddr, width: Width) -> u64 {
+        if !self.is_apic(at) {
+            return self.bus().read_mmio(at, width);
+        }
+        let now = self.now();
+        self.state.lapic.read_mmio(at.page_offset(), width, now)
+    }
+
+    pub(super) fn write_mmio(&mut self, at: GuestPhysAddr, width: Width, value: u64) {
+        if !self.is_apic(at) {
+            return self.bus().write_mmio(at, width, value);
+        }
+        let now = self.now();
+        let effect = self.state.lapic.write_mmio(at.page_offset(), width, value, now);
+        self.apic_written(effect);
+    }
+
+    #[inline(always)]
+    fn is_apic(&self, at: GuestPhysAddr) -> bool {
+        GuestPhysAddr(at.0 & !(PAGE_SIZE - 1)) == self.state.lapic.page()
+    }
+}

@@ -1,0 +1,227 @@
+//! One vCPU as a task, and its outer loop.
+
+use core::marker::PhantomData;
+
+use hardtack_cpu::spec::gpr;
+use hardtack_cpu::{Backend, Platform, Reset, State, Table, Vcpu};
+use hardtack_manifest::Entry;
+use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_types::Instant;
+
+use super::context::{ExitContext, WORK_INTERVAL};
+use super::fastpath;
+use super::state::{Activity, VcpuState};
+use crate::counter::Counter;
+use crate::exits::ExitKind;
+use crate::guest::Guest;
+use crate::hypercall::Hypercalls;
+use crate::lifecycle::BspState;
+use crate::machine::device::PollReason;
+use crate::scheduler::{Context, Poll, Task};
+use crate::stop_reason::StopReason;
+
+/// Runs one vCPU of a guest, with the appliance's hypercalls `H`.
+pub struct VcpuTask<B: Backend, H> {
+    pub(crate) vcpu: B::Vcpu,
+    state: VcpuState,
+    bsp: Option<BspState>,
+    hypercalls: PhantomData<fn(H)>,
+}
+
+impl<B: Backend, H> VcpuTask<B, H> {
+    /// The task for vCPU `index`, in its guest's `arena`.
+    ///
+    /// # Panics
+    /// If the guest has no such vCPU.
+    pub fn new(
+        arena: &mut Arena,
+        guest: &'static Guest,
+        index: u8,
+    ) -> Result<&'static mut Self, OutOfMemory> {
+        #[expect(
+            clippy::indexing_slicing,
+            reason = "the host's own mistake, before any guest runs"
+        )]
+        let handle = &guest.machine.interrupts.vcpus[usize::from(index)];
+        let task = Self {
+            bsp: (index == 0).then(|| BspState::new(arena)).transpose()?,
+            vcpu: B::vcpu(arena, guest.memory())?,
+            state: VcpuState::new(guest, handle, index),
+            hypercalls: PhantomData,
+        };
+        arena.place(task)
+    }
+
+    /// Whether the vCPU is between two boots. The step that ends this has loaded the guest's RAM,
+    /// and has not run the guest, so a task that wraps this one can change either first.
+    pub fn is_parked(&self) -> bool {
+        self.state.activity == Activity::Parked
+    }
+
+    /// How many `hlt` instructions have exited in all its boots.
+    pub fn halt_exits(&self) -> u64 {
+        self.state.counters.of(ExitKind::Halt).map_or(0, Counter::get)
+    }
+
+    /// Replaces the registers with `state`, unchecked.
+    pub fn start_from<P>(&mut self, context: &mut Context<B, P>, state: &State) {
+        self.vcpu.reset(&mut context.backend, Reset::Init, state);
+        self.state.cpuid.follow_cr4(state.cr4);
+    }
+
+    /// Stops the guest, if it runs.
+    pub fn kill(&mut self, platform: &mut impl Platform) {
+        ExitContext { vcpu: &mut self.vcpu, state: &mut self.state, platform }
+            .stop(StopReason::Killed);
+    }
+
+    /// Makes a guest that has stopped for good boot again.
+    pub fn revive(&mut self) {
+        self.state.guest.lifecycle.revive(&self.state.guest.machine);
+    }
+}
+
+impl<B: Backend, P: Platform, H: Hypercalls> Task<B, P> for VcpuTask<B, H> {
+    fn run(&mut self, context: &mut Context<B, P>) -> Poll {
+        loop {
+            let poll = self.step(context);
+            if context.shared || poll != Poll::Again {
+                return poll;
+            }
+        }
+    }
+
+    fn unload(&mut self, context: &mut Context<B, P>) {
+        self.vcpu.unload(&mut context.backend);
+    }
+}
+
+impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
+    /// One turn of the outer loop: do the work that is due, run the fast path, and handle the exit
+    /// that ended it.
+    #[inline(always)]
+    fn step<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
+        let rang = self.state.bus.vcpu.waker.bell.answer();
+        if self.is_parked() || rang && self.state.guest.lifecycle.is_stopping() {
+            return self.between_boots(context);
+        }
+        let Context { backend, platform, until, .. } = context;
+        let mut cx = ExitContext { vcpu: &mut self.vcpu, state: &mut self.state, platform };
+        if rang {
+            cx.read_mailbox(backend);
+        }
+        let now = cx.now();
+        cx.platform.keep_watch(cx.state.to_host_time(now));
+        cx.run_due_work::<H>(now);
+        let (has_interrupt, retry_nmi) = (cx.offer_interrupt(), cx.inject_nmis());
+        if cx.state.bus.vcpu.waker.bell.is_ringing() {
+            return Poll::Again;
+        }
+        if cx.state.activity != Activity::Running && !cx.ends_halt(has_interrupt) {
+            return cx.idle();
+        }
+
+        let mut due = cx.state.bus.pending.due();
+        if retry_nmi || cx.state.bus.pending.busy != 0 || cx.state.offering_extint {
+            core::hint::cold_path();
+            due = due.min(now.after(WORK_INTERVAL));
+        }
+        cx.state.outer_due = cx.state.to_host_time(due).min(*until);
+        cx.set_timer();
+        cx.arm_apic_assists(has_interrupt);
+        let exit = fastpath::run::<_, _, H>(cx.vcpu, backend, cx.state, cx.platform);
+        cx.acknowledge();
+        cx.handle_exit(exit)
+    }
+
+    /// Parks the vCPU, and joins the next boot once that has begun.
+    #[cold]
+    fn between_boots<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
+        let Context { backend, platform, plan, shared, .. } = context;
+        let (Guest { machine, lifecycle, .. }, index) = (self.state.guest, self.state.index);
+        platform.keep_watch(platform.host_time());
+        if !self.is_parked() {
+            self.state.activity = Activity::Parked;
+            lifecycle.park(machine, platform, index);
+        }
+        let epoch = match lifecycle.join(machine, platform, index, self.bsp.as_mut()) {
+            Ok(epoch) => epoch,
+            Err(poll) => return poll,
+        };
+        self.state.power_on(epoch, platform, plan);
+        let state =
+            if index == 0 { entry_state(&machine.config.entry) } else { State::real_mode(0) };
+        self.vcpu.reset(backend, Reset::PowerOn, &state);
+        self.vcpu.set_tsc_offset(self.state.tsc_offset);
+        if *shared {
+            self.vcpu.watch_spinning(backend);
+        }
+        let mut cx = ExitContext { vcpu: &mut self.vcpu, state: &mut self.state, platform };
+        if cx.state.is_bsp() {
+            let started = cx.bus().poll(u64::MAX, PollReason::Start);
+            cx.stop_on_error(started);
+        }
+        // The ring that this step answered may have been for the mailbox too.
+        let _already_here = cx.state.bus.vcpu.waker.bell.ring();
+        Poll::Again
+    }
+}
+
+fn entry_state(entry: &Entry) -> State {
+    let gdt = Table { base: entry.gdt_base.into(), limit: entry.gdt_limit };
+    let mut state = State::flat(Entry::CODE_SELECTOR, Entry::DATA_SELECTOR, gdt);
+    state.rip = entry.eip.into();
+    state.registers[gpr::RAX] = entry.eax.into();
+    state.registers[gpr::RBX] = entry.ebx.into();
+    state.registers[gpr::RSI] = entry.esi.into();
+    state
+}
+
+impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
+    /// Runs the timers that have expired, and a slice of the deferred work.
+    #[inline]
+    fn run_due_work<H: Hypercalls>(&mut self, now: Instant) {
+        self.state.lapic.advance(now);
+        let result = self.bus().run_due_work(now);
+        self.stop_on_error(result);
+        if self.state.paravirt.ringing {
+            self.answer_doorbell::<H>();
+        }
+    }
+
+    /// Ends a halt if an interrupt, an event or a kick calls for that.
+    #[inline]
+    fn ends_halt(&mut self, has_interrupt: bool) -> bool {
+        let wakes = self.state.activity == Activity::Halted
+            && (has_interrupt && self.takes_interrupts()
+                || self.vcpu.has_event()
+                || core::mem::take(&mut self.state.paravirt.unhalt));
+        if wakes {
+            self.state.activity = Activity::Running;
+        }
+        wakes
+    }
+
+    /// Decides how long a vCPU with no guest code to run may sleep.
+    #[inline]
+    fn idle(&mut self) -> Poll {
+        let polling = self.state.bus.pending.polling;
+        if polling != 0 {
+            let result = self.bus().poll(polling, PollReason::Idle);
+            self.stop_on_error(result);
+        }
+        if self.state.bus.pending.busy != 0 {
+            return Poll::Again;
+        }
+        let VcpuState { guest, index, .. } = *self.state;
+        if !self.takes_interrupts()
+            && !core::mem::replace(&mut self.state.dormant, true)
+            && guest.lifecycle.set_dormant(&guest.machine, index, true)
+        {
+            self.stop(StopReason::Halted);
+        }
+        // A dormant vCPU's own timer can wait until something else wakes it.
+        let apic = if self.state.dormant { Instant::NEVER } else { self.state.lapic.deadline() };
+        Poll::Sleep(self.state.to_host_time(apic.min(self.state.bus.pending.due())))
+    }
+}
