@@ -1,4 +1,4 @@
-//! What can be wrong with a payload, in words for the operator.
+//! What can be wrong with a payload, as messages for the operator.
 
 use core::fmt;
 
@@ -11,7 +11,7 @@ pub enum Error {
     Missing,
     /// Another release of the builder made it.
     Version(u32),
-    /// Its end is gone.
+    /// The payload is cut short.
     Truncated {
         /// The bytes that it should have.
         len: u64,

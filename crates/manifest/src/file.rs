@@ -18,11 +18,11 @@ use hardtack_types::to_usize;
 use xxhash_rust::xxh64::Xxh64;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::payload::{fault_by_end, is_end};
-use crate::spec::{self, ChunkRecord, Sealed, SectionHeader};
+use crate::payload::{diagnose_by_end, is_end};
+use crate::spec::{self, Checksummed, ChunkRecord, SectionHeader};
 use crate::{CHUNK, Error, Extent, Part, Payload, limit, section};
 
-/// A payload in a file, whose manifest is sound. An error about its content wraps an [`Error`].
+/// A payload in a file, whose manifest is valid. An error about its content wraps an [`Error`].
 pub struct PayloadFile {
     file: File,
     /// Where the payload starts in `file`.
@@ -34,19 +34,19 @@ pub struct PayloadFile {
 impl PayloadFile {
     /// Reads the manifest of the payload at the offset `base`.
     pub fn open(file: File, base: u64) -> io::Result<Self> {
-        let longest = spec::manifest_len(limit::GUESTS).unwrap_or_default() as u64;
+        let max_len = spec::manifest_len(limit::GUESTS).unwrap_or_default() as u64;
         let mut manifest =
-            vec![0; to_usize(file.metadata()?.len().saturating_sub(base).min(longest))];
+            vec![0; to_usize(file.metadata()?.len().saturating_sub(base).min(max_len))];
         file.read_exact_at(&mut manifest, base)?;
         let len = Payload::total_len(&manifest).map_err(io::Error::other)?;
         let payload = Self { file, base, len, manifest };
         match Payload::parse(&payload.manifest) {
             Ok(_) => Ok(payload),
-            Err(_) => Err(payload.fault(Part::Manifest)),
+            Err(_) => Err(payload.diagnose(Part::Manifest)),
         }
     }
 
-    /// The manifest. Its sections are read through `self`, and not through it.
+    /// The parsed manifest. Read sections through `self`: the returned value does not hold them.
     pub fn manifest(&self) -> Payload<'_> {
         Payload::parse(&self.manifest).expect("`open` parsed it")
     }
@@ -60,9 +60,9 @@ impl PayloadFile {
                 .map_err(|error| failure = Some(error).filter(|e| !ends_early(e)))
                 .ok()
         });
-        let end = end.map_err(|part| failure.unwrap_or_else(|| self.fault(part)))?;
+        let end = end.map_err(|part| failure.unwrap_or_else(|| self.diagnose(part)))?;
         let is_last = end.checked_add(spec::PAGE) == Some(to_usize(self.len));
-        if is_last && is_end(&self.last_page()) { Ok(()) } else { Err(self.fault(Part::End)) }
+        if is_last && is_end(&self.last_page()) { Ok(()) } else { Err(self.diagnose(Part::End)) }
     }
 
     /// A section's unpacked length, holes included.
@@ -88,19 +88,19 @@ impl PayloadFile {
         Ok(())
     }
 
-    /// The whole of a section that holds tables, and no kernel or disk.
+    /// Unpacks a whole section into memory. This is for tables, not for a kernel or a disk.
     pub fn small_section(&self, extent: Extent) -> io::Result<Vec<u8>> {
-        const LONGEST: u64 = 64 << 20;
-        let len = Some(self.section_len(extent)?).filter(|&len| len <= LONGEST);
+        const MAX_LEN: u64 = 64 << 20;
+        let len = Some(self.section_len(extent)?).filter(|&len| len <= MAX_LEN);
         let mut bytes = vec![0; to_usize(len.ok_or_else(damaged)?)];
         self.unpack(extent, |at, part| bytes[to_usize(at)..][..part.len()].copy_from_slice(part))?;
         Ok(bytes)
     }
 
     fn header(&self, extent: Extent) -> io::Result<SectionHeader> {
-        let sealed: Sealed<SectionHeader> = self.record(extent, 0)?;
-        sealed.open().ok_or_else(damaged)?;
-        Ok(sealed.body)
+        let stored: Checksummed<SectionHeader> = self.record(extent, 0)?;
+        stored.open().ok_or_else(damaged)?;
+        Ok(stored.body)
     }
 
     fn record<T: FromBytes + IntoBytes>(&self, extent: Extent, offset: u64) -> io::Result<T> {
@@ -119,15 +119,15 @@ impl PayloadFile {
         Ok(sum.digest())
     }
 
-    /// Zeros if the file ends before the payload does.
+    /// The payload's last page, or zeros if the file is truncated.
     fn last_page(&self) -> [u8; spec::PAGE] {
         let mut page = [0; spec::PAGE];
         let read = self.read_at(self.len.saturating_sub(spec::PAGE as u64), &mut page);
         read.map_or([0; spec::PAGE], |()| page)
     }
 
-    fn fault(&self, part: Part) -> io::Error {
-        io::Error::other(fault_by_end(&self.last_page(), self.len, part))
+    fn diagnose(&self, part: Part) -> io::Error {
+        io::Error::other(diagnose_by_end(&self.last_page(), self.len, part))
     }
 
     fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {

@@ -48,7 +48,7 @@ pub struct Guest {
     pub cpus: u8,
     /// When to boot it again.
     pub restart: Restart,
-    /// How the host looks after it.
+    /// The policy for starting and restarting it.
     pub supervision: Supervision,
     /// Who may make hypercalls.
     pub hypercalls: Hypercalls,
@@ -58,10 +58,10 @@ pub struct Guest {
     pub segments: Vec<Segment, { limit::SEGMENTS }>,
     /// Its disks, in slot order.
     pub disks: Vec<Disk, { limit::DISKS }>,
-    /// Where to put how many fresh random bytes at each boot, after the segments: at most
-    /// [`limit::SEED`].
+    /// The address and length of the fresh random bytes that it gets at each boot, after the
+    /// segments: at most [`limit::SEED`].
     pub seed: Option<(GuestPhysAddr, usize)>,
-    /// Where to tell it who it is, after the segments.
+    /// Where to write its UUID and instance ID, after the segments.
     pub identity_at: IdentityAt,
     /// How its first CPU starts.
     pub entry: Entry,
@@ -76,14 +76,14 @@ pub struct Segment {
     pub section: Extent,
 }
 
-/// A baked disk, or storage of the machine's.
+/// A disk baked into the image, or one on the machine's own storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Disk {
     /// Where it is on the machine, unless it is baked.
     pub target: Option<Target>,
     /// With a target: the checksum of the guest's kernel file.
     pub kernel: u64,
-    /// Its content, or what its target is filled with, which may be nothing.
+    /// Its content, or the initial content of its target, which may be empty.
     pub section: Extent,
     /// Its size in bytes, which is the section's: a multiple of [`Disk::SECTOR`].
     pub len: u64,
@@ -183,7 +183,7 @@ impl Disk {
     fn decode(record: &DiskRecord) -> Self {
         Self {
             section: Extent::decode(&record.section),
-            target: record.target.if_any(),
+            target: record.target.non_empty(),
             kernel: record.kernel.get(),
             len: record.len.get(),
             read_only: record.read_only != 0,

@@ -37,7 +37,7 @@ pub struct Host {
     pub name: Label,
     /// How guests get CPU time.
     pub cores: Cores,
-    /// What follows the last guest.
+    /// What the machine does once its last guest has stopped.
     pub when_all_stopped: WhenAllStopped,
     /// Whether to defend against speculative execution.
     pub mitigations: bool,
@@ -45,11 +45,11 @@ pub struct Host {
     pub power_button_grace: Duration,
     /// How long after a fatal error the machine reboots, if it does.
     pub reboot_after_fatal: Option<Duration>,
-    /// How long a CPU may go without a sign of life, unless none is watched.
+    /// The lockup detector's timeout, or `None` if that is off.
     pub watchdog: Option<Duration>,
     /// Whether what is typed at the console is read.
     pub console_input: bool,
-    /// The serial port, unless that is left to the firmware.
+    /// The console's serial port, or `None` to leave the choice to the firmware.
     pub console: Option<Uart>,
     /// A section of [`Patch`](crate::Patch)es for the machine's CPUs.
     pub microcode: Option<Extent>,

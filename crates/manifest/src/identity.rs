@@ -1,4 +1,4 @@
-//! Who a guest is on one machine, among all the machines that boot the same image.
+//! A guest's UUID, which differs between the machines that boot the same image.
 
 use hardtack_types::GuestPhysAddr;
 
@@ -13,13 +13,13 @@ pub struct IdentityAt {
     pub instance: Option<GuestPhysAddr>,
 }
 
-/// A guest's UUID, in the order in which it is written. All zeros is none.
+/// A guest's UUID, in the byte order of its text form. All zeros is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Identity(u128);
 
 impl Identity {
-    /// That of the guest `name` on the machine with this SMBIOS UUID. It must be the same in every
-    /// release, or an upgrade would make cloud-init set its guest up again.
+    /// The UUID of the guest `name` on the machine with this SMBIOS UUID. It must be the same in
+    /// every release, or an upgrade would make cloud-init set its guest up again.
     pub fn new(machine: [u8; 16], name: &Name) -> Self {
         let half = |which: u8| {
             let input: heapless::Vec<u8, 64> =

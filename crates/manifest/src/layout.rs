@@ -81,8 +81,8 @@ pub const SLEEP_TYPE_OFF: u8 = 5;
 /// The RTC register that holds the century.
 pub const RTC_CENTURY: u8 = 0x32;
 
-/// Interrupt lines. An ISA line reaches the 8259 input and the IO-APIC pin of its own number, but
-/// for the timer's.
+/// Interrupt lines. An ISA line reaches the 8259 input and the IO-APIC pin of its own number,
+/// except for the timer's.
 pub mod irq {
     /// The 8254's channel 0.
     pub const TIMER: u8 = 0;
@@ -92,9 +92,9 @@ pub mod irq {
     pub const COM1: u8 = 4;
     /// The RTC.
     pub const RTC: u8 = 8;
-    /// The ACPI system control interrupt: a level, active high.
+    /// The ACPI system control interrupt: level-triggered, active high.
     pub const SCI: u8 = 9;
-    /// The lines that are left for an appliance's own devices.
+    /// The lines that are free for custom devices.
     pub const FREE: [u8; 8] = [3, 5, 6, 7, 10, 11, 14, 15];
     /// The number of IO-APIC pins.
     pub const PINS: u8 = 24;
@@ -107,14 +107,16 @@ pub mod irq {
 
 /// Slots on PCI bus 0. Slot 0 is the host bridge.
 pub mod slot {
+    pub use crate::compat::FIRST_OUTSIDE;
+
     /// The entropy device.
     pub const RNG: u8 = 1;
     /// The first disk. The others follow in the appliance file's order, which makes `vda`, `vdb`...
     pub const FIRST_DISK: u8 = 2;
     /// The first NIC, after as many disks as a guest can have, so that adding one renames no NIC.
     pub const FIRST_NIC: u8 = 18;
-    /// The first of an appliance's own virtio devices.
-    pub const FIRST_OUTSIDE: u8 = 26;
+    /// The first custom virtio device.
+    pub const FIRST_CUSTOM: u8 = 26;
     /// The watchdog.
     pub const WATCHDOG: u8 = 31;
     /// The number of slots.

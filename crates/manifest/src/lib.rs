@@ -32,6 +32,7 @@
 #[cfg(feature = "write")]
 extern crate std;
 
+mod compat;
 mod error;
 #[cfg(feature = "write")]
 #[doc(hidden)]
@@ -53,6 +54,7 @@ mod uart;
 #[cfg(feature = "write")]
 pub mod write;
 
+pub use compat::ELSEWHERE;
 pub use error::{Error, Part};
 pub use guest::{Disk, Entry, Guest, Hypercalls, Name, Restart, Segment};
 pub use host::{Cores, Host, WhenAllStopped};
@@ -64,8 +66,9 @@ pub use supervision::{Supervision, WhenOff};
 pub use target::Target;
 pub use uart::{Uart, UartAccess, UartError};
 
-/// Starts the page that a small kernel has in place of its payload, which is then in the initrd.
-pub const ELSEWHERE: &[u8] = b"hardtack: see the initrd\n";
+/// The marker that a small kernel image has in place of its payload, at the start of the page, when
+/// the payload is in the initrd.
+pub const PAYLOAD_IN_INITRD: &[u8] = b"hardtack: see the initrd\n";
 
 /// The checksum that guards every part of an image: XXH64 with seed 0. It finds accidents, not
 /// tampering.

@@ -24,9 +24,9 @@ pub const SEGMENTS: usize = 4;
 pub const SEED: usize = 32;
 /// Networks in an appliance.
 pub const NETWORKS: usize = 16;
-/// NICs of all its guests.
+/// NICs of all guests together.
 pub const ALL_NICS: usize = 128;
-/// Its forwarded ports.
+/// Port-forwarding rules in an appliance.
 pub const FORWARDS: usize = 255;
 /// Subnets in one list.
 pub const SUBNETS: usize = 16;

@@ -1,4 +1,4 @@
-//! The section that holds updates for the machine's CPUs.
+//! The section that holds microcode updates for the machine's CPUs.
 //!
 //! Its first chunk is an index of [`Patch`]es, newest first. Each patch starts a later chunk, so
 //! the host unpacks only the one that it needs.
@@ -23,7 +23,7 @@ pub struct Patch {
     pub revision: U32,
     /// The chunk that it starts, with its vendor's header.
     pub chunk: U32,
-    /// Its bytes. Zero ends the index.
+    /// Its length in bytes. Zero ends the index.
     pub len: U32,
 }
 const_assert_eq!(size_of::<Patch>(), 24);

@@ -1,7 +1,7 @@
-//! An appliance's networks, as one record that the host reads where it lies.
+//! An appliance's networks, as one record that the host reads in place.
 //!
-//! The builder has chosen every address and refused every clash. An index that names nothing makes
-//! the host ignore what holds it.
+//! The builder has chosen every address and rejected every conflict. The host ignores a record that
+//! has an index out of range.
 
 mod trailer;
 
@@ -14,6 +14,7 @@ use zerocopy::{FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 #[doc(hidden)]
 pub use self::trailer::{Ports, Trailer};
+pub use crate::compat::{Choice, Few};
 use crate::{CHUNK, limit};
 
 /// Declares types whose bytes are the format.
@@ -25,17 +26,17 @@ macro_rules! records {
 }
 
 records! {
-    /// Everything.
+    /// The whole network configuration.
     #[repr(C)]
     pub struct Plan {
         /// The networks that guests are on.
-        pub networks: Few<Network, { limit::NETWORKS }>,
-        /// Their ways out. Networks on one NIC and VLAN share one.
-        pub uplinks: Few<Uplink, { limit::NETWORKS }>,
+        pub networks: BoundedVec<Network, { limit::NETWORKS }>,
+        /// The networks' uplinks. Networks on the same NIC and VLAN share one.
+        pub uplinks: BoundedVec<Uplink, { limit::NETWORKS }>,
         /// The guests' NICs, each guest's in slot order.
-        pub nics: Few<Nic, { limit::ALL_NICS }>,
+        pub nics: BoundedVec<Nic, { limit::ALL_NICS }>,
         /// The forwarded ports.
-        pub forwards: Few<Forward, { limit::FORWARDS }>,
+        pub forwards: BoundedVec<Forward, { limit::FORWARDS }>,
         /// Where log lines go.
         pub syslog: Syslog,
     }
@@ -45,9 +46,9 @@ records! {
     pub struct Network {
         /// Its name.
         pub name: Label,
-        /// How it meets its uplink.
+        /// How it is connected to its uplink.
         pub mode: Mode,
-        /// That uplink.
+        /// The index of its uplink.
         pub uplink: u8,
         /// The host's own address on it, with the subnet's prefix. A bridge has none.
         pub host: Subnet,
@@ -56,21 +57,21 @@ records! {
         /// The router that DHCP names.
         pub router: Ip,
         /// The DNS servers that DHCP names.
-        pub dns: Few<Ip, { limit::DNS }>,
-        /// The longest packet.
+        pub dns: BoundedVec<Ip, { limit::DNS }>,
+        /// The MTU.
         pub mtu: U16,
         /// The private addresses that NAT lets guests reach.
-        pub allow: Few<Subnet, { limit::SUBNETS }>,
+        pub allow: BoundedVec<Subnet, { limit::SUBNETS }>,
     }
 
-    /// How a network meets its uplink.
+    /// How a network is connected to its uplink.
     #[repr(u8)]
     pub enum Mode {
-        /// It has none.
+        /// It has no uplink.
         Isolated = 0,
         /// The host routes between them, and guests share its address.
         Nat = 1,
-        /// They are one.
+        /// The network and its uplink are one Ethernet segment.
         Bridge = 2,
     }
 
@@ -79,8 +80,8 @@ records! {
     pub struct Uplink {
         /// The name of its first network.
         pub name: Label,
-        /// Which NIC, with `key`.
-        pub choice: Choice,
+        /// How its NIC is selected, together with `key`.
+        pub choice: NicSelector,
         /// The NIC's MAC; or its PCI segment and then its function's number, big-endian.
         pub key: [u8; 6],
         /// The VLAN, or zero.
@@ -92,12 +93,12 @@ records! {
         /// The gateway of a static address.
         pub gateway: Ip,
         /// The DNS servers, or none for those of DHCP.
-        pub dns: Few<Ip, { limit::DNS }>,
+        pub dns: BoundedVec<Ip, { limit::DNS }>,
     }
 
     /// How an uplink's NIC is found.
     #[repr(u8)]
-    pub enum Choice {
+    pub enum NicSelector {
         /// The first with a link.
         Automatic = 0,
         /// By its MAC.
@@ -115,7 +116,7 @@ records! {
         pub name: Label,
         /// The network's index.
         pub network: u8,
-        /// Its address, or what [`Nic::mac_on`] makes one of.
+        /// Its MAC, or with `per_machine` the seed from which [`Nic::mac_on`] derives one.
         pub mac: Mac,
         /// Whether its MAC depends on the machine.
         pub per_machine: bool,
@@ -134,10 +135,10 @@ records! {
         pub protocol: u8,
         /// The uplink's port.
         pub port: U16,
-        /// The guest's.
+        /// The guest's port.
         pub guest_port: U16,
-        /// Who may use it, or none for anyone.
-        pub from: Few<Subnet, { limit::SUBNETS }>,
+        /// The sources that may use it. Empty means any.
+        pub from: BoundedVec<Subnet, { limit::SUBNETS }>,
     }
 
     /// A syslog server.
@@ -168,16 +169,16 @@ records! {
         pub prefix: u8,
     }
 
-    /// Up to `N` items.
+    /// A list of up to `N` items, stored inline.
     #[repr(C)]
-    pub struct Few<T, const N: usize> {
+    pub struct BoundedVec<T, const N: usize> {
         len: u8,
         items: [T; N],
     }
 }
 
 /// A guest's or a network's name.
-pub type Label = Few<u8, { limit::NAME }>;
+pub type Label = BoundedVec<u8, { limit::NAME }>;
 
 static_assertions::const_assert!(size_of::<Plan>() <= CHUNK && align_of::<Plan>() == 1);
 
@@ -190,7 +191,7 @@ impl Plan {
 }
 
 impl Nic {
-    /// Its MAC on the machine that `machine` tells from others.
+    /// The NIC's MAC on the machine that the MAC `machine` identifies.
     pub fn mac_on(&self, machine: Mac) -> Mac {
         if self.per_machine { Mac::local([self.mac, machine].as_bytes()) } else { self.mac }
     }
@@ -205,10 +206,10 @@ impl Forward {
 }
 
 impl Mac {
-    /// Everyone.
+    /// The broadcast address.
     pub const BROADCAST: Self = Self([0xff; 6]);
 
-    /// The host's, on every network that is not bridged.
+    /// The host's MAC on every network that is not bridged.
     pub const HOST: Self = Self([2, 0, 0, 0, 0, 1]);
 
     /// A locally administered address that depends on `seed` alone.
@@ -217,12 +218,12 @@ impl Mac {
         Self([2, a, b, c, d, e])
     }
 
-    /// Whether it names many stations.
+    /// Whether it is a multicast or broadcast address.
     pub fn is_group(self) -> bool {
         self.0[0] & 1 != 0
     }
 
-    /// Whether a station can have it.
+    /// Whether it is a valid unicast address.
     pub fn is_station(self) -> bool {
         !self.is_group() && self.0 != [0; 6]
     }
@@ -247,7 +248,7 @@ pub const PRIVATE: [Subnet; 5] = [
     Subnet::new(Ipv4Addr::new(169, 254, 0, 0), 16),
 ];
 
-/// Whether one host on the Internet can have it: it is not "this network", loopback, multicast or
+/// Whether `address` is valid for a single host: it is not "this network", loopback, multicast or
 /// reserved.
 pub fn is_host(address: Ipv4Addr) -> bool {
     !matches!(address.octets(), [0 | 127 | 224.., ..])
@@ -280,7 +281,7 @@ impl Subnet {
         self.address.0.into()
     }
 
-    /// The prefix as an address.
+    /// The netmask.
     pub fn mask(self) -> Ipv4Addr {
         (!u32::MAX.unbounded_shr(self.prefix.into())).into()
     }
@@ -297,7 +298,7 @@ impl fmt::Display for Subnet {
     }
 }
 
-impl<T, const N: usize> Deref for Few<T, N> {
+impl<T, const N: usize> Deref for BoundedVec<T, N> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -305,21 +306,21 @@ impl<T, const N: usize> Deref for Few<T, N> {
     }
 }
 
-impl<T, const N: usize> DerefMut for Few<T, N> {
+impl<T, const N: usize> DerefMut for BoundedVec<T, N> {
     fn deref_mut(&mut self) -> &mut [T] {
         self.items.get_mut(..self.len.into()).unwrap_or_default()
     }
 }
 
 /// Keeps the first `N`.
-impl<T: FromZeros, const N: usize> FromIterator<T> for Few<T, N> {
+impl<T: FromZeros, const N: usize> FromIterator<T> for BoundedVec<T, N> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         const { assert!(N <= u8::MAX as usize) };
-        let mut few = Self::new_zeroed();
-        for ((slot, item), len) in few.items.iter_mut().zip(items).zip(1..=u8::MAX) {
-            (*slot, few.len) = (item, len);
+        let mut list = Self::new_zeroed();
+        for ((slot, item), len) in list.items.iter_mut().zip(items).zip(1..=u8::MAX) {
+            (*slot, list.len) = (item, len);
         }
-        few
+        list
     }
 }
 

@@ -5,7 +5,7 @@ use core::ops::Range;
 use hardtack_types::{PAGE_SIZE, to_usize};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::spec::{self, ExtentRecord, GuestRecord, Header, Sealed};
+use crate::spec::{self, Checksummed, ExtentRecord, GuestRecord, Header};
 use crate::{Error, Guest, Host, Part, Section, checksum, limit};
 
 /// Where a section lies in its payload: whole pages, which hold nothing else.
@@ -29,7 +29,7 @@ impl Extent {
     }
 }
 
-/// A payload whose manifest is sound. Its sections may not be: see [`Payload::verify`].
+/// A payload whose manifest is valid. Its sections may not be: see [`Payload::verify`].
 #[derive(Clone, Copy)]
 pub struct Payload<'a> {
     /// No more than `len`, and fewer if the payload is truncated.
@@ -53,17 +53,17 @@ impl<'a> Payload<'a> {
         let header = header(bytes)?;
         let len = header.payload_len.get();
         let bytes = bytes.get(..to_usize(len)).unwrap_or(bytes);
-        Self::decode(header, bytes).ok_or_else(|| fault(bytes, len, Part::Manifest))
+        Self::decode(header, bytes).ok_or_else(|| diagnose(bytes, len, Part::Manifest))
     }
 
     fn decode(header: &Header, bytes: &'a [u8]) -> Option<Self> {
         let count = to_usize(header.guests.get().into());
         let first_section = spec::manifest_len(count).filter(|_| count <= limit::GUESTS)?;
-        let manifest = bytes.get(size_of::<Sealed<Header>>()..first_section)?;
+        let manifest = bytes.get(size_of::<Checksummed<Header>>()..first_section)?;
         let (guests, _) = <[GuestRecord]>::ref_from_prefix_with_elems(manifest, count).ok()?;
-        let sound = checksum(manifest) == header.manifest_checksum.get()
+        let valid = checksum(manifest) == header.manifest_checksum.get()
             && guests.iter().all(|record| Guest::decode(record).is_some());
-        sound.then_some(Self {
+        valid.then_some(Self {
             bytes,
             len: header.payload_len.get(),
             first_section,
@@ -80,7 +80,7 @@ impl<'a> Payload<'a> {
         let end = self.check_sections(&mut |range| self.bytes.get(range).map(checksum));
         let last = end.map(|end| self.bytes.get(end..to_usize(self.len)).unwrap_or_default());
         last.and_then(|last| is_end(last).then_some(()).ok_or(Part::End))
-            .map_err(|part| fault(self.bytes, self.len, part))
+            .map_err(|part| diagnose(self.bytes, self.len, part))
     }
 
     /// Checks each section against the checksum that `sum` gives for its bytes, and returns where
@@ -89,15 +89,16 @@ impl<'a> Payload<'a> {
         &self,
         sum: &mut dyn FnMut(Range<usize>) -> Option<u64>,
     ) -> Result<usize, Part> {
-        // Sections lie end to end in the order of their first mention, so this is one pass.
+        // Sections lie end to end in the order in which the manifest first refers to them, so this
+        // is one pass.
         let mut next = self.first_section;
         let mut check = |at: Extent, part: &dyn Fn() -> Part| {
             let range = at.range();
-            let sound = (at.offset | at.len).is_multiple_of(PAGE_SIZE)
+            let valid = (at.offset | at.len).is_multiple_of(PAGE_SIZE)
                 && (range.end <= next
                     || range.start == next && sum(range.clone()) == Some(at.checksum));
             next = range.end.max(next);
-            if sound { Ok(()) } else { Err(part()) }
+            if valid { Ok(()) } else { Err(part()) }
         };
         for guest in self.guests() {
             for segment in &guest.segments {
@@ -117,8 +118,8 @@ impl<'a> Payload<'a> {
         Ok(next)
     }
 
-    /// Tells one image from another. It covers the checksums of the host, the manifest and every
-    /// section, and is shown as 16 hexadecimal digits.
+    /// Identifies the image. It covers the checksums of the host, the manifest and every section,
+    /// and is shown as 16 hexadecimal digits.
     pub fn hash(&self) -> u64 {
         self.hash
     }
@@ -151,22 +152,22 @@ impl<'a> Payload<'a> {
     /// Opens one of this payload's sections.
     pub fn section(&self, extent: Extent) -> Result<Section<'a>, Error> {
         let bytes = self.bytes.get(extent.range());
-        Section::open(bytes.ok_or_else(|| fault(self.bytes, self.len, Part::Section))?)
+        Section::open(bytes.ok_or_else(|| diagnose(self.bytes, self.len, Part::Section))?)
     }
 }
 
 fn header(bytes: &[u8]) -> Result<&Header, Error> {
-    let (sealed, _) = Sealed::<Header>::ref_from_prefix(bytes).map_err(|_| Error::Missing)?;
-    let Header { magic, version, .. } = sealed.body;
+    let (stored, _) = Checksummed::<Header>::ref_from_prefix(bytes).map_err(|_| Error::Missing)?;
+    let Header { magic, version, .. } = stored.body;
     if magic != spec::MAGIC {
         return Err(Error::Missing);
     }
     if version == spec::VERSION {
-        return sealed.open().ok_or(Error::Damaged(Part::Manifest));
+        return stored.open().ok_or(Error::Damaged(Part::Manifest));
     }
     // If the checksum holds for our own version, the version is what was damaged.
-    let mut ours = Sealed::<Header>::new_zeroed();
-    ours.as_mut_bytes().copy_from_slice(sealed.as_bytes());
+    let mut ours = Checksummed::<Header>::new_zeroed();
+    ours.as_mut_bytes().copy_from_slice(stored.as_bytes());
     ours.body.version.set(spec::VERSION);
     Err(ours.open().map_or(Error::Version(version.get()), |_| Error::Damaged(Part::Manifest)))
 }
@@ -176,13 +177,14 @@ pub(crate) fn is_end(page: &[u8]) -> bool {
     page.len() == spec::PAGE && page.chunks(spec::END.len()).all(|part| part == spec::END)
 }
 
-fn fault(bytes: &[u8], len: u64, part: Part) -> Error {
-    fault_by_end(bytes.get(..to_usize(len)).unwrap_or_default(), len, part)
+fn diagnose(bytes: &[u8], len: u64, part: Part) -> Error {
+    diagnose_by_end(bytes.get(..to_usize(len)).unwrap_or_default(), len, part)
 }
 
-/// The error for a bad `part` of a payload whose last bytes are `end`. A loader that cuts an image
-/// short leaves whatever RAM held in their place, while damage spares most of the end marker.
-pub(crate) fn fault_by_end(end: &[u8], len: u64, part: Part) -> Error {
+/// The error for a bad `part` of a payload whose last bytes are `end`: truncated or damaged. A
+/// loader that truncates an image leaves whatever RAM held in place of the end marker, while damage
+/// leaves most of the marker intact.
+pub(crate) fn diagnose_by_end(end: &[u8], len: u64, part: Part) -> Error {
     let marker = end.iter().rev().zip(spec::END.iter().rev());
     if marker.filter(|(found, baked)| found == baked).count() > spec::END.len() / 2 {
         Error::Damaged(part)

@@ -14,19 +14,19 @@ pub const NETWORK: u8 = 0x02;
 /// The class of mass storage. Internal to Hardtack's crates.
 #[doc(hidden)]
 pub const STORAGE: u8 = 0x01;
-/// Its subclasses (PCI Code and ID Assignment, 1.2).
+/// Subclasses of mass storage (PCI Code and ID Assignment, 1.2).
 const SCSI: u8 = 0;
 const IDE: u8 = 1;
 const RAID: u8 = 4;
 const SAS: u8 = 7;
 /// The class, subclass and interface of an AHCI controller.
 pub const AHCI: [u8; 3] = [1, 6, 1];
-/// Those of an NVMe controller.
+/// The class, subclass and interface of an NVMe controller.
 pub const NVME: [u8; 3] = [1, 8, 2];
 
 /// The [`virtio_kind`] of a NIC.
 pub const VIRTIO_NET: u16 = 1;
-/// That of a disk.
+/// The [`virtio_kind`] of a disk.
 pub const VIRTIO_BLK: u16 = 2;
 const VIRTIO_SCSI: u16 = 8;
 

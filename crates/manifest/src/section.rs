@@ -6,7 +6,7 @@ use hardtack_types::to_usize;
 use xxhash_rust::xxh64::xxh64;
 use zerocopy::FromBytes;
 
-use crate::spec::{ChunkRecord, Sealed, SectionHeader};
+use crate::spec::{Checksummed, ChunkRecord, SectionHeader};
 use crate::{Error, Part};
 
 /// Bytes in a chunk. Chunk `n` holds a section's bytes from `n * CHUNK`.
@@ -35,8 +35,9 @@ pub struct Section<'a> {
 impl<'a> Section<'a> {
     /// Opens the section that `bytes` starts with, in constant time.
     pub fn open(bytes: &'a [u8]) -> Result<Self, Error> {
-        let (sealed, _) = Sealed::<SectionHeader>::ref_from_prefix(bytes).map_err(|_| DAMAGED)?;
-        let header = sealed.open().ok_or(DAMAGED)?;
+        let (stored, _) =
+            Checksummed::<SectionHeader>::ref_from_prefix(bytes).map_err(|_| DAMAGED)?;
+        let header = stored.open().ok_or(DAMAGED)?;
         let table = bytes.get(to_usize(header.table_offset.get())..).ok_or(DAMAGED)?;
         let (table, _) =
             FromBytes::ref_from_prefix_with_elems(table, to_usize(header.chunks.get()))

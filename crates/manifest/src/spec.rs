@@ -29,22 +29,142 @@ pub const END: [u8; 16] = *b"end of hardtack\n";
 
 /// A time, or [`NONE`].
 pub type Seconds = U32;
-/// In place of a time or a count.
+/// Stands for "none" in place of a time or a count.
 pub const NONE: u32 = u32::MAX;
 
 pub fn seconds(stored: Seconds) -> Option<Duration> {
     (stored != NONE).then(|| Duration::from_secs(stored.get().into()))
 }
 
-/// A record with a checksum of its own.
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Sealed<T> {
-    pub body: T,
-    pub checksum: U64,
+/// Declares structures whose bytes are the format.
+macro_rules! records {
+    ($($item:item)*) => {
+        $(#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)] #[repr(C)] $item)*
+    };
 }
 
-impl<T: IntoBytes + Immutable> Sealed<T> {
+records! {
+    /// A record with a checksum of its own.
+    pub struct Checksummed<T> {
+        pub body: T,
+        pub checksum: U64,
+    }
+
+    /// The first two fields stay where they are in every version.
+    pub struct Header {
+        pub magic: [u8; 8],
+        pub version: U32,
+        pub guests: U32,
+        pub payload_len: U64,
+        /// From the end of the sealed header to the first section.
+        pub manifest_checksum: U64,
+        pub log_table: ExtentRecord,
+        pub host: HostRecord,
+    }
+
+    pub struct HostRecord {
+        pub checksum: U64,
+        pub cores: u8,
+        pub when_all_stopped: u8,
+        pub mitigations: u8,
+        pub name: List<u8, { limit::NAME }>,
+        pub power_button_grace: Seconds,
+        pub reboot_after_fatal: Seconds,
+        pub watchdog: Seconds,
+        pub console_input: u8,
+        /// All zeros for none, here and in the next two fields.
+        pub console: UartRecord,
+        pub microcode: ExtentRecord,
+        pub networks: ExtentRecord,
+    }
+
+    pub struct UartRecord {
+        pub at: U64,
+        pub access: u8,
+        /// Zero to keep the firmware's.
+        pub baud: U32,
+    }
+
+    pub struct ExtentRecord {
+        pub offset: U64,
+        pub len: U64,
+        pub checksum: U64,
+    }
+
+    /// The first `len` of `N` items. The others are zero.
+    pub struct List<T, const N: usize> {
+        pub len: u8,
+        pub items: [T; N],
+    }
+
+    pub struct GuestRecord {
+        pub name: List<u8, { limit::NAME }>,
+        pub memory: U64,
+        pub cpus: u8,
+        pub restart: u8,
+        pub supervision: SupervisionRecord,
+        pub hypercalls: u8,
+        pub pin: List<U16, { limit::CPUS }>,
+        pub segments: List<SegmentRecord, { limit::SEGMENTS }>,
+        pub disks: List<DiskRecord, { limit::DISKS }>,
+        pub seed_at: U64,
+        /// Zero for no seed.
+        pub seed_len: u8,
+        /// The UUID and the instance ID. Zero for none.
+        pub identity_at: [U32; 2],
+        pub eip: U32,
+        pub eax: U32,
+        pub ebx: U32,
+        pub esi: U32,
+        pub gdt_base: U32,
+        pub gdt_limit: U16,
+    }
+
+    pub struct SupervisionRecord {
+        pub after: U64,
+        pub ready: List<u8, { limit::READY }>,
+        pub boot_deadline: Seconds,
+        pub backoff: Seconds,
+        /// Or [`NONE`].
+        pub max_restarts: U32,
+        pub when_off: u8,
+    }
+
+    pub struct SegmentRecord {
+        pub at: U64,
+        pub section: ExtentRecord,
+    }
+
+    pub struct DiskRecord {
+        pub section: ExtentRecord,
+        pub len: U64,
+        pub overlay: U64,
+        pub read_only: u8,
+        pub keep_changes: u8,
+        pub target: crate::Target,
+        pub kernel: U64,
+    }
+
+    pub struct SectionHeader {
+        /// Unpacked, holes included.
+        pub len: U64,
+        pub table_offset: U64,
+        pub chunks: U64,
+    }
+
+    /// Sorted by index. A chunk of zeros has no record.
+    #[derive(Debug)]
+    pub struct ChunkRecord {
+        pub index: U32,
+        /// A whole chunk's length means raw bytes, and anything less one LZ4 block.
+        pub stored_len: U32,
+        pub offset: U64,
+        /// Of the stored bytes, seeded with the index.
+        pub checksum: U64,
+    }
+}
+
+impl<T: IntoBytes + Immutable> Checksummed<T> {
     #[cfg(feature = "write")]
     pub fn new(body: T) -> Self {
         Self { checksum: checksum(body.as_bytes()).into(), body }
@@ -55,67 +175,10 @@ impl<T: IntoBytes + Immutable> Sealed<T> {
     }
 }
 
-/// The first two fields stay where they are in every version.
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct Header {
-    pub magic: [u8; 8],
-    pub version: U32,
-    pub guests: U32,
-    pub payload_len: U64,
-    /// From the end of the sealed header to the first section.
-    pub manifest_checksum: U64,
-    pub log_table: ExtentRecord,
-    pub host: HostRecord,
-}
-
 /// The bytes before the first section.
 pub fn manifest_len(guests: usize) -> Option<usize> {
     let records = guests.checked_mul(size_of::<GuestRecord>())?;
-    records.checked_add(size_of::<Sealed<Header>>())?.checked_next_multiple_of(PAGE)
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct HostRecord {
-    pub checksum: U64,
-    pub cores: u8,
-    pub when_all_stopped: u8,
-    pub mitigations: u8,
-    pub name: List<u8, { limit::NAME }>,
-    pub power_button_grace: Seconds,
-    pub reboot_after_fatal: Seconds,
-    pub watchdog: Seconds,
-    pub console_input: u8,
-    /// Zeros for none, as are the next.
-    pub console: UartRecord,
-    pub microcode: ExtentRecord,
-    pub networks: ExtentRecord,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct UartRecord {
-    pub at: U64,
-    pub access: u8,
-    /// Zero to keep the firmware's.
-    pub baud: U32,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct ExtentRecord {
-    pub offset: U64,
-    pub len: U64,
-    pub checksum: U64,
-}
-
-/// The first `len` of `N` items. The others are zero.
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct List<T, const N: usize> {
-    pub len: u8,
-    pub items: [T; N],
+    records.checked_add(size_of::<Checksummed<Header>>())?.checked_next_multiple_of(PAGE)
 }
 
 impl<T, const N: usize> List<T, N> {
@@ -124,86 +187,9 @@ impl<T, const N: usize> List<T, N> {
     }
 }
 
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct GuestRecord {
-    pub name: List<u8, { limit::NAME }>,
-    pub memory: U64,
-    pub cpus: u8,
-    pub restart: u8,
-    pub supervision: SupervisionRecord,
-    pub hypercalls: u8,
-    pub pin: List<U16, { limit::CPUS }>,
-    pub segments: List<SegmentRecord, { limit::SEGMENTS }>,
-    pub disks: List<DiskRecord, { limit::DISKS }>,
-    pub seed_at: U64,
-    /// Zero for no seed.
-    pub seed_len: u8,
-    /// The UUID and the instance ID. Zero for none.
-    pub identity_at: [U32; 2],
-    pub eip: U32,
-    pub eax: U32,
-    pub ebx: U32,
-    pub esi: U32,
-    pub gdt_base: U32,
-    pub gdt_limit: U16,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct SupervisionRecord {
-    pub after: U64,
-    pub ready: List<u8, { limit::READY }>,
-    pub boot_deadline: Seconds,
-    pub backoff: Seconds,
-    /// Or [`NONE`].
-    pub max_restarts: U32,
-    pub when_off: u8,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct SegmentRecord {
-    pub at: U64,
-    pub section: ExtentRecord,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct DiskRecord {
-    pub section: ExtentRecord,
-    pub len: U64,
-    pub overlay: U64,
-    pub read_only: u8,
-    pub keep_changes: u8,
-    pub target: crate::Target,
-    pub kernel: U64,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct SectionHeader {
-    /// Unpacked, holes included.
-    pub len: U64,
-    pub table_offset: U64,
-    pub chunks: U64,
-}
-
-/// Sorted by index. A chunk of zeros has no record.
-#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub struct ChunkRecord {
-    pub index: U32,
-    /// A whole chunk's length means raw bytes, and anything less one LZ4 block.
-    pub stored_len: U32,
-    pub offset: U64,
-    /// Of the stored bytes, seeded with the index.
-    pub checksum: U64,
-}
-
-const_assert_eq!(size_of::<Sealed<Header>>(), 182);
+const_assert_eq!(size_of::<Checksummed<Header>>(), 182);
 const_assert_eq!(size_of::<GuestRecord>(), 1836);
-const_assert_eq!(size_of::<Sealed<SectionHeader>>(), 32);
+const_assert_eq!(size_of::<Checksummed<SectionHeader>>(), 32);
 const_assert_eq!(size_of::<ChunkRecord>(), 24);
 
 /// Declares a setting that is stored as one byte.

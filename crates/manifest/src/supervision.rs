@@ -1,4 +1,4 @@
-//! How the host looks after one guest.
+//! The supervisor's policy for one guest.
 
 use core::time::Duration;
 
@@ -20,20 +20,20 @@ setting! {
     }
 }
 
-/// When a guest starts, when it counts as ready, and how patient the host is with it. Times are
+/// When a guest starts, when it counts as ready, and its timeouts and restart limits. Times are
 /// whole seconds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Supervision {
     /// A bit for each guest that must have been ready, or have stopped for good, before it starts.
     pub after: u64,
-    /// What it prints once it is ready. Without any, a guest with a deadline is ready when it starts
-    /// its watchdog, and any other at once.
+    /// What it prints once it is ready. Without any, a guest with a deadline is ready when it
+    /// starts its watchdog, and any other at once.
     pub ready: Vec<u8, { limit::READY }>,
     /// How long each boot has to become ready.
     pub boot_deadline: Option<Duration>,
     /// The longest pause before a restart.
     pub backoff: Duration,
-    /// How many restarts in a row may come to nothing.
+    /// How many restarts in a row may fail before the host gives up.
     pub max_restarts: Option<u16>,
     /// What its power-off does to the machine.
     pub when_off: WhenOff,

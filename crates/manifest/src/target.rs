@@ -19,15 +19,15 @@ impl Target {
     /// The most bytes in a name.
     pub const NAME: usize = 36;
 
-    /// None if the name is empty or too long.
+    /// Returns `None` if the name is empty or too long.
     pub fn new(is_whole: bool, text: &str) -> Option<Self> {
         let (mut name, len) = ([0; Self::NAME], u8::try_from(text.len()).ok()?);
         name.get_mut(..text.len())?.copy_from_slice(text.as_bytes());
-        Self { is_whole: is_whole.into(), len, name }.if_any()
+        Self { is_whole: is_whole.into(), len, name }.non_empty()
     }
 
     /// All zeros is none.
-    pub(crate) fn if_any(self) -> Option<Self> {
+    pub(crate) fn non_empty(self) -> Option<Self> {
         (self.len != 0).then_some(self)
     }
 

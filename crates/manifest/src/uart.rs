@@ -1,4 +1,4 @@
-//! Which of the machine's serial ports is the console, in the words of Linux's `console=`.
+//! Which of the machine's serial ports is the console, in the syntax of Linux's `console=`.
 
 use core::fmt;
 use core::str::FromStr;
@@ -8,7 +8,7 @@ use crate::spec::{UartRecord, setting};
 /// The ports of `ttyS0` to `ttyS3`.
 const COM_PORTS: [u64; 4] = [0x3f8, 0x2f8, 0x3e8, 0x2e8];
 /// The first address that the host cannot map.
-const REACH: u64 = 1 << 47;
+const ADDRESS_LIMIT: u64 = 1 << 47;
 
 setting! {
     /// How a UART's eight registers are reached.
@@ -35,7 +35,7 @@ pub struct Uart {
 }
 
 impl Uart {
-    /// The speed of a PC's UART with a divisor of one.
+    /// The baud rate of a PC's UART with a divisor of one.
     pub const FASTEST: u32 = 115_200;
     /// `ttyS0`.
     pub const COM1: Self =
@@ -45,8 +45,8 @@ impl Uart {
     pub fn new(access: UartAccess, at: u64, baud: Option<u32>) -> Result<Self, UartError> {
         let reachable = match access {
             UartAccess::Port => at <= 0xfff8,
-            UartAccess::Memory8 => at < REACH,
-            UartAccess::Memory32 => at < REACH && at.is_multiple_of(4),
+            UartAccess::Memory8 => at < ADDRESS_LIMIT,
+            UartAccess::Memory32 => at < ADDRESS_LIMIT && at.is_multiple_of(4),
         };
         if at == 0 || !reachable {
             return Err(UartError::Address);
@@ -115,10 +115,12 @@ impl fmt::Display for Uart {
 
 /// Which part of a serial port's description is wrong. It displays as the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is named by its part")]
 pub enum UartError {
+    /// The port's name or access type is unknown.
     Name,
+    /// The address is missing, misaligned or out of range.
     Address,
+    /// The baud rate is invalid, or something follows it.
     Speed,
 }
 

@@ -16,7 +16,7 @@ use lz4_flex::block::{compress_into, get_maximum_output_size};
 use xxhash_rust::xxh64::{Xxh64, xxh64};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::spec::{self, Header, List, Sealed, SectionHeader};
+use crate::spec::{self, Checksummed, Header, List, SectionHeader};
 use crate::{CHUNK, Extent, Guest, Host, Supervision, Uart, checksum, limit};
 
 /// A chunk as it will be stored. Packing is most of the work, and any thread can do it.
@@ -66,8 +66,8 @@ pub struct Writer<F, S> {
 }
 
 impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
-    /// Starts a payload for so many `guests` at the position of `file`. A section's chunk table
-    /// waits in `spool` until the section ends.
+    /// Starts a payload for this number of `guests` at the position of `file`. A section's chunk
+    /// table waits in `spool` until the section ends.
     pub fn new(mut file: F, spool: S, guests: usize) -> io::Result<Self> {
         let next = spec::manifest_len(guests).ok_or_else(|| misuse("too many guests"))? as u64;
         Ok(Self { base: file.stream_position()?, file, spool, next, guests, sections: Vec::new() })
@@ -106,14 +106,14 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
     /// Writes the manifest and returns the payload's length. The file may go on past that with
     /// the remains of a duplicate section, which the caller should cut off.
     pub fn finish(mut self, host: &Host, guests: &[Guest], log_table: Extent) -> io::Result<u64> {
-        let mut mentioned = Vec::new();
+        let mut referenced = Vec::new();
         let others = [host.microcode, host.networks, Some(log_table)].into_iter().flatten();
         for extent in guests.iter().flat_map(Guest::sections).chain(others) {
-            if !mentioned.contains(&extent) {
-                mentioned.push(extent);
+            if !referenced.contains(&extent) {
+                referenced.push(extent);
             }
         }
-        if guests.len() != self.guests || mentioned != self.sections {
+        if guests.len() != self.guests || referenced != self.sections {
             return Err(misuse("the manifest does not mention the sections in the order written"));
         }
 
@@ -121,9 +121,9 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
         for guest in guests {
             records.extend(encode_guest(guest)?.as_bytes());
         }
-        records.resize(to_usize(self.sections[0].offset) - size_of::<Sealed<Header>>(), 0);
+        records.resize(to_usize(self.sections[0].offset) - size_of::<Checksummed<Header>>(), 0);
         let len = self.next + PAGE_SIZE;
-        let header = Sealed::new(Header {
+        let header = Checksummed::new(Header {
             magic: spec::MAGIC,
             version: spec::VERSION.into(),
             guests: narrow::<u32>(guests.len() as u64)?.into(),
@@ -156,7 +156,7 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
         len: u64,
         chunks: impl IntoIterator<Item = io::Result<Chunk>>,
     ) -> io::Result<u64> {
-        let mut offset = size_of::<Sealed<SectionHeader>>() as u64;
+        let mut offset = size_of::<Checksummed<SectionHeader>>() as u64;
         let mut allowed = 0..len.min(limit::DISK_SIZE).div_ceil(CHUNK as u64);
         let mut count = 0;
         self.seek(self.next + offset)?;
@@ -191,7 +191,7 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
 
         let header =
             SectionHeader { len: len.into(), table_offset: offset.into(), chunks: count.into() };
-        self.seek(self.next)?.write_all(Sealed::new(header).as_bytes())?;
+        self.seek(self.next)?.write_all(Checksummed::new(header).as_bytes())?;
         Ok(stored_len)
     }
 

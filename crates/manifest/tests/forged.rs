@@ -11,23 +11,23 @@ use hardtack_manifest::*;
 use hardtack_types::{GuestPhysAddr, MIB};
 
 /// A checksum's place, and the bytes that it covers.
-type Seal = (usize, Range<usize>);
+type Checksum = (usize, Range<usize>);
 
 struct Sample {
     bytes: Vec<u8>,
     /// The stretches that are worth changing.
     parts: Vec<Range<usize>>,
     /// The innermost first.
-    seals: Vec<Seal>,
+    checksums: Vec<Checksum>,
 }
 
-/// The seal of the bytes from `start` to one of `ends`, which is found by its value.
-fn find_seal(bytes: &[u8], start: usize, mut ends: impl Iterator<Item = usize>) -> Seal {
-    let seal = |end| {
+/// Finds, by its value, the checksum of the bytes from `start` to one of `ends`.
+fn find_checksum(bytes: &[u8], start: usize, mut ends: impl Iterator<Item = usize>) -> Checksum {
+    let sum_of = |end| {
         let sum = checksum(&bytes[start..end]).to_le_bytes();
         Some((bytes.windows(8).position(|found| found == sum)?, start..end))
     };
-    ends.find_map(seal).expect("a checksum covers them")
+    ends.find_map(sum_of).expect("a checksum covers them")
 }
 
 static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
@@ -54,18 +54,18 @@ static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
     writer.finish(&Host::default(), &[guest], section).unwrap();
 
     let (bytes, Range { start, end }) = (file.into_inner(), section.range());
-    let seal = |start, most| find_seal(&bytes, start, start + 8..start + most);
-    let (header, section_header) = (seal(0, 512), seal(start, 64));
-    let chunk = seal(section_header.0 + 8, 512);
-    let manifest = find_seal(&bytes, header.0 + 8, [start].into_iter());
+    let sum_of = |start, most| find_checksum(&bytes, start, start + 8..start + most);
+    let (header, section_header) = (sum_of(0, 512), sum_of(start, 64));
+    let chunk = sum_of(section_header.0 + 8, 512);
+    let manifest = find_checksum(&bytes, header.0 + 8, [start].into_iter());
     // Each mention of the section has its checksum.
     let sum = checksum(&bytes[start..end]).to_le_bytes();
     let mentions = (0..start).filter(|&at| bytes[at..].starts_with(&sum));
     let mut parts = vec![8..header.0, header.0..header.0 + 256, 0..start, start..chunk.0];
     parts.extend(mentions.clone().map(|at| at - 32..at + 64));
-    let mut seals = vec![chunk, section_header];
-    seals.extend(mentions.map(|at| (at, start..end)).chain([manifest, header]));
-    Sample { bytes, parts, seals }
+    let mut checksums = vec![chunk, section_header];
+    checksums.extend(mentions.map(|at| (at, start..end)).chain([manifest, header]));
+    Sample { bytes, parts, checksums }
 });
 
 pub(crate) fn harness(input: &mut Input) {
@@ -74,7 +74,7 @@ pub(crate) fn harness(input: &mut Input) {
         let part = input.pick(&SAMPLE.parts);
         input.mangle(&mut bytes[part]);
     }
-    for (at, covered) in SAMPLE.seals.clone() {
+    for (at, covered) in SAMPLE.checksums.clone() {
         let sum = checksum(&bytes[covered]).to_le_bytes();
         bytes[at..][..8].copy_from_slice(&sum);
     }

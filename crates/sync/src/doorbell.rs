@@ -2,23 +2,23 @@
 
 use crate::atomic::{AtomicBool, Ordering};
 
-/// Says that a task has something to look at, and decides who interrupts its CPU.
+/// A flag that tells a task that it has work, and decides which sender must send its CPU an IPI.
 ///
-/// The host takes interrupts only at points after which it checks its doorbells, and the APIC
-/// holds one that comes at any other time. So a ring just before a guest entry or a halt ends that
-/// at once, and the receiver need not announce either.
+/// The host takes interrupts only at points after which it checks its doorbells, and the APIC keeps
+/// one pending at any other time. So a ring just before a VM entry or a halt ends that at once, and
+/// the receiver need not announce either.
 #[derive(Debug, Default)]
 #[repr(align(64))]
 pub struct Doorbell(AtomicBool);
 
 impl Doorbell {
-    /// A silent one.
+    /// A doorbell that is not ringing.
     pub const fn new() -> Self {
         Self(AtomicBool::new(false))
     }
 
-    /// Rings. Returns whether the caller must interrupt the task's CPU, which only the first ring
-    /// since the last answer must.
+    /// Rings the doorbell. Returns whether the caller must send the task's CPU an IPI, which only
+    /// the first ring since the last [`answer`](Self::answer) must.
     #[inline]
     #[must_use]
     pub fn ring(&self) -> bool {
@@ -31,8 +31,8 @@ impl Doorbell {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Silences it, and returns whether it rang. What was posted before those rings is visible
-    /// afterwards, and the next ring interrupts again.
+    /// Clears the doorbell, and returns whether it rang. What was posted before those rings is
+    /// visible afterwards, and the next ring sends an IPI again.
     #[inline]
     pub fn answer(&self) -> bool {
         self.is_ringing() && self.0.swap(false, Ordering::AcqRel)

@@ -1,6 +1,7 @@
-//! All that crosses CPUs: rings, pipes, mailboxes, doorbells and one kind of lock.
+//! Communication between CPUs: rings, pipes, mailboxes, doorbells and one kind of lock.
 //!
-//! A sender posts, then rings. A receiver answers, then looks.
+//! A sender posts its message and then rings the doorbell. A receiver answers the doorbell and then
+//! checks for messages. In that order, no wake-up is lost.
 //!
 //! ```
 //! use hardtack_sync::{Doorbell, Mailbox};
@@ -18,18 +19,20 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
-mod cable;
+mod compat;
 mod doorbell;
 mod mailbox;
+mod net_channel;
 mod pipe;
 mod ring;
 
-// tests/loom.rs has its own, under the same doorbell and mailbox.
+// tests/loom.rs compiles the doorbell and the mailbox with loom's atomics in place of these.
 use core::sync::atomic;
 
-pub use cable::{Cable, NicState, Plug};
+pub use compat::*;
 pub use doorbell::Doorbell;
-pub use mailbox::{Mail, Mailbox};
+pub use mailbox::{Mailbox, PendingSignals};
+pub use net_channel::{NetChannel, NetEndpoint, NicState};
 pub use pipe::{Pipe, Receiver, Sender};
 pub use ring::Ring;
 

@@ -9,22 +9,23 @@ const STARTUP_PAGE: u32 = 0xff;
 const STARTUP: u32 = 1 << 8;
 const INIT: u32 = 1 << 9;
 const NMI: u32 = 1 << 10;
-/// A CPU takes one NMI and remembers one more.
+/// A CPU takes one NMI and latches one more.
 const SECOND_NMI: u32 = 1 << 11;
 const UNHALT: u32 = 1 << 12;
 
-/// Any CPU posts and one takes. It cannot fill up: like requests merge, as they do in an APIC.
+/// Any CPU may post, and one takes. It cannot fill up: identical requests coalesce, as they do in
+/// an APIC.
 #[derive(Debug, Default)]
 #[repr(align(64))]
 pub struct Mailbox {
-    /// Two bits per vector: requested as an edge, and requested as a level.
+    /// Two bits per vector: requested edge-triggered, and requested level-triggered.
     vectors: [AtomicU64; 8],
     signals: AtomicU32,
 }
 
 /// The signals that were waiting, to be acted on in the order of the fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mail {
+pub struct PendingSignals {
     /// An INIT.
     pub init: bool,
     /// The page of the first start-up IPI since the last INIT.
@@ -49,7 +50,7 @@ impl Mailbox {
         self.signal(|old| old | if old & NMI == 0 { NMI } else { SECOND_NMI });
     }
 
-    /// Posts an INIT, which makes earlier signals moot.
+    /// Posts an INIT, which discards earlier signals.
     pub fn post_init(&self) {
         self.signal(|_| INIT);
     }
@@ -68,16 +69,17 @@ impl Mailbox {
         self.signals.update(AcqRel, Acquire, change);
     }
 
-    /// Whether a signal waits. Nothing else can wake a CPU with interrupts off.
+    /// Whether an INIT, start-up IPI, NMI or unhalt is pending. Nothing else can wake a CPU with
+    /// interrupts off.
     #[inline]
     pub fn has_signals(&self) -> bool {
         self.signals.load(Acquire) != 0
     }
 
     /// Takes the signals.
-    pub fn take(&self) -> Mail {
+    pub fn take(&self) -> PendingSignals {
         let signals = self.signals.swap(0, AcqRel);
-        Mail {
+        PendingSignals {
             init: signals & INIT != 0,
             startup: (signals & STARTUP != 0).then_some(low8((signals & STARTUP_PAGE).into())),
             nmis: low8((signals & (NMI | SECOND_NMI)).count_ones().into()),
@@ -85,7 +87,7 @@ impl Mailbox {
         }
     }
 
-    /// Takes the interrupts, and gives `accept` each vector and whether it is a level.
+    /// Takes the interrupts, and calls `accept` with each vector and whether it is level-triggered.
     #[inline]
     pub fn take_vectors(&self, mut accept: impl FnMut(Vector, bool)) {
         for (index, word) in (0u8..8).zip(&self.vectors) {

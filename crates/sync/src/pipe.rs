@@ -1,4 +1,4 @@
-//! Records from one CPU to another, each written and read where it lies.
+//! A single-producer, single-consumer queue of records, each written and read in place.
 
 #![expect(unsafe_code, reason = "two ends take turns at one buffer")]
 
@@ -14,13 +14,13 @@ const PREFIX: usize = size_of::<u32>();
 /// In place of a length: the next record is at the buffer's start.
 const WRAP: u32 = u32::MAX;
 
-/// How far one end has come, in bytes since the start, and whether it has been told of the other's
+/// One end's position, in bytes since the start, and whether it has been notified of the other's
 /// progress since it last asked to be.
 #[derive(FromZeros)]
 #[repr(align(64))]
 struct Cursor {
     position: AtomicU64,
-    told: AtomicBool,
+    notified: AtomicBool,
 }
 
 /// A queue of `N` bytes, a power of two. All zeros is empty.
@@ -32,7 +32,7 @@ pub struct Pipe<const N: usize> {
 }
 
 impl<const N: usize> Pipe<N> {
-    /// Its two ends. It must be empty.
+    /// Splits the pipe, which must be empty, into its two ends.
     pub fn split(&'static mut self) -> (Sender, Receiver) {
         const { assert!(N.is_power_of_two() && N >= ALIGN) };
         let ([sender, receiver], bytes) = (&self.cursors, self.bytes.as_mut_ptr());
@@ -89,8 +89,8 @@ impl End {
     /// Asks to be woken. The other end stores its position and then loads the flag, so after this
     /// fence one of the two sees the other's store.
     fn listen(&self) {
-        if self.own.told.load(Relaxed) {
-            self.own.told.store(false, Relaxed);
+        if self.own.notified.load(Relaxed) {
+            self.own.notified.store(false, Relaxed);
             fence(SeqCst);
         }
     }
@@ -100,7 +100,7 @@ impl End {
             return false;
         }
         fence(SeqCst);
-        !self.other.told.load(Relaxed) && !self.other.told.swap(true, SeqCst)
+        !self.other.notified.load(Relaxed) && !self.other.notified.swap(true, SeqCst)
     }
 }
 
@@ -163,12 +163,12 @@ impl Sender {
         Ok(true)
     }
 
-    /// Asks to be woken when the receiver has made room. Look once more before sleeping.
+    /// Asks to be woken when the receiver has made room. Retry once more before sleeping.
     pub fn listen(&self) {
         self.0.listen();
     }
 
-    /// After a batch: whether the receiver must be woken for it.
+    /// Call after sending a batch: whether the receiver must be woken.
     pub fn must_wake(&mut self) -> bool {
         self.0.must_wake()
     }
@@ -188,8 +188,8 @@ impl Receiver {
         self.queued() == 0
     }
 
-    /// The oldest record, which is the receiver's to change. If there is none, the sender is asked
-    /// to wake it for the next.
+    /// The oldest record, which the receiver may modify in place. If there is none, asks to be
+    /// woken for the next.
     pub fn peek(&mut self) -> Option<&mut [u8]> {
         if self.queued() == 0 {
             self.0.listen();
@@ -213,11 +213,12 @@ impl Receiver {
 
     /// Drops the oldest record, and returns whether there was one.
     pub fn pop(&mut self) -> bool {
-        let cost = self.peek().map(|record| Sender::cost(record.len()));
-        cost.inspect(|&cost| self.0.advance(cost)).is_some()
+        let Some(cost) = self.peek().map(|record| Sender::cost(record.len())) else { return false };
+        self.0.advance(cost);
+        true
     }
 
-    /// After a batch: whether the sender must be woken for the room.
+    /// Call after popping a batch: whether the sender must be woken, as it waits for room.
     pub fn must_wake(&mut self) -> bool {
         self.0.must_wake()
     }

@@ -1,4 +1,4 @@
-//! Bytes from one CPU to another.
+//! A single-producer, single-consumer ring buffer of bytes.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU64};
@@ -35,7 +35,9 @@ impl<const N: usize> Ring<N> {
             return false;
         }
         for &byte in bytes {
-            self.slot(position).inspect(|slot| slot.store(byte, Relaxed));
+            if let Some(slot) = self.slot(position) {
+                slot.store(byte, Relaxed);
+            }
             position = position.wrapping_add(1);
         }
         self.pushed.0.store(position, Release);
@@ -58,7 +60,7 @@ impl<const N: usize> Ring<N> {
         self.pushed.0.load(Acquire)
     }
 
-    /// Whether nothing waits.
+    /// Whether no byte is queued.
     pub fn is_empty(&self) -> bool {
         self.popped.0.load(Acquire) == self.pushed()
     }

@@ -1,5 +1,6 @@
 //! The mailbox's and the doorbell's own source over loom's atomics, with stale reads and in every
-//! order that has at most two preemptions. `LOOM_MAX_PREEMPTIONS=255` tries all, which takes minutes.
+//! order that has at most two preemptions. `LOOM_MAX_PREEMPTIONS=255` tries all, which takes
+//! minutes.
 
 #[path = "../src/doorbell.rs"]
 mod doorbell;
@@ -12,7 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use doorbell::Doorbell;
 use hardtack_types::Vector;
 use loom::thread;
-use mailbox::{Mail, Mailbox};
+use mailbox::{Mailbox, PendingSignals};
 
 /// Loom's atomics, with what they lack of `core`'s.
 mod atomic {
@@ -59,7 +60,7 @@ mod atomic {
 }
 
 /// What other CPUs can reach of a vCPU, and the interrupt that its CPU's APIC holds.
-struct Peer {
+struct VcpuHandle {
     mailbox: Mailbox,
     bell: Doorbell,
     interrupt: loom::sync::atomic::AtomicBool,
@@ -69,49 +70,49 @@ struct Peer {
 #[derive(Default)]
 struct Taken {
     vectors: Vec<(Vector, bool)>,
-    mail: Vec<Mail>,
+    mail: Vec<PendingSignals>,
 }
 
-impl Peer {
-    fn look(&self, taken: &mut Taken) {
+impl VcpuHandle {
+    fn drain(&self, taken: &mut Taken) {
         self.mailbox.take_vectors(|vector, level| taken.vectors.push((vector, level)));
         taken.mail.extend(self.mailbox.has_signals().then(|| self.mailbox.take()));
     }
 
     /// One turn of the run loop.
-    fn answer_then_look(&self, taken: &mut Taken) {
+    fn answer_then_drain(&self, taken: &mut Taken) {
         if self.bell.answer() {
-            self.look(taken);
+            self.drain(taken);
         }
     }
 }
 
 /// Each of `senders` posts and rings while the vCPU has a `turn`. After that it has another only
 /// for an interrupt, as if it had halted.
-fn race(senders: &'static [fn(&Mailbox)], turn: fn(&Peer, &mut Taken), judge: fn(Taken)) {
+fn race(senders: &'static [fn(&Mailbox)], turn: fn(&VcpuHandle, &mut Taken), check: fn(Taken)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(2);
     model.check(move || {
         let (mailbox, bell) = (Mailbox::default(), Doorbell::new());
         assert!(!bell.is_ringing());
-        let peer = Arc::new(Peer { mailbox, bell, interrupt: false.into() });
+        let vcpu = Arc::new(VcpuHandle { mailbox, bell, interrupt: false.into() });
         let threads = Vec::from_iter(senders.iter().map(|post| {
-            let peer = peer.clone();
+            let vcpu = vcpu.clone();
             thread::spawn(move || {
-                post(&peer.mailbox);
-                if peer.bell.ring() {
-                    peer.interrupt.swap(true, Release);
+                post(&vcpu.mailbox);
+                if vcpu.bell.ring() {
+                    vcpu.interrupt.swap(true, Release);
                 }
             })
         }));
         let mut taken = Taken::default();
-        peer.interrupt.swap(false, AcqRel);
-        turn(&peer, &mut taken);
+        vcpu.interrupt.swap(false, AcqRel);
+        turn(&vcpu, &mut taken);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        if peer.interrupt.load(Relaxed) {
-            turn(&peer, &mut taken);
+        if vcpu.interrupt.load(Relaxed) {
+            turn(&vcpu, &mut taken);
         }
-        judge(taken);
+        check(taken);
     });
 }
 
@@ -125,17 +126,17 @@ fn has_both_vectors(mut taken: Taken) {
 
 #[test]
 fn no_vector_is_lost_or_doubled() {
-    race(&VECTORS, Peer::answer_then_look, has_both_vectors);
+    race(&VECTORS, VcpuHandle::answer_then_drain, has_both_vectors);
 }
 
 #[test]
 #[should_panic = "a wake-up is lost"]
 fn the_model_sees_what_looking_before_answering_loses() {
-    let look_then_answer = |peer: &Peer, taken: &mut Taken| {
-        peer.look(taken);
-        peer.bell.answer();
+    let drain_then_answer = |vcpu: &VcpuHandle, taken: &mut Taken| {
+        vcpu.drain(taken);
+        vcpu.bell.answer();
     };
-    race(&VECTORS, look_then_answer, has_both_vectors);
+    race(&VECTORS, drain_then_answer, has_both_vectors);
 }
 
 #[test]
@@ -144,7 +145,7 @@ fn two_nmis_and_an_unhalt_all_arrive() {
         to.post_nmi();
         to.post_unhalt();
     }];
-    race(senders, Peer::answer_then_look, |taken| {
+    race(senders, VcpuHandle::answer_then_drain, |taken| {
         assert_eq!(taken.mail.iter().map(|mail| mail.nmis).sum::<u8>(), 2);
         assert_eq!(taken.mail.iter().filter(|mail| mail.unhalt).count(), 1);
     });
@@ -156,7 +157,7 @@ fn a_start_up_never_overtakes_its_init() {
         to.post_init();
         to.post_startup(8);
     }];
-    race(senders, Peer::answer_then_look, |Taken { mail, .. }| {
+    race(senders, VcpuHandle::answer_then_drain, |Taken { mail, .. }| {
         let init = mail.iter().position(|mail| mail.init).expect("the INIT arrives");
         assert!(mail.iter().position(|mail| mail.startup == Some(8)) >= Some(init));
     });

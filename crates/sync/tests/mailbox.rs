@@ -1,6 +1,6 @@
 //! What merges in a mailbox, and what does not.
 
-use hardtack_sync::{Mail, Mailbox};
+use hardtack_sync::{Mailbox, PendingSignals};
 use hardtack_types::Vector;
 
 #[test]
@@ -24,7 +24,10 @@ fn init_forgets_what_came_before_and_the_first_startup_counts() {
     mailbox.post_init();
     mailbox.post_startup(2);
     mailbox.post_startup(5);
-    assert_eq!(mailbox.take(), Mail { init: true, startup: Some(2), ..Mail::default() });
+    assert_eq!(
+        mailbox.take(),
+        PendingSignals { init: true, startup: Some(2), ..PendingSignals::default() }
+    );
     assert!(!mailbox.has_signals());
 }
 

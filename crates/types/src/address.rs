@@ -52,8 +52,8 @@ macro_rules! address {
 }
 
 address! {
-    /// A physical address as a guest sees it. Guests choose these, so it promises nothing: it may
-    /// be unaligned, outside RAM or about to wrap.
+    /// A physical address as a guest sees it. Guests choose these, so none is trusted: it may be
+    /// unaligned, outside RAM or about to wrap.
     GuestPhysAddr
 }
 

@@ -1,4 +1,4 @@
-//! The words that every Hardtack crate shares: addresses, interrupt vectors, access widths, time,
+//! The types that every Hardtack crate shares: addresses, interrupt vectors, access widths, time,
 //! seeded random bytes, and the trait through which safe code reaches a guest's RAM.
 //!
 //! ```

@@ -12,7 +12,7 @@ impl Random {
         Self(ChaCha20Rng::from_seed(seed))
     }
 
-    /// Overwrites `bytes` with the next of the stream.
+    /// Fills `bytes` with the next bytes of the stream.
     // The cipher is large, and this keeps it to one copy.
     #[inline(never)]
     pub fn fill(&mut self, bytes: &mut [u8]) {
@@ -26,7 +26,7 @@ impl Random {
         bytes
     }
 
-    /// The next eight, as a number.
+    /// The next eight bytes, as a number.
     pub fn number(&mut self) -> u64 {
         u64::from_le_bytes(self.bytes())
     }

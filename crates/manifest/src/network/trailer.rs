@@ -49,9 +49,9 @@ impl Trailer {
 /// Internal to Hardtack's crates.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ports {
-    /// The uplink's.
+    /// The uplink's ports.
     pub outer: RangeInclusive<u16>,
-    /// The guest's: as many, or one for all.
+    /// The guest's ports: as many as the uplink's, or one that they all lead to.
     pub inner: RangeInclusive<u16>,
 }
 

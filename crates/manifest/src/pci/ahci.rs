@@ -30,8 +30,8 @@ pub mod vendor {
     pub const INTEL: u16 = 0x8086;
 }
 
-/// Intel's that have their ports' enable bits in the PCS register. ICH6 is left out: it has one ID
-/// for all its modes, and no CPU that goes with it has EPT.
+/// The Intel controllers that have their ports' enable bits in the PCS register. ICH6 is left out:
+/// it has one ID for all its modes, and no CPU that goes with it has EPT.
 #[rustfmt::skip]
 const INTEL_WITH_PCS: &[u16] = &[
     0x02d3, 0x02d7, 0x06d6, 0x06d7, 0x0f22, 0x0f23, 0x1c02, 0x1c03, 0x1c04, 0x1c05, 0x1c06, 0x1c07,
@@ -54,7 +54,7 @@ pub fn has_intel_pcs(device: u16) -> bool {
     INTEL_WITH_PCS.contains(&device)
 }
 
-/// Whether the storage controller with this vendor and device ID and this `class` is one.
+/// Whether the storage controller with this vendor and device ID and this `class` speaks AHCI.
 pub fn is_ahci(id: (u16, u16), class: [u8; 3]) -> bool {
     use vendor::*;
     match id {

@@ -44,7 +44,7 @@ pub enum IntelMac {
 }
 
 impl IntelMac {
-    /// That of the function with this vendor and device `id`.
+    /// The MAC type of the function with this vendor and device `id`.
     pub fn of(id: (u16, u16)) -> Option<Self> {
         let (INTEL, device) = id else { return None };
         Some(match device {
@@ -101,7 +101,7 @@ pub enum IntelNic {
     Pch,
     /// The I219 of the Sunrise Point and Lewisburg chipsets.
     EarlyI219,
-    /// Later ones.
+    /// Later I219s.
     I219,
     /// 82576.
     Igb,
