@@ -1,40 +1,41 @@
-//! Decides whose turn it is on the terminal.
+//! The scheduler that decides whose output goes to the terminal next.
 //!
 //! The console moves in steps, each of which reads or writes a few bytes and starts only once the
-//! terminal has taken those of the step before. What must not be torn is a job, and nothing else
-//! happens until that is done.
+//! terminal has taken those of the step before. Output that must not be interleaved is a [`Job`],
+//! and nothing else happens until that is done.
 
 use hardtack_types::Instant;
 
-use crate::drawing::Cue;
+use crate::detector::Transition;
 use crate::escape::Event;
 use crate::keyboard::{Chord, HELP, Keyboard};
 use crate::line::Edit;
-use crate::screen::Screen;
+use crate::output::{Finish, Output, Paint};
+use crate::screen::FullScreen;
 use crate::slot::Next;
 use crate::spec::send;
 use crate::style::Style;
-use crate::wire::{Finish, Paint, Wire};
 use crate::{Channels, Slot, Terminal, Wake};
 
-/// Steps in one poll.
-const STEPS: usize = 2048;
+/// The most steps in one poll.
+const MAX_STEPS: usize = 2048;
 /// A turn ends with a line, or after reading this many bytes without one.
-const TURN: usize = 256;
-/// A guest's share of the wire in each round. For a longer line it sits out later turns.
-const SHARE: usize = 128;
-/// The longest row of a status. With its prefix it fits the wire.
+const READ_BUDGET: usize = 256;
+/// The bytes that a guest may send to the terminal in each round. After a longer line it skips
+/// turns (deficit round robin).
+const QUANTUM: usize = 128;
+/// The longest row of a status. With its prefix it fits the output buffer.
 const STATUS_ROW: usize = 340;
 
 /// The multiplexer.
 pub struct Console<'a> {
     slots: &'a mut [Slot],
     keyboard: Keyboard,
-    wire: Wire,
-    /// Set while the keyboard's guest has the whole terminal.
-    screen: Option<Screen>,
+    output: Output,
+    /// Set while the guest with the keyboard is in full-screen mode.
+    screen: Option<FullScreen>,
     paint: Option<Paint>,
-    /// What follows `paint`.
+    /// The job to run once `paint` is done.
     job: Option<Job>,
     /// The guest being served, and how many bytes it has had read.
     turn: usize,
@@ -44,14 +45,15 @@ pub struct Console<'a> {
 enum Job {
     /// Begins the line that follows the one being painted.
     Edit(usize, Event),
-    /// Gives the keyboard's guest the screen, and draws what asked for it.
+    /// Enters full-screen mode for the guest with the keyboard, and draws the event that triggered
+    /// it.
     Take(Event),
     BeginNotice(usize),
-    /// Copies the rest of a guest's notice, or with no guest of a line of the host's log.
+    /// Copies the rest of a guest's notice, or with `None` the rest of a line of the host's log.
     Notice(Option<usize>),
     /// Lists the guests from this one on.
     List(usize),
-    /// Prints the status from this row of this guest's on, or of the machine's.
+    /// Prints the status of this guest, or with `None` of the machine, from this row on.
     Status(Option<usize>, usize),
 }
 
@@ -62,7 +64,7 @@ impl<'a> Console<'a> {
         Self {
             slots,
             keyboard: Keyboard::default(),
-            wire: Wire::default(),
+            output: Output::default(),
             screen: None,
             paint: None,
             job: None,
@@ -79,10 +81,10 @@ impl<'a> Console<'a> {
         terminal: &mut impl Terminal,
     ) -> Wake {
         let keys_due = self.keyboard.poll(now, self.slots, channels, terminal);
-        // How many guests in a row had nothing to do, and when the first of them will.
+        // How many guests in a row were idle, and the earliest of their deadlines.
         let (mut idle, mut due) = (0, keys_due);
-        for _ in 0..STEPS {
-            if !self.wire.flush(terminal) {
+        for _ in 0..MAX_STEPS {
+            if !self.output.flush(terminal) {
                 return Wake::OnRoom;
             }
             if self.work(channels) {
@@ -106,11 +108,11 @@ impl<'a> Console<'a> {
     /// Whether the terminal has taken all that the guests and the host have said so far, unfinished
     /// lines and counts of drops included. Polling makes it so, unless a guest has the screen.
     ///
-    /// If every guest's last word was a notice, the cursor is then at the start of a line and the
-    /// terminal in its usual modes.
+    /// If every guest's output ended with a notice, the cursor is then at the start of a line and
+    /// the terminal in its usual modes.
     pub fn is_drained(&mut self, channels: &mut impl Channels) -> bool {
         let mut slots = self.slots.iter_mut().enumerate();
-        self.wire.is_empty()
+        self.output.is_empty()
             && self.paint.is_none()
             && self.job.is_none()
             && !channels.has_host_log()
@@ -124,21 +126,22 @@ impl<'a> Console<'a> {
             })
     }
 
-    /// Takes a step of what has been begun or commanded. Returns whether there was one.
+    /// Takes one step of the current paint, job or chord, or starts on the host's log. Returns
+    /// whether there was any to take.
     fn work(&mut self, channels: &mut impl Channels) -> bool {
         if let Some(paint) = &mut self.paint {
             let slot = self.slots.get_mut(paint.guest);
-            if !slot.is_some_and(|slot| paint.step(&mut self.wire, slot)) {
+            if !slot.is_some_and(|slot| paint.step(&mut self.output, slot)) {
                 self.paint = None;
             }
         } else if let Some(job) = self.job.take() {
             self.run(job, channels);
         } else if let Some(chord) = self.keyboard.chord.take() {
-            self.obey(chord);
+            self.run_chord(chord);
         } else if channels.has_host_log() && self.screen.is_some() {
             self.return_to_lines();
         } else if channels.has_host_log() {
-            self.wire.begin_host_line();
+            self.output.begin_host_line();
             self.job = Some(Job::Notice(None));
         } else {
             return false;
@@ -154,13 +157,13 @@ impl<'a> Console<'a> {
                 self.draw(&event);
             }
             Job::BeginNotice(guest) => {
-                self.wire.begin_host_line();
+                self.output.begin_host_line();
                 self.job = Some(Job::Notice(Some(guest)));
             }
             Job::Notice(guest) => match next_byte(channels, guest) {
-                None | Some(b'\n') => self.wire.put(send::NEWLINE),
+                None | Some(b'\n') => self.output.put(send::NEWLINE),
                 Some(byte) => {
-                    self.wire.put_byte(if byte.is_ascii_control() { b' ' } else { byte });
+                    self.output.put_byte(if byte.is_ascii_control() { b' ' } else { byte });
                     self.job = Some(job);
                 }
             },
@@ -168,7 +171,7 @@ impl<'a> Console<'a> {
                 let Some(slot) = self.slots.get(guest) else { return };
                 let number = guest.saturating_add(1);
                 let mark = if guest == self.keyboard.guest { " (keyboard)" } else { "" };
-                self.wire.host_line(format_args!("  {number} {}{mark}", slot.name));
+                self.output.host_line(format_args!("  {number} {}{mark}", slot.name));
                 self.job = Some(Job::List(number));
             }
             Job::Status(guest, row) => {
@@ -176,7 +179,7 @@ impl<'a> Console<'a> {
                 let _cut_short = channels.status(guest, row, &mut text);
                 let next = guest.map_or(0, |guest| guest.saturating_add(1));
                 if !text.is_empty() {
-                    self.wire.host_line(text);
+                    self.output.host_line(text);
                     self.job = Some(Job::Status(guest, row.saturating_add(1)));
                 } else if next < self.slots.len() {
                     self.job = Some(Job::Status(Some(next), 0));
@@ -185,10 +188,10 @@ impl<'a> Console<'a> {
         }
     }
 
-    fn obey(&mut self, chord: Chord) {
+    fn run_chord(&mut self, chord: Chord) {
         let had_screen = self.release_screen();
         if let Some(slot) = self.slots.get_mut(self.keyboard.guest) {
-            slot.drawing.disarm();
+            slot.detector.disarm();
             slot.urgent = false;
         }
         if let Chord::Pick(guest) = chord {
@@ -199,36 +202,37 @@ impl<'a> Console<'a> {
         slot.show_again();
         match chord {
             Chord::Help => {
-                self.wire.host_line(HELP);
+                self.output.host_line(HELP);
                 self.job = Some(Job::List(0));
             }
             Chord::Status => self.job = Some(Job::Status(None, 0)),
             Chord::FullScreen if !had_screen => {
-                self.wire.host_line(format_args!("full screen: {} (Ctrl-] f ends it)", slot.name));
+                self.output
+                    .host_line(format_args!("full screen: {} (Ctrl-] f ends it)", slot.name));
                 self.take_screen(true);
                 self.begin_paint(guest, Finish::Bare);
             }
             Chord::FullScreen | Chord::Pick(_) => {
-                self.wire.host_line(format_args!("keyboard: {}", slot.name));
+                self.output.host_line(format_args!("keyboard: {}", slot.name));
             }
         }
     }
 
-    /// Takes a step for the guest whose turn it is. If there is none, returns when there will be.
+    /// Takes a step for the guest whose turn it is. If that is idle, returns its next deadline.
     fn take_turn(&mut self, now: Instant, channels: &mut impl Channels) -> Option<Instant> {
         if self.screen.is_some() {
-            self.wire.take_cost();
+            self.output.take_cost();
             return self.serve(now, self.keyboard.guest, channels);
         }
         let slot = self.slots.get_mut(self.turn)?;
-        let cost = self.wire.take_cost();
+        let cost = self.output.take_cost();
         slot.debt = slot.debt.saturating_add(cost);
         let mut due = None;
-        if slot.debt == 0 && self.read < TURN {
+        if slot.debt == 0 && self.read < READ_BUDGET {
             self.read = self.read.saturating_add(1);
             due = Some(self.serve(now, self.turn, channels)?);
         } else {
-            slot.debt = slot.debt.saturating_sub(SHARE);
+            slot.debt = slot.debt.saturating_sub(QUANTUM);
         }
         self.turn = self.turn.saturating_add(1).checked_rem(self.slots.len()).unwrap_or(0);
         self.read = 0;
@@ -250,15 +254,15 @@ impl<'a> Console<'a> {
             (Next::Notice, None) if losses_due != Instant::NEVER => self.report_losses(guest),
             (Next::Notice, None) => {
                 slot.reset();
-                self.retire_line(guest);
+                self.finish_line(guest);
                 self.job = Some(Job::BeginNotice(guest));
             }
-            (Next::Nothing, Some(screen)) if screen.pinned || !slot.drawing.looks_finished() => {
+            (Next::Nothing, Some(screen)) if screen.pinned || !slot.detector.looks_finished() => {
                 return Some(Instant::NEVER);
             }
             (Next::Nothing, Some(_)) if now < slot.silent_at() => return Some(slot.silent_at()),
             (Next::Nothing, Some(_)) => self.return_to_lines(),
-            // The ring is empty, so this is where the gap is.
+            // The ring is empty, so this is where the dropped bytes belong.
             (Next::Nothing, None) if !slot.lost_output.is_reported() => self.report_losses(guest),
             (Next::Nothing, None) if slot.line.looks_ended() && now < slot.silent_at() => {
                 return Some(slot.silent_at().min(losses_due));
@@ -270,7 +274,7 @@ impl<'a> Console<'a> {
             (Next::Nothing, None) if now < slot.line_due() => {
                 return Some(slot.line_due().min(losses_due));
             }
-            (Next::Nothing, None) if slot.line.cells().is_empty() && !self.wire.shows(guest) => {
+            (Next::Nothing, None) if slot.line.cells().is_empty() && !self.output.shows(guest) => {
                 slot.line.take_change();
             }
             (Next::Nothing, None) => self.begin_paint(guest, Finish::Open),
@@ -280,14 +284,14 @@ impl<'a> Console<'a> {
 
     fn handle(&mut self, guest: usize, event: Event) {
         let Some(slot) = self.slots.get_mut(guest) else { return };
-        match (slot.drawing.observe(&event), &self.screen) {
-            (Some(Cue::Release), Some(Screen { pinned: false, .. })) => {
+        match (slot.detector.observe(&event), &self.screen) {
+            (Some(Transition::Release), Some(FullScreen { pinned: false, .. })) => {
                 self.draw(&event);
                 self.return_to_lines();
             }
             (_, Some(_)) => self.draw(&event),
-            (Some(Cue::Take), None) => {
-                self.retire_line(guest);
+            (Some(Transition::Take), None) => {
+                self.finish_line(guest);
                 self.job = Some(Job::Take(event));
             }
             (_, None) => self.edit(guest, event),
@@ -300,7 +304,7 @@ impl<'a> Console<'a> {
             Edit::Done => {}
             Edit::Ended => self.begin_paint(guest, Finish::Ended),
             Edit::Blocked => {
-                self.retire_line(guest);
+                self.finish_line(guest);
                 self.job = Some(Job::Edit(guest, event));
             }
         }
@@ -310,7 +314,7 @@ impl<'a> Console<'a> {
     fn draw(&mut self, event: &Event) {
         let slot = self.slots.get_mut(self.keyboard.guest);
         let (Some(slot), Some(screen)) = (slot, &mut self.screen) else { return };
-        screen.draw(&mut self.wire, event);
+        screen.draw(&mut self.output, event);
         if slot.line.apply(event, false) != Edit::Done {
             slot.line.clear();
             slot.line.apply(event, false);
@@ -320,13 +324,14 @@ impl<'a> Console<'a> {
 
     fn begin_paint(&mut self, guest: usize, finish: Finish) {
         let slot = self.slots.get_mut(guest);
-        self.paint = slot.map(|slot| Paint::begin(&mut self.wire, guest, slot, finish));
+        self.paint = slot.map(|slot| Paint::begin(&mut self.output, guest, slot, finish));
     }
 
-    /// Ends a line that the guest did not, and shows it if the operator has not seen it so.
-    fn retire_line(&mut self, guest: usize) {
+    /// Ends a guest's unfinished line, and paints it unless the operator has already seen it as it
+    /// is.
+    fn finish_line(&mut self, guest: usize) {
         let Some(Slot { line, .. }) = self.slots.get_mut(guest) else { return };
-        if self.wire.shows(guest) || line.is_changed() && !line.cells().is_empty() {
+        if self.output.shows(guest) || line.is_changed() && !line.cells().is_empty() {
             self.begin_paint(guest, Finish::Ended);
         } else {
             line.clear();
@@ -340,31 +345,34 @@ impl<'a> Console<'a> {
         {
             if count > 0 {
                 let (name, s) = (&slot.name, if count == 1 { "" } else { "s" });
-                self.wire.host_line(format_args!("{name}: {count} byte{s} of {what} dropped"));
+                self.output.host_line(format_args!("{name}: {count} byte{s} of {what} dropped"));
             }
         }
     }
 
     fn take_screen(&mut self, pinned: bool) {
         let Some(slot) = self.slots.get(self.keyboard.guest) else { return };
-        self.screen = Some(Screen::take(&mut self.wire, slot.drawing.modes, pinned));
+        self.screen = Some(FullScreen::take(&mut self.output, slot.detector.modes, pinned));
         if pinned {
             return;
         }
-        if slot.drawing.starts_frame() {
-            self.wire.put(send::CLEAR);
+        if slot.detector.starts_frame() {
+            self.output.put(send::CLEAR);
         }
         if slot.line.pen != Style::PLAIN {
-            self.wire.put(slot.line.pen);
+            self.output.put(slot.line.pen);
         }
     }
 
-    /// Returns whether a guest had it.
+    /// Leaves full-screen mode. Returns whether the console was in it.
     fn release_screen(&mut self) -> bool {
-        self.screen.take().map(|screen| screen.release(&mut self.wire)).is_some()
+        let Some(screen) = self.screen.take() else { return false };
+        screen.release(&mut self.output);
+        true
     }
 
-    /// Releases the screen, which erases the guest's last line, and shows that under its name.
+    /// Leaves full-screen mode. That erases the guest's last line, so it is painted again under the
+    /// guest's name.
     fn return_to_lines(&mut self) {
         self.release_screen();
         if let Some(slot) = self.slots.get_mut(self.keyboard.guest) {

@@ -50,7 +50,7 @@ impl Csi {
         index < PARAMETERS && self.colons >> index & 1 != 0
     }
 
-    /// Takes a byte that is not the last.
+    /// Takes a parameter or intermediate byte.
     fn push(&mut self, byte: u8) {
         if !matches!(byte, b'0'..=b';') {
             let late = matches!(byte, b'<'..=b'?') && self.count > 0;
@@ -85,7 +85,8 @@ impl fmt::Display for Csi {
     }
 }
 
-/// The tag keeps a new one all zeros, and so a static that holds it out of the image.
+/// The parser's state. `repr(u8)` makes a new one all zeros, so a static that holds one takes no
+/// room in the image.
 #[derive(Default)]
 #[repr(u8)]
 pub enum Parser {
@@ -99,7 +100,8 @@ pub enum Parser {
 }
 
 impl Parser {
-    /// Takes the byte in `next`, unless that only shows that the character before it was broken.
+    /// Consumes the byte in `next`. A byte that ends an invalid UTF-8 sequence is left there, to be
+    /// fed again.
     pub fn feed(&mut self, next: &mut Option<u8>) -> Option<Event> {
         let byte = next.take()?;
         match (mem::take(self), byte) {
@@ -139,7 +141,7 @@ impl Parser {
         None
     }
 
-    /// Adds a byte to a UTF-8 character. The error is what stands for a broken one.
+    /// Adds a byte to a UTF-8 character. The error is the replacement for an invalid one.
     fn character(
         &mut self,
         mut bytes: heapless::Vec<u8, 4>,
@@ -148,7 +150,7 @@ impl Parser {
         let broken = Event::Text(char::REPLACEMENT_CHARACTER);
         bytes.push(byte).map_err(|_| broken)?;
         match str::from_utf8(&bytes).map(|text| text.chars().next()) {
-            Ok(Some(character)) if spec::rearranges(character) => Ok(Some(broken)),
+            Ok(Some(character)) if spec::is_layout_control(character) => Ok(Some(broken)),
             Ok(character) => Ok(character.filter(|c| !c.is_control()).map(Event::Text)),
             Err(error) if error.error_len().is_some() => Err(broken),
             Err(_) => {

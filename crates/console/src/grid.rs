@@ -22,14 +22,14 @@ pub struct Grid {
     /// The cursor. It rests past the last column until another character comes.
     column: usize,
     row: usize,
-    /// The row that painting goes on at, so that text which keeps changing starves no row.
+    /// The row at which painting resumes, so that text which keeps changing starves no row.
     next_row: usize,
     changed: bool,
     parser: Parser,
 }
 
 impl Grid {
-    /// One of no size, which shows nothing.
+    /// A grid of size zero, which shows nothing.
     pub const EMPTY: Self = Self {
         cells: [[BLANK; COLUMNS]; ROWS],
         painted: [[BLANK; COLUMNS]; ROWS],
@@ -42,12 +42,12 @@ impl Grid {
         parser: Parser::Ground,
     };
 
-    /// Gives an empty one the size of a screen that is blank.
+    /// Sets the size of an empty grid, for a screen that is blank.
     pub fn fit(&mut self, columns: usize, rows: usize) {
         (self.columns, self.rows) = (columns.min(COLUMNS), rows.min(ROWS));
     }
 
-    /// Becomes like `other`, which is too large to pass through a task's stack.
+    /// Copies `other` in place. A grid is too large to pass through a task's stack.
     pub fn copy_from(&mut self, other: &Self) {
         self.cells.copy_from_slice(&other.cells);
         self.painted.copy_from_slice(&other.painted);
@@ -55,7 +55,7 @@ impl Grid {
         (self.column, self.row, self.changed) = (other.column, other.row, other.changed);
     }
 
-    /// Something else has drawn on the screen.
+    /// Marks every cell for repainting, after something else has drawn on the screen.
     pub fn forget(&mut self) {
         self.painted.as_flattened_mut().fill(UNKNOWN);
         self.changed = true;
@@ -114,8 +114,9 @@ impl Grid {
         let start = self.row.saturating_mul(COLUMNS);
         let cursor = start.saturating_add(self.column);
         let span = match sequence.last {
-            csi::POSITION | csi::POSITION_TOO => {
-                return (self.row, self.column) = (place(0, self.rows), place(1, self.columns));
+            csi::POSITION | csi::HVP => {
+                (self.row, self.column) = (place(0, self.rows), place(1, self.columns));
+                return;
             }
             csi::ERASE_LINE => start..start.saturating_add(COLUMNS),
             csi::ERASE_SCREEN => 0..COLUMNS * ROWS,
@@ -138,8 +139,12 @@ impl Grid {
             };
             let pairs = cells.iter().zip(painted).take(self.columns).enumerate();
             for (column, (&cell, painted)) in pairs.filter(|(_, (cell, old))| *cell != *old) {
-                let Some(left) = budget.checked_sub(1) else { return self.next_row = row };
-                (budget, *painted) = (left, cell);
+                let Some(left) = budget.checked_sub(1) else {
+                    self.next_row = row;
+                    return;
+                };
+                budget = left;
+                *painted = cell;
                 draw(column, row, cell.max(b' '));
             }
         }

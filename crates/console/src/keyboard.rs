@@ -1,4 +1,4 @@
-//! Takes typed bytes to the chosen guest, and picks the chords out of them.
+//! Sends typed bytes to the selected guest, and picks out the chords: Ctrl-] and a command key.
 
 use core::mem;
 use core::time::Duration;
@@ -8,12 +8,13 @@ use hardtack_types::Instant;
 use crate::spec::control::GS;
 use crate::{Channels, Slot, Terminal};
 
-/// Keys read in one poll.
+/// The most keys read in one poll.
 const BATCH: usize = 256;
 /// How soon a full input ring is tried again.
-const RETRY: Duration = Duration::from_millis(1);
-/// How long it may stay full before keys are dropped, so that a chord behind them gets through.
-const PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(1);
+/// How long an input ring may stay full before keys are dropped, so that a chord behind them gets
+/// through.
+const INPUT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub const HELP: &str = "Ctrl-] then: 1-9 pick a guest, n next, p previous, f full screen, \
                         s status, ? this list, Ctrl-] send one";
@@ -29,12 +30,12 @@ pub enum Chord {
 #[derive(Default)]
 pub struct Keyboard {
     pub guest: usize,
-    /// A chord that is yet to be obeyed. No key is read until then.
+    /// A chord that has not been run yet. No key is read until it has.
     pub chord: Option<Chord>,
     in_chord: bool,
     /// A key that the guest had no room for.
     held: Option<u8>,
-    /// Since when it has had none.
+    /// Since when the guest's input ring has been full.
     full_since: Option<Instant>,
 }
 
@@ -58,7 +59,7 @@ impl Keyboard {
             if let Some(key) = self.held.take() {
                 if !self.deliver(now, key, slots, channels) {
                     self.held = Some(key);
-                    return now.after(RETRY);
+                    return now.after(RETRY_INTERVAL);
                 }
                 continue;
             }
@@ -72,7 +73,7 @@ impl Keyboard {
         now
     }
 
-    /// Returns whether the key is dealt with.
+    /// Returns whether the key was delivered or dropped, and so need not be retried.
     fn deliver(
         &mut self,
         now: Instant,
@@ -84,8 +85,8 @@ impl Keyboard {
         if channels.input(self.guest, key) {
             self.full_since = None;
             slot.urgent = true;
-            slot.drawing.key();
-        } else if now.since(*self.full_since.get_or_insert(now)) >= PATIENCE {
+            slot.detector.key();
+        } else if now.since(*self.full_since.get_or_insert(now)) >= INPUT_TIMEOUT {
             slot.lost_input.total = slot.lost_input.total.saturating_add(1);
         } else {
             return false;

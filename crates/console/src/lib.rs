@@ -1,9 +1,9 @@
 //! Shares one serial terminal among the guests: their lines under their names, the keyboard for one
 //! of them, and the whole screen for that one's full-screen programs.
 //!
-//! A [`Console`] is a state machine that one host task polls. It has no clock and reaches the
-//! guests and the terminal only through [`Channels`] and [`Terminal`]. No byte of a guest's passes
-//! unread: output is parsed, and what is allowed is written anew.
+//! A [`Console`] is a state machine that the console service polls. It has no clock and reaches the
+//! guests and the terminal only through [`Channels`] and [`Terminal`]. No guest output passes
+//! through raw: it is parsed, and what is allowed is generated again.
 //!
 //! ```
 //! use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
@@ -38,16 +38,16 @@
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
 mod console;
-mod drawing;
+mod detector;
 mod escape;
 mod grid;
 mod keyboard;
 mod line;
+mod output;
 mod screen;
 mod slot;
 mod spec;
 mod style;
-mod wire;
 
 use core::fmt;
 
@@ -69,7 +69,7 @@ pub trait Channels {
     /// all the guest's runs and not counting dropped ones, when the oldest was posted.
     ///
     /// A notice is a host line that marks a start or a stop. The guest's unfinished line, colours
-    /// and hold on the screen end there.
+    /// and full-screen mode end there.
     fn notice_after(&mut self, guest: usize) -> Option<u64>;
 
     /// Takes the next byte of the oldest notice. Once [`notice_after`](Self::notice_after) has told

@@ -8,7 +8,7 @@ use crate::spec::control::{BS, CR, HT, LF};
 use crate::spec::{COLUMNS, TAB_STOP, csi, esc};
 use crate::style::Style;
 
-/// A line of more characters than this goes on in another, under the guest's name.
+/// A line longer than this continues on a new line, under the guest's name.
 pub const LINE_LIMIT: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,17 +34,19 @@ pub struct Line {
     /// The cells from here on are blank.
     length: usize,
     cursor: usize,
-    /// Where the cursor is shown. It stays put for a carriage return, as a line feed mostly follows.
+    /// Where the cursor is shown. It stays put for a carriage return, as a line feed mostly
+    /// follows.
     caret: usize,
-    /// The guest takes the line for rows of [`COLUMNS`], as a shell does with a long command.
-    folded: bool,
-    /// Where the last character filled such a row, and the carriage returns since.
+    /// The guest treats the line as rows of [`COLUMNS`], as a shell does with a long command.
+    wrapped: bool,
+    /// If the last character filled such a row: its position, and the carriage returns since.
     margin: Option<(usize, u8)>,
     /// A line feed has left the last row. That ends the line, unless the shell comes back up.
     below: bool,
     /// The first cell that has changed since the line was last painted. It is past the end if only
     /// the caret has moved.
     changed: Option<usize>,
+    /// The style of the characters that come next.
     pub pen: Style,
 }
 
@@ -55,7 +57,7 @@ impl Line {
             length: 0,
             cursor: 0,
             caret: 0,
-            folded: false,
+            wrapped: false,
             margin: None,
             below: false,
             changed: None,
@@ -80,7 +82,7 @@ impl Line {
         self.changed.take().unwrap_or(LINE_LIMIT)
     }
 
-    /// Asks for the line to be painted although no cell has changed.
+    /// Marks the line for repainting although no cell has changed.
     pub fn touch(&mut self) {
         self.change(LINE_LIMIT);
     }
@@ -93,7 +95,7 @@ impl Line {
     pub fn clear(&mut self) {
         self.erase(0..LINE_LIMIT);
         (self.cursor, self.caret, self.changed) = (0, 0, None);
-        (self.folded, self.margin, self.below) = (false, None, false);
+        (self.wrapped, self.margin, self.below) = (false, None, false);
     }
 
     /// Whether the line is complete if the guest now falls silent.
@@ -101,9 +103,11 @@ impl Line {
         self.below
     }
 
-    /// `echo` says that the event answers a key, so that a shell may be moving between rows.
+    /// Applies `event` to the line. `echo` says that it is the response to a key, so a shell may be
+    /// moving between rows.
     pub fn apply(&mut self, event: &Event, echo: bool) -> Edit {
-        let (caret, margin, mut edit) = (self.caret(), self.margin.take(), Edit::Done);
+        let (caret, margin) = (self.caret(), self.margin.take());
+        let mut edit = Edit::Done;
         match *event {
             Event::Text(_) | Event::Control(LF | HT) if self.below => return Edit::Blocked,
             Event::Text(character) => {
@@ -112,28 +116,30 @@ impl Line {
                 if core::mem::replace(cell, new) != new {
                     self.change(self.cursor.min(self.length));
                 }
-                self.go(self.cursor.saturating_add(1));
+                self.move_to(self.cursor.saturating_add(1));
                 self.length = self.length.max(self.cursor);
                 self.margin = self.cursor.is_multiple_of(COLUMNS).then_some((self.cursor, 0));
             }
-            Event::Control(BS) => self.go(self.cursor.saturating_sub(1)),
-            Event::Control(HT) => self.go(self.cursor.saturating_add(1).next_multiple_of(TAB_STOP)),
+            Event::Control(BS) => self.move_to(self.cursor.saturating_sub(1)),
+            Event::Control(HT) => {
+                self.move_to(self.cursor.saturating_add(1).next_multiple_of(TAB_STOP))
+            }
             Event::Control(CR) => {
                 // Readline makes a terminal wrap by writing one character too many and returning.
-                self.folded |= self.cursor > COLUMNS && self.cursor % COLUMNS == 1;
+                self.wrapped |= self.cursor > COLUMNS && self.cursor % COLUMNS == 1;
                 self.cursor = self.row().start;
                 self.margin = margin.map(|(at, returns)| (at, returns.saturating_add(1)));
             }
             // BusyBox's shell wraps with a CRLF, to which the tty adds a CR.
             Event::Control(LF) if echo && let Some((at, 2)) = margin => {
-                self.folded = true;
-                self.go(at);
+                self.wrapped = true;
+                self.move_to(at);
             }
-            Event::Control(LF) if self.row().end < self.length => self.go(self.row().end),
-            Event::Control(LF) if echo && self.folded && self.row().end < LINE_LIMIT => {
+            Event::Control(LF) if self.row().end < self.length => self.move_to(self.row().end),
+            Event::Control(LF) if echo && self.wrapped && self.row().end < LINE_LIMIT => {
                 self.below = true;
                 self.touch();
-                self.go(self.row().end);
+                self.move_to(self.row().end);
             }
             Event::Control(LF) => return Edit::Ended,
             Event::Escape { intermediate: None, last: esc::RESET } => self.pen = Style::PLAIN,
@@ -154,17 +160,17 @@ impl Line {
         let column = |number: u16| row.start.saturating_add(number.saturating_sub(1).into());
         match (sequence.last, first) {
             (csi::STYLE, _) => self.pen.apply(sequence),
-            (csi::LEFT, _) => self.go(cursor.saturating_sub(count)),
-            (csi::RIGHT, ..csi::PROBE) => self.go(ahead),
-            (csi::COLUMN, ..csi::PROBE) => self.go(column(first)),
+            (csi::LEFT, _) => self.move_to(cursor.saturating_sub(count)),
+            (csi::RIGHT, ..csi::PROBE) => self.move_to(ahead),
+            (csi::COLUMN, ..csi::PROBE) => self.move_to(column(first)),
             (csi::UP, _) => {
                 if let Some(above) = cursor.checked_sub(count.saturating_mul(COLUMNS)) {
-                    (self.folded, self.below) = (true, false);
-                    self.go(above);
+                    (self.wrapped, self.below) = (true, false);
+                    self.move_to(above);
                 }
             }
-            (csi::POSITION | csi::POSITION_TOO | csi::ROW, ..csi::PROBE) => match self.length {
-                0 => self.go(column(sequence.parameter(1))),
+            (csi::POSITION | csi::HVP | csi::ROW, ..csi::PROBE) => match self.length {
+                0 => self.move_to(column(sequence.parameter(1))),
                 _ => return Edit::Blocked,
             },
             (csi::ERASE_LINE, csi::TO_END) => self.erase(cursor..row.end),
@@ -188,14 +194,14 @@ impl Line {
 
     /// The cells of the row that the guest takes the cursor to be in.
     fn row(&self) -> Range<usize> {
-        if !self.folded {
+        if !self.wrapped {
             return 0..LINE_LIMIT;
         }
         let start = self.cursor.saturating_sub(self.cursor % COLUMNS);
         start..start.saturating_add(COLUMNS).min(LINE_LIMIT)
     }
 
-    fn go(&mut self, to: usize) {
+    fn move_to(&mut self, to: usize) {
         self.cursor = to.min(LINE_LIMIT);
         self.caret = self.cursor;
     }

@@ -1,22 +1,23 @@
-//! The terminal while one guest has all of it: what that guest may send, and how it is undone.
+//! Full-screen mode, in which one guest has the whole terminal: what it may send, and how that is
+//! undone.
 
-use crate::drawing::Modes;
+use crate::detector::Modes;
 use crate::escape::{Csi, Event};
+use crate::output::Output;
 use crate::spec::control::{BEL, SI};
 use crate::spec::{csi, esc, mode, send};
-use crate::wire::Wire;
 
-pub struct Screen {
+pub struct FullScreen {
     /// The operator asked for it, and only a chord or the guest's stop ends it.
     pub pinned: bool,
     /// The terminal shows its alternate screen.
     alternate: bool,
 }
 
-impl Screen {
+impl FullScreen {
     /// Sets the terminal as the guest believes it to be.
-    pub fn take(wire: &mut Wire, modes: Modes, pinned: bool) -> Self {
-        wire.close_line();
+    pub fn take(output: &mut Output, modes: Modes, pinned: bool) -> Self {
+        output.close_line();
         for (set, sequence) in [
             (modes.alternate, send::ALTERNATE_ON),
             (modes.cursor_keys, send::CURSOR_KEYS),
@@ -25,54 +26,55 @@ impl Screen {
             (modes.line_drawing, send::G1_LINE_DRAWING),
         ] {
             if set {
-                wire.put(sequence);
+                output.put(sequence);
             }
         }
         Self { pinned, alternate: modes.alternate }
     }
 
-    pub fn release(mut self, wire: &mut Wire) {
-        self.set_alternate(wire, false);
-        wire.put(send::RESTORE);
+    pub fn release(mut self, output: &mut Output) {
+        self.set_alternate(output, false);
+        output.put(send::RESTORE);
     }
 
-    /// Passes on what draws and [`release`](Self::release) can undo, and drops the rest.
-    pub fn draw(&mut self, wire: &mut Wire, event: &Event) {
+    /// Passes on the events that only draw, or that [`release`](Self::release) can undo, and drops
+    /// the rest.
+    pub fn draw(&mut self, output: &mut Output, event: &Event) {
         match *event {
-            Event::Text(character) => wire.put(character),
-            Event::Control(control @ BEL..=SI) => wire.put_byte(control),
+            Event::Text(character) => output.put(character),
+            Event::Control(control @ BEL..=SI) => output.put_byte(control),
             Event::Escape { intermediate: None, last } if esc::DRAWING.contains(&last) => {
-                wire.put(format_args!("\x1b{}", char::from(last)));
+                output.put(format_args!("\x1b{}", char::from(last)));
             }
             Event::Escape {
                 intermediate: Some(set @ (esc::G0 | esc::G1)),
                 last: last @ (esc::ASCII | esc::LINE_DRAWING),
-            } => wire.put(format_args!("\x1b{}{}", char::from(set), char::from(last))),
-            Event::Csi(ref sequence) => self.sequence(wire, sequence),
+            } => output.put(format_args!("\x1b{}{}", char::from(set), char::from(last))),
+            Event::Csi(ref sequence) => self.sequence(output, sequence),
             _ => {}
         }
     }
 
-    fn sequence(&mut self, wire: &mut Wire, sequence: &Csi) {
+    fn sequence(&mut self, output: &mut Output, sequence: &Csi) {
         let last = sequence.last;
         match (sequence.marker, last, sequence.parameters()) {
-            (None, ..) if csi::DRAWING.contains(&last) => wire.put(sequence),
+            (None, ..) if csi::DRAWING.contains(&last) => output.put(sequence),
             // Other parameters erase the scrollback, track the mouse or set lasting modes.
             (None, csi::ERASE_SCREEN, [] | [..=csi::ALL])
             | (None, csi::SCROLL_DOWN, [] | [_])
-            | (None, csi::SET | csi::UNSET, [mode::INSERT]) => wire.put(sequence),
+            | (None, csi::SET | csi::UNSET, [mode::INSERT]) => output.put(sequence),
             // So that `resize` can work, at the operator's wish.
-            (None, csi::REPORT, [csi::CURSOR]) if self.pinned => wire.put(sequence),
+            (None, csi::REPORT, [csi::CURSOR]) if self.pinned => output.put(sequence),
             (Some(csi::DEC), csi::SET | csi::UNSET, numbers) => {
                 for number in numbers {
                     if mode::ALTERNATE.contains(number) {
-                        self.set_alternate(wire, last == csi::SET);
+                        self.set_alternate(output, last == csi::SET);
                     } else if let mode::CURSOR_KEYS
                     | mode::WRAP
                     | mode::CURSOR_SHOWN
                     | mode::BRACKETED_PASTE = *number
                     {
-                        wire.put(format_args!("\x1b[?{number}{}", char::from(last)));
+                        output.put(format_args!("\x1b[?{number}{}", char::from(last)));
                     }
                 }
             }
@@ -80,9 +82,9 @@ impl Screen {
         }
     }
 
-    fn set_alternate(&mut self, wire: &mut Wire, on: bool) {
+    fn set_alternate(&mut self, output: &mut Output, on: bool) {
         if core::mem::replace(&mut self.alternate, on) != on {
-            wire.put(if on { send::ALTERNATE_ON } else { send::ALTERNATE_OFF });
+            output.put(if on { send::ALTERNATE_ON } else { send::ALTERNATE_OFF });
         }
     }
 }

@@ -5,34 +5,34 @@ use core::time::Duration;
 use hardtack_types::Instant;
 
 use crate::Channels;
-use crate::drawing::Drawing;
+use crate::detector::FullScreenDetector;
 use crate::escape::{Event, Parser};
 use crate::line::Line;
 use crate::style::Style;
 
 const NAME_LIMIT: usize = 64;
-/// An unfinished line appears after this much silence...
-const IDLE: Duration = Duration::from_millis(50);
-/// ...or, like a progress bar, after changing for this long.
-const OVERDUE: Duration = Duration::from_secs(1);
-/// Drops that go on are added up for this long.
-const LOSS_PERIOD: Duration = Duration::from_secs(1);
+/// An unfinished line is shown after this much silence.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(50);
+/// One that keeps changing, like a progress bar, is shown after this long.
+const MAX_DELAY: Duration = Duration::from_secs(1);
+/// The rate limit for reports of dropped bytes.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The console's state for one guest: a little over 4 KiB, with no pointers.
 pub struct Slot {
     pub(crate) name: heapless::String<NAME_LIMIT>,
     pub(crate) line: Line,
-    pub(crate) drawing: Drawing,
-    pub(crate) lost_output: Loss,
-    pub(crate) lost_input: Loss,
-    /// The guest's next line is the echo of a key, or was asked for: it waits for no silence.
+    pub(crate) detector: FullScreenDetector,
+    pub(crate) lost_output: DropCounter,
+    pub(crate) lost_input: DropCounter,
+    /// The guest's next line is the echo of a key, or was asked for, so it is shown without delay.
     pub(crate) urgent: bool,
-    /// Bytes that the guest has put on the wire beyond its share.
+    /// The bytes that the guest has sent to the terminal beyond its quantum.
     pub(crate) debt: usize,
     parser: Parser,
     /// A byte that has left the ring and is not yet parsed.
     held: Option<u8>,
-    /// How many have ever been parsed.
+    /// How many bytes have ever been parsed.
     parsed: u64,
     last_byte: Instant,
     /// When the line began to differ from what the terminal shows.
@@ -53,9 +53,9 @@ impl Slot {
         Self {
             name: name.try_into().unwrap_or_default(),
             line: Line::new(),
-            drawing: Drawing::default(),
-            lost_output: Loss::default(),
-            lost_input: Loss::default(),
+            detector: FullScreenDetector::default(),
+            lost_output: DropCounter::default(),
+            lost_input: DropCounter::default(),
             urgent: false,
             debt: 0,
             parser: Parser::default(),
@@ -93,7 +93,7 @@ impl Slot {
 
     /// When the guest counts as silent, if no more comes.
     pub(crate) fn silent_at(&self) -> Instant {
-        self.last_byte.after(IDLE)
+        self.last_byte.after(IDLE_TIMEOUT)
     }
 
     /// When the unfinished line is due on the terminal, if no more comes.
@@ -101,7 +101,7 @@ impl Slot {
         if self.urgent {
             Instant::ZERO
         } else {
-            self.silent_at().min(self.changed_at.after(OVERDUE))
+            self.silent_at().min(self.changed_at.after(MAX_DELAY))
         }
     }
 
@@ -110,10 +110,10 @@ impl Slot {
         self.urgent = true;
     }
 
-    /// Forgets all that the guest's last run did to its terminal, but for the line's text.
+    /// Forgets all that the guest's last run did to its terminal, except for the line's text.
     pub(crate) fn reset(&mut self) {
         self.parser = Parser::default();
-        self.drawing = Drawing::default();
+        self.detector = FullScreenDetector::default();
         self.line.pen = Style::PLAIN;
         self.urgent = false;
     }
@@ -121,13 +121,13 @@ impl Slot {
 
 /// Dropped bytes, and how many of them the operator has been told of.
 #[derive(Default)]
-pub(crate) struct Loss {
+pub(crate) struct DropCounter {
     pub total: u64,
     reported: u64,
     due: Option<Instant>,
 }
 
-impl Loss {
+impl DropCounter {
     pub fn is_reported(&self) -> bool {
         self.total <= self.reported
     }
@@ -137,7 +137,7 @@ impl Loss {
         if self.is_reported() {
             Instant::NEVER
         } else {
-            *self.due.get_or_insert(now.after(LOSS_PERIOD))
+            *self.due.get_or_insert(now.after(REPORT_INTERVAL))
         }
     }
 

@@ -1,4 +1,4 @@
-//! The terminal's language: ECMA-48, and the DEC and xterm extensions in common use.
+//! Terminal control codes: ECMA-48, and the DEC and xterm extensions in common use.
 
 /// The size that a guest assumes of a terminal that does not answer.
 pub const COLUMNS: usize = 80;
@@ -51,7 +51,7 @@ pub mod csi {
     pub const SCROLL_DOWN: u8 = b'T';
     pub const ERASE: u8 = b'X';
     pub const ROW: u8 = b'd';
-    pub const POSITION_TOO: u8 = b'f';
+    pub const HVP: u8 = b'f';
     pub const SET: u8 = b'h';
     pub const UNSET: u8 = b'l';
     pub const STYLE: u8 = b'm';
@@ -112,6 +112,7 @@ pub mod sgr {
     pub const CUBE_SIDE: u8 = 6;
 }
 
+/// The sequences that the console itself sends.
 pub mod send {
     pub const NEWLINE: &str = "\r\n";
     pub const ERASE_LINE: &str = "\x1b[K";
@@ -133,6 +134,6 @@ pub mod send {
 }
 
 /// Whether a character could break a line, or turn the text around it right to left.
-pub fn rearranges(character: char) -> bool {
+pub fn is_layout_control(character: char) -> bool {
     matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

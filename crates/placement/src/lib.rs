@@ -1,8 +1,9 @@
-//! Decides at boot which host CPU runs each vCPU, and which runs host I/O. A pure function of what
-//! the CPUs say about themselves: it touches nothing.
+//! Decides at boot which host CPU runs each vCPU, and which runs the host's services (host I/O). It
+//! is a pure function of the CPU topology.
 //!
-//! No flush reaches a sibling thread, so one rule holds in every placement: a core with several
-//! threads in use runs one guest and nothing else. A core's third thread is used only if pinned.
+//! No flush of CPU buffers or predictors protects against a sibling (SMT) thread, so one rule holds
+//! in every placement: a core with several threads in use runs one guest and nothing else. A core's
+//! third thread is used only if pinned.
 //!
 //! ```
 //! use hardtack_manifest::Cores;
@@ -21,18 +22,20 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod compat;
+mod error;
 mod machine;
 mod own;
-mod refusal;
 mod shared;
 mod topology;
 
+pub use compat::*;
+use error::Cause;
+pub use error::PlacementError;
 use hardtack_manifest::{Cores, limit};
 use heapless::Vec;
 use machine::Machine;
-use refusal::Cause;
-pub use refusal::Refusal;
-pub use topology::{HostCpu, Kind};
+pub use topology::{CoreKind, HostCpu};
 
 /// The most host CPUs that [`place`] takes.
 pub const MAX_CPUS: usize = 1024;
@@ -40,7 +43,7 @@ pub const MAX_CPUS: usize = 1024;
 /// What one guest asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
-    /// What a refusal calls it.
+    /// The guest's name, for error messages.
     pub name: &'a str,
     /// From 1 to [`limit::CPUS`].
     pub vcpus: u8,
@@ -50,7 +53,7 @@ pub struct Request<'a> {
 
 /// Where one guest runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seats {
+pub struct GuestPlacement {
     /// The CPU number of each vCPU. No two are the same.
     pub cpus: Vec<u16, { limit::CPUS }>,
     /// The NUMA node that has most of those CPUs, and so should have the guest's memory.
@@ -61,25 +64,27 @@ pub struct Seats {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
     /// In the order of the requests.
-    pub guests: Vec<Seats, { limit::GUESTS }>,
-    /// The CPU number of host I/O. It may run vCPUs too; its sibling threads run nothing.
+    pub guests: Vec<GuestPlacement, { limit::GUESTS }>,
+    /// The CPU that runs the host's services. It may run vCPUs too; its sibling threads run
+    /// nothing.
     pub io: u16,
 }
 
 /// Places `guests` on `cpus`, where a CPU's number is its index and 0 is the boot CPU.
 ///
-/// [`Cores::Shared`] takes turns only if it must: guests that fit on cores of their own get them.
+/// [`Cores::Shared`] uses time slices only if it must: guests that fit on cores of their own get
+/// them.
 pub fn place<'a>(
     cpus: &[HostCpu],
     sharing: Cores,
     guests: &[Request<'a>],
-) -> Result<Placement, Refusal<'a>> {
+) -> Result<Placement, PlacementError<'a>> {
     let mut placement = Placement::default();
     match attempt(cpus, Cores::Own, guests, &mut placement) {
         Err(_) if sharing == Cores::Shared => attempt(cpus, Cores::Shared, guests, &mut placement),
         result => result,
     }
-    .map_err(|cause| Refusal::new(cause, cpus))?;
+    .map_err(|cause| PlacementError::new(cause, cpus))?;
     Ok(placement)
 }
 
@@ -94,37 +99,37 @@ fn attempt<'a>(
     }
     let mut machine = Machine::new(cpus);
     placement.guests.clear();
-    placement.guests.extend(guests.iter().map(|_| Seats::default()));
+    placement.guests.extend(guests.iter().map(|_| GuestPlacement::default()));
     machine.pin(guests, sharing, &mut placement.guests)?;
 
     // Large guests choose first, while whole cache domains are still free.
-    let mut waiting: Vec<Waiting, { limit::GUESTS }> = Vec::new();
-    for (request, seats) in guests.iter().zip(&mut placement.guests) {
+    let mut unplaced: Vec<Unplaced, { limit::GUESTS }> = Vec::new();
+    for (request, placed) in guests.iter().zip(&mut placement.guests) {
         if request.pin.is_empty() {
             let vcpus = usize::from(request.vcpus);
-            let at = waiting.partition_point(|other| other.vcpus >= vcpus);
+            let at = unplaced.partition_point(|other| other.vcpus >= vcpus);
             // There is room for every guest.
-            let _ = waiting.insert(at, Waiting { name: request.name, vcpus, seats });
+            let _ = unplaced.insert(at, Unplaced { name: request.name, vcpus, placed });
         }
     }
     match sharing {
-        Cores::Own => own::seat(&mut machine, &mut waiting)?,
-        Cores::Shared => shared::seat(&mut machine, &mut waiting)?,
+        Cores::Own => own::place(&mut machine, &mut unplaced)?,
+        Cores::Shared => shared::place(&mut machine, &mut unplaced)?,
     }
-    drop(waiting);
+    drop(unplaced);
 
     placement.io = machine.io().ok_or(Cause::NoRoomForIo)?;
-    for seats in &mut placement.guests {
-        seats.node = main_node(cpus, &seats.cpus);
+    for placed in &mut placement.guests {
+        placed.node = main_node(cpus, &placed.cpus);
     }
     Ok(())
 }
 
 /// A guest that is not pinned.
-struct Waiting<'a, 's> {
+struct Unplaced<'a, 's> {
     name: &'a str,
     vcpus: usize,
-    seats: &'s mut Seats,
+    placed: &'s mut GuestPlacement,
 }
 
 /// The commonest node among `chosen`; of equals, the earliest.

@@ -3,7 +3,7 @@
 use hardtack_manifest::{Cores, limit};
 use heapless::Vec;
 
-use crate::{Cause, HostCpu, Kind, MAX_CPUS, Request, Seats};
+use crate::{Cause, CoreKind, GuestPlacement, HostCpu, MAX_CPUS, Request};
 
 const BOOT_CPU: u16 = 0;
 
@@ -11,11 +11,11 @@ const BOOT_CPU: u16 = 0;
 pub(crate) struct Core {
     pub node: u32,
     pub cache: u32,
-    pub kind: Kind,
-    /// The thread that runs whatever this core runs alone or in turns.
+    pub kind: CoreKind,
+    /// The primary thread, which runs this core's one vCPU or all its time slices.
     thread: u16,
     sibling: Option<u16>,
-    /// The vCPUs on it.
+    /// The number of vCPUs on it.
     load: u16,
     /// It takes no other guest: several of its threads are in use, or host I/O has it alone.
     closed: bool,
@@ -79,15 +79,15 @@ impl<'h> Machine<'h> {
         self.cores.iter().filter(|core| filter(core)).count()
     }
 
-    /// Checks every request, and seats those that are pinned.
+    /// Checks every request, and places those that are pinned.
     pub fn pin<'a>(
         &mut self,
         guests: &[Request<'a>],
         sharing: Cores,
-        seats: &mut [Seats],
+        placed: &mut [GuestPlacement],
     ) -> Result<(), Cause<'a>> {
-        for (index, (&Request { name, vcpus, pin }, seats)) in guests.iter().zip(seats).enumerate()
-        {
+        for (index, (request, placed)) in guests.iter().zip(placed).enumerate() {
+            let Request { name, vcpus, pin } = *request;
             let sized = (1..=limit::CPUS).contains(&usize::from(vcpus));
             if !sized || !(pin.is_empty() || pin.len() == usize::from(vcpus)) {
                 return Err(Cause::Malformed { name, vcpus, pins: pin.len() });
@@ -95,7 +95,7 @@ impl<'h> Machine<'h> {
             for &cpu in pin {
                 let cpus = self.cpus;
                 let core = self.core_of(cpu).ok_or(Cause::NoSuchCpu { name, cpu })?;
-                if seats.cpus.contains(&cpu) {
+                if placed.cpus.contains(&cpu) {
                     return Err(Cause::PinnedTwice { name, cpu });
                 }
                 let clashes = |&theirs: &u16| {
@@ -104,16 +104,14 @@ impl<'h> Machine<'h> {
                 };
                 for other in guests.iter().take(index) {
                     if let Some(theirs) = other.pin.iter().copied().find(clashes) {
-                        return Err(Cause::Clash {
-                            names: [other.name, name],
-                            cpus: [theirs, cpu],
-                        });
+                        let names = [other.name, name];
+                        return Err(Cause::Clash { names, cpus: [theirs, cpu] });
                     }
                 }
                 core.closed |= core.load != 0 && core.thread != cpu;
                 core.thread = cpu;
                 core.load = core.load.saturating_add(1);
-                seats.cpus.extend([cpu]);
+                placed.cpus.extend([cpu]);
             }
         }
         Ok(())
@@ -139,22 +137,27 @@ impl<'h> Machine<'h> {
         }
     }
 
-    /// Gives a guest one thread, or with `pair` two, of the best core that `allowed` admits: the
+    /// Gives a guest one thread, or with `pair` two, of the best core that `allowed` accepts: the
     /// least loaded, not the boot CPU's, near the guest's first vCPU, and fast. Returns whether
     /// there was one.
-    pub fn take(&mut self, seats: &mut Seats, pair: bool, allowed: &dyn Fn(&Core) -> bool) -> bool {
-        let home = seats.cpus.first().and_then(|&cpu| self.cpus.get(usize::from(cpu)));
+    pub fn take(
+        &mut self,
+        placed: &mut GuestPlacement,
+        pair: bool,
+        allowed: &dyn Fn(&Core) -> bool,
+    ) -> bool {
+        let first_cpu = placed.cpus.first().and_then(|&cpu| self.cpus.get(usize::from(cpu)));
         let best = (self.cores.iter_mut())
             .filter(|core| if pair { core.takes_pair() } else { core.is_open() })
-            .filter(|core| allowed(core) && !seats.cpus.contains(&core.thread))
+            .filter(|core| allowed(core) && !placed.cpus.contains(&core.thread))
             .min_by_key(|core| {
-                let other_node = home.is_some_and(|home| home.node != core.node);
-                let other_cache = home.is_some_and(|home| home.cache != core.cache);
+                let other_node = first_cpu.is_some_and(|cpu| cpu.node != core.node);
+                let other_cache = first_cpu.is_some_and(|cpu| cpu.cache != core.cache);
                 (core.load, core.boot, other_node, core.kind, other_cache)
             });
         let Some(core) = best else { return false };
         for cpu in [Some(core.thread), core.sibling.filter(|_| pair)].into_iter().flatten() {
-            seats.cpus.extend([cpu]);
+            placed.cpus.extend([cpu]);
             core.load = core.load.saturating_add(1);
         }
         core.closed = pair;

@@ -1,5 +1,5 @@
-//! Where a CPU sits, from its own CPUID (Intel SDM vol. 3, "Programming Considerations for Hardware
-//! Multi-Threading Capable Processors"; AMD APM vol. 3, appendix E).
+//! A CPU's place in the topology, from its own CPUID (Intel SDM vol. 3, "Programming Considerations
+//! for Hardware Multi-Threading Capable Processors"; AMD APM vol. 3, appendix E).
 
 use hardtack_cpu::ApicId;
 use hardtack_cpu::cpuid::{self, Leaf, Source};
@@ -65,7 +65,7 @@ mod spec {
 
 /// A kind of core, the faster first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum CoreKind {
     /// A large core, or any core of a part that has one kind.
     #[default]
     Performance,
@@ -73,7 +73,7 @@ pub enum Kind {
     Efficiency,
 }
 
-/// One hardware thread. `core` and `cache` mean nothing but by being equal to another CPU's.
+/// One hardware thread. `core` and `cache` are opaque IDs, only for comparing with another CPU's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HostCpu {
     /// Its initial APIC ID.
@@ -85,11 +85,11 @@ pub struct HostCpu {
     /// Its NUMA node.
     pub node: u32,
     /// Its kind of core.
-    pub kind: Kind,
+    pub kind: CoreKind,
 }
 
 impl HostCpu {
-    /// Describes the CPU that gave these answers. The `node` comes from ACPI.
+    /// Describes a CPU from its CPUID leaves. The `node` comes from ACPI.
     pub fn describe(cpu: &impl Source, node: u32) -> Self {
         let amd = cpuid::is_amd(cpu);
         let newest = if amd { spec::AMD_TOPOLOGY } else { spec::TOPOLOGY_V2 };
@@ -108,7 +108,7 @@ impl HostCpu {
             cpuid::HYBRID.on(cpu)
                 && field(cpu(spec::CORE_TYPE, 0).eax, spec::INTEL_TYPE) == spec::ATOM
         };
-        let kind = if efficiency { Kind::Efficiency } else { Kind::Performance };
+        let kind = if efficiency { CoreKind::Efficiency } else { CoreKind::Performance };
         Self { apic_id: ApicId(id.apic), core: id.group(id.core_shift), cache, node, kind }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use hardtack_cpu::ApicId;
 use hardtack_cpu::cpuid::Leaf;
-use hardtack_placement::{HostCpu, Kind};
+use hardtack_placement::{CoreKind, HostCpu};
 
 /// Leaf, subleaf, and EAX to EDX.
 type Dump = [(u32, u32, [u32; 4])];
@@ -36,11 +36,11 @@ fn spans(spans: &[Range<u32>]) -> Vec<u32> {
 }
 
 /// The cores in each cache domain, and how many of all are efficiency cores.
-fn shape(cpus: &[HostCpu]) -> (Vec<usize>, usize) {
+fn topology(cpus: &[HostCpu]) -> (Vec<usize>, usize) {
     let cores: BTreeSet<_> = cpus.iter().map(|cpu| (cpu.cache, cpu.core, cpu.kind)).collect();
     let cores = Vec::from_iter(cores);
     let domains = cores.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).collect();
-    (domains, cores.iter().filter(|core| core.2 == Kind::Efficiency).count())
+    (domains, cores.iter().filter(|core| core.2 == CoreKind::Efficiency).count())
 }
 
 /// Read from QEMU 10.0's `-accel tcg -cpu max`, which has no topology extensions.
@@ -56,9 +56,9 @@ fn qemu() {
         ]
     };
     // -smp 3
-    assert_eq!(shape(&cpus(&dump([0, 1], [2, 3]), &[0, 1, 2])), (vec![3], 0));
+    assert_eq!(topology(&cpus(&dump([0, 1], [2, 3]), &[0, 1, 2])), (vec![3], 0));
     // -smp sockets=2,cores=3,threads=2
-    assert_eq!(shape(&cpus(&dump([1, 2], [3, 6]), &spans(&[0..6, 8..14]))), (vec![3, 3], 0));
+    assert_eq!(topology(&cpus(&dump([1, 2], [3, 6]), &spans(&[0..6, 8..14]))), (vec![3, 3], 0));
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn xeon_x3210_has_only_leaves_1_and_4() {
         (4, 2, [0x0c00_4143, 0, 0, 0]),
     ];
     let cpus = cpus(&dump, &[0, 1, 2, 3]);
-    assert_eq!(shape(&cpus), (vec![2, 2], 0));
+    assert_eq!(topology(&cpus), (vec![2, 2], 0));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn core_i7_6700k() {
         (0xb, 1, [4, 8, 0x201, 0]),
     ];
     let cpus = cpus(&dump, &[0, 1, 2, 3, 4, 5, 6, 7]);
-    assert_eq!(shape(&cpus), (vec![4], 0));
+    assert_eq!(topology(&cpus), (vec![4], 0));
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn core_i5_13500_is_hybrid() {
         cpus(&small, &[48, 50, 52, 54, 56, 58, 60, 62]),
     ]
     .concat();
-    assert_eq!(shape(&cpus), (vec![14], 8));
+    assert_eq!(topology(&cpus), (vec![14], 8));
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn core_ultra_9_288v_has_cores_outside_its_l3() {
         (0x1f, 2, [7, 8, 0x302, 0]),
     ];
     let cpus = [cpus(&large, &[0, 8, 16, 24]), cpus(&small, &[64, 66, 68, 70])].concat();
-    assert_eq!(shape(&cpus), (vec![4, 4], 4));
+    assert_eq!(topology(&cpus), (vec![4, 4], 4));
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn phenom_ii_x4_has_no_threads() {
         (0x8000_0008, 0, [0, 0, 0x2003, 0]),
     ];
     let cpus = cpus(&dump, &[0, 1, 2, 3]);
-    assert_eq!(shape(&cpus), (vec![4], 0));
+    assert_eq!(topology(&cpus), (vec![4], 0));
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn fx_8350_has_modules_that_count_as_cores() {
         (0x8000_001e, 0, [0, 0x100, 0, 0]),
     ];
     let cpus = cpus(&dump, &[16, 17, 18, 19, 20, 21, 22, 23]);
-    assert_eq!(shape(&cpus), (vec![4], 0));
+    assert_eq!(topology(&cpus), (vec![4], 0));
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a12_9800_has_modules_that_firmware_hides() {
         (0x8000_001e, 0, [0, 0x100, 0, 0]),
     ];
     let cpus = cpus(&dump, &[0, 1, 2, 3]);
-    assert_eq!(shape(&cpus), (vec![2], 0));
+    assert_eq!(topology(&cpus), (vec![2], 0));
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn athlon_5350_has_a_module_that_does_not() {
         (0x8000_001d, 2, [0xc143, 0, 0, 0]),
     ];
     let cpus = cpus(&dump, &[0, 1, 2, 3]);
-    assert_eq!(shape(&cpus), (vec![4], 0));
+    assert_eq!(topology(&cpus), (vec![4], 0));
 }
 
 #[test]
@@ -234,7 +234,7 @@ fn ryzen_5_1500x_has_gaps_in_its_complexes() {
         (0x8000_001e, 0, [0, 0x100, 0, 0]),
     ];
     let cpus = cpus(&dump, &[0, 1, 2, 3, 8, 9, 10, 11]);
-    assert_eq!(shape(&cpus), (vec![2, 2], 0));
+    assert_eq!(topology(&cpus), (vec![2, 2], 0));
 }
 
 #[test]
@@ -253,7 +253,7 @@ fn ryzen_9_3900x_has_four_complexes_of_three() {
         (0x8000_001e, 0, [0, 0x100, 0, 0]),
     ];
     let cpus = cpus(&dump, &spans(&[0..6, 8..14, 16..22, 24..30]));
-    assert_eq!(shape(&cpus), (vec![3; 4], 0));
+    assert_eq!(topology(&cpus), (vec![3; 4], 0));
 }
 
 #[test]
@@ -276,7 +276,7 @@ fn ryzen_9_7950x() {
         (0x8000_0026, 3, [5, 0x20, 0x403, 0]),
     ];
     let cpus = cpus(&dump, &Vec::from_iter(0..32));
-    assert_eq!(shape(&cpus), (vec![8, 8], 0));
+    assert_eq!(topology(&cpus), (vec![8, 8], 0));
 }
 
 #[test]
@@ -317,5 +317,5 @@ fn ryzen_ai_9_hx_370_has_dense_cores() {
     ];
     let cpus =
         [cpus(&large, &[0, 1, 2, 3, 4, 5, 6, 7]), cpus(&small, &Vec::from_iter(16..32))].concat();
-    assert_eq!(shape(&cpus), (vec![4, 8], 8));
+    assert_eq!(topology(&cpus), (vec![4, 8], 8));
 }

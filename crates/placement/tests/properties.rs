@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hardtack_manifest::Cores;
-use hardtack_placement::{HostCpu, Kind, Placement, Request, place};
+use hardtack_placement::{CoreKind, HostCpu, Placement, Request, place};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -12,7 +12,7 @@ fn hosts(cores: usize) -> impl Strategy<Value = Vec<HostCpu>> {
     let core = (prop::bool::weighted(0.7), 0..4u32, prop::bool::weighted(0.3));
     let cpus = vec(core, 1..=cores).prop_map(|cores| {
         let threads = (0..).zip(cores).flat_map(|(core, (threaded, cache, slow))| {
-            let kind = if slow { Kind::Efficiency } else { Kind::Performance };
+            let kind = if slow { CoreKind::Efficiency } else { CoreKind::Performance };
             let cpu = HostCpu { core, cache, node: cache / 2, kind, ..HostCpu::default() };
             vec![cpu; 1 + usize::from(threaded)]
         });
@@ -30,7 +30,7 @@ fn unpinned(sizes: &[u8]) -> Vec<Request<'static>> {
 }
 
 fn lists(placement: &Placement) -> Vec<Vec<u16>> {
-    placement.guests.iter().map(|seats| seats.cpus.to_vec()).collect()
+    placement.guests.iter().map(|placed| placed.cpus.to_vec()).collect()
 }
 
 fn at(cpus: &[HostCpu], cpu: u16) -> HostCpu {
@@ -64,13 +64,13 @@ fn is_safe(cpus: &[HostCpu], sharing: Cores, guests: &[Vec<u16>], io: u16) -> bo
         })
 }
 
-/// Whether any way to seat the guests of `sizes` beside `seated` is safe, by trying them all.
-fn can_be_done(cpus: &[HostCpu], sharing: Cores, seated: &[Vec<u16>], sizes: &[u8]) -> bool {
-    numbers(cpus).any(|io| is_safe(cpus, sharing, seated, io))
+/// Whether any way to place the guests of `sizes` beside `placed` is safe, by trying them all.
+fn can_be_done(cpus: &[HostCpu], sharing: Cores, placed: &[Vec<u16>], sizes: &[u8]) -> bool {
+    numbers(cpus).any(|io| is_safe(cpus, sharing, placed, io))
         && sizes.split_first().is_none_or(|(&size, later)| {
             (0..1u32 << cpus.len()).filter(|set| set.count_ones() == size.into()).any(|set| {
                 let list = numbers(cpus).filter(|cpu| set >> cpu & 1 != 0).collect();
-                can_be_done(cpus, sharing, &[seated, &[list]].concat(), later)
+                can_be_done(cpus, sharing, &[placed, &[list]].concat(), later)
             })
         })
 }
@@ -85,10 +85,10 @@ proptest! {
         if let Ok(placement) = place(&cpus, sharing, &unpinned(&sizes)) {
             prop_assert!(is_safe(&cpus, sharing, &lists(&placement), placement.io));
             prop_assert_eq!(placement.guests.len(), sizes.len());
-            for (seats, &size) in placement.guests.iter().zip(&sizes) {
-                prop_assert_eq!(seats.cpus.len(), usize::from(size));
-                let on = |node| seats.cpus.iter().filter(|&&n| at(&cpus, n).node == node).count();
-                prop_assert!(on(seats.node) >= on(0).max(on(1)));
+            for (placed, &size) in placement.guests.iter().zip(&sizes) {
+                prop_assert_eq!(placed.cpus.len(), usize::from(size));
+                let on = |node| placed.cpus.iter().filter(|&&n| at(&cpus, n).node == node).count();
+                prop_assert!(on(placed.node) >= on(0).max(on(1)));
             }
         }
     }
@@ -113,8 +113,8 @@ proptest! {
                     prop_assert_eq!(list.len(), usize::from(guest.vcpus));
                 }
             }
-            Err(refusal) => {
-                let line = refusal.to_string();
+            Err(error) => {
+                let line = error.to_string();
                 prop_assert!(!can_be_done(&cpus, sharing, &pins, &sizes), "{}", line);
                 prop_assert!(line.contains(" CPUs") && !line.contains('\n'), "{}", line);
             }
@@ -157,9 +157,9 @@ proptest! {
         }
         let fastest = domains.iter().find(|(_, cores)| cores.len() >= size.into());
         if let Some((&(kind, _), _)) = fastest {
-            let seats = &place(&cpus, Cores::Own, &unpinned(&[size])).unwrap().guests[0];
-            let cache = at(&cpus, seats.cpus[0]).cache;
-            for &cpu in &seats.cpus {
+            let placed = &place(&cpus, Cores::Own, &unpinned(&[size])).unwrap().guests[0];
+            let cache = at(&cpus, placed.cpus[0]).cache;
+            for &cpu in &placed.cpus {
                 prop_assert_eq!((at(&cpus, cpu).kind, at(&cpus, cpu).cache), (kind, cache));
             }
         }

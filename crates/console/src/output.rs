@@ -1,7 +1,7 @@
-//! What goes to the terminal, a few bytes at a time, and what its last row shows.
+//! The output buffer for the terminal, and the painter that updates the terminal's last row.
 //!
-//! The cursor goes left only by a carriage return that the prefix follows, so no disagreement with
-//! the terminal about widths or wrapping lets a guest's text land on the prefix.
+//! The cursor moves left only by a carriage return followed by the prefix. So a guest's text cannot
+//! land on the prefix, even if the terminal disagrees about widths or wrapping.
 
 use core::fmt::{self, Write};
 use core::mem;
@@ -12,34 +12,34 @@ use crate::spec::send;
 use crate::style::Style;
 use crate::{Slot, Terminal};
 
-/// Holds what any one step of the console writes.
+/// Enough for all that any one step of the console writes.
 const CAPACITY: usize = 384;
-const HOST: &str = "hardtack: ";
+const HOST_PREFIX: &str = "hardtack: ";
 
 #[derive(Default)]
-pub struct Wire {
+pub struct Output {
     queue: Deque<u8, CAPACITY>,
     /// The unfinished line that the cursor is in.
-    open: Option<Shown>,
+    open: Option<OpenLine>,
     /// Bytes queued since [`take_cost`](Self::take_cost).
     cost: usize,
 }
 
 #[derive(Clone, Copy)]
-struct Shown {
+struct OpenLine {
     guest: usize,
     length: usize,
     caret: usize,
 }
 
-impl Write for Wire {
+impl Write for Output {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         text.bytes().for_each(|byte| self.put_byte(byte));
         Ok(())
     }
 }
 
-impl Wire {
+impl Output {
     pub fn put_byte(&mut self, byte: u8) {
         let queued = self.queue.push_back(byte);
         debug_assert!(queued.is_ok());
@@ -79,7 +79,7 @@ impl Wire {
 
     pub fn begin_host_line(&mut self) {
         self.close_line();
-        self.put(HOST);
+        self.put(HOST_PREFIX);
     }
 
     pub fn host_line(&mut self, text: impl fmt::Display) {
@@ -112,64 +112,64 @@ pub struct Paint {
 }
 
 impl Paint {
-    pub fn begin(wire: &mut Wire, guest: usize, slot: &mut Slot, finish: Finish) -> Self {
+    pub fn begin(output: &mut Output, guest: usize, slot: &mut Slot, finish: Finish) -> Self {
         let changed = slot.line.take_change();
         let end = slot.line.cells().len();
         let mut this = Self { guest, finish, next: 0, end, style: Style::PLAIN, erase: false };
-        match wire.open.take_if(|shown| shown.guest == guest) {
+        match output.open.take_if(|shown| shown.guest == guest) {
             Some(shown) => {
                 this.erase = changed < shown.length;
                 if changed >= shown.caret {
                     this.next = shown.caret;
                 } else {
-                    wire.put('\r');
-                    this.prefix(wire, slot);
+                    output.put('\r');
+                    this.prefix(output, slot);
                 }
             }
             None => {
-                wire.close_line();
-                this.prefix(wire, slot);
+                output.close_line();
+                this.prefix(output, slot);
             }
         }
         this
     }
 
-    fn prefix(&self, wire: &mut Wire, slot: &Slot) {
+    fn prefix(&self, output: &mut Output, slot: &Slot) {
         if self.finish != Finish::Bare {
-            wire.put(format_args!("[{}] ", slot.name));
+            output.put(format_args!("[{}] ", slot.name));
         }
     }
 
     /// Returns whether there is more to do.
-    pub fn step(&mut self, wire: &mut Wire, slot: &mut Slot) -> bool {
+    pub fn step(&mut self, output: &mut Output, slot: &mut Slot) -> bool {
         let line = &mut slot.line;
         let cell = line.cells().get(self.next).filter(|_| self.next < self.end);
         let style = cell.map_or(Style::PLAIN, |cell| cell.style);
         if mem::replace(&mut self.style, style) != style {
-            wire.put(style);
+            output.put(style);
         }
         if let Some(cell) = cell {
-            wire.put(cell.character.unwrap_or(' '));
+            output.put(cell.character.unwrap_or(' '));
             self.next = self.next.saturating_add(1);
             return true;
         }
         if mem::take(&mut self.erase) {
-            wire.put(send::ERASE_LINE);
+            output.put(send::ERASE_LINE);
         }
         let (length, caret) = (line.cells().len(), line.caret());
         match self.finish {
             Finish::Ended => {
-                wire.put(send::NEWLINE);
+                output.put(send::NEWLINE);
                 line.clear();
                 slot.urgent = false;
             }
             _ if caret < self.end => {
                 (self.next, self.end) = (0, caret);
-                wire.put('\r');
-                self.prefix(wire, slot);
+                output.put('\r');
+                self.prefix(output, slot);
                 return true;
             }
-            Finish::Open => wire.open = Some(Shown { guest: self.guest, length, caret }),
+            Finish::Open => output.open = Some(OpenLine { guest: self.guest, length, caret }),
             Finish::Bare => {}
         }
         false

@@ -13,14 +13,14 @@ use crate::spec::{ROWS, csi, esc, mode};
 const FRAME: RangeInclusive<u16> = 3..=100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cue {
+pub enum Transition {
     /// A program that the operator started needs the screen.
     Take,
     /// No program needs it now.
     Release,
 }
 
-/// What a guest has set that matters once it has the screen.
+/// The terminal modes that a guest has set, which are restored when it gets the screen.
 #[derive(Clone, Copy, Default)]
 pub struct Modes {
     pub alternate: bool,
@@ -30,8 +30,9 @@ pub struct Modes {
     pub line_drawing: bool,
 }
 
+/// The heuristics' state for one guest.
 #[derive(Default)]
-pub struct Drawing {
+pub struct FullScreenDetector {
     pub modes: Modes,
     /// The operator has typed to the guest since the last chord.
     armed: bool,
@@ -44,11 +45,11 @@ pub struct Drawing {
     /// The cursor's row, counted from 1, and the lowest that it was ever placed in.
     row: u16,
     lowest: u16,
-    /// The guest has scrolled or prompted since it last placed the cursor.
+    /// The guest has scrolled or printed a prompt since it last positioned the cursor.
     plain: bool,
 }
 
-impl Drawing {
+impl FullScreenDetector {
     pub fn key(&mut self) {
         (self.armed, self.since_key, self.since_home) = (true, Some(0), None);
     }
@@ -68,8 +69,8 @@ impl Drawing {
         self.plain && !self.modes.alternate && !self.modes.cursor_keys
     }
 
-    pub fn observe(&mut self, event: &Event) -> Option<Cue> {
-        let cue = match *event {
+    pub fn observe(&mut self, event: &Event) -> Option<Transition> {
+        let transition = match *event {
             Event::Control(LF) => self.line_feed(),
             Event::Csi(ref sequence) => self.sequence(sequence),
             Event::Escape { intermediate: None, last: esc::RESET } => self.reset(),
@@ -86,25 +87,26 @@ impl Drawing {
             }
             _ => None,
         };
-        cue.filter(|&cue| self.armed || cue == Cue::Release)
+        transition.filter(|&transition| self.armed || transition == Transition::Release)
     }
 
-    fn line_feed(&mut self) -> Option<Cue> {
-        // A frame may be taller than we know, so only a key makes running off its end mean much.
+    fn line_feed(&mut self) -> Option<Transition> {
+        // A frame may be taller than we know, so scrolling past the last row counts only if a key
+        // or a reset has come since the cursor went home.
         self.plain |= self.row >= self.lowest.max(ROWS) && self.since_home.is_none();
         let counts = [self.since_key.as_mut(), self.since_home.as_mut()];
         for count in counts.into_iter().flatten().chain([&mut self.row, &mut self.since_placed]) {
             *count = count.saturating_add(1);
         }
         let held = self.modes.alternate || self.modes.cursor_keys;
-        (self.since_placed > *FRAME.end() && !held).then_some(Cue::Release)
+        (self.since_placed > *FRAME.end() && !held).then_some(Transition::Release)
     }
 
-    fn sequence(&mut self, sequence: &Csi) -> Option<Cue> {
+    fn sequence(&mut self, sequence: &Csi) -> Option<Transition> {
         match (sequence.marker, sequence.last, sequence.parameter(0), sequence.parameter(1)) {
-            (None, csi::POSITION | csi::POSITION_TOO, ..=1, ..=1)
+            (None, csi::POSITION | csi::HVP, ..=1, ..=1)
             | (None, csi::ERASE_SCREEN, csi::ALL, _) => self.home(),
-            (None, csi::POSITION | csi::POSITION_TOO | csi::ROW, row @ ..csi::PROBE, _) => {
+            (None, csi::POSITION | csi::HVP | csi::ROW, row @ ..csi::PROBE, _) => {
                 self.lowest = self.lowest.max(row);
                 self.place(row)
             }
@@ -122,17 +124,17 @@ impl Drawing {
             }
             (Some(csi::DEC), last @ (csi::SET | csi::UNSET), ..) => {
                 let numbers = sequence.parameters().iter();
-                numbers.fold(None, |cue, &number| self.mode(number, last == csi::SET).or(cue))
+                numbers.fold(None, |found, &number| self.mode(number, last == csi::SET).or(found))
             }
             _ => None,
         }
     }
 
-    fn mode(&mut self, number: u16, on: bool) -> Option<Cue> {
+    fn mode(&mut self, number: u16, on: bool) -> Option<Transition> {
         match number {
             _ if mode::ALTERNATE.contains(&number) => {
                 self.modes.alternate = on;
-                return if on { self.place(1) } else { Some(Cue::Release) };
+                return if on { self.place(1) } else { Some(Transition::Release) };
             }
             mode::CURSOR_KEYS => {
                 self.modes.cursor_keys = on;
@@ -149,21 +151,21 @@ impl Drawing {
         None
     }
 
-    /// Boot and login go home too. A program does it straight after the echo of its command, or
-    /// frame after frame.
-    fn home(&mut self) -> Option<Cue> {
+    /// Handles a move to the home position. Boot and login do that too, but a full-screen program
+    /// does it straight after the echo of its command, or frame after frame.
+    fn home(&mut self) -> Option<Transition> {
         let commanded = matches!(self.since_key, Some(..=1));
         let repeated = self.since_home.replace(0).is_some_and(|lines| FRAME.contains(&lines));
         self.place(1).filter(|_| commanded || repeated)
     }
 
-    fn place(&mut self, row: u16) -> Option<Cue> {
+    fn place(&mut self, row: u16) -> Option<Transition> {
         (self.row, self.since_placed, self.plain) = (row, 0, false);
-        Some(Cue::Take)
+        Some(Transition::Take)
     }
 
-    fn reset(&mut self) -> Option<Cue> {
+    fn reset(&mut self) -> Option<Transition> {
         *self = Self { armed: self.armed, ..Self::default() };
-        Some(Cue::Release)
+        Some(Transition::Release)
     }
 }

@@ -1,4 +1,4 @@
-//! Why guests cannot be placed, in words for the operator.
+//! Why guests cannot be placed, as a message for the operator.
 
 use core::fmt;
 
@@ -8,7 +8,7 @@ use crate::{HostCpu, MAX_CPUS};
 
 /// Displays as one line: what was asked, what there is, and the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refusal<'a> {
+pub struct PlacementError<'a> {
     cause: Cause<'a>,
     cpus: usize,
     cores: usize,
@@ -26,16 +26,13 @@ pub(crate) enum Cause<'a> {
     TooWide { name: &'a str, vcpus: usize },
 }
 
-impl<'a> Refusal<'a> {
+impl<'a> PlacementError<'a> {
     pub(crate) fn new(cause: Cause<'a>, cpus: &[HostCpu]) -> Self {
         let first_of_core = |&(index, cpu): &(usize, &HostCpu)| {
             cpus.iter().position(|other| other.core == cpu.core) == Some(index)
         };
-        Self {
-            cause,
-            cpus: cpus.len(),
-            cores: cpus.iter().enumerate().filter(first_of_core).count(),
-        }
+        let cores = cpus.iter().enumerate().filter(first_of_core).count();
+        Self { cause, cpus: cpus.len(), cores }
     }
 }
 
@@ -48,25 +45,20 @@ impl fmt::Display for Count {
     }
 }
 
-impl fmt::Display for Refusal<'_> {
+impl fmt::Display for PlacementError<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const PINS: &str = "cannot pin to these CPUs";
         let remedy = match self.cause {
             Cause::Limits { guests } => {
                 let (guests, most) = (Count(guests, "guest"), limit::GUESTS);
-                write!(
-                    f,
-                    "the limits are {most} guests and 1 to {MAX_CPUS} CPUs: asked for {guests}"
-                )?;
+                write!(f, "the limits are {most} guests and 1 to {MAX_CPUS} CPUs: ")?;
+                write!(f, "asked for {guests}")?;
                 "remove guests, or turn CPUs off in the firmware set-up"
             }
             Cause::Malformed { name, vcpus, pins } => {
                 let (vcpus, pins) = (Count(vcpus.into(), "vCPU"), Count(pins, "pin"));
-                write!(
-                    f,
-                    "a guest has 1 to {} CPUs: {name} asks for {vcpus} with {pins}",
-                    limit::CPUS
-                )?;
+                let most = limit::CPUS;
+                write!(f, "a guest has 1 to {most} CPUs: {name} asks for {vcpus} with {pins}")?;
                 "correct `cpus`, and pin every vCPU or none"
             }
             Cause::NoSuchCpu { name, cpu } => {
@@ -97,11 +89,8 @@ impl fmt::Display for Refusal<'_> {
             }
             Cause::TooFewCores { guests, vcpus, needed, pinned } => {
                 let (guests, vcpus) = (Count(guests, "guest"), Count(vcpus, "vCPU"));
-                write!(
-                    f,
-                    "too few CPUs: {vcpus} in {guests} would take {}",
-                    Count(needed, "whole core")
-                )?;
+                let needed = Count(needed, "whole core");
+                write!(f, "too few CPUs: {vcpus} in {guests} would take {needed}")?;
                 if pinned != 0 {
                     write!(f, " beside the {pinned} pinned")?;
                 }
@@ -121,4 +110,4 @@ impl fmt::Display for Refusal<'_> {
     }
 }
 
-impl core::error::Error for Refusal<'_> {}
+impl core::error::Error for PlacementError<'_> {}
