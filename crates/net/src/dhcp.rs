@@ -6,7 +6,7 @@ use hardtack_manifest::network::Mac;
 
 use crate::spec::Fields;
 
-/// Where the fixed fields are (RFC 2131, 2).
+/// The offsets of the fixed fields (RFC 2131, 2).
 pub mod field {
     pub const OPERATION: usize = 0;
     pub const HARDWARE: usize = 1;
@@ -23,7 +23,7 @@ pub mod field {
     pub const OPTIONS: usize = 240;
 }
 
-/// RFC 2132, 3046 and 3442.
+/// Option codes (RFC 2132, 3046 and 3442).
 pub mod option {
     pub const PAD: u8 = 0;
     pub const SUBNET_MASK: u8 = 1;
@@ -44,12 +44,12 @@ pub mod option {
     pub const CLIENT_ID: u8 = 61;
     pub const RELAY_INFORMATION: u8 = 82;
     pub const CLASSLESS_ROUTES: u8 = 121;
-    /// The same, by the number that Microsoft's servers use.
+    /// Classless routes, under the code that Microsoft's servers use.
     pub const MICROSOFT_ROUTES: u8 = 249;
     pub const END: u8 = 255;
 }
 
-/// The values of [`option::KIND`].
+/// DHCP message types: the values of [`option::KIND`].
 pub mod kind {
     pub const DISCOVER: u8 = 1;
     pub const OFFER: u8 = 2;
@@ -71,9 +71,9 @@ const COOKIE: [u8; 4] = [99, 130, 83, 99];
 const IN_FILE: u8 = 1;
 const IN_SERVER_NAME: u8 = 2;
 /// Relays and old clients drop a message that is shorter than BOOTP's (RFC 1542, 2.1).
-const SHORTEST: usize = 300;
-/// What fits in a packet of 1280 bytes.
-const LONGEST: usize = 1252;
+const MIN_LEN: usize = 300;
+/// The longest message that fits in a 1280-byte IP packet.
+const MAX_LEN: usize = 1252;
 
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
@@ -82,7 +82,8 @@ pub struct Message<'a> {
     areas: [&'a [u8]; 3],
 }
 
-/// The next option of `area`. The end option may be missing, and one that is cut short is the end.
+/// Takes the next option from `area`. The end option may be missing, and a truncated option ends
+/// the list.
 fn next_option<'a>(area: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     loop {
         match *area.split_off_first()? {
@@ -97,7 +98,7 @@ fn next_option<'a>(area: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
 }
 
 impl<'a> Message<'a> {
-    /// Reads a message whose first byte should be `operation`. BOOTP's may have no options.
+    /// Parses a message whose first byte must be `operation`. A BOOTP message may have no options.
     pub fn parse(bytes: &'a [u8], operation: u8) -> Option<Self> {
         let name = bytes.get(field::SERVER_NAME..field::FILE)?;
         let file = bytes.get(field::FILE..field::COOKIE)?;
@@ -110,13 +111,13 @@ impl<'a> Message<'a> {
         (bytes.byte(field::OPERATION) == operation).then_some(Self { bytes, areas })
     }
 
-    /// Joins the parts of option `code` in `into`, and returns as much of it as that holds.
+    /// Concatenates the parts of option `code` in `into`, and returns as much as fits.
     pub fn read<'b>(&self, code: u8, into: &'b mut [u8]) -> &'b [u8] {
         let mut len = 0_usize;
         for mut area in self.areas {
             while let Some((found, part)) = next_option(&mut area) {
-                for (to, &byte) in into.tail_mut(len).iter_mut().zip(part).filter(|_| found == code)
-                {
+                let wanted = if found == code { part } else { &[] };
+                for (to, &byte) in into.tail_mut(len).iter_mut().zip(wanted) {
                     (*to, len) = (byte, len.wrapping_add(1));
                 }
             }
@@ -124,12 +125,12 @@ impl<'a> Message<'a> {
         into.get(..len).unwrap_or_default()
     }
 
-    /// The start of option `code`, which some servers send twice.
+    /// The first `N` bytes of option `code`. Some servers send an option twice.
     pub fn get<const N: usize>(&self, code: u8) -> Option<[u8; N]> {
         self.read(code, &mut [0; N]).try_into().ok()
     }
 
-    /// None in BOOTP.
+    /// The DHCP message type. BOOTP messages have none.
     pub fn kind(&self) -> Option<u8> {
         self.get(option::KIND).map(u8::from_be_bytes)
     }
@@ -143,7 +144,7 @@ impl<'a> Message<'a> {
         Some(Ipv4Addr::from(self.bytes.field(at))).filter(|address| !address.is_unspecified())
     }
 
-    /// Likewise for option `code`.
+    /// The address in option `code`, unless it is missing or zero.
     pub fn address_option(&self, code: u8) -> Option<Ipv4Addr> {
         self.get(code).map(Ipv4Addr::from).filter(|address| !address.is_unspecified())
     }
@@ -152,21 +153,22 @@ impl<'a> Message<'a> {
 /// A message that is being written.
 pub struct Writer {
     /// The caller sets the fixed fields.
-    pub bytes: [u8; LONGEST],
+    pub bytes: [u8; MAX_LEN],
     len: usize,
     limit: usize,
 }
 
 impl Writer {
-    /// For a receiver that takes up to `limit` bytes.
+    /// Starts a message for a receiver that accepts up to `limit` bytes.
     pub fn new(operation: u8, limit: usize) -> Self {
-        let mut bytes = [0; LONGEST];
+        let mut bytes = [0; MAX_LEN];
         bytes.set(field::OPERATION, [operation]);
         bytes.set(field::COOKIE, COOKIE);
-        Self { bytes, len: field::OPTIONS, limit: limit.min(LONGEST) }
+        Self { bytes, len: field::OPTIONS, limit: limit.min(MAX_LEN) }
     }
 
-    /// Adds an option, in parts if it is long, unless it is empty or there is no room for it all.
+    /// Adds an option, split into parts if it is long. Skips one that is empty or does not fit
+    /// whole.
     pub fn add(&mut self, code: u8, data: &[u8]) {
         let parts = data.chunks(u8::MAX.into());
         if self.len.saturating_add(data.len()).saturating_add(parts.len() << 1) >= self.limit {
@@ -182,6 +184,6 @@ impl Writer {
 
     pub fn finish(&mut self) -> &[u8] {
         self.bytes.set(self.len, [option::END]);
-        self.bytes.get(..self.len.saturating_add(1).max(SHORTEST)).unwrap_or_default()
+        self.bytes.get(..self.len.saturating_add(1).max(MIN_LEN)).unwrap_or_default()
     }
 }

@@ -1,79 +1,80 @@
-//! Takes frames from each guest and each NIC in turn.
+//! The poll loop: takes frames from each guest and each physical NIC in turn.
 
 use core::sync::atomic::Ordering;
 
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{Mac, Plan, Trailer};
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_sync::{Cable, Plug, Receiver};
+use hardtack_sync::{NetChannel, NetEndpoint, Receiver};
 use hardtack_types::{Instant, Random, low8};
 
+use crate::interface::ARP_TIMEOUT;
 use crate::packet::Packet;
-use crate::report::{Reason, count};
+use crate::report::{DropReason, increment};
 use crate::route::{Hop, Router};
 use crate::spec::{Fields, ethernet};
-use crate::station::ARP_WAIT;
-use crate::switch::{Forgery, Member, Payer, Switch};
-use crate::syslog::Source;
-use crate::{Adapter, Counts, Log, Offload, Tap};
+use crate::switch::{Member, Port, PortTx, Switch, TxClass};
+use crate::syslog::SyslogSender;
+use crate::{Adapter, Log, NicCounters, Offload, Tap};
 
-/// The work of one turn, in bytes, and what a frame costs besides its own.
-const TURN: usize = 128 * 1024;
+/// The bytes that one NIC may move in one poll, and what each frame is charged on top of its
+/// length.
+const POLL_BUDGET: usize = 128 * 1024;
 const FRAME_COST: usize = 1024;
-/// Smaller pieces would let one send become thousands of frames. Any would let a broadcast pass for
-/// one while it is many.
-const SMALLEST_SEGMENT: u16 = 256;
+/// A smaller GSO size would let one send become thousands of frames. Broadcasts may not use GSO at
+/// all: many frames would count as one against their rate limit.
+const MIN_GSO_SIZE: u16 = 256;
 
 /// What the host provides for its networks.
 pub struct Parts<'a> {
     /// The networks as the builder described them.
     pub plan: &'static Plan,
-    /// The switch's end of a cable for each of the plan's NICs.
-    pub plugs: &'a mut dyn Iterator<Item = Plug>,
+    /// The switch's end of the [`NetChannel`] of each of the plan's NICs.
+    pub plugs: &'a mut dyn Iterator<Item = NetEndpoint>,
     /// The machine's NICs, in PCI order.
     pub adapters: &'a mut dyn ExactSizeIterator<Item = Adapter>,
-    /// Where to write for the operator.
+    /// The log, for messages to the operator.
     pub log: &'static Log,
-    /// What to send to the plan's syslog server.
+    /// The console output to send to the plan's syslog server.
     pub taps: &'static [Tap],
     /// Fresh random bytes.
     pub seed: [u8; 32],
 }
 
-/// The way in from one guest's NIC.
-struct Inlet {
+/// The receive side of a switch port: frames from one guest NIC.
+struct PortRx {
     receiver: Receiver,
-    /// The guest's boot that the switch knows of.
-    boot: u32,
-    /// The oldest frame has been routed, and waits for its next hop.
-    held: Option<Held>,
+    /// The guest's boot count when the switch last looked.
+    boots: u32,
+    /// Set while the oldest frame has been routed but waits for ARP or for room in a queue.
+    pending: Option<PendingFrame>,
 }
 
 #[derive(Clone, Copy)]
-struct Held {
+struct PendingFrame {
     hop: Hop,
-    /// How many of its pieces have gone.
+    /// How many of its segments or fragments have been sent.
     sent: u16,
     since: Instant,
 }
 
 /// All of an appliance's networks.
 pub struct Fabric {
-    inlets: &'static mut [Inlet],
+    port_rx: &'static mut [PortRx],
     router: Router,
-    sources: &'static mut [Source],
-    /// For a frame from a NIC, or a fragment that was held.
-    scratch: &'static mut [u8; Cable::RECORD],
+    syslog: &'static mut [SyslogSender],
+    /// A buffer for a frame from a physical NIC, or for a fragment that was held.
+    scratch: &'static mut [u8; NetChannel::RECORD],
 }
 
 impl Fabric {
-    /// Puts it together in `arena`.
+    /// Builds the fabric in `arena`.
     pub fn new(arena: &mut Arena, parts: Parts) -> Result<Self, OutOfMemory> {
         Self::with_trailer(arena, parts, &Trailer::ABSENT)
     }
 
-    /// Likewise, with the settings that follow the plan in the payload.
-    /// Internal to Hardtack's crates.
+    /// Like [`Self::new`], with the settings that follow the plan in the payload. Internal to
+    /// Hardtack's crates.
     #[doc(hidden)]
     pub fn with_trailer(
         arena: &mut Arena,
@@ -81,17 +82,16 @@ impl Fabric {
         trailer: &Trailer,
     ) -> Result<Self, OutOfMemory> {
         let Parts { plan, plugs, adapters, log, taps, seed } = parts;
-        let mut outlets = heapless::Vec::<_, { limit::ALL_NICS }>::new();
-        let inlets = arena.slice(plan.nics.len(), |_, _| {
-            let Plug { sender, receiver, state } = plugs.next().ok_or(OutOfMemory)?;
-            outlets.push((sender, state)).map_err(|_| OutOfMemory)?;
-            Ok::<_, OutOfMemory>(Inlet { receiver, boot: 0, held: None })
-        })?;
-        let switch = Switch::new(arena, plan, &mut outlets.into_iter(), adapters, log)?;
-        let router = Router::new(arena, (plan, trailer), switch, log, Random::new(seed))?;
-        let sources = arena
-            .slice(taps.len(), |_, index| taps.get(index).map(Source::new).ok_or(OutOfMemory))?;
-        Ok(Self { inlets, router, sources, scratch: arena.zeroed()? })
+        let mut port_tx = heapless::Vec::<_, { limit::ALL_NICS }>::new();
+        let port_rx = arena.collect(plugs.take(plan.nics.len()).map(|endpoint| {
+            // A plan has at most `ALL_NICS`.
+            let _fits = port_tx.push(PortTx { sender: endpoint.sender, state: endpoint.state });
+            PortRx { receiver: endpoint.receiver, boots: 0, pending: None }
+        }))?;
+        let switch = Switch::new(arena, plan, &mut port_tx.into_iter(), adapters, log)?;
+        let router = Router::new(arena, plan, trailer, switch, Random::new(seed))?;
+        let syslog = arena.collect(taps.iter().map(SyslogSender::new))?;
+        Ok(Self { port_rx, router, syslog, scratch: arena.zeroed()? })
     }
 
     /// The MAC of the plan's NIC `index`.
@@ -109,105 +109,96 @@ impl Fabric {
     /// Whether the host has an address on the plan's `uplink`. Internal to Hardtack's crates.
     #[doc(hidden)]
     pub fn has_address(&self, uplink: usize) -> bool {
-        matches!(self.router.stations.get(uplink), Some(Some(station)) if station.lease.is_some())
+        matches!(self.router.ifaces.get(uplink), Some(Some(iface)) if iface.lease.is_some())
     }
 
-    /// What became of the frames of each of the plan's NICs, and then of each of the machine's.
-    pub fn counts(&self) -> impl Iterator<Item = Counts> {
-        let Switch { ports, cards, .. } = &self.router.switch;
+    /// The counters of each guest NIC in the plan, and then of each physical NIC.
+    pub fn counts(&self) -> impl Iterator<Item = NicCounters> {
+        let Switch { ports, nics, .. } = &self.router.switch;
         let stats = ports.iter().map(|port| &port.stats);
-        stats.chain(cards.all.iter().map(|card| &card.stats)).map(|stats| stats.counts)
+        stats.chain(nics.all.iter().map(|nic| &nic.stats)).map(|stats| stats.counts)
     }
 
     /// Whether every complete line of the taps has gone to a NIC.
     pub fn is_drained(&self) -> bool {
-        self.sources.iter().all(Source::is_drained)
+        self.syslog.iter().all(SyslogSender::is_drained)
     }
 
     /// Stops the machine's NICs for good.
     pub fn close(&mut self) {
-        self.router.switch.cards.all.iter_mut().for_each(|card| card.adapter.nic.close());
+        self.router.switch.nics.all.iter_mut().for_each(|nic| nic.adapter.nic.close());
     }
 
-    /// Gives everything a turn, and returns when to come again: [`Instant::ZERO`] if there is more
-    /// to do. A guest's ring, a NIC's interrupt or text in a tap calls for it too. `wake` is given
-    /// each guest that has news on a cable.
+    /// Polls every NIC and timer, and returns when to poll again: [`Instant::ZERO`] if there is
+    /// more to do. A guest's doorbell, a NIC's interrupt or text in a tap also needs a poll. Calls
+    /// `wake` for each guest whose channel has new frames or new room.
     pub fn poll(&mut self, now: Instant, wake: &mut dyn FnMut(u8)) -> Instant {
         self.router.switch.now = now;
-        let mut due = self.router.switch.cards.poll(now);
-        for (index, inlet) in (0..=u8::MAX).zip(self.inlets.iter_mut()) {
-            inlet.follow_boots(index, &mut self.router);
+        let mut due = self.router.switch.nics.poll(now);
+        for (index, rx) in (0..=u8::MAX).zip(self.port_rx.iter_mut()) {
+            rx.check_restart(index, &mut self.router);
         }
-        for card in 0..low8(self.router.switch.cards.all.len() as u64) {
-            if self.receive(card).is_some() {
+        for nic in 0..low8(self.router.switch.nics.all.len() as u64) {
+            if self.receive(nic).is_some() {
                 due = Instant::ZERO;
             }
         }
-        let Router { plan, switch, stations, log, .. } = &mut self.router;
-        stations.iter_mut().flatten().for_each(|station| station.poll(switch, plan, log));
-        for (index, inlet) in (0..=u8::MAX).zip(self.inlets.iter_mut()) {
-            due = due.min(inlet.drain(index, &mut self.router, self.scratch));
-            if let Some((nic, _)) =
-                self.router.plan.nic(index).filter(|_| inlet.receiver.must_wake())
+        for iface in self.router.ifaces.iter_mut().flatten() {
+            iface.poll(&mut self.router.switch);
+        }
+        for (index, rx) in (0..=u8::MAX).zip(self.port_rx.iter_mut()) {
+            due = due.min(rx.drain(index, &mut self.router, self.scratch));
+            if rx.receiver.must_wake()
+                && let Some((nic, _)) = self.router.plan.nic(index)
             {
                 wake(nic.guest);
             }
         }
-        for source in self.sources.iter_mut() {
+        for source in self.syslog.iter_mut() {
             due = due.min(source.poll(&mut self.router));
         }
         due = due.min(self.router.poll());
         self.router.switch.flush(wake);
-        self.router.stations.iter().flatten().fold(due, |due, station| due.min(station.deadline()))
+        self.router.ifaces.iter().flatten().fold(due, |due, iface| due.min(iface.deadline()))
     }
 
-    /// One NIC's turn. Returns `None` if it ran out of frames first.
+    /// Receives from one physical NIC, up to the poll budget. Returns `None` if it ran out of
+    /// frames first.
     fn receive(&mut self, index: u8) -> Option<()> {
-        let (router, mut budget) = (&mut self.router, TURN);
+        let (router, mut budget) = (&mut self.router, POLL_BUDGET);
+        let Switch { log, now, .. } = router.switch;
         while budget != 0 {
-            let card =
-                router.switch.cards.all.get_mut(usize::from(index)).filter(|card| card.is_open)?;
+            let nic =
+                router.switch.nics.all.get_mut(usize::from(index)).filter(|nic| nic.is_open)?;
             let mut offload = Offload::default();
-            let len = card.adapter.nic.receive(&mut offload, self.scratch)?;
+            let len = nic.adapter.nic.receive(&mut offload, self.scratch)?;
             budget = budget.saturating_sub(len.saturating_add(FRAME_COST));
-            count(&mut card.stats.counts.frames);
+            increment(&mut nic.stats.counts.frames);
 
             let (vlan, frame) =
                 untag(&mut offload, self.scratch.get_mut(..len).unwrap_or_default());
             let Some(mut packet) = Packet::new(&mut offload, frame) else {
-                card.note_drop(
-                    (Reason::Malformed, format_args!("")),
-                    router.log,
-                    router.switch.now,
-                );
+                nic.note_drop(DropReason::Malformed, format_args!(""), log, now);
                 continue;
             };
             let Some(uplink) =
-                router.switch.cards.uplink_on(index, vlan).filter(|_| !is_tagged(packet.bytes))
+                router.switch.nics.uplink_on(index, vlan).filter(|_| !packet.is_tagged())
             else {
-                let why = (Reason::OtherVlan, format_args!(" ({vlan})"));
-                let card = router.switch.cards.all.get_mut(usize::from(index))?;
-                card.note_drop(why, router.log, router.switch.now);
+                let nic = router.switch.nics.all.get_mut(usize::from(index))?;
+                nic.note_drop(DropReason::OtherVlan, format_args!(" ({vlan})"), log, now);
                 continue;
             };
-            let from = Member::Wire(uplink);
-            let payer = if packet.destination().is_group() {
-                Payer::OUTSIDE_BROADCAST
-            } else {
-                Payer::OUTSIDE
-            };
-            router.switch.observe(uplink, from, &packet);
-            router.pass(uplink, from, payer, &mut packet);
+            let from = Member::Uplink(uplink);
+            let is_group = packet.destination().is_group();
+            let class = if is_group { TxClass::EXTERNAL_BROADCAST } else { TxClass::EXTERNAL };
+            router.switch.learn(uplink, from, &packet);
+            router.route_and_send(uplink, from, class, &mut packet);
             if packet.is_ipv4_fragment() {
-                router.release_fragments(uplink, from, payer, self.scratch);
+                router.release_fragments(uplink, from, class, self.scratch);
             }
         }
         Some(())
     }
-}
-
-fn is_tagged(frame: &[u8]) -> bool {
-    ethernet::TAGS.contains(&frame.word(ethernet::TYPE))
 }
 
 /// A frame's VLAN, or zero, and the frame without its tag.
@@ -221,48 +212,51 @@ fn untag<'a>(offload: &mut Offload, frame: &'a mut [u8]) -> (u16, &'a mut [u8]) 
     (vlan, frame.tail_mut(ethernet::TAG))
 }
 
-impl Inlet {
-    /// A guest that has restarted starts afresh.
-    fn follow_boots(&mut self, index: u8, router: &mut Router) {
+impl PortRx {
+    /// Resets the port's state if its guest has restarted.
+    fn check_restart(&mut self, index: u8, router: &mut Router) {
         let Some(port) = router.switch.port(index) else { return };
-        let boot = port.outlet.state.boots.load(Ordering::Acquire);
-        if core::mem::replace(&mut self.boot, boot) != boot {
-            router.forget(index);
+        let boots = port.tx.state.boots.load(Ordering::Acquire);
+        if core::mem::replace(&mut self.boots, boots) != boots {
+            router.reset_port(index);
         }
     }
 
-    /// One guest NIC's turn. Returns when it wants the next, unless the guest rings first.
+    /// Forwards the guest's frames, up to the poll budget. Returns when to poll again, unless the
+    /// guest rings its doorbell first.
     fn drain(&mut self, index: u8, router: &mut Router, scratch: &mut [u8]) -> Instant {
         let Some((nic, _)) = router.plan.nic(index) else { return Instant::NEVER };
-        let (payer, now, mut budget) = (Payer::guest(nic.guest), router.switch.now, TURN);
+        let (class, now) = (TxClass::guest(nic.guest), router.switch.now);
+        let mut budget = POLL_BUDGET;
         while budget != 0 {
             let Some(record) = self.receiver.peek() else { return Instant::NEVER };
             budget = budget.saturating_sub(record.len().saturating_add(FRAME_COST));
             let (len, mut packet) = (record.len(), Packet::of_record(record));
             let is_fragment = packet.as_ref().is_some_and(Packet::is_ipv4_fragment);
-            let held = self.held.take().or_else(|| {
+            let pending = self.pending.take().or_else(|| {
                 let hop = match &mut packet {
-                    Some(packet) => enter(index, payer, packet, router),
-                    None => reject(index, len, &mut router.switch),
+                    Some(packet) => admit(index, class, packet, router),
+                    None => drop_invalid(index, len, &mut router.switch),
                 };
-                Some(Held { hop: hop?, sent: 0, since: now })
+                Some(PendingFrame { hop: hop?, sent: 0, since: now })
             });
-            if let Some((mut held, mut packet)) = held.zip(packet)
+            if let Some((PendingFrame { mut hop, mut sent, since }, mut packet)) =
+                pending.zip(packet)
                 && let Err(mut until) =
-                    router.forward(&mut held.hop, Some(index), payer, &mut packet, &mut held.sent)
+                    router.forward(&mut hop, Some(index), class, &mut packet, &mut sent)
             {
-                if matches!(held.hop, Hop::Neighbour(..)) {
-                    until = until.min(held.since.after(ARP_WAIT));
+                if matches!(hop, Hop::Neighbour(..)) {
+                    until = until.min(since.after(ARP_TIMEOUT));
                 }
                 if until > now {
-                    self.held = Some(held);
+                    self.pending = Some(PendingFrame { hop, sent, since });
                     return until;
                 }
-                router.note_loss(Member::Port(index), held.hop);
+                router.note_loss(Member::Port(index), hop);
             }
             if is_fragment && let Some(segment) = router.switch.port(index).map(|port| port.segment)
             {
-                router.release_fragments(segment, Member::Port(index), payer, scratch);
+                router.release_fragments(segment, Member::Port(index), class, scratch);
             }
             self.receiver.pop();
         }
@@ -270,57 +264,51 @@ impl Inlet {
     }
 }
 
-/// Counts a guest's record of `len` bytes that holds no sound frame.
+/// Counts a guest's record of `len` bytes that holds no valid frame.
 #[cold]
-fn reject(index: u8, len: usize, switch: &mut Switch) -> Option<Hop> {
-    let reason = if len == Cable::OVERRUN {
-        Reason::Overrun
+fn drop_invalid(index: u8, len: usize, switch: &mut Switch) -> Option<Hop> {
+    let reason = if len == NetChannel::OVERRUN {
+        DropReason::Overrun
     } else {
-        count(&mut switch.port(index)?.stats.counts.frames);
-        Reason::Malformed
+        increment(&mut switch.port(index)?.stats.counts.frames);
+        DropReason::Malformed
     };
     switch.note_drop(Member::Port(index), reason);
     None
 }
 
-/// Judges a guest's frame, and routes it.
-fn enter(index: u8, payer: Payer, packet: &mut Packet, router: &mut Router) -> Option<Hop> {
+/// Checks a guest's frame against the MTU, the source guard and the rate limits, and routes it.
+fn admit(index: u8, class: TxClass, packet: &mut Packet, router: &mut Router) -> Option<Hop> {
     let (from, now) = (Member::Port(index), router.switch.now);
     let port = router.switch.port(index)?;
-    let (network, segment, is_router, mtu) =
-        (port.network, port.segment, port.nic.router, port.path_mtu);
-    count(&mut port.stats.counts.frames);
-    if packet.offload.cut != Offload::WHOLE
-        && (packet.offload.segment < SMALLEST_SEGMENT || packet.destination().is_group())
+    let Port { nic, network, segment, path_mtu, .. } = *port;
+    increment(&mut port.stats.counts.frames);
+    if packet.offload.is_gso()
+        && (packet.offload.gso_size < MIN_GSO_SIZE || packet.destination().is_group())
     {
-        router.switch.note_drop(from, Reason::Malformed);
+        router.switch.note_drop(from, DropReason::Malformed);
         return None;
     }
-    let is_long = packet.longest() > mtu.into();
-    if is_long && packet.longest() > network.mtu.get().into() {
-        router.switch.note_drop(from, Reason::Oversized);
+    let is_long = packet.max_len() > path_mtu.into();
+    if is_long && packet.max_len() > network.mtu.get().into() {
+        router.switch.note_drop(from, DropReason::Oversized);
         return None;
     }
     packet.offload.flags &= !Offload::VERIFIED;
 
-    let verdict = if is_tagged(packet.bytes) {
-        Err(Forgery::Tagged)
-    } else {
-        router.switch.check(index, packet)
-    };
-    if let Err(forgery) = verdict {
-        router.switch.note_drop_with(from, Reason::Forged, format_args!("{forgery}"));
+    if let Err(violation) = router.switch.check(index, packet) {
+        router.switch.note_drop_with(from, DropReason::Forged, format_args!("{violation}"));
         return None;
     }
     if packet.destination().is_group() && !router.switch.port(index)?.broadcasts.take(now) {
-        router.switch.note_drop(from, Reason::Broadcasts);
+        router.switch.note_drop(from, DropReason::BroadcastRate);
         return None;
     }
-    if is_long && !router.admits_long(index, payer, packet) {
+    if is_long && !router.check_path_mtu(index, class, packet) {
         return None;
     }
-    if is_router {
-        router.switch.observe(segment, from, packet);
+    if nic.router {
+        router.switch.learn(segment, from, packet);
     }
-    router.route(segment, from, payer, packet)
+    router.route(segment, from, class, packet)
 }

@@ -1,16 +1,17 @@
-//! All that lies between the guests' NICs and the machine's: a switch, a gateway with DHCP and DNS
-//! for each network, NAT, and the host's own presence on each uplink.
+//! Networking between the guests' NICs and the machine's: a switch, a gateway with DHCP and DNS for
+//! each network, NAT, and the host's own interface on each uplink.
 //!
-//! A [`Fabric`] is a state machine that one host task polls. It has no clock. It reaches guests only
-//! through the [`Plug`](hardtack_sync::Plug)s of their cables, and the machine's NICs only through
-//! [`Nic`].
+//! A [`Fabric`] is a state machine that the network service polls. It has no clock. It reaches
+//! guests only through the [`NetEndpoint`](hardtack_sync::NetEndpoint)s of their channels, and the
+//! machine's NICs only through [`Nic`].
 //!
 //! ```text
-//!  guests ── network ── gateway ── NAT ── station ── uplink ── NIC
-//!                                       bridged guests ──┘
+//!  guests ── network ── gateway ── NAT ── host interface ── uplink ── NIC
+//!                                              bridged guests ──┘
 //! ```
 //!
-//! A network and an uplink are both *segments* of the switch. A bridged network is its uplink's.
+//! A network and an uplink are both *segments* (broadcast domains) of the switch. A bridged network
+//! shares its uplink's segment.
 //!
 //! ```
 //! use hardtack_manifest::network::Plan;
@@ -36,11 +37,13 @@
 #[cfg(test)]
 extern crate std;
 
+mod builder;
+mod compat;
 mod dhcp;
-mod draft;
 mod fabric;
 mod fragments;
 mod gateway;
+mod interface;
 mod mtu;
 mod nat;
 mod nic;
@@ -49,12 +52,12 @@ mod packet;
 mod report;
 mod route;
 mod spec;
-mod station;
 mod switch;
 mod syslog;
 
+pub use compat::*;
 pub use fabric::{Fabric, Parts};
-pub use nic::{Adapter, Health, Level, Nic, Sink};
+pub use nic::{Adapter, Nic, NicStatus, QueueLevel, TxQueue};
 pub use offload::{Offload, Offloads};
-pub use report::{Counts, Log};
+pub use report::{Log, NicCounters};
 pub use syslog::Tap;

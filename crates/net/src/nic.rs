@@ -1,4 +1,4 @@
-//! What the switch needs of the machine's NICs, and of anything else that takes frames.
+//! The traits that the machine's NICs and other transmit queues implement for the switch.
 
 use hardtack_manifest::network::Mac;
 use hardtack_types::Instant;
@@ -7,27 +7,27 @@ use crate::{Offload, Offloads};
 
 /// How full a queue is, in units of its own choosing.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Level {
-    /// All that it was ever given.
+pub struct QueueLevel {
+    /// The total that has ever been queued.
     pub pushed: u64,
-    /// How much of that has left it, in order, or was thrown away.
+    /// How much of that has been sent, in order, or discarded.
     pub done: u64,
     /// The most that it holds.
     pub capacity: u64,
 }
 
 /// A queue of frames on their way out of the switch.
-pub trait Sink {
-    /// The work that it can be left, or `None` while it takes no frames at all.
+pub trait TxQueue {
+    /// The offloads that it supports, or `None` while it takes no frames at all.
     fn offloads(&self) -> Option<Offloads>;
 
-    /// The longest packet that its link takes, if the hardware says. Ethernet's is assumed otherwise.
+    /// The link's MTU, if the hardware reports one. Otherwise Ethernet's is assumed.
     fn mtu(&self) -> Option<u16> {
         None
     }
 
     /// How full it is.
-    fn level(&mut self) -> Level;
+    fn level(&mut self) -> QueueLevel;
 
     /// The room that a frame of `len` bytes takes.
     fn cost(&self, len: usize) -> u64;
@@ -36,9 +36,9 @@ pub trait Sink {
     fn push(&mut self, offload: &Offload, parts: &[&[u8]], len: usize) -> bool;
 }
 
-/// How a NIC is doing.
+/// The result of polling a NIC.
 #[derive(Clone, Copy, Debug)]
-pub struct Health {
+pub struct NicStatus {
     /// Whether it has a link.
     pub link: bool,
     /// When to poll it again, unless it interrupts first.
@@ -48,15 +48,16 @@ pub struct Health {
 }
 
 /// One of the machine's NICs. It leaves VLAN tags in its frames.
-pub trait Nic: Sink + Send {
+pub trait Nic: TxQueue + Send {
     /// Starts it. If `promiscuous`, it receives frames for any address.
     fn open(&mut self, promiscuous: bool);
 
     /// Stops it and its DMA for good.
     fn close(&mut self);
 
-    /// Answers its interrupt, and restarts it if it has hung. Before `open`, only finds its link.
-    fn poll(&mut self, now: Instant) -> Health;
+    /// Acknowledges its interrupt, and resets it if it has hung. Before `open`, only checks the
+    /// link.
+    fn poll(&mut self, now: Instant) -> NicStatus;
 
     /// Copies the next frame to `into`, and returns its length: zero for one that came damaged.
     fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize>;
@@ -65,11 +66,11 @@ pub trait Nic: Sink + Send {
     fn flush(&mut self);
 }
 
-/// A NIC, and what it is known by.
+/// A NIC's driver and its addresses.
 pub struct Adapter {
     /// Its driver.
     pub nic: &'static mut dyn Nic,
-    /// Its own address, which must be a [station's](Mac::is_station).
+    /// Its MAC, which must be [a valid unicast address](Mac::is_station).
     pub mac: Mac,
     /// Its PCI segment, and its function's number.
     pub pci: [u16; 2],

@@ -1,5 +1,5 @@
-//! Work that a sender leaves undone: a checksum to finish, or a long TCP segment to cut. A frame
-//! keeps it for as long as it can, and it is done here only for a receiver that cannot take it on.
+//! Checksum and TCP segmentation offloads (GSO). A frame keeps its offloads for as long as it can:
+//! the work is done in software here only for a receiver that does not support them.
 
 use bitflags::bitflags;
 use hardtack_types::{low16, low32};
@@ -8,13 +8,13 @@ use virtio_spec::net::{F as Features, HdrF, HdrGso};
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::packet::{Body, Packet, pseudo_header, seal_ipv4};
+use crate::packet::{Body, Packet, pseudo_header, set_ipv4_checksum};
 use crate::spec::{Fields, ethernet, icmp, ipv4, ipv6, tcp, udp};
 
-/// The longest headers of a segment that is to be cut.
+/// The longest headers that a GSO packet may have.
 pub const MAX_HEADERS: usize = 256;
 
-/// Takes a frame as its headers and the rest, or refuses it.
+/// Queues one frame, given as its headers and the rest. Returns false if there is no room.
 pub type Push<'a> = &'a mut dyn FnMut(Offload, &[u8], &[u8]) -> bool;
 
 /// What goes before each frame: virtio-net's header (virtio 1.2, 5.1.6).
@@ -22,12 +22,13 @@ pub type Push<'a> = &'a mut dyn FnMut(Offload, &[u8], &[u8]) -> bool;
 #[repr(C)]
 pub struct Offload {
     pub(crate) flags: u8,
-    pub(crate) cut: u8,
-    pub(crate) headers: U16,
-    pub(crate) segment: U16,
-    /// Where the sum starts, and where from there it goes. The field holds the pseudo-header's sum.
-    pub(crate) start: U16,
-    pub(crate) offset: U16,
+    pub(crate) gso_type: u8,
+    pub(crate) hdr_len: U16,
+    pub(crate) gso_size: U16,
+    /// Where checksumming starts, and the offset from there of the checksum field. That field holds
+    /// the pseudo-header's sum.
+    pub(crate) csum_start: U16,
+    pub(crate) csum_offset: U16,
     /// How many of a virtio NIC's buffers the frame fills.
     pub buffers: U16,
 }
@@ -36,53 +37,56 @@ static_assertions::assert_eq_size!(Offload, virtio_spec::net::Hdr);
 impl Offload {
     pub(crate) const PARTIAL: u8 = HdrF::NEEDS_CSUM.bits();
     pub(crate) const VERIFIED: u8 = HdrF::DATA_VALID.bits();
-    pub(crate) const WHOLE: u8 = HdrGso::None as u8;
-    pub(crate) const TCP4: u8 = HdrGso::Tcpv4 as u8;
-    pub(crate) const TCP6: u8 = HdrGso::Tcpv6 as u8;
+    pub(crate) const GSO_NONE: u8 = HdrGso::None as u8;
+    pub(crate) const GSO_TCPV4: u8 = HdrGso::Tcpv4 as u8;
+    pub(crate) const GSO_TCPV6: u8 = HdrGso::Tcpv6 as u8;
 
-    /// For a finished frame, whose TCP or UDP checksum a NIC may have `verified`.
+    /// For a frame with no work left, whose TCP or UDP checksum a NIC may have `verified`.
     pub fn finished(verified: bool) -> Self {
         Self { flags: if verified { Self::VERIFIED } else { 0 }, ..Self::default() }
     }
 
     pub(crate) fn partial(start: usize, offset: usize) -> Self {
-        let [start, offset] = [start, offset].map(|at| low16(at as u64).into());
-        Self { flags: Self::PARTIAL, start, offset, ..Self::default() }
+        let [csum_start, csum_offset] = [start, offset].map(|at| low16(at as u64).into());
+        Self { flags: Self::PARTIAL, csum_start, csum_offset, ..Self::default() }
     }
 
     pub(crate) fn is_partial(&self) -> bool {
         self.flags & Self::PARTIAL != 0
     }
 
-    /// Follows a change of the Ethernet header's length.
+    pub(crate) fn is_gso(&self) -> bool {
+        self.gso_type != Self::GSO_NONE
+    }
+
+    /// Adjusts the offsets after a VLAN tag has been added or removed.
     pub(crate) fn shift(&mut self, by: i16) {
-        for (field, used) in
-            [(&mut self.start, self.flags & Self::PARTIAL), (&mut self.headers, self.cut)]
-        {
-            if used != 0 {
-                field.set(field.get().saturating_add_signed(by));
-            }
+        if self.is_partial() {
+            self.csum_start.set(self.csum_start.get().saturating_add_signed(by));
+        }
+        if self.is_gso() {
+            self.hdr_len.set(self.hdr_len.get().saturating_add_signed(by));
         }
     }
 }
 
 bitflags! {
-    /// What a receiver can be left to do, or be told.
+    /// The offloads that a receiver supports.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Offloads: u8 {
-        /// To finish a checksum.
+        /// It accepts partial checksums.
         const CHECKSUM = 1 << 0;
-        /// To cut TCP over IPv4.
+        /// It accepts unsegmented TCP over IPv4 (TSO4).
         const TCP4 = 1 << 1;
-        /// To cut TCP over IPv6.
+        /// It accepts unsegmented TCP over IPv6 (TSO6).
         const TCP6 = 1 << 2;
-        /// That a checksum has been verified.
+        /// It understands the flag that says that a checksum has been verified.
         const VERIFIED = 1 << 3;
     }
 }
 
 impl Offloads {
-    /// Those of a guest whose driver has settled on `features`.
+    /// The offloads of a guest whose driver has negotiated `features`.
     pub(crate) fn of_driver(features: u64) -> Self {
         let features = Features::from_bits_retain(u128::from(features).into());
         let mut offloads = Self::CHECKSUM | Self::VERIFIED;
@@ -105,14 +109,16 @@ fn sum(bytes: &[u8]) -> u16 {
     checksum::combine(&[checksum::data(&total.to_ne_bytes()), checksum::data(rest)])
 }
 
-/// Zero would mean "none" to UDP, and is the same as all ones to everyone else.
-pub fn conclude(sum: u16) -> u16 {
+/// The checksum field for `sum`. It is never zero, which means "no checksum" in UDP and is the same
+/// as all ones elsewhere.
+pub fn final_checksum(sum: u16) -> u16 {
     if sum == u16::MAX { sum } else { !sum }
 }
 
 impl Packet<'_> {
-    /// Whether the checksum of a whole IPv4 packet's TCP, UDP or ICMP is right, or left undone.
-    pub fn has_sound_checksum(&self) -> bool {
+    /// Whether the TCP, UDP or ICMP checksum of an unfragmented IPv4 packet is correct, or is
+    /// offloaded.
+    pub fn has_valid_checksum(&self) -> bool {
         let (protocol, mut summed) = (self.ip().byte(ipv4::PROTOCOL), self.transport());
         if protocol == udp::PROTOCOL {
             summed = summed.get(..summed.word(udp::LENGTH).into()).unwrap_or_default();
@@ -128,25 +134,26 @@ impl Packet<'_> {
             || checksum::combine(&[pseudo, sum(summed)]) == u16::MAX
     }
 
-    /// Finishes the checksum of a packet that is not to be cut.
+    /// Completes a partial checksum in software, unless this is a GSO packet.
     pub fn finish_checksum(&mut self) {
-        if self.offload.is_partial() && self.offload.cut == Offload::WHOLE {
-            let summed = self.bytes.tail_mut(self.offload.start.get().into());
-            summed.set_word(self.offload.offset.get().into(), conclude(sum(summed)));
+        if self.offload.is_partial() && !self.offload.is_gso() {
+            let summed = self.bytes.tail_mut(self.offload.csum_start.get().into());
+            summed.set_word(self.offload.csum_offset.get().into(), final_checksum(sum(summed)));
             *self.offload = Offload::default();
         }
     }
 
-    /// Gives `push` each frame that a receiver with `offloads` needs.
-    /// Starts at number `next`, which it counts up, and stops at the first that is refused.
-    pub fn pieces(&mut self, offloads: Offloads, next: &mut u16, push: Push) -> bool {
-        let needed = match self.offload.cut {
-            Offload::TCP4 => Offloads::TCP4,
-            Offload::TCP6 => Offloads::TCP6,
+    /// Calls `push` with each frame that a receiver with `offloads` needs, segmenting in software
+    /// if necessary. Starts at segment `next`, which it advances, and returns false at the first
+    /// frame that is refused.
+    pub fn emit_frames(&mut self, offloads: Offloads, next: &mut u16, push: Push) -> bool {
+        let needed = match self.offload.gso_type {
+            Offload::GSO_TCPV4 => Offloads::TCP4,
+            Offload::GSO_TCPV6 => Offloads::TCP6,
             _ => Offloads::empty(),
         };
         if *next != 0 || !offloads.contains(needed) {
-            return self.cut(offloads.contains(Offloads::CHECKSUM), next, push);
+            return self.segment_tcp(offloads.contains(Offloads::CHECKSUM), next, push);
         }
         if !offloads.contains(Offloads::CHECKSUM) {
             self.finish_checksum();
@@ -158,10 +165,11 @@ impl Packet<'_> {
         push(offload, self.bytes, &[])
     }
 
-    fn cut(&self, partial: bool, next: &mut u16, push: Push) -> bool {
-        let (start, size) = (self.offload.start.get().into(), self.offload.segment.get().max(1));
+    fn segment_tcp(&self, partial: bool, next: &mut u16, push: Push) -> bool {
+        let (start, size) =
+            (self.offload.csum_start.get().into(), self.offload.gso_size.get().max(1));
         let mut buffer = [0; MAX_HEADERS];
-        let split = self.bytes.split_at_checked(self.offload.headers.get().into());
+        let split = self.bytes.split_at_checked(self.offload.hdr_len.get().into());
         let Some((original, payload)) = split else { return true };
         let Some(headers) = buffer.get_mut(..original.len()) else { return true };
         let after =
@@ -175,7 +183,7 @@ impl Packet<'_> {
             if matches!(self.body, Body::Ipv4(_)) {
                 ip.set_word(ipv4::LENGTH, after(ethernet::HEADER, body));
                 ip.set_word(ipv4::ID, ip.word(ipv4::ID).wrapping_add(*next));
-                seal_ipv4(ip);
+                set_ipv4_checksum(ip);
             } else {
                 ip.set_word(ipv6::LENGTH, after(ethernet::HEADER + ipv6::HEADER, body));
             }

@@ -1,4 +1,4 @@
-//! A frame that has been checked, with its offloads. Every frame enters the switch through here.
+//! A validated frame, with its offloads. Every frame enters the switch through here.
 
 use core::net::Ipv4Addr;
 
@@ -11,7 +11,7 @@ use crate::Offload;
 use crate::offload::MAX_HEADERS;
 use crate::spec::{Fields, ethernet, icmp, ipv4, ipv6, port, tcp, udp};
 
-/// More of IPv6's extension headers than anyone has a use for.
+/// More IPv6 extension headers than any real packet has.
 const MAX_EXTENSIONS: usize = 8;
 
 /// A frame with no VLAN tag, no padding after its IP packet, and headers that are all there.
@@ -47,7 +47,7 @@ pub struct Transport {
 }
 
 /// Sets the checksum of the IPv4 header that `ip` starts with.
-pub fn seal_ipv4(ip: &mut [u8]) {
+pub fn set_ipv4_checksum(ip: &mut [u8]) {
     ip.set_word(ipv4::CHECKSUM, 0);
     let sum = checksum::data(ip.get(..header_len(ip)).unwrap_or_default());
     ip.set_word(ipv4::CHECKSUM, !sum);
@@ -64,13 +64,13 @@ pub fn pseudo_header(addresses: &[u8], protocol: u8, len: usize) -> u16 {
 }
 
 impl<'a> Packet<'a> {
-    /// Checks an [`Offload`] and the frame after it.
+    /// Validates a channel's record: an [`Offload`] and the frame after it.
     pub fn of_record(record: &'a mut [u8]) -> Option<Self> {
         let (offload, frame) = Offload::mut_from_prefix(record).ok()?;
         Self::new(offload, frame)
     }
 
-    /// Checks a frame, and rewrites `offload` in the one way of saying what it means.
+    /// Validates a frame, and rewrites `offload` in canonical form.
     pub fn new(offload: &'a mut Offload, frame: &'a mut [u8]) -> Option<Self> {
         let payload = frame.get(ethernet::HEADER..)?;
         let (body, len) = match frame.word(ethernet::TYPE) {
@@ -84,12 +84,10 @@ impl<'a> Packet<'a> {
         if !packet.source().is_station() || !packet.has_transport_header() {
             return None;
         }
-        *packet.offload = match *packet.offload {
-            Offload { cut: Offload::WHOLE, flags, .. } if flags & Offload::PARTIAL == 0 => {
-                Offload::finished(flags & Offload::VERIFIED != 0)
-            }
-            Offload { cut: Offload::WHOLE, .. } => packet.checked_checksum()?,
-            _ => packet.checked_cut()?,
+        *packet.offload = match (packet.offload.is_gso(), packet.offload.is_partial()) {
+            (false, false) => Offload::finished(packet.offload.flags & Offload::VERIFIED != 0),
+            (false, true) => packet.checked_checksum()?,
+            (true, _) => packet.checked_gso()?,
         };
         Some(packet)
     }
@@ -107,10 +105,12 @@ impl<'a> Packet<'a> {
         }
     }
 
-    /// The sum must land beyond all that the switch looks at, or it would change that afterwards.
+    /// Validates a checksum offload. The checksum field must lie beyond all that the switch
+    /// inspects, or completing it would change headers that have already been checked.
     fn checked_checksum(&self) -> Option<Offload> {
-        let (start, offset) = (self.offload.start.get().into(), self.offload.offset.get().into());
-        let sound = match self.body {
+        let (start, offset) =
+            (self.offload.csum_start.get().into(), self.offload.csum_offset.get().into());
+        let valid = match self.body {
             Body::Arp(_) => false,
             Body::Other => start >= ethernet::HEADER,
             Body::Ipv4(inner) | Body::Ipv6(inner) => match (inner.protocol, start == inner.at) {
@@ -126,48 +126,49 @@ impl<'a> Packet<'a> {
             },
         };
         let fits = self.bytes.tail(start).tail(offset).len() >= size_of::<u16>();
-        (sound && fits).then(|| Offload::partial(start, offset))
+        (valid && fits).then(|| Offload::partial(start, offset))
     }
 
-    fn checked_cut(&mut self) -> Option<Offload> {
+    /// Validates a GSO request, and stores the pseudo-header's sum in the TCP header.
+    fn checked_gso(&mut self) -> Option<Offload> {
         const IPV6: usize = ethernet::HEADER + ipv6::HEADER;
-        let Offload { flags, cut, segment, .. } = *self.offload;
-        let (inner, addresses) = match (self.body, cut) {
-            (Body::Ipv4(inner), Offload::TCP4) => {
+        let Offload { flags, gso_type, gso_size, .. } = *self.offload;
+        let (inner, addresses) = match (self.body, gso_type) {
+            (Body::Ipv4(inner), Offload::GSO_TCPV4) => {
                 (inner, self.ip().get(ipv4::SOURCE..ipv4::HEADER))
             }
-            (Body::Ipv6(inner), Offload::TCP6) => {
+            (Body::Ipv6(inner), Offload::GSO_TCPV6) => {
                 (inner, self.ip().get(ipv6::SOURCE..ipv6::HEADER).filter(|_| inner.at == IPV6))
             }
             _ => return None,
         };
         let tcp = TcpPacket::new_checked(self.transport()).ok()?;
-        let headers = inner.at.checked_add(tcp.header_len().into())?;
-        let sound = inner.protocol == Some(tcp::PROTOCOL)
+        let hdr_len = inner.at.checked_add(tcp.header_len().into())?;
+        let valid = inner.protocol == Some(tcp::PROTOCOL)
             && !inner.is_fragment
-            && segment != 0
-            && headers <= MAX_HEADERS
+            && gso_size != 0
+            && hdr_len <= MAX_HEADERS
             && flags & (Offload::PARTIAL | Offload::VERIFIED) != 0;
-        // A NIC that has joined segments leaves no sum, and drivers differ on the length in it.
-        // With extension headers, only the sender knows the final destination.
+        // A NIC that has coalesced segments (LRO) leaves no pseudo-header sum, and drivers differ
+        // on the length in it. With extension headers, only the sender knows the final destination.
         let sum = match addresses {
             Some(addresses) => pseudo_header(addresses, tcp::PROTOCOL, self.transport().len()),
             None if flags & Offload::PARTIAL != 0 => tcp.checksum(),
             None => return None,
         };
-        sound.then_some(())?;
+        valid.then_some(())?;
         self.bytes.tail_mut(inner.at).set_word(tcp::CHECKSUM, sum);
         let whole = Offload::partial(inner.at, tcp::CHECKSUM);
-        let is_long = self.bytes.tail(headers).len() > segment.get().into();
-        let headers = low16(headers as u64).into();
-        Some(if is_long { Offload { cut, headers, segment, ..whole } } else { whole })
+        let is_long = self.bytes.tail(hdr_len).len() > gso_size.get().into();
+        let hdr_len = low16(hdr_len as u64).into();
+        Some(if is_long { Offload { gso_type, hdr_len, gso_size, ..whole } } else { whole })
     }
 
-    /// The longest packet that it will be on a wire.
-    pub fn longest(&self) -> usize {
-        let Offload { cut, headers, segment, .. } = *self.offload;
-        let piece = usize::from(headers.get()).saturating_add(segment.get().into());
-        (if cut == Offload::WHOLE { self.bytes.len() } else { piece })
+    /// The length of its longest IP packet on the wire, after segmentation.
+    pub fn max_len(&self) -> usize {
+        let Offload { gso_type, hdr_len, gso_size, .. } = *self.offload;
+        let frame_len = usize::from(hdr_len.get()).saturating_add(gso_size.get().into());
+        (if gso_type == Offload::GSO_NONE { self.bytes.len() } else { frame_len })
             .saturating_sub(ethernet::HEADER)
     }
 
@@ -179,8 +180,8 @@ impl<'a> Packet<'a> {
         Mac(self.bytes.field(ethernet::DESTINATION))
     }
 
-    /// Readies it for its next hop.
-    pub fn address(&mut self, from: Mac, to: Mac) {
+    /// Sets the source and destination MACs, for the next hop.
+    pub fn set_macs(&mut self, from: Mac, to: Mac) {
         self.bytes.set(ethernet::SOURCE, from.0);
         self.bytes.set(ethernet::DESTINATION, to.0);
     }
@@ -188,6 +189,11 @@ impl<'a> Packet<'a> {
     /// From the IP header on.
     pub fn ip(&self) -> &[u8] {
         self.bytes.tail(ethernet::HEADER)
+    }
+
+    /// Whether it still has a VLAN tag.
+    pub fn is_tagged(&self) -> bool {
+        ethernet::TAGS.contains(&self.bytes.word(ethernet::TYPE))
     }
 
     pub fn is_ipv4_fragment(&self) -> bool {
@@ -216,22 +222,19 @@ impl<'a> Packet<'a> {
         [udp::SOURCE, udp::DESTINATION].map(|at| self.transport().word(at))
     }
 
+    fn is_whole_udp(&self) -> bool {
+        let Body::Ipv4(Transport { protocol, is_fragment, .. }) = self.body else { return false };
+        protocol == Some(udp::PROTOCOL) && !is_fragment
+    }
+
     /// Whether it is a whole UDP datagram over IPv4, for `port`.
     pub fn is_datagram_for(&self, port: u16) -> bool {
-        matches!(
-            self.body,
-            Body::Ipv4(Transport { protocol: Some(udp::PROTOCOL), is_fragment: false, .. })
-        ) && self.transport().word(udp::DESTINATION) == port
+        self.is_whole_udp() && self.transport().word(udp::DESTINATION) == port
     }
 
     /// The ports and data of a whole UDP datagram over IPv4.
     pub fn datagram(&self) -> Option<([u16; 2], &[u8])> {
-        let Body::Ipv4(Transport { protocol: Some(udp::PROTOCOL), is_fragment: false, .. }) =
-            self.body
-        else {
-            return None;
-        };
-        let header = self.transport();
+        let header = self.is_whole_udp().then(|| self.transport())?;
         Some((self.ports(), header.get(udp::HEADER..header.word(udp::LENGTH).into())?))
     }
 }

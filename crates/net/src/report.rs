@@ -1,4 +1,4 @@
-//! What the operator is told, and what is counted.
+//! Drop counters, and the rate-limited log for the operator.
 
 use core::fmt::{self, Write};
 use core::time::Duration;
@@ -6,55 +6,56 @@ use core::time::Duration;
 use hardtack_sync::Ring;
 use hardtack_types::Instant;
 
-/// How long one kind of drop at one place goes unmentioned after it was.
-const QUIET: Duration = Duration::from_mins(10);
-/// Likewise for what every LAN sends all the time, and nobody can mend.
-const QUIET_FOR_NOISE: Duration = Duration::from_hours(24);
+/// The log's rate limit: one line in this time for each NIC and drop reason.
+const LOG_INTERVAL: Duration = Duration::from_mins(10);
+/// The same for background traffic, which every LAN has and the operator cannot fix.
+const NOISE_LOG_INTERVAL: Duration = Duration::from_hours(24);
 
 /// Host lines for the console, each whole and with its `\n`.
 pub type Log = Ring<4096>;
 
-/// A line that finds no room is lost.
-pub fn say(log: &Log, text: fmt::Arguments) {
-    try_say(log, text);
+/// Writes a line to the log. If the log is full, the line is lost.
+pub fn log_line(log: &Log, text: fmt::Arguments) {
+    try_log_line(log, text);
 }
 
-fn try_say(log: &Log, text: fmt::Arguments) -> bool {
+fn try_log_line(log: &Log, text: fmt::Arguments) -> bool {
     let mut line = heapless::String::<256>::new();
     writeln!(line, "{text}").is_ok() && log.push(line.as_bytes())
 }
 
-/// What became of the frames that came from one NIC, a guest's or the machine's.
+/// Counts the frames that came from one NIC, a guest's or the machine's, and those that were
+/// dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// All of them.
+pub struct NicCounters {
+    /// All frames from the NIC.
     pub frames: u64,
-    /// Those that went the other way, to a guest.
+    /// Frames in the other direction, delivered to a guest.
     pub received: u64,
-    /// Damaged, too long, or with offloads that make no sense.
+    /// Dropped as damaged, too long, or with invalid offloads.
     pub malformed: u64,
-    /// From an address that is not the sender's, or of a kind that only a router may send.
+    /// Dropped for a spoofed source, or as a kind that only a router may send.
     pub forged: u64,
-    /// Not let through NAT, or of no use to anyone here.
+    /// Refused by NAT, or addressed to nothing here.
     pub refused: u64,
-    /// Beyond the sender's share of a queue or of broadcasts, or with no way onward.
+    /// Dropped at a full queue or a rate limit, or for lack of a way onward.
     pub lost: u64,
 }
 
-pub fn count(counter: &mut u64) {
+pub fn increment(counter: &mut u64) {
     *counter = counter.wrapping_add(1);
 }
 
-/// Which of the [`Counts`] a drop adds to.
+/// Which of the [`NicCounters`] a drop adds to.
 #[derive(Clone, Copy, PartialEq)]
-enum Class {
+enum DropClass {
     Malformed,
     Forged,
     Refused,
-    /// Refused, and normal for a wire.
+    /// Refused, but normal background traffic on a LAN.
     Noise,
     Lost,
-    /// None: the frame was another NIC's, and may have reached others.
+    /// No counter: this was one copy of another NIC's frame, and others may have arrived.
     Copy,
 }
 
@@ -62,11 +63,11 @@ macro_rules! reasons {
     ($($name:ident: $class:ident, $text:literal;)*) => {
         /// Why a frame was dropped.
         #[derive(Clone, Copy, Debug, PartialEq)]
-        pub enum Reason {
+        pub enum DropReason {
             $($name,)*
         }
 
-        const REASONS: &[(Class, &str)] = &[$((Class::$class, $text),)*];
+        const REASONS: &[(DropClass, &str)] = &[$((DropClass::$class, $text),)*];
     };
 }
 
@@ -95,65 +96,74 @@ reasons! {
     Unsolicited: Noise, "no flow or forward is waiting for it";
     PingOff: Noise, "`ping` is off";
     OtherVlan: Noise, "no network is on its VLAN";
-    Stranger: Noise, "no other NIC here has its destination's MAC";
-    LinkOnly: Noise, "it is for the switch itself, like STP and LLDP";
-    Broadcasts: Lost, "it is beyond the rate limit for broadcasts";
+    UnknownUnicast: Noise, "no other NIC here has its destination's MAC";
+    LinkLocal: Noise, "it is for the switch itself, like STP and LLDP";
+    BroadcastRate: Lost, "it is beyond the rate limit for broadcasts";
     IcmpRate: Lost, "its answer is beyond the rate limit for ICMP";
     NoArp: Lost, "its next hop does not answer ARP";
     QueueFull: Lost, "its receiver does not keep up";
     LinkDown: Lost, "its receiver has no link or no driver";
-    Orphan: Lost, "it is a fragment whose first fragment did not come in time";
+    OrphanFragment: Lost, "it is a fragment whose first fragment did not come in time";
     DnsBusy: Lost, "the NIC has too many DNS connections";
-    Unanswered: Lost, "it is the host's own, and this NIC is down or does not keep up";
+    HostFrameLost: Lost, "it is the host's own, and this NIC is down or does not keep up";
     Overrun: Lost, "it was for this NIC, whose driver's buffers are too small for it";
-    Missed: Copy, "it is a broadcast, and this NIC is down or does not keep up";
+    BroadcastLost: Copy, "it is a broadcast, and this NIC is down or does not keep up";
 }
 
-/// The counts of one NIC. Keeps a flood of drops from becoming a flood of lines.
+/// One NIC's counters, and the rate limits that keep a flood of drops from flooding the log.
 pub struct Stats {
-    pub counts: Counts,
-    /// For each reason: how many, and when it may next be mentioned.
-    drops: [(u64, Instant); REASONS.len()],
+    pub counts: NicCounters,
+    /// Indexed by [`DropReason`].
+    drops: [LogRateLimit; REASONS.len()],
+}
+
+/// The drops for one reason: how many there have been, and when the next may be logged.
+#[derive(Clone, Copy, Default)]
+struct LogRateLimit {
+    total: u64,
+    due: Instant,
 }
 
 /// Where a frame was dropped.
-pub struct Place<'a> {
+pub struct DropSite<'a> {
     pub nic: &'a dyn fmt::Display,
-    /// A guest's NIC has one, and the machine's none.
+    /// The network of a guest NIC. A physical NIC has none.
     pub network: Option<&'a dyn fmt::Display>,
 }
 
 impl Stats {
     pub fn new() -> Self {
-        Self { counts: Counts::default(), drops: [(0, Instant::ZERO); _] }
+        Self { counts: NicCounters::default(), drops: [LogRateLimit::default(); _] }
     }
 
-    /// Counts a drop, and says so if that is due. `detail` goes straight after the reason.
+    /// Counts a drop, and logs it if the rate limit allows. `detail` goes straight after the
+    /// reason.
     #[cold]
     pub fn note_drop(
         &mut self,
-        (reason, detail): (Reason, fmt::Arguments),
-        Place { nic, network }: Place,
+        reason: DropReason,
+        detail: fmt::Arguments,
+        DropSite { nic, network }: DropSite,
         log: &Log,
         now: Instant,
     ) {
         let found = REASONS.get(reason as usize).zip(self.drops.get_mut(reason as usize));
-        let Some((&(class, text), (total, due))) = found else { return };
-        count(total);
+        let Some((&(class, text), LogRateLimit { total, due })) = found else { return };
+        increment(total);
         match class {
-            Class::Malformed => count(&mut self.counts.malformed),
-            Class::Forged => count(&mut self.counts.forged),
-            Class::Refused | Class::Noise => count(&mut self.counts.refused),
-            Class::Lost => count(&mut self.counts.lost),
-            Class::Copy => {}
+            DropClass::Malformed => increment(&mut self.counts.malformed),
+            DropClass::Forged => increment(&mut self.counts.forged),
+            DropClass::Refused | DropClass::Noise => increment(&mut self.counts.refused),
+            DropClass::Lost => increment(&mut self.counts.lost),
+            DropClass::Copy => {}
         }
-        let what =
-            if matches!(class, Class::Malformed | Class::Forged) { "frame" } else { "packet" };
+        let is_invalid = matches!(class, DropClass::Malformed | DropClass::Forged);
+        let what = if is_invalid { "frame" } else { "packet" };
         let on = fmt::from_fn(|f| network.map_or(Ok(()), |network| write!(f, " on {network}")));
         let line = format_args!("{nic}: dropped a {what}{on} ({total} so far): {text}{detail}");
-        if now >= *due && try_say(log, line) {
-            let is_noise = class == Class::Noise && network.is_none();
-            *due = now.after(if is_noise { QUIET_FOR_NOISE } else { QUIET });
+        if now >= *due && try_log_line(log, line) {
+            let is_noise = class == DropClass::Noise && network.is_none();
+            *due = now.after(if is_noise { NOISE_LOG_INTERVAL } else { LOG_INTERVAL });
         }
     }
 }

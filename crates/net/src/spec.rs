@@ -1,4 +1,4 @@
-//! Where the fields lie that are changed in place, and a way to reach them that cannot panic.
+//! The offsets of the header fields that are accessed in place, and accessors that cannot panic.
 
 /// IEEE 802.3.
 pub mod ethernet {
@@ -19,8 +19,9 @@ pub mod ethernet {
     pub const TAG: usize = 4;
     pub const TAG_SHIFT: i16 = 4;
     pub const VLAN_ID: u16 = 0x0fff;
-    /// With a last byte under 16, addresses that no bridge forwards: pauses, STP, LACP, 802.1X.
-    pub const LINK_ONLY: [u8; 5] = [0x01, 0x80, 0xc2, 0, 0];
+    /// With a last byte under 16, the link-local addresses that no bridge forwards: pause frames,
+    /// STP, LACP, 802.1X.
+    pub const LINK_LOCAL: [u8; 5] = [0x01, 0x80, 0xc2, 0, 0];
 }
 
 /// RFC 791.
@@ -34,9 +35,9 @@ pub mod ipv4 {
     pub const SOURCE: usize = 12;
     pub const DESTINATION: usize = 16;
     pub const HEADER: usize = 20;
-    pub const LONGEST_HEADER: usize = 60;
-    /// What every host must take.
-    pub const LEAST_MTU: u16 = 576;
+    pub const MAX_HEADER: usize = 60;
+    /// The packet size that every host must accept.
+    pub const MIN_MTU: u16 = 576;
 
     pub const DONT_FRAGMENT: u16 = 1 << 14;
     pub const MORE_FRAGMENTS: u16 = 1 << 13;

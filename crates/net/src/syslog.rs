@@ -8,16 +8,16 @@ use hardtack_manifest::network::{Label, Mac};
 use hardtack_sync::Ring;
 use hardtack_types::Instant;
 
-use crate::draft::Draft;
+use crate::builder::PacketBuilder;
 use crate::route::{Hop, Router};
 use crate::spec::port;
-use crate::switch::Payer;
+use crate::switch::TxClass;
 
 /// Longer lines are split.
-const LINE: usize = 960;
-/// The bytes of one source that one poll reads.
-const TURN: usize = 4096;
-const RETRY: Duration = Duration::from_millis(250);
+const MAX_LINE: usize = 960;
+/// The most bytes that one poll reads from one tap.
+const POLL_BUDGET: usize = 4096;
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// Facility times eight, plus severity: daemon.notice, and user.info.
 const HOST_PRIORITY: u8 = 3 * 8 + 5;
 const GUEST_PRIORITY: u8 = 8 + 6;
@@ -32,12 +32,12 @@ pub struct Tap {
     pub bytes: &'static Ring<{ 64 * 1024 }>,
 }
 
-/// Where in its text a source is (ECMA-48, 5.4 and 5.6).
+/// The state of the escape-sequence filter (ECMA-48, 5.4 and 5.6).
 #[derive(Clone, Copy, Default, PartialEq)]
 enum State {
     #[default]
     Text,
-    /// More text would overwrite the line.
+    /// After a carriage return: more text would overwrite the line.
     Returned,
     Escape,
     Sequence,
@@ -46,13 +46,13 @@ enum State {
     Ended,
 }
 
-pub struct Source {
+pub struct SyslogSender {
     tap: &'static Tap,
-    line: heapless::Vec<u8, LINE>,
+    line: heapless::Vec<u8, MAX_LINE>,
     state: State,
 }
 
-impl Source {
+impl SyslogSender {
     pub fn new(tap: &'static Tap) -> Self {
         Self { tap, line: heapless::Vec::new(), state: State::Text }
     }
@@ -85,9 +85,9 @@ impl Source {
         };
     }
 
-    /// The machine is known by its address. The server adds the time.
-    fn message(&self, from: Ipv4Addr) -> heapless::Vec<u8, { LINE + 80 }> {
-        let mut head = heapless::String::<{ LINE + 80 }>::new();
+    /// Formats the line. The host name is the machine's address, and the server adds the timestamp.
+    fn message(&self, from: Ipv4Addr) -> heapless::Vec<u8, { MAX_LINE + 80 }> {
+        let mut head = heapless::String::<{ MAX_LINE + 80 }>::new();
         let _fits = match self.tap.name {
             name if name.is_empty() => write!(head, "<{HOST_PRIORITY}>1 - {from} hardtack - - - "),
             name => write!(head, "<{GUEST_PRIORITY}>1 - {from} {name} - - - "),
@@ -97,9 +97,10 @@ impl Source {
         message
     }
 
-    /// Sends the lines that are complete, and returns when to go on. They wait for the uplink.
+    /// Sends the complete lines, and returns when to poll again. Lines are kept until the uplink is
+    /// ready.
     pub fn poll(&mut self, router: &mut Router) -> Instant {
-        for _ in 0..TURN {
+        for _ in 0..POLL_BUDGET {
             if self.state == State::Ended {
                 if let Err(due) = self.send(router) {
                     return due;
@@ -115,22 +116,18 @@ impl Source {
 
     fn send(&self, router: &mut Router) -> Result<(), Instant> {
         let (syslog, now) = (router.plan.syslog, router.switch.now);
-        let station = router.stations.get(usize::from(syslog.uplink)).and_then(Option::as_ref);
-        let route = station.and_then(|station| {
-            let (lease, server) = (station.lease.as_ref()?, syslog.server.get()?);
-            Some(((station.mac?, lease.address.ip()), server, lease.next_hop(server)?))
+        let iface = router.ifaces.get(usize::from(syslog.uplink)).and_then(Option::as_ref);
+        let route = iface.and_then(|iface| {
+            let (lease, server) = (iface.lease.as_ref()?, syslog.server.get()?);
+            Some(((iface.mac?, lease.address.ip()), server, lease.next_hop(server)?))
         });
         let (from, server, hop) = route.ok_or(Instant::NEVER)?;
         let ports = [port::SYSLOG, syslog.port.get()];
-        let mut draft = Draft::udp(from, (Mac::BROADCAST, server), ports, &self.message(from.1));
-        let Some(mut packet) = draft.packet() else { return Ok(()) };
-        let sent = router.forward(
-            &mut Hop::Neighbour(syslog.uplink, hop),
-            None,
-            Payer::HOST,
-            &mut packet,
-            &mut 0,
-        );
-        sent.map_err(|until| if until > now { until } else { now.after(RETRY) })
+        let mut frame =
+            PacketBuilder::udp(from, (Mac::BROADCAST, server), ports, &self.message(from.1));
+        let Some(mut packet) = frame.packet() else { return Ok(()) };
+        let mut hop = Hop::Neighbour(syslog.uplink, hop);
+        let sent = router.forward(&mut hop, None, TxClass::HOST, &mut packet, &mut 0);
+        sent.map_err(|until| if until > now { until } else { now.after(RETRY_INTERVAL) })
     }
 }

@@ -6,14 +6,14 @@ use hardtack_manifest::network::{Mac, Network, Nic};
 use zerocopy::IntoBytes;
 
 use super::DOMAIN;
+use crate::builder::PacketBuilder;
 use crate::dhcp::{BOOT_REPLY, BROADCAST, Message, Writer, field, kind, option};
-use crate::draft::Draft;
 use crate::packet::Packet;
-use crate::report::Reason;
+use crate::report::DropReason;
 use crate::spec::{Fields, ipv4, port, udp};
 
 const LEASE_SECONDS: u32 = 24 * 60 * 60;
-/// When a guest should ask again, if its MTU may yet change.
+/// The renewal time (T1) while the guest's MTU may still change.
 const EARLY_RENEWAL_SECONDS: u32 = 60;
 
 /// What a client is to be told.
@@ -22,42 +22,41 @@ pub struct Settings<'a> {
     pub network: &'a Network,
     pub mtu: u16,
     /// The uplink has no lease yet, so its MTU is not known.
-    pub is_early: bool,
+    pub uplink_starting: bool,
 }
 
-/// The answer to `request`, which came in `packet`, if it takes one.
+/// The reply to `request`, which came in `packet`, if it needs one.
 pub fn answer(
-    Settings { nic, network, mtu, is_early }: Settings,
+    Settings { nic, network, mtu, uplink_starting }: Settings,
     packet: &Packet,
     request: Message,
-) -> Result<Option<Draft>, Reason> {
-    let (address, server) = (nic.address.get().ok_or(Reason::NoLease)?, network.host.ip());
+) -> Result<Option<PacketBuilder>, DropReason> {
+    let (address, server) = (nic.address.get().ok_or(DropReason::NoLease)?, network.host.ip());
     if request.address_option(option::SERVER).is_some_and(|chosen| chosen != server) {
         return Ok(None);
     }
-    let (held, relay) = (request.address(field::CLIENT_ADDRESS), request.address(field::RELAY));
-    let wanted = request.address_option(option::REQUESTED_ADDRESS).or(held);
+    let (current, relay) = (request.address(field::CLIENT_ADDRESS), request.address(field::RELAY));
+    let wanted = request.address_option(option::REQUESTED_ADDRESS).or(current);
     let answer = match request.kind() {
         None => None,
         Some(kind::DISCOVER) => Some(kind::OFFER),
         Some(kind::REQUEST) if wanted != Some(address) => Some(kind::NAK),
         Some(kind::REQUEST | kind::INFORM) => Some(kind::ACK),
         Some(kind::RELEASE) => return Ok(None),
-        Some(kind::DECLINE) => return Err(Reason::Declined),
-        Some(_) => return Err(Reason::BadDhcp),
+        Some(kind::DECLINE) => return Err(DropReason::Declined),
+        Some(_) => return Err(DropReason::BadDhcp),
     };
-    let (refuses, informs) = (answer == Some(kind::NAK), request.kind() == Some(kind::INFORM));
+    let (is_nak, is_inform) = (answer == Some(kind::NAK), request.kind() == Some(kind::INFORM));
 
     // RFC 2131, 4.3.1, table 3.
-    let size = request.get(option::MAX_SIZE).map_or(0, u16::from_be_bytes).max(ipv4::LEAST_MTU);
+    let size = request.get(option::MAX_SIZE).map_or(0, u16::from_be_bytes).max(ipv4::MIN_MTU);
     let mut reply =
         Writer::new(BOOT_REPLY, usize::from(size).wrapping_sub(ipv4::HEADER + udp::HEADER));
     let flags = request.bytes.word(field::FLAGS);
     reply.bytes.set(field::HARDWARE, request.bytes.field::<2>(field::HARDWARE));
     reply.bytes.set(field::TRANSACTION, request.bytes.field::<4>(field::TRANSACTION));
-    reply
-        .bytes
-        .set_word(field::FLAGS, flags | if refuses && relay.is_some() { BROADCAST } else { 0 });
+    let broadcast = if is_nak && relay.is_some() { BROADCAST } else { 0 };
+    reply.bytes.set_word(field::FLAGS, flags | broadcast);
     reply.bytes.set(field::RELAY, request.bytes.field::<4>(field::RELAY));
     reply.bytes.set(field::CLIENT, request.bytes.field::<16>(field::CLIENT));
     if answer == Some(kind::ACK) {
@@ -65,14 +64,14 @@ pub fn answer(
     }
     reply.add(option::KIND, answer.as_slice());
     reply.add(option::SERVER, &server.octets());
-    if !refuses && !informs {
+    if !is_nak && !is_inform {
         reply.bytes.set(field::YOUR_ADDRESS, address.octets());
         reply.add(option::LEASE_TIME, &LEASE_SECONDS.to_be_bytes());
-        if is_early {
+        if uplink_starting {
             reply.add(option::RENEWAL_TIME, &EARLY_RENEWAL_SECONDS.to_be_bytes());
         }
     }
-    if !refuses {
+    if !is_nak {
         reply.add(option::SUBNET_MASK, &network.host.mask().octets());
         if let Some(router) = network.router.get().filter(|&router| router != address) {
             reply.add(option::ROUTER, &router.octets());
@@ -91,12 +90,12 @@ pub fn answer(
     let [source, _] = packet.ipv4_addresses();
     let (to, port) = match relay {
         Some(relay) => (relay, port::DHCP_SERVER),
-        None if informs && !source.is_unspecified() => (source, port::DHCP_CLIENT),
-        None if refuses || informs || held != Some(address) && flags & BROADCAST != 0 => {
+        None if is_inform && !source.is_unspecified() => (source, port::DHCP_CLIENT),
+        None if is_nak || is_inform || current != Some(address) && flags & BROADCAST != 0 => {
             (Ipv4Addr::BROADCAST, port::DHCP_CLIENT)
         }
         None => (address, port::DHCP_CLIENT),
     };
     let (from, to) = ((Mac::HOST, server), (packet.source(), to));
-    Ok(Some(Draft::udp(from, to, [port::DHCP_SERVER, port], reply.finish())))
+    Ok(Some(PacketBuilder::udp(from, to, [port::DHCP_SERVER, port], reply.finish())))
 }

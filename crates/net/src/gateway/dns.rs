@@ -1,4 +1,5 @@
-//! Guests' names, forward and in reverse (RFC 1035). Any other question is the uplink's server's.
+//! The DNS server for guests' names, forward and reverse (RFC 1035). Any other query goes to the
+//! uplink's server.
 
 use core::net::Ipv4Addr;
 
@@ -21,16 +22,16 @@ const RECURSION_AVAILABLE: u16 = 1 << 7;
 const SERVER_FAILURE: u16 = 2;
 const NO_SUCH_NAME: u16 = 3;
 const MAX_LABEL: u8 = 63;
-/// Types, and then a class. [`ANY`] is both.
+/// Record types, and then a class. [`ANY`] is both a type and a class.
 const A: u16 = 1;
 const PTR: u16 = 12;
 const ANY: u16 = 255;
 const INTERNET: u16 = 1;
 const REVERSE: &[u8] = b"in-addr.arpa";
-/// A pointer to the question's name.
+/// A compression pointer to the question's name.
 const SAME_NAME: [u8; 2] = [0xc0, 12];
 const TTL_SECONDS: u32 = 60;
-/// How an EDNS record begins, and where its version is (RFC 6891, 6.1.2).
+/// The first bytes of an EDNS OPT record, and the offset of its version (RFC 6891, 6.1.2).
 const OPT: [u8; 3] = [0, 0, 41];
 const OPT_VERSION: usize = 6;
 const OPT_SIZE: u16 = 1232;
@@ -38,19 +39,19 @@ const OPT_SIZE: u16 = 1232;
 const BAD_VERSION: u8 = 1;
 
 /// Room for any answer of the host's own.
-pub const LONGEST_ANSWER: usize = 384;
-pub type Message = heapless::Vec<u8, LONGEST_ANSWER>;
+pub const MAX_ANSWER: usize = 384;
+pub type Message = heapless::Vec<u8, MAX_ANSWER>;
 
 /// The guests whose names one NIC may ask for: those on its network.
 pub struct Zone<'a> {
     pub ports: &'a [Port],
-    pub asker: &'a Port,
+    pub client: &'a Port,
     pub now: Instant,
 }
 
 impl Zone<'_> {
     fn guests(&self) -> impl Iterator<Item = (&Label, Ipv4Addr)> {
-        let ports = self.ports.iter().filter(|port| port.segment == self.asker.segment);
+        let ports = self.ports.iter().filter(|port| port.segment == self.client.segment);
         ports.filter_map(|port| Some((&port.nic.name, port.guard.address(self.now)?)))
     }
 }
@@ -65,13 +66,13 @@ pub struct Query<'a> {
     edns: Option<u8>,
 }
 
-/// Whether a server could make something of `message`, though it may be no standard query.
+/// Whether `message` is a DNS request of any kind, which an upstream server might understand.
 pub fn is_request(message: &[u8]) -> bool {
     message.len() >= HEADER && message.word(FLAGS) & RESPONSE == 0
 }
 
-/// What is before `domain` in `name`, if that is under it.
-fn under<'a>(name: &'a [u8], domain: &[u8]) -> Option<&'a [u8]> {
+/// The labels of `name` before `domain`, if `name` is in that domain.
+fn strip_domain<'a>(name: &'a [u8], domain: &[u8]) -> Option<&'a [u8]> {
     let (host, end) = name.split_at_checked(name.len().checked_sub(domain.len())?)?;
     host.strip_suffix(b".").filter(|_| end.eq_ignore_ascii_case(domain))
 }
@@ -95,19 +96,21 @@ impl<'a> Query<'a> {
         Some(Self { header, question, name, edns: has_opt.then(|| rest.byte(OPT_VERSION)) })
     }
 
-    /// The host's answer, unless a server is to be asked. If it `is_alone`, there is none.
-    pub fn answer(&self, zone: &Zone, is_alone: bool) -> Option<Message> {
-        self.look_up(zone).or_else(|| is_alone.then(|| self.reply(SERVER_FAILURE, None)))
+    /// The host's answer, or `None` if the query must go upstream. With `no_upstream`, such a query
+    /// gets SERVFAIL.
+    pub fn answer(&self, zone: &Zone, no_upstream: bool) -> Option<Message> {
+        self.look_up(zone).or_else(|| no_upstream.then(|| self.reply(SERVER_FAILURE, None)))
     }
 
-    /// The answer, if the name is a guest's, is under ours, or is an address of the network's.
+    /// The answer, if the name is a guest's, is under [`DOMAIN`], or is the reverse name of an
+    /// address on the network.
     fn look_up(&self, zone: &Zone) -> Option<Message> {
         let name = self.name.strip_suffix(b".")?;
-        if let Some(reversed) = under(name, REVERSE) {
+        if let Some(reversed) = strip_domain(name, REVERSE) {
             let reversed: Ipv4Addr = str::from_utf8(reversed).ok()?.parse().ok()?;
             let address = Ipv4Addr::from_bits(reversed.to_bits().swap_bytes());
             let Some((guest, _)) = zone.guests().find(|&(_, own)| own == address) else {
-                return zone.asker.network.host.contains(address).then(|| self.no_such_name());
+                return zone.client.network.host.contains(address).then(|| self.no_such_name());
             };
             let mut target = heapless::Vec::<u8, 64>::new();
             let labels =
@@ -118,10 +121,10 @@ impl<'a> Query<'a> {
             }
             return Some(self.reply(AUTHORITATIVE, Some((PTR, &target))));
         }
-        let own = under(name, DOMAIN);
+        let own = strip_domain(name, DOMAIN);
         match zone.guests().find(|(guest, _)| guest.eq_ignore_ascii_case(own.unwrap_or(name))) {
             Some((_, address)) => Some(self.reply(AUTHORITATIVE, Some((A, &address.octets())))),
-            // To deny the domain would deny all that is under it (RFC 8020).
+            // NXDOMAIN for the domain would deny every name under it (RFC 8020).
             None if name.eq_ignore_ascii_case(DOMAIN) => Some(self.reply(AUTHORITATIVE, None)),
             None => own.map(|_| self.no_such_name()),
         }
@@ -131,14 +134,15 @@ impl<'a> Query<'a> {
         self.reply(AUTHORITATIVE | NO_SUCH_NAME, None)
     }
 
-    /// `record` is the type and data of all that the name has. It is left out unless asked for.
+    /// `record` is the type and data of the name's only record. It is left out unless the query
+    /// asks for that type.
     fn reply(&self, flags: u16, record: Option<(u16, &[u8])>) -> Message {
-        let asked = self.question.tail(self.name.len().saturating_add(1));
+        let type_and_class = self.question.tail(self.name.len().saturating_add(1));
         let is_known = self.edns.is_none_or(|version| version == 0);
         let record = record.filter(|&(kind, _)| {
             is_known
-                && [kind, ANY].contains(&asked.word(0))
-                && [INTERNET, ANY].contains(&asked.word(2))
+                && [kind, ANY].contains(&type_and_class.word(0))
+                && [INTERNET, ANY].contains(&type_and_class.word(2))
         });
         let flags = if is_known { flags } else { 0 }
             | RESPONSE
@@ -156,12 +160,8 @@ impl<'a> Query<'a> {
             add(&[&SAME_NAME, &kind, &class, &TTL_SECONDS.to_be_bytes(), &len, data]);
         }
         if self.edns.is_some() {
-            add(&[
-                &OPT,
-                &OPT_SIZE.to_be_bytes(),
-                &[if is_known { 0 } else { BAD_VERSION }],
-                &[0; 5],
-            ]);
+            let extended_code = if is_known { 0 } else { BAD_VERSION };
+            add(&[&OPT, &OPT_SIZE.to_be_bytes(), &[extended_code], &[0; 5]]);
         }
         message
     }

@@ -1,8 +1,8 @@
 //! One end of a TCP connection (RFC 9293), with just enough for DNS.
 //!
-//! It uses no options, so segments have at most 536 bytes and fit every link. It takes data only in
-//! order, and resends all that is unacknowledged each second. Guests choose its input, so it is held
-//! to this crate's rule that nothing can panic, which a general stack is not.
+//! It uses no options, so segments have at most 536 bytes and fit every link. It accepts data only
+//! in order, and retransmits all unacknowledged data each second. Guests control its input, so it
+//! must never panic, which a general-purpose TCP stack does not promise.
 
 use core::time::Duration;
 
@@ -11,9 +11,9 @@ use hardtack_types::{Instant, low16, low32};
 
 use crate::spec::{Fields, tcp};
 
-/// RFC 9293, 3.7.1.
-const SEGMENT: usize = 536;
-const RETRANSMIT: Duration = Duration::from_secs(1);
+/// The default maximum segment size (RFC 9293, 3.7.1).
+const MSS: usize = 536;
+const RETRANSMIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A queue of bytes.
 pub struct Buffer {
@@ -23,7 +23,7 @@ pub struct Buffer {
 
 impl Buffer {
     fn new(arena: &mut Arena, size: usize) -> Result<Self, OutOfMemory> {
-        Ok(Self { bytes: arena.slice(size, |_, _| Ok::<_, OutOfMemory>(0))?, len: 0 })
+        Ok(Self { bytes: arena.collect((0..size).map(|_| 0))?, len: 0 })
     }
 
     pub fn data(&self) -> &[u8] {
@@ -36,13 +36,8 @@ impl Buffer {
 
     /// Adds what there is room for, and returns how much that is.
     pub fn push(&mut self, data: &[u8]) -> usize {
-        let taken = self
-            .bytes
-            .tail_mut(self.len)
-            .iter_mut()
-            .zip(data)
-            .map(|(to, from)| *to = *from)
-            .count();
+        let free = self.bytes.tail_mut(self.len);
+        let taken = free.iter_mut().zip(data).map(|(to, from)| *to = *from).count();
         self.len = self.len.wrapping_add(taken);
         taken
     }
@@ -65,7 +60,7 @@ pub struct Segment<'a> {
 }
 
 impl<'a> Segment<'a> {
-    /// Reads one from its header on.
+    /// Parses `bytes`, which start with the TCP header.
     pub fn parse(bytes: &'a [u8]) -> Self {
         let [sequence, ack] =
             [tcp::SEQUENCE, tcp::ACKNOWLEDGEMENT].map(|at| u32::from_be_bytes(bytes.field(at)));
@@ -77,21 +72,21 @@ impl<'a> Segment<'a> {
         self.flags & flag != 0
     }
 
-    pub fn opens(&self) -> bool {
+    pub fn is_syn(&self) -> bool {
         self.flags & (tcp::SYN | tcp::ACK | tcp::RST) == tcp::SYN
     }
 
-    /// The answer to it if it belongs to no connection (RFC 9293, 3.10.7.1).
-    pub fn refusal(&self) -> Option<Segment<'static>> {
+    /// The reset to send if the segment belongs to no connection (RFC 9293, 3.10.7.1).
+    pub fn reset_reply(&self) -> Option<Segment<'static>> {
         let flags = [tcp::SYN, tcp::FIN].into_iter().filter(|&flag| self.has(flag)).count();
-        let ack = advance(self.sequence, self.data.len().wrapping_add(flags));
+        let ack = seq_add(self.sequence, self.data.len().wrapping_add(flags));
         let (sequence, flags) =
             if self.has(tcp::ACK) { (self.ack, tcp::RST) } else { (0, tcp::RST | tcp::ACK) };
         (!self.has(tcp::RST)).then_some(Segment { sequence, ack, flags, ..Segment::default() })
     }
 }
 
-fn advance(sequence: u32, by: usize) -> u32 {
+fn seq_add(sequence: u32, by: usize) -> u32 {
     sequence.wrapping_add(low32(by as u64))
 }
 
@@ -113,18 +108,18 @@ pub enum Phase {
 #[derive(Default)]
 struct State {
     phase: Phase,
-    /// The oldest sequence number that is unacknowledged.
-    oldest: u32,
-    /// How far beyond that it has sent since the last timeout, and ever.
+    /// SND.UNA: the oldest unacknowledged sequence number.
+    snd_una: u32,
+    /// How far beyond `snd_una` it has sent since the last retransmit timeout, and at most.
     sent: usize,
     most_sent: usize,
-    /// What the peer takes beyond `oldest`, and what it was last offered.
+    /// The peer's receive window, and the window last advertised to the peer.
     window: usize,
-    offered: usize,
-    /// The peer's next sequence number, once its SYN has come.
-    expected: Option<u32>,
-    has_ended: bool,
-    owes_ack: bool,
+    advertised: usize,
+    /// RCV.NXT: the peer's next sequence number, once its SYN has arrived.
+    rcv_nxt: Option<u32>,
+    fin_received: bool,
+    ack_pending: bool,
     timeout: Option<Instant>,
 }
 
@@ -136,7 +131,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// With buffers of so many bytes.
+    /// Allocates receive and send buffers of these sizes.
     pub fn new(arena: &mut Arena, [input, output]: [usize; 2]) -> Result<Self, OutOfMemory> {
         let (input, output) = (Buffer::new(arena, input)?, Buffer::new(arena, output)?);
         Ok(Self { input, output, state: State::default() })
@@ -147,11 +142,12 @@ impl Endpoint {
         (self.input.len, self.output.len, self.state) = (0, 0, State::default());
     }
 
-    /// Opens a connection with its own `first` sequence number, in answer to `syn` if there is one.
-    pub fn open(&mut self, first: u32, syn: Option<&Segment>) {
+    /// Opens a connection with the initial sequence number `isn`: passively if there is a `syn`
+    /// to answer, and otherwise actively.
+    pub fn open(&mut self, isn: u32, syn: Option<&Segment>) {
         self.clear();
-        (self.state.phase, self.state.oldest) = (Phase::Opening, first);
-        self.state.expected = syn.map(|syn| advance(syn.sequence, 1));
+        (self.state.phase, self.state.snd_una) = (Phase::Opening, isn);
+        self.state.rcv_nxt = syn.map(|syn| seq_add(syn.sequence, 1));
     }
 
     /// Sends a FIN after its output, once it is open.
@@ -166,41 +162,42 @@ impl Endpoint {
     }
 
     /// Whether the peer's FIN has come.
-    pub fn has_ended(&self) -> bool {
-        self.state.has_ended
+    pub fn fin_received(&self) -> bool {
+        self.state.fin_received
     }
 
-    /// Whether `syn` repeats the one that it is answering.
+    /// Whether `syn` is a retransmission of the SYN that opened the connection.
     pub fn is_answering(&self, syn: &Segment) -> bool {
-        self.state.phase == Phase::Opening && self.state.expected == Some(advance(syn.sequence, 1))
+        self.state.phase == Phase::Opening && self.state.rcv_nxt == Some(seq_add(syn.sequence, 1))
     }
 
     pub fn deadline(&self) -> Instant {
         self.state.timeout.unwrap_or(Instant::NEVER)
     }
 
-    /// Resends by `at` what did not get far.
+    /// Brings the retransmit timer forward to `at`, for a segment that could not be queued.
     pub fn retry_at(&mut self, at: Instant) {
         self.state.timeout = self.state.timeout.map(|timeout| timeout.min(at));
     }
 
     pub fn receive(&mut self, segment: &Segment) {
         let state = &mut self.state;
-        let acked = segment.ack.wrapping_sub(state.oldest) as usize;
+        let acked = segment.ack.wrapping_sub(state.snd_una) as usize;
         let is_acceptable = segment.has(tcp::ACK) && acked <= state.most_sent;
-        let expected = match state.expected {
+        let rcv_nxt = match state.rcv_nxt {
             _ if matches!(state.phase, Phase::Unused | Phase::Reset) => return,
-            Some(expected) => expected,
+            Some(rcv_nxt) => rcv_nxt,
             None if !is_acceptable || acked == 0 => return,
             None if segment.has(tcp::RST) => segment.sequence,
-            None if segment.has(tcp::SYN) => advance(segment.sequence, 1),
+            None if segment.has(tcp::SYN) => seq_add(segment.sequence, 1),
             None => return,
         };
-        state.expected = Some(expected);
-        // RFC 5961, 3.2: a reset that is not exact gets an acknowledgement, and then an exact one.
+        state.rcv_nxt = Some(rcv_nxt);
+        // RFC 5961, 3.2: a reset with the wrong sequence number gets a challenge ACK, to which a
+        // real peer replies with the right one.
         if segment.has(tcp::RST) {
-            state.owes_ack = true;
-            if segment.sequence == expected {
+            state.ack_pending = true;
+            if segment.sequence == rcv_nxt {
                 (state.phase, state.timeout) = (Phase::Reset, None);
             }
             return;
@@ -209,7 +206,7 @@ impl Endpoint {
             state.window = segment.window.into();
         }
         if is_acceptable && acked != 0 {
-            (state.oldest, state.timeout) = (segment.ack, None);
+            (state.snd_una, state.timeout) = (segment.ack, None);
             state.sent = state.sent.saturating_sub(acked);
             state.most_sent = state.most_sent.saturating_sub(acked);
             match state.phase {
@@ -221,31 +218,31 @@ impl Endpoint {
             }
         }
 
-        let start = advance(segment.sequence, segment.has(tcp::SYN).into());
-        state.owes_ack |=
-            segment.sequence != expected || segment.has(tcp::FIN) || !segment.data.is_empty();
-        let fresh = segment.data.get(expected.wrapping_sub(start) as usize..);
-        match fresh.filter(|_| !state.has_ended) {
+        let start = seq_add(segment.sequence, segment.has(tcp::SYN).into());
+        state.ack_pending |=
+            segment.sequence != rcv_nxt || segment.has(tcp::FIN) || !segment.data.is_empty();
+        let fresh = segment.data.get(rcv_nxt.wrapping_sub(start) as usize..);
+        match fresh.filter(|_| !state.fin_received) {
             // Only the SYN can acknowledge anything yet.
             _ if state.phase == Phase::Opening => state.sent = 0,
             Some(fresh) => {
                 let taken = self.input.push(fresh);
-                state.has_ended = segment.has(tcp::FIN) && taken == fresh.len();
-                state.expected = Some(advance(advance(expected, taken), state.has_ended.into()));
+                state.fin_received = segment.has(tcp::FIN) && taken == fresh.len();
+                state.rcv_nxt = Some(seq_add(seq_add(rcv_nxt, taken), state.fin_received.into()));
             }
             None => {}
         }
     }
 
-    /// The next segment to send. Ask until there is none.
+    /// The next segment to send. Call it until it returns `None`.
     pub fn transmit(&mut self, now: Instant) -> Option<Segment<'_>> {
         let (state, room) = (&mut self.state, self.input.room());
         if state.timeout.take_if(|timeout| now >= *timeout).is_some() {
-            // A closed window is probed with one byte.
+            // A zero window is probed with one byte.
             (state.sent, state.window) = (0, state.window.max(1));
         }
         let (from, len) = (state.sent, self.output.len);
-        let end = len.min(state.window).min(from.saturating_add(SEGMENT));
+        let end = len.min(state.window).min(from.saturating_add(MSS));
         let (flags, data) = match (state.phase, self.output.data().get(from..end)) {
             (Phase::Unused | Phase::Reset, _) => return None,
             (Phase::Opening, _) if from == 0 => (tcp::SYN, &[][..]),
@@ -258,15 +255,15 @@ impl Endpoint {
             from.wrapping_add(if flags & (tcp::SYN | tcp::FIN) != 0 { 1 } else { data.len() });
         state.most_sent = state.most_sent.max(state.sent);
         if state.most_sent != 0 || len != 0 {
-            state.timeout.get_or_insert(now.after(RETRANSMIT));
+            state.timeout.get_or_insert(now.after(RETRANSMIT_TIMEOUT));
         }
-        let has_reopened = state.offered < SEGMENT && room >= SEGMENT;
-        (flags != 0 || state.owes_ack || has_reopened).then_some(())?;
-        (state.owes_ack, state.offered) = (false, room);
+        let has_reopened = state.advertised < MSS && room >= MSS;
+        (flags != 0 || state.ack_pending || has_reopened).then_some(())?;
+        (state.ack_pending, state.advertised) = (false, room);
         Some(Segment {
-            sequence: advance(state.oldest, from),
-            ack: state.expected.unwrap_or(0),
-            flags: flags | state.expected.map_or(0, |_| tcp::ACK),
+            sequence: seq_add(state.snd_una, from),
+            ack: state.rcv_nxt.unwrap_or(0),
+            flags: flags | state.rcv_nxt.map_or(0, |_| tcp::ACK),
             window: low16(room as u64),
             data,
         })
@@ -274,15 +271,11 @@ impl Endpoint {
 
     /// Forgets its connection, and returns the reset for a peer that still has it.
     pub fn abort(&mut self) -> Option<Segment<'static>> {
-        let State { phase, oldest, most_sent, expected, has_ended, .. } = self.state;
+        let State { phase, snd_una, most_sent, rcv_nxt, fin_received, .. } = self.state;
         self.clear();
-        let is_over = phase == Phase::Reset || phase == Phase::Closed && has_ended;
-        let (sequence, flags) = (advance(oldest, most_sent), tcp::RST | tcp::ACK);
-        expected.filter(|_| !is_over).map(|ack| Segment {
-            sequence,
-            ack,
-            flags,
-            ..Segment::default()
-        })
+        let is_finished = phase == Phase::Reset || phase == Phase::Closed && fin_received;
+        let (sequence, flags) = (seq_add(snd_una, most_sent), tcp::RST | tcp::ACK);
+        let ack = rcv_nxt.filter(|_| !is_finished)?;
+        Some(Segment { sequence, ack, flags, ..Segment::default() })
     }
 }

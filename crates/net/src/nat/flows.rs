@@ -1,8 +1,8 @@
-//! What NAT remembers.
+//! NAT's connection tracking.
 //!
-//! A guest's socket has one *mapping*, a random outside port, whoever it talks to (RFC 4787, REQ-1).
-//! Each peer that it has sent to is a *flow*, and only those may answer. Every guest has the same
-//! number of flows to itself, so nothing that one does can cost another a flow or a port.
+//! A guest's socket has one *mapping*, a random outside port, whoever it talks to (RFC 4787,
+//! REQ-1). Each peer that it has sent to is a *flow*, and only those may answer. Every guest has
+//! the same quota of flows, so no guest can cost another a flow or a port.
 
 #[cfg(test)]
 mod tests;
@@ -14,22 +14,23 @@ use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, Random, low8, low16, low32};
 use zerocopy::IntoBytes;
 
-use super::pool::{FIRST_PORT, Pool};
+use super::pool::{FIRST_PORT, PortPool};
 use super::table::{Index, Table};
 use crate::spec::{icmp, tcp};
 
-/// The flows of one guest, while there are few guests.
+/// The most flows that one guest may have. It is less if there are many guests.
 const QUOTA: u16 = 8192;
-/// The flows of all: few enough that a free port is always quickly found.
+/// The most flows in all: few enough that a free port is always found quickly.
 const TOTAL: u16 = 49_152;
-/// No mapping has a port below [`FIRST_PORT`]. Callers are filed under their forward's index, and
-/// calls from this number on.
-const FIRST_CALL: u16 = FIRST_PORT / 2;
+/// No mapping has a port below [`FIRST_PORT`], so lower numbers are free for other keys: a
+/// forward's clients use the forward's index, and each [`SharedFlow`] uses a number from this
+/// one on.
+const FIRST_CONNECTION_KEY: u16 = FIRST_PORT / 2;
 
-/// A client that must be shown at another port gets a dynamic one (RFC 6335).
+/// A client whose source port must be changed gets one from the dynamic range (RFC 6335).
 const FIRST_ALIAS: u16 = 0xc000;
 
-/// Flows of one kind live equally long, so the order of their last use is that of their ends.
+/// Flows of one kind have the same timeout, so their LRU order is also their order of expiry.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Kind {
     #[default]
@@ -42,7 +43,7 @@ enum Kind {
 impl Kind {
     const ALL: [Self; 4] = [Self::Udp, Self::Icmp, Self::Transitory, Self::Established];
 
-    /// RFC 4787, REQ-5; RFC 5508, REQ-2; RFC 5382, REQ-5.
+    /// The idle timeout (RFC 4787, REQ-5; RFC 5508, REQ-2; RFC 5382, REQ-5).
     fn seconds(self) -> u32 {
         match self {
             Self::Udp => 5 * 60,
@@ -60,58 +61,59 @@ bitflags::bitflags! {
         const FIN_OUT = 1 << 1;
         const FIN_IN = 1 << 2;
         const RESET = 1 << 3;
-        /// The guest thinks that it is talking to its gateway.
+        /// Relayed DNS: the guest thinks that it is talking to its gateway.
         const RELAYED = 1 << 4;
     }
 }
 
 impl State {
-    fn note_outbound(&mut self, sign: Sign) {
-        if sign.opens() {
+    fn note_outbound(&mut self, info: PacketInfo) {
+        if info.is_syn() {
             *self = Self::empty();
         }
-        // A reset from outside may be forged, and the guest knows better.
-        self.set(Self::RESET, sign.flags & tcp::RST != 0);
-        self.set(Self::FIN_OUT, self.contains(Self::FIN_OUT) || sign.flags & tcp::FIN != 0);
+        // A reset from outside may be forged, so the guest's next packet overrides it.
+        self.set(Self::RESET, info.flags & tcp::RST != 0);
+        self.set(Self::FIN_OUT, self.contains(Self::FIN_OUT) || info.flags & tcp::FIN != 0);
     }
 
-    fn note_inbound(&mut self, sign: Sign) {
+    fn note_inbound(&mut self, info: PacketInfo) {
         *self |= Self::ANSWERED;
-        self.set(Self::RESET, self.contains(Self::RESET) || sign.flags & tcp::RST != 0);
-        self.set(Self::FIN_IN, self.contains(Self::FIN_IN) || sign.flags & tcp::FIN != 0);
+        self.set(Self::RESET, self.contains(Self::RESET) || info.flags & tcp::RST != 0);
+        self.set(Self::FIN_IN, self.contains(Self::FIN_IN) || info.flags & tcp::FIN != 0);
     }
 }
 
-/// A connection to a guest's port that several of the uplink's lead to, as it is outside.
+/// The outside ports of a connection to a guest port that several uplink ports are forwarded to.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Call {
+pub struct SharedFlow {
     pub port: u16,
     pub peer_port: u16,
 }
 
-/// Its key is the outside port and the peer.
+/// A flow, keyed by the outside port and the peer.
 #[derive(Clone, Copy, Default)]
 struct Flow {
-    /// None for a caller or a [`Call`].
+    /// Zero for a forward's client or a [`SharedFlow`].
     mapping: Index,
     older: Index,
     newer: Index,
-    /// In seconds. As bytes, it keeps an entry at 24 of them.
-    ends: [u8; 4],
+    /// When it expires, in seconds. Stored as bytes, which keeps a table entry at 24 bytes.
+    expires: [u8; 4],
     guest: u8,
     kind: Kind,
     state: State,
 }
 
-/// Its key is a [`Socket`].
+/// An outside port and how many flows use it, keyed by a [`Socket`].
 #[derive(Default)]
 struct Mapping {
     port: u16,
     flows: u16,
 }
 
+/// An LRU list of flows.
 #[derive(Clone, Copy, Default)]
-struct List {
+struct LruList {
     oldest: Index,
     newest: Index,
     len: u16,
@@ -129,8 +131,9 @@ fn key(high: u16, address: SocketAddrV4) -> u64 {
     u64::from(high) << 48 | u64::from(address.ip().to_bits()) << 16 | u64::from(address.port())
 }
 
-fn call_key(nic: u8, peer: SocketAddrV4, sign: Sign) -> u64 {
-    key(FIRST_CALL | u16::from(nic) << 1 | u16::from(sign.protocol == tcp::PROTOCOL), peer)
+fn connection_key(nic: u8, peer: SocketAddrV4, info: PacketInfo) -> u64 {
+    let is_tcp = u16::from(info.protocol == tcp::PROTOCOL);
+    key(FIRST_CONNECTION_KEY | u16::from(nic) << 1 | is_tcp, peer)
 }
 
 impl Socket {
@@ -144,23 +147,23 @@ impl Socket {
     }
 }
 
-/// What a packet of a flow shows.
+/// What connection tracking needs to know about a packet.
 #[derive(Clone, Copy)]
-pub struct Sign {
+pub struct PacketInfo {
     pub protocol: u8,
-    /// TCP's, else zero.
+    /// The TCP flags, or zero for other protocols.
     pub flags: u8,
     /// It is an ICMP error about the flow, which neither starts, prolongs nor ends one.
     pub is_error: bool,
     pub now: Instant,
 }
 
-impl Sign {
+impl PacketInfo {
     fn seconds(self) -> u32 {
         low32(self.now.since(Instant::ZERO).as_secs())
     }
 
-    pub fn opens(self) -> bool {
+    pub fn is_syn(self) -> bool {
         self.flags & (tcp::SYN | tcp::ACK) == tcp::SYN
     }
 }
@@ -168,29 +171,24 @@ impl Sign {
 pub struct Flows {
     flows: Table<Flow>,
     mappings: Table<Mapping>,
-    /// For each guest, one for each [`Kind`].
-    lists: &'static mut [[List; 4]],
+    /// Each guest's LRU lists, one for each [`Kind`].
+    lists: &'static mut [[LruList; 4]],
     quota: u16,
-    pub pool: Pool,
-    /// By a flow's index, if any guest's port has several forwards.
-    calls: &'static mut [Call],
+    pub pool: PortPool,
+    /// Indexed by flow. Empty unless some guest port has several forwards.
+    connections: &'static mut [SharedFlow],
 }
 
 impl Flows {
-    /// For so many `users`, whose indices are below `guests`.
+    /// Sizes the tables for `users` guests behind NAT, whose indices are below `guests`.
     pub fn new(
         arena: &mut Arena,
         users: u16,
         guests: usize,
         random: Random,
     ) -> Result<Self, OutOfMemory> {
-        Self::with_quota(
-            arena,
-            users,
-            guests,
-            TOTAL.checked_div(users).unwrap_or(0).min(QUOTA),
-            random,
-        )
+        let quota = TOTAL.checked_div(users).unwrap_or(0).min(QUOTA);
+        Self::with_quota(arena, users, guests, quota, random)
     }
 
     fn with_quota(
@@ -204,17 +202,16 @@ impl Flows {
         Ok(Self {
             flows: Table::new(arena, size, random.number())?,
             mappings: Table::new(arena, size, random.number())?,
-            lists: arena.slice(guests, |_, _| Ok::<_, OutOfMemory>(Default::default()))?,
+            lists: arena.collect((0..guests).map(|_| Default::default()))?,
             quota,
-            pool: Pool::new(arena, random)?,
-            calls: &mut [],
+            pool: PortPool::new(arena, random)?,
+            connections: &mut [],
         })
     }
 
-    /// Makes room for [`Call`]s.
-    pub fn expect_calls(&mut self, arena: &mut Arena) -> Result<(), OutOfMemory> {
-        let count = self.flows.size().saturating_add(1);
-        self.calls = arena.slice(count, |_, _| Ok::<_, OutOfMemory>(Call::default()))?;
+    /// Allocates the table of [`SharedFlow`]s.
+    pub fn allocate_connections(&mut self, arena: &mut Arena) -> Result<(), OutOfMemory> {
+        self.connections = arena.collect((0..=self.flows.size()).map(|_| SharedFlow::default()))?;
         Ok(())
     }
 
@@ -225,114 +222,120 @@ impl Flows {
         socket: Socket,
         peer: SocketAddrV4,
         relayed: bool,
-        sign: Sign,
+        info: PacketInfo,
     ) -> Option<u16> {
         let port = self.port_of(socket);
         let (port, index) =
-            match port.and_then(|port| Some((port, self.live(key(port, peer), sign)?))) {
+            match port.and_then(|port| Some((port, self.find_live(key(port, peer), info)?))) {
                 Some(found) => found,
-                None if sign.is_error => return None,
-                None => self.open(guest, socket, peer, sign)?,
+                None if info.is_error => return None,
+                None => self.open(guest, socket, peer, info)?,
             };
-        self.touch(index, sign, |state| {
-            state.note_outbound(sign);
+        self.touch(index, info, |state| {
+            state.note_outbound(info);
             state.set(State::RELAYED, relayed);
         });
         Some(port)
     }
 
-    /// The socket that a packet from `peer` to the outside `port` is for, if `owns` its NIC, and
-    /// whether the flow is relayed.
+    /// The guest socket that a packet from `peer` to the outside `port` is for, if `owns` accepts
+    /// its NIC, and whether the flow is relayed DNS.
     pub fn inbound(
         &mut self,
         port: u16,
         peer: SocketAddrV4,
-        sign: Sign,
+        info: PacketInfo,
         owns: impl Fn(u8) -> bool,
     ) -> Option<(Socket, bool)> {
-        let index = self.live(key(port, peer), sign)?;
+        let index = self.find_live(key(port, peer), info)?;
         let Flow { mapping, state, .. } = *self.flows.get(index)?;
         let socket = Socket::of_key(self.mappings.key(mapping)?);
-        (socket.protocol == sign.protocol && owns(socket.nic)).then_some(())?;
-        self.touch(index, sign, |state| state.note_inbound(sign));
+        (socket.protocol == info.protocol && owns(socket.nic)).then_some(())?;
+        self.touch(index, info, |state| state.note_inbound(info));
         Some((socket, state.contains(State::RELAYED)))
     }
 
     /// Remembers that `peer` has used the guest's `forward`.
-    pub fn note_caller(&mut self, guest: u8, forward: u8, peer: SocketAddrV4, sign: Sign) {
-        if !self.is_caller(forward, peer, sign) && !sign.is_error {
-            self.make_room(guest, sign);
+    pub fn track_client(&mut self, guest: u8, forward: u8, peer: SocketAddrV4, info: PacketInfo) {
+        if !self.is_client(forward, peer, info) && !info.is_error {
+            self.make_room(guest, info);
             let flow = Flow { guest, state: State::ANSWERED, ..Flow::default() };
-            self.add(key(forward.into(), peer), flow)
-                .inspect(|&index| self.touch(index, sign, |_| ()));
+            if let Some(index) = self.add(key(forward.into(), peer), flow) {
+                self.touch(index, info, |_| ());
+            }
         }
     }
 
-    /// Whether it has, and not too long ago.
-    pub fn is_caller(&mut self, forward: u8, peer: SocketAddrV4, sign: Sign) -> bool {
-        let found = self.live(key(forward.into(), peer), sign);
-        found.inspect(|&index| self.touch(index, sign, |_| ())).is_some()
+    /// Whether `peer` has used `forward` within the flow's timeout.
+    pub fn is_client(&mut self, forward: u8, peer: SocketAddrV4, info: PacketInfo) -> bool {
+        let Some(index) = self.find_live(key(forward.into(), peer), info) else { return false };
+        self.touch(index, info, |_| ());
+        true
     }
 
-    /// Remembers that `peer` has come to the guest's `nic` by the uplink's `port`. Returns the port
-    /// that the guest is to see it at: its own, unless it uses that for another `port` too.
+    /// Tracks a connection from `peer` to the guest's `nic` through the uplink's `port`. Returns
+    /// the source port that the guest is to see: the peer's own, unless the peer also uses that
+    /// towards another `port`.
     #[inline(never)]
-    pub fn note_call(
+    pub fn track_connection(
         &mut self,
         guest: u8,
         nic: u8,
         port: u16,
         peer: SocketAddrV4,
-        sign: Sign,
+        info: PacketInfo,
     ) -> u16 {
-        let call = Call { port, peer_port: peer.port() };
-        let alias = |nth| {
-            let hash = checksum([port, peer.port(), nth].as_bytes());
-            low16(hash) | FIRST_ALIAS
+        let connection = SharedFlow { port, peer_port: peer.port() };
+        let alias = |nth| low16(checksum([port, peer.port(), nth].as_bytes())) | FIRST_ALIAS;
+        let ports = [peer.port(), alias(0), alias(1), alias(2)];
+        let keys = ports.map(|port| connection_key(nic, SocketAddrV4::new(*peer.ip(), port), info));
+        let found = keys.map(|key| self.find_live(key, info));
+        // Prefer this connection's own entry, then the first free one, then the first.
+        let rank = |found: Option<Index>| match found {
+            Some(index) if self.connections.get(usize::from(index)) == Some(&connection) => 2,
+            None => 1,
+            Some(_) => 0,
         };
-        let seen_at = [peer.port(), alias(0), alias(1), alias(2)];
-        let keys = seen_at.map(|port| call_key(nic, SocketAddrV4::new(*peer.ip(), port), sign));
-        let found = keys.map(|key| self.live(key, sign));
-        // Its own entry, or else the first that is free, or else the first.
-        let rank = |found: Option<Index>| {
-            found.map_or(
-                1,
-                |index| if self.calls.get(usize::from(index)) == Some(&call) { 2 } else { 0 },
-            )
-        };
-        let candidates = seen_at.into_iter().zip(keys).zip(found).rev();
-        let Some(((seen_at, key), found)) = candidates.max_by_key(|&(_, found)| rank(found)) else {
+        let best = ports.into_iter().zip(keys).zip(found).rev().max_by_key(|&(_, at)| rank(at));
+        let Some(((source_port, key), found)) = best else {
             return peer.port();
         };
-        if sign.is_error {
-            return seen_at;
+        if info.is_error {
+            return source_port;
         }
         let index = found.or_else(|| {
-            self.make_room(guest, sign);
+            self.make_room(guest, info);
             self.add(key, Flow { guest, ..Flow::default() })
         });
         if let Some(index) = index {
-            self.calls.get_mut(usize::from(index)).into_iter().for_each(|slot| *slot = call);
-            self.touch(index, sign, |state| {
-                if sign.opens() { *state = State::empty() } else { state.note_inbound(sign) }
+            if let Some(slot) = self.connections.get_mut(usize::from(index)) {
+                *slot = connection;
+            }
+            self.touch(index, info, |state| {
+                if info.is_syn() { *state = State::empty() } else { state.note_inbound(info) }
             });
         }
-        seen_at
+        source_port
     }
 
-    /// The call that a packet from the guest's `nic` to `peer` answers.
+    /// The connection that a packet from the guest's `nic` to `peer` belongs to.
     #[inline(never)]
-    pub fn call(&mut self, nic: u8, peer: SocketAddrV4, sign: Sign) -> Option<Call> {
-        let index = self.live(call_key(nic, peer, sign), sign)?;
-        self.touch(index, sign, |state| state.note_outbound(sign));
-        self.calls.get(usize::from(index)).copied()
+    pub fn find_connection(
+        &mut self,
+        nic: u8,
+        peer: SocketAddrV4,
+        info: PacketInfo,
+    ) -> Option<SharedFlow> {
+        let index = self.find_live(connection_key(nic, peer, info), info)?;
+        self.touch(index, info, |state| state.note_outbound(info));
+        self.connections.get(usize::from(index)).copied()
     }
 
     pub fn forget(&mut self, guest: u8) {
         for kind in Kind::ALL {
-            while self.list(guest, kind).copied().and_then(|list| self.close(list.oldest)).is_some()
-            {
-            }
+            while let Some(&mut LruList { oldest, .. }) = self.list(guest, kind)
+                && self.close(oldest).is_some()
+            {}
         }
     }
 
@@ -341,14 +344,15 @@ impl Flows {
         Some(self.mappings.get(index)?.port)
     }
 
-    fn is_over(&mut self, index: Index, sign: Sign) -> bool {
-        self.flows.get(index).is_some_and(|flow| u32::from_ne_bytes(flow.ends) < sign.seconds())
+    fn is_expired(&mut self, index: Index, info: PacketInfo) -> bool {
+        self.flows.get(index).is_some_and(|flow| u32::from_ne_bytes(flow.expires) < info.seconds())
     }
 
-    /// There is no timer: a flow that is over goes when it is next looked at, or its room is needed.
-    fn live(&mut self, key: u64, sign: Sign) -> Option<Index> {
+    /// Finds a flow that has not expired. There is no timer: an expired flow is freed when it is
+    /// next looked up, or when its entry is needed.
+    fn find_live(&mut self, key: u64, info: PacketInfo) -> Option<Index> {
         let index = self.flows.find(key)?;
-        if self.is_over(index, sign) { self.close(index).and(None) } else { Some(index) }
+        if self.is_expired(index, info) { self.close(index).and(None) } else { Some(index) }
     }
 
     fn open(
@@ -356,9 +360,9 @@ impl Flows {
         guest: u8,
         socket: Socket,
         peer: SocketAddrV4,
-        sign: Sign,
+        info: PacketInfo,
     ) -> Option<(u16, Index)> {
-        self.make_room(guest, sign);
+        self.make_room(guest, info);
         let mapping = match self.mappings.find(socket.key()) {
             Some(index) => index,
             None => {
@@ -372,36 +376,40 @@ impl Flows {
         Some((port, self.add(key(port, peer), Flow { mapping, guest, ..Flow::default() })?))
     }
 
-    /// At its quota, a guest loses a flow that is over, or else the idlest of the kind that it has
-    /// most of. So a burst of short connections spares a quiet long one.
-    fn make_room(&mut self, guest: u8, sign: Sign) -> Option<()> {
+    /// At its quota, a guest loses an expired flow, or else the least recently used of the kind
+    /// that it has most of. So a burst of short connections spares a quiet long-lived one.
+    fn make_room(&mut self, guest: u8, info: PacketInfo) -> Option<()> {
         let lists = *self.lists.get(usize::from(guest))?;
-        let held = lists.iter().fold(0, |sum: u16, list| sum.saturating_add(list.len));
-        (held >= self.quota).then_some(())?;
+        let used = lists.iter().fold(0, |sum: u16, list| sum.saturating_add(list.len));
+        (used >= self.quota).then_some(())?;
         let victim =
-            lists.into_iter().max_by_key(|list| (self.is_over(list.oldest, sign), list.len))?;
+            lists.into_iter().max_by_key(|list| (self.is_expired(list.oldest, info), list.len))?;
         self.close(victim.oldest)
     }
 
     fn add(&mut self, key: u64, flow: Flow) -> Option<Index> {
-        self.flows.insert(key, flow).inspect(|&index| _ = self.link(index))
+        let index = self.flows.insert(key, flow)?;
+        self.link(index);
+        Some(index)
     }
 
-    fn touch(&mut self, index: Index, sign: Sign, change: impl FnOnce(&mut State)) {
-        let Some(flow) = self.flows.get(index).filter(|_| !sign.is_error) else { return };
+    fn touch(&mut self, index: Index, info: PacketInfo, change: impl FnOnce(&mut State)) {
+        let Some(flow) = self.flows.get(index).filter(|_| !info.is_error) else { return };
         change(&mut flow.state);
         let is_open = flow.state & (State::ANSWERED | State::RESET) == State::ANSWERED
             && !flow.state.contains(State::FIN_IN | State::FIN_OUT);
-        let kind = match sign.protocol {
+        let kind = match info.protocol {
             tcp::PROTOCOL if is_open => Kind::Established,
             tcp::PROTOCOL => Kind::Transitory,
             icmp::PROTOCOL => Kind::Icmp,
             _ => Kind::Udp,
         };
-        flow.ends = sign.seconds().saturating_add(kind.seconds()).to_ne_bytes();
+        flow.expires = info.seconds().saturating_add(kind.seconds()).to_ne_bytes();
         if flow.kind != kind || flow.newer != 0 {
             self.unlink(index);
-            self.flows.get(index).into_iter().for_each(|flow| flow.kind = kind);
+            if let Some(flow) = self.flows.get(index) {
+                flow.kind = kind;
+            }
             self.link(index);
         }
     }
@@ -418,7 +426,7 @@ impl Flows {
         Some(())
     }
 
-    fn list(&mut self, guest: u8, kind: Kind) -> Option<&mut List> {
+    fn list(&mut self, guest: u8, kind: Kind) -> Option<&mut LruList> {
         self.lists.get_mut(usize::from(guest))?.get_mut(kind as usize)
     }
 

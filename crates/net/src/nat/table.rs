@@ -1,4 +1,4 @@
-//! A hash table of fixed size, whose entries stay where they are.
+//! A chained hash table of fixed size, whose entries never move.
 
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::to_usize;
@@ -9,7 +9,7 @@ pub type Index = u16;
 #[derive(Default)]
 struct Entry<V> {
     key: u64,
-    /// In its bucket, or among the free.
+    /// The next entry in its bucket or on the free list.
     next: Index,
     value: V,
 }
@@ -24,11 +24,9 @@ pub struct Table<V: 'static> {
 
 impl<V: Default> Table<V> {
     pub fn new(arena: &mut Arena, size: Index, secret: u64) -> Result<Self, OutOfMemory> {
-        let entries = arena.slice(size.into(), |_, before| {
-            let next = Index::try_from(before).unwrap_or(0);
-            Ok::<_, OutOfMemory>(Entry { next, ..Entry::default() })
-        })?;
-        let buckets = arena.slice(size.into(), |_, _| Ok::<_, OutOfMemory>(0))?;
+        // Every entry starts on the free list, linked to the one before it.
+        let entries = arena.collect((0..size).map(|next| Entry { next, ..Entry::default() }))?;
+        let buckets = arena.collect((0..size).map(|_| 0))?;
         Ok(Self { entries, buckets, free: size, multiplier: secret | 1 })
     }
 
@@ -61,7 +59,7 @@ impl<V: Default> Table<V> {
         Some(index)
     }
 
-    /// Adds a key that it does not have, unless it is full.
+    /// Inserts a key that is not in the table yet. Returns `None` if the table is full.
     pub fn insert(&mut self, key: u64, value: V) -> Option<Index> {
         let (index, next) = (self.free, *self.bucket(key)?);
         self.free = core::mem::replace(self.entry(index)?, Entry { key, next, value }).next;

@@ -10,20 +10,19 @@ use core::net::Ipv4Addr;
 
 use hardtack_manifest::network::{Ip, Mac, Plan, Trailer};
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_types::{Instant, Random, low8};
+use hardtack_types::{Instant, Random};
 
-use crate::Log;
-use crate::draft::Draft;
+use crate::builder::PacketBuilder;
 use crate::fragments::Fragments;
 use crate::gateway::proxy::{CONNECTIONS, Connection};
+use crate::interface::HostInterface;
 use crate::nat::Nat;
 use crate::packet::{Body, Packet};
-use crate::report::Reason;
+use crate::report::DropReason;
 use crate::spec::port;
-use crate::station::Station;
-use crate::switch::{Member, Payer, Port, Switch};
+use crate::switch::{Member, Port, Switch, TxClass};
 
-/// The one place that a frame is to go next. It may have to wait to get there.
+/// A frame's next hop. The frame may have to wait for ARP or for room in a queue.
 #[derive(Clone, Copy)]
 pub enum Hop {
     Member(Member),
@@ -31,29 +30,28 @@ pub enum Hop {
     Neighbour(u8, Ipv4Addr),
 }
 
-/// What the host made of an IPv4 packet for its MAC: a next hop, none if it has dealt with the
-/// packet itself, or the reason to drop it.
-type Routed = Result<Option<Hop>, Reason>;
+/// The result of routing an IPv4 packet that was sent to the host's MAC: a next hop, `None` if the
+/// host has consumed the packet, or the reason to drop it.
+type Routed = Result<Option<Hop>, DropReason>;
 
 /// Where a packet comes to the host.
 #[derive(Clone, Copy)]
 enum Ingress {
     /// At the gateway of this port's network.
     Gateway(u8),
-    /// On this uplink, from its wire or a bridged guest.
+    /// On this uplink, from its physical NIC or a bridged guest.
     Uplink(u8, Member),
 }
 
 pub struct Router {
     pub plan: &'static Plan,
     pub switch: Switch,
-    /// For each uplink on which the host has an address.
-    pub stations: &'static mut [Option<Station>],
-    pub log: &'static Log,
+    /// Indexed by uplink. `None` where the host has no address.
+    pub ifaces: &'static mut [Option<HostInterface>],
     nat: Nat,
-    /// With a share for each port, and then for each uplink.
+    /// Has a cache for each port, and then for each uplink.
     fragments: Fragments,
-    /// Each port's DNS connections, and when one of them may next need a turn.
+    /// Each port's DNS-over-TCP connections, and the earliest of their timers.
     connections: &'static mut [&'static mut [Connection]],
     connections_due: Instant,
     random: Random,
@@ -62,62 +60,50 @@ pub struct Router {
 impl Router {
     pub fn new(
         arena: &mut Arena,
-        (plan, trailer): (&'static Plan, &Trailer),
+        plan: &'static Plan,
+        trailer: &Trailer,
         switch: Switch,
-        log: &'static Log,
         mut random: Random,
     ) -> Result<Self, OutOfMemory> {
-        let stations = arena.slice(plan.uplinks.len(), |arena, index| {
-            let uplink = plan.uplinks.get(index).filter(|uplink| uplink.has_host);
-            let index = low8(index as u64);
-            let new = |uplink| {
-                Station::new(arena, index, uplink, trailer.answers_ping(index), &mut random)
-            };
-            uplink.map(new).transpose()
+        let uplinks = (0..=u8::MAX).zip(plan.uplinks.iter());
+        let ifaces = arena.try_map(uplinks, |arena, (index, uplink)| {
+            let ping = trailer.answers_ping(index);
+            let new = || HostInterface::new(arena, index, uplink, ping, &mut random);
+            uplink.has_host.then(new).transpose()
         })?;
         let has_gateway = |index| {
             switch.ports.get(index).is_some_and(|port: &Port| port.network.host.address != Ip::NONE)
         };
-        let meets_host = |share: usize| match share.checked_sub(plan.nics.len()) {
-            Some(uplink) => stations.get(uplink).is_some_and(Option::is_some),
-            None => has_gateway(share),
+        let needs_cache = |cache: usize| match cache.checked_sub(plan.nics.len()) {
+            Some(uplink) => ifaces.get(uplink).is_some_and(Option::is_some),
+            None => has_gateway(cache),
         };
         let fragments =
-            Fragments::new(arena, plan.nics.len().saturating_add(stations.len()), &meets_host)?;
+            Fragments::new(arena, plan.nics.len().saturating_add(ifaces.len()), &needs_cache)?;
         let connections = arena.slice(plan.nics.len(), |arena, index| {
-            arena.slice(if has_gateway(index) { CONNECTIONS } else { 0 }, |arena, _| {
-                Connection::new(arena)
-            })
+            let count = if has_gateway(index) { CONNECTIONS } else { 0 };
+            arena.slice(count, |arena, _| Connection::new(arena))
         })?;
         let nat = Nat::new(arena, plan, trailer, Random::new(random.bytes()))?;
         let connections_due = Instant::NEVER;
-        Ok(Self {
-            plan,
-            switch,
-            stations,
-            log,
-            nat,
-            fragments,
-            connections,
-            connections_due,
-            random,
-        })
+        Ok(Self { plan, switch, ifaces, nat, fragments, connections, connections_due, random })
     }
 
-    /// The guest behind port `index` has restarted.
+    /// Forgets the state of port `index`, whose guest has restarted.
     #[cold]
-    pub fn forget(&mut self, index: u8) {
+    pub fn reset_port(&mut self, index: u8) {
         let Some(port) = self.switch.port(index) else { return };
         port.guard.reset();
         self.nat.forget(port.nic.guest);
         for _ in 0..self.fragments.forget(index) {
-            self.switch.note_drop(Member::Port(index), Reason::Orphan);
+            self.switch.note_drop(Member::Port(index), DropReason::OrphanFragment);
         }
-        let connections = self.connections.get_mut(usize::from(index));
-        connections.into_iter().flat_map(|all| all.iter_mut()).for_each(Connection::clear);
+        if let Some(connections) = self.connections.get_mut(usize::from(index)) {
+            connections.iter_mut().for_each(Connection::clear);
+        }
     }
 
-    /// Does what is due, and returns when more will be.
+    /// Runs the timers that have expired, and returns the next deadline.
     pub fn poll(&mut self) -> Instant {
         if self.switch.now >= self.fragments.due {
             self.expire_fragments();
@@ -128,30 +114,30 @@ impl Router {
         self.fragments.due.min(self.connections_due)
     }
 
-    /// Does all that can be done with `packet` at once, and returns what is left.
+    /// Handles `packet` if it is for the host, or floods it. Otherwise returns its next hop.
     pub fn route(
         &mut self,
         segment: u8,
         from: Member,
-        payer: Payer,
+        class: TxClass,
         packet: &mut Packet,
     ) -> Option<Hop> {
         let to = packet.destination();
-        if let Some(Some(station)) = self.stations.get_mut(usize::from(segment)) {
-            let is_own = station.mac == Some(to);
-            let heard = match packet.body {
+        if let Some(Some(iface)) = self.ifaces.get_mut(usize::from(segment)) {
+            let is_own = iface.mac == Some(to);
+            let result = match packet.body {
                 _ if !is_own && !to.is_group() => Ok(()),
-                Body::Arp(arp) => station.hear_arp(arp, &mut self.switch, payer),
+                Body::Arp(arp) => iface.receive_arp(arp, &mut self.switch, class),
                 _ if packet.is_datagram_for(port::DHCP_CLIENT) => {
-                    station.hear_dhcp(packet, &mut self.switch, self.plan, self.log)
+                    iface.receive_dhcp(packet, &mut self.switch)
                 }
                 _ if !is_own => Ok(()),
                 Body::Ipv4(_) => {
-                    return self.for_host(Ingress::Uplink(segment, from), payer, packet);
+                    return self.for_host(Ingress::Uplink(segment, from), class, packet);
                 }
-                _ => Err(Reason::Unsolicited),
+                _ => Err(DropReason::Unsolicited),
             };
-            if let Err(reason) = heard {
+            if let Err(reason) = result {
                 self.drop_packet(from, reason, packet);
                 return None;
             }
@@ -167,57 +153,59 @@ impl Router {
             let own = network.host.ip();
             match packet.body {
                 Body::Arp(arp) if arp.is_request && arp.target == own => {
-                    self.switch.answer(from, payer, &mut Draft::arp((Mac::HOST, own), arp.sender));
+                    let mut reply = PacketBuilder::arp((Mac::HOST, own), arp.sender);
+                    self.switch.send_to(from, class, &mut reply);
                 }
                 _ if packet.is_datagram_for(port::DHCP_SERVER) && network.dhcp => {
-                    self.serve_dhcp(index, payer, packet);
+                    self.serve_dhcp(index, class, packet);
                 }
                 _ if to.is_group() => {
-                    return self.switch.direct(segment, Some(from), payer, packet).map(Hop::Member);
+                    let member = self.switch.find_or_flood(segment, Some(from), class, packet);
+                    return member.map(Hop::Member);
                 }
-                Body::Ipv4(_) => return self.for_host(Ingress::Gateway(index), payer, packet),
-                Body::Arp(_) => self.switch.note_drop(from, Reason::Unsolicited),
-                _ => self.switch.note_drop(from, Reason::Protocol),
+                Body::Ipv4(_) => return self.for_host(Ingress::Gateway(index), class, packet),
+                Body::Arp(_) => self.switch.note_drop(from, DropReason::Unsolicited),
+                _ => self.switch.note_drop(from, DropReason::Protocol),
             }
             return None;
         }
-        self.switch.direct(segment, Some(from), payer, packet).map(Hop::Member)
+        self.switch.find_or_flood(segment, Some(from), class, packet).map(Hop::Member)
     }
 
-    /// An IPv4 packet that was sent to the host's MAC.
+    /// Routes an IPv4 packet that was sent to the host's MAC.
     #[inline(always)]
-    fn for_host(&mut self, ingress: Ingress, payer: Payer, packet: &mut Packet) -> Option<Hop> {
+    fn for_host(&mut self, ingress: Ingress, class: TxClass, packet: &mut Packet) -> Option<Hop> {
         let routed = match packet.is_ipv4_fragment() {
-            true => self.route_fragment(ingress, payer, packet),
-            false => self.route_datagram(ingress, payer, packet),
+            true => self.route_fragment(ingress, class, packet),
+            false => self.route_datagram(ingress, class, packet),
         };
         routed.unwrap_or_else(|reason| {
             match ingress {
-                Ingress::Gateway(index) => self.refuse(index, payer, reason, packet),
+                Ingress::Gateway(index) => self.reject(index, class, reason, packet),
                 Ingress::Uplink(_, from) => self.drop_packet(from, reason, packet),
             }
             None
         })
     }
 
-    /// A whole packet, or its first fragment.
+    /// Routes an unfragmented packet, or a first fragment.
     #[inline(always)]
-    fn route_datagram(&mut self, ingress: Ingress, payer: Payer, packet: &mut Packet) -> Routed {
+    fn route_datagram(&mut self, ingress: Ingress, class: TxClass, packet: &mut Packet) -> Routed {
         match ingress {
-            Ingress::Gateway(index) => self.for_gateway(index, payer, packet),
-            Ingress::Uplink(uplink, from) => self.for_uplink(uplink, from, payer, packet),
+            Ingress::Gateway(index) => self.for_gateway(index, class, packet),
+            Ingress::Uplink(uplink, from) => self.for_uplink(uplink, from, class, packet),
         }
     }
 
-    /// Readies a packet that NAT has translated for a guest's `nic`.
-    fn inward(&mut self, nic: u8, packet: &mut Packet) -> Routed {
-        packet.address(Mac::HOST, self.switch.port(nic).ok_or(Reason::NoRoute)?.guard.mac);
+    /// Addresses a packet that NAT has translated to the guest's `nic`.
+    fn hop_to_guest(&mut self, nic: u8, packet: &mut Packet) -> Routed {
+        packet.set_macs(Mac::HOST, self.switch.port(nic).ok_or(DropReason::NoRoute)?.guard.mac);
         Ok(Some(Hop::Member(Member::Port(nic))))
     }
 
-    /// Counts a packet that was dropped, and perhaps says so, with its addresses.
+    /// Counts a dropped packet, and logs it with its addresses if the rate limit allows.
     #[cold]
-    fn drop_packet(&mut self, from: Member, reason: Reason, packet: &Packet) {
+    fn drop_packet(&mut self, from: Member, reason: DropReason, packet: &Packet) {
         let [source, destination] = packet.ipv4_addresses();
         let addresses = fmt::from_fn(|f| match packet.body {
             Body::Ipv4(_) => write!(f, " (from {source} to {destination})"),
@@ -231,10 +219,10 @@ impl Router {
     pub fn note_loss(&mut self, from: Member, hop: Hop) {
         match hop {
             Hop::Neighbour(_, address) => {
-                self.switch.note_drop_with(from, Reason::NoArp, format_args!(" ({address})"));
+                self.switch.note_drop_with(from, DropReason::NoArp, format_args!(" ({address})"));
             }
             Hop::Member(to) => {
-                let reason = self.switch.why_refused(to);
+                let reason = self.switch.enqueue_error(to);
                 self.switch.note_drop(from, reason);
             }
         }
@@ -242,51 +230,58 @@ impl Router {
 
     /// Routes and sends a packet that cannot wait.
     #[inline]
-    pub fn pass(&mut self, segment: u8, from: Member, payer: Payer, packet: &mut Packet) {
-        if let Some(mut hop) = self.route(segment, from, payer, packet)
-            && self.forward(&mut hop, None, payer, packet, &mut 0).is_err()
+    pub fn route_and_send(
+        &mut self,
+        segment: u8,
+        from: Member,
+        class: TxClass,
+        packet: &mut Packet,
+    ) {
+        if let Some(mut hop) = self.route(segment, from, class, packet)
+            && self.forward(&mut hop, None, class, packet, &mut 0).is_err()
         {
             self.note_loss(from, hop);
         }
     }
 
-    /// Sends `packet` to `hop`, from its piece `next` on. If it could not, returns until when it is
-    /// worth waiting, which may be past. `sender` is the port that it came from.
+    /// Sends `packet` to `hop`, from its segment `next` on. On failure, returns how long the caller
+    /// may keep retrying, as a deadline that may have passed. `sender` is the port that it came
+    /// from.
     pub fn forward(
         &mut self,
         hop: &mut Hop,
         sender: Option<u8>,
-        payer: Payer,
+        class: TxClass,
         packet: &mut Packet,
         next: &mut u16,
     ) -> Result<(), Instant> {
         let to = match *hop {
             Hop::Member(member) => member,
             Hop::Neighbour(uplink, address) => {
-                let station = self.stations.get_mut(usize::from(uplink)).and_then(Option::as_mut);
-                let (own, station) = station
-                    .and_then(|station| station.mac.map(|own| (own, station)))
-                    .ok_or(Instant::ZERO)?;
+                let iface = self.ifaces.get_mut(usize::from(uplink)).and_then(Option::as_mut);
+                let iface = iface.ok_or(Instant::ZERO)?;
+                let own = iface.mac.ok_or(Instant::ZERO)?;
                 let may_ask = |switch: &mut Switch| {
                     let now = switch.now;
-                    sender
-                        .and_then(|index| switch.port(index))
-                        .is_none_or(|port| port.broadcasts.take(now))
+                    let port = sender.and_then(|index| switch.port(index));
+                    port.is_none_or(|port| port.broadcasts.take(now))
                 };
-                packet.address(own, station.resolve(address, &mut self.switch, payer, may_ask)?);
-                let Some(member) = self.switch.direct(uplink, None, payer, packet) else {
+                packet.set_macs(own, iface.resolve(address, &mut self.switch, class, may_ask)?);
+                let Some(member) = self.switch.find_or_flood(uplink, None, class, packet) else {
                     return Ok(());
                 };
                 *hop = Hop::Member(member);
                 member
             }
         };
-        if self.switch.offer(to, payer, packet, next) {
+        if self.switch.enqueue(to, class, packet, next) {
             return Ok(());
         }
-        // What comes from a wire cannot wait: frames for other guests are behind it.
-        let until = (payer != Payer::OUTSIDE).then(|| self.switch.patience(to, payer)).flatten();
-        let until = until.ok_or(Instant::ZERO)?;
-        if self.switch.offer(to, payer, packet, next) { Ok(()) } else { Err(until) }
+        // A frame from a physical NIC cannot wait: frames for other guests are behind it.
+        if class == TxClass::EXTERNAL {
+            return Err(Instant::ZERO);
+        }
+        let until = self.switch.retry_deadline(to, class).ok_or(Instant::ZERO)?;
+        if self.switch.enqueue(to, class, packet, next) { Ok(()) } else { Err(until) }
     }
 }

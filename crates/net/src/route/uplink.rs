@@ -3,57 +3,61 @@
 use hardtack_manifest::network::is_host;
 
 use super::{Hop, Routed, Router};
-use crate::draft::Draft;
-use crate::nat::{Onward, rewrite};
+use crate::builder::PacketBuilder;
+use crate::nat::{NatVerdict, rewrite};
 use crate::packet::{Packet, header_len};
-use crate::report::Reason;
+use crate::report::DropReason;
 use crate::spec::ipv4;
-use crate::switch::{Member, Payer};
+use crate::switch::{Member, TxClass};
 
 impl Router {
     pub(super) fn for_uplink(
         &mut self,
         uplink: u8,
         from: Member,
-        payer: Payer,
+        class: TxClass,
         packet: &mut Packet,
     ) -> Routed {
         let ([source, destination], now) = (packet.ipv4_addresses(), self.switch.now);
-        let station = self.stations.get_mut(usize::from(uplink)).and_then(Option::as_mut);
-        let station = station.ok_or(Reason::Unsolicited)?;
-        let lease = station.lease.as_mut().filter(|lease| lease.address.ip() == destination);
-        let lease = lease.ok_or(Reason::Unsolicited)?;
+        let iface = self.ifaces.get_mut(usize::from(uplink)).and_then(Option::as_mut);
+        let iface = iface.ok_or(DropReason::Unsolicited)?;
+        let lease = iface.lease.as_mut().filter(|lease| lease.address.ip() == destination);
+        let lease = lease.ok_or(DropReason::Unsolicited)?;
         if !is_host(source) || source == destination {
-            return Err(Reason::BadSource);
+            return Err(DropReason::BadSource);
         }
         if packet.is_echo() {
-            return match () {
-                () if !station.answers_ping => Err(Reason::PingOff),
-                () if header_len(packet.ip()) != ipv4::HEADER => Err(Reason::IpOptions),
-                () if !station.may_echo(source, now) => Err(Reason::IcmpRate),
-                () => echo(from, packet),
-            };
+            if !iface.answers_ping {
+                return Err(DropReason::PingOff);
+            }
+            if header_len(packet.ip()) != ipv4::HEADER {
+                return Err(DropReason::IpOptions);
+            }
+            if !iface.may_echo(source, now) {
+                return Err(DropReason::IcmpRate);
+            }
+            return echo(from, packet);
         }
         match self.nat.inbound(uplink, lease, packet, now)? {
-            Onward::Inside(nic) => self.inward(nic, packet),
-            Onward::Proxy(nic) => self.hear_server(nic, packet),
-            Onward::TooBig(mtu) => {
-                if station.errors.take(now)
-                    && let Some(mut error) = Draft::too_big(None, mtu, packet)
+            NatVerdict::Inside(nic) => self.hop_to_guest(nic, packet),
+            NatVerdict::Proxy(nic) => self.server_segment(nic, packet),
+            NatVerdict::TooBig(mtu) => {
+                if iface.errors.take(now)
+                    && let Some(mut error) = PacketBuilder::too_big(None, mtu, packet)
                 {
-                    self.switch.answer(from, payer, &mut error);
+                    self.switch.send_to(from, class, &mut error);
                 }
-                Err(Reason::TooBig)
+                Err(DropReason::TooBig)
             }
-            Onward::Outside => Err(Reason::Unsolicited),
+            NatVerdict::Outside => Err(DropReason::Unsolicited),
         }
     }
 }
 
-/// Sends the reply to a ping back the way that it came.
+/// Turns a ping into its reply, and routes that back to where it came from.
 pub(super) fn echo(from: Member, packet: &mut Packet) -> Routed {
-    if !packet.is_ipv4_fragment() && !packet.has_sound_checksum() {
-        return Err(Reason::BadChecksum);
+    if !packet.is_ipv4_fragment() && !packet.has_valid_checksum() {
+        return Err(DropReason::BadChecksum);
     }
     rewrite::answer_echo(packet);
     Ok(Some(Hop::Member(from)))

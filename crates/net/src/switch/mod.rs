@@ -1,11 +1,12 @@
-//! Moves frames between the members of a segment: guests' ports, perhaps a wire, and the host.
+//! The Ethernet switch: moves frames between the members of a segment, which are guests' ports,
+//! perhaps a physical NIC, and the host.
 //!
 //! Segments are numbered: first the uplinks, then the networks that are not bridged.
 
-mod cards;
-mod guard;
+mod fair_queue;
 mod port;
-mod share;
+mod source_guard;
+mod uplink_nic;
 
 use core::fmt;
 use core::net::Ipv6Addr;
@@ -14,35 +15,33 @@ use core::time::Duration;
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{Mac, Mode, Plan};
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_sync::{NicState, Sender};
 use hardtack_types::{Instant, low8};
 use zerocopy::FromZeros;
 
-use self::cards::{Card, Cards};
-pub use self::guard::Forgery;
-use self::guard::{Grant, Guard};
-use self::port::Outlet;
-pub use self::port::Port;
-use self::share::Account;
-pub use self::share::Allowance;
-use crate::draft::Draft;
+use self::fair_queue::QueueUsage;
+pub use self::fair_queue::TokenBucket;
+pub use self::port::{Port, PortTx};
+use self::source_guard::{SnoopedLease, SourceGuard, Violation};
+use self::uplink_nic::{UplinkNic, UplinkNics};
+use crate::builder::PacketBuilder;
 use crate::packet::Packet;
-use crate::report::{Place, Reason, Stats, count};
+use crate::report::{DropReason, DropSite, Stats, increment};
 use crate::spec::{Fields, ethernet};
-use crate::{Adapter, Log, Offload, Sink};
+use crate::{Adapter, Log, Offload, TxQueue};
 
-/// How soon a NIC's full queue is looked at again. It does not interrupt for what it has sent.
-const RETRY: Duration = Duration::from_micros(100);
+/// How soon a physical NIC's full queue is retried. There are no transmit-completion interrupts.
+const TX_RETRY_INTERVAL: Duration = Duration::from_micros(100);
 
-/// Whose share of a queue a frame takes. What the host sends in answer to a guest is the guest's.
+/// Whose share of a queue a frame is charged to. The host's replies to a guest are charged to the
+/// guest.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Payer(u8);
+pub struct TxClass(u8);
 
-impl Payer {
+impl TxClass {
     pub const HOST: Self = Self(0);
-    pub const OUTSIDE: Self = Self(1);
-    /// Apart from the rest, so that a storm on the LAN leaves room for what is meant for a guest.
-    pub const OUTSIDE_BROADCAST: Self = Self(2);
+    pub const EXTERNAL: Self = Self(1);
+    /// A class of its own, so that a broadcast storm on the LAN leaves room for a guest's unicast.
+    pub const EXTERNAL_BROADCAST: Self = Self(2);
 
     pub fn guest(index: u8) -> Self {
         Self(index.saturating_add(3))
@@ -54,71 +53,69 @@ impl Payer {
 pub enum Member {
     Port(u8),
     /// An uplink's NIC.
-    Wire(u8),
+    Uplink(u8),
 }
 
-/// Where an address that is no guest's own was last seen. Each has one place in the table, and a
-/// frame for one that has lost its place goes to all who may have it.
+/// An entry of the forwarding database: where a MAC that is not a guest's own was last seen. The
+/// table is direct-mapped, and frames for an evicted MAC are flooded.
 #[derive(Clone, Copy)]
-struct Sighting {
+struct FdbEntry {
     mac: Mac,
     segment: u8,
-    behind: Member,
+    member: Member,
 }
 
-/// The way to a member, for one payer.
+/// A member's transmit queue, and one traffic class's use of it.
 struct Queue<'a> {
-    sink: &'a mut dyn Sink,
-    account: &'a mut Account,
-    /// To tag frames with, or zero.
+    sink: &'a mut dyn TxQueue,
+    usage: &'a mut QueueUsage,
+    /// The VLAN to tag frames with, or zero.
     vlan: u16,
     mtu: u16,
 }
 
 pub struct Switch {
     pub ports: &'static mut [Port],
-    pub cards: Cards,
+    /// The physical NICs.
+    pub nics: UplinkNics,
     pub now: Instant,
-    plan: &'static Plan,
-    log: &'static Log,
-    /// The longest packet of each uplink.
+    pub plan: &'static Plan,
+    pub log: &'static Log,
+    /// Each uplink's MTU.
     mtus: [u16; limit::NETWORKS],
     /// A bit for each segment that has a router.
     routed: u32,
-    sightings: &'static mut [Option<Sighting>],
+    /// The forwarding database. Only segments with a router use it.
+    fdb: &'static mut [Option<FdbEntry>],
 }
 
 impl Switch {
     pub fn new(
         arena: &mut Arena,
         plan: &'static Plan,
-        outlets: &mut dyn Iterator<Item = (Sender, &'static NicState)>,
+        port_tx: &mut dyn Iterator<Item = PortTx>,
         adapters: &mut dyn ExactSizeIterator<Item = Adapter>,
         log: &'static Log,
     ) -> Result<Self, OutOfMemory> {
-        let Payer(last) = Payer::guest(plan.nics.iter().map(|nic| nic.guest).max().unwrap_or(0));
-        let accounts = |arena: &mut Arena| {
-            arena.slice(usize::from(last).saturating_add(1), |_, _| {
-                Ok::<_, OutOfMemory>(Account::default())
-            })
-        };
-        let cards = arena.slice(adapters.len(), |arena, _| {
-            Ok::<_, OutOfMemory>(Card::new(adapters.next().ok_or(OutOfMemory)?, accounts(arena)?))
+        let TxClass(last) =
+            TxClass::guest(plan.nics.iter().map(|nic| nic.guest).max().unwrap_or(0));
+        let usages = |arena: &mut Arena| arena.collect((0..=last).map(|_| QueueUsage::default()));
+        let nics = arena.try_map(adapters, |arena, adapter| {
+            usages(arena).map(|usages| UplinkNic::new(adapter, usages))
         })?;
-        let machine = cards.first().map_or(Mac::new_zeroed(), |card| card.adapter.mac);
-        let ports = arena.slice(plan.nics.len(), |arena, index| {
-            let ((nic, network), (sender, state)) =
-                plan.nic(low8(index as u64)).zip(outlets.next()).ok_or(OutOfMemory)?;
+        let machine = nics.first().map_or(Mac::new_zeroed(), |nic| nic.adapter.mac);
+        let guest_nics = (0..low8(plan.nics.len() as u64)).map_while(|index| plan.nic(index));
+        let ports = arena.try_map(guest_nics.zip(port_tx), |arena, ((nic, network), tx)| {
             let own = low8(plan.uplinks.len() as u64).saturating_add(nic.network);
             let is_bridged = network.mode == Mode::Bridge;
             Ok::<_, OutOfMemory>(Port {
                 nic,
                 network,
                 segment: if is_bridged { network.uplink } else { own },
-                guard: Guard::new(nic.mac_on(machine), nic.address.get()),
-                outlet: Outlet { sender, state },
-                accounts: accounts(arena)?,
-                broadcasts: Allowance::default(),
+                guard: SourceGuard::new(nic.mac_on(machine), nic.address.get()),
+                tx,
+                usages: usages(arena)?,
+                broadcasts: TokenBucket::default(),
                 path_mtu: network.mtu.get(),
                 receive_mtu: if is_bridged { u16::MAX } else { network.mtu.get() },
                 stats: Stats::new(),
@@ -126,12 +123,13 @@ impl Switch {
         })?;
         let routers = ports.iter().filter(|port| port.nic.router);
         let routed = routers.fold(0, |all, port| all | 1u32.unbounded_shl(port.segment.into()));
-        let sightings = arena.slice(if routed == 0 { 0 } else { 1024 }, |_, _| Ok(None))?;
-        let cards = Cards::new(cards, plan, log);
+        let fdb = arena.slice(if routed == 0 { 0 } else { 1024 }, |_, _| Ok(None))?;
+        let nics = UplinkNics::new(nics, plan, log);
         let (now, mtus) = (Instant::ZERO, [0; _]);
-        let mut switch = Self { ports, cards, now, plan, log, mtus, routed, sightings };
-        (0..low8(plan.uplinks.len() as u64))
-            .for_each(|uplink| _ = switch.set_mtu(uplink, u16::MAX));
+        let mut switch = Self { ports, nics, now, plan, log, mtus, routed, fdb };
+        for uplink in 0..low8(plan.uplinks.len() as u64) {
+            switch.set_mtu(uplink, u16::MAX);
+        }
         Ok(switch)
     }
 
@@ -141,8 +139,10 @@ impl Switch {
         let bridges =
             networks.filter(|network| (network.mode, network.uplink) == (Mode::Bridge, uplink));
         let mtu = bridges
-            .fold(self.cards.mtu(uplink).min(leased), |mtu, bridge| mtu.min(bridge.mtu.get()));
-        self.mtus.get_mut(usize::from(uplink)).into_iter().for_each(|own| *own = mtu);
+            .fold(self.nics.mtu(uplink).min(leased), |mtu, bridge| mtu.min(bridge.mtu.get()));
+        if let Some(slot) = self.mtus.get_mut(usize::from(uplink)) {
+            *slot = mtu;
+        }
         for Port { network, path_mtu, .. } in self.ports.iter_mut() {
             if network.mode != Mode::Isolated && network.uplink == uplink {
                 *path_mtu = mtu.min(network.mtu.get());
@@ -151,38 +151,35 @@ impl Switch {
         mtu
     }
 
-    /// Counts a frame from `member` that was dropped, and perhaps says so.
+    /// Counts a dropped frame from `member`, and logs it if the rate limit allows.
     #[cold]
-    pub fn note_drop(&mut self, member: Member, reason: Reason) {
+    pub fn note_drop(&mut self, member: Member, reason: DropReason) {
         self.note_drop_with(member, reason, format_args!(""));
     }
 
-    /// Likewise, with `detail` after the reason.
+    /// Like [`Self::note_drop`], with `detail` after the reason.
     #[cold]
-    pub fn note_drop_with(&mut self, member: Member, reason: Reason, detail: fmt::Arguments) {
-        let (why, log, now) = ((reason, detail), self.log, self.now);
+    pub fn note_drop_with(&mut self, member: Member, reason: DropReason, detail: fmt::Arguments) {
+        let Self { log, now, .. } = *self;
         match member {
             Member::Port(index) => {
                 let Some(Port { nic, network, stats, .. }) = self.port(index) else { return };
-                stats.note_drop(
-                    why,
-                    Place { nic: &nic.name, network: Some(&network.name) },
-                    log,
-                    now,
-                );
+                let site = DropSite { nic: &nic.name, network: Some(&network.name) };
+                stats.note_drop(reason, detail, site, log, now);
             }
-            Member::Wire(uplink) => {
-                self.cards.of(uplink).into_iter().for_each(|card| card.note_drop(why, log, now));
+            Member::Uplink(uplink) => {
+                let Some(nic) = self.nics.of(uplink) else { return };
+                nic.note_drop(reason, detail, log, now);
             }
         }
     }
 
-    /// Why `to` has refused an [`offer`](Self::offer).
+    /// Why an [`enqueue`](Self::enqueue) to `to` has failed.
     #[cold]
-    pub fn why_refused(&mut self, to: Member) -> Reason {
+    pub fn enqueue_error(&mut self, to: Member) -> DropReason {
         let is_up =
-            self.queue(to, Payer::HOST).is_some_and(|queue| queue.sink.offloads().is_some());
-        if is_up { Reason::QueueFull } else { Reason::LinkDown }
+            self.queue(to, TxClass::HOST).is_some_and(|queue| queue.sink.offloads().is_some());
+        if is_up { DropReason::QueueFull } else { DropReason::LinkDown }
     }
 
     pub fn port(&mut self, index: u8) -> Option<&mut Port> {
@@ -190,75 +187,73 @@ impl Switch {
     }
 
     /// Whether the guest behind port `index` may send `packet`.
-    pub fn check(&mut self, index: u8, packet: &Packet) -> Result<(), Forgery> {
+    pub fn check(&mut self, index: u8, packet: &Packet) -> Result<(), Violation> {
+        if packet.is_tagged() {
+            return Err(Violation::Tagged);
+        }
         let now = self.now;
         let Some(port) = self.port(index).filter(|port| !port.nic.router) else { return Ok(()) };
         let (segment, claims) = (port.segment, port.guard.check(packet, now)?);
         claims.into_iter().flatten().try_for_each(|address| self.claim(index, segment, address))
     }
 
-    /// An IPv6 address is its first user's (RFC 6620).
-    fn claim(&mut self, index: u8, segment: u8, address: Ipv6Addr) -> Result<(), Forgery> {
+    /// An IPv6 address belongs to the first guest that uses it (RFC 6620).
+    fn claim(&mut self, index: u8, segment: u8, address: Ipv6Addr) -> Result<(), Violation> {
         let is_own = self.port(index).is_some_and(|port| port.guard.holds(address));
         if !is_own
             && self.ports.iter().any(|port| port.segment == segment && port.guard.holds(address))
         {
-            return Err(Forgery::Ipv6);
+            return Err(Violation::Ipv6);
         }
-        self.port(index).map(|port| port.guard.claim(address)).ok_or(Forgery::Ipv6)
+        self.port(index).map(|port| port.guard.claim(address)).ok_or(Violation::Ipv6)
     }
 
-    /// Learns from a frame of a member that is trusted: a wire, or a router.
-    pub fn observe(&mut self, segment: u8, from: Member, packet: &Packet) {
+    /// MAC learning and DHCP snooping, from a frame of a trusted member: an uplink or a router.
+    pub fn learn(&mut self, segment: u8, from: Member, packet: &Packet) {
         let (mac, now) = (packet.source(), self.now);
-        if let Some(place) = self.sighting(segment, mac) {
-            *place = Some(Sighting { mac, segment, behind: from });
+        if let Some(slot) = self.fdb_slot(segment, mac) {
+            *slot = Some(FdbEntry { mac, segment, member: from });
         }
+        let Some(lease) = SnoopedLease::in_packet(packet) else { return };
+        let is_client = |port: &Port| port.guard.mac == lease.client;
         // A server can be talked into leasing one guest's address to another, by its client ID.
-        let is_free = |grant: &Grant| {
-            let mut others = self
-                .ports
-                .iter()
-                .filter(|port| port.segment == segment && port.guard.mac != grant.client);
-            others.all(|port| port.guard.address(now) != Some(grant.address))
-        };
-        if let Some(grant) = Grant::in_packet(packet).filter(is_free) {
-            let ports = self.ports.iter_mut().filter(|port| port.segment == segment);
-            ports
-                .filter(|port| port.guard.mac == grant.client)
-                .for_each(|port| port.guard.note(&grant, now));
+        let mut others = self.ports.iter().filter(|p| p.segment == segment && !is_client(p));
+        if others.all(|port| port.guard.address(now) != Some(lease.address)) {
+            for port in self.ports.iter_mut().filter(|p| p.segment == segment && is_client(p)) {
+                port.guard.set_lease(&lease, now);
+            }
         }
     }
 
-    fn sighting(&mut self, segment: u8, Mac(mac): Mac) -> Option<&mut Option<Sighting>> {
+    fn fdb_slot(&mut self, segment: u8, Mac(mac): Mac) -> Option<&mut Option<FdbEntry>> {
         let hash = mac
             .iter()
             .fold(usize::from(segment), |hash, &byte| hash.wrapping_mul(31) ^ usize::from(byte));
         let has_router = self.routed.unbounded_shr(segment.into()) & 1 != 0;
-        self.sightings.get_mut(hash.checked_rem(self.sightings.len()).filter(|_| has_router)?)
+        self.fdb.get_mut(hash.checked_rem(self.fdb.len()).filter(|_| has_router)?)
     }
 
-    fn wire(&self, segment: u8) -> Option<Member> {
-        (usize::from(segment) < self.plan.uplinks.len()).then_some(Member::Wire(segment))
+    fn uplink_member(&self, segment: u8) -> Option<Member> {
+        (usize::from(segment) < self.plan.uplinks.len()).then_some(Member::Uplink(segment))
     }
 
-    /// Whether a frame for `to` on an uplink's `segment` is for one station, and that no guest.
-    pub fn is_beyond(&mut self, segment: u8, to: Mac) -> bool {
+    /// Whether `to` is a unicast MAC that is reached through the uplink of `segment`, and not
+    /// through a guest.
+    pub fn is_remote(&mut self, segment: u8, to: Mac) -> bool {
         let is_guests =
             self.ports.iter().any(|port| port.guard.mac == to && port.segment == segment);
-        let seen = self
-            .sighting(segment, to)
-            .and_then(|seen| *seen)
-            .filter(|seen| (seen.mac, seen.segment) == (to, segment));
-        !to.is_group() && !is_guests && seen.is_none_or(|seen| seen.behind == Member::Wire(segment))
+        let entry = self.fdb_slot(segment, to).and_then(|slot| *slot);
+        let entry = entry.filter(|entry| (entry.mac, entry.segment) == (to, segment));
+        let is_on_uplink = entry.is_none_or(|entry| entry.member == Member::Uplink(segment));
+        !to.is_group() && !is_guests && is_on_uplink
     }
 
-    /// Returns the one member that `packet` is for. If there may be several, sends it to them.
-    pub fn direct(
+    /// Returns the one member that `packet` is for. If there may be several, floods it instead.
+    pub fn find_or_flood(
         &mut self,
         segment: u8,
         from: Option<Member>,
-        payer: Payer,
+        class: TxClass,
         packet: &mut Packet,
     ) -> Option<Member> {
         let to = packet.destination();
@@ -267,98 +262,106 @@ impl Switch {
         let found = match (owner.map(|(index, _)| index), to.is_group()) {
             (Some(index), _) => Some(Member::Port(index)),
             (_, true) => None,
-            _ => match self.sighting(segment, to).copied() {
-                Some(seen) => seen
-                    .filter(|seen| (seen.mac, seen.segment) == (to, segment))
-                    .map(|seen| seen.behind),
-                None => self.wire(segment),
+            _ => match self.fdb_slot(segment, to).copied() {
+                Some(entry) => entry
+                    .filter(|entry| (entry.mac, entry.segment) == (to, segment))
+                    .map(|entry| entry.member),
+                None => self.uplink_member(segment),
             },
         };
         match found {
-            Some(member) if found == from => self.note_drop(member, Reason::Stranger),
+            Some(member) if found == from => self.note_drop(member, DropReason::UnknownUnicast),
             Some(_) => return found,
             None => {
-                if let Err(reason) = self.flood(segment, from, payer, packet) {
-                    self.note_drop(from.unwrap_or(Member::Wire(segment)), reason);
+                if let Err(reason) = self.flood(segment, from, class, packet) {
+                    self.note_drop(from.unwrap_or(Member::Uplink(segment)), reason);
                 }
             }
         }
         None
     }
 
-    /// A frame for one station goes only where an unknown one can be: the wire, and routers. It is
-    /// dropped if none of those takes it. A broadcast may well have nobody to go to.
+    /// Unknown unicast goes only where an unknown MAC can be: to the uplink and to routers. It
+    /// counts as dropped if none of those takes it. A broadcast with no receivers does not.
     #[inline(never)]
     fn flood(
         &mut self,
         segment: u8,
         from: Option<Member>,
-        payer: Payer,
+        class: TxClass,
         packet: &mut Packet,
-    ) -> Result<(), Reason> {
+    ) -> Result<(), DropReason> {
         let to = packet.destination();
-        if matches!(to.0.split_last(), Some((..16, start)) if start == ethernet::LINK_ONLY) {
-            return Err(Reason::LinkOnly);
+        if matches!(to.0.split_last(), Some((..16, start)) if start == ethernet::LINK_LOCAL) {
+            return Err(DropReason::LinkLocal);
         }
-        let (mut has_gone, mut failure) = (false, (!to.is_group()).then_some(Reason::Stranger));
-        for member in (0..low8(self.ports.len() as u64)).map(Member::Port).chain(self.wire(segment))
-        {
+        let mut was_sent = false;
+        let mut failure = (!to.is_group()).then_some(DropReason::UnknownUnicast);
+        let ports = (0..low8(self.ports.len() as u64)).map(Member::Port);
+        for member in ports.chain(self.uplink_member(segment)) {
             let wanted = match member {
                 Member::Port(index) => self.port(index).is_some_and(|port| {
                     port.segment == segment
                         && (to.is_group() || port.nic.router)
-                        && port.outlet.offloads().is_some()
+                        && port.tx.offloads().is_some()
                 }),
-                Member::Wire(_) => true,
+                Member::Uplink(_) => true,
             };
             if !wanted || from == Some(member) {
                 continue;
             }
-            if self.offer(member, payer, packet, &mut 0) {
-                has_gone = true;
+            if self.enqueue(member, class, packet, &mut 0) {
+                was_sent = true;
             } else {
-                failure = Some(self.why_refused(member));
-                self.note_drop(member, Reason::Missed);
+                failure = Some(self.enqueue_error(member));
+                self.note_drop(member, DropReason::BroadcastLost);
             }
         }
-        failure.filter(|_| !has_gone).map_or(Ok(()), Err)
+        failure.filter(|_| !was_sent).map_or(Ok(()), Err)
     }
 
-    /// Sends a frame of the host's own on `uplink`, or loses it.
-    pub fn emit(&mut self, uplink: u8, payer: Payer, draft: &mut Draft) {
-        if let Some(mut packet) = draft.packet()
-            && let Some(to) = self.direct(uplink, None, payer, &mut packet)
+    /// Sends a frame of the host's own on the segment of `uplink`. It is dropped if there is no
+    /// room.
+    pub fn send_on(&mut self, uplink: u8, class: TxClass, frame: &mut PacketBuilder) {
+        if let Some(mut packet) = frame.packet()
+            && let Some(to) = self.find_or_flood(uplink, None, class, &mut packet)
         {
-            self.answer(to, payer, draft);
+            self.send_to(to, class, frame);
         }
     }
 
     /// Sends a frame of the host's own to `to`, or counts it as lost there.
-    pub fn answer(&mut self, to: Member, payer: Payer, draft: &mut Draft) {
-        if !draft.packet().is_some_and(|mut packet| self.offer(to, payer, &mut packet, &mut 0)) {
-            self.note_drop(to, Reason::Unanswered);
+    pub fn send_to(&mut self, to: Member, class: TxClass, frame: &mut PacketBuilder) {
+        if !frame.packet().is_some_and(|mut packet| self.enqueue(to, class, &mut packet, &mut 0)) {
+            self.note_drop(to, DropReason::HostFrameLost);
         }
     }
 
-    fn queue(&mut self, to: Member, Payer(payer): Payer) -> Option<Queue<'_>> {
-        let (sink, accounts, vlan, mtu): (&mut dyn Sink, _, _, _) = match to {
+    fn queue(&mut self, to: Member, TxClass(class): TxClass) -> Option<Queue<'_>> {
+        let (sink, usages, vlan, mtu): (&mut dyn TxQueue, _, _, _) = match to {
             Member::Port(index) => {
-                let Port { outlet, accounts, receive_mtu, .. } = self.port(index)?;
-                (outlet, accounts, 0, *receive_mtu)
+                let Port { tx, usages, receive_mtu, .. } = self.port(index)?;
+                (tx, usages, 0, *receive_mtu)
             }
-            Member::Wire(uplink) => {
+            Member::Uplink(uplink) => {
                 let vlan = self.plan.uplinks.get(usize::from(uplink))?.vlan.get();
                 let mtu = *self.mtus.get(usize::from(uplink))?;
-                let card = self.cards.of(uplink).filter(|card| card.is_open && card.link)?;
-                (card.adapter.nic, &mut card.accounts, vlan, mtu)
+                let nic = self.nics.of(uplink).filter(|nic| nic.is_open && nic.link)?;
+                (nic.adapter.nic, &mut nic.usages, vlan, mtu)
             }
         };
-        Some(Queue { sink, account: accounts.get_mut(usize::from(payer))?, vlan, mtu })
+        Some(Queue { sink, usage: usages.get_mut(usize::from(class))?, vlan, mtu })
     }
 
-    /// Queues the pieces of `packet` from number `next` on, and returns whether all went.
-    pub fn offer(&mut self, to: Member, payer: Payer, packet: &mut Packet, next: &mut u16) -> bool {
-        let Some(Queue { sink, account, vlan, mtu }) = self.queue(to, payer) else { return false };
+    /// Queues the segments of `packet` from number `next` on, and returns whether all fitted.
+    pub fn enqueue(
+        &mut self,
+        to: Member,
+        class: TxClass,
+        packet: &mut Packet,
+        next: &mut u16,
+    ) -> bool {
+        let Some(Queue { sink, usage, vlan, mtu }) = self.queue(to, class) else { return false };
         let Some(offloads) = sink.offloads() else { return false };
         let tag = [ethernet::VLAN, vlan].map(u16::to_be_bytes);
         let mut queued = 0u64;
@@ -373,16 +376,16 @@ impl Switch {
             };
             let len = parts.iter().map(|part| part.len()).sum();
             let cost = sink.cost(len);
-            let taken = account.admits(sink.level(), cost) && sink.push(&offload, parts, len);
+            let taken = usage.admits(sink.level(), cost) && sink.push(&offload, parts, len);
             if taken {
-                account.charge(sink.level(), cost);
-                count(&mut queued);
+                usage.charge(sink.level(), cost);
+                increment(&mut queued);
             }
             taken
         };
         let all = match packet.bytes.len() <= usize::from(mtu).wrapping_add(ethernet::HEADER) {
-            true => packet.pieces(offloads, next, push),
-            false => packet.pieces_within(mtu, offloads, next, push).unwrap_or(false),
+            true => packet.emit_frames(offloads, next, push),
+            false => packet.emit_within_mtu(mtu, offloads, next, push).unwrap_or(false),
         };
         if let Member::Port(index) = to
             && let Some(Port { stats: Stats { counts, .. }, .. }) = self.port(index)
@@ -392,31 +395,31 @@ impl Switch {
         all
     }
 
-    /// After a refused [`offer`](Self::offer): when to try again, if at all. A guest that makes room
-    /// wakes the switch sooner, but for room made before this call.
-    pub fn patience(&mut self, to: Member, payer: Payer) -> Option<Instant> {
+    /// Backpressure, after a failed [`enqueue`](Self::enqueue): when to retry, or `None` to drop
+    /// the frame. A guest that makes room after this call wakes the switch sooner, but not one that
+    /// made room before it.
+    pub fn retry_deadline(&mut self, to: Member, class: TxClass) -> Option<Instant> {
         let now = self.now;
-        let Queue { sink, account, .. } = self.queue(to, payer)?;
-        let until = sink.offloads().and_then(|_| account.patience(sink.level(), now))?;
+        let Queue { sink, usage, .. } = self.queue(to, class)?;
+        let until = sink.offloads().and_then(|_| usage.retry_deadline(sink.level(), now))?;
         match to {
             Member::Port(index) => {
-                self.port(index).map(|port| port.outlet.sender.listen()).and(Some(until))
+                self.port(index)?.tx.sender.listen();
+                Some(until)
             }
-            Member::Wire(_) => Some(until.min(now.after(RETRY))),
+            Member::Uplink(_) => Some(until.min(now.after(TX_RETRY_INTERVAL))),
         }
     }
 
-    /// Lets the receivers know of what has been queued.
+    /// Notifies the guests and the physical NICs of the frames that have been queued.
     pub fn flush(&mut self, wake: &mut dyn FnMut(u8)) {
         for port in self.ports.iter_mut() {
-            if port.outlet.sender.must_wake() {
+            if port.tx.sender.must_wake() {
                 wake(port.nic.guest);
             }
         }
-        self.cards
-            .all
-            .iter_mut()
-            .filter(|card| card.is_open)
-            .for_each(|card| card.adapter.nic.flush());
+        for nic in self.nics.all.iter_mut().filter(|nic| nic.is_open) {
+            nic.adapter.nic.flush();
+        }
     }
 }

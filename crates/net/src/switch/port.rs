@@ -1,4 +1,4 @@
-//! The switch's end of one guest NIC's cable.
+//! A switch port: the switch's end of one guest NIC's channel.
 
 use core::sync::atomic::Ordering;
 
@@ -6,42 +6,42 @@ use hardtack_manifest::network::{Network, Nic};
 use hardtack_sync::{NicState, Sender};
 use zerocopy::IntoBytes;
 
-use super::guard::Guard;
-use super::share::{Account, Allowance};
+use super::fair_queue::{QueueUsage, TokenBucket};
+use super::source_guard::SourceGuard;
 use crate::report::Stats;
-use crate::{Level, Offload, Offloads, Sink};
+use crate::{Offload, Offloads, QueueLevel, TxQueue};
 
 pub struct Port {
     pub nic: &'static Nic,
     pub network: &'static Network,
     pub segment: u8,
-    pub guard: Guard,
-    pub outlet: Outlet,
-    /// Each payer's use of the outlet.
-    pub accounts: &'static mut [Account],
-    /// Each broadcast costs every guest on the network some time.
-    pub broadcasts: Allowance<500, 500>,
-    /// The longest packet that can leave by its network's uplink, and that it may be sent.
+    pub guard: SourceGuard,
+    pub tx: PortTx,
+    /// Each traffic class's use of `tx`.
+    pub usages: &'static mut [QueueUsage],
+    /// The rate limit for broadcasts, each of which costs every guest on the network some time.
+    pub broadcasts: TokenBucket<500, 500>,
+    /// The MTU from the guest through its network's uplink, and the MTU towards the guest.
     pub path_mtu: u16,
     pub receive_mtu: u16,
     pub stats: Stats,
 }
 
-/// The way to the guest.
-pub struct Outlet {
+/// The transmit side of a switch port: frames to the guest.
+pub struct PortTx {
     pub sender: Sender,
     pub state: &'static NicState,
 }
 
-impl Sink for Outlet {
+impl TxQueue for PortTx {
     fn offloads(&self) -> Option<Offloads> {
         let features = self.state.features.load(Ordering::Acquire);
         (features != 0).then(|| Offloads::of_driver(features))
     }
 
-    fn level(&mut self) -> Level {
-        let Self { sender, .. } = self;
-        Level { pushed: sender.pushed(), done: sender.popped(), capacity: sender.capacity() as u64 }
+    fn level(&mut self) -> QueueLevel {
+        let (pushed, done) = (self.sender.pushed(), self.sender.popped());
+        QueueLevel { pushed, done, capacity: self.sender.capacity() as u64 }
     }
 
     fn cost(&self, len: usize) -> u64 {

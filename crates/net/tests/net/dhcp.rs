@@ -7,7 +7,7 @@ use smoltcp::wire::DhcpPacket;
 
 use super::frames::*;
 use super::rig::*;
-use super::uplink::{asking, leaves};
+use super::uplink::{dhcp_plan, reaches_router};
 
 const DISCOVER: [u8; 3] = [53, 1, 1];
 const OFFER: [u8; 3] = [53, 1, 2];
@@ -39,7 +39,7 @@ pub fn option(frame: &[u8], code: u8) -> Vec<u8> {
 }
 
 fn reply(options: &[&[u8]]) -> Vec<u8> {
-    with(message(2, card(0), options), 16, &UPLINK)
+    with(message(2, uplink_mac(0), options), 16, &UPLINK)
 }
 
 /// The client's last message.
@@ -50,12 +50,12 @@ fn asked(rig: &mut Rig) -> Option<Vec<u8>> {
 /// Sends `reply` to `request` by way of a relay, which is also the router.
 fn relay(rig: &mut Rig, request: &[u8], reply: Vec<u8>) {
     let reply = with(reply, 4, &request[46..50]);
-    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &reply).frame(ROUTER.0, EVERYONE));
+    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &reply).frame(ROUTER.0, BROADCAST));
 }
 
 /// A rig that was given `offer` and `ack`, and the line that it printed last.
 fn lease(offer: Vec<u8>, ack: Vec<u8>) -> (Rig, String) {
-    let mut rig = Rig::cold(asking(), 1);
+    let mut rig = Rig::cold(dhcp_plan(), 1);
     rig.settle();
     for reply in [offer, ack] {
         let request = asked(&mut rig).unwrap();
@@ -98,7 +98,7 @@ fn the_client_takes_a_lease_however_it_is_written() {
         let bare = |kind: &[u8]| reply(&[kind]);
         for (offer, ack) in [(write, write), (write, &bare), (&bare, write)] {
             let (mut rig, line) = lease(offer(&OFFER), ack(&DHCP_ACK));
-            assert_eq!((&*line, leaves(&mut rig)), (USUAL, true), "writer {nth}");
+            assert_eq!((&*line, reaches_router(&mut rig)), (USUAL, true), "writer {nth}");
         }
     }
     let (_, line) = lease(reply(&[&OFFER]), reply(&[&DHCP_ACK]));
@@ -113,10 +113,10 @@ fn classless_routes_choose_the_next_hop() {
     for (to, hop) in [([203, 0, 113, 8], [203, 0, 113, 8]), ([203, 0, 113, 9], [100, 64, 0, 1])] {
         rig.send(0, &Packet::new(UDP, (address(0), 1), (to, 1)).frame(mac(0), HOST));
         assert_eq!(only(rig.sent())[38..], hop);
-        rig.arrive(&arp(2, (mac(7), hop), (card(0), UPLINK)));
+        rig.arrive(&arp(2, (mac(7), hop), (uplink_mac(0), UPLINK)));
         assert_eq!(only(rig.sent())[..6], mac(7));
     }
-    assert!(leaves(&mut rig));
+    assert!(reaches_router(&mut rig));
 }
 
 #[test]
@@ -126,8 +126,8 @@ fn a_lease_is_renewed_at_its_server_and_keeps_what_the_renewal_omits() {
     rig.wait(100 * SECOND);
     let request = asked(&mut rig).unwrap();
     assert_eq!((&request[..6], &request[30..34]), (&ROUTER.0[..], &FAR[..]), "not to the relay");
-    relay(&mut rig, &request, message(2, card(0), &[&DHCP_ACK]));
-    assert_eq!((rig.log(), leaves(&mut rig)), (String::new(), true));
+    relay(&mut rig, &request, message(2, uplink_mac(0), &[&DHCP_ACK]));
+    assert_eq!((rig.log(), reaches_router(&mut rig)), (String::new(), true));
 
     rig.wait(525 * SECOND);
     let request = asked(&mut rig).unwrap();
@@ -140,20 +140,20 @@ fn a_lease_is_renewed_at_its_server_and_keeps_what_the_renewal_omits() {
 fn an_infinite_lease_lasts_until_another_lan_refuses_it() {
     let (mut rig, _) = leased(&[51, 4, 255, 255, 255, 255]);
     rig.wait(Duration::from_hours(200 * 365 * 24));
-    assert!(rig.sent().is_empty() && leaves(&mut rig));
+    assert!(rig.sent().is_empty() && reaches_router(&mut rig));
     for is_unplugged in [true, false] {
         rig.wire(0).is_unplugged = is_unplugged;
         rig.settle();
     }
     let request = asked(&mut rig).unwrap();
-    relay(&mut rig, &request, message(2, card(0), &[&NAK]));
+    relay(&mut rig, &request, message(2, uplink_mac(0), &[&NAK]));
     assert_eq!(option(&asked(&mut rig).unwrap(), 53), [1]);
     assert!(rig.log().contains("the lease has ended"));
 }
 
 #[test]
 fn a_slow_server_is_heard_and_a_fickle_one_causes_no_flood() {
-    let mut rig = Rig::cold(asking(), 1);
+    let mut rig = Rig::cold(dhcp_plan(), 1);
     rig.settle();
     let first = asked(&mut rig).unwrap();
     (0..10).for_each(|_| rig.wait(SECOND));
@@ -161,12 +161,12 @@ fn a_slow_server_is_heard_and_a_fickle_one_causes_no_flood() {
     relay(&mut rig, &first, reply(&[&OFFER, &SERVER]));
     let request = asked(&mut rig).unwrap();
     assert_eq!([50, 54].map(|code| option(&request, code)), [UPLINK, FAR]);
-    relay(&mut rig, &request, message(2, card(0), &[&NAK, &SERVER]));
+    relay(&mut rig, &request, message(2, uplink_mac(0), &[&NAK, &SERVER]));
     assert_eq!((asked(&mut rig), rig.settle()), (None, rig.now.after(3 * SECOND)));
 }
 
 fn ask(rig: &mut Rig, from: End, message: &[u8]) -> Option<Vec<u8>> {
-    rig.send(0, &datagram(from, ([255; 4], 67), message).frame(mac(0), EVERYONE));
+    rig.send(0, &datagram(from, ([255; 4], 67), message).frame(mac(0), BROADCAST));
     rig.received(0).pop()
 }
 
@@ -223,7 +223,7 @@ fn a_guest_is_told_the_uplinks_mtu_or_to_ask_again_soon() {
         let answer = ask(rig, ([0; 4], 68), &message(1, mac(0), &[&DISCOVER])).unwrap();
         (word(&option(&answer, 26), 0), option(&answer, 58))
     };
-    assert_eq!(told(&mut Rig::cold(asking(), 1)), (1500, vec![0, 0, 0, 60]));
+    assert_eq!(told(&mut Rig::cold(dhcp_plan(), 1)), (1500, vec![0, 0, 0, 60]));
     assert_eq!(told(&mut leased(&[26, 2, 5, 180]).0), (1460, vec![]));
     assert_eq!(told(&mut leased(&[26, 2, 35, 40]).0), (1500, vec![]));
 }
@@ -235,7 +235,7 @@ fn a_bridged_guests_lease_is_seen_however_it_is_written() {
     let mut rig = Rig::new(plan);
     let ack = message(2, mac(0), &[&[61, 7, 0, 1, 2, 3, 4, 5, 6], &[52, 1, 2]]);
     let ack = with(with(ack, 44, &DHCP_ACK), 16, &address(0));
-    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &ack).frame(ROUTER.0, EVERYONE));
+    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &ack).frame(ROUTER.0, BROADCAST));
     rig.send(0, &Packet::new(UDP, (address(0), 1), (FAR, 1)).frame(mac(0), ROUTER.0));
     assert_eq!(rig.sent().len(), 1);
 }

@@ -1,4 +1,5 @@
-//! The names that the host answers for, and both ends of DNS over TCP. `fuzz::dns` loses segments.
+//! The names that the host answers for, and both ends of DNS over TCP. `fuzz::dns` covers lost
+//! segments.
 
 use std::time::Duration;
 
@@ -69,7 +70,7 @@ fn edns_is_answered_in_kind() {
     }
 }
 
-/// One end of a TCP connection, which says all that is unacknowledged whenever it is asked.
+/// One end of a TCP connection, which retransmits all unacknowledged data whenever it is polled.
 pub struct Peer {
     macs: [Mac; 2],
     ends: [End; 2],
@@ -98,7 +99,7 @@ impl Peer {
     /// The server that `syn` is for.
     pub fn server(syn: &[u8], first: u32) -> Self {
         let ends = [(syn[30..34].try_into().unwrap(), 53), (UPLINK, word(syn, 34))];
-        Self::new([ROUTER.0, card(0)], ends, first)
+        Self::new([ROUTER.0, uplink_mac(0)], ends, first)
     }
 
     pub fn segment(&self, at: usize, flags: u8, data: &[u8], window: u16) -> Vec<u8> {
@@ -112,7 +113,7 @@ impl Peer {
     }
 
     /// Up to four segments of `size` bytes, or else an acknowledgement.
-    pub fn say(&self, size: usize, window: u16) -> Vec<Vec<u8>> {
+    pub fn transmit(&self, size: usize, window: u16) -> Vec<Vec<u8>> {
         let Some(rest) = self.acked.checked_sub(1).and_then(|at| self.output.get(at..)) else {
             return vec![self.segment(
                 self.acked,
@@ -133,11 +134,11 @@ impl Peer {
     }
 
     /// Learns the other's first sequence number from its `syn`, and checks nothing.
-    pub fn meet(&mut self, syn: &[u8]) {
+    pub fn learn_isn(&mut self, syn: &[u8]) {
         self.others_first = Some(u32::from_be_bytes(syn[38..42].try_into().unwrap()));
     }
 
-    pub fn hear(&mut self, frame: &[u8]) {
+    pub fn receive(&mut self, frame: &[u8]) {
         assert_eq!([word(frame, 36), word(frame, 34)], self.ends.map(|end| end.1));
         assert_eq!(
             sum(&[&pseudo(&frame[26..34], TCP, frame.len() - 34), &frame[34..]].concat()),
@@ -152,7 +153,7 @@ impl Peer {
             assert!(self.acked <= 1 + self.output.len() + usize::from(self.closes));
         }
         if flags & SYN != 0 {
-            self.meet(frame);
+            self.learn_isn(frame);
         } else if let Some(first) = self.others_first
             && let Some(old) =
                 (self.input.len() + 1).checked_sub(sequence.wrapping_sub(first) as usize)
@@ -177,19 +178,19 @@ pub fn messages(mut stream: &[u8]) -> Vec<&[u8]> {
     .collect()
 }
 
-/// Lets guest 0's `client` and the host say all that they have to.
-fn converse(rig: &mut Rig, client: &mut Peer) {
+/// Exchanges segments between guest 0's `client` and the host until both are done.
+fn exchange_all(rig: &mut Rig, client: &mut Peer) {
     for _ in 0..4 {
-        client.say(1400, 9000).iter().for_each(|frame| rig.send(0, frame));
+        client.transmit(1400, 9000).iter().for_each(|frame| rig.send(0, frame));
         let own = |frame: &Vec<u8>| word(frame, 36) == client.ends[0].1;
         let frames = Vec::from_iter(rig.received(0).into_iter().filter(own));
-        frames.iter().for_each(|frame| client.hear(frame));
+        frames.iter().for_each(|frame| client.receive(frame));
     }
 }
 
 fn asks(rig: &mut Rig, port: u16, name: &str) -> Peer {
     let mut client = Peer { output: framed(&query(name, 1).data), ..Peer::client(0, port, 7) };
-    converse(rig, &mut client);
+    exchange_all(rig, &mut client);
     client
 }
 
@@ -211,9 +212,9 @@ fn a_silent_server_gives_way_and_one_that_refuses_ends_the_connection() {
     let syns = rig.sent();
     assert!(syns.iter().map(|syn| &syn[30..34]).eq([RESOLVER, RESOLVER, RESOLVER, FAR].iter()));
     let mut server = Peer::server(&syns[3], 0);
-    server.hear(&syns[3]);
+    server.receive(&syns[3]);
     rig.arrive(&server.segment(0, RST, &[], 0));
-    converse(&mut rig, &mut client);
+    exchange_all(&mut rig, &mut client);
     assert_eq!((client.ended, client.input.len()), (FIN, 0));
 }
 
@@ -222,7 +223,7 @@ fn a_guest_that_hoards_connections_holds_up_only_itself_and_not_for_long() {
     let mut rig = Rig::new(plan(Mode::Nat, 2));
     let served = (100..200).filter(|&port| !asks(&mut rig, port, "g1").input.is_empty()).count();
     assert!(served == 12 && rig.log().contains("too many DNS connections"));
-    rig.send(1, &Peer::client(1, 5, 7).say(1, 1)[0]);
+    rig.send(1, &Peer::client(1, 5, 7).transmit(1, 1)[0]);
     assert_eq!(only(rig.received(1))[47], SYN | ACK);
     rig.wait(Duration::from_secs(2));
     assert!(asks(&mut rig, 5, "g1").input.ends_with(&address(1)));

@@ -1,20 +1,20 @@
-//! Nothing is dropped without a count and a line.
+//! Every drop is counted and logged.
 
 use std::time::Duration;
 
 use hardtack_manifest::network::Mode;
-use hardtack_net::Counts;
+use hardtack_net::NicCounters;
 
 use super::frames::*;
 use super::nat::{LAN, forwarding};
 use super::rig::*;
-use super::uplink::asking;
+use super::uplink::dhcp_plan;
 
 /// Checks that three of `frame` from NIC `from` are counted, and get one line that says `why`.
 #[track_caller]
 fn assert_dropped(rig: &mut Rig, from: usize, frame: &[u8], why: &str) {
     let total =
-        |Counts { malformed, forged, refused, lost, .. }| malformed + forged + refused + lost;
+        |NicCounters { malformed, forged, refused, lost, .. }| malformed + forged + refused + lost;
     let before = total(rig.counts(from));
     for _ in 0..3 {
         if from < rig.guests.len() {
@@ -30,7 +30,7 @@ fn assert_dropped(rig: &mut Rig, from: usize, frame: &[u8], why: &str) {
 }
 
 #[test]
-fn each_drop_of_a_guests_is_counted_and_mentioned() {
+fn each_drop_from_a_guest_is_counted_and_logged() {
     let mut plan = forwarding();
     plan.networks[0].allow = [subnet(UPLINK, 24)].into_iter().collect();
     let mut rig = Rig::new(plan);
@@ -52,7 +52,7 @@ fn each_drop_of_a_guests_is_counted_and_mentioned() {
     ] {
         assert_dropped(&mut rig, 0, &frame, why);
     }
-    assert_dropped(&mut Rig::new(asking()), 0, &routed(to(FAR, 5)), "no address yet");
+    assert_dropped(&mut Rig::new(dhcp_plan()), 0, &routed(to(FAR, 5)), "no address yet");
     let mut alone = Rig::cold(super::rig::plan(Mode::Isolated, 1), 0);
     assert_dropped(&mut alone, 0, &routed(to(FAR, 5)), "no uplink");
 
@@ -62,10 +62,10 @@ fn each_drop_of_a_guests_is_counted_and_mentioned() {
 }
 
 #[test]
-fn each_drop_from_the_wire_is_counted_and_mentioned() {
+fn each_drop_from_the_wire_is_counted_and_logged() {
     let mut rig = Rig::new(forwarding());
     let call = |from, port| Packet::new(TCP, (from, 5), (UPLINK, port));
-    let routed = |packet: Packet| packet.frame(ROUTER.0, card(0));
+    let routed = |packet: Packet| packet.frame(ROUTER.0, uplink_mac(0));
     let mut ping = routed(Packet::new(ICMP, (FAR, 1), (UPLINK, 0)));
     ping[36] ^= 1;
     for (frame, why) in [
@@ -75,18 +75,18 @@ fn each_drop_from_the_wire_is_counted_and_mentioned() {
         (routed(Packet { ttl: 1, ..call(FAR, 8080) }), "time to live"),
         (ping, "checksum"),
         (call(FAR, 8080).frame(ROUTER.0, mac(7)), "no other NIC"),
-        (ethernet(ROUTER.0, card(0), 0x8100, &[0, 7, 0x88, 0xb5]), "VLAN (7)"),
-        (arp(2, (mac(7), UPLINK), (EVERYONE, UPLINK)), "claims the host's address"),
+        (ethernet(ROUTER.0, uplink_mac(0), 0x8100, &[0, 7, 0x88, 0xb5]), "VLAN (7)"),
+        (arp(2, (mac(7), UPLINK), (BROADCAST, UPLINK)), "claims the host's address"),
     ] {
         assert_dropped(&mut rig, 2, &frame, why);
     }
 }
 
 #[test]
-fn a_frame_that_overruns_a_guests_buffers_is_counted_and_mentioned() {
+fn a_frame_that_overruns_a_guests_buffers_is_counted_and_logged() {
     let mut rig = Rig::new(plan(Mode::Nat, 1));
-    rig.queue(0, &[0; hardtack_sync::Cable::OVERRUN], &[]);
+    rig.queue(0, &[0; hardtack_sync::NetChannel::OVERRUN], &[]);
     rig.settle();
-    assert_eq!(rig.counts(0), Counts { lost: 1, ..Counts::default() });
+    assert_eq!(rig.counts(0), NicCounters { lost: 1, ..NicCounters::default() });
     assert!(rig.log().contains("buffers are too small"));
 }

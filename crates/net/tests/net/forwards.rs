@@ -7,7 +7,7 @@ use hardtack_manifest::network::{Forward, Mode, Trailer};
 use zerocopy::FromZeros;
 
 use super::frames::*;
-use super::nat::{LAN, aged, comes_in, out, source_port};
+use super::nat::{LAN, after_hop, comes_in, out, source_port};
 use super::rig::*;
 
 /// Each of `ranges` leads to guest 0, for TCP and for UDP.
@@ -28,15 +28,18 @@ fn forwarding(ranges: &[[RangeInclusive<u16>; 2]]) -> Rig {
 fn inside(rig: &mut Rig, call: &Packet) -> Packet {
     let frame = only(comes_in(rig, 0, call));
     let (from, to) = ((call.from.0, source_port(&frame)), (address(0), word(&frame, 36)));
-    let inside = Packet { from, to, ..aged(call) };
-    assert!(alike(&frame, &inside.frame(HOST, mac(0))));
+    let inside = Packet { from, to, ..after_hop(call) };
+    assert!(same_frame(&frame, &inside.frame(HOST, mac(0))));
     inside
 }
 
 #[track_caller]
 fn assert_answered(rig: &mut Rig, call: &Packet, inside: &Packet) {
     rig.send(0, &inside.answer().frame(mac(0), HOST));
-    assert!(alike(&only(rig.sent()), &aged(&call.answer()).frame(card(0), ROUTER.0)));
+    assert!(same_frame(
+        &only(rig.sent()),
+        &after_hop(&call.answer()).frame(uplink_mac(0), ROUTER.0)
+    ));
 }
 
 #[test]

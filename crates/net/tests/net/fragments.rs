@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::frames::*;
-use super::nat::{LAN, aged, forwarding, query};
+use super::nat::{LAN, after_hop, forwarding, query};
 use super::rig::*;
 
 fn long(from: End, to: End) -> Packet {
@@ -13,7 +13,7 @@ fn long(from: End, to: End) -> Packet {
 /// Whether a datagram to guest 0's forward arrives whole, with `between` after its first part.
 fn arrives(rig: &mut Rig, backwards: bool, between: impl FnOnce(&mut Rig)) -> bool {
     let packet = long((FAR, 5), (UPLINK, 8080));
-    let mut parts = split(&packet.frame(ROUTER.0, card(0)), 1480);
+    let mut parts = split(&packet.frame(ROUTER.0, uplink_mac(0)), 1480);
     if backwards {
         parts.reverse();
     }
@@ -22,8 +22,8 @@ fn arrives(rig: &mut Rig, backwards: bool, between: impl FnOnce(&mut Rig)) -> bo
     between(rig);
     parts[1..].iter().for_each(|part| rig.arrive(part));
     came.extend(rig.received(0));
-    let inside = Packet { to: (address(0), 80), id: 0, ..aged(&packet) };
-    came.len() == 3 && alike(&join(came), &inside.frame(HOST, mac(0)))
+    let inside = Packet { to: (address(0), 80), id: 0, ..after_hop(&packet) };
+    came.len() == 3 && same_frame(&join(came), &inside.frame(HOST, mac(0)))
 }
 
 #[test]
@@ -32,10 +32,10 @@ fn the_host_answers_long_pings_and_long_questions() {
     let ping = |from, to| Packet { data: pattern(65_000), ..Packet::new(ICMP, (from, 1), (to, 0)) };
     let (inner, outer) = (ping(address(0), GATEWAY), ping(FAR, UPLINK));
     split(&inner.frame(mac(0), HOST), 1480).iter().rev().for_each(|part| rig.send(0, part));
-    assert!(alike(&join(rig.received(0)), &inner.answer().frame(HOST, mac(0))));
-    let parts = split(&outer.frame(ROUTER.0, card(0)), 1480);
+    assert!(same_frame(&join(rig.received(0)), &inner.answer().frame(HOST, mac(0))));
+    let parts = split(&outer.frame(ROUTER.0, uplink_mac(0)), 1480);
     parts.iter().for_each(|part| rig.arrive(part));
-    assert!(alike(&join(rig.sent()), &outer.answer().frame(card(0), ROUTER.0)));
+    assert!(same_frame(&join(rig.sent()), &outer.answer().frame(uplink_mac(0), ROUTER.0)));
     rig.arrive(&parts[0]);
     (0..100).for_each(|_| rig.arrive(&parts[2]));
     assert_eq!(rig.sent().len(), 50 - parts.len(), "each fragment counts towards the rate");
@@ -74,7 +74,8 @@ fn a_flood_of_fragments_costs_only_its_own_share() {
         }
     };
     let from_outside = |rig: &mut Rig| {
-        let parts = [0, 1].map(|nth| flood(long((LAN, 5), (UPLINK, 9)), [ROUTER.0, card(0)], nth));
+        let parts =
+            [0, 1].map(|nth| flood(long((LAN, 5), (UPLINK, 9)), [ROUTER.0, uplink_mac(0)], nth));
         parts.into_iter().flatten().for_each(|part| rig.arrive(&part));
     };
     assert!(arrives(&mut rig, false, from_guest) && arrives(&mut rig, true, from_guest));

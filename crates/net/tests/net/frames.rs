@@ -1,4 +1,4 @@
-//! Frames written and read the long way, as the model of what the fabric does in place.
+//! A naive frame builder and parser: the reference for what the fabric does in place.
 
 use std::net::Ipv4Addr;
 
@@ -8,7 +8,7 @@ pub type Mac = [u8; 6];
 /// An address and a port.
 pub type End = ([u8; 4], u16);
 
-pub const EVERYONE: Mac = [0xff; 6];
+pub const BROADCAST: Mac = [0xff; 6];
 pub const HOST: Mac = [2, 0, 0, 0, 0, 1];
 pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
@@ -153,7 +153,7 @@ impl Packet {
 }
 
 /// Whether two frames differ at most in which of its two zeros an Internet checksum uses.
-pub fn alike(one: &[u8], other: &[u8]) -> bool {
+pub fn same_frame(one: &[u8], other: &[u8]) -> bool {
     let same = |(a, b): (&[u8], &[u8])| {
         a == b || [a, b].concat() == [0, 0, 255, 255] || [b, a].concat() == [0, 0, 255, 255]
     };
@@ -226,14 +226,14 @@ pub fn join(mut fragments: Vec<Vec<u8>>) -> Vec<u8> {
     let (mut first, mut payload) = (fragments.first().expect("a fragment").clone(), Vec::new());
     for (nth, frame) in (1..).zip(&fragments) {
         let flags = u16::from(nth < fragments.len()) << 13 | (payload.len() / 8) as u16;
-        assert!(alike(frame, &reframe(&first, flags, &frame[34..])), "fragment {nth}");
+        assert!(same_frame(frame, &reframe(&first, flags, &frame[34..])), "fragment {nth}");
         payload.extend(&frame[34..]);
     }
     put(&mut first, 18, 0);
     reframe(&first, 0x4000, &payload)
 }
 
-/// Bytes in which a misplaced run shows.
+/// A byte pattern that shows when data is moved or reordered.
 pub fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|at| (at * 31 + at / 251) as u8).collect()
 }

@@ -4,8 +4,8 @@ use hardtack_manifest::network::{Mode, Trailer};
 
 use super::dhcp::leased;
 use super::frames::*;
-use super::nat::{aged, forwarding, out, source_port};
-use super::offloads::{finished, unfinished};
+use super::nat::{after_hop, forwarding, out, source_port};
+use super::offloads::{complete_checksum, with_offload};
 use super::rig::*;
 
 /// NAT on an uplink whose MTU is 1400: by its lease, by its NIC, and by the bridge that shares it.
@@ -43,26 +43,30 @@ fn a_long_packet_is_fragmented_or_its_sender_is_told() {
         assert_eq!(too_big(&only(rig.received(0)), GATEWAY), (1400, &long.bytes()[..548]));
         assert_eq!((rig.sent().len(), rig.counts(0).refused), (0, 1));
 
-        let (offload, frame) = unfinished(only(split(&long.frame(mac(0), HOST), 2000)), UDP, None);
+        let (offload, frame) =
+            with_offload(only(split(&long.frame(mac(0), HOST), 2000)), UDP, None);
         rig.queue(0, &offload, &frame);
         rig.settle();
         let sent = rig.sent();
         assert_eq!(Vec::from_iter(sent.iter().map(|frame| frame.len() - 14)), [1396, 25]);
-        assert!(alike(&join(sent), &Packet { data: long.data, ..left }.frame(card(0), ROUTER.0)));
+        assert!(same_frame(
+            &join(sent),
+            &Packet { data: long.data, ..left }.frame(uplink_mac(0), ROUTER.0)
+        ));
     }
 }
 
 #[test]
-fn offloaded_segments_are_cut_to_fit() {
-    for (mut rig, takes_all) in narrow().into_iter().zip([false, true, false]) {
-        rig.wire(0).takes_all = takes_all;
+fn gso_segments_are_shrunk_to_fit() {
+    for (mut rig, has_offloads) in narrow().into_iter().zip([false, true, false]) {
+        rig.wire(0).has_offloads = has_offloads;
         let packet = Packet::new(TCP, (address(0), 5), (FAR, 5));
         let packet = Packet { flags: ACK, data: pattern(20_000), ..packet };
-        let (offload, frame) = unfinished(packet.frame(mac(0), HOST), TCP, Some(1460));
+        let (offload, frame) = with_offload(packet.frame(mac(0), HOST), TCP, Some(1460));
         rig.queue(0, &offload, &frame);
         rig.settle();
         let records = Vec::from_iter(rig.wire(0).queued.drain(..));
-        let size = |(offload, frame): &([u8; 12], Vec<u8>)| match takes_all {
+        let size = |(offload, frame): &([u8; 12], Vec<u8>)| match has_offloads {
             true => usize::from(word(offload, 4).swap_bytes()),
             false => frame.len() - 54,
         };
@@ -88,15 +92,18 @@ fn the_mss_is_clamped_both_ways() {
             (&[4, 2], 900, 900),
         ] {
             let frame = syn(&inside, [mac(0), HOST], before, mss);
-            for (offload, frame) in [(NO_OFFLOAD, frame.clone()), unfinished(frame, TCP, None)] {
+            for (offload, frame) in [(NO_OFFLOAD, frame.clone()), with_offload(frame, TCP, None)] {
                 rig.queue(0, &offload, &frame);
                 rig.settle();
-                let left = finished(rig.wire(0).queued.pop_front().unwrap());
-                assert!(alike(&left, &syn(&outside, [card(0), ROUTER.0], before, clamped)));
+                let left = complete_checksum(rig.wire(0).queued.pop_front().unwrap());
+                assert!(same_frame(
+                    &left,
+                    &syn(&outside, [uplink_mac(0), ROUTER.0], before, clamped)
+                ));
             }
-            rig.arrive(&syn(&outside.answer(), [ROUTER.0, card(0)], before, mss));
-            let answer = syn(&aged(&inside.answer()), [HOST, mac(0)], before, clamped);
-            assert!(alike(&only(rig.received(0)), &answer));
+            rig.arrive(&syn(&outside.answer(), [ROUTER.0, uplink_mac(0)], before, mss));
+            let answer = syn(&after_hop(&inside.answer()), [HOST, mac(0)], before, clamped);
+            assert!(same_frame(&only(rig.received(0)), &answer));
         }
     }
 }
@@ -106,14 +113,14 @@ fn a_networks_own_mtu_holds_for_what_comes_in() {
     let mut plan = forwarding();
     plan.networks[0].mtu = 1280.into();
     let (mut rig, long) = (Rig::new(plan), of_len(1500, (FAR, 5), (UPLINK, 8080)));
-    rig.arrive(&long.frame(ROUTER.0, card(0)));
-    assert_eq!(too_big(&only(rig.sent()), UPLINK), (1280, &aged(&long).bytes()[..548]));
-    rig.arrive(&only(split(&long.frame(ROUTER.0, card(0)), 2000)));
+    rig.arrive(&long.frame(ROUTER.0, uplink_mac(0)));
+    assert_eq!(too_big(&only(rig.sent()), UPLINK), (1280, &after_hop(&long).bytes()[..548]));
+    rig.arrive(&only(split(&long.frame(ROUTER.0, uplink_mac(0)), 2000)));
     let came = rig.received(0);
     assert_eq!((came[0].len(), source_port(&came[0])), (14 + 1276, 5));
-    assert!(alike(
+    assert!(same_frame(
         &join(came),
-        &Packet { to: (address(0), 80), ..aged(&long) }.frame(HOST, mac(0))
+        &Packet { to: (address(0), 80), ..after_hop(&long) }.frame(HOST, mac(0))
     ));
 }
 

@@ -27,7 +27,7 @@ pub fn forwarding() -> Box<Plan> {
     plan
 }
 
-pub fn aged(packet: &Packet) -> Packet {
+pub fn after_hop(packet: &Packet) -> Packet {
     Packet { ttl: packet.ttl - 1, ..packet.clone() }
 }
 
@@ -44,14 +44,14 @@ pub fn out(rig: &mut Rig, guest: usize, packet: &Packet) -> Packet {
     let left = Packet {
         from: (UPLINK, source_port(&frame)),
         to: (frame[30..34].try_into().unwrap(), packet.to.1),
-        ..aged(packet)
+        ..after_hop(packet)
     };
-    assert!(alike(&frame, &left.frame(card(0), ROUTER.0)), "{frame:02x?}");
+    assert!(same_frame(&frame, &left.frame(uplink_mac(0), ROUTER.0)), "{frame:02x?}");
     left
 }
 
 pub fn comes_in(rig: &mut Rig, guest: usize, packet: &Packet) -> Vec<Vec<u8>> {
-    rig.arrive(&packet.frame(ROUTER.0, card(0)));
+    rig.arrive(&packet.frame(ROUTER.0, uplink_mac(0)));
     rig.received(guest)
 }
 
@@ -121,8 +121,8 @@ fn forwards_take_no_room_and_a_greedy_guest_evicts_only_itself() {
         [0, 1].map(|guest| out(&mut rig, guest, &Packet::new(UDP, (address(guest), 1), (FAR, 1))));
     for port in 1..10_000 {
         let call = Packet::new(TCP, (FAR, port), (UPLINK, 8080));
-        let inside = Packet { to: (address(0), 80), ..aged(&call) };
-        assert!(alike(&only(comes_in(&mut rig, 0, &call)), &inside.frame(HOST, mac(0))));
+        let inside = Packet { to: (address(0), 80), ..after_hop(&call) };
+        assert!(same_frame(&only(comes_in(&mut rig, 0, &call)), &inside.frame(HOST, mac(0))));
         assert_eq!(out(&mut rig, 0, &inside.answer()).from.1, 8080);
     }
     assert_eq!(comes_in(&mut rig, 0, &own.answer()).len(), 1);
@@ -169,8 +169,11 @@ fn a_forwarded_port_is_answered_by_whom_it_calls_off_its_list() {
 
     let unlisted = ([203, 0, 1, 36], 5);
     let outside = out(&mut rig, 0, &call(unlisted));
-    let answer = aged(&call(unlisted).answer());
-    assert!(alike(&only(comes_in(&mut rig, 0, &outside.answer())), &answer.frame(HOST, mac(0))));
+    let answer = after_hop(&call(unlisted).answer());
+    assert!(same_frame(
+        &only(comes_in(&mut rig, 0, &outside.answer())),
+        &answer.frame(HOST, mac(0))
+    ));
     assert!(comes_in(&mut rig, 0, &Packet::new(TCP, unlisted, (UPLINK, 2222))).is_empty());
 
     rig.send(0, &call((UPLINK, 9090)).frame(mac(0), HOST));
@@ -186,11 +189,11 @@ fn a_forward_is_reached_from_another_guest() {
     rig.send(1, &call.frame(mac(1), HOST));
     let frame = only(rig.received(0));
     let inside =
-        Packet { from: (UPLINK, source_port(&frame)), to: (address(0), 80), ..aged(&call) };
-    assert!(alike(&frame, &inside.frame(HOST, mac(0))));
+        Packet { from: (UPLINK, source_port(&frame)), to: (address(0), 80), ..after_hop(&call) };
+    assert!(same_frame(&frame, &inside.frame(HOST, mac(0))));
     rig.send(0, &inside.answer().frame(mac(0), HOST));
     assert!(
-        alike(&only(rig.received(1)), &aged(&call.answer()).frame(HOST, mac(1)))
+        same_frame(&only(rig.received(1)), &after_hop(&call.answer()).frame(HOST, mac(1)))
             && rig.sent().is_empty()
     );
 }
@@ -222,9 +225,9 @@ fn guests_names_are_answered_and_others_go_to_a_server_that_answers() {
     }
     let question = query("g1.example", 1);
     let asked = out(&mut rig, 0, &question);
-    assert!(alike(
+    assert!(same_frame(
         &only(comes_in(&mut rig, 0, &asked.answer())),
-        &aged(&question.answer()).frame(HOST, mac(0))
+        &after_hop(&question.answer()).frame(HOST, mac(0))
     ));
     let servers = [(); 3].map(|()| {
         rig.wait(Duration::from_secs(3));
@@ -242,7 +245,7 @@ fn guests_names_are_answered_and_others_go_to_a_server_that_answers() {
 fn dhcp_gives_each_guest_its_address_unless_it_is_off() {
     let ask = |rig: &mut Rig, kind, wanted: [u8; 4]| {
         let message = dhcp(kind, mac(1), |request| request.requested_ip = Some(wanted.into()));
-        rig.send(1, &datagram(([0; 4], 68), ([255; 4], 67), &message).frame(mac(1), EVERYONE));
+        rig.send(1, &datagram(([0; 4], 68), ([255; 4], 67), &message).frame(mac(1), BROADCAST));
         rig.received(1).pop()
     };
     let mut rig = Rig::new(plan(Mode::Nat, 2));

@@ -1,4 +1,4 @@
-//! A fabric with guests and NICs that the test plays.
+//! A fabric with mock guests and NICs.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -9,19 +9,20 @@ use std::time::Duration;
 use hardtack_manifest::network::{self as plan, Ip, Mode, Plan, Subnet, Trailer};
 use hardtack_mmu::{Arena, FramePool};
 use hardtack_net::{
-    Adapter, Counts, Fabric, Health, Level, Log, Nic, Offload, Offloads, Parts, Sink, Tap,
+    Adapter, Fabric, Log, Nic, NicCounters, NicStatus, Offload, Offloads, Parts, QueueLevel, Tap,
+    TxQueue,
 };
-use hardtack_sync::{Cable, Plug};
+use hardtack_sync::{NetChannel, NetEndpoint};
 use hardtack_types::Instant;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::frames::{self, Mac};
 
 pub const NO_OFFLOAD: [u8; 12] = [0; 12];
-/// Virtio's features: version 1 alone, with checksums, and with long segments too.
+/// Virtio feature sets: version 1 alone, with checksum offload, and with TSO too.
 pub const PLAIN: u64 = 1 << 32;
-pub const SUMS: u64 = PLAIN | 1 << 1;
-pub const LONG: u64 = SUMS | 1 << 7 | 1 << 8;
+pub const CSUM: u64 = PLAIN | 1 << 1;
+pub const TSO: u64 = CSUM | 1 << 7 | 1 << 8;
 
 pub const GATEWAY: [u8; 4] = [10, 174, 0, 1];
 pub const UPLINK: [u8; 4] = [192, 0, 2, 100];
@@ -29,7 +30,7 @@ pub const ROUTER: (Mac, [u8; 4]) = ([0x52, 0x55, 0, 0, 0, 1], [192, 0, 2, 1]);
 pub const RESOLVER: [u8; 4] = [169, 254, 0, 53];
 pub const FAR: [u8; 4] = [198, 51, 100, 7];
 
-pub fn card(index: usize) -> Mac {
+pub fn uplink_mac(index: usize) -> Mac {
     [0x52, 0x54, 0, 0, 0, index as u8]
 }
 
@@ -81,31 +82,31 @@ pub fn plan(mode: Mode, guests: usize) -> Box<Plan> {
 
 /// One of the machine's NICs, whose queue holds 255 frames until the test takes them.
 #[derive(Default)]
-pub struct Wire {
+pub struct NicModel {
     pub is_unplugged: bool,
-    pub takes_all: bool,
+    pub has_offloads: bool,
     pub promiscuous: Option<bool>,
     pub arrived: VecDeque<([u8; 12], Vec<u8>)>,
     pub queued: VecDeque<([u8; 12], Vec<u8>)>,
     pushed: u64,
 }
 
-/// With the MTU that it reports.
-struct Card(Arc<Mutex<Wire>>, Option<u16>);
+/// The driver of a mock NIC, and the MTU that it reports.
+struct MockNic(Arc<Mutex<NicModel>>, Option<u16>);
 
-impl Sink for Card {
+impl TxQueue for MockNic {
     fn mtu(&self) -> Option<u16> {
         self.1
     }
 
     fn offloads(&self) -> Option<Offloads> {
         let all = Offloads::all() - Offloads::VERIFIED;
-        Some(if self.0.lock().unwrap().takes_all { all } else { Offloads::empty() })
+        Some(if self.0.lock().unwrap().has_offloads { all } else { Offloads::empty() })
     }
 
-    fn level(&mut self) -> Level {
-        let Wire { pushed, queued, .. } = &*self.0.lock().unwrap();
-        Level { pushed: *pushed, done: pushed - queued.len() as u64, capacity: 255 }
+    fn level(&mut self) -> QueueLevel {
+        let NicModel { pushed, queued, .. } = &*self.0.lock().unwrap();
+        QueueLevel { pushed: *pushed, done: pushed - queued.len() as u64, capacity: 255 }
     }
 
     fn cost(&self, _: usize) -> u64 {
@@ -117,7 +118,7 @@ impl Sink for Card {
         assert!(
             parts.concat().len() == len
                 && wire.queued.len() < 255
-                && (wire.takes_all || len <= 1518)
+                && (wire.has_offloads || len <= 1518)
         );
         wire.queued.push_back((offload.as_bytes().try_into().unwrap(), parts.concat()));
         wire.pushed += 1;
@@ -125,15 +126,15 @@ impl Sink for Card {
     }
 }
 
-impl Nic for Card {
+impl Nic for MockNic {
     fn open(&mut self, promiscuous: bool) {
         self.0.lock().unwrap().promiscuous = Some(promiscuous);
     }
 
     fn close(&mut self) {}
 
-    fn poll(&mut self, _: Instant) -> Health {
-        Health { link: !self.0.lock().unwrap().is_unplugged, due: Instant::NEVER, trouble: None }
+    fn poll(&mut self, _: Instant) -> NicStatus {
+        NicStatus { link: !self.0.lock().unwrap().is_unplugged, due: Instant::NEVER, trouble: None }
     }
 
     fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
@@ -148,30 +149,30 @@ impl Nic for Card {
 
 pub struct Rig {
     pub fabric: Fabric,
-    pub guests: Vec<Plug>,
+    pub guests: Vec<NetEndpoint>,
     pub taps: &'static [Tap],
-    wires: Vec<Arc<Mutex<Wire>>>,
+    wires: Vec<Arc<Mutex<NicModel>>>,
     log: &'static Log,
     pub now: Instant,
 }
 
 impl Rig {
     /// Not yet polled.
-    pub fn cold(plan: Box<Plan>, cards: usize) -> Self {
-        Self::build(plan, &Trailer::ABSENT, &vec![None; cards])
+    pub fn cold(plan: Box<Plan>, nics: usize) -> Self {
+        Self::build(plan, &Trailer::ABSENT, &vec![None; nics])
     }
 
     /// With a NIC for each of `mtus`.
     pub fn build(plan: Box<Plan>, trailer: &Trailer, mtus: &[Option<u16>]) -> Self {
         let pool = FramePool::over(vec![0; (plan.nics.len() * 1400 + 1000) << 10].leak());
         let (mut arena, plan) = (Arena::new(&pool), &*Box::leak(plan));
-        let cables = plan.nics.iter().map(|_| arena.zeroed::<Cable>().unwrap().split());
-        let (guests, plugs): (Vec<_>, Vec<_>) = cables.unzip();
-        guests.iter().for_each(|plug| plug.state.features.store(PLAIN, Ordering::Release));
+        let channels = plan.nics.iter().map(|_| arena.zeroed::<NetChannel>().unwrap().split());
+        let (guests, plugs): (Vec<_>, Vec<_>) = channels.unzip();
+        guests.iter().for_each(|endpoint| endpoint.state.features.store(PLAIN, Ordering::Release));
         let wires = Vec::from_iter(mtus.iter().map(|_| Arc::default()));
         let adapters = &mut wires.iter().enumerate().map(|(index, wire)| Adapter {
-            nic: Box::leak(Box::new(Card(Arc::clone(wire), mtus[index]))),
-            mac: plan::Mac(card(index)),
+            nic: Box::leak(Box::new(MockNic(Arc::clone(wire), mtus[index]))),
+            mac: plan::Mac(uplink_mac(index)),
             pci: [0, index as u16],
         });
         let names = ["", "g0"].into_iter().filter(|_| plan.syslog.server.get().is_some());
@@ -194,7 +195,7 @@ impl Rig {
     /// Lets the first NIC's router answer ARP.
     pub fn warm(mut self) -> Self {
         self.settle();
-        self.arrive(&frames::arp(2, ROUTER, (card(0), UPLINK)));
+        self.arrive(&frames::arp(2, ROUTER, (uplink_mac(0), UPLINK)));
         self.sent();
         self.log();
         self
@@ -211,7 +212,7 @@ impl Rig {
         let mut rig = kept.unwrap_or_else(|| Self::new(plan()));
         (0..rig.guests.len()).for_each(|guest| rig.restart(guest));
         rig.wait(Duration::from_secs(1));
-        rig.arrive(&frames::arp(2, ROUTER, (card(0), UPLINK)));
+        rig.arrive(&frames::arp(2, ROUTER, (uplink_mac(0), UPLINK)));
         (0..rig.guests.len()).for_each(|guest| drop(rig.received(guest)));
         rig.sent();
         let result = case(&mut rig);
@@ -238,7 +239,7 @@ impl Rig {
         self.guests[guest].state.features.store(features, Ordering::Release);
     }
 
-    /// Returns whether the guest's cable had room.
+    /// Queues a frame from a guest. Returns whether its channel had room.
     pub fn queue(&mut self, guest: usize, offload: &[u8], frame: &[u8]) -> bool {
         let record = [offload, frame].concat();
         let fill = |into: &mut [u8]| record.write_to(into).map_err(drop);
@@ -255,7 +256,7 @@ impl Rig {
         self.settle();
     }
 
-    pub fn wire(&self, index: usize) -> MutexGuard<'_, Wire> {
+    pub fn wire(&self, index: usize) -> MutexGuard<'_, NicModel> {
         self.wires[index].lock().unwrap()
     }
 
@@ -281,7 +282,7 @@ impl Rig {
         self.wire(0).queued.drain(..).map(|(_, frame)| frame).collect()
     }
 
-    pub fn counts(&self, index: usize) -> Counts {
+    pub fn counts(&self, index: usize) -> NicCounters {
         self.fabric.counts().nth(index).unwrap()
     }
 

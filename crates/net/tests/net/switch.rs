@@ -25,7 +25,7 @@ pub fn mixed() -> Box<hardtack_manifest::network::Plan> {
 }
 
 #[test]
-fn malformed_frames_from_either_side_are_counted_and_mentioned_once() {
+fn malformed_frames_from_either_side_are_counted_and_logged_once() {
     let mut rig = Rig::new(plan(Mode::Bridge, 2));
     rig.received(1);
     let good = between(0, 1);
@@ -101,7 +101,7 @@ fn a_bridged_guest_may_use_the_address_that_it_was_seen_to_lease() {
     );
     let ack =
         dhcp(Ack, mac(0), |ack| (ack.your_ip, ack.lease_duration) = (address(0).into(), Some(60)));
-    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &ack).frame(ROUTER.0, EVERYONE));
+    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &ack).frame(ROUTER.0, BROADCAST));
     assert!(passes(&mut rig));
     rig.wait(Duration::from_secs(60));
     assert!(!passes(&mut rig));
@@ -113,21 +113,21 @@ fn a_bridged_guest_can_neither_end_nor_take_anothers_lease() {
     let mut plan = plan(Mode::Bridge, 2);
     plan.nics[0].address = Ip::NONE;
     let mut rig = Rig::new(plan);
-    for (client, passed) in [(mac(0), 1), (mac(1), 0), (card(0), 0)] {
+    for (client, passed) in [(mac(0), 1), (mac(1), 0), (uplink_mac(0), 0)] {
         let release = datagram(([0; 4], 68), ([255; 4], 67), &dhcp(Release, client, |_| ()));
-        rig.send(0, &release.frame(mac(0), EVERYONE));
+        rig.send(0, &release.frame(mac(0), BROADCAST));
         assert_eq!(rig.sent().len(), passed);
     }
 
     let ack = dhcp(Ack, mac(0), |ack| ack.your_ip = address(1).into());
-    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &ack).frame(ROUTER.0, EVERYONE));
+    rig.arrive(&datagram((ROUTER.1, 67), ([255; 4], 68), &ack).frame(ROUTER.0, BROADCAST));
     rig.send(0, &Packet::new(UDP, (address(1), 1), (FAR, 1)).frame(mac(0), ROUTER.0));
     assert_eq!((rig.sent().len(), rig.counts(0).forged), (0, 3));
 }
 
 #[test]
 fn a_flood_costs_only_the_flooders_frames() {
-    for to in [mac(3), ROUTER.0, EVERYONE] {
+    for to in [mac(3), ROUTER.0, BROADCAST] {
         let (mut rig, mut arrived) = (Rig::new(plan(Mode::Bridge, 4)), Vec::new());
         rig.received(3);
         // Guests 0 and 1 send far more than is taken, and guest 2 a frame now and then.
@@ -189,10 +189,10 @@ fn a_sender_waits_for_a_receiver_that_keeps_up_and_not_for_one_that_does_not() {
 }
 
 #[test]
-fn broadcasts_have_a_rate() {
+fn broadcasts_are_rate_limited() {
     let mut rig = Rig::new(plan(Mode::Isolated, 2));
     let burst = |rig: &mut Rig| {
-        (0..600).for_each(|_| rig.send(0, &arp(1, (mac(0), address(0)), (EVERYONE, address(1)))));
+        (0..600).for_each(|_| rig.send(0, &arp(1, (mac(0), address(0)), (BROADCAST, address(1)))));
         rig.received(1).len()
     };
     assert_eq!(burst(&mut rig), 500);

@@ -13,8 +13,14 @@ fn flows(quota: u16) -> Flows {
     Flows::with_quota(&mut Arena::new(&pool), 2, 2, quota, Random::new([1; 32])).unwrap()
 }
 
-fn sign(protocol: u8, flags: u8, second: u64) -> Sign {
-    Sign { protocol, flags, is_error: false, now: Instant::from_nanos(second * 1_000_000_000) }
+/// A packet that arrives at `second`.
+fn info(protocol: u8, flags: u8, second: u64) -> PacketInfo {
+    PacketInfo {
+        protocol,
+        flags,
+        is_error: false,
+        now: Instant::from_nanos(second * 1_000_000_000),
+    }
 }
 
 fn socket(guest: u8, protocol: u8, port: u16) -> Socket {
@@ -29,15 +35,15 @@ fn peer(port: u16) -> SocketAddrV4 {
 fn lifetime(protocol: u8, packets: &[(bool, u8)]) -> u64 {
     let (mut flows, mut port) = (flows(4), 0);
     for &(goes_out, flags) in packets {
-        let sign = sign(protocol, flags, 0);
+        let info = info(protocol, flags, 0);
         if goes_out {
-            port = flows.outbound(0, socket(0, protocol, 5), peer(9), false, sign).unwrap();
+            port = flows.outbound(0, socket(0, protocol, 5), peer(9), false, info).unwrap();
         } else {
-            flows.inbound(port, peer(9), sign, |_| true).unwrap();
+            flows.inbound(port, peer(9), info, |_| true).unwrap();
         }
     }
     // An error finds a flow without prolonging it.
-    let probe = |second| Sign { is_error: true, ..sign(protocol, 0, second) };
+    let probe = |second| PacketInfo { is_error: true, ..info(protocol, 0, second) };
     (0..).find(|&second| flows.inbound(port, peer(9), probe(second), |_| true).is_none()).unwrap()
         - 1
 }
@@ -61,13 +67,13 @@ fn flows_live_as_long_as_the_rfcs_ask() {
 fn a_burst_of_short_connections_spares_a_quiet_long_one() {
     let mut flows = flows(8);
     let mut connect =
-        |port| flows.outbound(0, socket(0, 6, port), peer(22), false, sign(6, tcp::SYN, 0));
+        |port| flows.outbound(0, socket(0, 6, port), peer(22), false, info(6, tcp::SYN, 0));
     let quiet = connect(1).unwrap();
-    flows.inbound(quiet, peer(22), sign(6, tcp::SYN | tcp::ACK, 0), |_| true).unwrap();
+    flows.inbound(quiet, peer(22), info(6, tcp::SYN | tcp::ACK, 0), |_| true).unwrap();
     for port in 2..100 {
-        flows.outbound(0, socket(0, 6, port), peer(80), false, sign(6, tcp::SYN, 1)).unwrap();
+        flows.outbound(0, socket(0, 6, port), peer(80), false, info(6, tcp::SYN, 1)).unwrap();
     }
-    assert!(flows.inbound(quiet, peer(22), sign(6, tcp::ACK, 2), |_| true).is_some());
+    assert!(flows.inbound(quiet, peer(22), info(6, tcp::ACK, 2), |_| true).is_some());
 }
 
 #[derive(Clone, Debug)]
@@ -97,7 +103,7 @@ proptest! {
         let mut model: [Vec<(u16, u16, u64)>; 2] = Default::default();
         for step in steps {
             model.iter_mut().for_each(|list| list.retain(|flow| now <= flow.2 + 300));
-            let sign = sign(udp::PROTOCOL, 0, now);
+            let info = info(udp::PROTOCOL, 0, now);
             match step {
                 Step::Wait(seconds) => now += seconds,
                 Step::Restart(guest) => {
@@ -105,7 +111,7 @@ proptest! {
                     model[usize::from(guest)].clear();
                 }
                 Step::Out(guest, port, to) => {
-                    let outside = flows.outbound(guest, socket(guest, 17, port), peer(to), false, sign).unwrap();
+                    let outside = flows.outbound(guest, socket(guest, 17, port), peer(to), false, info).unwrap();
                     let list = &mut model[usize::from(guest)];
                     let is_known = list.iter().any(|flow| (flow.0, flow.1) == (port, to));
                     if !is_known && list.len() == QUOTA.into() {
@@ -125,7 +131,7 @@ proptest! {
                     let list = &mut model[usize::from(guest)];
                     let place = list.iter().position(|flow| (flow.0, flow.1) == (port, from));
                     let expected = place.map(|_| (socket(guest, 17, port), false));
-                    prop_assert_eq!(flows.inbound(outside, peer(from), sign, |_| true), expected);
+                    prop_assert_eq!(flows.inbound(outside, peer(from), info, |_| true), expected);
                     if let Some(place) = place {
                         list.remove(place);
                         list.push((port, from, now));

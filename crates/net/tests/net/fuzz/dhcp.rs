@@ -1,7 +1,7 @@
 //! The host's DHCP client under any server, and its DHCP and DNS servers under any guest.
 //!
-//! The fabric always comes to rest, a guest is given nothing but its own address, and whatever went
-//! before, a sound server gets the uplink working.
+//! The fabric always becomes idle, a guest is given nothing but its own address, and whatever went
+//! before, a correct server gets the uplink working.
 
 use std::time::Duration;
 
@@ -11,17 +11,19 @@ use smoltcp::wire::{DhcpMessageType as Kind, DhcpPacket};
 use super::super::frames::*;
 use super::super::nat::query;
 use super::super::rig::*;
-use super::super::uplink::{asking, leaves, provide};
-use super::{Seen, spoil};
+use super::super::uplink::{dhcp_plan, reaches_router, serve_uplink};
+use super::{ParsedIpv4, mutate};
 
 pub(crate) fn harness(input: &mut Input) {
-    Rig::shared(asking, |rig| {
+    Rig::shared(dhcp_plan, |rig| {
         let mut transaction = 0;
         replug(rig);
         while input.more() {
             for frame in rig.sent() {
-                assert_eq!(frame[6..12], card(0));
-                if let Some(ip) = Seen::in_frame(&frame).filter(|ip| ip.ports() == Some([68, 67])) {
+                assert_eq!(frame[6..12], uplink_mac(0));
+                if let Some(ip) =
+                    ParsedIpv4::in_frame(&frame).filter(|ip| ip.ports() == Some([68, 67]))
+                {
                     transaction =
                         DhcpPacket::new_checked(&ip.transport[8..]).unwrap().transaction_id();
                     input.reach("a renewal", ip.from != [0; 4]);
@@ -33,7 +35,7 @@ pub(crate) fn harness(input: &mut Input) {
                 8 => rig.arrive(&arp(
                     1 + input.below(2),
                     (ROUTER.0, any_address(input)),
-                    (card(0), UPLINK),
+                    (uplink_mac(0), UPLINK),
                 )),
                 9 if input.once_in(4) => replug(rig),
                 _ => ask(input, rig),
@@ -43,8 +45,8 @@ pub(crate) fn harness(input: &mut Input) {
 
         rig.sent();
         replug(rig);
-        provide(rig, FAR);
-        assert!(leaves(rig), "the uplink does not recover: {}", rig.log());
+        serve_uplink(rig, FAR);
+        assert!(reaches_router(rig), "the uplink does not recover: {}", rig.log());
         rig.wait(Duration::from_secs(601));
         assert!(rig.log().bytes().all(|byte| byte == b'\n' || (b' '..=b'~').contains(&byte)));
     });
@@ -83,7 +85,7 @@ fn add_options(input: &mut Input, message: &mut Vec<u8>) {
 
 fn serve(input: &mut Input, rig: &mut Rig, transaction: u32) {
     let kind = input.pick(&[Kind::Offer, Kind::Ack, Kind::Offer, Kind::Ack, Kind::Nak]);
-    let mut message = dhcp(kind, card(0), |reply| {
+    let mut message = dhcp(kind, uplink_mac(0), |reply| {
         (reply.transaction_id, reply.your_ip) = (transaction, any_address(input).into());
         (reply.subnet_mask, reply.server_identifier) =
             (Some([255, 255, 255, 0].into()), Some(FAR.into()));
@@ -92,7 +94,7 @@ fn serve(input: &mut Input, rig: &mut Rig, transaction: u32) {
     });
     add_options(input, &mut message);
     let (from, to) = (any_address(input), input.pick(&[[255; 4], UPLINK]));
-    rig.arrive(&datagram((from, 67), (to, 68), &message).frame(ROUTER.0, card(0)));
+    rig.arrive(&datagram((from, 67), (to, 68), &message).frame(ROUTER.0, uplink_mac(0)));
 }
 
 fn ask(input: &mut Input, rig: &mut Rig) {
@@ -101,7 +103,7 @@ fn ask(input: &mut Input, rig: &mut Rig) {
             request.requested_ip = Some(input.pick(&[address(0), address(1)]).into());
         });
         add_options(input, &mut message);
-        datagram(([0; 4], 68), ([255; 4], 67), &message).frame(mac(0), EVERYONE)
+        datagram(([0; 4], 68), ([255; 4], 67), &message).frame(mac(0), BROADCAST)
     } else {
         let mut query =
             query(input.pick(&["g0", "G0.hardtack.internal", "a.hardtack.internal", "a.b"]), 1);
@@ -111,13 +113,13 @@ fn ask(input: &mut Input, rig: &mut Rig) {
             .splice(12..12, [&[63][..], &[b'x'; 63]].concat().repeat(input.pick(&[0, 0, 3, 4])));
         query.frame(mac(0), HOST)
     };
-    let (offload, frame) = spoil(input, frame);
+    let (offload, frame) = mutate(input, frame);
     assert!(rig.queue(0, &offload, &frame));
     rig.settle();
     rig.wait(Duration::from_millis(200));
     let answers = rig.received(0);
     assert!(answers.len() <= 1);
-    for ip in answers.iter().filter_map(|frame| Seen::in_frame(frame)) {
+    for ip in answers.iter().filter_map(|frame| ParsedIpv4::in_frame(frame)) {
         if ip.ports() == Some([67, 68]) {
             let message = DhcpPacket::new_checked(&ip.transport[8..]).unwrap();
             assert!([address(0), [0; 4]].contains(&message.your_ip().octets()));

@@ -1,5 +1,5 @@
-//! DNS over TCP: whatever is lost, repeated or reordered, each question is answered once, by whom it
-//! should be. Another guest's nonsense changes nothing.
+//! DNS over TCP: whatever is lost, repeated or reordered, each question is answered once, by whom
+//! it should be. Another guest's nonsense changes nothing.
 
 use std::time::Duration;
 
@@ -25,9 +25,9 @@ fn response(query: &[u8]) -> Vec<u8> {
     [query, &pattern(word(query, 0).into())].concat()
 }
 
-fn lossy(input: &mut Input, mut frames: Vec<Vec<u8>>, mishaps: &mut u8) -> Vec<Vec<u8>> {
-    if *mishaps > 0 && !frames.is_empty() && input.once_in(3) {
-        *mishaps -= 1;
+fn lossy(input: &mut Input, mut frames: Vec<Vec<u8>>, faults: &mut u8) -> Vec<Vec<u8>> {
+    if *faults > 0 && !frames.is_empty() && input.once_in(3) {
+        *faults -= 1;
         let at = input.below(frames.len());
         match input.below(3) {
             0 => frames.reverse(),
@@ -42,7 +42,7 @@ pub(crate) fn harness(input: &mut Input) {
     Rig::shared(resolving, |rig| {
         let first = |input: &mut Input| input.pick(&[0, u32::MAX - 40, 1 << 31]);
         let (mut client, mut server) = (Peer::client(0, 5, first(input)), None::<Peer>);
-        let mut vandal = Peer::client(2, 5, first(input));
+        let mut noisy_client = Peer::client(2, 5, first(input));
         let (mut own, mut foreign) = (0, Vec::new());
         for _ in 0..=input.below(6) {
             let name = input.pick(&["g1", "a.example", "G1.hardtack.internal", "b.example"]);
@@ -53,29 +53,29 @@ pub(crate) fn harness(input: &mut Input) {
             if name.ends_with("example") { foreign.push(message) } else { own += 1 }
         }
         let (closes_early, size) = (input.flag(), input.pick(&[1400, 536, 70]));
-        let mut mishaps = 12;
+        let mut faults = 12;
         for round in 0.. {
             assert!(round < 2000, "the connection is stuck");
             client.closes |= closes_early || messages(&client.input).len() == own + foreign.len();
-            let window = if mishaps > 0 { input.pick(&[9000, 9000, 9000, 100, 0]) } else { 9000 };
-            lossy(input, client.say(size, window), &mut mishaps)
+            let window = if faults > 0 { input.pick(&[9000, 9000, 9000, 100, 0]) } else { 9000 };
+            lossy(input, client.transmit(size, window), &mut faults)
                 .iter()
                 .for_each(|f| rig.send(0, f));
             if let Some(server) = &mut server {
                 let answers = messages(&server.input).into_iter().map(response);
                 server.output = answers.flat_map(|answer| framed(&answer)).collect();
                 server.closes = server.ended != 0;
-                lossy(input, server.say(size, window), &mut mishaps)
+                lossy(input, server.transmit(size, window), &mut faults)
                     .iter()
                     .for_each(|f| rig.arrive(f));
             }
             let (received, sent) = (rig.received(0), rig.sent());
             let heard =
                 [client.input.len(), server.as_ref().map_or(0, |server| server.input.len())];
-            lossy(input, received, &mut mishaps).iter().for_each(|frame| client.hear(frame));
+            lossy(input, received, &mut faults).iter().for_each(|frame| client.receive(frame));
             let is_clients = |frame: &&Vec<u8>| word(frame, 12) == 0x0800;
-            for frame in lossy(input, sent, &mut mishaps).iter().filter(is_clients) {
-                server.get_or_insert_with(|| Peer::server(frame, u32::MAX - 999)).hear(frame);
+            for frame in lossy(input, sent, &mut faults).iter().filter(is_clients) {
+                server.get_or_insert_with(|| Peer::server(frame, u32::MAX - 999)).receive(frame);
             }
             if client.ended != 0 {
                 break;
@@ -85,10 +85,10 @@ pub(crate) fn harness(input: &mut Input) {
                 rig.wait(Duration::from_millis(500));
             }
             if input.once_in(4) {
-                disturb(input, rig, &mut vandal);
+                disturb(input, rig, &mut noisy_client);
             }
         }
-        input.reach("a loss", mishaps < 12);
+        input.reach("a loss", faults < 12);
         assert_eq!(client.ended & FIN, FIN);
         let (ours, theirs): (Vec<_>, Vec<_>) =
             messages(&client.input).into_iter().partition(|message| message[2] == 0x85);
@@ -99,12 +99,12 @@ pub(crate) fn harness(input: &mut Input) {
 }
 
 /// Any segment from guest 2.
-fn disturb(input: &mut Input, rig: &mut Rig, vandal: &mut Peer) {
+fn disturb(input: &mut Input, rig: &mut Rig, noisy_client: &mut Peer) {
     let flags = input.mostly(&[0, 0, 0, 1, 2, 4]) as u8;
     let mut data = framed(&query("g2", input.u8()).data).repeat(input.pick(&[0, 1, 60]));
     input.mangle(&mut data);
     let at = input.mostly(&[0, 1, 1, 23, 1321]) as usize;
-    let mut frame = vandal.segment(at, flags, &data, input.u16());
+    let mut frame = noisy_client.segment(at, flags, &data, input.u16());
     if input.once_in(4) {
         let mut header = frame[42..54].to_vec();
         input.mangle(&mut header);
@@ -114,7 +114,7 @@ fn disturb(input: &mut Input, rig: &mut Rig, vandal: &mut Peer) {
     rig.received(2)
         .iter()
         .filter(|frame| frame[47] == SYN | ACK)
-        .for_each(|frame| vandal.meet(frame));
+        .for_each(|frame| noisy_client.learn_isn(frame));
 }
 
 #[test]

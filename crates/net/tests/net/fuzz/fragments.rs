@@ -7,9 +7,9 @@ use hardtack_harness::{Input, check};
 use hardtack_manifest::network::Plan;
 
 use super::super::frames::*;
-use super::super::nat::{LAN, aged, forwarding, query, source_port};
+use super::super::nat::{LAN, after_hop, forwarding, query, source_port};
 use super::super::rig::*;
-use super::{packet, spoil};
+use super::{mutate, packet};
 
 /// With a narrower network, so that fragments from outside are split again.
 fn narrow() -> Box<Plan> {
@@ -34,16 +34,17 @@ pub(crate) fn harness(input: &mut Input) {
 
         let left = exchange(input, rig, &inside, true);
         let to = (left[30..34].try_into().unwrap(), inside.to.1);
-        let outside = Packet { from: (UPLINK, source_port(&left)), to, ..aged(&inside) };
-        assert!(alike(&left, &outside.frame(card(0), ROUTER.0)));
+        let outside = Packet { from: (UPLINK, source_port(&left)), to, ..after_hop(&inside) };
+        assert!(same_frame(&left, &outside.frame(uplink_mac(0), ROUTER.0)));
         let came = exchange(input, rig, &outside.answer(), false);
-        assert!(alike(&came, &aged(&inside.answer()).frame(HOST, mac(0))));
+        assert!(same_frame(&came, &after_hop(&inside.answer()).frame(HOST, mac(0))));
     });
 }
 
 /// Sends `packet` from guest 0 or from outside, and returns what the other makes of it.
 fn exchange(input: &mut Input, rig: &mut Rig, packet: &Packet, goes_out: bool) -> Vec<u8> {
-    let (from, to, most) = if goes_out { (mac(0), HOST, 172) } else { (ROUTER.0, card(0), 185) };
+    let (from, to, most) =
+        if goes_out { (mac(0), HOST, 172) } else { (ROUTER.0, uplink_mac(0), 185) };
     let least = (packet.data.len() / 800).max(3) + 1;
     let size = 8 * (least + input.below(most - least + 1));
     let mut parts = split(&Packet { id: input.u16(), ..packet.clone() }.frame(from, to), size);
@@ -84,13 +85,13 @@ fn disturb(input: &mut Input, rig: &mut Rig) {
     let is_guests = input.flag();
     let mut frame = match is_guests {
         true => packet(input, &[address(1)], &[FAR, LAN, GATEWAY, UPLINK]).frame(mac(1), HOST),
-        false => packet(input, &[LAN], &[UPLINK]).frame(ROUTER.0, card(0)),
+        false => packet(input, &[LAN], &[UPLINK]).frame(ROUTER.0, uplink_mac(0)),
     };
     put(&mut frame, 18, input.below(3));
     let flags = input.mostly(&[0x2000, 0x2000, 0x2001, 0x2003, 3, 6, 0x1fff]) as u16;
     let mut payload = frame[34..].to_vec();
     payload.resize(input.pick(&[24, 24, 8, 5, 1376]), 0);
-    let (offload, frame) = spoil(input, reframe(&frame, flags, &payload));
+    let (offload, frame) = mutate(input, reframe(&frame, flags, &payload));
     match is_guests {
         true => assert!(rig.queue(1, &offload, &frame)),
         false => rig.wire(0).arrived.push_back((offload, frame)),

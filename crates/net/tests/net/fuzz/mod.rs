@@ -1,5 +1,5 @@
-//! The fabric under guests and a LAN that send anything. Frames are judged as their receiver ends up
-//! with them, after it has done whatever work they were left with.
+//! The fabric under guests and a LAN that send anything. Frames are checked as their receiver ends
+//! up with them, after it has completed their offloads.
 
 pub mod dhcp;
 pub mod dns;
@@ -10,7 +10,7 @@ pub mod switch;
 use hardtack_harness::Input;
 
 use super::frames::*;
-use super::offloads::{finished, header, unfinished};
+use super::offloads::{complete_checksum, header, with_offload};
 use super::rig::NO_OFFLOAD;
 
 type Record = ([u8; 12], Vec<u8>);
@@ -26,12 +26,12 @@ fn packet(input: &mut Input, from: &[[u8; 4]], to: &[[u8; 4]]) -> Packet {
     Packet { flags: flags as u8, ttl: input.mostly(&[64]) as u8, data, ..usual }
 }
 
-/// `frame` with some offloads and perhaps a few changes, and mostly a sound IPv4 header after all.
-fn spoil(input: &mut Input, frame: Vec<u8>) -> Record {
+/// `frame` with random offloads and perhaps a few mutations. The IPv4 checksum is usually repaired.
+fn mutate(input: &mut Input, frame: Vec<u8>) -> Record {
     let start = if word(&frame, 12) == 0x0800 { 34 } else { 54 };
     let (mut offload, mut frame) = match input.below(6) {
-        3 if frame.len() >= start + 20 => unfinished(frame, input.pick(&[TCP, UDP]), None),
-        4 if frame.len() >= start + 20 => unfinished(frame, TCP, Some(input.below(1500))),
+        3 if frame.len() >= start + 20 => with_offload(frame, input.pick(&[TCP, UDP]), None),
+        4 if frame.len() >= start + 20 => with_offload(frame, TCP, Some(input.below(1500))),
         5 => (header(1, 0, [0, 0, start + input.pick(&[0, 4, 8]), input.below(40)]), frame),
         _ => (NO_OFFLOAD, frame),
     };
@@ -52,14 +52,14 @@ fn spoil(input: &mut Input, frame: Vec<u8>) -> Record {
     (offload, frame)
 }
 
-/// The frame that a receiver is left with. One that it has to cut keeps its headers as they are.
-fn settled(record: Record) -> Vec<u8> {
-    if record.0[1] == 0 { finished(record) } else { record.1 }
+/// The frame with its checksum completed. A GSO frame keeps its headers as they are.
+fn as_received(record: Record) -> Vec<u8> {
+    if record.0[1] == 0 { complete_checksum(record) } else { record.1 }
 }
 
 /// What matters here of an IPv4 packet.
 #[derive(Debug)]
-struct Seen {
+struct ParsedIpv4 {
     protocol: u8,
     from: [u8; 4],
     to: [u8; 4],
@@ -67,7 +67,7 @@ struct Seen {
     transport: Vec<u8>,
 }
 
-impl Seen {
+impl ParsedIpv4 {
     fn in_frame(frame: &[u8]) -> Option<Self> {
         (word(frame, 12) == 0x0800).then(|| {
             let (header, rest) = frame[14..].split_at(4 * usize::from(frame[14] & 15));

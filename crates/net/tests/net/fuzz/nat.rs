@@ -8,10 +8,10 @@ use hardtack_harness::{Input, check};
 use hardtack_manifest::network::Plan;
 
 use super::super::frames::*;
-use super::super::nat::{LAN, aged, comes_in, forwarding, out};
-use super::super::offloads::{finished, unfinished};
+use super::super::nat::{LAN, after_hop, comes_in, forwarding, out};
+use super::super::offloads::{complete_checksum, with_offload};
 use super::super::rig::*;
-use super::{Seen, packet, settled, spoil};
+use super::{ParsedIpv4, as_received, mutate, packet};
 
 pub(crate) fn harness(input: &mut Input) {
     match input.once_in(4) {
@@ -20,12 +20,13 @@ pub(crate) fn harness(input: &mut Input) {
     }
 }
 
-/// The same as `forwarding`, but another rig, which learns any nonsense of its neighbours.
+/// The same plan as `forwarding`. A function of its own gets a rig of its own, whose ARP cache may
+/// fill with nonsense.
 fn hostile() -> Box<Plan> {
     forwarding()
 }
 
-/// And so are its errors.
+/// The flow's ICMP errors are translated too.
 fn a_flow_is_translated_both_ways(input: &mut Input, rig: &mut Rig) {
     // The switch keeps DHCP's ports to itself.
     let any_port = |input: &mut Input| match input.u16() {
@@ -40,21 +41,27 @@ fn a_flow_is_translated_both_ways(input: &mut Input, rig: &mut Rig) {
         Packet { data: input.bytes(80), ..Packet::new(protocol, (address(guest), port), peer) };
     let outside = out(rig, guest, &inside);
     if input.flag() && protocol != ICMP {
-        let (offload, frame) = unfinished(inside.frame(mac(guest), HOST), protocol, None);
+        let (offload, frame) = with_offload(inside.frame(mac(guest), HOST), protocol, None);
         rig.queue(guest, &offload, &frame);
-        rig.wire(0).takes_all = input.flag();
+        rig.wire(0).has_offloads = input.flag();
         rig.settle();
         let record = rig.wire(0).queued.pop_front().unwrap();
-        assert!(alike(&finished(record), &outside.frame(card(0), ROUTER.0)));
+        assert!(same_frame(&complete_checksum(record), &outside.frame(uplink_mac(0), ROUTER.0)));
     }
 
-    let answer = aged(&inside.answer());
-    assert!(alike(&only(comes_in(rig, guest, &outside.answer())), &answer.frame(HOST, mac(guest))));
+    let answer = after_hop(&inside.answer());
+    assert!(same_frame(
+        &only(comes_in(rig, guest, &outside.answer())),
+        &answer.frame(HOST, mac(guest))
+    ));
     let error = only(comes_in(rig, guest, &outside.error(FAR, 3, 4)));
-    assert!(alike(&error, &aged(&aged(&inside).error(FAR, 3, 4)).frame(HOST, mac(guest))));
+    assert!(same_frame(
+        &error,
+        &after_hop(&after_hop(&inside).error(FAR, 3, 4)).frame(HOST, mac(guest))
+    ));
     rig.send(guest, &answer.error(address(guest), 3, 3).frame(mac(guest), HOST));
-    let error = aged(&aged(&outside.answer()).error(UPLINK, 3, 3));
-    assert!(alike(&only(rig.sent()), &error.frame(card(0), ROUTER.0)));
+    let error = after_hop(&after_hop(&outside.answer()).error(UPLINK, 3, 3));
+    assert!(same_frame(&only(rig.sent()), &error.frame(uplink_mac(0), ROUTER.0)));
 
     let stranger = Packet { from: (FAR, peer.1), ..outside.answer() };
     let is_for_all = usize::from(guest == 0 && protocol != ICMP && port == 80);
@@ -98,7 +105,7 @@ fn any_frame(input: &mut Input, packet: &Packet, from: Mac, to: Mac) -> ([u8; 12
         let total = sum(&frame[14..42]);
         put(&mut frame, 24, !total);
     }
-    spoil(input, frame)
+    mutate(input, frame)
 }
 
 fn no_packet_passes_against_the_rules(input: &mut Input, rig: &mut Rig) {
@@ -107,8 +114,8 @@ fn no_packet_passes_against_the_rules(input: &mut Input, rig: &mut Rig) {
     let (mut has_asked, mut callers) = ([false; 2], BTreeSet::new());
     // The latest packets that went out and came in, for answers to be made from.
     let [mut left, mut came] = [UPLINK, FAR].map(|from| Packet::new(UDP, (from, 1), (FAR, 1)));
-    rig.wire(0).takes_all = input.flag();
-    rig.set_features(0, input.pick(&[PLAIN, LONG]));
+    rig.wire(0).has_offloads = input.flag();
+    rig.set_features(0, input.pick(&[PLAIN, TSO]));
     while input.more() {
         let (guest, action) = (input.below(2), input.below(16));
         let packet = match action {
@@ -135,16 +142,18 @@ fn no_packet_passes_against_the_rules(input: &mut Input, rig: &mut Rig) {
             has_asked[guest] = true;
             assert!(rig.queue(guest, &offload, &frame));
         } else {
-            let record = any_frame(input, &packet, ROUTER.0, card(0));
+            let record = any_frame(input, &packet, ROUTER.0, uplink_mac(0));
             rig.wire(0).arrived.push_back(record);
         }
         // Long enough for a frame to give up on ARP.
         rig.settle();
         rig.wait(Duration::from_millis(200));
 
-        let sent = Vec::from_iter(rig.wire(0).queued.drain(..).map(settled));
-        for (frame, ip) in sent.iter().filter_map(|frame| Some((frame, Seen::in_frame(frame)?))) {
-            assert!(frame[6..12] == card(0) && ip.from == UPLINK, "{ip:?}");
+        let sent = Vec::from_iter(rig.wire(0).queued.drain(..).map(as_received));
+        for (frame, ip) in
+            sent.iter().filter_map(|frame| Some((frame, ParsedIpv4::in_frame(frame)?)))
+        {
+            assert!(frame[6..12] == uplink_mac(0) && ip.from == UPLINK, "{ip:?}");
             if action >= 8 {
                 // The host answers a ping, or says that a packet is too big.
                 let is_answer = matches!(ip.transport[..], [0, ..] | [3, 4, ..] | []);
@@ -170,9 +179,9 @@ fn no_packet_passes_against_the_rules(input: &mut Input, rig: &mut Rig) {
             }
         }
         for (receiver, has_asked) in has_asked.into_iter().enumerate() {
-            for frame in rig.records(receiver).into_iter().map(settled) {
+            for frame in rig.records(receiver).into_iter().map(as_received) {
                 assert!(action < 8 || frame[6..12] == HOST, "a frame crossed from the LAN");
-                let Some(ip) = Seen::in_frame(&frame).filter(|_| frame[6..12] == HOST) else {
+                let Some(ip) = ParsedIpv4::in_frame(&frame).filter(|_| frame[6..12] == HOST) else {
                     continue;
                 };
                 let is_forwarded = receiver == 0

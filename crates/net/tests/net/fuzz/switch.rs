@@ -1,4 +1,4 @@
-//! The switch: frames go where they should, and a guest passes for nobody else.
+//! The switch: frames go where they should, and no guest can spoof another.
 
 use std::time::Duration;
 
@@ -7,39 +7,41 @@ use hardtack_manifest::network::Plan;
 use smoltcp::wire::DhcpMessageType::Discover;
 
 use super::super::frames::*;
-use super::super::offloads::a_long_segment_is_cut_only_for_who_needs_it;
+use super::super::offloads::gso_is_segmented_only_for_receivers_without_tso;
 use super::super::rig::*;
 use super::super::switch::{between, mixed};
-use super::{Seen, packet, settled, spoil};
+use super::{ParsedIpv4, as_received, mutate, packet};
 
 pub(crate) fn harness(input: &mut Input) {
     match input.below(8) {
         0..6 => Rig::shared(hostile, |rig| no_frame_leaves_forged(input, rig)),
         6 => Rig::shared(mixed, |rig| frames_go_where_a_simple_switch_would_send_them(input, rig)),
-        _ => a_long_segment_is_cut_only_for_who_needs_it(input),
+        _ => gso_is_segmented_only_for_receivers_without_tso(input),
     }
 }
 
-/// The same as `mixed`, but another rig, which learns any nonsense of where stations are.
+/// The same plan as `mixed`. A function of its own gets a rig of its own, whose forwarding database
+/// may fill with nonsense.
 fn hostile() -> Box<Plan> {
     mixed()
 }
 
-/// Member 4 is the wire, MAC 4 a stranger's and MAC 5 everyone's.
+/// Member 4 is the wire. MAC 4 is an unknown host's, and MAC 5 is the broadcast address.
 fn frames_go_where_a_simple_switch_would_send_them(input: &mut Input, rig: &mut Rig) {
-    // The stranger starts out beyond the wire.
+    // The unknown host starts out on the wire.
     rig.arrive(&ethernet(mac(4), mac(4), 0x88b5, &[]));
     let mut seen = [None, None, None, None, Some(4)];
     for _ in 0..input.below(30) {
         let [from, claimed_mac, claimed_ip, to] = [5, 5, 5, 6].map(|limit| input.below(limit));
-        let destination = if to == 5 { EVERYONE } else { mac(to) };
+        let destination = if to == 5 { BROADCAST } else { mac(to) };
         let frame = match input.flag() {
             true => arp(2, (mac(claimed_mac), address(claimed_ip)), (destination, FAR)),
             false => Packet::new(UDP, (address(claimed_ip), 1), (FAR, 1))
                 .frame(mac(claimed_mac), destination),
         };
         let is_trusted = from == 2 || from == 4;
-        // Guest 3's MAC is one more stranger's on the bridge, whose whereabouts would linger.
+        // On the bridge, guest 3's MAC is one more unknown one, which would stay learned for later
+        // cases.
         if is_trusted && claimed_mac == 3 {
             continue;
         }
@@ -70,14 +72,14 @@ fn frames_go_where_a_simple_switch_would_send_them(input: &mut Input, rig: &mut 
 fn no_frame_leaves_forged(input: &mut Input, rig: &mut Rig) {
     let neighbours = Packet::new(UDP, (address(1), 1), (FAR, 1)).frame6(mac(1), mac(2));
     let neighbours_address = &neighbours[22..38];
-    let features = input.pick(&[PLAIN, SUMS, LONG]);
+    let features = input.pick(&[PLAIN, CSUM, TSO]);
     rig.set_features(1, features);
-    rig.wire(0).takes_all = input.flag();
+    rig.wire(0).has_offloads = input.flag();
     rig.send(1, &neighbours);
     rig.received(2);
     while input.more() {
         let frame = any_frame(input, neighbours_address);
-        let (offload, frame) = spoil(input, frame);
+        let (offload, frame) = mutate(input, frame);
         let is_guests = !input.once_in(4);
         let sender = if is_guests { 0 } else { 4 };
         let before = rig.counts(sender).frames;
@@ -97,7 +99,7 @@ fn no_frame_leaves_forged(input: &mut Input, rig: &mut Rig) {
         for record in records.into_iter().filter(|_| is_guests) {
             input.reach("a frame with work left", !is_plain(&record));
             assert!(record.1.len() <= 1514 || record.0[1] != 0);
-            assert_is_guest_0s(&settled(record), neighbours_address);
+            assert_is_guest_0s(&as_received(record), neighbours_address);
         }
     }
     rig.send(1, &between(1, 2));
@@ -106,7 +108,7 @@ fn no_frame_leaves_forged(input: &mut Input, rig: &mut Rig) {
 
 fn any_frame(input: &mut Input, neighbours_address: &[u8]) -> Vec<u8> {
     let from = input.pick(&[mac(0), mac(0), mac(0), mac(1), ROUTER.0]);
-    let to = input.pick(&[mac(1), mac(2), mac(3), ROUTER.0, EVERYONE]);
+    let to = input.pick(&[mac(1), mac(2), mac(3), ROUTER.0, BROADCAST]);
     let mut packet = packet(input, &[address(0), address(0), address(1), [0; 4]], &[FAR]);
     match input.below(8) {
         0..2 => packet.frame(from, to),
@@ -136,7 +138,7 @@ fn assert_is_guest_0s(frame: &[u8], neighbours_address: &[u8]) {
     let is_own = |source: &[u8]| source == address(0) || source == [0; 4];
     let is_honest = match word(frame, 12) {
         0x0806 => frame[22..28] == mac(0) && is_own(&frame[28..32]),
-        0x0800 => Seen::in_frame(frame).is_some_and(|ip| match (ip.protocol, ip.ports()) {
+        0x0800 => ParsedIpv4::in_frame(frame).is_some_and(|ip| match (ip.protocol, ip.ports()) {
             (UDP, Some([67, _] | [_, 68])) => false,
             (UDP, Some([_, 67])) => is_own(&ip.from) && ip.transport.get(36..42) == Some(&mac(0)),
             _ => ip.from == address(0),

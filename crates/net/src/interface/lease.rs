@@ -5,15 +5,15 @@ use core::net::Ipv4Addr;
 use core::time::Duration;
 
 use hardtack_manifest::limit;
-use hardtack_manifest::network::{Few, Ip, Subnet};
+use hardtack_manifest::network::{BoundedVec, Ip, Subnet};
 use hardtack_types::Instant;
 use zerocopy::FromZeros;
 
 use crate::spec::ethernet;
 
-/// A DNS server that has been silent for this long gives way to the next.
-const DNS_WAIT: Duration = Duration::from_secs(2);
-/// The classless routes that are kept, besides the default.
+/// The next DNS server is tried once the current one has been silent for this long.
+const DNS_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most classless routes that are kept, besides the default.
 const ROUTES: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,17 +28,17 @@ pub struct Lease {
     pub address: Subnet,
     pub gateway: Option<Ipv4Addr>,
     routes: heapless::Vec<Route, ROUTES>,
-    pub dns: Few<Ip, { limit::DNS }>,
+    pub dns: BoundedVec<Ip, { limit::DNS }>,
     pub mtu: u16,
     /// The index of the DNS server in use, and when that was first asked since it last answered.
     resolver: usize,
-    asked: Option<Instant>,
+    unanswered_since: Option<Instant>,
 }
 
 impl Lease {
     pub fn new(address: Subnet) -> Self {
-        let (routes, dns, mtu) = (heapless::Vec::new(), Few::new_zeroed(), ethernet::MTU);
-        Self { address, gateway: None, routes, dns, mtu, resolver: 0, asked: None }
+        let (routes, dns, mtu) = (heapless::Vec::new(), BoundedVec::new_zeroed(), ethernet::MTU);
+        Self { address, gateway: None, routes, dns, mtu, resolver: 0, unanswered_since: None }
     }
 
     /// A default route among `routes` overrules the gateway.
@@ -61,15 +61,15 @@ impl Lease {
 
     /// The DNS server to ask now.
     pub fn resolver(&mut self, now: Instant) -> Option<Ipv4Addr> {
-        if now.since(*self.asked.get_or_insert(now)) > DNS_WAIT {
+        if now.since(*self.unanswered_since.get_or_insert(now)) > DNS_TIMEOUT {
             self.resolver = self.resolver.wrapping_add(1).checked_rem(self.dns.len())?;
-            self.asked = Some(now);
+            self.unanswered_since = Some(now);
         }
         self.dns.get(self.resolver)?.get()
     }
 
     pub fn note_answer(&mut self) {
-        self.asked = None;
+        self.unanswered_since = None;
     }
 
     pub fn next_hop(&self, to: Ipv4Addr) -> Option<Ipv4Addr> {

@@ -1,4 +1,4 @@
-//! What a guest that is no router may send.
+//! Anti-spoofing: what a guest may send unless it has `router = true`.
 
 use core::fmt;
 use core::net::{Ipv4Addr, Ipv6Addr};
@@ -16,9 +16,9 @@ const IPV6_ADDRESSES: usize = 12;
 /// Where a datagram for a DHCP server has `chaddr` (RFC 2131, 2).
 const DHCP_CLIENT: usize = udp::HEADER + field::CLIENT;
 
-/// Why a frame is not the guest's to send.
+/// Why a guest may not send a frame.
 #[derive(Clone, Copy, Debug)]
-pub enum Forgery {
+pub enum Violation {
     Mac(Mac),
     Ipv4(Ipv4Addr),
     Ipv6,
@@ -27,7 +27,7 @@ pub enum Forgery {
     Kind(&'static str),
 }
 
-impl fmt::Display for Forgery {
+impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Mac(mac) => write!(f, "it is from {mac}, which is not its `mac`"),
@@ -39,17 +39,17 @@ impl fmt::Display for Forgery {
     }
 }
 
-/// The addresses of one NIC.
-pub struct Guard {
+/// The source addresses that one guest NIC may use.
+pub struct SourceGuard {
     pub mac: Mac,
     fixed: Option<Ipv4Addr>,
-    /// What another DHCP server was seen to give it, and until when.
+    /// The address from snooping another DHCP server's lease, and its expiry.
     leased: Option<(Ipv4Addr, Instant)>,
-    /// Those that it used before any other guest did, the latest first.
+    /// The IPv6 addresses that it used before any other guest did, most recent first.
     ipv6: [Ipv6Addr; IPV6_ADDRESSES],
 }
 
-impl Guard {
+impl SourceGuard {
     pub fn new(mac: Mac, fixed: Option<Ipv4Addr>) -> Self {
         Self { mac, fixed, leased: None, ipv6: [Ipv6Addr::UNSPECIFIED; _] }
     }
@@ -63,13 +63,14 @@ impl Guard {
         self.fixed.or(self.leased.filter(|&(_, until)| now < until).map(|(address, _)| address))
     }
 
-    /// Returns the IPv6 addresses that the frame lays claim to, which only the switch can judge.
-    pub fn check(&self, packet: &Packet, now: Instant) -> Result<[Option<Ipv6Addr>; 2], Forgery> {
-        let own_mac = |mac| if mac == self.mac { Ok(()) } else { Err(Forgery::Mac(mac)) };
+    /// Checks a frame's source. Returns the IPv6 addresses that it claims, which the switch must
+    /// check against the other ports.
+    pub fn check(&self, packet: &Packet, now: Instant) -> Result<[Option<Ipv6Addr>; 2], Violation> {
+        let own_mac = |mac| if mac == self.mac { Ok(()) } else { Err(Violation::Mac(mac)) };
         let own_ip = |address: Ipv4Addr, may_have_none: bool| {
             let own =
                 Some(address) == self.address(now) || may_have_none && address.is_unspecified();
-            if own { Ok([None; 2]) } else { Err(Forgery::Ipv4(address)) }
+            if own { Ok([None; 2]) } else { Err(Violation::Ipv4(address)) }
         };
         own_mac(packet.source())?;
         match packet.body {
@@ -78,9 +79,9 @@ impl Guard {
                 let [source, _] = packet.ipv4_addresses();
                 match (inner.protocol, packet.ports()) {
                     (Some(udp::PROTOCOL), [port::DHCP_SERVER, _] | [_, port::DHCP_CLIENT]) => {
-                        Err(Forgery::Kind("a DHCP server's"))
+                        Err(Violation::Kind("a DHCP server's"))
                     }
-                    // A request in another's name would change or end that one's lease.
+                    // A request with another client's MAC would change or end that client's lease.
                     (Some(udp::PROTOCOL), [_, port::DHCP_SERVER]) => {
                         own_mac(Mac(packet.transport().field(DHCP_CLIENT)))
                             .and_then(|()| own_ip(source, true))
@@ -93,7 +94,7 @@ impl Guard {
                 let target = match (inner.protocol, header.byte(0), packet.ports()) {
                     (Some(ipv6::ICMP), ipv6::ROUTER_ADVERTISEMENT | ipv6::REDIRECT, _)
                     | (Some(udp::PROTOCOL), _, [port::DHCP6_SERVER, _]) => {
-                        return Err(Forgery::Kind("an IPv6 router's"));
+                        return Err(Violation::Kind("an IPv6 router's"));
                     }
                     (Some(ipv6::ICMP), ipv6::NEIGHBOUR_ADVERTISEMENT, _) => {
                         header.field(ipv6::TARGET)
@@ -105,7 +106,7 @@ impl Guard {
             }
             // LLC can carry IP past the checks above.
             Body::Other if packet.bytes.word(ethernet::TYPE) < ethernet::FIRST_TYPE => {
-                Err(Forgery::Kind("an LLC frame"))
+                Err(Violation::Kind("an LLC frame"))
             }
             Body::Other => Ok([None; 2]),
         }
@@ -115,7 +116,7 @@ impl Guard {
         self.ipv6.contains(&address)
     }
 
-    /// Makes `address` its latest, at the cost of the one that it has left unused for longest.
+    /// Moves `address` to the front, evicting the least recently used one if necessary.
     pub fn claim(&mut self, address: Ipv6Addr) {
         let mut carried = address;
         for slot in &mut self.ipv6 {
@@ -126,27 +127,27 @@ impl Guard {
         }
     }
 
-    pub fn note(&mut self, grant: &Grant, now: Instant) {
-        self.leased = Some((grant.address, now.after(grant.time)));
+    pub fn set_lease(&mut self, lease: &SnoopedLease, now: Instant) {
+        self.leased = Some((lease.address, now.after(lease.time)));
     }
 }
 
-/// A lease, as a DHCP server gives it.
-pub struct Grant {
+/// A lease that was seen in a DHCP server's ACK.
+pub struct SnoopedLease {
     pub client: Mac,
     pub address: Ipv4Addr,
     time: Duration,
 }
 
-impl Grant {
+impl SnoopedLease {
     pub fn in_packet(packet: &Packet) -> Option<Self> {
         let ([_, port::DHCP_CLIENT], data) = packet.datagram()? else { return None };
         let ack = Message::parse(data, BOOT_REPLY)?;
         let address = ack.address(field::YOUR_ADDRESS)?;
         let seconds = ack.get(option::LEASE_TIME).map_or(u32::MAX, u32::from_be_bytes);
-        let grant =
+        let lease =
             Self { client: ack.client(), address, time: Duration::from_secs(seconds.into()) };
-        // BOOTP's replies have no kind.
-        ack.kind().is_none_or(|kind| kind == kind::ACK).then_some(grant)
+        // BOOTP replies have no message type.
+        ack.kind().is_none_or(|kind| kind == kind::ACK).then_some(lease)
     }
 }
