@@ -72,8 +72,8 @@ impl From<&'static str> for Error {
 /// The driver that takes `function` in an image that has them all. Internal to Hardtack's crates.
 #[doc(hidden)]
 pub fn driver_for(function: Function) -> Result<Driver, NoDriver> {
-    const SUBSYSTEM: u8 = 0x2e;
-    pci::driver_for(function.id(), function.class(), function.read16(SUBSYSTEM))
+    let subsystem = function.read16(hardtack_types::pci::SUBSYSTEM_ID);
+    pci::driver_for(function.id(), function.class(), subsystem)
 }
 
 /// The reason and remedy for [`Error::Unsupported`]. Internal to Hardtack's crates.

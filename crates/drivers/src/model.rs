@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use hardtack_cpu::ApicId;
 use hardtack_mmu::{Arena, FramePool, OutOfMemory};
-use hardtack_types::{Instant, low8, low16, low32, to_usize};
+use hardtack_types::{Instant, low8, low16, low32, pci, to_usize};
 
 use crate::Bus;
 
@@ -26,11 +26,6 @@ const MMIO: u32 = 1 << 31;
 const FUNCTION_SHIFT: u32 = 27;
 const BAR_SHIFT: u32 = 24;
 
-const COMMAND: u8 = 0x04;
-const DECODE_MEMORY: u16 = 1 << 1;
-const BUS_MASTER: u16 = 1 << 2;
-const FIRST_BAR: u8 = 0x10;
-const CAPABILITIES: u8 = 0x34;
 /// Where each function has its MSI capability.
 const MSI: u8 = 0x50;
 
@@ -164,13 +159,13 @@ impl Function {
         let index = low8(SLOTS.with_borrow(Vec::len) as u64);
         let function = Self { segment: 0, number: u16::from(index) << 8 };
         SLOTS.with_borrow_mut(|slots| slots.push(Slot { function, config: [0; _], device: None }));
-        function.set(0, &[id.0.to_le_bytes(), id.1.to_le_bytes()].concat());
-        function.set(0x09, &[class[2], class[1], class[0]]);
+        function.set(pci::VENDOR_ID, &[id.0.to_le_bytes(), id.1.to_le_bytes()].concat());
+        function.set(pci::CLASS_REVISION + 1, &[class[2], class[1], class[0]]);
         for bar in 0..6 {
             let address = MMIO | u32::from(index) << FUNCTION_SHIFT | u32::from(bar) << BAR_SHIFT;
-            function.set(FIRST_BAR + 4 * bar, &address.to_le_bytes());
+            function.set(pci::BASE_ADDRESS_0 + 4 * bar, &address.to_le_bytes());
         }
-        function.add_capability(0x05, MSI, &[]);
+        function.add_capability(pci::CAP_ID_MSI, MSI, &[]);
         function
     }
 
@@ -193,17 +188,17 @@ impl Function {
 
     /// `body` follows the capability's ID and link.
     pub fn add_capability(self, id: u8, at: u8, body: &[u8]) {
-        self.set(at, &[&[id, self.read8(CAPABILITIES)], body].concat());
-        self.set(CAPABILITIES, &[at]);
+        self.set(at, &[&[id, self.read8(pci::CAPABILITY_LIST)], body].concat());
+        self.set(pci::CAPABILITY_LIST, &[at]);
     }
 
     pub fn is_bus_master(self) -> bool {
-        self.read16(COMMAND) & BUS_MASTER != 0
+        self.read16(pci::COMMAND) & pci::COMMAND_MASTER != 0
     }
 
     /// Sends its MSI, if that is on.
     pub fn send_msi(self) {
-        if self.read16(MSI + 2) & 1 != 0 && self.is_bus_master() {
+        if self.read16(MSI + pci::CAP_FLAGS) & pci::MSI_FLAGS_ENABLE != 0 && self.is_bus_master() {
             VECTORS.with_borrow_mut(|vectors| vectors[usize::from(self.read16(MSI + 8))] = true);
         }
     }
@@ -233,11 +228,11 @@ impl Function {
 /// What drivers do with it, as with [`hardtack_boot::pci::Function`].
 impl Function {
     pub fn id(self) -> (u16, u16) {
-        (self.read16(0), self.read16(2))
+        (self.read16(pci::VENDOR_ID), self.read16(pci::DEVICE_ID))
     }
 
     pub fn class(self) -> [u8; 3] {
-        [0x0b, 0x0a, 0x09].map(|offset| self.read8(offset))
+        [3, 2, 1].map(|byte| self.read8(pci::CLASS_REVISION + byte))
     }
 
     pub fn leads_to(self, other: Self) -> bool {
@@ -246,7 +241,7 @@ impl Function {
 
     pub fn capabilities(self) -> impl Iterator<Item = (u8, u8)> {
         let follow = move |link| Some(self.read8(link)).filter(|&at| at != 0);
-        std::iter::successors(follow(CAPABILITIES), move |at| follow(at + 1))
+        std::iter::successors(follow(pci::CAPABILITY_LIST), move |at| follow(at + 1))
             .map(move |at| (self.read8(at), at))
     }
 
@@ -255,7 +250,7 @@ impl Function {
     }
 
     pub fn stop_mastering(self) {
-        self.set(COMMAND, &(self.read16(COMMAND) & !BUS_MASTER).to_le_bytes());
+        self.set(pci::COMMAND, &(self.read16(pci::COMMAND) & !pci::COMMAND_MASTER).to_le_bytes());
     }
 
     pub fn read8(self, offset: u8) -> u8 {
@@ -283,7 +278,7 @@ impl Function {
 fn decode(address: usize) -> (Rc<RefCell<dyn Device>>, u8, usize) {
     let address = low32(address as u64) & !MMIO;
     let function = Function { segment: 0, number: low16((address >> FUNCTION_SHIFT << 8).into()) };
-    assert!(function.read16(COMMAND) & DECODE_MEMORY != 0, "its BARs do not decode");
+    assert!(function.read16(pci::COMMAND) & pci::COMMAND_MEMORY != 0, "its BARs do not decode");
     let device = function.slot(|slot| slot.device.clone()).expect("it has no model");
     (device, low8((address >> BAR_SHIFT & 7).into()), address as usize % (1 << BAR_SHIFT))
 }

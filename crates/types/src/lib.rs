@@ -16,6 +16,9 @@
 
 mod address;
 mod memory;
+/// Internal to Hardtack's crates.
+#[doc(hidden)]
+pub mod pci;
 mod random;
 mod time;
 mod width;

@@ -2,7 +2,7 @@
 //! `i6300esb` driver uses.
 
 use hardtack_manifest::layout::slot;
-use hardtack_types::{GuestPhysAddr, Instant, Width, low32};
+use hardtack_types::{GuestPhysAddr, Instant, Width, low32, pci};
 
 use crate::pci::{Header, Identity, Lanes};
 use crate::timing::later;
@@ -10,15 +10,14 @@ use crate::timing::later;
 mod spec {
     pub const VENDOR: u16 = 0x8086;
     pub const DEVICE: u16 = 0x25ab;
-    pub const OTHER_PERIPHERAL: u32 = 0x08_80_00;
     pub const BAR_SIZE: u64 = 16;
 
     /// In configuration space.
-    pub const CONFIG: u16 = 0x60;
+    pub const CONFIG: u8 = 0x60;
     pub const FIRST_STAGE_INTERRUPT: u32 = 0b11;
     pub const FAST: u32 = 1 << 2;
     pub const NO_RESET: u32 = 1 << 5;
-    pub const CONTROL: u16 = 0x68;
+    pub const CONTROL: u8 = 0x68;
     pub const LOCKED: u32 = 1 << 0;
     pub const ENABLED: u32 = 1 << 1;
     pub const FREE_RUNNING: u32 = 1 << 2;
@@ -54,7 +53,7 @@ pub struct Watchdog {
 impl Watchdog {
     /// One at power-on, after a boot that it ended or did not.
     pub fn new(timed_out: bool) -> Self {
-        let (vendor, device, class) = (spec::VENDOR, spec::DEVICE, spec::OTHER_PERIPHERAL);
+        let (vendor, device, class) = (spec::VENDOR, spec::DEVICE, pci::CLASS_SYSTEM_OTHER);
         Self {
             header: Header::new(Identity { vendor, device, class, revision: 0 }, slot::WATCHDOG),
             config: 0,
@@ -84,7 +83,7 @@ impl Watchdog {
         self.header.window()
     }
 
-    fn dword(&self, dword: u16) -> u32 {
+    fn dword(&self, dword: u8) -> u32 {
         match dword {
             spec::CONFIG => self.config,
             spec::CONTROL => self.control,

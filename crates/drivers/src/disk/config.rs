@@ -2,31 +2,22 @@
 
 #![expect(unsafe_code, reason = "writes configuration space")]
 
+use hardtack_types::pci;
+
 use crate::bus::capability;
 use crate::pause;
 use crate::platform::{Clock, Function};
 
-/// PCI Express 5.0, 7.5.3.
-mod express {
-    pub const ID: u8 = 0x10;
-    pub const DEVICE_CAPABILITIES: u8 = 0x04;
-    pub const DEVICE_CONTROL: u8 = 0x08;
-    pub const HAS_RESET: u32 = 1 << 28;
-    pub const RESET: u16 = 1 << 15;
-    /// The specification's 100, and the 250 more that Linux gives some of Intel's drives.
-    pub const RESET_MILLIS: u64 = 350;
-}
-
-const BARS: [u8; 6] = [0x10, 0x14, 0x18, 0x1c, 0x20, 0x24];
-/// The revision and the programming interface, and then the subclass and the class.
-const INTERFACE: u8 = 0x08;
-const CLASS: u8 = 0x0a;
+/// The delay after a function-level reset: the 100 ms of PCI Express, and the 250 more that Linux
+/// gives some of Intel's drives.
+const FLR_DELAY_MILLIS: u64 = 350;
 /// Intel's port control and status register, which has an enable bit for each SATA port.
 const INTEL_PCS: u8 = 0x92;
 /// While bit 0 of this is set, the class of AMD's SATA controllers can be written.
 const AMD_MISC_CONTROL: u8 = 0x40;
 
-/// For one of Intel's AHCI controllers: turns the ports of the mask `off` off, and those of `on` on.
+/// For one of Intel's AHCI controllers: turns the ports of the mask `off` off, and those of `on`
+/// on.
 pub fn switch_intel_ports(function: Function, off: u16, on: u16) {
     let old = function.read16(INTEL_PCS);
     if old & !off | on != old {
@@ -41,26 +32,28 @@ pub fn leave_ide_mode(function: Function) {
     // SAFETY: it keeps its BARs, and gains no power.
     unsafe {
         function.write16(AMD_MISC_CONTROL, control | 1);
-        function.write16(INTERFACE, function.read16(INTERFACE) & 0xff | 0x0100);
-        function.write16(CLASS, 0x0106);
+        // Class code 01:06:01 is AHCI. The programming interface shares a word with the revision.
+        function.write16(pci::CLASS_REVISION, function.read16(pci::CLASS_REVISION) & 0xff | 0x0100);
+        function.write16(pci::CLASS_DEVICE, 0x0106);
         function.write16(AMD_MISC_CONTROL, control);
     }
 }
 
 /// Does a function-level reset, if the function has one. It must then be woken again.
 pub fn reset_function(function: Function, clock: &Clock) -> bool {
-    let Some(at) = capability(function, express::ID) else {
+    let Some(at) = capability(function, pci::CAP_ID_EXP) else {
         return false;
     };
-    if function.read32(at.wrapping_add(express::DEVICE_CAPABILITIES)) & express::HAS_RESET == 0 {
+    if function.read32(at.wrapping_add(pci::EXP_DEVCAP)) & pci::EXP_DEVCAP_FLR == 0 {
         return false;
     }
-    let at = at.wrapping_add(express::DEVICE_CONTROL);
-    let (control, bars) = (function.read16(at), BARS.map(|bar| (bar, function.read32(bar))));
+    let at = at.wrapping_add(pci::EXP_DEVCTL);
+    let control = function.read16(at);
+    let bars = pci::BASE_ADDRESSES.map(|bar| (bar, function.read32(bar)));
     // SAFETY: the reset takes every power away, and it gets back the firmware's addresses.
     unsafe {
-        function.write16(at, control | express::RESET);
-        pause(clock, express::RESET_MILLIS);
+        function.write16(at, control | pci::EXP_DEVCTL_BCR_FLR);
+        pause(clock, FLR_DELAY_MILLIS);
         bars.into_iter().for_each(|(bar, value)| function.write32(bar, value));
         function.write16(at, control);
     }

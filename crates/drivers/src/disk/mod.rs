@@ -17,7 +17,7 @@ use crate::platform::{Clock, DiskInterrupt, Function, Interrupt};
 use crate::{Bus, Error};
 
 /// The PCI class of mass storage.
-pub const CLASS: u8 = 1;
+pub const CLASS: u8 = hardtack_types::pci::BASE_CLASS_STORAGE;
 const PAGE: usize = 4096;
 /// The most bytes in a command.
 const LONGEST: u32 = 1 << 20;

@@ -15,7 +15,7 @@ use crate::platform::{Function, Interrupt};
 use crate::{Bus, Error, driver_for};
 
 /// The PCI class of network controllers.
-pub const CLASS: u8 = 0x02;
+pub const CLASS: u8 = hardtack_types::pci::BASE_CLASS_NETWORK;
 
 /// The bytes of one buffer, which holds a whole frame unless that is still to be cut.
 const BUFFER: usize = 2048;

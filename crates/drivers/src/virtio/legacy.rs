@@ -5,22 +5,14 @@
 
 use core::sync::atomic::{Ordering, fence};
 
-use hardtack_types::PAGE_SIZE;
+use hardtack_types::{PAGE_SIZE, pci};
 use x86::io::{inb, inl, inw, outb, outl, outw};
 
 use super::{NO_QUEUE, NO_VECTOR, Queue};
 use crate::Bus;
 use crate::platform::Function;
 
-/// In configuration space (PCI 3.0, 6.1).
-mod pci {
-    pub const COMMAND: u8 = 0x04;
-    pub const DECODE_PORTS: u16 = 1 << 0;
-    pub const REVISION: u8 = 0x08;
-    pub const BAR: u8 = 0x10;
-    pub const BAR_IS_PORTS: u32 = 1 << 0;
-}
-
+/// Offsets among the ports.
 mod header {
     pub const DEVICE_FEATURES: u16 = 0;
     pub const DRIVER_FEATURES: u16 = 4;
@@ -42,16 +34,16 @@ pub struct Legacy {
 
 impl Legacy {
     pub fn new(bus: &Bus, function: Function) -> Result<Self, &'static str> {
-        let bar = function.read32(pci::BAR);
-        if function.read8(pci::REVISION) != 0 || bar & pci::BAR_IS_PORTS == 0 {
+        let bar = function.read32(pci::BASE_ADDRESS_0);
+        if function.read8(pci::CLASS_REVISION) != 0 || bar & pci::BASE_ADDRESS_SPACE_IO == 0 {
             return Err("it has neither of virtio's interfaces");
         }
         let base = u16::try_from(bar & !3).ok().filter(|&base| base != 0);
         let base = base.ok_or("the firmware gave it no I/O ports")?;
-        bus.command_bridges(function, pci::DECODE_PORTS);
+        bus.command_bridges(function, pci::COMMAND_IO);
         // SAFETY: it gets no power but to decode the ports that the firmware gave it.
         unsafe {
-            function.write16(pci::COMMAND, function.read16(pci::COMMAND) | pci::DECODE_PORTS);
+            function.write16(pci::COMMAND, function.read16(pci::COMMAND) | pci::COMMAND_IO);
         }
         Ok(Self { base })
     }

@@ -1,6 +1,6 @@
 //! The interface of virtio 1 (4.1.4): structures in memory BARs, which capabilities point to.
 
-use hardtack_types::{high32, join32, low32};
+use hardtack_types::{high32, join32, low32, pci};
 use virtio_spec::pci::CapCfgType;
 
 use super::{NO_QUEUE, Queue};
@@ -8,7 +8,6 @@ use crate::platform::Function;
 use crate::registers::Registers;
 use crate::{Bus, Error};
 
-const VENDOR_CAPABILITY: u8 = 0x09;
 /// No structure needs more, whatever its capability says.
 const LONGEST: u32 = 1 << 22;
 
@@ -48,7 +47,7 @@ impl Modern {
     /// Maps its structures, if it has this interface.
     pub fn find(bus: &mut Bus, function: Function) -> Result<Option<Self>, Error> {
         let capability = |kind: CapCfgType| {
-            let mut all = function.capabilities().filter(|&(id, _)| id == VENDOR_CAPABILITY);
+            let mut all = function.capabilities().filter(|&(id, _)| id == pci::CAP_ID_VNDR);
             all.find(|&(_, at)| function.read8(at | cap::KIND) == u8::from(kind)).map(|(_, at)| at)
         };
         if capability(CapCfgType::Common).is_none() {

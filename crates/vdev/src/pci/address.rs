@@ -3,9 +3,12 @@
 use core::ops::RangeInclusive;
 
 use hardtack_manifest::layout::slot;
-use hardtack_types::{Width, low16, low32};
+use hardtack_types::{Width, low16, low32, pci};
 
-use super::spec::{CONFIG_SIZE, port};
+const LAST_DATA_PORT: u16 = pci::CONFIG_DATA_PORT + 3;
+/// The bits of the address port that exist. On AMD, Linux puts bits 8 to 11 of the register in bits
+/// 24 to 27; without them, extended registers would alias the header.
+const ADDRESS_BITS: u32 = 0x8fff_fffc;
 
 /// A configuration register of function 0 of a slot on bus 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,11 +50,11 @@ pub struct ConfigPorts {
 
 impl ConfigPorts {
     /// The ports decoded here. A byte access to 0xCF9 is the chipset's, and means nothing here.
-    pub const PORTS: RangeInclusive<u16> = port::ADDRESS..=port::LAST;
+    pub const PORTS: RangeInclusive<u16> = pci::CONFIG_ADDRESS_PORT..=LAST_DATA_PORT;
 
     /// Reads a port.
     pub fn read(&self, port: u16, width: Width) -> PortRead {
-        if (port, width) == (port::ADDRESS, Width::Dword) {
+        if (port, width) == (pci::CONFIG_ADDRESS_PORT, Width::Dword) {
             return PortRead::Value(self.address.into());
         }
         self.target(port).map_or(PortRead::Value(width.mask()), PortRead::Config)
@@ -59,14 +62,15 @@ impl ConfigPorts {
 
     /// Writes a port. Returns the register that the caller must pass the write on to, if any.
     pub fn write(&mut self, port: u16, width: Width, value: u64) -> Option<ConfigAddress> {
-        if (port, width) == (port::ADDRESS, Width::Dword) {
-            self.address = low32(value) & port::ADDRESS_BITS;
+        if (port, width) == (pci::CONFIG_ADDRESS_PORT, Width::Dword) {
+            self.address = low32(value) & ADDRESS_BITS;
         }
         self.target(port)
     }
 
     fn target(&self, port: u16) -> Option<ConfigAddress> {
-        if self.address & port::ENABLE == 0 || !(port::DATA..=port::LAST).contains(&port) {
+        let is_enabled = self.address & pci::CONFIG_ADDRESS_ENABLE != 0;
+        if !is_enabled || !(pci::CONFIG_DATA_PORT..=LAST_DATA_PORT).contains(&port) {
             return None;
         }
         let address = u64::from(self.address);
@@ -79,7 +83,7 @@ impl ConfigPorts {
 #[derive(Clone, Copy)]
 pub struct Lanes {
     /// The dword's offset.
-    pub dword: u16,
+    pub dword: u8,
     shift: u16,
     mask: u32,
 }
@@ -89,7 +93,7 @@ impl Lanes {
     pub fn new(register: u16, width: Width) -> Option<Self> {
         let shift = (register & 3) << 3;
         let mask = u32::try_from(width.mask() << shift).ok()?;
-        (register < CONFIG_SIZE).then_some(Self { dword: register & !3, shift, mask })
+        Some(Self { dword: u8::try_from(register & !3).ok()?, shift, mask })
     }
 
     /// What the access reads from a dword.

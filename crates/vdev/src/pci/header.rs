@@ -3,28 +3,35 @@
 use core::ops::Range;
 
 use hardtack_manifest::layout::{PCI_SLOT_STRIDE, PCI_WINDOW, irq};
-use hardtack_types::{Width, high32, join32, low8, low16, low32};
+use hardtack_types::{Width, high32, join32, low8, low16, low32, pci};
 
 use super::Lanes;
-use super::spec::{self, Command, Status, class, header};
+
+/// The bits of the command register that a function implements (6.2.2).
+const COMMAND_BITS: u16 = pci::COMMAND_MEMORY | pci::COMMAND_MASTER | pci::COMMAND_INTX_DISABLE;
 
 /// What a function says it is. Its subsystem IDs repeat its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
     pub vendor: u16,
     pub device: u16,
-    pub class: u32,
+    pub class: [u8; 3],
     pub revision: u8,
 }
 
 impl Identity {
-    fn read(self, dword: u16) -> u32 {
+    fn read(self, dword: u8) -> u32 {
+        let [class, subclass, interface] = self.class;
         match dword {
-            header::ID | header::SUBSYSTEM => u32::from(self.device) << 16 | u32::from(self.vendor),
-            header::REVISION_CLASS => self.class << 8 | u32::from(self.revision),
+            pci::VENDOR_ID | pci::SUBSYSTEM_VENDOR_ID => join16(self.device, self.vendor),
+            pci::CLASS_REVISION => u32::from_be_bytes([class, subclass, interface, self.revision]),
             _ => 0,
         }
     }
+}
+
+fn join16(high: u16, low: u16) -> u32 {
+    u32::from(high) << 16 | u32::from(low)
 }
 
 /// The function that tells a guest that the bus is real. It has no state, and ignores writes.
@@ -35,12 +42,10 @@ impl HostBridge {
     /// Where it sits.
     pub const SLOT: u8 = 0;
 
-    const IDENTITY: Identity = Identity {
-        vendor: spec::HOST_BRIDGE_VENDOR,
-        device: spec::HOST_BRIDGE_DEVICE,
-        class: class::HOST_BRIDGE,
-        revision: 0,
-    };
+    /// Red Hat's IDs for a generic virtual host bridge, for which no kernel has a driver or a
+    /// quirk.
+    const IDENTITY: Identity =
+        Identity { vendor: 0x1b36, device: 0x0008, class: pci::CLASS_BRIDGE_HOST, revision: 0 };
 
     /// Reads a configuration register.
     pub fn read_config(self, register: u16, width: Width) -> u64 {
@@ -49,12 +54,12 @@ impl HostBridge {
     }
 }
 
-/// The header of a function with INTA, a capability list that starts at [`header::END`], and one
-/// 64-bit memory BAR of `BAR_SIZE` bytes.
+/// The header of a function with INTA, a capability list that starts right after the header, and
+/// one 64-bit memory BAR of `BAR_SIZE` bytes.
 #[derive(Clone, Debug)]
 pub struct Header<const BAR_SIZE: u64> {
     identity: Identity,
-    command: Command,
+    command: u16,
     bar: u64,
     interrupt_line: u8,
 }
@@ -68,34 +73,33 @@ impl<const BAR_SIZE: u64> Header<BAR_SIZE> {
     /// The header as firmware would have left it.
     pub fn new(identity: Identity, slot: u8) -> Self {
         let bar = PCI_WINDOW.start.saturating_add(PCI_SLOT_STRIDE.saturating_mul(slot.into()));
-        Self { identity, command: Command::MEMORY, bar, interrupt_line: irq::pci(slot) }
+        Self { identity, command: pci::COMMAND_MEMORY, bar, interrupt_line: irq::pci(slot) }
     }
 
     /// Reads a dword. `interrupting` is the function's request, before INTx disable.
-    pub fn read(&self, dword: u16, interrupting: bool) -> u32 {
+    pub fn read(&self, dword: u8, interrupting: bool) -> u32 {
         match dword {
-            header::COMMAND_STATUS => {
-                let mut status = Status::CAPABILITIES;
-                status.set(Status::INTERRUPT, interrupting);
-                u32::from(status.bits()) << 16 | u32::from(self.command.bits())
+            pci::COMMAND => {
+                let interrupt = if interrupting { pci::STATUS_INTERRUPT } else { 0 };
+                join16(pci::STATUS_CAP_LIST | interrupt, self.command)
             }
-            header::BAR0 => low32(self.bar) | spec::BAR_MEMORY_64,
-            header::BAR1 => high32(self.bar),
-            header::CAPABILITIES => header::END.into(),
-            header::INTERRUPT => u32::from_le_bytes([self.interrupt_line, spec::PIN_INTA, 0, 0]),
+            pci::BASE_ADDRESS_0 => low32(self.bar) | pci::BASE_ADDRESS_MEM_TYPE_64,
+            pci::BASE_ADDRESS_1 => high32(self.bar),
+            pci::CAPABILITY_LIST => pci::STD_HEADER_SIZEOF.into(),
+            pci::INTERRUPT_LINE => {
+                u32::from_le_bytes([self.interrupt_line, pci::INTERRUPT_PIN_INTA, 0, 0])
+            }
             _ => self.identity.read(dword),
         }
     }
 
     /// Writes a dword. No bit is write-one-to-clear, so a narrower write can merge with a read.
-    pub fn write(&mut self, dword: u16, value: u32) {
+    pub fn write(&mut self, dword: u8, value: u32) {
         match dword {
-            header::COMMAND_STATUS => {
-                self.command = Command::from_bits_truncate(low16(value.into()));
-            }
-            header::BAR0 => self.bar = join32(high32(self.bar), value) & Self::BAR_BITS,
-            header::BAR1 => self.bar = join32(value, low32(self.bar)),
-            header::INTERRUPT => self.interrupt_line = low8(value.into()),
+            pci::COMMAND => self.command = low16(value.into()) & COMMAND_BITS,
+            pci::BASE_ADDRESS_0 => self.bar = join32(high32(self.bar), value) & Self::BAR_BITS,
+            pci::BASE_ADDRESS_1 => self.bar = join32(value, low32(self.bar)),
+            pci::INTERRUPT_LINE => self.interrupt_line = low8(value.into()),
             _ => {}
         }
     }
@@ -103,17 +107,17 @@ impl<const BAR_SIZE: u64> Header<BAR_SIZE> {
     /// The addresses that the BAR decodes.
     pub fn window(&self) -> Option<Range<u64>> {
         let end = self.bar.checked_add(BAR_SIZE)?;
-        self.command.contains(Command::MEMORY).then_some(self.bar..end)
+        (self.command & pci::COMMAND_MEMORY != 0).then_some(self.bar..end)
     }
 
     /// Whether the function may reach memory, which includes sending a message.
     pub fn is_bus_master(&self) -> bool {
-        self.command.contains(Command::BUS_MASTER)
+        self.command & pci::COMMAND_MASTER != 0
     }
 
     /// Whether the function may drive its interrupt pin.
     pub fn allows_intx(&self) -> bool {
-        !self.command.contains(Command::INTX_DISABLE)
+        self.command & pci::COMMAND_INTX_DISABLE == 0
     }
 }
 
@@ -122,7 +126,7 @@ mod tests {
     use super::*;
 
     fn header() -> Header<0x4000> {
-        Header::new(Identity { vendor: 1, device: 2, class: 3, revision: 4 }, 10)
+        Header::new(Identity { vendor: 1, device: 2, class: [0, 0, 3], revision: 4 }, 10)
     }
 
     #[test]

@@ -16,7 +16,6 @@
 mod address;
 mod header;
 mod msix;
-pub(crate) mod spec;
 
 pub(crate) use address::Lanes;
 pub use address::{ConfigAddress, ConfigPorts, PortRead};

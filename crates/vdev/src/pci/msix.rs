@@ -1,8 +1,7 @@
 //! MSI-X (PCI 3.0, 6.8.2 and 6.8.3).
 
-use hardtack_types::{high32, join32, low16, low32, to_usize};
+use hardtack_types::{high32, join32, low16, low32, pci};
 
-use super::spec::{MsixControl, capability, msix_entry};
 use crate::msi::Msi;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +17,8 @@ struct Entry {
 /// [`deliver`](Self::deliver), due after that and after each write, sends what no mask holds back.
 #[derive(Clone, Debug)]
 pub struct Msix<const MAX: usize> {
-    control: MsixControl,
+    /// The writable bits of the message control word (6.8.2.3).
+    control: u16,
     vectors: u16,
     pending: u32,
     table: [Entry; MAX],
@@ -29,12 +29,12 @@ impl<const MAX: usize> Msix<MAX> {
     pub fn new(vectors: u16) -> Self {
         const { assert!(MAX <= u32::BITS as usize, "the pending bits are one dword") };
         let table = [Entry { address: 0, data: 0, masked: true }; MAX];
-        Self { control: MsixControl::empty(), vectors, pending: 0, table }
+        Self { control: 0, vectors, pending: 0, table }
     }
 
     /// Whether the function interrupts by message, and so never by its pin.
     pub fn is_enabled(&self) -> bool {
-        self.control.contains(MsixControl::ENABLE)
+        self.control & pci::MSIX_FLAGS_ENABLE != 0
     }
 
     /// Whether the table has this entry.
@@ -44,35 +44,36 @@ impl<const MAX: usize> Msix<MAX> {
 
     /// The capability's first dword, given where the next capability lies.
     pub fn read_control(&self, next: u8) -> u32 {
-        let [low, high] = (self.control.bits() | self.vectors.saturating_sub(1)).to_le_bytes();
-        u32::from_le_bytes([capability::MSIX, next, low, high])
+        let [low, high] = (self.control | self.vectors.saturating_sub(1)).to_le_bytes();
+        u32::from_le_bytes([pci::CAP_ID_MSIX, next, low, high])
     }
 
     /// Writes the capability's first dword.
     pub fn write_control(&mut self, dword: u32) {
-        self.control = MsixControl::from_bits_truncate(low16((dword >> 16).into()));
+        self.control =
+            low16((dword >> 16).into()) & (pci::MSIX_FLAGS_ENABLE | pci::MSIX_FLAGS_MASKALL);
     }
 
     /// Reads a dword of the table.
-    pub fn read_table(&self, offset: u64) -> u32 {
-        let Some(entry) = self.table.get(to_usize(offset / msix_entry::SIZE)) else { return 0 };
-        match offset % msix_entry::SIZE {
-            msix_entry::ADDRESS_LOW => low32(entry.address),
-            msix_entry::ADDRESS_HIGH => high32(entry.address),
-            msix_entry::DATA => entry.data,
-            msix_entry::CONTROL => entry.masked.into(),
+    pub fn read_table(&self, offset: usize) -> u32 {
+        let Some(entry) = self.table.get(offset / pci::MSIX_ENTRY_SIZE) else { return 0 };
+        match offset % pci::MSIX_ENTRY_SIZE {
+            pci::MSIX_ENTRY_LOWER_ADDR => low32(entry.address),
+            pci::MSIX_ENTRY_UPPER_ADDR => high32(entry.address),
+            pci::MSIX_ENTRY_DATA => entry.data,
+            pci::MSIX_ENTRY_VECTOR_CTRL => entry.masked.into(),
             _ => 0,
         }
     }
 
     /// Writes a dword of the table.
-    pub fn write_table(&mut self, offset: u64, value: u32) {
-        let Some(entry) = self.table.get_mut(to_usize(offset / msix_entry::SIZE)) else { return };
-        match offset % msix_entry::SIZE {
-            msix_entry::ADDRESS_LOW => entry.address = join32(high32(entry.address), value),
-            msix_entry::ADDRESS_HIGH => entry.address = join32(value, low32(entry.address)),
-            msix_entry::DATA => entry.data = value,
-            msix_entry::CONTROL => entry.masked = value & msix_entry::MASKED != 0,
+    pub fn write_table(&mut self, offset: usize, value: u32) {
+        let Some(entry) = self.table.get_mut(offset / pci::MSIX_ENTRY_SIZE) else { return };
+        match offset % pci::MSIX_ENTRY_SIZE {
+            pci::MSIX_ENTRY_LOWER_ADDR => entry.address = join32(high32(entry.address), value),
+            pci::MSIX_ENTRY_UPPER_ADDR => entry.address = join32(value, low32(entry.address)),
+            pci::MSIX_ENTRY_DATA => entry.data = value,
+            pci::MSIX_ENTRY_VECTOR_CTRL => entry.masked = value & pci::MSIX_ENTRY_CTRL_MASKBIT != 0,
             _ => {}
         }
     }
@@ -96,7 +97,7 @@ impl<const MAX: usize> Msix<MAX> {
 
     /// Sends each message that is owed and not masked.
     pub fn deliver(&mut self, send: &mut impl FnMut(Msi)) {
-        if self.pending == 0 || self.control.bits() != MsixControl::ENABLE.bits() {
+        if self.pending == 0 || self.control != pci::MSIX_FLAGS_ENABLE {
             return;
         }
         for (vector, entry) in self.table.iter().enumerate() {

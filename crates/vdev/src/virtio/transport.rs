@@ -3,7 +3,9 @@
 use core::mem;
 use core::ops::Range;
 
-use hardtack_types::{GuestRam, PAGE_SIZE, Width, high32, join32, low8, low16, low32, to_usize};
+use hardtack_types::{
+    GuestRam, PAGE_SIZE, Width, high32, join32, low8, low16, low32, pci, to_usize,
+};
 use virtio_spec::DeviceStatus;
 use virtio_spec::pci::{CapCfgType, IsrStatus};
 
@@ -11,7 +13,6 @@ use super::common::Common;
 use super::spec::{self, cap, common};
 use super::{Device, Fault, Id, MAX_QUEUES, Pass, Progress};
 use crate::msi::Msi;
-use crate::pci::spec::{capability, class, header};
 use crate::pci::{Header, Identity, Lanes, Msix};
 
 /// Where each structure lies in the BAR. Notifications have a page to themselves, and MSI-X must.
@@ -29,12 +30,12 @@ mod bar {
 
 /// Where each capability lies in configuration space, in the list's order.
 mod list {
-    use super::{cap, header};
+    use super::{cap, pci};
 
-    pub const MSIX: u8 = header::END;
-    pub const MSIX_TABLE: u8 = MSIX + 4;
-    pub const MSIX_PENDING: u8 = MSIX + 8;
-    pub const COMMON: u8 = MSIX + 12;
+    pub const MSIX: u8 = pci::STD_HEADER_SIZEOF;
+    pub const MSIX_TABLE: u8 = MSIX + pci::MSIX_TABLE;
+    pub const MSIX_PENDING: u8 = MSIX + pci::MSIX_PBA;
+    pub const COMMON: u8 = MSIX + pci::CAP_MSIX_SIZEOF;
     pub const ISR: u8 = COMMON + cap::SIZE;
     pub const NOTIFY: u8 = ISR + cap::SIZE;
     pub const ACCESS: u8 = NOTIFY + cap::SIZE_WITH_EXTRA;
@@ -137,7 +138,7 @@ impl<D: Device> VirtioPci<D> {
     /// Reads a configuration register.
     pub fn read_config(&mut self, register: u16, width: Width) -> u64 {
         let Some(lanes) = Lanes::new(register, width) else { return width.mask() };
-        if lanes.dword == list::ACCESS_DATA.into()
+        if lanes.dword == list::ACCESS_DATA
             && let Some((offset, width)) = self.access.target()
         {
             self.access.data = low32(self.read_bar(offset, width));
@@ -155,7 +156,7 @@ impl<D: Device> VirtioPci<D> {
     ) {
         let Some(lanes) = Lanes::new(register, width) else { return };
         let value = lanes.merge(self.config_dword(lanes.dword), value);
-        match low8(lanes.dword.into()) {
+        match lanes.dword {
             list::MSIX => self.msix.write_control(value),
             list::ACCESS_BAR => self.access.bar = low8(value.into()),
             list::ACCESS_OFFSET => self.access.offset = value,
@@ -171,13 +172,12 @@ impl<D: Device> VirtioPci<D> {
         self.deliver(send);
     }
 
-    fn config_dword(&self, dword: u16) -> u32 {
-        let at = low8(dword.into());
+    fn config_dword(&self, at: u8) -> u32 {
         let config_size = (self.device.config().len() as u64).min(PAGE_SIZE);
         // Linux refuses a device whose configuration structure is there but empty.
         let after_access = if config_size == 0 { 0 } else { list::DEVICE };
         let (start, next, kind, offset, length) = match at {
-            ..list::MSIX => return self.header.read(dword, self.is_interrupting()),
+            ..list::MSIX => return self.header.read(at, self.is_interrupting()),
             list::MSIX => return self.msix.read_control(list::COMMON),
             list::MSIX_TABLE => return low32(bar::MSIX_TABLE),
             list::MSIX_PENDING => return low32(bar::MSIX_PENDING),
@@ -203,7 +203,7 @@ impl<D: Device> VirtioPci<D> {
             _ => cap::SIZE,
         };
         match at.wrapping_sub(start) {
-            0 => u32::from_le_bytes([capability::VENDOR, next, size, kind.into()]),
+            0 => u32::from_le_bytes([pci::CAP_ID_VNDR, next, size, kind.into()]),
             cap::OFFSET => low32(offset),
             cap::LENGTH => low32(length),
             cap::EXTRA => low32(bar::NOTIFY_STRIDE),
@@ -234,7 +234,7 @@ impl<D: Device> VirtioPci<D> {
                 let bytes = self.device.config().get(config_range(offset, width));
                 bytes.unwrap_or(&[]).iter().rfold(0, |value, &byte| value << 8 | u32::from(byte))
             }
-            bar::MSIX_TABLE..bar::MSIX_PENDING => self.msix.read_table(offset % PAGE_SIZE),
+            bar::MSIX_TABLE..bar::MSIX_PENDING => self.msix.read_table(page_offset(offset)),
             bar::MSIX_PENDING => self.msix.pending(),
             _ => 0,
         }
@@ -266,7 +266,7 @@ impl<D: Device> VirtioPci<D> {
                 }
             }
             bar::MSIX_TABLE..bar::MSIX_PENDING if width == Width::Dword => {
-                self.msix.write_table(offset % PAGE_SIZE, value);
+                self.msix.write_table(page_offset(offset), value);
             }
             _ => {}
         }
@@ -340,17 +340,21 @@ fn identity(id: Id) -> Identity {
         vendor: spec::PCI_VENDOR,
         device: spec::PCI_DEVICE_BASE.saturating_add(u8::from(id).into()),
         class: match id {
-            Id::Block => class::STORAGE,
-            Id::Net => class::ETHERNET,
-            _ => class::OTHER,
+            Id::Block => pci::CLASS_STORAGE_OTHER,
+            Id::Net => pci::CLASS_NETWORK_ETHERNET,
+            _ => pci::CLASS_OTHERS,
         },
         revision: spec::PCI_REVISION,
     }
 }
 
+fn page_offset(offset: u64) -> usize {
+    to_usize(offset % PAGE_SIZE)
+}
+
 /// The bytes of the device's configuration structure that an access to its page covers.
 fn config_range(offset: u64, width: Width) -> Range<usize> {
-    let start = to_usize(offset % PAGE_SIZE);
+    let start = page_offset(offset);
     start..start.saturating_add(width.bytes().into())
 }
 

@@ -11,12 +11,12 @@ mod tests;
 use hardtack_manifest::pci::ahci::vendor;
 use hardtack_mmu::Arena;
 use hardtack_storage::{Share, Why};
-use hardtack_types::low16;
+use hardtack_types::{low16, pci};
 
 use self::port::Port;
 use self::quirks::Controller;
 use self::spec::port::{AWAKE, COMMAND, FIRST, IS_PRESENT, LINK};
-use self::spec::{hba, pci, remap};
+use self::spec::{hba, remap};
 use super::{Plug, config, share};
 use crate::platform::{Clock, Function};
 use crate::registers::Registers;
@@ -55,7 +55,8 @@ fn take_over(
     }
     // On some controllers a reset clears what the firmware put in these.
     let [capabilities, listed] = [hba::CAPABILITIES, hba::PORTS].map(|at| hba.read::<u32>(at));
-    let ports = quirks.ports(listed, capabilities, version, function.read16(pci::BOARD_VENDOR));
+    let board_vendor = function.read16(pci::SUBSYSTEM_VENDOR_ID);
+    let ports = quirks.ports(listed, capabilities, version, board_vendor);
     hba.write(hba::CONTROL, hba::AHCI | hba::RESET);
     if !clears(hba::CONTROL, hba::RESET, 1000) {
         return Err("it did not finish its reset");
@@ -75,8 +76,8 @@ fn hides_nvme(function: Function, hba: Registers) -> bool {
         hba.read::<u32>(remap::DEVICES) >> index & 1 != 0
             && hba.read::<u32>(remap::CLASSES.wrapping_add(index << 7)) == remap::NVME
     };
-    (function.id().0, function.class()) == (vendor::INTEL, pci::RAID)
-        && function.read32(pci::BAR_5) & remap::BAR_ALIGNMENT == 0
+    (function.id().0, function.class()) == (vendor::INTEL, pci::CLASS_STORAGE_RAID)
+        && function.read32(pci::BASE_ADDRESSES[5]) & remap::BAR_ALIGNMENT == 0
         && hba.read::<u32>(remap::CAPABILITIES) & 1 != 0
         && (0..remap::MOST).any(is_remapped)
 }
@@ -87,9 +88,9 @@ pub fn probe(
     function: Function,
     found: &mut dyn FnMut(Result<&'static mut Share, Error>),
 ) -> Result<(), Error> {
-    let quirks = Controller::of(function.id(), function.read8(pci::REVISION));
+    let quirks = Controller::of(function.id(), function.read8(pci::CLASS_REVISION));
     bus.wake(function);
-    if quirks.can_leave_ide_mode && matches!(function.class(), [_, pci::IDE, _]) {
+    if quirks.can_leave_ide_mode && matches!(function.class(), [_, pci::SUBCLASS_IDE, _]) {
         config::leave_ide_mode(function);
     }
     let (hba, clock) = (bus.map(function, quirks.bar, 0, hba::LEN)?, bus.clock());

@@ -1,15 +1,5 @@
 //! Numbers from AHCI 1.3.1, and from ATA.
 
-/// In configuration space (2.1).
-pub mod pci {
-    pub const REVISION: u8 = 0x08;
-    pub const BAR_5: u8 = 0x24;
-    pub const BOARD_VENDOR: u8 = 0x2c;
-    /// A subclass.
-    pub const IDE: u8 = 1;
-    pub const RAID: [u8; 3] = [1, 4, 0];
-}
-
 /// Intel's registers for NVMe drives that it has remapped, from Linux's `ahci-remap.h`.
 pub mod remap {
     pub const CAPABILITIES: usize = 0xa4;

@@ -8,7 +8,7 @@ use super::phy::{MARVELL_PAGE, Phy, Result};
 use super::reset;
 use super::spec::*;
 use crate::Bus;
-use crate::bus::{express, pcix};
+use crate::bus::{limit_pcix_reads_to_2_kib, set_completion_timeout_16_ms};
 
 const QUAD_82546GB: [u16; 2] = [0x1099, 0x10b5];
 const PBA_ECC: usize = 0x1100;
@@ -23,14 +23,14 @@ pub fn mend_bus(bus: &Bus, chip: &Chip) {
         bus.disable_aspm(function);
     }
     if chip.is(E1000) && chip.has(STATUS, status::PCIX_MODE) && !reset::is_third_revision(chip) {
-        pcix::limit_reads_to_2_kib(function);
+        limit_pcix_reads_to_2_kib(function);
     }
     if chip.kind == E82576 {
         // Its default completion timeout is shorter than some chipsets take.
         let mut control = chip.read(GCR) & !gcr::CMPL_TMOUT_RESEND;
         match (control & gcr::CMPL_TMOUT, control & gcr::CAP_VER2) {
             (0, 0) => control |= gcr::CMPL_TMOUT_10MS,
-            (0, _) => express::allow_completions_16_ms(function),
+            (0, _) => set_completion_timeout_16_ms(function),
             _ => {}
         }
         chip.write(GCR, control);
