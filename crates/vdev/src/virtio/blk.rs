@@ -1,17 +1,19 @@
 //! The block device (5.2).
 
 use hardtack_types::{GuestRam, NotRam};
-use virtio_spec::blk::{F as BlkFeatures, S as Status, T as Kind};
+use virtio_spec::blk::{F as BlkFeatures, S as Status};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::spec::{BLK_ID_SIZE, BlkConfig, BlkHeader};
-use super::{Chain, Device, Fault, Features, Id, Pass, QUEUE_SIZE};
+use super::blk_request::{self, BlockIo, DeviceId, SEG_MAX, data_room};
+use super::spec::BlkConfig;
+use super::{Chain, Device, Fault, Features, Id, Pass};
+use crate::disk::remote::Op;
 use crate::disk::{self, Counts, Disk, SECTOR};
 
 /// The longest buffer that a driver is asked to use. Nothing depends on its keeping to that.
 const SIZE_MAX: u32 = 64 * 1024;
-/// The header and the status take a descriptor each.
-const SEG_MAX: u32 = QUEUE_SIZE as u32 - 2;
+/// The bytes of the configuration that the driver sees: up to and including `seg_max`.
+const CONFIG_LEN: usize = 16;
 
 /// What a request has still to do.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +38,7 @@ impl From<Fault> for IoError {
 pub struct Blk<D> {
     disk: D,
     config: BlkConfig,
-    id: [u8; BLK_ID_SIZE],
+    id: DeviceId,
     /// A driver that cannot ask for a flush is owed one with every write (5.2.6.2).
     writes_through: bool,
     /// The request in which the last slice ended.
@@ -48,13 +50,11 @@ pub struct Blk<D> {
 impl<D: Disk> Blk<D> {
     /// A device over `disk`. The first 20 bytes of `serial` name it in `/dev/disk/by-id`.
     pub fn new(disk: D, serial: &str) -> Self {
-        let mut id = [0; BLK_ID_SIZE];
-        id.iter_mut().zip(serial.bytes()).for_each(|(to, from)| *to = from);
-        let config = BlkConfig {
-            capacity: (disk.size() / SECTOR).into(),
-            size_max: SIZE_MAX.into(),
-            seg_max: SEG_MAX.into(),
-        };
+        let id = blk_request::device_id(serial.as_bytes());
+        let mut config = BlkConfig::new_zeroed();
+        config.capacity = (disk.size() / SECTOR).into();
+        config.size_max = SIZE_MAX.into();
+        config.seg_max = SEG_MAX.into();
         let counts = Counts::default();
         Self { disk, config, id, writes_through: true, current: None, error: None, counts }
     }
@@ -83,31 +83,23 @@ impl<D: Disk> Blk<D> {
     }
 
     fn start(&mut self, chain: &mut Chain, ram: &impl GuestRam) -> Result<Step, IoError> {
-        let mut header = BlkHeader::new_zeroed();
-        chain.read(ram, header.as_mut_bytes())?;
-        let (sector, data, room) = (header.sector.to_ne(), chain.readable(), room(chain));
-        Ok(match Kind::try_from(header.kind.to_ne()) {
-            Ok(Kind::In) if data == 0 => Step::Read { offset: self.locate(sector, room)? },
-            Ok(Kind::Out) if room == 0 && !self.disk.is_read_only() => {
-                Step::Write { offset: self.locate(sector, data)? }
-            }
-            Ok(Kind::In | Kind::Out) => return Err(IoError),
-            Ok(Kind::Flush) => Step::Flush,
-            Ok(Kind::GetId) => {
-                chain.write(ram, self.id.get(..room).unwrap_or(&self.id))?;
-                Step::Finish(Status::Ok)
-            }
-            _ => Step::Finish(Status::Unsupp),
-        })
-    }
-
-    /// The offset of a transfer that is whole sectors, all on the disk.
-    fn locate(&mut self, sector: u64, length: usize) -> Result<u64, IoError> {
-        let offset = sector.checked_mul(SECTOR).ok_or(IoError)?;
-        let end = offset.checked_add(length as u64).ok_or(IoError)?;
-        (end.is_multiple_of(SECTOR) && end <= self.disk.size()).then_some(()).ok_or(IoError)?;
-        self.counts.transfer(length as u64);
-        Ok(offset)
+        let BlockIo { op, offset, len } = match blk_request::parse(chain, ram, &self.id, false) {
+            Ok(io) => io,
+            Err(status) => return Ok(Step::Finish(status)),
+        };
+        let step = match op {
+            Op::Flush => return Ok(Step::Flush),
+            Op::Read => Step::Read { offset },
+            Op::Write if !self.disk.is_read_only() => Step::Write { offset },
+            _ => return Err(IoError),
+        };
+        // A transfer must be whole sectors, all on the disk. It may be empty.
+        let end = offset.checked_add(len).ok_or(IoError)?;
+        if !end.is_multiple_of(SECTOR) || end > self.disk.size() {
+            return Err(IoError);
+        }
+        self.counts.transfer(len);
+        Ok(step)
     }
 
     /// Does a bounded piece of a request, and says what comes next.
@@ -120,10 +112,10 @@ impl<D: Disk> Blk<D> {
         let (ram, budget) = (pass.ram, &mut pass.budget);
         Ok(match step {
             Step::Start => self.start(chain, ram)?,
-            Step::Read { .. } if room(chain) == 0 => Step::Finish(Status::Ok),
+            Step::Read { .. } if data_room(chain) == 0 => Step::Finish(Status::Ok),
             Step::Read { offset } => {
                 let bytes = match self.disk.read(offset, budget) {
-                    Ok(bytes) => bytes.get(..room(chain)).unwrap_or(bytes),
+                    Ok(bytes) => bytes.get(..data_room(chain)).unwrap_or(bytes),
                     Err(error) => return Err(self.note(error)),
                 };
                 budget.spend(bytes.len());
@@ -149,11 +141,6 @@ impl<D: Disk> Blk<D> {
     }
 }
 
-/// The writable bytes that come before the status, which is the last.
-fn room(chain: &Chain) -> usize {
-    chain.writable().saturating_sub(1)
-}
-
 impl<D: Disk> Device for Blk<D> {
     const ID: Id = Id::Block;
     const QUEUES: u16 = 1;
@@ -165,7 +152,7 @@ impl<D: Disk> Device for Blk<D> {
     }
 
     fn config(&self) -> &[u8] {
-        self.config.as_bytes()
+        self.config.as_bytes().get(..CONFIG_LEN).unwrap_or_default()
     }
 
     fn negotiated(&mut self, features: Features) {
@@ -180,9 +167,7 @@ impl<D: Disk> Device for Blk<D> {
         loop {
             let (mut chain, mut step) = match self.current.take() {
                 Some(current) => current,
-                None => match pass.pop()? {
-                    // With nowhere to put a status, not even failure can be reported.
-                    Some(chain) if chain.writable() == 0 => return Err(Fault::TooShort),
+                None => match blk_request::pop(pass)? {
                     Some(chain) => (chain, Step::Start),
                     None => return Ok(()),
                 },
@@ -198,9 +183,7 @@ impl<D: Disk> Device for Blk<D> {
                 step = self.step(step, &mut chain, pass).unwrap_or(Step::Finish(Status::Ioerr));
             };
             self.counts.finish(status == Status::Ok);
-            chain.skip(pass.ram, room(&chain))?;
-            chain.write(pass.ram, &[status.into()])?;
-            pass.complete(chain)?;
+            blk_request::complete(chain, status, pass)?;
         }
     }
 }

@@ -29,6 +29,7 @@
 //! ```
 
 mod blk;
+mod blk_request;
 mod chain;
 mod common;
 #[cfg(test)]

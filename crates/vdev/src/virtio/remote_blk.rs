@@ -8,11 +8,12 @@ mod tests;
 
 use hardtack_manifest::layout::RAM_GRANULE;
 use hardtack_types::{GuestRam, low8, low32, to_usize};
-use virtio_spec::blk::{F as BlkFeatures, S as Status, T as Kind};
+use virtio_spec::blk::{F as BlkFeatures, S as Status};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::spec::{BLK_ID_SIZE, BLK_UNMAP, BlkExtent, BlkFullConfig, BlkHeader};
-use super::{Chain, Device, Fault, Features, Id, Pace, Pass, QUEUE_SIZE};
+use super::blk_request::{self, BlockIo, DeviceId, FLUSH, SEG_MAX};
+use super::spec::BlkConfig;
+use super::{Chain, Device, Fault, Features, Id, Pace, Pass};
 use crate::disk::remote::{
     Answer, BOUNCES, DISCARD, Limits, Line, OWED, Op, PIECE, Request, SPANS, Shape, Span,
 };
@@ -28,21 +29,11 @@ const SIP: usize = to_usize(SECTOR);
 
 type Spans = heapless::Vec<Span, SPANS>;
 
-/// What a job has still to ask for.
-#[derive(Clone, Copy)]
-struct Rest {
-    op: Op,
-    offset: u64,
-    len: u64,
-}
-
-const FLUSH: Rest = Rest { op: Op::Flush, offset: 0, len: 0 };
-
 /// One of the driver's requests.
 struct Job {
     chain: Chain,
     status: Status,
-    rest: Option<Rest>,
+    rest: Option<BlockIo>,
     unanswered: u8,
     /// A flush follows, once all else has been answered.
     owes_flush: bool,
@@ -61,8 +52,8 @@ pub struct RemoteBlk<L> {
     line: L,
     shape: Shape,
     limits: Limits,
-    config: BlkFullConfig,
-    id: [u8; BLK_ID_SIZE],
+    config: BlkConfig,
+    id: DeviceId,
     /// A driver that cannot ask for a flush is owed one with every write (5.2.6.2).
     writes_through: bool,
     jobs: [Option<Job>; JOBS],
@@ -81,12 +72,10 @@ pub struct RemoteBlk<L> {
 impl<L: Line> RemoteBlk<L> {
     /// The first 20 bytes of `serial` name it in `/dev/disk/by-id`.
     pub fn new(line: L, shape: Shape, limits: Limits, serial: &[u8]) -> Self {
-        let mut id = [0; BLK_ID_SIZE];
-        id.iter_mut().zip(serial).for_each(|(to, from)| *to = *from);
         let sectors = |bytes: u32| low32(u64::from(bytes) / SECTOR).into();
-        let mut config = BlkFullConfig::new_zeroed();
+        let mut config = BlkConfig::new_zeroed();
         config.capacity = (shape.size / SECTOR).into();
-        config.seg_max = u32::from(QUEUE_SIZE - 2).into();
+        config.seg_max = SEG_MAX.into();
         config.blk_size = shape.sector.into();
         config.discard = [sectors(DISCARD), 1.into(), sectors(shape.sector)];
         config.write_zeroes = [sectors(DISCARD), 1.into()];
@@ -95,7 +84,7 @@ impl<L: Line> RemoteBlk<L> {
             shape,
             limits,
             config,
-            id,
+            id: blk_request::device_id(serial),
             writes_through: true,
             jobs: [const { None }; _],
             busy: 0,
@@ -123,35 +112,10 @@ impl<L: Line> RemoteBlk<L> {
         core::mem::take(&mut self.counts)
     }
 
-    /// What the request in `chain` has to ask for, or else its status.
-    fn plan(&self, chain: &mut Chain, ram: &impl GuestRam) -> Result<Rest, Status> {
-        let mut header = BlkHeader::new_zeroed();
-        chain.read(ram, header.as_mut_bytes()).map_err(|_| Status::Ioerr)?;
-        let (data, room) = (chain.readable(), chain.writable().saturating_sub(1));
-        let (op, sector, len) = match Kind::try_from(header.kind.to_ne()) {
-            Ok(Kind::In) if data == 0 => (Op::Read, header.sector.to_ne(), room as u64),
-            Ok(Kind::Out) if room == 0 => (Op::Write, header.sector.to_ne(), data as u64),
-            Ok(Kind::In | Kind::Out) => return Err(Status::Ioerr),
-            Ok(Kind::Flush) => return Ok(FLUSH),
-            Ok(Kind::GetId) => {
-                let written = chain.write(ram, self.id.get(..room).unwrap_or(&self.id));
-                return Err(written.map_or(Status::Ioerr, |()| Status::Ok));
-            }
-            Ok(kind @ (Kind::Discard | Kind::WriteZeroes)) => {
-                let mut extent = BlkExtent::new_zeroed();
-                chain.read(ram, extent.as_mut_bytes()).map_err(|_| Status::Ioerr)?;
-                let (op, flags) =
-                    if kind == Kind::Discard { (Op::Discard, 0) } else { (Op::Zero, BLK_UNMAP) };
-                if extent.flags.to_ne() & !flags != 0 || chain.readable() != 0 {
-                    return Err(Status::Unsupp);
-                }
-                let len = u64::from(extent.sectors.to_ne()).saturating_mul(SECTOR);
-                (op, extent.sector.to_ne(), len)
-            }
-            _ => return Err(Status::Unsupp),
-        };
-        let offset = sector.checked_mul(SECTOR).filter(|&at| self.shape.allows(op, at, len));
-        offset.map(|offset| Rest { op, offset, len }).ok_or(Status::Ioerr)
+    /// The I/O that the request in `chain` needs, or else its status.
+    fn parse(&self, chain: &mut Chain, ram: &impl GuestRam) -> Result<BlockIo, Status> {
+        let io = blk_request::parse(chain, ram, &self.id, true)?;
+        if self.shape.allows(io.op, io.offset, io.len) { Ok(io) } else { Err(Status::Ioerr) }
     }
 
     /// Each of these three steps returns the job that it moved on, if it could do anything.
@@ -160,15 +124,12 @@ impl<L: Line> RemoteBlk<L> {
         if usize::from(number) == JOBS {
             return Ok(None);
         }
-        let Some(mut chain) = pass.pop()? else { return Ok(None) };
-        if chain.writable() == 0 {
-            return Err(Fault::TooShort);
-        }
-        let plan = self.plan(&mut chain, pass.ram);
-        let (status, rest) = (plan.err().unwrap_or(Status::Ok), plan.ok());
-        let writes = matches!(rest, Some(Rest { op: Op::Write | Op::Zero, .. }));
+        let Some(mut chain) = blk_request::pop(pass)? else { return Ok(None) };
+        let parsed = self.parse(&mut chain, pass.ram);
+        let (status, rest) = (parsed.err().unwrap_or(Status::Ok), parsed.ok());
+        let writes = matches!(rest, Some(BlockIo { op: Op::Write | Op::Zero, .. }));
         let owes_flush = writes && self.writes_through;
-        let flushes = owes_flush || matches!(rest, Some(Rest { op: Op::Flush, .. }));
+        let flushes = owes_flush || matches!(rest, Some(BlockIo { op: Op::Flush, .. }));
         let place = self.jobs.get_mut(usize::from(number)).ok_or(Fault::Index)?;
         *place = Some(Job { chain, status, rest, unanswered: 0, owes_flush, flushes });
         self.busy |= 1 << number;
@@ -179,7 +140,7 @@ impl<L: Line> RemoteBlk<L> {
     fn ask(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
         let number = low8(self.asking.trailing_zeros().into());
         let job = self.jobs.get_mut(usize::from(number))?.as_mut().filter(|_| self.owed < OWED)?;
-        let (rest @ Rest { op, offset, .. }, mut spans) = (job.rest?, Spans::new());
+        let (rest @ BlockIo { op, offset, .. }, mut spans) = (job.rest?, Spans::new());
         let piece = rest.len.min(PIECE as u64).min(self.limits.bytes.into());
         let mut len = match op {
             Op::Flush | Op::Discard => Ok(rest.len),
@@ -213,7 +174,7 @@ impl<L: Line> RemoteBlk<L> {
                 self.owed = self.owed.saturating_add(1);
                 job.unanswered = job.unanswered.saturating_add(1);
                 let (offset, left) = (offset.saturating_add(len), rest.len.saturating_sub(len));
-                job.rest = (left != 0).then_some(Rest { op, offset, len: left });
+                job.rest = (left != 0).then_some(BlockIo { op, offset, len: left });
                 self.counts.transfer(if matches!(op, Op::Read | Op::Write) { len } else { 0 });
             }
             _ => (job.status, job.rest) = (Status::Ioerr, None),
@@ -269,9 +230,7 @@ impl<L: Line> RemoteBlk<L> {
         if status != Status::Ok {
             chain.disown();
         }
-        chain.skip(pass.ram, chain.writable().saturating_sub(1))?;
-        chain.write(pass.ram, &[status.into()])?;
-        pass.complete(chain)
+        blk_request::complete(chain, status, pass)
     }
 }
 
@@ -280,7 +239,7 @@ impl<L: Line> RemoteBlk<L> {
 fn gather(
     chain: &mut Chain,
     ram: &impl GuestRam,
-    rest: Rest,
+    rest: BlockIo,
     shape: Shape,
     limits: Limits,
     spans: &mut Spans,

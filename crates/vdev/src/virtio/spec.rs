@@ -70,22 +70,12 @@ pub struct UsedEntry {
 }
 assert_eq_size!(UsedEntry, [u8; 8]);
 
-/// The fields of a block device's configuration that its features call for (5.2.4).
-#[derive(Immutable, IntoBytes)]
+/// A block device's configuration (5.2.4). A device shows as much of it as its features call for.
+#[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct BlkConfig {
     pub capacity: le64,
     pub size_max: le32,
-    pub seg_max: le32,
-}
-assert_eq_size!(BlkConfig, [u8; 16]);
-
-/// More of the same, for a disk that can discard.
-#[derive(FromBytes, Immutable, IntoBytes)]
-#[repr(C)]
-pub struct BlkFullConfig {
-    pub capacity: le64,
-    _size_max: le32,
     pub seg_max: le32,
     _geometry: le32,
     pub blk_size: le32,
@@ -95,7 +85,7 @@ pub struct BlkFullConfig {
     pub write_zeroes: [le32; 2],
     _may_unmap: [le32; 2],
 }
-assert_eq_size!(BlkFullConfig, [u8; 64]);
+assert_eq_size!(BlkConfig, [u8; 64]);
 
 /// What follows the header of a discard or a write of zeros (5.2.6).
 #[derive(FromBytes, IntoBytes)]
