@@ -1,7 +1,7 @@
-//! The bound on how long a device may hold a CPU.
+//! Limits how long a device may hold a CPU.
 
-/// The work left in one slice of a device's time, counted in bytes copied. Other work is charged
-/// as the bytes that could have been copied meanwhile. The last step may overdraw it.
+/// The work left in a device's time slice, counted in bytes copied. Other work is charged as the
+/// bytes that could have been copied meanwhile. The last step may overdraw it.
 #[derive(Debug)]
 pub struct Budget(usize);
 

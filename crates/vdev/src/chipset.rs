@@ -24,7 +24,7 @@ const PIC_PIN: u8 = 0;
 pub struct Chipset {
     ioapic: IoApic,
     pic: Pic,
-    /// What it holds out.
+    /// The vector that the 8259s request, cached for [`Self::pic_pending`].
     pic_output: Option<Vector>,
     pit: Pit,
     rtc: Rtc,
@@ -32,8 +32,9 @@ pub struct Chipset {
     power: PowerPorts,
     /// A bit for each PCI slot whose INTA is asserted.
     asserted_slots: u32,
-    /// When a timer next raises its line, and when one does that is not masked.
+    /// When a timer next raises its line, masked or not.
     next_event: Instant,
+    /// The same for the timers that are not masked.
     deadline: Instant,
 }
 
@@ -54,8 +55,8 @@ impl Chipset {
         }
     }
 
-    /// Internal to Hardtack's crates. Starts the next boot, at whose time zero it is `date` since
-    /// 1970. Only the RTC keeps anything.
+    /// Internal to Hardtack's crates. Resets the chipset for the next boot. `date` is the time
+    /// since 1970 at that boot's time zero. Only the RTC keeps any state.
     #[doc(hidden)]
     pub fn reset(&mut self, date: Duration) {
         self.rtc = core::mem::replace(self, Self::new(0)).rtc;
@@ -103,7 +104,7 @@ impl Chipset {
         }
         // Reading clears the RTC's flags, and acknowledges for an 8259 that is polled.
         if Rtc::claims(port) {
-            self.settle(send);
+            self.update_irqs_and_deadlines(send);
         } else if polled {
             self.update_pic_pin(send);
         }
@@ -133,7 +134,7 @@ impl Chipset {
                 _ => event = event.or(self.power.write(port, byte)),
             }
         }
-        self.settle(send);
+        self.update_irqs_and_deadlines(send);
         event
     }
 
@@ -154,7 +155,7 @@ impl Chipset {
         // A masked timer has no deadline, so it must catch up while it is still masked.
         self.advance(now, send);
         self.ioapic.write(offset, width, value, send);
-        self.settle(send);
+        self.update_irqs_and_deadlines(send);
     }
 
     /// Drives the ISA line of a device outside the chipset, such as the UART's.
@@ -197,7 +198,7 @@ impl Chipset {
     /// Asks the guest to shut down.
     pub fn press_power_button(&mut self, send: &mut impl FnMut(Message)) {
         self.pm.press_power_button();
-        self.settle(send);
+        self.update_irqs_and_deadlines(send);
     }
 
     /// When a timer next interrupts. One whose line is masked in both controllers never does.
@@ -214,10 +215,11 @@ impl Chipset {
         }
         self.rtc.advance(now);
         self.pm.advance(now);
-        self.settle(send);
+        self.update_irqs_and_deadlines(send);
     }
 
-    /// The IO-APIC never learns that an edge was taken, so there only pacing keeps ticks apart.
+    /// The state of the PIT's line. The IO-APIC never learns that an edge was taken, so on that
+    /// route only the rate limit keeps ticks from merging.
     fn timer_line(&self) -> Line {
         if self.is_masked(irq::TIMER) {
             Line::Masked
@@ -232,8 +234,8 @@ impl Chipset {
         self.pic.is_masked(line) && self.ioapic.is_masked(pin(line))
     }
 
-    /// Follows a change to a timer or a mask.
-    fn settle(&mut self, send: &mut impl FnMut(Message)) {
+    /// Recomputes the RTC and SCI lines and the deadlines, after a change to a timer or a mask.
+    fn update_irqs_and_deadlines(&mut self, send: &mut impl FnMut(Message)) {
         self.set_isa_irq(irq::RTC, self.rtc.interrupt(), send);
         self.set_isa_irq(irq::SCI, self.pm.sci(), send);
         (self.next_event, self.deadline) = (Instant::NEVER, Instant::NEVER);

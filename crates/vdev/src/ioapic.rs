@@ -27,7 +27,7 @@ mod spec {
     pub const WRITABLE: u64 = 0xff00_0000_0001_afff;
 }
 
-/// An IO-APIC with every pin masked, at first.
+/// An IO-APIC. Every pin starts masked.
 #[derive(Clone, Debug, Default)]
 pub struct IoApic {
     id: u32,

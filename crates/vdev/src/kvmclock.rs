@@ -38,7 +38,7 @@ impl Scale {
         }
     }
 
-    /// The nanoseconds that a guest makes of `cycles`.
+    /// The nanoseconds that a guest computes from `cycles`.
     #[inline]
     pub fn nanos(self, cycles: u64) -> u64 {
         let by = self.shift.unsigned_abs().into();

@@ -34,6 +34,7 @@ extern crate std;
 mod bcd;
 pub mod budget;
 pub mod chipset;
+mod compat;
 pub mod disk;
 pub mod ioapic;
 pub mod kvmclock;

@@ -69,7 +69,7 @@ pub enum DeliveryMode {
     ExtInt,
 }
 
-/// How an interrupt ends.
+/// An interrupt's trigger mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
     /// Its EOI stays in the local APIC.
@@ -79,8 +79,8 @@ pub enum Trigger {
 }
 
 impl Message {
-    /// The message that an MSI stands for. `None` if it misses the APICs' window, has a reserved
-    /// delivery mode or only ends a level.
+    /// Decodes an MSI. `None` if its address is outside the APICs' window, its delivery mode is
+    /// reserved, or it is a level de-assert.
     pub fn from_msi(msi: Msi) -> Option<Self> {
         let data = u64::from(msi.data);
         if !spec::MSI_WINDOW.contains(&msi.address) || deasserts(data) {
@@ -105,7 +105,7 @@ impl Message {
     }
 }
 
-/// Whether an ICR value or an MSI's data reports the end of a level.
+/// Whether an ICR value or an MSI's data is a level de-assert.
 #[inline]
 pub(crate) fn deasserts(bits: u64) -> bool {
     bits & (spec::LEVEL | spec::ASSERT) == spec::LEVEL

@@ -86,7 +86,8 @@ impl Pic {
         value
     }
 
-    /// Whether a read may acknowledge. No other changes anything.
+    /// Whether a poll command is pending, so that a read acknowledges. No other read changes
+    /// anything.
     #[inline]
     pub fn is_polled(&self) -> bool {
         self.master.polled || self.slave.polled
@@ -175,7 +176,7 @@ struct Chip {
     /// The input that a slave drives.
     cascade: u8,
     base: u8,
-    /// The input of highest priority; the others follow it round.
+    /// The input of highest priority. The others follow it in rotation.
     first: u8,
     expects_icw2: bool,
     expects_icw3: bool,
@@ -206,7 +207,8 @@ impl Chip {
         by_priority.find(|&input| inputs & bit(input) != 0)
     }
 
-    /// In special mask mode a masked input holds nothing back, and no plain EOI ends it.
+    /// The inputs in service. In special mask mode a masked input blocks nothing, and no
+    /// non-specific EOI ends it.
     fn in_service(&self) -> u8 {
         if self.special_mask { self.isr & !self.imr } else { self.isr }
     }

@@ -12,8 +12,9 @@ pub(crate) mod spec {
     /// Commands 0xf0 to 0xff pulse the outputs whose bits are clear. Bit 0 is the reset line.
     pub const PULSE: u8 = 0xf0;
     pub const PULSE_RESET_MASK: u8 = 0xf1;
-    /// An empty bus, but for "input buffer full". A reboot then need not wait to send its command,
-    /// and a probe finds an output buffer that never drains, and gives up within 16 reads.
+    /// All ones, as from an absent device, except for "input buffer full". A reboot then need not
+    /// wait to send its command, and a probe finds an output buffer that never drains, and gives up
+    /// within 16 reads.
     pub const KEYBOARD_STATUS: u8 = !(1 << 1);
 
     /// The PS/2's system control port A.
@@ -25,7 +26,7 @@ pub(crate) mod spec {
     pub const PANICKED: u8 = 1 << 0;
 }
 
-/// A guest's run has ended by its own doing.
+/// A guest has powered off, reset itself or reported a kernel panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PowerEvent {
     /// It entered S5.

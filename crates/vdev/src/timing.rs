@@ -1,4 +1,4 @@
-//! What the timers share: crystals, and the ticks that a periodic timer owes.
+//! What the timers share: crystal oscillators, and the reinjection of missed ticks.
 
 use core::num::NonZeroU64;
 
@@ -7,7 +7,8 @@ use hardtack_types::Instant;
 /// Nanoseconds in a second.
 pub(crate) const SECOND: u64 = 1_000_000_000;
 
-/// The fewest nanoseconds between two interrupts of a periodic timer, whatever the guest asks for.
+/// A rate limit: the fewest nanoseconds between two interrupts of a periodic timer, whatever the
+/// guest asks for.
 pub(crate) const MIN_PERIOD: u64 = 100_000;
 
 /// The instant `nanos` after `start`.
@@ -42,10 +43,10 @@ impl Crystal {
 /// The ticks of a periodic timer that are not yet delivered.
 ///
 /// A guest that counts ticks loses time for each one that merges with the next while its vCPU is
-/// held up. So up to a second's worth are kept, and paid at twice the timer's rate.
+/// held up. So up to a second's worth are kept, and reinjected at twice the timer's rate.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Backlog {
-    owed: u64,
+    missed: u64,
     not_before: Instant,
 }
 
@@ -53,21 +54,21 @@ impl Backlog {
     /// Adds `ticks` of `period` nanoseconds and says whether to deliver one now. While the last is
     /// not `taken`, the next waits and the deadline comes round again: a guest can take an
     /// interrupt without an exit, so no other event is sure to restart the timer.
-    pub fn pay(&mut self, ticks: u64, period: u64, taken: bool, now: Instant) -> bool {
+    pub fn reinject(&mut self, ticks: u64, period: u64, taken: bool, now: Instant) -> bool {
         let limit = SECOND.div_ceil(period.max(MIN_PERIOD));
-        self.owed = self.owed.saturating_add(ticks).min(limit);
-        if self.owed == 0 || now < self.not_before {
+        self.missed = self.missed.saturating_add(ticks).min(limit);
+        if self.missed == 0 || now < self.not_before {
             return false;
         }
         self.not_before = later(now, (period / 2).max(MIN_PERIOD));
-        self.owed = self.owed.saturating_sub(taken.into());
+        self.missed = self.missed.saturating_sub(taken.into());
         taken
     }
 
-    /// When to call [`Self::pay`], for a timer that next ticks at `next`.
+    /// When to call [`Self::reinject`], for a timer that next ticks at `next`.
     #[inline]
     pub fn deadline(&self, next: Instant) -> Instant {
-        if self.owed == 0 { next.max(self.not_before) } else { self.not_before }
+        if self.missed == 0 { next.max(self.not_before) } else { self.not_before }
     }
 }
 

@@ -1,11 +1,11 @@
 //! A 16550A serial port (National Semiconductor PC16550D data sheet) with an infinitely fast line.
 //!
 //! A driver that starts up empties the receiver several times, and even turns its interrupt on for
-//! a moment. So input waits on the line, where no clearing reaches it, until a guest that listens
-//! looks for it.
+//! a moment. So input waits in a second queue, which no FIFO reset clears, until the guest has
+//! enabled the receive interrupt or is polling, and reads a register.
 //!
 //! On a real line a byte takes time, so the interrupt falls when the guest reads or writes one, and
-//! rises again with the next. Here that time is zero, and [`Uart::take_edge`] tells of it.
+//! rises again with the next. Here that time is zero, so [`Uart::take_edge`] reports the fall.
 
 use heapless::Deque;
 
@@ -75,12 +75,15 @@ const POLLS: u8 = 4;
 /// A serial port. Its interrupt is not gated by OUT2.
 #[derive(Clone, Debug)]
 pub struct Uart {
+    /// Input that has not yet reached the receive FIFO.
     line: Deque<u8, { spec::FIFO_SIZE }>,
+    /// The receive FIFO.
     received: Deque<u8, { spec::FIFO_SIZE }>,
+    /// Reads of the LSR since the guest last wrote a register or read a byte.
     polls: u8,
     overrun: bool,
     /// The transmitter emptied, and the guest has not yet seen that in the IIR.
-    emptied: bool,
+    thre_pending: bool,
     /// The interrupt line has been low since [`Self::take_edge`], if only for no time.
     has_fallen: bool,
     modem_changes: u8,
@@ -101,7 +104,7 @@ impl Default for Uart {
             received: Deque::new(),
             polls: 0,
             overrun: false,
-            emptied: false,
+            thre_pending: false,
             has_fallen: false,
             modem_changes: 0,
             divisor_low: 1,
@@ -119,8 +122,8 @@ impl Uart {
     /// Reads the register `offset` ports from the first.
     pub fn read(&mut self, offset: u16) -> u8 {
         match offset {
-            spec::DATA if self.shows_divisor() => self.divisor_low,
-            spec::IER if self.shows_divisor() => self.divisor_high,
+            spec::DATA if self.is_dlab_set() => self.divisor_low,
+            spec::IER if self.is_dlab_set() => self.divisor_high,
             spec::DATA => {
                 self.fill_receiver();
                 self.polls = 0;
@@ -131,7 +134,7 @@ impl Uart {
             spec::IIR => {
                 self.fill_receiver();
                 let cause = self.cause();
-                self.emptied &= cause != spec::IIR_EMPTY;
+                self.thre_pending &= cause != spec::IIR_EMPTY;
                 cause | if self.has_fifos() { spec::IIR_FIFOS } else { 0 }
             }
             spec::LCR => self.lcr,
@@ -154,22 +157,22 @@ impl Uart {
     pub fn write(&mut self, offset: u16, value: u8) -> Option<u8> {
         self.polls = 0;
         match offset {
-            spec::DATA if self.shows_divisor() => self.divisor_low = value,
-            spec::IER if self.shows_divisor() => self.divisor_high = value,
+            spec::DATA if self.is_dlab_set() => self.divisor_low = value,
+            spec::IER if self.is_dlab_set() => self.divisor_high = value,
             spec::DATA => return self.transmit(value),
             spec::IER => {
-                self.emptied |= value & !self.ier & spec::IER_EMPTY != 0;
+                self.thre_pending |= value & !self.ier & spec::IER_EMPTY != 0;
                 self.ier = value & spec::IER_BITS;
             }
             spec::FCR => {
-                // The chip also clears when the FIFOs come on, which Linux does after it has begun
-                // to listen.
+                // The chip also clears when the FIFOs come on, which Linux does after it has
+                // enabled the receive interrupt.
                 let clear = spec::FCR_ENABLE | spec::FCR_CLEAR_RECEIVER;
                 if value & clear == clear {
                     self.received.clear();
                 }
                 // The first transmitter interrupt after a change of mode is immediate.
-                self.emptied |= (value ^ self.fcr) & spec::FCR_ENABLE != 0;
+                self.thre_pending |= (value ^ self.fcr) & spec::FCR_ENABLE != 0;
                 self.fcr = if value & spec::FCR_ENABLE == 0 { 0 } else { value };
             }
             spec::LCR => self.lcr = value,
@@ -213,7 +216,7 @@ impl Uart {
     }
 
     fn transmit(&mut self, byte: u8) -> Option<u8> {
-        (self.emptied, self.has_fallen) = (true, true);
+        (self.thre_pending, self.has_fallen) = (true, true);
         if !self.loops_back() {
             return Some(byte);
         }
@@ -246,7 +249,7 @@ impl Uart {
             let level = spec::TRIGGER_LEVELS.get(usize::from(self.fcr >> spec::FCR_TRIGGER_SHIFT));
             let triggered = level.is_some_and(|&level| self.received.len() >= level);
             if triggered { spec::IIR_RECEIVED } else { spec::IIR_TIMEOUT }
-        } else if enabled(spec::IER_EMPTY) && self.emptied {
+        } else if enabled(spec::IER_EMPTY) && self.thre_pending {
             spec::IIR_EMPTY
         } else if enabled(spec::IER_MODEM) && self.modem_changes != 0 {
             spec::IIR_MODEM
@@ -275,7 +278,7 @@ impl Uart {
         self.fcr & spec::FCR_ENABLE != 0
     }
 
-    fn shows_divisor(&self) -> bool {
+    fn is_dlab_set(&self) -> bool {
         self.lcr & spec::LCR_DIVISOR != 0
     }
 }

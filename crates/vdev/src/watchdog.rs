@@ -4,7 +4,7 @@
 use hardtack_manifest::layout::slot;
 use hardtack_types::{GuestPhysAddr, Instant, Width, low32, pci};
 
-use crate::pci::{Header, Identity, Lanes};
+use crate::pci::{ByteLanes, Header, Identity};
 use crate::timing::later;
 
 mod spec {
@@ -36,22 +36,23 @@ mod spec {
     pub const FAST_TICK: u64 = 30 << 5;
 }
 
-/// It counts down two stages and then resets the guest. The first stage ends with no interrupt.
+/// The watchdog counts down two stages and then resets the guest. The first stage ends with no
+/// interrupt.
 #[derive(Clone, Debug)]
 pub struct Watchdog {
     header: Header<{ spec::BAR_SIZE }>,
     config: u32,
     control: u32,
     stages: [u32; 2],
-    /// How many of the keys have just been written.
+    /// How many writes of the unlock sequence have just been made.
     keys: usize,
-    runs_out: Instant,
-    /// It ended the guest's last boot.
+    expires: Instant,
+    /// The watchdog ended the guest's last boot.
     timed_out: bool,
 }
 
 impl Watchdog {
-    /// One at power-on, after a boot that it ended or did not.
+    /// The watchdog at power-on. `timed_out` is whether it ended the last boot.
     pub fn new(timed_out: bool) -> Self {
         let (vendor, device, class) = (spec::VENDOR, spec::DEVICE, pci::CLASS_SYSTEM_OTHER);
         Self {
@@ -60,16 +61,16 @@ impl Watchdog {
             control: 0,
             stages: [spec::LONGEST_STAGE; 2],
             keys: 0,
-            runs_out: Instant::NEVER,
+            expires: Instant::NEVER,
             timed_out,
         }
     }
 
-    /// When it resets the guest.
+    /// When the watchdog resets the guest, unless it is reloaded first.
     pub fn deadline(&self) -> Instant {
         let armed = self.control & (spec::ENABLED | spec::FREE_RUNNING) == spec::ENABLED
             && self.config & spec::NO_RESET == 0;
-        if armed { self.runs_out } else { Instant::NEVER }
+        if armed { self.expires } else { Instant::NEVER }
     }
 
     /// Where `at` is in its BAR.
@@ -93,13 +94,13 @@ impl Watchdog {
 
     /// Reads a configuration register.
     pub fn read_config(&self, register: u16, width: Width) -> u64 {
-        Lanes::new(register, width)
+        ByteLanes::new(register, width)
             .map_or(width.mask(), |lanes| lanes.extract(self.dword(lanes.dword)))
     }
 
     /// Writes a configuration register.
     pub fn write_config(&mut self, register: u16, width: Width, value: u64, now: Instant) {
-        let Some(lanes) = Lanes::new(register, width) else { return };
+        let Some(lanes) = ByteLanes::new(register, width) else { return };
         let value = lanes.merge(self.dword(lanes.dword), value);
         match lanes.dword {
             spec::CONFIG => {
@@ -148,7 +149,7 @@ impl Watchdog {
     fn restart(&mut self, now: Instant) {
         let tick = if self.config & spec::FAST != 0 { spec::FAST_TICK } else { spec::SLOW_TICK };
         let ticks: u64 = self.stages.into_iter().map(u64::from).sum();
-        self.runs_out = later(now, ticks.saturating_mul(tick));
+        self.expires = later(now, ticks.saturating_mul(tick));
     }
 }
 

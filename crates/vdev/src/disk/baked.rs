@@ -47,7 +47,7 @@ impl<'a> BakedDisk<'a> {
         })
     }
 
-    /// Forgets every write.
+    /// Discards every write, returning to the baked image.
     pub fn revert(&mut self) {
         self.overlay.clear();
     }
@@ -98,15 +98,16 @@ impl Disk for BakedDisk<'_> {
             return Ok(length);
         }
 
-        // The draft is kept only once all of it is overwritten, so what it held is never seen.
-        let draft = self.overlay.draft()?;
+        // The spare slot is committed only once all of it is overwritten, so its stale contents
+        // never reach the guest.
+        let spare = self.overlay.spare()?;
         if length < BLOCK {
-            draft.copy_from_slice(self.base.block(block, budget)?);
+            spare.copy_from_slice(self.base.block(block, budget)?);
             budget.spend(BLOCK);
         }
-        fill(draft.get_mut(range).ok_or(Error::OutOfRange)?)?;
-        if !is_zero(draft) || !self.base.block(block, budget).is_ok_and(is_zero) {
-            self.overlay.keep_draft(block)?;
+        fill(spare.get_mut(range).ok_or(Error::OutOfRange)?)?;
+        if !is_zero(spare) || !self.base.block(block, budget).is_ok_and(is_zero) {
+            self.overlay.commit_spare(block)?;
         }
         Ok(length)
     }
@@ -116,7 +117,7 @@ impl Disk for BakedDisk<'_> {
     }
 }
 
-/// Compares a word at a time, as the image has no vector instructions.
+/// Compares a word at a time, as the hypervisor is built without SIMD instructions.
 fn is_zero(block: &Block) -> bool {
     block.as_chunks().0.iter().all(|&word| u64::from_ne_bytes(word) == 0)
 }
@@ -186,7 +187,7 @@ mod tests {
     fn making_and_reverting_a_disk_leave_the_pool_alone() {
         let mut image = Image::new(&pattern(BLOCK), MIB);
         image.disk(false, 4 * MIB).revert();
-        let touched = image.memory.iter().filter(|&&byte| byte != Image::RUBBISH).count();
+        let touched = image.memory.iter().filter(|&&byte| byte != Image::POISON).count();
         assert_eq!(touched, 4 * 1024);
     }
 

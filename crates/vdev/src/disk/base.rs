@@ -11,7 +11,7 @@ const CACHED_CHUNKS: usize = 6;
 const BLOCKS_PER_CHUNK: u64 = (CHUNK / BLOCK) as u64;
 
 /// A buffer of the cache, and the chunk that it holds.
-struct Line<'a> {
+struct CacheLine<'a> {
     chunk: Option<u64>,
     bytes: &'a mut [u8; CHUNK],
 }
@@ -19,7 +19,7 @@ struct Line<'a> {
 pub struct Base<'a> {
     section: Section<'a>,
     /// The most recently used comes first.
-    lines: [Line<'a>; CACHED_CHUNKS],
+    lines: [CacheLine<'a>; CACHED_CHUNKS],
 }
 
 impl<'a> Base<'a> {
@@ -28,10 +28,13 @@ impl<'a> Base<'a> {
     /// `None` unless `memory` has [`MEMORY`](Self::MEMORY) bytes.
     pub fn new(section: Section<'a>, memory: &'a mut [u8]) -> Option<Self> {
         let buffers = memory.as_chunks_mut().0.first_chunk_mut()?;
-        Some(Self { section, lines: buffers.each_mut().map(|bytes| Line { chunk: None, bytes }) })
+        Some(Self {
+            section,
+            lines: buffers.each_mut().map(|bytes| CacheLine { chunk: None, bytes }),
+        })
     }
 
-    /// A block of the image, which goes on with zeros for ever.
+    /// A block of the image. Blocks past its end read as zeros.
     pub fn block(&mut self, block: u64, budget: &mut Budget) -> Result<&Block, Error> {
         let chunk = block / BLOCKS_PER_CHUNK;
         if let Some(position) = self.lines.iter().position(|line| line.chunk == Some(chunk)) {
@@ -55,6 +58,7 @@ impl<'a> Base<'a> {
         content
     }
 
+    /// Makes the line at `position` the most recently used.
     fn promote(&mut self, position: usize) {
         (0..position).rev().for_each(|newer| self.lines.swap(newer, newer.saturating_add(1)));
     }

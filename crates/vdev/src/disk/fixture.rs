@@ -17,8 +17,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// What the memory holds at first.
-    pub const RUBBISH: u8 = 0xdb;
+    /// The byte that fills the memory at first, to show what is touched.
+    pub const POISON: u8 = 0xdb;
 
     /// An image of `len` bytes that starts with `bytes`. The rest is a hole.
     pub fn new(bytes: &[u8], len: u64) -> Self {
@@ -34,7 +34,7 @@ impl Image {
     }
 
     pub fn disk(&mut self, read_only: bool, overlay: u64) -> BakedDisk<'_> {
-        self.memory = vec![Self::RUBBISH; to_usize(BakedDisk::memory_needed(overlay))];
+        self.memory = vec![Self::POISON; to_usize(BakedDisk::memory_needed(overlay))];
         let section = Section::open(&self.packed).unwrap();
         BakedDisk::new(section, read_only, overlay, &mut self.memory).unwrap()
     }

@@ -1,4 +1,4 @@
-//! What lies behind a block device.
+//! Storage backends for the block devices.
 
 mod baked;
 mod base;
@@ -21,10 +21,10 @@ pub const SECTOR: u64 = 512;
 const BLOCK: usize = to_usize(PAGE_SIZE);
 type Block = [u8; BLOCK];
 
-/// What a guest has done with a disk.
+/// I/O statistics of one disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// Requests that have ended.
+    /// Requests completed, whether or not they succeeded.
     pub requests: u64,
     /// Bytes that were to be read or written.
     pub bytes: u64,
@@ -43,11 +43,11 @@ impl Counts {
     }
 }
 
-/// A disk that answers at once.
+/// A synchronous disk: each call completes before it returns.
 ///
-/// It lends its own buffers, so that data is copied once on its way to or from a guest, and each
-/// call covers as much as suits it. The caller charges the budget for that copy, and the disk for
-/// any other work.
+/// It exposes its own buffers, so that data is copied once on its way to or from a guest, and each
+/// call covers as many bytes as suits the disk. The caller charges the budget for that copy, and
+/// the disk for any other work.
 pub trait Disk {
     /// Its size in bytes: a whole number of [`SECTOR`]s.
     fn size(&self) -> u64;
@@ -55,10 +55,11 @@ pub trait Disk {
     /// Whether every write fails.
     fn is_read_only(&self) -> bool;
 
-    /// The bytes from `offset` on: at least one, and few beside a [`Budget::SLICE`].
+    /// The bytes from `offset` on: at least one, and far fewer than a [`Budget::SLICE`].
     fn read(&mut self, offset: u64, budget: &mut Budget) -> Result<&[u8], Error>;
 
-    /// Writes up to `limit` bytes at `offset` and returns how many: at least one, if `limit` is.
+    /// Writes up to `limit` bytes at `offset` and returns how many: at least one, unless `limit` is
+    /// zero.
     ///
     /// `fill` must overwrite all of its argument, whose contents mean nothing, or fail. After a
     /// failure each of those bytes of the disk is either as it was or as `fill` left it.
@@ -70,7 +71,7 @@ pub trait Disk {
         fill: impl FnOnce(&mut [u8]) -> Result<(), NotRam>,
     ) -> Result<usize, Error>;
 
-    /// Makes the writes so far as lasting as this disk can.
+    /// Flush: makes the writes so far as durable as this disk can.
     fn flush(&mut self) -> Result<(), Error>;
 }
 
@@ -81,9 +82,9 @@ pub enum Error {
     OutOfRange,
     /// The disk takes no writes.
     ReadOnly,
-    /// The data to be written could not be had.
+    /// The data to be written is not in the guest's RAM.
     NoData,
-    /// There is no room for another changed block.
+    /// The overlay has no room for another changed block.
     Full,
     /// The stored image is not what was baked.
     Damaged,

@@ -25,12 +25,12 @@ struct Node {
 }
 
 pub struct Overlay<'a> {
-    /// One more than there are nodes, so that a full pool still has a [`draft`](Self::draft).
+    /// One more than there are nodes, so that a full pool still has a [`spare`](Self::spare).
     slots: &'a mut [Block],
     nodes: &'a mut [Node],
-    /// A power of two of them.
+    /// Their number is a power of two.
     buckets: &'a mut [Link],
-    /// Slots and nodes from here on hold rubbish, and no link leads to them.
+    /// Slots and nodes from this index on are uninitialized, and no link leads to them.
     used: u32,
 }
 
@@ -70,13 +70,13 @@ impl<'a> Overlay<'a> {
         self.slots.get_mut(slot as usize)
     }
 
-    /// The next free slot, full of rubbish, in which to make up a block before it is kept.
-    pub fn draft(&mut self) -> Result<&mut Block, Error> {
+    /// The next free slot, with stale contents, in which to build a block before it is committed.
+    pub fn spare(&mut self) -> Result<&mut Block, Error> {
         self.slots.get_mut(self.used as usize).ok_or(Error::Full)
     }
 
-    /// Makes the draft the contents of `block`, which must not be here yet.
-    pub fn keep_draft(&mut self, block: u64) -> Result<(), Error> {
+    /// Makes the spare slot the contents of `block`, which must not be in the overlay yet.
+    pub fn commit_spare(&mut self, block: u64) -> Result<(), Error> {
         let slot = self.used;
         let node = self.nodes.get_mut(slot as usize).ok_or(Error::Full)?;
         *node = Node { block: block.into(), children: [NONE; 2] };
@@ -122,10 +122,10 @@ mod tests {
         let mut overlay = Overlay::new(bytes, &mut memory).unwrap();
         for index in 0..1024_u64 {
             assert!(overlay.get(block(index)).is_none());
-            overlay.draft().unwrap()[..8].copy_from_slice(&index.to_le_bytes());
-            overlay.keep_draft(block(index)).unwrap();
+            overlay.spare().unwrap()[..8].copy_from_slice(&index.to_le_bytes());
+            overlay.commit_spare(block(index)).unwrap();
         }
-        assert_eq!(overlay.keep_draft(block(1024)), Err(Error::Full));
+        assert_eq!(overlay.commit_spare(block(1024)), Err(Error::Full));
         for index in 0..1024_u64 {
             assert_eq!(overlay.get(block(index)).unwrap()[..8], index.to_le_bytes());
         }

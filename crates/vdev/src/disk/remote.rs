@@ -1,27 +1,31 @@
-//! What a guest's disk says to the task that drives one of the machine's.
+//! The protocol between a guest's virtio-blk device and the block service, which drives the
+//! machine's own disks.
 //!
 //! No data passes between the two. A [`Request`] is followed by the [`Span`]s of the guest's RAM
-//! that the drive is to read or write, and becomes one command. Each gets one [`Answer`], in any
-//! order, and only once the drive has let go of that RAM.
+//! that the drive is to read or write, and becomes one command. Each gets one [`Completion`], in
+//! any order, and only once the drive has finished its DMA to that RAM.
 
 use hardtack_types::PAGE_SIZE;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
-/// The most requests that have no answer yet.
-pub const OWED: u8 = 64;
-/// The most spans in one.
-pub const SPANS: usize = 128;
+pub use crate::compat::{Answer, BOUNCES, DISCARD, Line, OWED, PIECE, SPANS, Shape};
+
+/// The most requests in flight: sent, and not yet completed.
+pub const MAX_IN_FLIGHT: u8 = 64;
+/// The most spans in one request.
+pub const MAX_SPANS: usize = 128;
 /// A span starts and ends at a multiple of this, as Linux's own buffers do.
 pub const ALIGN: u64 = 512;
-/// The most bytes that one request bounces or zeroes.
-pub const PIECE: usize = 64 * 1024;
-/// The most that one discards.
-pub const DISCARD: u32 = 16 << 20;
-/// The pieces in the bounce buffer, which stands in for RAM that the drive cannot take as it lies.
-pub const BOUNCES: usize = 8;
+/// The most bytes that one request bounces or zeroes, and the size of a bounce slot.
+pub const IO_CHUNK: usize = 64 * 1024;
+/// The most bytes that one request discards.
+pub const MAX_DISCARD: u32 = 16 << 20;
+/// The slots in the bounce buffer, which is used for guest buffers that the drive cannot reach by
+/// DMA or that do not meet its [`Limits`].
+pub const BOUNCE_SLOTS: usize = 8;
 
-/// What to do.
+/// A block operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Immutable, IntoBytes, TryFromBytes)]
 #[repr(u8)]
 pub enum Op {
@@ -31,56 +35,59 @@ pub enum Op {
     Write,
     /// Write zeros.
     Zero,
-    /// Make the writes that have been answered last.
+    /// Flush: makes every completed write durable.
     Flush,
-    /// Let the disk forget.
+    /// Discard (TRIM): the disk may deallocate the range.
     Discard,
 }
 
-/// One command.
+/// The header of a request, which becomes one command of the drive's.
 #[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, TryFromBytes)]
 #[repr(C)]
 pub struct Request {
-    /// What to do.
+    /// The operation.
     pub op: Op,
     /// Whether its spans are in the bounce buffer, and not in the guest's RAM.
     pub bounces: bool,
-    /// For the answer to repeat.
+    /// Identifies the request. Its completion repeats it.
     pub tag: U16,
-    /// Whole sectors, in bytes.
+    /// The length in bytes: a whole number of sectors.
     pub len: U32,
-    /// From the start of what the guest was given.
+    /// The offset in bytes from the start of the guest's disk.
     pub offset: U64,
 }
 
-/// Bytes that lie together, within one [`RAM_GRANULE`](hardtack_manifest::layout::RAM_GRANULE).
+/// A scatter-gather segment: contiguous bytes within one
+/// [`RAM_GRANULE`](hardtack_manifest::layout::RAM_GRANULE).
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
 #[repr(C)]
-#[expect(missing_docs, reason = "the names say it")]
 pub struct Span {
+    /// A guest-physical address, or an offset in the bounce buffer.
     pub at: U64,
+    /// The length in bytes.
     pub len: U32,
 }
 
-/// The end of a request.
+/// The result of a request.
 #[derive(Clone, Copy, Debug, Immutable, IntoBytes, TryFromBytes)]
 #[repr(C)]
-pub struct Answer {
-    /// The request's.
+pub struct Completion {
+    /// The request's tag.
     pub tag: U16,
-    /// If not, it may have been carried out in part.
+    /// Whether the request succeeded. One that failed may have been carried out in part.
     pub succeeded: bool,
 }
 
-/// A guest's end of the way to that task.
-pub trait Line {
-    /// Queues a request. There is room for [`OWED`] of them.
+/// The device's end of the channel to the block service.
+pub trait BlockBackend {
+    /// Queues a request. There is room for [`MAX_IN_FLIGHT`] of them.
     fn send(&mut self, request: Request, spans: &[Span]) -> bool;
-    /// Takes the next answer. If there is none and it `listens`, the task is to tell of the next.
-    fn receive(&mut self, listens: bool) -> Option<Answer>;
+    /// Takes the next completion. If there is none and `listens` is set, the block service is to
+    /// send a notification with the next one.
+    fn receive(&mut self, listens: bool) -> Option<Completion>;
     /// Copies into the bounce buffer.
     fn stash(&mut self, at: usize, from: &[u8]);
-    /// Copies out of it.
+    /// Copies out of the bounce buffer.
     fn fetch(&self, at: usize, into: &mut [u8]);
 }
 
@@ -89,9 +96,9 @@ pub trait Line {
 pub struct Limits {
     /// The most bytes: a multiple of 4096.
     pub bytes: u32,
-    /// The most spans, up to [`SPANS`]. With none, all is bounced.
+    /// The most spans, up to [`MAX_SPANS`]. If it is zero, every transfer is bounced.
     pub spans: usize,
-    /// Whether spans can meet only at the edges of pages, as NVMe's.
+    /// Whether spans may join only at page boundaries, as in NVMe's PRP lists.
     pub is_paged: bool,
 }
 
@@ -103,10 +110,10 @@ impl Limits {
     }
 }
 
-/// What a guest was given.
+/// A disk's size, sector size and capabilities.
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    /// In bytes.
+pub struct Geometry {
+    /// The capacity in bytes.
     pub size: u64,
     /// Bytes in a sector: 512 or 4096.
     pub sector: u32,
@@ -116,16 +123,18 @@ pub struct Shape {
     pub discards: bool,
 }
 
-impl Shape {
-    /// Whether `op` may be done to these bytes.
+impl Geometry {
+    /// Whether `op` is valid for `len` bytes at `offset`: in range, sector-aligned and permitted.
     pub fn allows(&self, op: Op, offset: u64, len: u64) -> bool {
         let is_inside = len != 0 && offset.checked_add(len).is_some_and(|end| end <= self.size);
-        let is_sound = is_inside && (offset | len).is_multiple_of(self.sector.into());
+        let is_valid = is_inside && (offset | len).is_multiple_of(self.sector.into());
         match op {
             Op::Flush => len == 0,
-            Op::Read => is_sound,
-            Op::Write | Op::Zero => is_sound && !self.read_only,
-            Op::Discard => is_sound && !self.read_only && self.discards && len <= DISCARD.into(),
+            Op::Read => is_valid,
+            Op::Write | Op::Zero => is_valid && !self.read_only,
+            Op::Discard => {
+                is_valid && !self.read_only && self.discards && len <= MAX_DISCARD.into()
+            }
         }
     }
 }

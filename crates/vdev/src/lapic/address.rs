@@ -1,4 +1,4 @@
-//! Which messages a local APIC answers to (SDM vol. 3, 12.6.2 and 12.12.10).
+//! Matching a message's destination against a local APIC (SDM vol. 3, 12.6.2 and 12.12.10).
 
 use bitflags::bitflags;
 
@@ -36,7 +36,7 @@ impl Address {
         self.state.contains(State::PRESENT)
             && match *destination {
                 Destination::Physical(id) => id == u32::from(self.id),
-                Destination::Logical(set) => self.is_in(set),
+                Destination::Logical(set) => self.matches_logical(set),
                 Destination::All => true,
                 Destination::Only(sender) => sender == self.initial_id,
                 Destination::AllBut(sender) => sender != self.initial_id,
@@ -50,14 +50,14 @@ impl Address {
         self.state.contains(State::ENABLED)
     }
 
-    /// The cluster in the high half, and one bit of the low half.
+    /// The x2APIC's logical ID: the cluster in the high half, and one bit of the low half.
     #[inline]
     pub(super) fn x2apic_logical_id(self) -> u32 {
         u32::from(self.id / 16) << 16 | 1 << (self.id % 16)
     }
 
     #[inline]
-    fn is_in(self, set: u32) -> bool {
+    fn matches_logical(self, set: u32) -> bool {
         if self.state.contains(State::X2APIC) {
             let own = self.x2apic_logical_id();
             return set >> 16 == own >> 16 && set & own & 0xffff != 0;

@@ -20,13 +20,13 @@ pub use self::address::Address;
 use self::address::State;
 use self::spec::{base, esr, icr, lvt, svr};
 use self::timer::Timer;
-use self::vectors::{Ranked, Vectors};
+use self::vectors::{PrioritySet, VectorSet};
 use crate::message::{self, DeliveryMode, Destination, Message, Trigger};
 
 /// The MSRs of the x2APIC's registers.
 pub const X2APIC_MSRS: RangeInclusive<u32> = spec::FIRST_MSR..=spec::LAST_MSR;
 
-/// What a write asks of the world outside this APIC.
+/// What the caller must do after a register write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 #[repr(u8)]
@@ -48,17 +48,18 @@ pub struct GeneralProtection;
 /// One vCPU's local APIC.
 #[derive(Clone, Debug)]
 pub struct Lapic {
-    requested: Ranked,
-    in_service: Ranked,
-    level_triggered: Vectors,
+    requested: PrioritySet,
+    in_service: PrioritySet,
+    level_triggered: VectorSet,
     address: Address,
     page: GuestPhysAddr,
     tpr: u8,
     icr: u64,
     timer: Timer,
     svr: u32,
-    /// The errors that the guest reads, and those since its last write to the ESR.
+    /// The ESR as the guest reads it.
     esr: u8,
+    /// The errors since the guest's last write to the ESR.
     new_errors: u8,
     lvt_cmci: u32,
     lvt_thermal: u32,
@@ -82,9 +83,9 @@ impl Lapic {
 
     fn reset(initial_id: u8, id: u8, state: State) -> Self {
         Self {
-            requested: Ranked::default(),
-            in_service: Ranked::default(),
-            level_triggered: Vectors::default(),
+            requested: PrioritySet::default(),
+            in_service: PrioritySet::default(),
+            level_triggered: VectorSet::default(),
             address: Address { initial_id, id, logical_id: 0, state },
             page: layout::LOCAL_APIC,
             tpr: 0,
@@ -109,7 +110,7 @@ impl Lapic {
         *self = Self { page: self.page, ..Self::reset(initial_id, id, mode) };
     }
 
-    /// What other CPUs route by.
+    /// The state by which other CPUs route messages to this APIC.
     #[inline]
     pub fn address(&self) -> Address {
         self.address
@@ -248,8 +249,9 @@ impl Lapic {
             && !self.level_triggered.contains(self.requested.highest())
     }
 
-    /// Whether a CPU can take over its requests and EOIs: it is an enabled x2APIC, with nothing in
-    /// service and no request but for an edge-triggered one.
+    /// Whether hardware APIC virtualization (posted interrupts) can take over its requests and
+    /// EOIs: it is an enabled x2APIC with nothing in service, and at most one request, which is
+    /// edge-triggered.
     #[inline]
     pub fn can_be_lent(&self) -> bool {
         let idle = (self.in_service.len(), self.requested.len()) == (0, 0);
@@ -335,8 +337,8 @@ impl Lapic {
         }
     }
 
-    /// Only the first error since the last write to the ESR interrupts (12.5.3), which also ends
-    /// the recursion when the error vector is itself illegal.
+    /// Records an error. Only the first since the last write to the ESR interrupts (12.5.3), which
+    /// also ends the recursion when the error vector is itself illegal.
     #[cold]
     fn report(&mut self, error: u8) {
         let first = self.new_errors == 0;

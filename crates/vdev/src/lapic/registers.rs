@@ -131,7 +131,7 @@ impl Lapic {
         })
     }
 
-    /// Writes a register that has [`spec::bits`], to which `value` keeps.
+    /// Writes a register that has [`spec::bits`]. `value` must hold only its writable bits.
     fn write(&mut self, register: u8, value: u32, now: Instant) {
         self.run_timer(now);
         let entry = if self.address.is_enabled() { value } else { value | lvt::MASKED };

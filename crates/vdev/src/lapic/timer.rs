@@ -7,7 +7,7 @@ use hardtack_types::{Instant, Vector, low8, low32};
 use super::spec::lvt;
 use crate::timing::{Backlog, later};
 
-/// Every method that takes `now`, but for `tsc_deadline`, expects `advance(now)` to have run.
+/// Every method that takes `now`, except `tsc_deadline`, expects `advance(now)` to have run.
 #[derive(Clone, Debug)]
 pub(super) struct Timer {
     lvt: u32,
@@ -58,7 +58,7 @@ impl Timer {
         let overdue = now.as_nanos().checked_sub(self.expires.as_nanos());
         let ticks = overdue.map_or(0, |overdue| (overdue / period).saturating_add(1));
         self.expires = later(self.expires, ticks.saturating_mul(period.get()));
-        !self.is_masked() && self.backlog.pay(ticks, period.get(), taken, now)
+        !self.is_masked() && self.backlog.reinject(ticks, period.get(), taken, now)
     }
 
     pub fn lvt(&self) -> u32 {
@@ -83,7 +83,7 @@ impl Timer {
     }
 
     pub fn set_initial_count(&mut self, count: u32, now: Instant) {
-        if !self.follows_tsc() {
+        if !self.is_tsc_deadline_mode() {
             self.initial_count = count;
             self.backlog = Backlog::default();
             self.count_down(count, now);
@@ -91,7 +91,7 @@ impl Timer {
     }
 
     pub fn current_count(&self, now: Instant) -> u32 {
-        if self.follows_tsc() || self.expires == Instant::NEVER {
+        if self.is_tsc_deadline_mode() || self.expires == Instant::NEVER {
             return 0;
         }
         let left = self.expires.as_nanos().saturating_sub(now.as_nanos());
@@ -117,7 +117,7 @@ impl Timer {
 
     #[inline]
     pub fn set_tsc_deadline(&mut self, raw: u64, due: Instant) {
-        if self.follows_tsc() {
+        if self.is_tsc_deadline_mode() {
             self.tsc_deadline = raw;
             self.expires = if raw == 0 { Instant::NEVER } else { due };
         }
@@ -146,7 +146,7 @@ impl Timer {
     }
 
     #[inline]
-    fn follows_tsc(&self) -> bool {
+    fn is_tsc_deadline_mode(&self) -> bool {
         self.lvt & lvt::TSC_DEADLINE != 0
     }
 }

@@ -4,9 +4,9 @@ use hardtack_types::{Vector, low8, low32};
 
 /// A set of vectors.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Vectors([u64; 4]);
+pub(super) struct VectorSet([u64; 4]);
 
-impl Vectors {
+impl VectorSet {
     #[inline]
     pub fn contains(&self, Vector(vector): Vector) -> bool {
         self.0.get(usize::from(vector / 64)).is_some_and(|word| word >> (vector % 64) & 1 != 0)
@@ -37,16 +37,16 @@ impl Vectors {
     }
 }
 
-/// A set of legal vectors that knows its highest, so that asking what is pending scans nothing.
+/// A set of legal vectors that caches its highest, so that asking what is pending scans nothing.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Ranked {
-    vectors: Vectors,
+pub(super) struct PrioritySet {
+    vectors: VectorSet,
     len: u8,
     highest: Vector,
 }
 
-impl Ranked {
-    /// Vector 0, which is below every priority, if the set is empty.
+impl PrioritySet {
+    /// The highest vector. For an empty set it is vector 0, which is below every priority.
     #[inline]
     pub fn highest(&self) -> Vector {
         self.highest
@@ -58,7 +58,7 @@ impl Ranked {
     }
 
     #[inline]
-    pub fn vectors(&self) -> &Vectors {
+    pub fn vectors(&self) -> &VectorSet {
         &self.vectors
     }
 

@@ -81,14 +81,14 @@ impl ConfigPorts {
 
 /// The bytes of one configuration dword that an access covers.
 #[derive(Clone, Copy)]
-pub struct Lanes {
+pub struct ByteLanes {
     /// The dword's offset.
     pub dword: u8,
     shift: u16,
     mask: u32,
 }
 
-impl Lanes {
+impl ByteLanes {
     /// `None` for an access that leaves its dword or conventional configuration space.
     pub fn new(register: u16, width: Width) -> Option<Self> {
         let shift = (register & 3) << 3;
@@ -154,11 +154,11 @@ mod tests {
 
     #[test]
     fn an_access_stays_within_its_dword() {
-        let lanes = Lanes::new(0x3d, Width::Word).unwrap();
+        let lanes = ByteLanes::new(0x3d, Width::Word).unwrap();
         assert_eq!((lanes.dword, lanes.extract(0x4433_2211)), (0x3c, 0x3322));
         assert_eq!(lanes.merge(0x4433_2211, 0xff_bbaa), 0x44bb_aa11);
         for (register, width) in [(3, Width::Word), (0, Width::Qword), (0x100, Width::Byte)] {
-            assert!(Lanes::new(register, width).is_none());
+            assert!(ByteLanes::new(register, width).is_none());
         }
     }
 }

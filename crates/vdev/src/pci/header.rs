@@ -5,12 +5,12 @@ use core::ops::Range;
 use hardtack_manifest::layout::{PCI_SLOT_STRIDE, PCI_WINDOW, irq};
 use hardtack_types::{Width, high32, join32, low8, low16, low32, pci};
 
-use super::Lanes;
+use super::ByteLanes;
 
 /// The bits of the command register that a function implements (6.2.2).
 const COMMAND_BITS: u16 = pci::COMMAND_MEMORY | pci::COMMAND_MASTER | pci::COMMAND_INTX_DISABLE;
 
-/// What a function says it is. Its subsystem IDs repeat its own.
+/// A function's IDs and class code. Its subsystem IDs repeat its vendor and device IDs.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
     pub vendor: u16,
@@ -34,12 +34,13 @@ fn join16(high: u16, low: u16) -> u32 {
     u32::from(high) << 16 | u32::from(low)
 }
 
-/// The function that tells a guest that the bus is real. It has no state, and ignores writes.
+/// The host bridge, by which a guest detects that there is a PCI bus. It has no state, and ignores
+/// writes.
 #[derive(Clone, Copy, Debug)]
 pub struct HostBridge;
 
 impl HostBridge {
-    /// Where it sits.
+    /// Its slot on bus 0.
     pub const SLOT: u8 = 0;
 
     /// Red Hat's IDs for a generic virtual host bridge, for which no kernel has a driver or a
@@ -49,7 +50,7 @@ impl HostBridge {
 
     /// Reads a configuration register.
     pub fn read_config(self, register: u16, width: Width) -> u64 {
-        Lanes::new(register, width)
+        ByteLanes::new(register, width)
             .map_or(width.mask(), |lanes| lanes.extract(Self::IDENTITY.read(lanes.dword)))
     }
 }
@@ -110,7 +111,7 @@ impl<const BAR_SIZE: u64> Header<BAR_SIZE> {
         (self.command & pci::COMMAND_MEMORY != 0).then_some(self.bar..end)
     }
 
-    /// Whether the function may reach memory, which includes sending a message.
+    /// Whether the function may do DMA, which includes sending an MSI.
     pub fn is_bus_master(&self) -> bool {
         self.command & pci::COMMAND_MASTER != 0
     }

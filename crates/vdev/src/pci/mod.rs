@@ -17,7 +17,7 @@ mod address;
 mod header;
 mod msix;
 
-pub(crate) use address::Lanes;
+pub(crate) use address::ByteLanes;
 pub use address::{ConfigAddress, ConfigPorts, PortRead};
 pub use header::HostBridge;
 pub(crate) use header::{Header, Identity};

@@ -13,8 +13,9 @@ struct Entry {
 
 /// The capability, table and pending bits of a function with up to `MAX` vectors.
 ///
-/// Every message goes by way of its pending bit: [`raise`](Self::raise) sets it, and
-/// [`deliver`](Self::deliver), due after that and after each write, sends what no mask holds back.
+/// Every message goes through its pending bit: [`raise`](Self::raise) sets it, and
+/// [`deliver`](Self::deliver) sends those that are not masked. Call `deliver` after `raise` and
+/// after each register write.
 #[derive(Clone, Debug)]
 pub struct Msix<const MAX: usize> {
     /// The writable bits of the message control word (6.8.2.3).
@@ -83,19 +84,19 @@ impl<const MAX: usize> Msix<MAX> {
         self.pending
     }
 
-    /// Owes the guest a vector's message. A vector that the table lacks is ignored.
+    /// Sets a vector's pending bit. A vector that the table lacks is ignored.
     pub fn raise(&mut self, vector: u16) {
         if self.is_enabled() && self.has(vector) {
             self.pending |= 1 << vector;
         }
     }
 
-    /// Forgets the messages owed, as their causes are gone (6.8.3.5).
-    pub fn withdraw(&mut self) {
+    /// Clears every pending bit, as the causes are gone (6.8.3.5).
+    pub fn clear_pending(&mut self) {
         self.pending = 0;
     }
 
-    /// Sends each message that is owed and not masked.
+    /// Sends each message that is pending and not masked.
     pub fn deliver(&mut self, send: &mut impl FnMut(Msi)) {
         if self.pending == 0 || self.control != pci::MSIX_FLAGS_ENABLE {
             return;

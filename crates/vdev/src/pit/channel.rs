@@ -1,4 +1,4 @@
-//! One counter of the 8254. It knows clocks, not time.
+//! One counter of the 8254. It counts input clocks, and knows nothing of real time.
 
 use core::num::NonZeroU64;
 
@@ -89,8 +89,9 @@ impl Channel {
         self.counting().filter(|_| self.is_periodic()).map(NonZeroU64::get)
     }
 
-    /// A periodic mode takes up a new count when its period ends, or a square wave's high half.
-    /// Gives the clocks until then, the count, and the place in its period that it starts from.
+    /// A periodic mode loads a new count at the end of its period, or of a square wave's high half.
+    /// Returns the clocks until then, the new count, and the position in its period that it starts
+    /// from.
     fn reload(&self) -> Option<(u64, NonZeroU64, u64)> {
         let new = self.written.filter(|_| self.null_count && self.is_periodic())?;
         let old = self.loaded?;

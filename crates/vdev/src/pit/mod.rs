@@ -9,14 +9,15 @@ use self::channel::Channel;
 use self::spec::{CLOCK, control, port_b, read_back};
 use crate::timing::Backlog;
 
-/// What would become of an interrupt from channel 0.
+/// The state of channel 0's interrupt line: what would become of a tick now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Line {
     /// It would be delivered.
     Ready,
-    /// It would merge with the last, which the guest has yet to take. The tick stays owed.
+    /// It would merge with the last, which the guest has yet to take. The tick stays in the
+    /// backlog, to be reinjected.
     Busy,
-    /// The guest does not want it, so it is not owed.
+    /// The line is masked, so the tick is dropped.
     Masked,
 }
 
@@ -92,9 +93,12 @@ impl Pit {
         let edges = core::mem::take(&mut self.edges);
         let [timer, ..] = &self.channels;
         match timer.period() {
-            Some(clocks) if line != Line::Masked => {
-                self.backlog.pay(edges, CLOCK.instant(clocks).as_nanos(), line == Line::Ready, now)
-            }
+            Some(clocks) if line != Line::Masked => self.backlog.reinject(
+                edges,
+                CLOCK.instant(clocks).as_nanos(),
+                line == Line::Ready,
+                now,
+            ),
             _ => edges != 0,
         }
     }

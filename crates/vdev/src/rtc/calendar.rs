@@ -18,8 +18,8 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Collects them through `read`, which gives the register of an index. `century` is the index
-    /// that the FADT names, if any.
+    /// Collects the registers through `read`, which maps an index to its value. `century` is the
+    /// index that the FADT names, if any.
     ///
     /// On a real clock, wait for [`UPDATE_IN_PROGRESS`](super::UPDATE_IN_PROGRESS) to clear, and
     /// repeat until two readings are equal.

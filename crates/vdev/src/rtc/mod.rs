@@ -37,16 +37,18 @@ impl Rtc {
         rtc
     }
 
-    /// Internal to Hardtack's crates. Starts the next boot, at whose time zero it is `date` since
-    /// 1970. The battery keeps the RAM and the alarm's time. As a PC's reset and its firmware do,
-    /// this turns the interrupts off and leaves the clock running in BCD and 24 hours.
+    /// Internal to Hardtack's crates. Resets the clock for the next boot. `date` is the time since
+    /// 1970 at that boot's time zero. The battery keeps the RAM and the alarm's time. As a PC's
+    /// reset and its firmware do, this turns the interrupts off and leaves the clock running in BCD
+    /// and 24 hours.
     #[doc(hidden)]
     pub fn reset(&mut self, date: Duration) {
-        (self.selected, self.synced, self.phase) = (0, Instant::ZERO, date.subsec_nanos().into());
+        self.selected = 0;
+        (self.synced, self.phase) = (Instant::ZERO, date.subsec_nanos().into());
         self.set(spec::STATUS, spec::STATUS_AT_BOOT);
         self.set(spec::CONTROL, spec::HOURS_24);
         self.set(spec::FLAGS, 0);
-        self.show(add_seconds(UtcDateTime::UNIX_EPOCH, date.as_secs()));
+        self.set_date_time(add_seconds(UtcDateTime::UNIX_EPOCH, date.as_secs()));
     }
 
     /// Internal to Hardtack's crates. The time since 1970 by this clock at the guest's time `at`,
@@ -133,7 +135,7 @@ impl Rtc {
                 flags |= spec::ALARM;
             }
             if let Some(time) = self.date_time() {
-                self.show(add_seconds(time, updates));
+                self.set_date_time(add_seconds(time, updates));
             }
         }
         self.set(spec::FLAGS, flags);
@@ -165,7 +167,7 @@ impl Rtc {
     /// The crystal's cycles between periodic interrupts (table 5): at least four, or 122 us.
     fn period(&self) -> Option<u64> {
         match self.get(spec::STATUS) & spec::RATE {
-            _ if self.is_held() => None,
+            _ if self.is_divider_in_reset() => None,
             0 => None,
             rate @ (1 | 2) => Some(64 << rate),
             rate => Some((1 << rate) / 2),
@@ -173,9 +175,9 @@ impl Rtc {
     }
 
     fn write_status(&mut self, value: u8) {
-        let was_held = self.is_held();
+        let was_in_reset = self.is_divider_in_reset();
         self.set(spec::STATUS, value & !UPDATE_IN_PROGRESS);
-        if was_held {
+        if was_in_reset {
             // The first update comes half a second after the divider leaves reset.
             let into_second = self.synced.as_nanos() % SECOND;
             self.phase = (SECOND + SECOND / 2).wrapping_sub(into_second) % SECOND;
@@ -189,7 +191,7 @@ impl Rtc {
         let time = self.date_time().filter(|_| converts);
         self.set(spec::CONTROL, if value & spec::SET == 0 { value } else { value & !spec::UPDATE });
         if let Some(time) = time {
-            self.show(time);
+            self.set_date_time(time);
         }
     }
 
@@ -201,7 +203,7 @@ impl Rtc {
         Reading::new(Some(RTC_CENTURY), |register| self.get(register))
     }
 
-    fn show(&mut self, time: UtcDateTime) {
+    fn set_date_time(&mut self, time: UtcDateTime) {
         let (format, year) = (self.format(), u64::from(time.year().unsigned_abs()));
         self.set(spec::HOURS, format.encode_hour(time.hour()));
         for (register, value) in [
@@ -227,10 +229,10 @@ impl Rtc {
     }
 
     fn is_updating(&self) -> bool {
-        !self.is_held() && !self.is_being_set()
+        !self.is_divider_in_reset() && !self.is_being_set()
     }
 
-    fn is_held(&self) -> bool {
+    fn is_divider_in_reset(&self) -> bool {
         self.get(spec::STATUS) & spec::DIVIDER_RESET == spec::DIVIDER_RESET
     }
 

@@ -10,7 +10,7 @@ use super::{Chain, Device, Fault, Features, Id, Pass};
 use crate::disk::remote::Op;
 use crate::disk::{self, Counts, Disk, SECTOR};
 
-/// The longest buffer that a driver is asked to use. Nothing depends on its keeping to that.
+/// The longest buffer that a driver is asked to use. Longer ones work too.
 const SIZE_MAX: u32 = 64 * 1024;
 /// The bytes of the configuration that the driver sees: up to and including `seg_max`.
 const CONFIG_LEN: usize = 16;
@@ -25,7 +25,7 @@ enum Step {
     Finish(Status),
 }
 
-/// The request cannot be carried out, though the queue is sound.
+/// The request fails with `VIRTIO_BLK_S_IOERR`, though the queue is intact.
 struct IoError;
 
 impl From<Fault> for IoError {
@@ -39,9 +39,9 @@ pub struct Blk<D> {
     disk: D,
     config: BlkConfig,
     id: DeviceId,
-    /// A driver that cannot ask for a flush is owed one with every write (5.2.6.2).
-    writes_through: bool,
-    /// The request in which the last slice ended.
+    /// Flush after every write, as the driver did not negotiate `FLUSH` (5.2.6.2).
+    is_write_through: bool,
+    /// The request that was in progress when the last slice ended.
     current: Option<(Chain, Step)>,
     error: Option<disk::Error>,
     counts: Counts,
@@ -56,26 +56,26 @@ impl<D: Disk> Blk<D> {
         config.size_max = SIZE_MAX.into();
         config.seg_max = SEG_MAX.into();
         let counts = Counts::default();
-        Self { disk, config, id, writes_through: true, current: None, error: None, counts }
+        Self { disk, config, id, is_write_through: true, current: None, error: None, counts }
     }
 
-    /// What it has done since the last call.
+    /// Takes the I/O statistics since the last call.
     pub fn take_counts(&mut self) -> Counts {
         core::mem::take(&mut self.counts)
     }
 
-    /// The disk behind it.
+    /// The disk behind the device.
     pub fn disk_mut(&mut self) -> &mut D {
         &mut self.disk
     }
 
-    /// The latest failure that was the disk's and not the driver's, for the operator to hear of.
-    /// The guest sees only an I/O error, and can provoke any number of them.
+    /// Takes the latest failure that was the disk's and not the driver's, for the host to log. The
+    /// guest sees only an I/O error, and can provoke any number of them.
     pub fn take_error(&mut self) -> Option<disk::Error> {
         self.error.take()
     }
 
-    fn note(&mut self, error: disk::Error) -> IoError {
+    fn record_error(&mut self, error: disk::Error) -> IoError {
         if matches!(error, disk::Error::Full | disk::Error::Damaged) {
             self.error = Some(error);
         }
@@ -116,7 +116,7 @@ impl<D: Disk> Blk<D> {
             Step::Read { offset } => {
                 let bytes = match self.disk.read(offset, budget) {
                     Ok(bytes) => bytes.get(..data_room(chain)).unwrap_or(bytes),
-                    Err(error) => return Err(self.note(error)),
+                    Err(error) => return Err(self.record_error(error)),
                 };
                 budget.spend(bytes.len());
                 chain.write(ram, bytes)?;
@@ -127,13 +127,13 @@ impl<D: Disk> Blk<D> {
                 let fill = |into: &mut [u8]| chain.read(ram, into).map_err(|_| NotRam);
                 let written = self.disk.write(offset, limit, budget, fill);
                 budget.spend(limit.saturating_sub(chain.readable()));
-                let length = written.map_err(|error| self.note(error))?;
+                let length = written.map_err(|error| self.record_error(error))?;
                 Step::Write { offset: offset.saturating_add(length as u64) }
             }
-            Step::Write { .. } if self.writes_through => Step::Flush,
+            Step::Write { .. } if self.is_write_through => Step::Flush,
             Step::Write { .. } => Step::Finish(Status::Ok),
             Step::Flush => {
-                self.disk.flush().map_err(|error| self.note(error))?;
+                self.disk.flush().map_err(|error| self.record_error(error))?;
                 Step::Finish(Status::Ok)
             }
             Step::Finish(_) => step,
@@ -156,7 +156,7 @@ impl<D: Disk> Device for Blk<D> {
     }
 
     fn negotiated(&mut self, features: Features) {
-        self.writes_through = !features.contains(BlkFeatures::FLUSH.into());
+        self.is_write_through = !features.contains(BlkFeatures::FLUSH.into());
     }
 
     fn reset(&mut self) {

@@ -9,12 +9,12 @@ use super::{Fault, QUEUE_SIZE};
 use crate::budget::Budget;
 
 const DESCRIPTOR_SIZE: u64 = size_of::<Descriptor>() as u64;
-/// What a descriptor costs of a budget, so that chains without data cannot hold a CPU either.
+/// The budget charged for a descriptor, so that chains without data cannot hold a CPU either.
 const DESCRIPTOR_COST: usize = 64;
 
-/// A place in a chain, between two descriptors.
+/// A position in a chain, between two descriptors.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Walk {
+pub(super) struct Cursor {
     table: GuestPhysAddr,
     entries: u64,
     next: Option<u16>,
@@ -29,7 +29,7 @@ struct Buffer {
     is_writable: bool,
 }
 
-impl Walk {
+impl Cursor {
     pub fn new(table: GuestPhysAddr, entries: u16, head: u16, allows_indirect: bool) -> Self {
         let entries = entries.into();
         Self { table, entries, next: Some(head), buffers_left: QUEUE_SIZE, allows_indirect }
@@ -74,12 +74,12 @@ impl Walk {
 #[derive(Clone, Copy, Debug, Default)]
 struct Stream {
     buffer: Buffer,
-    rest: Walk,
+    rest: Cursor,
     length: usize,
 }
 
 impl Stream {
-    /// The next bytes that lie together: at least one.
+    /// The next contiguous bytes: at least one.
     fn peek(&mut self, ram: &impl GuestRam) -> Result<(GuestPhysAddr, usize), Fault> {
         while self.buffer.length == 0 {
             let next = self.rest.next(ram)?.ok_or(Fault::TooShort)?;
@@ -91,7 +91,7 @@ impl Stream {
         Ok((self.buffer.at, self.buffer.length))
     }
 
-    /// Takes up to `limit` of those.
+    /// Consumes up to `limit` contiguous bytes.
     fn take(&mut self, ram: &impl GuestRam, limit: usize) -> Result<(GuestPhysAddr, usize), Fault> {
         let (at, length) = self.peek(ram).map(|(at, length)| (at, length.min(limit)))?;
         self.buffer.at = GuestPhysAddr(at.0.saturating_add(length as u64));
@@ -100,7 +100,7 @@ impl Stream {
         Ok((at, length))
     }
 
-    /// Passes over `length` bytes, showing `visit` each run of them that lies together.
+    /// Consumes `length` bytes, calling `visit` with each contiguous run of them.
     fn advance(
         &mut self,
         ram: &impl GuestRam,
@@ -119,7 +119,8 @@ impl Stream {
     }
 }
 
-/// One request: bytes to read, and room to write. How the driver split them does not show.
+/// A descriptor chain, which is one request: bytes to read, and room to write. How the driver split
+/// them into buffers does not show.
 ///
 /// A chain is small plain data that a device may keep. It holds no copy of its descriptors: they
 /// are measured once, then fetched and checked again as they are reached. A driver that changes
@@ -138,13 +139,13 @@ pub struct Chain {
 impl Chain {
     pub(super) fn measure(
         head: u16,
-        mut walk: Walk,
+        mut cursor: Cursor,
         ram: &impl GuestRam,
         budget: &mut Budget,
     ) -> Result<Self, Fault> {
         let (mut readable, mut writable) = (None, None);
         let mut total = 0_usize;
-        while let Some(buffer) = walk.next(ram)? {
+        while let Some(buffer) = cursor.next(ram)? {
             budget.spend(DESCRIPTOR_COST);
             total = total.saturating_add(buffer.length);
             let stream = match (buffer.is_writable, &writable) {
@@ -152,7 +153,7 @@ impl Chain {
                 (false, None) => &mut readable,
                 (false, Some(_)) => return Err(Fault::Order),
             };
-            let stream = stream.get_or_insert(Stream { buffer, rest: walk, length: 0 });
+            let stream = stream.get_or_insert(Stream { buffer, rest: cursor, length: 0 });
             stream.length = stream.length.saturating_add(buffer.length);
         }
         u32::try_from(total).map_err(|_| Fault::TooLong)?;
@@ -199,8 +200,9 @@ impl Chain {
         if is_writable { &mut self.writable } else { &mut self.readable }
     }
 
-    /// Where the driver says that the next bytes of either kind are, and how many lie together.
-    pub(super) fn next_run(
+    /// The address and length of the next contiguous readable or writable bytes. The address is the
+    /// driver's, and unchecked.
+    pub(super) fn next_segment(
         &mut self,
         ram: &impl GuestRam,
         is_writable: bool,
@@ -208,8 +210,8 @@ impl Chain {
         self.stream(is_writable).peek(ram)
     }
 
-    /// Passes over bytes that someone else reads or writes.
-    pub(super) fn lend(
+    /// Consumes bytes that the drive is to read or write. Writable ones count as written.
+    pub(super) fn advance_for_dma(
         &mut self,
         ram: &impl GuestRam,
         is_writable: bool,
@@ -219,12 +221,12 @@ impl Chain {
         self.stream(is_writable).advance(ram, length, |_, _| Some(()))
     }
 
-    /// What was lent may not have been written after all.
-    pub(super) fn disown(&mut self) {
+    /// Reports no bytes as written, as a transfer that failed may not have written them.
+    pub(super) fn forget_written(&mut self) {
         self.has_gap |= core::mem::take(&mut self.written) != 0;
     }
 
-    /// A copy that stays at this place, and is never completed.
+    /// A second cursor at the same position, which is never completed.
     pub(super) fn fork(&self) -> Self {
         Self { ..*self }
     }

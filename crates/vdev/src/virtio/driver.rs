@@ -1,5 +1,5 @@
-//! A small driver for tests. It finds its way by the capability list, as a real one does, and
-//! spells out the specification's numbers so that a slip in `spec` shows.
+//! A small driver for tests. It walks the capability list, as a real one does, and spells out the
+//! specification's numbers so that a mistake in `spec` shows.
 
 use std::cell::{Cell, RefCell};
 use std::vec;

@@ -35,7 +35,7 @@ mod common;
 #[cfg(test)]
 mod driver;
 mod net;
-mod pace;
+mod polling;
 mod queue;
 mod remote_blk;
 mod rng;
@@ -47,13 +47,15 @@ use core::fmt;
 pub use blk::Blk;
 pub use chain::Chain;
 use hardtack_types::{GuestRam, NotRam};
-pub use net::{Net, Wire};
-pub use pace::Pace;
+pub use net::{Net, NetBackend};
+pub use polling::AdaptivePolling;
 pub use queue::Pass;
 pub use remote_blk::RemoteBlk;
 pub use rng::Rng;
 pub use transport::VirtioPci;
 pub use virtio_spec::{F as Features, Id};
+
+pub use crate::compat::{Pace, Wire};
 
 /// The most queues that a device may have.
 pub const MAX_QUEUES: u16 = 8;
@@ -62,12 +64,12 @@ pub const QUEUE_SIZE: u16 = 256;
 
 /// One kind of virtio device, apart from its transport.
 pub trait Device {
-    /// The kind.
+    /// The virtio device ID.
     const ID: Id;
     /// How many queues it has: at most [`MAX_QUEUES`].
     const QUEUES: u16;
 
-    /// The features of its kind that it offers. The transport adds its own.
+    /// The device-specific features that it offers. The transport adds its own.
     fn features(&self) -> Features {
         Features::empty()
     }
@@ -80,14 +82,14 @@ pub trait Device {
     /// The driver wrote `bytes` at `offset`, all within [`config`](Self::config).
     fn write_config(&mut self, _offset: usize, _bytes: &[u8]) {}
 
-    /// The driver has settled on these features. Comes between a reset and any `serve`.
+    /// The driver has negotiated these features. Called between a reset and any `serve`.
     fn negotiated(&mut self, _features: Features) {}
 
     /// The driver reset the device, or the guest restarted: drop every [`Chain`] held.
     fn reset(&mut self) {}
 
-    /// Whether nothing can touch the buffers that it had before its last reset. Until then the
-    /// driver sees a reset that is not over (4.1.4.3.2).
+    /// Whether all I/O to the buffers that it held before its last reset has ended. Until then the
+    /// driver sees the reset as still in progress (4.1.4.3.2).
     fn has_let_go(&mut self) -> bool {
         true
     }
@@ -123,7 +125,7 @@ pub trait Device {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "the driver does not notify again for work that is left"]
 pub enum Progress {
-    /// None until its registers are written or it is woken.
+    /// No work until its registers are written or it is woken.
     Idle,
     /// Serve it again soon.
     More,
@@ -140,7 +142,8 @@ pub enum Fault {
     Index,
     /// A chain loops, or has more than [`QUEUE_SIZE`] descriptors or 4 GiB.
     TooLong,
-    /// An indirect table is nested, chained, ragged or was not negotiated.
+    /// An indirect table is nested or chained, is not a whole number of descriptors, or was not
+    /// negotiated.
     Indirect,
     /// A buffer for the device to read follows one for it to write.
     Order,

@@ -1,5 +1,5 @@
-//! The network device (5.1). It moves frames and their headers between its queues and a [`Wire`],
-//! and leaves it to the other end to judge them.
+//! The network device (5.1). It moves frames and their headers between its queues and a
+//! [`NetBackend`], and leaves their validation to the network service.
 
 #[cfg(test)]
 mod tests;
@@ -16,16 +16,18 @@ use super::{Chain, Device, Fault, Features, Id, Pass};
 const HEADER: usize = size_of::<Hdr>();
 /// The header's last field counts a frame's buffers.
 const BEFORE_COUNT: usize = HEADER - 2;
-/// What a frame costs of a budget besides its bytes.
+/// The budget charged for a frame, besides its bytes.
 const FRAME_COST: usize = 256;
-/// After an interrupt for a stream of frames, the next ones wait this long and share one.
-const PAUSE: Duration = Duration::from_micros(100);
-/// The work that tells a stream from a lone request, which is never kept waiting: more than two
-/// small frames, or one large.
-const STREAM: usize = 1024;
+/// Interrupt moderation: after an interrupt for a stream of frames, the next frames wait this long
+/// and share one.
+const MODERATION_DELAY: Duration = Duration::from_micros(100);
+/// The work above which received frames count as a stream: more than two small frames, or one
+/// large. A lone request is never delayed.
+const STREAM_THRESHOLD: usize = 1024;
 
-/// What a NIC is plugged into. A record is a header (5.1.6) and a frame.
-pub trait Wire {
+/// The device's end of the channel to the network service. A record is a virtio-net header (5.1.6)
+/// and a frame.
+pub trait NetBackend {
     /// The longest record.
     const RECORD: usize;
 
@@ -39,26 +41,29 @@ pub trait Wire {
     /// The oldest record that has arrived.
     fn peek(&mut self) -> Option<&[u8]>;
 
-    /// Drops that record.
+    /// Drops the record that [`peek`](Self::peek) gives.
     fn pop(&mut self);
 
-    /// That record is about to be dropped, as the driver's buffers can never hold it.
-    /// Internal to Hardtack's crates.
+    /// Counts the oldest record as a receive overrun: it is about to be dropped, as the driver's
+    /// buffers can never hold it. Internal to Hardtack's crates.
     #[doc(hidden)]
     fn note_overrun(&mut self) {}
 
-    /// Drops what has arrived. From now on, only what `features` allows should: with none, nothing.
+    /// Drops the records that have arrived, and sets the negotiated `features`. From now on only
+    /// frames that they allow should arrive. With no features, none should.
     fn expect(&mut self, features: Features);
 }
 
+/// The state of receive interrupt moderation.
 #[derive(Clone, Copy, PartialEq)]
-enum Pause {
+enum Moderation {
     None,
-    Owed,
+    /// The delay starts at the next call that is given the time.
+    Starting,
     Until(Instant),
 }
 
-/// How far one frame came.
+/// The result of trying to deliver one frame.
 enum Outcome {
     Delivered,
     /// The driver's buffers can never hold it.
@@ -68,49 +73,58 @@ enum Outcome {
 
 /// virtio-net, with one pair of queues.
 pub struct Net<W> {
-    wire: W,
+    backend: W,
     config: NetConfig,
+    /// The driver negotiated mergeable receive buffers.
     merges: bool,
-    /// The frame for which the wire had no room.
+    /// The frame for which the backend had no room.
     unsent: Option<Chain>,
-    pause: Pause,
+    moderation: Moderation,
     /// The work of receiving since the last interrupt.
     received: usize,
 }
 
-impl<W: Wire> Net<W> {
+impl<W: NetBackend> Net<W> {
     /// The queue that frames arrive in.
     pub const RECEIVE: u16 = 0;
     /// The queue that they leave by.
     pub const TRANSMIT: u16 = 1;
 
     /// A NIC with this address, for packets of up to `mtu` bytes.
-    pub fn new(wire: W, mac: [u8; 6], mtu: u16) -> Self {
+    pub fn new(backend: W, mac: [u8; 6], mtu: u16) -> Self {
         let config = NetConfig { mac, unused: [0; 4], mtu: mtu.into() };
-        Self { wire, config, merges: false, unsent: None, pause: Pause::None, received: 0 }
+        Self {
+            backend,
+            config,
+            merges: false,
+            unsent: None,
+            moderation: Moderation::None,
+            received: 0,
+        }
     }
 
-    /// The wire behind it.
-    pub fn wire_mut(&mut self) -> &mut W {
-        &mut self.wire
+    /// The channel to the network service.
+    pub fn backend_mut(&mut self) -> &mut W {
+        &mut self.backend
     }
 
-    /// The queues to [wake](super::VirtioPci::wake), after news from the wire or at its deadline.
+    /// The queues to [wake](super::VirtioPci::wake), after a notification from the backend or at
+    /// the [`deadline`](Self::deadline).
     pub fn waiting(&mut self, now: Instant) -> impl Iterator<Item = u16> + use<W> {
         if self.deadline(now) <= now {
-            self.pause = Pause::None;
+            self.moderation = Moderation::None;
         }
-        let arrived = self.pause == Pause::None && self.wire.peek().is_some();
+        let arrived = self.moderation == Moderation::None && self.backend.peek().is_some();
         let unsent = self.unsent.as_ref().map(|_| Self::TRANSMIT);
         arrived.then_some(Self::RECEIVE).into_iter().chain(unsent)
     }
 
-    /// When to ask what is [waiting](Self::waiting). Ask this after it was served.
+    /// When to call [`waiting`](Self::waiting) again. Call this after the device was served.
     pub fn deadline(&mut self, now: Instant) -> Instant {
-        if self.pause == Pause::Owed {
-            self.pause = Pause::Until(now.after(PAUSE));
+        if self.moderation == Moderation::Starting {
+            self.moderation = Moderation::Until(now.after(MODERATION_DELAY));
         }
-        if let Pause::Until(end) = self.pause { end } else { Instant::NEVER }
+        if let Moderation::Until(end) = self.moderation { end } else { Instant::NEVER }
     }
 
     fn transmit(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
@@ -119,7 +133,7 @@ impl<W: Wire> Net<W> {
         {
             // One that is too long goes as an empty record, to be counted with the malformed.
             let len = Some(chain.readable()).filter(|&len| len <= W::RECORD).unwrap_or(0);
-            if !self.wire.send(len, |record| chain.read(pass.ram, record))? {
+            if !self.backend.send(len, |record| chain.read(pass.ram, record))? {
                 self.unsent = Some(chain);
                 break;
             }
@@ -131,9 +145,9 @@ impl<W: Wire> Net<W> {
 
     fn receive(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
         let mut is_first = true;
-        while self.pause == Pause::None
+        while self.moderation == Moderation::None
             && !pass.budget.is_spent()
-            && let Some(record) = self.wire.peek()
+            && let Some(record) = self.backend.peek()
         {
             let (mark, cost) = (pass.mark(), record.len().saturating_add(FRAME_COST));
             // The driver must never see some of a frame's buffers without the rest.
@@ -142,7 +156,7 @@ impl<W: Wire> Net<W> {
                 Outcome::Delivered => self.received = self.received.saturating_add(cost),
                 Outcome::TooLong => {
                     pass.rewind(mark);
-                    self.wire.note_overrun();
+                    self.backend.note_overrun();
                 }
                 Outcome::NoBuffers => {
                     pass.rewind(mark);
@@ -150,23 +164,23 @@ impl<W: Wire> Net<W> {
                     if !(is_first && pass.budget.is_spent()) {
                         break;
                     }
-                    self.wire.note_overrun();
+                    self.backend.note_overrun();
                 }
             }
             pass.budget.spend(cost);
-            self.wire.pop();
+            self.backend.pop();
             is_first = false;
         }
         Ok(())
     }
 }
 
-/// The first buffer is written last, once it is known how many there are.
+/// Copies a record into receive buffers. The first is written last, once their number is known.
 fn deliver(record: &[u8], merges: bool, pass: &mut Pass<impl GuestRam>) -> Result<Outcome, Fault> {
     let Some(mut first) = pass.pop()? else { return Ok(Outcome::NoBuffers) };
     let (head, mut rest) = record.split_at_checked(first.writable()).unwrap_or((record, &[]));
     let (header, start) = head.split_at_checked(HEADER).ok_or(Fault::TooShort)?;
-    let (place, mut count) = (pass.keep_place(), 1u16);
+    let (place, mut count) = (pass.reserve_used(), 1u16);
     while !rest.is_empty() {
         if !merges || count == pass.queue_size() {
             return Ok(Outcome::TooLong);
@@ -183,7 +197,7 @@ fn deliver(record: &[u8], merges: bool, pass: &mut Pass<impl GuestRam>) -> Resul
     pass.complete_at(place, first).map(|()| Outcome::Delivered)
 }
 
-impl<W: Wire> Device for Net<W> {
+impl<W: NetBackend> Device for Net<W> {
     const ID: Id = Id::Net;
     const QUEUES: u16 = 2;
 
@@ -199,12 +213,13 @@ impl<W: Wire> Device for Net<W> {
 
     fn negotiated(&mut self, features: Features) {
         self.merges = features.contains(NetFeatures::MRG_RXBUF.into());
-        self.wire.expect(features);
+        self.backend.expect(features);
     }
 
     fn reset(&mut self) {
-        (self.unsent, self.pause, self.received) = (None, Pause::None, 0);
-        self.wire.expect(Features::empty());
+        self.unsent = None;
+        (self.moderation, self.received) = (Moderation::None, 0);
+        self.backend.expect(Features::empty());
     }
 
     fn serve(&mut self, queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
@@ -212,8 +227,8 @@ impl<W: Wire> Device for Net<W> {
     }
 
     fn interrupted(&mut self, queue: u16) {
-        if queue == Self::RECEIVE && core::mem::take(&mut self.received) > STREAM {
-            self.pause = Pause::Owed;
+        if queue == Self::RECEIVE && core::mem::take(&mut self.received) > STREAM_THRESHOLD {
+            self.moderation = Moderation::Starting;
         }
     }
 }

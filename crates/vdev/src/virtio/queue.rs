@@ -6,7 +6,7 @@ use hardtack_types::{GuestPhysAddr, GuestRam, NotRam, low32};
 use virtio_spec::virtq::AvailF;
 use zerocopy::IntoBytes;
 
-use super::chain::Walk;
+use super::chain::Cursor;
 use super::spec::{NO_VECTOR, UsedEntry, ring};
 use super::{Chain, Fault, Features, QUEUE_SIZE};
 use crate::budget::Budget;
@@ -18,8 +18,8 @@ pub(super) struct Queue {
     pub size: u16,
     pub vector: u16,
     pub is_enabled: bool,
-    /// Whether the device should look at it.
-    pub is_marked: bool,
+    /// Whether the queue has been notified or woken, and is due to be served.
+    pub is_notified: bool,
     /// The descriptor table, the available ring and the used ring.
     pub areas: [GuestPhysAddr; 3],
     next_available: u16,
@@ -31,7 +31,7 @@ impl Queue {
         size: QUEUE_SIZE,
         vector: NO_VECTOR,
         is_enabled: false,
-        is_marked: false,
+        is_notified: false,
         areas: [GuestPhysAddr(0); 3],
         next_available: 0,
         next_used: 0,
@@ -53,13 +53,14 @@ impl Queue {
     }
 }
 
-/// The offset of an entry in a ring of `T`. One past the last lies the event index.
+/// The offset of an entry in a ring of `T`. The event index follows the last entry.
 fn entry<T>(position: u16) -> u64 {
     u64::from(position).saturating_mul(size_of::<T>() as u64).saturating_add(ring::ENTRIES)
 }
 
-/// A device's turn at one queue. It ends when the budget does, and takes at most a queue's worth
-/// of chains however fast another CPU adds them. The driver sees its completions all at once.
+/// One round of a device's work on one queue. It ends when the budget does, and takes at most a
+/// queue's worth of chains however fast another CPU adds them. The driver sees its completions all
+/// at once.
 pub struct Pass<'a, R> {
     /// The guest's RAM, for [`Chain`]'s methods.
     pub ram: &'a R,
@@ -70,13 +71,14 @@ pub struct Pass<'a, R> {
     pops_left: u16,
     first_used: u16,
     /// Whether an empty queue asks the driver to notify.
-    pub(super) listens: bool,
+    pub(super) wants_notifications: bool,
 }
 
 impl<'a, R: GuestRam> Pass<'a, R> {
     pub(super) fn new(queue: &'a mut Queue, features: Features, ram: &'a R) -> Self {
         let (pops_left, first_used) = (queue.size, queue.next_used);
-        Self { ram, budget: Budget::full(), queue, features, pops_left, first_used, listens: true }
+        let budget = Budget::full();
+        Self { ram, budget, queue, features, pops_left, first_used, wants_notifications: true }
     }
 
     /// The next request, unless there is none or the pass is over.
@@ -96,34 +98,34 @@ impl<'a, R: GuestRam> Pass<'a, R> {
         queue.next_available = queue.next_available.wrapping_add(1);
         let [table, ..] = queue.areas;
         let allows_indirect = self.features.contains(Features::INDIRECT_DESC);
-        let walk = Walk::new(table, queue.size, head, allows_indirect);
-        Chain::measure(head, walk, self.ram, &mut self.budget).map(Some)
+        let cursor = Cursor::new(table, queue.size, head, allows_indirect);
+        Chain::measure(head, cursor, self.ram, &mut self.budget).map(Some)
     }
 
-    /// Gives a chain of this queue back to the driver.
+    /// Puts a chain of this queue in the used ring, which gives it back to the driver.
     pub fn complete(&mut self, chain: Chain) -> Result<(), Fault> {
         self.complete_at(self.queue.next_used, chain)?;
-        self.keep_place();
+        self.reserve_used();
         Ok(())
     }
 
-    /// Passes over a place among the completions, which the device must fill or rewind past.
-    pub(super) fn keep_place(&mut self) -> u16 {
-        let place = self.queue.next_used;
-        self.queue.next_used = place.wrapping_add(1);
-        place
+    /// Reserves an entry of the used ring, which the device must fill or rewind past.
+    pub(super) fn reserve_used(&mut self) -> u16 {
+        let used_index = self.queue.next_used;
+        self.queue.next_used = used_index.wrapping_add(1);
+        used_index
     }
 
-    pub(super) fn complete_at(&self, place: u16, chain: Chain) -> Result<(), Fault> {
+    pub(super) fn complete_at(&self, used_index: u16, chain: Chain) -> Result<(), Fault> {
         let used = UsedEntry {
             head: u32::from(chain.head).into(),
             written: low32(chain.written as u64).into(),
         };
-        let at = self.queue.used(entry::<UsedEntry>(self.queue.position(place)))?;
+        let at = self.queue.used(entry::<UsedEntry>(self.queue.position(used_index)))?;
         Ok(self.ram.write(at, used.as_bytes())?)
     }
 
-    /// How far this pass has come.
+    /// The positions in the two rings, for [`rewind`](Self::rewind).
     pub(super) fn mark(&self) -> [u16; 2] {
         [self.queue.next_available, self.queue.next_used]
     }
@@ -145,10 +147,10 @@ impl<'a, R: GuestRam> Pass<'a, R> {
         }
     }
 
-    /// Asks to hear of the next chain (2.7.10). Returns whether one came before the driver could
-    /// have seen that. Without event indices the driver always notifies.
+    /// Asks for a notification with the next chain (2.7.10). Returns whether one came before the
+    /// driver could have seen that. Without event indices the driver always notifies.
     fn ask_for_notification(&self) -> Result<bool, Fault> {
-        if !(self.listens && self.features.contains(Features::EVENT_IDX)) {
+        if !(self.wants_notifications && self.features.contains(Features::EVENT_IDX)) {
             return Ok(false);
         }
         let event = self.queue.used(entry::<UsedEntry>(self.queue.size))?;

@@ -1,7 +1,8 @@
-//! The block device (5.2), for a disk that another task drives. It never waits for that task.
+//! The block device (5.2), for a disk that the block service drives. It never waits for that
+//! service.
 //!
-//! A request is cut into commands that the drive can do straight to or from the driver's buffers.
-//! Only what cannot be cut so is copied.
+//! A request is split into commands that the drive can do by DMA straight to or from the driver's
+//! buffers. Only what cannot be split so is copied, through the bounce buffer.
 
 #[cfg(test)]
 mod tests;
@@ -13,101 +14,107 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::blk_request::{self, BlockIo, DeviceId, FLUSH, SEG_MAX};
 use super::spec::BlkConfig;
-use super::{Chain, Device, Fault, Features, Id, Pace, Pass};
+use super::{AdaptivePolling, Chain, Device, Fault, Features, Id, Pass};
 use crate::disk::remote::{
-    Answer, BOUNCES, DISCARD, Limits, Line, OWED, Op, PIECE, Request, SPANS, Shape, Span,
+    BOUNCE_SLOTS, BlockBackend, Completion, Geometry, IO_CHUNK, Limits, MAX_DISCARD, MAX_IN_FLIGHT,
+    MAX_SPANS, Op, Request, Span,
 };
 use crate::disk::{Counts, SECTOR};
 
-/// The most of the driver's requests that are under way: one for each bit of a mask.
-const JOBS: usize = u64::BITS as usize;
-/// What a request or an answer costs of a budget, and what each span adds.
+/// The most requests of the driver's that are in progress: one for each bit of a mask.
+const MAX_JOBS: usize = u64::BITS as usize;
+/// The budget charged for a request or a completion, and what each span adds.
 const RECORD_COST: usize = 512;
 const SPAN_COST: usize = 64;
-/// Bounced bytes pass through the stack by this many.
-const SIP: usize = to_usize(SECTOR);
+/// Bounced data is copied through a stack buffer of this size.
+const COPY_SIZE: usize = to_usize(SECTOR);
 
-type Spans = heapless::Vec<Span, SPANS>;
+type Spans = heapless::Vec<Span, MAX_SPANS>;
 
-/// One of the driver's requests.
+/// One of the driver's requests, which may take several commands.
 struct Job {
     chain: Chain,
     status: Status,
+    /// What has still to be sent to the backend.
     rest: Option<BlockIo>,
-    unanswered: u8,
-    /// A flush follows, once all else has been answered.
-    owes_flush: bool,
-    /// It is a flush, or ends with one.
+    /// Commands sent and not yet completed.
+    in_flight: u8,
+    /// A flush follows, once all its other commands have completed.
+    needs_flush: bool,
+    /// The job is a flush, or ends with one.
     flushes: bool,
 }
 
-/// A piece of the bounce buffer that the drive has.
-struct Bounce {
-    /// For a read: its job's chain at the place for the bytes, and how many they are.
-    landing: Option<(Chain, usize)>,
+/// A slot of the bounce buffer that is in use.
+struct BounceSlot {
+    /// For a read: the job's chain at the position to copy the data to, and the data's length.
+    copy_back: Option<(Chain, usize)>,
 }
 
-/// virtio-blk over a [`Line`]. A request's tag is the numbers of its job and of its bounce.
+/// virtio-blk over a [`BlockBackend`]. A request's tag holds the indices of its job and of its
+/// bounce slot.
 pub struct RemoteBlk<L> {
-    line: L,
-    shape: Shape,
+    backend: L,
+    geometry: Geometry,
     limits: Limits,
     config: BlkConfig,
     id: DeviceId,
-    /// A driver that cannot ask for a flush is owed one with every write (5.2.6.2).
-    writes_through: bool,
-    jobs: [Option<Job>; JOBS],
-    /// Masks of the jobs that there are, and of those with a `rest`.
+    /// Flush after every write, as the driver did not negotiate `FLUSH` (5.2.6.2).
+    is_write_through: bool,
+    jobs: [Option<Job>; MAX_JOBS],
+    /// The mask of the jobs that exist.
     busy: u64,
-    asking: u64,
-    bounces: [Option<Bounce>; BOUNCES],
-    owed: u8,
-    /// What is owed is from before a reset. Nothing is asked until it has come, so that no old
-    /// write lands on a new one.
+    /// The mask of the jobs that have something left to send.
+    unsent: u64,
+    bounces: [Option<BounceSlot>; BOUNCE_SLOTS],
+    in_flight: u8,
+    /// The commands in flight date from before a reset. Nothing is sent until they have completed,
+    /// so that no old write lands on top of a new one.
     is_stale: bool,
-    pace: Pace,
+    polling: AdaptivePolling,
     counts: Counts,
 }
 
-impl<L: Line> RemoteBlk<L> {
+impl<L: BlockBackend> RemoteBlk<L> {
     /// The first 20 bytes of `serial` name it in `/dev/disk/by-id`.
-    pub fn new(line: L, shape: Shape, limits: Limits, serial: &[u8]) -> Self {
+    pub fn new(backend: L, geometry: Geometry, limits: Limits, serial: &[u8]) -> Self {
         let sectors = |bytes: u32| low32(u64::from(bytes) / SECTOR).into();
         let mut config = BlkConfig::new_zeroed();
-        config.capacity = (shape.size / SECTOR).into();
+        config.capacity = (geometry.size / SECTOR).into();
         config.seg_max = SEG_MAX.into();
-        config.blk_size = shape.sector.into();
-        config.discard = [sectors(DISCARD), 1.into(), sectors(shape.sector)];
-        config.write_zeroes = [sectors(DISCARD), 1.into()];
+        config.blk_size = geometry.sector.into();
+        config.discard = [sectors(MAX_DISCARD), 1.into(), sectors(geometry.sector)];
+        config.write_zeroes = [sectors(MAX_DISCARD), 1.into()];
         Self {
-            line,
-            shape,
+            backend,
+            geometry,
             limits,
             config,
             id: blk_request::device_id(serial),
-            writes_through: true,
+            is_write_through: true,
             jobs: [const { None }; _],
             busy: 0,
-            asking: 0,
+            unsent: 0,
             bounces: [const { None }; _],
-            owed: 0,
+            in_flight: 0,
             is_stale: false,
-            pace: Pace::default(),
+            polling: AdaptivePolling::default(),
             counts: Counts::default(),
         }
     }
 
-    /// Its line.
-    pub fn line_mut(&mut self) -> &mut L {
-        &mut self.line
+    /// The channel to the block service.
+    pub fn backend_mut(&mut self) -> &mut L {
+        &mut self.backend
     }
 
-    /// Its pace. It is never polled unless the caller [times](Pace::end_pass) its passes.
-    pub fn pace_mut(&mut self) -> &mut Pace {
-        &mut self.pace
+    /// The queue's polling state. It is never polled unless the caller
+    /// [times](AdaptivePolling::end_pass) its passes.
+    pub fn polling_mut(&mut self) -> &mut AdaptivePolling {
+        &mut self.polling
     }
 
-    /// What it has done since the last call.
+    /// Takes the I/O statistics since the last call.
     pub fn take_counts(&mut self) -> Counts {
         core::mem::take(&mut self.counts)
     }
@@ -115,64 +122,70 @@ impl<L: Line> RemoteBlk<L> {
     /// The I/O that the request in `chain` needs, or else its status.
     fn parse(&self, chain: &mut Chain, ram: &impl GuestRam) -> Result<BlockIo, Status> {
         let io = blk_request::parse(chain, ram, &self.id, true)?;
-        if self.shape.allows(io.op, io.offset, io.len) { Ok(io) } else { Err(Status::Ioerr) }
+        if self.geometry.allows(io.op, io.offset, io.len) { Ok(io) } else { Err(Status::Ioerr) }
     }
 
-    /// Each of these three steps returns the job that it moved on, if it could do anything.
+    /// Makes a job of the driver's next request. Like `submit` and `receive`, returns the index of
+    /// the job that it advanced, if it could do anything.
     fn accept(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<Option<u8>, Fault> {
         let number = low8(self.busy.trailing_ones().into());
-        if usize::from(number) == JOBS {
+        if usize::from(number) == MAX_JOBS {
             return Ok(None);
         }
         let Some(mut chain) = blk_request::pop(pass)? else { return Ok(None) };
         let parsed = self.parse(&mut chain, pass.ram);
         let (status, rest) = (parsed.err().unwrap_or(Status::Ok), parsed.ok());
         let writes = matches!(rest, Some(BlockIo { op: Op::Write | Op::Zero, .. }));
-        let owes_flush = writes && self.writes_through;
-        let flushes = owes_flush || matches!(rest, Some(BlockIo { op: Op::Flush, .. }));
-        let place = self.jobs.get_mut(usize::from(number)).ok_or(Fault::Index)?;
-        *place = Some(Job { chain, status, rest, unanswered: 0, owes_flush, flushes });
+        let needs_flush = writes && self.is_write_through;
+        let flushes = needs_flush || matches!(rest, Some(BlockIo { op: Op::Flush, .. }));
+        let slot = self.jobs.get_mut(usize::from(number)).ok_or(Fault::Index)?;
+        *slot = Some(Job { chain, status, rest, in_flight: 0, needs_flush, flushes });
         self.busy |= 1 << number;
-        self.pace.count_request();
+        self.polling.count_request();
         Ok(Some(number))
     }
 
-    fn ask(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
-        let number = low8(self.asking.trailing_zeros().into());
-        let job = self.jobs.get_mut(usize::from(number))?.as_mut().filter(|_| self.owed < OWED)?;
-        let (rest @ BlockIo { op, offset, .. }, mut spans) = (job.rest?, Spans::new());
-        let piece = rest.len.min(PIECE as u64).min(self.limits.bytes.into());
+    /// Sends the next command of the first job that has one.
+    fn submit(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
+        let number = low8(self.unsent.trailing_zeros().into());
+        let job = self.jobs.get_mut(usize::from(number))?.as_mut();
+        let job = job.filter(|_| self.in_flight < MAX_IN_FLIGHT)?;
+        let rest @ BlockIo { op, offset, .. } = job.rest?;
+        let mut spans = Spans::new();
+        let chunk = rest.len.min(IO_CHUNK as u64).min(self.limits.bytes.into());
         let mut len = match op {
             Op::Flush | Op::Discard => Ok(rest.len),
-            Op::Zero => Ok(piece),
+            Op::Zero => Ok(chunk),
             Op::Read | Op::Write => {
-                gather(&mut job.chain, pass.ram, rest, self.shape, self.limits, &mut spans)
+                gather(&mut job.chain, pass.ram, rest, self.geometry, self.limits, &mut spans)
             }
         };
-        let (bounces, mut bounce) = (len == Ok(0) && op != Op::Flush, u8::MAX);
+        let bounces = len == Ok(0) && op != Op::Flush;
+        let mut bounce = u8::MAX;
         if bounces {
-            let (index, place) = (0..u8::MAX).zip(&mut self.bounces).find(|(_, b)| b.is_none())?;
-            let (at, bytes) = (usize::from(index).saturating_mul(PIECE), to_usize(piece));
-            let landing = (op == Op::Read).then(|| (job.chain.fork(), bytes));
+            let (index, slot) = (0..u8::MAX).zip(&mut self.bounces).find(|(_, b)| b.is_none())?;
+            let (at, bytes) = (usize::from(index).saturating_mul(IO_CHUNK), to_usize(chunk));
+            let copy_back = (op == Op::Read).then(|| (job.chain.fork(), bytes));
             let passed = match op {
-                Op::Read => job.chain.lend(pass.ram, true, bytes),
-                _ => sips(at, bytes, &mut |at, sip| {
-                    job.chain.read(pass.ram, sip).map(|()| self.line.stash(at, sip))
+                Op::Read => job.chain.advance_for_dma(pass.ram, true, bytes),
+                _ => copy_by_sector(at, bytes, &mut |at, sector| {
+                    job.chain.read(pass.ram, sector).map(|()| self.backend.stash(at, sector))
                 }),
             };
             pass.budget.spend(bytes);
-            spans.extend([Span { at: (at as u64).into(), len: low32(piece).into() }]);
-            (*place, bounce) = (passed.is_ok().then_some(Bounce { landing }), index);
-            len = passed.map(|()| piece);
+            spans.extend([Span { at: (at as u64).into(), len: low32(chunk).into() }]);
+            *slot = passed.is_ok().then_some(BounceSlot { copy_back });
+            bounce = index;
+            len = passed.map(|()| chunk);
         }
         pass.budget.spend(spans.len().saturating_mul(SPAN_COST).saturating_add(RECORD_COST));
 
         let (tag, at) = (u16::from_le_bytes([number, bounce]).into(), offset.into());
         let request = |len| Request { op, bounces, tag, len: low32(len).into(), offset: at };
         match len {
-            Ok(len) if self.line.send(request(len), &spans) => {
-                self.owed = self.owed.saturating_add(1);
-                job.unanswered = job.unanswered.saturating_add(1);
+            Ok(len) if self.backend.send(request(len), &spans) => {
+                self.in_flight = self.in_flight.saturating_add(1);
+                job.in_flight = job.in_flight.saturating_add(1);
                 let (offset, left) = (offset.saturating_add(len), rest.len.saturating_sub(len));
                 job.rest = (left != 0).then_some(BlockIo { op, offset, len: left });
                 self.counts.transfer(if matches!(op, Op::Read | Op::Write) { len } else { 0 });
@@ -182,25 +195,27 @@ impl<L: Line> RemoteBlk<L> {
         Some(number)
     }
 
+    /// Handles the next completion.
     fn receive(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
-        let Answer { tag, mut succeeded } = self.line.receive(pass.listens)?;
+        let Completion { tag, mut succeeded } = self.backend.receive(pass.wants_notifications)?;
         let [number, bounce] = tag.to_bytes();
-        self.owed = self.owed.saturating_sub(1);
+        self.in_flight = self.in_flight.saturating_sub(1);
         pass.budget.spend(RECORD_COST);
-        let place = self.bounces.get_mut(usize::from(bounce)).and_then(Option::take);
-        if let Some((mut chain, bytes)) = place.and_then(|b| b.landing).filter(|_| succeeded) {
-            let landed = sips(usize::from(bounce).saturating_mul(PIECE), bytes, &mut |at, sip| {
-                self.line.fetch(at, sip);
-                chain.write(pass.ram, sip)
+        let slot = self.bounces.get_mut(usize::from(bounce)).and_then(Option::take);
+        if let Some((mut chain, bytes)) = slot.and_then(|b| b.copy_back).filter(|_| succeeded) {
+            let start = usize::from(bounce).saturating_mul(IO_CHUNK);
+            let copied = copy_by_sector(start, bytes, &mut |at, sector| {
+                self.backend.fetch(at, sector);
+                chain.write(pass.ram, sector)
             });
             pass.budget.spend(bytes);
-            succeeded = landed.is_ok();
+            succeeded = copied.is_ok();
         }
         if let Some(Some(job)) = self.jobs.get_mut(usize::from(number)) {
-            job.unanswered = job.unanswered.saturating_sub(1);
+            job.in_flight = job.in_flight.saturating_sub(1);
             if !succeeded {
                 (job.status, job.rest) = (Status::Ioerr, None);
-                if job.flushes && !job.owes_flush {
+                if job.flushes && !job.needs_flush {
                     self.fail_flushes();
                 }
             }
@@ -208,72 +223,72 @@ impl<L: Line> RemoteBlk<L> {
         Some(number)
     }
 
-    /// The drive's task reports lost writes to one flush. Any other that the driver has under way
-    /// may be relied on for the same writes.
+    /// Fails every job that flushes. The block service reports lost writes to only one flush, but
+    /// the driver may rely on any other in progress for the same writes.
     fn fail_flushes(&mut self) {
         let jobs = self.jobs.iter_mut().flatten();
         jobs.filter(|job| job.flushes).for_each(|job| job.status = Status::Ioerr);
     }
 
-    /// Decides what is next for a job that has moved on: to ask, to wait or to end.
-    fn follow(&mut self, number: u8, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
-        let Some(place) = self.jobs.get_mut(usize::from(number)) else { return Ok(()) };
-        let is_idle = |job: &mut Job| job.unanswered == 0 && job.rest.is_none();
-        let Some(job) = place else { return Ok(()) };
-        if is_idle(job) && job.status == Status::Ok && core::mem::take(&mut job.owes_flush) {
+    /// Decides what is next for a job that has advanced: to send more, to wait or to complete.
+    fn update_job(&mut self, number: u8, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
+        let Some(slot) = self.jobs.get_mut(usize::from(number)) else { return Ok(()) };
+        let is_idle = |job: &mut Job| job.in_flight == 0 && job.rest.is_none();
+        let Some(job) = slot else { return Ok(()) };
+        if is_idle(job) && job.status == Status::Ok && core::mem::take(&mut job.needs_flush) {
             job.rest = Some(FLUSH);
         }
-        self.asking = self.asking & !(1 << number) | u64::from(job.rest.is_some()) << number;
-        let Some(Job { mut chain, status, .. }) = place.take_if(is_idle) else { return Ok(()) };
+        self.unsent = self.unsent & !(1 << number) | u64::from(job.rest.is_some()) << number;
+        let Some(Job { mut chain, status, .. }) = slot.take_if(is_idle) else { return Ok(()) };
         self.busy &= !(1 << number);
         self.counts.finish(status == Status::Ok);
         if status != Status::Ok {
-            chain.disown();
+            chain.forget_written();
         }
         blk_request::complete(chain, status, pass)
     }
 }
 
-/// Takes from `chain` as much of `rest` as one command can transfer where it lies, which may be
+/// Takes from `chain` as much of `rest` as one command can transfer without a bounce, which may be
 /// nothing. Each span is whole sectors, so that a command can end after any.
 fn gather(
     chain: &mut Chain,
     ram: &impl GuestRam,
     rest: BlockIo,
-    shape: Shape,
+    geometry: Geometry,
     limits: Limits,
     spans: &mut Spans,
 ) -> Result<u64, Fault> {
     let (most, is_writable) = (rest.len.min(limits.bytes.into()), rest.op == Op::Read);
     let (mut left, mut last) = (most, None);
-    while left != 0 && spans.len() < limits.spans.min(SPANS) {
-        let (at, run) = chain.next_run(ram, is_writable)?;
-        let together = RAM_GRANULE.wrapping_sub(at.0 % RAM_GRANULE).min(run as u64);
-        let len = together.min(left) & u64::from(shape.sector).wrapping_neg();
+    while left != 0 && spans.len() < limits.spans.min(MAX_SPANS) {
+        let (at, run) = chain.next_segment(ram, is_writable)?;
+        let contiguous = RAM_GRANULE.wrapping_sub(at.0 % RAM_GRANULE).min(run as u64);
+        let len = contiguous.min(left) & u64::from(geometry.sector).wrapping_neg();
         if len == 0 || !limits.joins(last, at.0) {
             break;
         }
-        chain.lend(ram, is_writable, to_usize(len))?;
+        chain.advance_for_dma(ram, is_writable, to_usize(len))?;
         spans.extend([Span { at: at.0.into(), len: low32(len).into() }]);
         (left, last) = (left.saturating_sub(len), Some(at.0.wrapping_add(len)));
     }
     Ok(most.saturating_sub(left))
 }
 
-type Sip<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<(), Fault>;
+type CopyFn<'a> = &'a mut dyn FnMut(usize, &mut [u8]) -> Result<(), Fault>;
 
-/// Gives `copy` each offset of the `len` bytes from `at`, and room for those that are there.
-fn sips(at: usize, len: usize, copy: Sip) -> Result<(), Fault> {
-    let mut sip = [0; SIP];
-    (at..at.saturating_add(len)).step_by(SIP).try_for_each(|at| copy(at, &mut sip))
+/// Calls `copy` with the offset of each sector of the `len` bytes from `at`, and a buffer for it.
+fn copy_by_sector(at: usize, len: usize, copy: CopyFn) -> Result<(), Fault> {
+    let mut sector = [0; COPY_SIZE];
+    (at..at.saturating_add(len)).step_by(COPY_SIZE).try_for_each(|at| copy(at, &mut sector))
 }
 
-impl<L: Line> Device for RemoteBlk<L> {
+impl<L: BlockBackend> Device for RemoteBlk<L> {
     const ID: Id = Id::Block;
     const QUEUES: u16 = 1;
 
     fn features(&self) -> Features {
-        let Shape { read_only, discards, .. } = self.shape;
+        let Geometry { read_only, discards, .. } = self.geometry;
         let mut features = BlkFeatures::SEG_MAX | BlkFeatures::BLK_SIZE | BlkFeatures::FLUSH;
         features.set(BlkFeatures::RO, read_only);
         features.set(BlkFeatures::WRITE_ZEROES, !read_only);
@@ -286,34 +301,34 @@ impl<L: Line> Device for RemoteBlk<L> {
     }
 
     fn negotiated(&mut self, features: Features) {
-        self.writes_through = !features.contains(BlkFeatures::FLUSH.into());
+        self.is_write_through = !features.contains(BlkFeatures::FLUSH.into());
     }
 
     fn reset(&mut self) {
         self.jobs.fill_with(|| None);
         self.bounces.fill_with(|| None);
-        (self.busy, self.asking, self.is_stale) = (0, 0, true);
-        self.pace = Pace::default();
+        (self.busy, self.unsent, self.is_stale) = (0, 0, true);
+        self.polling = AdaptivePolling::default();
     }
 
     fn has_let_go(&mut self) -> bool {
-        while self.is_stale && self.owed != 0 && self.line.receive(true).is_some() {
-            self.owed = self.owed.saturating_sub(1);
+        while self.is_stale && self.in_flight != 0 && self.backend.receive(true).is_some() {
+            self.in_flight = self.in_flight.saturating_sub(1);
         }
-        self.is_stale &= self.owed != 0;
+        self.is_stale &= self.in_flight != 0;
         !self.is_stale
     }
 
     fn serve(&mut self, _queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
-        pass.listens = !self.pace.begin_pass();
+        pass.wants_notifications = !self.polling.begin_pass();
         while !pass.budget.is_spent() && self.has_let_go() {
-            let moved = match self.receive(pass) {
-                None if self.asking != 0 => self.ask(pass),
+            let advanced = match self.receive(pass) {
+                None if self.unsent != 0 => self.submit(pass),
                 None => self.accept(pass)?,
-                answered => answered,
+                completed => completed,
             };
-            let Some(number) = moved else { break };
-            self.follow(number, pass)?;
+            let Some(number) = advanced else { break };
+            self.update_job(number, pass)?;
         }
         Ok(())
     }

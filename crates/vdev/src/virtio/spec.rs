@@ -50,7 +50,7 @@ pub mod ring {
     pub const ENTRIES: u64 = 4;
 }
 
-/// 2.7.5.
+/// An entry of a descriptor table (2.7.5).
 #[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Descriptor {
@@ -61,7 +61,7 @@ pub struct Descriptor {
 }
 assert_eq_size!(Descriptor, [u8; 16]);
 
-/// 2.7.8.
+/// An entry of the used ring (2.7.8).
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct UsedEntry {
@@ -80,7 +80,7 @@ pub struct BlkConfig {
     _geometry: le32,
     pub blk_size: le32,
     _topology_and_queues: [u8; 12],
-    /// The most sectors, the most ranges, and the alignment.
+    /// The most sectors in a range, the most ranges, and the alignment.
     pub discard: [le32; 3],
     pub write_zeroes: [le32; 2],
     _may_unmap: [le32; 2],

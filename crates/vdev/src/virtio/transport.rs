@@ -13,7 +13,7 @@ use super::common::Common;
 use super::spec::{self, cap, common};
 use super::{Device, Fault, Id, MAX_QUEUES, Pass, Progress};
 use crate::msi::Msi;
-use crate::pci::{Header, Identity, Lanes, Msix};
+use crate::pci::{ByteLanes, Header, Identity, Msix};
 
 /// Where each structure lies in the BAR. Notifications have a page to themselves, and MSI-X must.
 mod bar {
@@ -49,14 +49,14 @@ mod list {
 
 /// The window onto the BAR from configuration space (4.1.4.9).
 #[derive(Clone, Copy, Debug, Default)]
-struct Access {
+struct ConfigAccess {
     bar: u8,
     offset: u32,
     length: u32,
     data: u32,
 }
 
-impl Access {
+impl ConfigAccess {
     fn target(self) -> Option<(u64, Width)> {
         let widths = [Width::Byte, Width::Word, Width::Dword];
         let width = widths.into_iter().find(|width| self.length == width.bytes().into())?;
@@ -66,14 +66,14 @@ impl Access {
 
 /// A virtio device as a PCI function.
 ///
-/// Any `&mut` method may change [`intx`](Self::intx). A write of either kind may give it
-/// [work](Self::has_work), and a configuration write may move its [`window`](Self::window).
+/// Any `&mut` method may change [`intx`](Self::intx). A write to the BAR or to configuration space
+/// may give it [work](Self::has_work), and the latter may move its [`window`](Self::window).
 pub struct VirtioPci<D> {
     device: D,
     slot: u8,
     header: Header<{ bar::SIZE }>,
     msix: Msix<{ MAX_QUEUES as usize + 1 }>,
-    access: Access,
+    access: ConfigAccess,
     common: Common,
     isr: IsrStatus,
     last_served: u16,
@@ -89,7 +89,7 @@ impl<D: Device> VirtioPci<D> {
             slot,
             header: Header::new(identity(D::ID), slot),
             msix: Msix::new(common.vectors()),
-            access: Access::default(),
+            access: ConfigAccess::default(),
             common,
             isr: IsrStatus::empty(),
             last_served: 0,
@@ -101,14 +101,14 @@ impl<D: Device> VirtioPci<D> {
         self.reset_device();
         self.header = Header::new(identity(D::ID), self.slot);
         self.msix = Msix::new(self.common.vectors());
-        self.access = Access::default();
+        self.access = ConfigAccess::default();
     }
 
     fn reset_device(&mut self) {
         self.device.reset();
         self.common = Common::new(D::QUEUES);
         self.isr = IsrStatus::empty();
-        self.msix.withdraw();
+        self.msix.clear_pending();
     }
 
     /// The device inside.
@@ -137,7 +137,7 @@ impl<D: Device> VirtioPci<D> {
 
     /// Reads a configuration register.
     pub fn read_config(&mut self, register: u16, width: Width) -> u64 {
-        let Some(lanes) = Lanes::new(register, width) else { return width.mask() };
+        let Some(lanes) = ByteLanes::new(register, width) else { return width.mask() };
         if lanes.dword == list::ACCESS_DATA
             && let Some((offset, width)) = self.access.target()
         {
@@ -154,7 +154,7 @@ impl<D: Device> VirtioPci<D> {
         value: u64,
         send: &mut impl FnMut(Msi),
     ) {
-        let Some(lanes) = Lanes::new(register, width) else { return };
+        let Some(lanes) = ByteLanes::new(register, width) else { return };
         let value = lanes.merge(self.config_dword(lanes.dword), value);
         match lanes.dword {
             list::MSIX => self.msix.write_control(value),
@@ -275,7 +275,7 @@ impl<D: Device> VirtioPci<D> {
     /// Marks a queue as the driver's notification does, for work that arises on the host's side.
     pub fn wake(&mut self, queue: u16) {
         if let Some(queue) = self.common.queue_mut(queue) {
-            queue.is_marked = queue.is_enabled;
+            queue.is_notified = queue.is_enabled;
         }
     }
 
@@ -284,15 +284,15 @@ impl<D: Device> VirtioPci<D> {
         self.next_queue().is_some()
     }
 
-    /// The marked queues take turns, so that a busy one starves no other.
+    /// The notified queues are served round-robin, so that a busy one starves no other.
     fn next_queue(&self) -> Option<u16> {
         if !self.common.is_live() || !self.header.is_bus_master() {
             return None;
         }
         let first = self.last_served.saturating_add(1).min(D::QUEUES);
-        let is_marked =
-            |&index: &u16| self.common.queue(index).is_some_and(|queue| queue.is_marked);
-        (first..D::QUEUES).chain(0..first).find(is_marked)
+        let is_notified =
+            |&index: &u16| self.common.queue(index).is_some_and(|queue| queue.is_notified);
+        (first..D::QUEUES).chain(0..first).find(is_notified)
     }
 
     /// Does one [slice](crate::budget::Budget::SLICE) of work, and interrupts for what it finished.
@@ -324,7 +324,7 @@ impl<D: Device> VirtioPci<D> {
                 self.isr |= IsrStatus::QUEUE_INTERRUPT;
             }
         }
-        queue.is_marked = was_cut_short;
+        queue.is_notified = was_cut_short;
         served
     }
 

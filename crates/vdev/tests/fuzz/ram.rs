@@ -47,7 +47,9 @@ impl Ram {
         while let Some(store) = stores.pop_front_if(|store| store.after == 0) {
             self.put(store.at, &store.bytes);
         }
-        stores.front_mut().into_iter().for_each(|store| store.after -= 1);
+        if let Some(store) = stores.front_mut() {
+            store.after -= 1;
+        }
         self.traffic.set(self.traffic.get() + len);
         let mut bytes = self.bytes.borrow_mut();
         bytes.get_mut(to_usize(at)..).and_then(|rest| rest.get_mut(..len)).map(act).ok_or(NotRam)

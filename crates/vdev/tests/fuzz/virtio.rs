@@ -39,12 +39,12 @@ static IMAGE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 #[derive(Default)]
-struct Cable {
+struct MockBackend {
     arrived: VecDeque<Vec<u8>>,
     is_full: bool,
 }
 
-impl Wire for Cable {
+impl NetBackend for MockBackend {
     const RECORD: usize = 0x1_0045;
 
     fn send(
@@ -82,21 +82,22 @@ pub(crate) fn harness(input: &mut Input) {
                 input.reach("a full overlay", pci.device_mut().take_error().is_some());
             });
         }
-        _ => drive(input, Net::new(Cable::default(), [2; 6], 1500), |input, pci| {
+        _ => drive(input, Net::new(MockBackend::default(), [2; 6], 1500), |input, pci| {
             let (net, now) = (pci.device_mut(), Instant::from_nanos(input.number()));
-            let len = 12 + to_usize(input.mostly(&[0, 60, 1514, 9000])) % (Cable::RECORD - 11);
-            net.wire_mut().arrived.push_back(vec![3; len]);
-            net.wire_mut().is_full = input.once_in(4);
+            let len =
+                12 + to_usize(input.mostly(&[0, 60, 1514, 9000])) % (MockBackend::RECORD - 11);
+            net.backend_mut().arrived.push_back(vec![3; len]);
+            net.backend_mut().is_full = input.once_in(4);
             net.waiting(now).for_each(|queue| pci.wake(queue));
         }),
     }
 }
 
-/// `stir` is what happens on the host's side of the device.
+/// `host_event` is what happens on the host's side of the device.
 pub(super) fn drive<D: Device>(
     input: &mut Input,
     device: D,
-    stir: impl Fn(&mut Input, &mut VirtioPci<D>),
+    host_event: impl Fn(&mut Input, &mut VirtioPci<D>),
 ) {
     let mut guest = Guest { pci: VirtioPci::new(2, device), ram: Ram::new(), size: 1, next: 0 };
     let at_power_on = guest.registers();
@@ -105,7 +106,7 @@ pub(super) fn drive<D: Device>(
         let width = input.pick(&[Dword, Word, Byte, Qword]);
         match input.below(16) {
             0..6 => guest.submit(input),
-            6 | 7 => stir(input, &mut guest.pci),
+            6 | 7 => host_event(input, &mut guest.pci),
             8 | 9 => {
                 let at = input.below(8) * PAGE_SIZE + input.below(64) * 2;
                 let bytes = input.number().to_le_bytes()[..width.bytes().into()].into();

@@ -10,7 +10,7 @@ use crate::virtio::driver::*;
 const F_MERGE: u64 = 1 << 15;
 
 #[derive(Default)]
-struct Loose {
+struct MockBackend {
     sent: Vec<Vec<u8>>,
     is_full: bool,
     arrived: VecDeque<Vec<u8>>,
@@ -18,7 +18,7 @@ struct Loose {
     features: u128,
 }
 
-impl Wire for Loose {
+impl NetBackend for MockBackend {
     const RECORD: usize = 70_000;
 
     fn send(
@@ -51,29 +51,29 @@ impl Wire for Loose {
     }
 }
 
-type Nic = Driver<Net<Loose>>;
+type Nic = Driver<Net<MockBackend>>;
 
 fn nic(features: u64, size: u16) -> Nic {
-    Driver::start(Net::new(Loose::default(), [2, 0, 0, 0, 0, 9], 1400), features, size)
+    Driver::start(Net::new(MockBackend::default(), [2, 0, 0, 0, 0, 9], 1400), features, size)
 }
 
-fn wire(nic: &mut Nic) -> &mut Loose {
-    nic.pci.device_mut().wire_mut()
+fn backend(nic: &mut Nic) -> &mut MockBackend {
+    nic.pci.device_mut().backend_mut()
 }
 
 fn record(len: usize) -> Vec<u8> {
     (0..=250).cycle().take(len).collect()
 }
 
-/// What the host does on news from the wire.
-fn look(nic: &mut Nic, now: u64) {
+/// What the host does on a notification from the backend.
+fn notify_from_backend(nic: &mut Nic, now: u64) {
     nic.pci.device_mut().waiting(Instant::from_nanos(now)).for_each(|queue| nic.pci.wake(queue));
     nic.run();
 }
 
 fn arrive(nic: &mut Nic, len: usize) {
-    wire(nic).arrived.push_back(record(len));
-    look(nic, 0);
+    backend(nic).arrived.push_back(record(len));
+    notify_from_backend(nic, 0);
 }
 
 fn post(nic: &mut Nic, buffers: core::ops::Range<u64>) {
@@ -86,9 +86,9 @@ fn the_driver_finds_its_address_and_mtu_and_the_wire_its_features() {
     let mut nic = nic(F_MERGE | 1 << 5 | 1 << 3, 4);
     assert_eq!(nic.get(4, 2, Width::Dword), 0x0900_0000);
     assert_eq!(nic.get(4, 10, Width::Word), 1400);
-    assert_eq!(wire(&mut nic).features, 0x1_0000_8028);
+    assert_eq!(backend(&mut nic).features, 0x1_0000_8028);
     nic.pci.reset();
-    assert_eq!(wire(&mut nic).features, 0);
+    assert_eq!(backend(&mut nic).features, 0);
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn a_frame_that_can_never_fit_is_dropped_and_costs_no_buffer() {
         arrive(&mut nic, len);
         arrive(&mut nic, 100);
         assert_eq!((nic.used_index(), nic.last_used()), (1, [0, 100]));
-        assert_eq!(wire(&mut nic).overruns, 1);
+        assert_eq!(backend(&mut nic).overruns, 1);
     }
 }
 
@@ -124,8 +124,8 @@ fn buffers_without_room_cannot_keep_a_frame_for_ever() {
     let table = nic.indirect(&vec![(DATA, 0, WRITE); 256]);
     (0..200).for_each(|_| nic.submit(&[table]));
     arrive(&mut nic, 2000);
-    assert_eq!((nic.used_index(), wire(&mut nic).arrived.len()), (0, 0));
-    assert_eq!(wire(&mut nic).overruns, 1);
+    assert_eq!((nic.used_index(), backend(&mut nic).arrived.len()), (0, 0));
+    assert_eq!(backend(&mut nic).overruns, 1);
 }
 
 #[test]
@@ -141,9 +141,9 @@ fn a_stream_is_moderated_and_a_lone_request_is_not() {
     arrive(&mut nic, 1000);
     assert_eq!((nic.vectors().len(), nic.pci.device_mut().deadline(at(5))), (4, at(100_005)));
     (0..5).for_each(|_| arrive(&mut nic, 1000));
-    look(&mut nic, 100_004);
+    notify_from_backend(&mut nic, 100_004);
     assert_eq!(nic.vectors(), []);
-    look(&mut nic, 100_005);
+    notify_from_backend(&mut nic, 100_005);
     assert_eq!((nic.vectors().len(), nic.used_index()), (1, 9));
 }
 
@@ -152,13 +152,13 @@ fn frames_wait_for_room_and_leave_in_order() {
     let mut nic = nic(0, 4);
     nic.enable_queue(1, [TABLE, AVAILABLE, USED]);
     nic.ram.put(DATA, &record(100));
-    wire(&mut nic).is_full = true;
+    backend(&mut nic).is_full = true;
     nic.submit(&[(DATA, 12, 0), (DATA + 12, 88, 0)]);
     nic.submit(&[(DATA, 70_001, 0)]);
     nic.notify(1);
     nic.run();
     assert_eq!(nic.used_index(), 0);
-    wire(&mut nic).is_full = false;
-    look(&mut nic, 0);
-    assert_eq!((nic.used_index(), &wire(&mut nic).sent[..]), (2, &[record(100), vec![]][..]));
+    backend(&mut nic).is_full = false;
+    notify_from_backend(&mut nic, 0);
+    assert_eq!((nic.used_index(), &backend(&mut nic).sent[..]), (2, &[record(100), vec![]][..]));
 }

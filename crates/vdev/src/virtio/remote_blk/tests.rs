@@ -18,27 +18,27 @@ const HEADER: u64 = DATA - 16;
 const STATUS: u64 = DATA - 17;
 const AVAILABLE_EVENT: u64 = USED + 4 + 8 * 256;
 const PENDING: u8 = 0xff;
-const NVME: Limits = Limits { bytes: 128 * 1024, spans: SPANS, is_paged: true };
+const NVME: Limits = Limits { bytes: 128 * 1024, spans: MAX_SPANS, is_paged: true };
 
 #[derive(Default)]
-struct Tape {
-    asked: Vec<(Request, Vec<Span>)>,
-    answers: VecDeque<Answer>,
+struct MockBackend {
+    in_flight: Vec<(Request, Vec<Span>)>,
+    completions: VecDeque<Completion>,
     bounce: Vec<u8>,
-    /// The last look for an answer asked to be told of the next.
-    is_heard: bool,
+    /// The last call of `receive` asked for a notification.
+    wants_notification: bool,
 }
 
-impl Line for Tape {
+impl BlockBackend for MockBackend {
     fn send(&mut self, request: Request, spans: &[Span]) -> bool {
-        self.asked.push((request, spans.into()));
-        assert!(self.asked.len() <= usize::from(OWED));
+        self.in_flight.push((request, spans.into()));
+        assert!(self.in_flight.len() <= usize::from(MAX_IN_FLIGHT));
         true
     }
 
-    fn receive(&mut self, listens: bool) -> Option<Answer> {
-        self.is_heard = listens;
-        self.answers.pop_front()
+    fn receive(&mut self, listens: bool) -> Option<Completion> {
+        self.wants_notification = listens;
+        self.completions.pop_front()
     }
 
     fn stash(&mut self, at: usize, from: &[u8]) {
@@ -50,27 +50,28 @@ impl Line for Tape {
     }
 }
 
-type Rig = Driver<RemoteBlk<Tape>>;
+type Rig = Driver<RemoteBlk<MockBackend>>;
 
 fn start(features: u64, sector: u32, limits: Limits) -> Rig {
-    let shape = Shape { size: 16 << 20, sector, read_only: false, discards: true };
-    let tape = Tape { bounce: vec![0; BOUNCES * PIECE], ..Tape::default() };
-    Driver::start(RemoteBlk::new(tape, shape, limits, b"data"), features, 256)
+    let geometry = Geometry { size: 16 << 20, sector, read_only: false, discards: true };
+    let backend =
+        MockBackend { bounce: vec![0; BOUNCE_SLOTS * IO_CHUNK], ..MockBackend::default() };
+    Driver::start(RemoteBlk::new(backend, geometry, limits, b"data"), features, 256)
 }
 
-fn tape(rig: &mut Rig) -> &mut Tape {
-    rig.pci.device_mut().line_mut()
+fn backend(rig: &mut Rig) -> &mut MockBackend {
+    rig.pci.device_mut().backend_mut()
 }
 
-/// The requests that have no answer.
-fn asked(rig: &mut Rig) -> Vec<(Op, u64, u32)> {
-    tape(rig).asked.iter().map(|(r, _)| (r.op, r.offset.get(), r.len.get())).collect()
+/// The requests in flight.
+fn in_flight(rig: &mut Rig) -> Vec<(Op, u64, u32)> {
+    backend(rig).in_flight.iter().map(|(r, _)| (r.op, r.offset.get(), r.len.get())).collect()
 }
 
-/// Answers one of those, and returns the status so far.
-fn answer(rig: &mut Rig, index: usize, succeeded: bool) -> u8 {
-    let (Request { tag, .. }, _) = tape(rig).asked.remove(index);
-    tape(rig).answers.push_back(Answer { tag, succeeded });
+/// Completes one of the requests in flight, and returns the status so far.
+fn complete(rig: &mut Rig, index: usize, succeeded: bool) -> u8 {
+    let (Request { tag, .. }, _) = backend(rig).in_flight.remove(index);
+    backend(rig).completions.push_back(Completion { tag, succeeded });
     rig.pci.wake(0);
     rig.run();
     rig.ram.get(STATUS, 1)[0]
@@ -88,15 +89,15 @@ fn submit(rig: &mut Rig, kind: u32, sector: u64, data: &[Buffer]) -> u8 {
 fn a_driver_that_cannot_flush_hears_of_a_write_only_once_it_is_flushed() {
     let rig = &mut start(0, 4096, NVME);
     submit(rig, OUT, 8, &[(DATA, 135_168, 0)]);
-    assert_eq!(answer(rig, 1, true), PENDING);
-    assert_eq!(asked(rig), [(Op::Write, 4096, 131_072)]);
-    assert_eq!((answer(rig, 0, true), asked(rig)), (PENDING, vec![(Op::Flush, 0, 0)]));
-    assert_eq!(answer(rig, 0, true), 0);
+    assert_eq!(complete(rig, 1, true), PENDING);
+    assert_eq!(in_flight(rig), [(Op::Write, 4096, 131_072)]);
+    assert_eq!((complete(rig, 0, true), in_flight(rig)), (PENDING, vec![(Op::Flush, 0, 0)]));
+    assert_eq!(complete(rig, 0, true), 0);
 
     submit(rig, OUT, 8, &[(DATA, 135_168, 0)]);
-    assert_eq!([answer(rig, 0, false), answer(rig, 0, true)], [PENDING, 1]);
+    assert_eq!([complete(rig, 0, false), complete(rig, 0, true)], [PENDING, 1]);
     let counts = Counts { requests: 2, bytes: 2 * 135_168, errors: 1 };
-    assert_eq!((asked(rig), rig.pci.device_mut().take_counts()), (vec![], counts));
+    assert_eq!((in_flight(rig), rig.pci.device_mut().take_counts()), (vec![], counts));
 }
 
 #[test]
@@ -106,21 +107,24 @@ fn a_flush_that_fails_takes_those_under_way_with_it() {
     for kind in [FLUSH, FLUSH, OUT] {
         submit(rig, kind, 0, &[(DATA, 512, 0)][..usize::from(kind == OUT)]);
     }
-    assert_eq!([answer(rig, 0, false), answer(rig, 0, true), answer(rig, 0, true)], [1, 1, 0]);
-    assert_eq!([submit(rig, FLUSH, 0, &[]), answer(rig, 0, true)], [PENDING, 0]);
+    assert_eq!(
+        [complete(rig, 0, false), complete(rig, 0, true), complete(rig, 0, true)],
+        [1, 1, 0]
+    );
+    assert_eq!([submit(rig, FLUSH, 0, &[]), complete(rig, 0, true)], [PENDING, 0]);
 
-    // A write of a driver that cannot flush has been answered, and its flush has not.
+    // A write of a driver that cannot flush has completed, and its flush has not.
     let rig = &mut start(0, 512, NVME);
     (0..2).for_each(|sector| _ = submit(rig, OUT, sector, &[(DATA, 512, 0)]));
-    assert_eq!([answer(rig, 0, true), answer(rig, 0, true)], [PENDING; 2]);
-    assert_eq!([answer(rig, 0, false), answer(rig, 0, true)], [1, 1]);
+    assert_eq!([complete(rig, 0, true), complete(rig, 0, true)], [PENDING; 2]);
+    assert_eq!([complete(rig, 0, false), complete(rig, 0, true)], [1, 1]);
 }
 
 #[test]
 fn what_is_outside_or_not_whole_sectors_is_never_asked_for() {
     let rig = &mut start(0, 4096, NVME);
     for (sector, len) in [(32768, 4096), (32760, 8192), (1, 4096), (0, 512), (1 << 55, 4096)] {
-        assert_eq!((submit(rig, OUT, sector, &[(DATA, len, 0)]), asked(rig)), (1, vec![]));
+        assert_eq!((submit(rig, OUT, sector, &[(DATA, len, 0)]), in_flight(rig)), (1, vec![]));
     }
 }
 
@@ -134,7 +138,7 @@ fn zeros_go_in_pieces_and_a_discard_whole() {
     assert_eq!([extent(11, 0, 8, 1), extent(13, 0, 8, 2), extent(13, 32767, 2, 0)], [2, 2, 1]);
     assert_eq!([extent(11, 1, 256, 0), extent(13, 1, 129, 1)], [PENDING; 2]);
     let zeros = [(Op::Zero, 512, 65536), (Op::Zero, 66048, 512)];
-    assert_eq!(asked(rig), [&[(Op::Discard, 512, 131_072)], &zeros[..]].concat());
+    assert_eq!(in_flight(rig), [&[(Op::Discard, 512, 131_072)], &zeros[..]].concat());
 }
 
 #[test]
@@ -142,14 +146,14 @@ fn aligned_buffers_are_never_copied_and_no_span_crosses_a_large_page() {
     let rig = &mut start(F_FLUSH, 512, NVME);
     let data = [(0x1f_f200, 0x1e00), (0x9000, 0x200), (0xa000, 0x200)];
     submit(rig, IN, 0, &data.map(|(at, len)| (at, len, WRITE)));
-    let spans = tape(rig).asked.iter().map(|(request, spans)| {
+    let spans = backend(rig).in_flight.iter().map(|(request, spans)| {
         assert!(!request.bounces);
         Vec::from_iter(spans.iter().map(|span| (span.at.get(), span.len.get())))
     });
     let first = vec![(0x1f_f200, 0xe00), (0x20_0000, 0x1000), (0x9000, 0x200)];
     assert_eq!(Vec::from_iter(spans), [first, vec![(0xa000, 0x200)]]);
     assert_eq!(
-        ([answer(rig, 1, true), answer(rig, 0, true)], rig.last_used()),
+        ([complete(rig, 1, true), complete(rig, 0, true)], rig.last_used()),
         ([PENDING, 0], [0, 0x2201])
     );
 }
@@ -157,10 +161,10 @@ fn aligned_buffers_are_never_copied_and_no_span_crosses_a_large_page() {
 #[test]
 fn a_bounce_to_what_is_not_ram_fails_and_gives_its_piece_back() {
     let rig = &mut start(F_FLUSH, 512, NVME);
-    for _ in 0..=BOUNCES {
+    for _ in 0..=BOUNCE_SLOTS {
         assert_eq!(submit(rig, OUT, 0, &[(RAM_SIZE - 1, 512, 0)]), 1);
         assert_eq!(submit(rig, IN, 0, &[(RAM_SIZE - 1, 512, WRITE)]), PENDING);
-        assert_eq!((answer(rig, 0, true), rig.last_used()[1]), (1, 0));
+        assert_eq!((complete(rig, 0, true), rig.last_used()[1]), (1, 0));
     }
 }
 
@@ -168,9 +172,9 @@ fn a_bounce_to_what_is_not_ram_fails_and_gives_its_piece_back() {
 fn requests_end_in_any_order_and_the_rest_wait_in_the_queue() {
     let rig = &mut start(F_FLUSH, 512, NVME);
     (0..70).for_each(|sector| _ = submit(rig, OUT, sector, &[(DATA, 512, 0)]));
-    assert_eq!(asked(rig).len(), 64);
-    answer(rig, 40, true);
-    assert_eq!((rig.used_index(), rig.last_used()[0], asked(rig).len()), (1, 3 * 40, 64));
+    assert_eq!(in_flight(rig).len(), 64);
+    complete(rig, 40, true);
+    assert_eq!((rig.used_index(), rig.last_used()[0], in_flight(rig).len()), (1, 3 * 40, 64));
 }
 
 #[test]
@@ -180,7 +184,7 @@ fn a_reset_is_not_over_and_nothing_starts_until_the_old_requests_have_ended() {
     rig.set_common(20, Width::Byte, 0);
     for _ in 0..2 {
         assert_ne!(rig.common(20, Width::Byte), 0);
-        answer(rig, 0, true);
+        complete(rig, 0, true);
     }
     assert_eq!(rig.common(20, Width::Byte), 0);
 
@@ -189,13 +193,13 @@ fn a_reset_is_not_over_and_nothing_starts_until_the_old_requests_have_ended() {
     submit(rig, OUT, 0, &[(DATA, 4096, 0)]);
     rig.restart(F_FLUSH, 256);
     submit(rig, OUT, 8, &[(DATA, 4096, 0)]);
-    assert_eq!(asked(rig), [(Op::Write, 0, 4096)]);
-    assert_eq!((answer(rig, 0, true), asked(rig)), (PENDING, vec![(Op::Write, 4096, 4096)]));
+    assert_eq!(in_flight(rig), [(Op::Write, 0, 4096)]);
+    assert_eq!((complete(rig, 0, true), in_flight(rig)), (PENDING, vec![(Op::Write, 4096, 4096)]));
 }
 
 /// Does the newest request as a drive with these `limits` would.
 fn drive(rig: &mut Rig, disk: &mut [u8], limits: Limits) -> u8 {
-    let (request, spans) = tape(rig).asked.last().unwrap().clone();
+    let (request, spans) = backend(rig).in_flight.last().unwrap().clone();
     assert!(request.len <= limits.bytes && (request.bounces || spans.len() <= limits.spans));
     let (mut rest, mut last) = (&mut disk[to_usize(request.offset.get())..], None);
     rest = &mut rest[..request.len.get() as usize];
@@ -205,14 +209,14 @@ fn drive(rig: &mut Rig, disk: &mut [u8], limits: Limits) -> u8 {
         let bytes = rest.split_off_mut(..len).unwrap();
         match (request.op, request.bounces) {
             (Op::Read, false) => rig.ram.put(at, bytes),
-            (Op::Read, true) => tape(rig).stash(to_usize(at), bytes),
+            (Op::Read, true) => backend(rig).stash(to_usize(at), bytes),
             (_, false) => bytes.copy_from_slice(&rig.ram.get(at, len)),
-            (_, true) => tape(rig).fetch(to_usize(at), bytes),
+            (_, true) => backend(rig).fetch(to_usize(at), bytes),
         }
     }
     assert!(rest.is_empty());
-    let newest = tape(rig).asked.len() - 1;
-    answer(rig, newest, true)
+    let newest = backend(rig).in_flight.len() - 1;
+    complete(rig, newest, true)
 }
 
 proptest! {
@@ -226,7 +230,7 @@ proptest! {
         ), 1..20),
         sector in select(&[512, 4096][..]),
         bytes in select(&[4096, 1 << 20][..]),
-        spans in select(&[0, 1, 3, SPANS][..]),
+        spans in select(&[0, 1, 3, MAX_SPANS][..]),
         is_paged: bool,
     ) {
         let limits = Limits { bytes, spans, is_paged };
@@ -243,7 +247,7 @@ proptest! {
             while status == PENDING {
                 status = drive(rig, &mut disk, limits);
             }
-            prop_assert!(status == 0 && disk == original && asked(rig).is_empty());
+            prop_assert!(status == 0 && disk == original && in_flight(rig).is_empty());
             let held = buffers.iter().map(|&(at, len)| rig.ram.get(at, len as usize));
             prop_assert!(Vec::from_iter(held).concat() == original[4096..]);
             disk[4096..].fill(0);
@@ -256,24 +260,24 @@ fn stream(rig: &mut Rig) -> u16 {
     for micros in (0..=200).step_by(10) {
         submit(rig, IN, 0, &[(DATA, 512, WRITE)]);
         let [start, end] = [micros, micros + 1].map(|micros| Instant::from_nanos(1000 * micros));
-        rig.pci.device_mut().pace_mut().end_pass(start, end);
+        rig.pci.device_mut().polling_mut().end_pass(start, end);
     }
-    assert_ne!(rig.pci.device_mut().pace_mut().deadline(), Instant::NEVER);
+    assert_ne!(rig.pci.device_mut().polling_mut().deadline(), Instant::NEVER);
     rig.ram.word(AVAILABLE_EVENT)
 }
 
 #[test]
-fn a_stream_is_not_asked_for_news_until_its_guest_waits() {
+fn a_stream_has_notifications_suppressed_until_its_guest_waits() {
     let rig = &mut start(F_EVENT_IDX, 512, NVME);
     let event = stream(rig);
     submit(rig, IN, 0, &[(DATA, 512, WRITE)]);
-    assert_eq!((rig.ram.word(AVAILABLE_EVENT), asked(rig).len()), (event, 22));
-    assert!(!tape(rig).is_heard);
+    assert_eq!((rig.ram.word(AVAILABLE_EVENT), in_flight(rig).len()), (event, 22));
+    assert!(!backend(rig).wants_notification);
 
-    rig.pci.device_mut().pace_mut().poll(true);
+    rig.pci.device_mut().polling_mut().poll(true);
     rig.pci.wake(0);
     rig.run();
-    assert_eq!((rig.ram.word(AVAILABLE_EVENT), tape(rig).is_heard), (22, true));
+    assert_eq!((rig.ram.word(AVAILABLE_EVENT), backend(rig).wants_notification), (22, true));
 }
 
 /// The guest's clock starts again with each boot.
@@ -282,6 +286,6 @@ fn a_reset_ends_polling() {
     let rig = &mut start(F_EVENT_IDX, 512, NVME);
     stream(rig);
     rig.pci.reset();
-    let pace = rig.pci.device_mut().pace_mut();
-    assert_eq!((pace.begin_pass(), pace.deadline()), (false, Instant::NEVER));
+    let polling = rig.pci.device_mut().polling_mut();
+    assert_eq!((polling.begin_pass(), polling.deadline()), (false, Instant::NEVER));
 }
