@@ -3,12 +3,12 @@
 //! Completed writes are numbered from 1 across the drive. A flush covers those up to the number
 //! that was current when its guest asked for it, whichever guest made them.
 
-/// One guest's writes to one disk. Each number is that of a write, or zero for none.
+/// One guest's writes to one disk. Each field is the number of a write, or zero for none.
 #[derive(Clone, Copy, Default)]
 pub struct CachedWrites {
-    /// The latest that no flush has covered.
+    /// The latest write that no flush has covered.
     dirty: u64,
-    /// The latest that the drive may have dropped without the guest having been told.
+    /// The latest write that the drive may have dropped without the guest having been told.
     lost: u64,
 }
 
@@ -17,14 +17,15 @@ impl CachedWrites {
         self.dirty = number;
     }
 
-    /// Follows any guest's successful flush of the disk.
-    pub fn record_flush(&mut self, covers: u64) {
-        if self.dirty <= covers {
+    /// Records a successful flush of the disk, by any guest.
+    pub fn record_flush(&mut self, last_covered: u64) {
+        if self.dirty <= last_covered {
             self.dirty = 0;
         }
     }
 
-    /// The drive may have dropped its cache. Returns whether this guest had anything in it.
+    /// Records that the drive may have dropped its cache. Returns whether this guest had writes in
+    /// it.
     pub fn record_loss(&mut self) -> bool {
         let dirty = core::mem::take(&mut self.dirty);
         self.lost = self.lost.max(dirty);
@@ -33,9 +34,9 @@ impl CachedWrites {
 
     /// Whether a flush of this guest's own must fail. A loss is reported until a flush that was
     /// made after every lost write has failed, as the guest relies on no other for those.
-    pub fn report_loss(&mut self, covers: u64) -> bool {
+    pub fn report_loss(&mut self, last_covered: u64) -> bool {
         let has_loss = self.has_loss();
-        if self.lost <= covers {
+        if self.lost <= last_covered {
             self.lost = 0;
         }
         has_loss

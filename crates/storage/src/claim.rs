@@ -7,18 +7,18 @@ use hardtack_manifest::Target;
 use crate::gpt::Partition;
 use crate::{Disk, Why};
 
-/// Where something is.
+/// The location of a partition or a whole disk.
 #[derive(Clone)]
 pub struct Found {
-    /// The number of its drive.
+    /// The index of the drive.
     pub drive: usize,
-    /// Its disk on that drive.
+    /// The disk on that drive.
     pub disk: Disk,
-    /// Its bytes of that disk.
+    /// The byte range on that disk.
     pub bytes: Range<u64>,
 }
 
-/// One disk of one guest, while the machine's disks are searched for it.
+/// The search for the partition or disk that backs one disk of one guest.
 pub struct Claim {
     target: Target,
     read_only: bool,
@@ -28,17 +28,17 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// One that has found nothing yet.
+    /// A claim that has matched nothing yet.
     pub fn new(target: Target, read_only: bool) -> Self {
         Self { target, read_only, found: Err("the machine has none such"), rank: 0 }
     }
 
-    /// What it asks for.
+    /// The partition or disk that the guest's configuration names.
     pub fn target(&self) -> Target {
         self.target
     }
 
-    /// What it gets.
+    /// The best match so far, or why there is none.
     pub fn found(&self) -> Result<Found, Why> {
         self.found.clone()
     }
@@ -51,7 +51,7 @@ impl Claim {
         }
     }
 
-    /// Shows it a disk, and returns whether it asks for all of that.
+    /// Matches the claim against a disk, and returns whether it names that whole disk.
     pub fn see_disk(&mut self, drive: usize, disk: Disk, serial: &str) -> bool {
         let fits = self.target.is_whole() && self.target.name() == serial;
         if fits {
@@ -60,34 +60,34 @@ impl Claim {
         fits
     }
 
-    /// Shows it a partition. A guest that has a whole disk writes that disk's table, so what it
-    /// says there counts for less.
+    /// Matches the claim against a partition. `is_guest_owned` says that a guest has the whole
+    /// disk. That guest writes the disk's partition table, so such a match ranks lower.
     pub fn see_partition(
         &mut self,
         drive: usize,
         disk: Disk,
         partition: &Partition,
-        is_a_guests: bool,
+        is_guest_owned: bool,
     ) {
         let name = self.target.name();
         if !self.target.is_whole()
             && (partition.label == name || partition.uuid.eq_ignore_ascii_case(name))
         {
-            let unsound = "it overlaps another, or the partition table: repair the table";
+            let invalid = "it overlaps another, or the partition table: repair the table";
             let found =
-                partition.bytes.clone().map(|bytes| Found { drive, disk, bytes }).ok_or(unsound);
-            self.offer(if is_a_guests { 1 } else { 2 }, found);
+                partition.bytes.clone().map(|bytes| Found { drive, disk, bytes }).ok_or(invalid);
+            self.offer(if is_guest_owned { 1 } else { 2 }, found);
         }
     }
 
-    /// Whether the two meet, and one of them writes.
+    /// Whether the two claims overlap, and at least one of them is writable.
     pub fn clashes_with(&self, other: &Self) -> bool {
         let (Ok(ours), Ok(theirs)) = (&self.found, &other.found) else {
             return false;
         };
-        let meet = (ours.drive, ours.disk.number) == (theirs.drive, theirs.disk.number)
+        let overlap = (ours.drive, ours.disk.number) == (theirs.drive, theirs.disk.number)
             && ours.bytes.start < theirs.bytes.end
             && theirs.bytes.start < ours.bytes.end;
-        meet && !(self.read_only && other.read_only)
+        overlap && !(self.read_only && other.read_only)
     }
 }

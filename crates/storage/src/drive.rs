@@ -1,4 +1,4 @@
-//! What a driver provides.
+//! The interface that a disk driver implements.
 
 use core::time::Duration;
 
@@ -6,29 +6,29 @@ use hardtack_mmu::DmaRange;
 use hardtack_types::{Instant, low32};
 
 use crate::retry::Stopwatch;
-use crate::{Failure, Limits, Op, SPANS, Shape, Why};
+use crate::{Failure, Geometry, Limits, MAX_SPANS, Op, Why};
 
-/// The most commands that a drive has at once. Each has a tag below this.
-pub const TAGS: u8 = 64;
+/// The most commands in flight on a drive. Each has a tag below this.
+pub const MAX_TAGS: u8 = 64;
 /// The most disks of one drive.
-pub const DISKS: usize = 16;
+pub const MAX_DISKS: usize = 16;
 
 /// One queue of commands: an NVMe controller with its namespaces, a SATA port, or a virtio device.
 /// No method but `close` waits.
 pub trait Drive: Send {
-    /// Queues a command, unless it has to wait for those in flight.
+    /// Queues a command. Returns false if it has to wait for those in flight.
     fn submit(&mut self, tag: u8, command: &Command) -> bool;
-    /// Starts what has been queued.
+    /// Rings the doorbell, which starts the commands that have been queued.
     fn ring(&mut self) {}
-    /// Its next event.
+    /// Takes the next completion or error.
     fn poll(&mut self) -> Option<Event>;
-    /// Tries one step of a [`Reset`], after which it has forgotten every command in flight.
+    /// Tries one step of a [`Reset`]. A reset aborts every command in flight.
     fn reset(&mut self, step: u8) -> Step;
     /// After a reset that failed: makes sure that it does no more DMA.
     fn give_up(&mut self);
-    /// Whether it has an interrupt of its own, and that has been seen to come.
+    /// Whether the drive has an interrupt of its own, which has been seen to arrive.
     fn interrupts(&self) -> bool;
-    /// Tells it that it will not be used again, and that the power may go.
+    /// Shuts the drive down: it will not be used again, and may lose power.
     fn close(&mut self) {}
     /// How the command failed that `poll` has just reported. Internal to Hardtack's crates.
     #[doc(hidden)]
@@ -52,40 +52,43 @@ pub trait Drive: Send {
 /// A disk's serial number, which may be empty.
 pub type Serial = heapless::String<32>;
 
-/// What a drive says of itself.
-pub struct Facts {
-    /// What is on it.
-    pub disks: heapless::Vec<(Disk, Serial), DISKS>,
+/// A drive's disks and capabilities.
+pub struct DriveInfo {
+    /// The disks on the drive.
+    pub disks: heapless::Vec<(Disk, Serial), MAX_DISKS>,
     /// What one command can transfer.
     pub limits: Limits,
-    /// Where the RAM that it can reach ends.
+    /// The DMA limit: where the RAM that the drive can reach ends.
     pub reach: u64,
-    /// How many tags it takes: from 1 to [`TAGS`].
+    /// The queue depth: from 1 to [`MAX_TAGS`].
     pub depth: u8,
-    /// Whether it takes [`Op::Flush`]. If not, a finished write lasts.
+    /// Whether the drive has a volatile write cache, and so takes [`Op::Flush`]. If not, a
+    /// completed write is durable.
     pub flushes: bool,
 }
 
-/// One run of sectors of a drive.
+/// One disk of a drive, such as an NVMe namespace or a SCSI logical unit.
 #[derive(Clone, Copy, Debug)]
 pub struct Disk {
-    /// What the drive calls it.
+    /// The number by which the drive addresses it.
     pub number: u32,
-    /// All of it.
-    pub shape: Shape,
+    /// The geometry of the whole disk.
+    pub shape: Geometry,
 }
 
 /// A command that is within its disk and the drive's [`Limits`].
 #[derive(Clone, Debug)]
-#[expect(missing_docs, reason = "the names say it")]
 pub struct Command {
-    /// [`Op::Zero`] is a write, from a buffer of zeros.
+    /// The operation. [`Op::Zero`] is a write, from a buffer of zeros.
     pub op: Op,
+    /// The disk's [`number`](Disk::number).
     pub disk: u32,
+    /// The first LBA, in the disk's own sectors.
     pub first_sector: u64,
+    /// The number of sectors.
     pub sectors: u32,
     /// The RAM that is read or written, which is as long as the sectors.
-    pub ranges: heapless::Vec<DmaRange, SPANS>,
+    pub ranges: heapless::Vec<DmaRange, MAX_SPANS>,
 }
 
 impl Command {
@@ -93,8 +96,8 @@ impl Command {
         Self { op: Op::Flush, disk: 0, first_sector: 0, sectors: 0, ranges: heapless::Vec::new() }
     }
 
-    /// Makes it one for these bytes of `disk`, with no ranges yet.
-    pub(crate) fn aim(&mut self, op: Op, disk: Disk, offset: u64, len: u32) {
+    /// Makes this a command for `len` bytes at `offset` of `disk`, with no DMA ranges yet.
+    pub(crate) fn set_range(&mut self, op: Op, disk: Disk, offset: u64, len: u32) {
         let sectors = |bytes: u64| bytes >> disk.shape.sector.trailing_zeros();
         (self.op, self.disk) = (op, disk.number);
         (self.first_sector, self.sectors) = (sectors(offset), low32(sectors(len.into())));
@@ -102,23 +105,23 @@ impl Command {
     }
 }
 
-/// What a drive has to say.
+/// What polling a drive can yield.
 pub enum Event {
-    /// The command with this tag is over, and this is whether it succeeded.
+    /// The command with this tag has completed, and this is whether it succeeded.
     Done(u8, bool),
-    /// It needs a reset, and cannot say which command is to blame.
+    /// The drive needs a reset, and cannot say which command is to blame.
     Broken,
 }
 
-/// What came of trying a step of a reset. Times are in milliseconds, from the step's first try.
+/// The result of trying a step of a reset. Times are in milliseconds, from the step's first try.
 pub enum Step {
-    /// It is done.
+    /// This step is done.
     Next,
-    /// So is the reset.
+    /// The whole reset is done.
     Done,
-    /// Try it again, and after this long go on to the next.
+    /// Try the step again, and after this long go on to the next.
     Pause(u32),
-    /// Try it again, and after this long fail, for this reason.
+    /// Try the step again, and after this timeout fail with this message.
     Await(u32, Why),
 }
 
@@ -149,7 +152,7 @@ impl Reset {
         None
     }
 
-    /// Does all the `steps`, while no guest runs.
+    /// Does all the `steps`, busy-waiting. Only for use while no guest runs.
     pub fn run(clock: &dyn Fn() -> Instant, steps: &mut dyn FnMut(u8) -> Step) -> Result<(), Why> {
         let mut reset = Self::default();
         loop {

@@ -1,7 +1,8 @@
-//! Filling a blank partition from a baked image, so that a power cut never leaves half of it in use.
+//! Filling a blank partition from a baked image, so that a power cut never leaves half of it in
+//! use.
 //!
-//! The first sector holds a mark while all the others are written, and gets its own bytes last. A
-//! flush lies between each step and the next. `docs/storage.md` describes both records.
+//! The first sector holds a marker while all the others are written, and gets its own bytes last. A
+//! flush separates each step from the next. `docs/storage.md` describes both records.
 
 use core::ops::Range;
 
@@ -9,16 +10,16 @@ use hardtack_types::{MIB, to_usize};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{PIECE, Patient, Why, sector_size};
+use crate::{BlockingDisk, IO_CHUNK, Why, sector_size};
 
 const FILLING: [u8; 16] = *b"hardtack filling";
 const FILLED: [u8; 16] = *b"hardtack filled\n";
-const STEP: u64 = PIECE as u64;
+const STEP: u64 = IO_CHUNK as u64;
 const VERSION: u64 = 1;
 /// The end of a filled partition, which its guest does not see.
-const TAIL: u64 = 4096;
+const TRAILER_SIZE: u64 = 4096;
 /// This much of each end must be blank, whatever the image: signatures lie there.
-const ENDS: u64 = MIB;
+const BLANK_MARGIN: u64 = MIB;
 
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
@@ -28,15 +29,15 @@ struct Record {
     kernel: U64,
 }
 
-type Unpack<'a> = &'a dyn Fn(u64, &mut [u8; PIECE]) -> Result<bool, Why>;
+type Unpack<'a> = &'a dyn Fn(u64, &mut [u8; IO_CHUNK]) -> Result<bool, Why>;
 
 /// What to fill a partition with.
 pub struct Image<'a> {
-    /// In bytes.
+    /// The image's length in bytes.
     pub len: u64,
     /// The checksum of the kernel that is baked with it.
     pub kernel: u64,
-    /// Unpacks the [`PIECE`] with this index, and says whether there is any. If not, it is zeros.
+    /// Unpacks the [`IO_CHUNK`] with this index. Returns false for a hole, which is all zeros.
     pub unpack: Unpack<'a>,
     /// Called before the first write.
     pub announce: &'a dyn Fn(),
@@ -54,32 +55,32 @@ pub struct Ready {
 /// Fills the partition at `bytes` if it is blank, or if a fill was cut short. An image that is too
 /// large, or that was made for sectors of another size, is refused before anything is written.
 pub fn prepare(
-    disk: &mut Patient,
+    disk: &mut BlockingDisk,
     bytes: Range<u64>,
     image: Option<&Image>,
-    buffer: &mut [u8; PIECE],
+    buffer: &mut [u8; IO_CHUNK],
 ) -> Result<Ready, Why> {
     let (start, size) = (bytes.start, bytes.end.saturating_sub(bytes.start));
     let sector = disk.disk.shape.sector as usize;
     let mut partition = Partition { disk, start, sector, buffer };
-    let tail = size.saturating_sub(TAIL);
-    let is_cut_short = partition.record(0, FILLING)?.is_some();
-    let ready = match partition.record(tail, FILLED)? {
-        Some(kernel) => Ready { size: tail, kernel: Some(kernel) },
+    let trailer = size.saturating_sub(TRAILER_SIZE);
+    let was_interrupted = partition.record(0, FILLING)?.is_some();
+    let ready = match partition.record(trailer, FILLED)? {
+        Some(kernel) => Ready { size: trailer, kernel: Some(kernel) },
         None => Ready { size, kernel: None },
     };
     let Some(image) = image else {
         let why = "its fill was cut short: boot an appliance that gives it an `image`";
-        return if is_cut_short { Err(why) } else { Ok(ready) };
+        return if was_interrupted { Err(why) } else { Ok(ready) };
     };
     let len = image.len.checked_next_multiple_of(sector as u64).unwrap_or(u64::MAX);
-    let is_wanted = is_cut_short
-        || partition.is_blank(0..len.max(ENDS).min(ready.size))?
-            && partition.is_blank(size.saturating_sub(ENDS)..ready.size)?;
+    let is_wanted = was_interrupted
+        || partition.is_blank(0..len.max(BLANK_MARGIN).min(ready.size))?
+            && partition.is_blank(size.saturating_sub(BLANK_MARGIN)..ready.size)?;
     if !is_wanted {
         return Ok(ready);
     }
-    if len > tail {
+    if len > trailer {
         return Err("it is too small: make it 4 KiB larger than its `image`");
     }
     sector_size::check(image, partition.disk.disk.shape.sector, partition.buffer)?;
@@ -87,27 +88,28 @@ pub fn prepare(
     partition.put_record(0, FILLING, image)?;
     partition.disk.flush()?;
     // A blank partition has its zeros already, but an earlier fill may have had another image.
-    partition.copy(image, sector as u64..len, is_cut_short)?;
-    partition.put_record(tail, FILLED, image)?;
+    partition.copy(image, sector as u64..len, was_interrupted)?;
+    partition.put_record(trailer, FILLED, image)?;
     partition.disk.flush()?;
     partition.copy(image, 0..sector as u64, true)?;
     partition.disk.flush()?;
-    Ok(Ready { size: tail, kernel: Some(image.kernel) })
+    Ok(Ready { size: trailer, kernel: Some(image.kernel) })
 }
 
 struct Partition<'a, 'b> {
-    disk: &'a mut Patient<'b>,
+    disk: &'a mut BlockingDisk<'b>,
     start: u64,
     sector: usize,
-    buffer: &'a mut [u8; PIECE],
+    buffer: &'a mut [u8; IO_CHUNK],
 }
 
-/// Splits `bytes` at multiples of [`PIECE`]. Each part is its offset, and its place in its piece.
+/// Splits `bytes` at multiples of [`IO_CHUNK`]. Yields each part's offset, and its range within its
+/// chunk.
 fn parts(bytes: Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> {
     let first = bytes.start & !(STEP - 1);
-    (first..bytes.end).step_by(PIECE).filter_map(move |base| {
+    (first..bytes.end).step_by(IO_CHUNK).filter_map(move |base| {
         let [start, end] = [bytes.start, bytes.end].map(|at| to_usize(at.saturating_sub(base)));
-        Some((base.max(bytes.start), start..end.min(PIECE))).filter(|(_, part)| !part.is_empty())
+        Some((base.max(bytes.start), start..end.min(IO_CHUNK))).filter(|(_, part)| !part.is_empty())
     })
 }
 
@@ -121,7 +123,7 @@ impl Partition<'_, '_> {
         self.disk.write(self.start.saturating_add(at), self.buffer.get(part).unwrap_or_default())
     }
 
-    /// The kernel in the record at `at`, if there is one with this `magic`.
+    /// The kernel's checksum from the record at `at`, if there is one with this `magic`.
     fn record(&mut self, at: u64, magic: [u8; 16]) -> Result<Option<u64>, Why> {
         match Record::read_from_prefix(self.read(at, self.sector)?) {
             Ok((record, _)) if record.magic == magic => (record.version == VERSION)

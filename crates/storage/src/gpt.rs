@@ -7,7 +7,7 @@ use crc::{CRC_32_ISO_HDLC, Crc, NoTable};
 use hardtack_types::to_usize;
 use zerocopy::FromBytes;
 
-use crate::{PIECE, Patient, Why};
+use crate::{BlockingDisk, IO_CHUNK, Why};
 
 const CRC: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISO_HDLC);
 
@@ -60,9 +60,9 @@ mod spec {
 
 /// An entry of a [`Table`].
 pub struct Partition {
-    /// Its name. Control characters have become `?`.
+    /// The partition's name. Control characters have become `?`.
     pub label: heapless::String<108>,
-    /// Its own UUID, in lower case.
+    /// The partition's own UUID, in lower case.
     pub uuid: heapless::String<36>,
     /// Its bytes on the disk, unless they overlap the tables or another partition.
     pub bytes: Option<Range<u64>>,
@@ -79,29 +79,30 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// Reads the primary table, or else the backup.
-    pub fn read(disk: &mut Patient, buffer: &'a mut [u8; PIECE]) -> Result<Self, Why> {
+    pub fn read(disk: &mut BlockingDisk, buffer: &'a mut [u8; IO_CHUNK]) -> Result<Self, Why> {
         const NONE: Why = "it has no GPT";
         let shape = disk.disk.shape;
         let sector = u64::from(shape.sector);
         let mbr = buffer.get_mut(..to_usize(sector)).ok_or(NONE)?;
         disk.read(0, mbr)?;
-        // Otherwise any GPT is a leftover, and what it describes is someone else's now.
+        // Without a protective MBR any GPT is stale, and the sectors that it describes may have
+        // been reused.
         if !spec::MBR_TYPES.iter().any(|&at| mbr.get(at) == Some(&spec::PROTECTIVE)) {
             return Err(NONE);
         }
         let sectors = shape.size.checked_div(sector).ok_or(NONE)?;
         let ((len, stride, usable), is_backup) = [1, sectors.saturating_sub(1)]
             .into_iter()
-            .find_map(|at| Some((Self::copy(disk, at, sectors, buffer)?, at != 1)))
+            .find_map(|at| Some((Self::read_copy(disk, at, sectors, buffer)?, at != 1)))
             .ok_or("both copies of its GPT are damaged")?;
         let entries = buffer.get(..len).ok_or(NONE)?.chunks_exact(stride);
         Ok(Self { entries, usable, sector, is_backup })
     }
 
-    /// Leaves in `buffer` the entries of the header in sector `at`. Returns their length, that of
-    /// one, and the sectors that they may use.
-    fn copy(
-        disk: &mut Patient,
+    /// Reads into `buffer` the entries of the header in sector `at`. Returns their total length,
+    /// the length of one, and the sectors that partitions may use.
+    fn read_copy(
+        disk: &mut BlockingDisk,
         at: u64,
         sectors: u64,
         buffer: &mut [u8],
@@ -112,11 +113,11 @@ impl<'a> Table<'a> {
         let (header, _) = spec::Header::read_from_prefix(bytes).ok()?;
         bytes.get_mut(spec::HEADER_CRC)?.fill(0);
         let stride = header.entry_len.get() as usize;
-        let is_sound = (header.signature, header.own.get()) == (spec::SIGNATURE, at)
+        let is_valid = (header.signature, header.own.get()) == (spec::SIGNATURE, at)
             && header.len.get() as usize >= size_of::<spec::Header>()
             && header.crc == CRC.checksum(bytes.get(..header.len.get() as usize)?)
             && stride >= size_of::<spec::Entry>();
-        let len = stride.checked_mul(header.entries.get() as usize).filter(|_| is_sound)?;
+        let len = stride.checked_mul(header.entries.get() as usize).filter(|_| is_valid)?;
         let padded = len.checked_next_multiple_of(to_usize(sector))?;
         let entries_at = header.entries_at.get();
         disk.read(entries_at.checked_mul(sector)?, buffer.get_mut(..padded)?).ok()?;
@@ -137,16 +138,16 @@ impl<'a> Table<'a> {
         entries.map(|(entry, _)| entry).filter(|entry| entry.kind != [0; 16])
     }
 
-    /// Those that are in use.
+    /// The entries that are in use.
     pub fn partitions(&self) -> impl Iterator<Item = Partition> {
         self.used().map(|entry| {
             let (first, last) = (entry.first.get(), entry.last.get());
-            let meets = |other: &spec::Entry| other.first <= last && other.last >= first;
-            let is_sound = self.usable.contains(&first)
+            let overlaps = |other: &spec::Entry| other.first <= last && other.last >= first;
+            let is_valid = self.usable.contains(&first)
                 && (first..self.usable.end).contains(&last)
-                && self.used().filter(meets).count() == 1;
+                && self.used().filter(overlaps).count() == 1;
             let offset = |sector: u64| sector.saturating_mul(self.sector);
-            let bytes = is_sound.then(|| offset(first)..offset(last.saturating_add(1)));
+            let bytes = is_valid.then(|| offset(first)..offset(last.saturating_add(1)));
 
             let (mut label, mut uuid) = (heapless::String::new(), heapless::String::new());
             let units = entry.name.iter().map(|unit| unit.get()).take_while(|&unit| unit != 0);

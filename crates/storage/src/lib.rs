@@ -1,15 +1,16 @@
 //! The machine's own disks: finding a guest's partition, filling it, and sharing a drive.
 //!
-//! It touches nothing but a [`Drive`] and the guests' pipes. At boot a [`Patient`] does one command
-//! at a time, for [`gpt`] and [`fill`]. From then on a [`Share`] keeps many in flight. A [`Client`]
-//! alone turns a guest's offsets into the drive's sectors, and its addresses into the machine's.
+//! It touches nothing but a [`Drive`] and the guests' pipes. At boot a [`BlockingDisk`] does one
+//! command at a time, for [`gpt`] and [`fill`]. From then on a [`DriveScheduler`] keeps many in
+//! flight. Only a [`Client`] translates a guest's offsets into the drive's sectors, and its
+//! addresses into the machine's.
 //!
 //! ```
-//! use hardtack_storage::{Disk, Share, gpt};
+//! use hardtack_storage::{Disk, DriveScheduler, gpt};
 //!
-//! fn list(share: &mut Share, disk: Disk, clock: &dyn Fn() -> hardtack_types::Instant) {
-//!     let mut buffer = [0; hardtack_storage::PIECE];
-//!     if let Ok(table) = gpt::Table::read(&mut share.patient(disk, clock), &mut buffer) {
+//! fn list(drive: &mut DriveScheduler, disk: Disk, clock: &dyn Fn() -> hardtack_types::Instant) {
+//!     let mut buffer = [0; hardtack_storage::IO_CHUNK];
+//!     if let Ok(table) = gpt::Table::read(&mut drive.blocking(disk, clock), &mut buffer) {
 //!         table.partitions().for_each(|partition| println!("{}", partition.label));
 //!     }
 //! }
@@ -20,32 +21,36 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod blocking;
 mod cache;
 mod claim;
 mod client;
+mod compat;
 mod drive;
 pub mod fill;
 pub mod gpt;
-mod patient;
 mod retry;
+mod scheduler;
 #[doc(hidden)]
 pub mod scsi;
 mod sector_size;
-mod share;
 
 use core::time::Duration;
 
+pub use blocking::BlockingDisk;
 pub use claim::{Claim, Found};
 pub use client::{Client, Grant, Pipes};
-pub use drive::{Command, DISKS, Disk, Drive, Event, Facts, Reset, Serial, Step, TAGS};
-pub use hardtack_vdev::disk::remote::{BOUNCES, DISCARD, Limits, Op, PIECE, SPANS, Shape};
-pub use patient::Patient;
+pub use compat::*;
+pub use drive::{Command, Disk, Drive, DriveInfo, Event, MAX_DISKS, MAX_TAGS, Reset, Serial, Step};
+pub use hardtack_vdev::disk::remote::{
+    BOUNCE_SLOTS, Geometry, IO_CHUNK, Limits, MAX_DISCARD, MAX_SPANS, Op,
+};
 #[doc(hidden)]
 pub use retry::Failure;
-pub use share::Share;
+pub use scheduler::DriveScheduler;
 
-/// How long a command may take, as on Linux.
+/// The command timeout, as on Linux.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Why something could not be done, as the end of a sentence.
+/// An error message, worded as the end of a sentence.
 pub type Why = &'static str;

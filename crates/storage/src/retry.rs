@@ -1,4 +1,4 @@
-//! When a failed command is tried again, and how time is counted against a drive.
+//! The retry policy for failed commands, and the stopwatch for a drive's timeouts.
 
 use core::time::Duration;
 
@@ -6,10 +6,10 @@ use hardtack_types::Instant;
 
 use crate::Op;
 
-/// Linux's count, for NVMe and for SCSI disks.
+/// Linux's retry count, for NVMe and for SCSI disks.
 const RETRIES: u16 = 5;
 const BUSY_DELAY: Duration = Duration::from_millis(100);
-/// Together they take as long as a timeout.
+/// With their delays, this many retries take as long as the command timeout.
 const BUSY_RETRIES: u16 = 300;
 
 /// How a command failed. Internal to Hardtack's crates.
@@ -25,7 +25,8 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// How long to wait before `op` is tried again, if it is, after so many `retries`.
+    /// How long to wait before retrying `op`, which has had `retries` already. `None` if it is not
+    /// to be retried.
     ///
     /// A flush that the drive has started on is never tried again. The drive may have dropped what
     /// it could not write, and would then find nothing to do, and succeed.
@@ -38,8 +39,8 @@ impl Failure {
     }
 }
 
-/// Measures a wait during which the drive is polled all the time. A longer gap between two looks
-/// is not counted in full: the machine was paused, and a virtual machine's drive with it.
+/// Measures a wait during which the drive is polled continuously. A gap between two polls counts
+/// for at most `MAX_GAP`: the machine was paused, and a virtual machine's drive with it.
 #[derive(Default)]
 pub struct Stopwatch {
     last: Option<Instant>,
@@ -47,12 +48,12 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    const LONGEST_GAP: Duration = Duration::from_millis(100);
+    const MAX_GAP: Duration = Duration::from_millis(100);
 
     /// The time since the first call.
     pub fn elapsed(&mut self, now: Instant) -> Duration {
         let gap = now.since(self.last.replace(now).unwrap_or(now));
-        self.elapsed = self.elapsed.saturating_add(gap.min(Self::LONGEST_GAP));
+        self.elapsed = self.elapsed.saturating_add(gap.min(Self::MAX_GAP));
         self.elapsed
     }
 }

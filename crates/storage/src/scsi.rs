@@ -1,8 +1,8 @@
-//! SCSI for disks (SPC-4 and SBC-3): the commands, and what their answers mean.
+//! SCSI for disks (SPC-4 and SBC-3): building commands, and parsing their responses.
 //!
-//! Internal to Hardtack's crates. Every answer is a device's bytes, of any length.
+//! Internal to Hardtack's crates. Every response is a device's bytes, of any length.
 
-use crate::{DISCARD, Failure};
+use crate::{Failure, MAX_DISCARD};
 
 /// A command descriptor block, padded with zeros.
 pub type Cdb = [u8; 16];
@@ -10,7 +10,7 @@ pub type Cdb = [u8; 16];
 pub type LongSerial = heapless::String<64>;
 
 pub const TEST_UNIT_READY: Cdb = [0; 16];
-/// Of the whole disk, answered only when it is done.
+/// Flushes the whole disk, and completes only when that is done.
 pub const SYNCHRONIZE_CACHE: Cdb = cdb([0x35]);
 /// With the parameters of [`unmap_parameters`].
 pub const UNMAP: Cdb = cdb([0x42, 0, 0, 0, 0, 0, 0, 0, 24]);
@@ -73,7 +73,7 @@ pub fn transfer(writes: bool, first: u64, sectors: u32) -> Cdb {
     }
 }
 
-/// A list of one extent.
+/// UNMAP's parameter list, with one extent.
 pub fn unmap_parameters(first: u64, sectors: u32) -> [u8; 24] {
     let words = [22 << 48 | 16 << 32, first, u64::from(sectors) << 32];
     zerocopy::transmute!(words.map(u64::to_be_bytes))
@@ -93,10 +93,10 @@ pub enum Query {
 }
 
 impl Query {
-    /// The most bytes in an answer.
-    pub const LONGEST: usize = 1024;
+    /// The most bytes in a response.
+    pub const MAX_RESPONSE: usize = 1024;
 
-    /// Its command, and the length of the answer that it asks for.
+    /// Its command, and the length of the response that it asks for.
     pub fn command(self) -> (Cdb, u32) {
         match self {
             Self::ReportLuns => (cdb([0xa0, 0, 0, 0, 0, 0, 0, 0, 4, 0]), 1024),
@@ -150,7 +150,7 @@ impl Outcome {
             (key::UNIT_ATTENTION, 0 | asc::MEDIUM_CHANGED | asc::POWER_ON_OR_RESET) => {
                 return Self::CacheLost;
             }
-            // Such as a new size, or a new neighbour.
+            // Such as a change of capacity, or of the target's list of units.
             (key::UNIT_ATTENTION, _) => Failure::Busy,
             // The conditions that end by themselves, as `scsi_io_completion_action` lists them.
             (key::NOT_READY, asc::NOT_READY)
@@ -176,10 +176,11 @@ fn be32(bytes: &[u8], at: usize) -> Option<u32> {
     field(bytes, at).map(u32::from_be_bytes)
 }
 
-/// The logical units in an answer to REPORT LUNS that have a simple or a flat address (SAM-5, 4.7).
-pub fn luns(answer: &[u8]) -> impl Iterator<Item = u16> {
-    let count = be32(answer, 0).unwrap_or(0) as usize / 8;
-    let (entries, _) = answer.get(8..).unwrap_or_default().as_chunks::<8>();
+/// The logical units in a response to REPORT LUNS that have a simple or a flat address (SAM-5,
+/// 4.7).
+pub fn luns(response: &[u8]) -> impl Iterator<Item = u16> {
+    let count = be32(response, 0).unwrap_or(0) as usize / 8;
+    let (entries, _) = response.get(8..).unwrap_or_default().as_chunks::<8>();
     entries.iter().take(count).filter_map(|entry| match *entry {
         [high @ (0 | 0x40..0x80), low, 0, 0, 0, 0, 0, 0] => {
             Some(u16::from_be_bytes([high & 0x3f, low]))
@@ -188,19 +189,19 @@ pub fn luns(answer: &[u8]) -> impl Iterator<Item = u16> {
     })
 }
 
-/// Whether the answer to INQUIRY is of a disk that is connected, and not a CD-ROM or the like.
-pub fn is_disk(answer: &[u8]) -> bool {
-    answer.first() == Some(&0)
+/// Whether the response to INQUIRY is of a disk that is connected, and not a CD-ROM or the like.
+pub fn is_disk(response: &[u8]) -> bool {
+    response.first() == Some(&0)
 }
 
-/// Whether the answer to MODE SENSE says that the disk is write-protected.
-pub fn is_read_only(answer: &[u8]) -> bool {
-    answer.get(2).is_some_and(|flags| flags & 0x80 != 0)
+/// Whether the response to MODE SENSE says that the disk is write-protected.
+pub fn is_read_only(response: &[u8]) -> bool {
+    response.get(2).is_some_and(|flags| flags & 0x80 != 0)
 }
 
 /// What follows the header of a page of vital product data, or nothing if it is another `page`.
-pub fn vpd(answer: &[u8], page: u8) -> &[u8] {
-    match answer {
+pub fn vpd(response: &[u8], page: u8) -> &[u8] {
+    match response {
         [_, code, high, low, rest @ ..] if *code == page => {
             rest.get(..u16::from_be_bytes([*high, *low]).into()).unwrap_or(rest)
         }
@@ -208,10 +209,11 @@ pub fn vpd(answer: &[u8], page: u8) -> &[u8] {
     }
 }
 
-/// The serial number in `answer`, which is that `page` or the one of identifiers. Of those it takes
-/// the vendor's text, which under QEMU is the drive's name. One that is too long is none.
-pub fn serial(answer: &[u8], page: u8) -> LongSerial {
-    let mut rest = vpd(answer, page);
+/// The serial number in `response`, which is the Unit Serial Number or the Device Identification
+/// `page`. From the latter it takes the vendor-specific text, which under QEMU is the drive's name.
+/// One that is too long is returned as empty.
+pub fn serial(response: &[u8], page: u8) -> LongSerial {
+    let mut rest = vpd(response, page);
     let text = match page {
         page::IDENTIFICATION => loop {
             let Some((&[code_set, kind, _, len], body)) = rest.split_first_chunk() else {
@@ -240,31 +242,33 @@ pub fn serial(answer: &[u8], page: u8) -> LongSerial {
     serial
 }
 
-/// An answer to READ CAPACITY.
+/// A response to READ CAPACITY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
     pub sectors: u64,
-    /// In bytes.
+    /// The sector size in bytes.
     pub sector: u32,
     /// Whether it is thinly provisioned, without which it takes no UNMAP.
     pub is_thin: bool,
 }
 
 impl Capacity {
-    /// From the answer to either `query`.
-    pub fn of(answer: &[u8], query: Query) -> Option<Self> {
+    /// From the response to either `query`.
+    pub fn of(response: &[u8], query: Query) -> Option<Self> {
         let (last, sector, flags) = match query {
             Query::Capacity16 => {
-                (u64::from_be_bytes(field(answer, 0)?), be32(answer, 8)?, *answer.get(14)?)
+                (u64::from_be_bytes(field(response, 0)?), be32(response, 8)?, *response.get(14)?)
             }
             // All ones says that the size does not fit.
-            _ => (be32(answer, 0).filter(|&last| last != u32::MAX)?.into(), be32(answer, 4)?, 0),
+            _ => {
+                (be32(response, 0).filter(|&last| last != u32::MAX)?.into(), be32(response, 4)?, 0)
+            }
         };
         Some(Self { sectors: last.checked_add(1)?, sector, is_thin: flags & 0x80 != 0 })
     }
 }
 
-/// An answer with the page of block limits (SBC-3, 6.5.3).
+/// The Block Limits VPD page (SBC-3, 6.5.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockLimits {
     /// The most bytes in a READ or WRITE.
@@ -275,17 +279,17 @@ pub struct BlockLimits {
 
 impl BlockLimits {
     /// For a disk with sectors of so many bytes.
-    pub fn of(answer: &[u8], sector: u32) -> Self {
-        let body = vpd(answer, page::BLOCK_LIMITS);
+    pub fn of(response: &[u8], sector: u32) -> Self {
+        let body = vpd(response, page::BLOCK_LIMITS);
         let [transfer, unmapped, extents] = [4, 16, 20].map(|at| be32(body, at).unwrap_or(0));
         Self {
             transfer: if transfer == 0 { u32::MAX } else { transfer.saturating_mul(sector) },
-            unmaps: extents != 0 && unmapped.saturating_mul(sector) >= DISCARD,
+            unmaps: extents != 0 && unmapped.saturating_mul(sector) >= MAX_DISCARD,
         }
     }
 }
 
-/// Whether the answer with the page of provisioning, if there is one, allows UNMAP.
-pub fn allows_unmap(answer: &[u8]) -> bool {
-    vpd(answer, page::PROVISIONING).get(1).is_none_or(|flags| flags & 0x80 != 0)
+/// Whether the Logical Block Provisioning VPD page, if there is one, allows UNMAP.
+pub fn allows_unmap(response: &[u8]) -> bool {
+    vpd(response, page::PROVISIONING).get(1).is_none_or(|flags| flags & 0x80 != 0)
 }

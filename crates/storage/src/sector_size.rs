@@ -8,15 +8,15 @@ use zerocopy::FromBytes;
 use zerocopy::little_endian::U32;
 
 use crate::fill::Image;
-use crate::{PIECE, Why};
+use crate::{IO_CHUNK, Why};
 
 const SMALL: u64 = 512;
 const LARGE: u64 = 4096;
 const MBR_ENTRIES: u64 = 446;
 const MBR_SIGNATURE: u64 = 510;
 const PROTECTIVE: u8 = 0xee;
-/// Where in a partition each of these says what it is: Btrfs, F2FS, SquashFS, LUKS, LVM and swap.
-/// All work on either size.
+/// The offset and magic number of Btrfs, F2FS, SquashFS, LUKS, LVM and swap. All work on either
+/// sector size.
 const OTHER_SIGNATURES: [(u64, [u8; 4]); 6] = [
     (0x1_0040, *b"_BHR"),
     (1024, [0x10, 0x20, 0xf5, 0xf2]),
@@ -38,8 +38,8 @@ struct MbrEntry {
 }
 
 /// Refuses an `image` that could not be read from a disk with sectors of so many bytes.
-pub fn check(image: &Image, sector: u32, buffer: &mut [u8; PIECE]) -> Result<(), Why> {
-    let mut reader = Reader { image, buffer, piece: None, outcome: Ok(()) };
+pub fn check(image: &Image, sector: u32, buffer: &mut [u8; IO_CHUNK]) -> Result<(), Why> {
+    let mut reader = Reader { image, buffer, chunk: None, outcome: Ok(()) };
     let sector = u64::from(sector);
     let why = match reader.table_sector() {
         Some(made_for) if made_for == sector => None,
@@ -61,26 +61,26 @@ pub fn check(image: &Image, sector: u32, buffer: &mut [u8; PIECE]) -> Result<(),
 
 struct Reader<'a> {
     image: &'a Image<'a>,
-    buffer: &'a mut [u8; PIECE],
-    /// The index of the piece that is in `buffer`.
-    piece: Option<u64>,
+    buffer: &'a mut [u8; IO_CHUNK],
+    /// The index of the chunk that is in `buffer`.
+    chunk: Option<u64>,
     outcome: Result<(), Why>,
 }
 
 impl Reader<'_> {
-    /// Zero beyond the image's end.
+    /// The image's byte at `at`, or zero beyond its end.
     #[inline(never)]
     fn byte(&mut self, at: u64) -> u8 {
         if at >= self.image.len {
             return 0;
         }
-        const STEP: u64 = PIECE as u64;
+        const STEP: u64 = IO_CHUNK as u64;
         let index = at / STEP;
-        if self.piece.replace(index) != Some(index) {
+        if self.chunk.replace(index) != Some(index) {
             self.buffer.fill(0);
             self.outcome = self.outcome.and((self.image.unpack)(index, self.buffer).map(drop));
         }
-        self.buffer.get(to_usize(at) % PIECE).copied().unwrap_or(0)
+        self.buffer.get(to_usize(at) % IO_CHUNK).copied().unwrap_or(0)
     }
 
     fn bytes<const N: usize>(&mut self, base: u64, offset: u64) -> [u8; N] {
@@ -115,13 +115,14 @@ impl Reader<'_> {
         let [small, large] = [SMALL, LARGE].map(|sector| {
             extents.clone().any(|(first, _)| self.is_formatted(first.saturating_mul(sector)))
         });
-        match () {
-            () if small => Some(SMALL),
-            () if large && end.saturating_mul(SMALL) < self.image.len / 2 => Some(LARGE),
-            // Sectors of 4096 would account for the image's length.
-            () if (self.image.len / 2..=self.image.len).contains(&large_end) => None,
-            () => Some(SMALL),
+        if small {
+            return Some(SMALL);
         }
+        if large && end.saturating_mul(SMALL) < self.image.len / 2 {
+            return Some(LARGE);
+        }
+        // It is ambiguous if sectors of 4096 would account for the image's length.
+        (!(self.image.len / 2..=self.image.len).contains(&large_end)).then_some(SMALL)
     }
 
     fn is_formatted(&mut self, start: u64) -> bool {

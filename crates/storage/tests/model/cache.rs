@@ -7,10 +7,10 @@ use hardtack_types::{GuestPhysAddr, GuestRam, Instant};
 use crate::rig::{Fault, Guest, Rig, SIZE};
 
 fn does(rig: &mut Rig, guest: &mut Guest, op: Op) -> bool {
-    guest.ask(op, 0, if op == Op::Flush { 0 } else { 512 });
+    guest.submit(op, 0, if op == Op::Flush { 0 } else { 512 });
     rig.run(0);
     rig.run(70);
-    let [succeeded] = guest.answers().try_into().unwrap();
+    let [succeeded] = guest.completions().try_into().unwrap();
     succeeded
 }
 
@@ -35,7 +35,7 @@ fn a_flush_that_fails_is_not_tried_again_and_fails_the_next_of_each_guest_that_h
             let (mut rig, mut guests) = dirty();
             rig.state().faults.push_back(fault);
             assert!(!does(&mut rig, &mut guests[flusher], Op::Flush), "{fault:?}");
-            assert!(rig.share.trouble().unwrap().contains("may have lost unflushed writes"));
+            assert!(rig.scheduler.trouble().unwrap().contains("may have lost unflushed writes"));
             assert_eq!(flushes(&mut rig, &mut guests), expected, "{fault:?}");
             assert_eq!(flushes(&mut rig, &mut guests), [true; 4]);
         }
@@ -57,11 +57,11 @@ fn a_reset_fails_the_next_flush_of_each_guest_that_had_writes_unless_the_cache_w
 #[test]
 fn a_drive_without_a_cache_loses_nothing() {
     let (mut rig, [mut guest]) = Rig::new(vec![1; SIZE], usize::MAX);
-    rig.share.facts.flushes = false;
+    rig.scheduler.facts.flushes = false;
     assert!(does(&mut rig, &mut guest, Op::Write));
     rig.state().faults.push_back(Fault::Breaks);
     assert!(does(&mut rig, &mut guest, Op::Read) && does(&mut rig, &mut guest, Op::Flush));
-    assert_eq!(rig.share.close(&|| Instant::ZERO), Ok(()));
+    assert_eq!(rig.scheduler.close(&|| Instant::ZERO), Ok(()));
 }
 
 #[test]
@@ -69,35 +69,35 @@ fn a_loss_that_no_guest_has_heard_of_is_reported_at_the_end() {
     let (mut rig, mut guests) = dirty();
     rig.state().faults.push_back(Fault::Breaks);
     assert!(does(&mut rig, &mut guests[0], Op::Read));
-    assert!(rig.share.close(&|| Instant::ZERO).unwrap_err().contains("may have been lost"));
+    assert!(rig.scheduler.close(&|| Instant::ZERO).unwrap_err().contains("may have been lost"));
 }
 
 #[test]
 fn a_write_that_was_in_flight_when_a_flush_failed_is_made_again() {
     let (mut rig, [mut writer, mut flusher]) = Rig::new(vec![1; SIZE], 0);
-    writer.ask(Op::Write, 0, 512);
+    writer.submit(Op::Write, 0, 512);
     rig.run(0);
-    flusher.ask(Op::Flush, 0, 0);
+    flusher.submit(Op::Flush, 0, 0);
     rig.run(0);
     rig.state().faults.push_back(Fault::Fails(Failure::Permanent));
     rig.state().budget = usize::MAX;
     rig.run(0);
-    assert_eq!((writer.answers(), flusher.answers()), (vec![true], vec![false]));
+    assert_eq!((writer.completions(), flusher.completions()), (vec![true], vec![false]));
     assert_eq!(rig.state().finished.iter().filter(|command| command.op == Op::Write).count(), 2);
 }
 
 #[test]
 fn a_write_that_ends_while_a_flush_is_under_way_is_owed_an_error_of_its_own() {
     let (mut rig, [mut guest]) = Rig::new(vec![1; SIZE], 0);
-    guest.ask(Op::Flush, 0, 0);
-    guest.ask(Op::Write, 0, 512);
+    guest.submit(Op::Flush, 0, 0);
+    guest.submit(Op::Write, 0, 512);
     rig.run(0);
     rig.state().budget = 1;
     rig.run(0);
     rig.state().faults.push_back(Fault::Fails(Failure::Permanent));
     rig.state().budget = usize::MAX;
     rig.run(0);
-    assert_eq!(guest.answers(), [false, true]);
+    assert_eq!(guest.completions(), [false, true]);
     assert_eq!([0; 2].map(|_| does(&mut rig, &mut guest, Op::Flush)), [false, true]);
 }
 
@@ -115,7 +115,7 @@ fn errors_that_may_pass_are_tried_again_a_few_times() {
         let (mut rig, [mut guest]) = Rig::new(vec![1; SIZE], usize::MAX);
         rig.state().faults.extend(vec![Fault::Fails(failure); count]);
         assert_eq!(does(&mut rig, &mut guest, op), succeeds, "{op:?} {failure:?} {count}");
-        assert!(rig.state().faults.is_empty() && rig.share.trouble().is_none() == succeeds);
+        assert!(rig.state().faults.is_empty() && rig.scheduler.trouble().is_none() == succeeds);
     }
 }
 
@@ -144,13 +144,13 @@ fn harness(input: &mut Input) {
         rig.state().budget = input.below(3);
         rig.run(input.pick(&[0, 0, 1, 35]));
         for (guest, (request, written)) in guests.iter_mut().zip(&mut requests) {
-            let Some(succeeded) = guest.answers().pop() else { continue };
+            let Some(succeeded) = guest.completions().pop() else { continue };
             match request.take().unwrap() {
                 (Op::Write, at) if succeeded => written.push(at),
                 (Op::Flush, _) => {
-                    let lasts = written.iter().all(|&at| rig.state().lasting[at] == 7);
-                    assert!(lasts || !succeeded);
-                    input.reach("a loss", !lasts);
+                    let is_durable = written.iter().all(|&at| rig.state().durable[at] == 7);
+                    assert!(is_durable || !succeeded);
+                    input.reach("a loss", !is_durable);
                     input.reach("a flush of several writes", succeeded && written.len() > 1);
                     written.clear();
                 }

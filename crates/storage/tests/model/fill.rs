@@ -1,24 +1,24 @@
 //! Filling a partition, with the power cut at every step.
 
 use hardtack_storage::fill::{Image, Ready, prepare};
-use hardtack_storage::{Failure, Op, PIECE, Why};
+use hardtack_storage::{Failure, IO_CHUNK, Op, Why};
 
 use crate::rig::{Fault, Rig, SIZE};
 
 const PARTITION: std::ops::Range<usize> = 4096..SIZE - 4096;
 
-/// Boots with an image of three pieces of `byte`, of which number `hole` is zeros.
+/// Boots with an image of three chunks of `byte`, of which number `hole` is zeros.
 fn boot(bytes: Vec<u8>, budget: usize, byte: u8, hole: u64) -> (Result<Ready, Why>, Rig) {
     fill(Rig::new::<0>(bytes, budget).0, byte, hole)
 }
 
 fn fill(mut rig: Rig, byte: u8, hole: u64) -> (Result<Ready, Why>, Rig) {
     let unpack =
-        |index, into: &mut [u8; PIECE]| Ok((index != hole).then(|| into.fill(byte)).is_some());
+        |index, into: &mut [u8; IO_CHUNK]| Ok((index != hole).then(|| into.fill(byte)).is_some());
     let image =
-        Image { len: 3 * PIECE as u64, kernel: byte.into(), unpack: &unpack, announce: &|| () };
+        Image { len: 3 * IO_CHUNK as u64, kernel: byte.into(), unpack: &unpack, announce: &|| () };
     let bytes = PARTITION.start as u64..PARTITION.end as u64;
-    (rig.patiently(|disk| prepare(disk, bytes, Some(&image), &mut [0; PIECE])), rig)
+    (rig.with_blocking_disk(|disk| prepare(disk, bytes, Some(&image), &mut [0; IO_CHUNK])), rig)
 }
 
 #[test]
@@ -32,8 +32,10 @@ fn a_power_cut_at_any_step_of_a_fill_leaves_one_whole_image() {
             let (ready, rig) = boot(rig.state().after_cut(survives), usize::MAX, 2, 1);
             let (kernel, bytes) = (ready.unwrap().kernel, rig.state().after_cut(|_| false));
             assert!(first.is_err() || kernel == Some(1));
-            let pieces = if kernel == Some(1) { [1, 1, 0] } else { [2, 0, 2] };
-            assert!(bytes[PARTITION].starts_with(&pieces.map(|byte| vec![byte; PIECE]).concat()));
+            let chunks = if kernel == Some(1) { [1, 1, 0] } else { [2, 0, 2] };
+            assert!(
+                bytes[PARTITION].starts_with(&chunks.map(|byte| vec![byte; IO_CHUNK]).concat())
+            );
             assert!([&bytes[..PARTITION.start], &bytes[PARTITION.end..]] == [[9; 4096]; 2]);
         }
         if first.is_ok() {
@@ -55,7 +57,7 @@ fn one_byte_of_data_prevents_a_fill() {
 
 #[test]
 fn a_fault_at_any_step_of_a_fill_is_overcome_or_ends_it() {
-    let whole = |rig: &Rig| rig.state().lasting[PARTITION].starts_with(&[1; 3 * PIECE]);
+    let whole = |rig: &Rig| rig.state().durable[PARTITION].starts_with(&[1; 3 * IO_CHUNK]);
     let commands = boot(vec![0; SIZE], usize::MAX, 1, 9).1.state().finished.clone();
     for (index, command) in commands.iter().enumerate() {
         for fault in [Fault::Breaks, Fault::Hangs, Fault::Fails(Failure::Transient)] {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use crc::{CRC_32_ISO_HDLC, Crc};
 use hardtack_harness::{Input, check};
-use hardtack_storage::PIECE;
+use hardtack_storage::IO_CHUNK;
 use hardtack_storage::gpt::Table;
 
 use crate::rig::{Rig, SIZE};
@@ -37,7 +37,7 @@ fn table(input: &mut Input, disk: &mut [u8], own: u64, usual_list: u64) -> (u64,
     let listed = disk
         .get(usize::try_from(start).unwrap()..)
         .and_then(|rest| rest.get(..len.try_into().ok()?));
-    let sum = CRC.checksum(listed.filter(|listed| listed.len() <= PIECE).unwrap_or_default());
+    let sum = CRC.checksum(listed.filter(|listed| listed.len() <= IO_CHUNK).unwrap_or_default());
 
     let (other, size) = (input.mostly(&[LAST + 1 - own]), input.mostly(&[92]) & 0xffff_ffff);
     let usable = [input.mostly(&[34, 0]), input.mostly(&[LAST - 33, u64::MAX])];
@@ -73,9 +73,9 @@ pub(crate) fn harness(input: &mut Input) {
     // A rig's memory is never freed.
     thread_local!(static RIG: Cell<Option<Rig>> = const { Cell::new(None) });
     let mut rig = RIG.take().unwrap_or_else(|| Rig::new::<0>(Vec::new(), usize::MAX).0);
-    rig.state().lasting = disk;
-    let mut buffer = [0; PIECE];
-    if let Ok(table) = rig.patiently(|disk| Table::read(disk, &mut buffer)) {
+    rig.state().durable = disk;
+    let mut buffer = [0; IO_CHUNK];
+    if let Ok(table) = rig.with_blocking_disk(|disk| Table::read(disk, &mut buffer)) {
         let mut taken =
             vec![(0, 1024), (LAST * 512, u64::MAX), lists[usize::from(table.is_backup)]];
         for partition in table.partitions() {

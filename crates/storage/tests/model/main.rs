@@ -1,10 +1,10 @@
-//! Against a model drive that finishes commands in any order, and loses what was not flushed.
+//! Tests against a model drive that finishes commands in any order, and loses what was not flushed.
 
 mod cache;
 mod fill;
 mod gpt;
 mod rig;
+mod scheduler;
 mod scsi;
 mod sector_size;
-mod share;
 mod table;

@@ -1,4 +1,4 @@
-//! The model, and guests that speak to it through a [`Share`].
+//! A model drive, and guests that use it through a [`DriveScheduler`].
 
 #![expect(unsafe_code, reason = "the model does DMA")]
 
@@ -9,19 +9,20 @@ use std::time::Duration;
 
 use hardtack_mmu::{Access, Arena, Dma, DmaMap, Format, FramePool, GuestMemory, PageSize};
 use hardtack_storage::{
-    Client, Command, Disk, Drive, Event, Facts, Failure, Grant, Limits, Op, PIECE, Patient, Pipes,
-    SPANS, Shape, Share, Step,
+    BlockingDisk, Client, Command, Disk, Drive, DriveInfo, DriveScheduler, Event, Failure,
+    Geometry, Grant, IO_CHUNK, Limits, MAX_SPANS, Op, Pipes, Step,
 };
 use hardtack_sync::{Receiver, Sender};
 use hardtack_types::{Instant, MIB, low16, to_usize};
-use hardtack_vdev::disk::remote::{Answer, Request, Span};
+use hardtack_vdev::disk::remote::{Completion, Request, Span};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 pub const SIZE: usize = 256 * 1024;
 pub const RAM: u64 = 2 * MIB;
-const SHAPE: Shape = Shape { size: SIZE as u64, sector: 512, read_only: false, discards: true };
+const SHAPE: Geometry =
+    Geometry { size: SIZE as u64, sector: 512, read_only: false, discards: true };
 pub const DISK: Disk = Disk { number: 7, shape: SHAPE };
-const LIMITS: Limits = Limits { bytes: 32 * 1024, spans: SPANS, is_paged: true };
+const LIMITS: Limits = Limits { bytes: 32 * 1024, spans: MAX_SPANS, is_paged: true };
 
 /// What a command does in place of succeeding.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,13 +39,13 @@ pub enum Fault {
 pub struct State {
     /// Bytes in a sector.
     pub sector: usize,
-    pub lasting: Vec<u8>,
+    pub durable: Vec<u8>,
     /// Sectors that are written and not flushed.
     pub cached: Vec<(usize, Vec<u8>)>,
-    pub flying: Vec<(u8, Command)>,
+    pub in_flight: Vec<(u8, Command)>,
     /// Each command that it has finished.
     pub finished: Vec<Command>,
-    /// How many more it finishes.
+    /// How many more commands it finishes.
     pub budget: usize,
     pub bad_sector: Option<u64>,
     /// A flush must be alone, as on SATA.
@@ -52,12 +53,12 @@ pub struct State {
     /// Its reset does not end.
     pub is_stuck: bool,
     pub is_given_up: bool,
-    pub is_mute: bool,
-    /// It has been heard from, and is not again while time passes.
+    pub has_no_interrupt: bool,
+    /// Its interrupt has arrived before, and is lost while time passes.
     pub loses_interrupts: bool,
     /// For the next commands, one each.
     pub faults: VecDeque<Fault>,
-    /// They wait until it has finished this many.
+    /// The faults start once it has finished this many commands.
     pub faults_after: usize,
     failure: Option<Failure>,
     is_hung: bool,
@@ -68,7 +69,7 @@ pub struct State {
 impl State {
     /// What is left if the power goes, and of the cache only what `survives`.
     pub fn after_cut(&self, survives: impl Fn(usize) -> bool) -> Vec<u8> {
-        let mut bytes = self.lasting.clone();
+        let mut bytes = self.durable.clone();
         for (_, (at, data)) in self.cached.iter().enumerate().filter(|(index, _)| survives(*index))
         {
             bytes[*at..][..data.len()].copy_from_slice(data);
@@ -77,7 +78,7 @@ impl State {
     }
 
     fn flush(&mut self) {
-        (self.lasting, self.cached) = (self.after_cut(|_| true), Vec::new());
+        (self.durable, self.cached) = (self.after_cut(|_| true), Vec::new());
     }
 
     fn transfer(&mut self, command: &Command) {
@@ -106,21 +107,22 @@ impl Drive for Model {
     fn submit(&mut self, tag: u8, command: &Command) -> bool {
         let state = &mut *self.0.lock().unwrap();
         assert!(command.disk == DISK.number && !state.is_given_up);
-        assert!(state.flying.iter().all(|(other, _)| *other != tag));
+        assert!(state.in_flight.iter().all(|(other, _)| *other != tag));
         let clashes = |(_, other): &(u8, Command)| [command.op, other.op].contains(&Op::Flush);
-        let fits = !(state.is_sata && state.flying.iter().any(clashes));
-        state.flying.extend(fits.then(|| (tag, command.clone())));
+        let fits = !(state.is_sata && state.in_flight.iter().any(clashes));
+        state.in_flight.extend(fits.then(|| (tag, command.clone())));
         fits
     }
 
     /// The newest command first.
     fn poll(&mut self) -> Option<Event> {
         let state = &mut *self.0.lock().unwrap();
-        if state.flying.iter().any(|(_, command)| Some(command.first_sector) == state.bad_sector) {
+        if state.in_flight.iter().any(|(_, command)| Some(command.first_sector) == state.bad_sector)
+        {
             return Some(Event::Broken);
         }
         let budget = state.budget.checked_sub(1).filter(|_| !state.is_hung)?;
-        let (tag, command) = state.flying.pop()?;
+        let (tag, command) = state.in_flight.pop()?;
         match state.faults.pop_front_if(|_| state.finished.len() >= state.faults_after) {
             Some(Fault::Fails(failure)) => {
                 if command.op == Op::Flush && failure != Failure::Busy {
@@ -154,7 +156,7 @@ impl Drive for Model {
         if state.flushes_before_reset {
             state.flush();
         }
-        (state.flying, state.cached, state.is_hung) = (Vec::new(), Vec::new(), false);
+        (state.in_flight, state.cached, state.is_hung) = (Vec::new(), Vec::new(), false);
         Step::Done
     }
 
@@ -171,13 +173,13 @@ impl Drive for Model {
     }
 
     fn interrupts(&self) -> bool {
-        !self.0.lock().unwrap().is_mute
+        !self.0.lock().unwrap().has_no_interrupt
     }
 }
 
-struct Unwalked;
+struct DummyFormat;
 
-impl Format for Unwalked {
+impl Format for DummyFormat {
     const TABLE: u64 = 1;
 
     fn leaf(_: Access) -> u64 {
@@ -190,30 +192,30 @@ pub struct Guest {
     pub bounce: Dma,
     requests: Sender,
     answers: Receiver,
-    asked: u64,
+    submitted: u64,
 }
 
 impl Guest {
     pub fn send(&mut self, op: Op, bounces: bool, offset: u64, len: u32, spans: &[(u64, u32)]) {
-        let tag = low16(self.asked).into();
+        let tag = low16(self.submitted).into();
         let request = Request { op, bounces, tag, offset: offset.into(), len: len.into() };
         let spans = spans.iter().map(|&(at, len)| Span { at: at.into(), len: len.into() });
         let record = [request.as_bytes(), Vec::from_iter(spans).as_bytes()].concat();
         let fill = |into: &mut [u8]| record.write_to(into).map_err(drop);
         assert_eq!(self.requests.send(record.len(), fill), Ok(true));
-        self.asked += 1;
+        self.submitted += 1;
     }
 
-    /// With the start of its RAM.
-    pub fn ask(&mut self, op: Op, offset: u64, len: u32) {
+    /// Submits a request whose buffer is the start of the guest's RAM.
+    pub fn submit(&mut self, op: Op, offset: u64, len: u32) {
         self.send(op, false, offset, len, &[(0, len)]);
     }
 
-    /// Whether each of those that have come succeeded, in the order in which they were asked.
-    pub fn answers(&mut self) -> Vec<bool> {
+    /// Whether each request that has completed succeeded, in the order of submission.
+    pub fn completions(&mut self) -> Vec<bool> {
         let mut all = Vec::new();
         while let Some(record) = self.answers.peek() {
-            let Answer { tag, succeeded } = Answer::try_read_from_bytes(record).unwrap();
+            let Completion { tag, succeeded } = Completion::try_read_from_bytes(record).unwrap();
             all.push((tag, succeeded));
             self.answers.pop();
         }
@@ -223,30 +225,31 @@ impl Guest {
 }
 
 pub struct Rig {
-    pub share: Share,
+    pub scheduler: DriveScheduler,
     model: Model,
     pub now: Instant,
-    /// When the share has asked to be polled.
+    /// When the scheduler has asked to be polled.
     due: Instant,
 }
 
 impl Rig {
     /// With 8 tags, and an equal part of the disk for each guest.
-    pub fn new<const N: usize>(lasting: Vec<u8>, budget: usize) -> (Self, [Guest; N]) {
+    pub fn new<const N: usize>(durable: Vec<u8>, budget: usize) -> (Self, [Guest; N]) {
         let pool = FramePool::over(vec![0; (N * 5 + 1) << 20].leak());
         let mut arena = Arena::new(&pool);
-        let state = State { sector: 512, lasting, budget, ..State::default() };
+        let state = State { sector: 512, durable, budget, ..State::default() };
         let model = Model(Arc::new(Mutex::new(state)));
         let disks = [(DISK, Default::default())].into();
-        let facts = Facts { disks, limits: LIMITS, reach: u64::MAX, depth: 8, flushes: true };
+        let facts = DriveInfo { disks, limits: LIMITS, reach: u64::MAX, depth: 8, flushes: true };
         let drive = Box::leak(Box::new(model.clone()));
-        let (mut share, mut clients) = (Share::new(&mut arena, drive, facts).unwrap(), Vec::new());
+        let (mut scheduler, mut clients) =
+            (DriveScheduler::new(&mut arena, drive, facts).unwrap(), Vec::new());
         let guests = std::array::from_fn(|guest| {
-            let ram = GuestMemory::new::<Unwalked>(&pool, &[0..RAM, 0..0], PageSize::Large);
-            let (ram, bounce) = (ram.unwrap(), Dma::new(&mut arena, PIECE).unwrap());
+            let ram = GuestMemory::new::<DummyFormat>(&pool, &[0..RAM, 0..0], PageSize::Large);
+            let (ram, bounce) = (ram.unwrap(), Dma::new(&mut arena, IO_CHUNK).unwrap());
             let pipes = arena.zeroed::<Pipes>().unwrap();
             let (requests, answers) = (pipes.requests.split(), pipes.answers.split());
-            let shape = Shape { size: SHAPE.size / N as u64, ..SHAPE };
+            let shape = Geometry { size: SHAPE.size / N as u64, ..SHAPE };
             clients.push(Client {
                 guest,
                 grant: Grant { disk: DISK, start: guest as u64 * shape.size, shape },
@@ -256,18 +259,18 @@ impl Rig {
                 requests: requests.1,
                 answers: answers.0,
             });
-            Guest { ram, bounce, requests: requests.0, answers: answers.1, asked: 0 }
+            Guest { ram, bounce, requests: requests.0, answers: answers.1, submitted: 0 }
         });
-        share.admit(&mut arena, clients.leak()).unwrap();
-        (Self { share, model, now: Instant::ZERO, due: Instant::NEVER }, guests)
+        scheduler.admit(&mut arena, clients.leak()).unwrap();
+        (Self { scheduler, model, now: Instant::ZERO, due: Instant::NEVER }, guests)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.model.0.lock().unwrap()
     }
 
-    /// Lets `seconds` pass, polling the share when it asks, and then lets it do all that it can, as
-    /// after interrupts. Returns when it is next due.
+    /// Lets `seconds` pass, polling the scheduler when it asks, and then lets it do all that it
+    /// can, as after interrupts. Returns when it is next due.
     pub fn run(&mut self, seconds: u64) -> Instant {
         let end = self.now.after(Duration::from_secs(seconds));
         while self.due < end {
@@ -281,16 +284,16 @@ impl Rig {
         (0..200).fold(Instant::NEVER, |_, _| self.poll())
     }
 
-    /// Polls the share once.
+    /// Polls the scheduler once.
     pub fn poll(&mut self) -> Instant {
-        self.due = self.share.poll(self.now, &mut |_| ());
+        self.due = self.scheduler.poll(self.now, &mut |_| ());
         self.due
     }
 
-    /// With a clock that gains a second at each look.
-    pub fn patiently<R>(&mut self, work: impl FnOnce(&mut Patient) -> R) -> R {
+    /// Runs `work` with a clock that gains a second each time that it is read.
+    pub fn with_blocking_disk<R>(&mut self, work: impl FnOnce(&mut BlockingDisk) -> R) -> R {
         let now = Cell::new(Instant::ZERO);
         let clock = || now.replace(now.get().after(Duration::from_secs(1)));
-        work(&mut self.share.patient(DISK, &clock))
+        work(&mut self.scheduler.blocking(DISK, &clock))
     }
 }

@@ -1,11 +1,11 @@
 //! Images made for one sector size, on disks of each.
 
-use hardtack_storage::PIECE;
+use hardtack_storage::IO_CHUNK;
 use hardtack_storage::fill::{Image, prepare};
 
 use crate::rig::{DISK, Rig, SIZE};
 
-const LEN: usize = 3 * PIECE;
+const LEN: usize = 3 * IO_CHUNK;
 const BOOTABLE: (usize, &[u8]) = (510, &[0x55, 0xaa]);
 const PROTECTIVE: (usize, &[u8]) = (446, &[0, 0, 2, 0, 0xee, 0, 0, 0, 1, 0, 0, 0, 0xff, 1]);
 const EXT: &[u8] = &[0x53, 0xef];
@@ -14,8 +14,8 @@ const EXT: &[u8] = &[0x53, 0xef];
 fn fills(fields: &[(usize, &[u8])]) -> [bool; 2] {
     let mut bytes = vec![0; LEN];
     fields.iter().for_each(|&(at, field)| bytes[at..][..field.len()].copy_from_slice(field));
-    let unpack = |index, into: &mut [u8; PIECE]| {
-        into.copy_from_slice(bytes.chunks(PIECE).nth(usize::try_from(index).unwrap()).unwrap());
+    let unpack = |index, into: &mut [u8; IO_CHUNK]| {
+        into.copy_from_slice(bytes.chunks(IO_CHUNK).nth(usize::try_from(index).unwrap()).unwrap());
         Ok(true)
     };
     let image = Image { len: LEN as u64, kernel: 0, unpack: &unpack, announce: &|| () };
@@ -23,8 +23,8 @@ fn fills(fields: &[(usize, &[u8])]) -> [bool; 2] {
         let ((mut rig, []), mut disk) = (Rig::new(vec![0; SIZE], usize::MAX), DISK);
         (rig.state().sector, disk.shape.sector) = (sector as usize, sector);
         let clock = &|| hardtack_types::Instant::ZERO;
-        let patient = &mut rig.share.patient(disk, clock);
-        let outcome = prepare(patient, 0..SIZE as u64, Some(&image), &mut [0; PIECE]);
+        let blocking = &mut rig.scheduler.blocking(disk, clock);
+        let outcome = prepare(blocking, 0..SIZE as u64, Some(&image), &mut [0; IO_CHUNK]);
         let now = rig.state().after_cut(|_| true);
         match outcome {
             Ok(_) => assert!(now.starts_with(&bytes)),

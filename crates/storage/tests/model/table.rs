@@ -5,7 +5,7 @@ use std::ops::Range;
 use crc::{CRC_32_ISO_HDLC, Crc};
 use hardtack_manifest::Target;
 use hardtack_storage::gpt::{Partition, Table};
-use hardtack_storage::{Claim, Disk, PIECE, Why};
+use hardtack_storage::{Claim, Disk, IO_CHUNK, Why};
 
 use crate::rig::{DISK, Rig, SIZE};
 
@@ -43,8 +43,8 @@ type Sectors = Vec<Option<Range<u64>>>;
 
 /// Whether the backup was used, and each partition's sectors.
 fn read(bytes: Vec<u8>) -> Result<(bool, Sectors), Why> {
-    let ((mut rig, []), mut buffer) = (Rig::new(bytes, usize::MAX), [0; PIECE]);
-    let table = rig.patiently(|disk| Table::read(disk, &mut buffer))?;
+    let ((mut rig, []), mut buffer) = (Rig::new(bytes, usize::MAX), [0; IO_CHUNK]);
+    let table = rig.with_blocking_disk(|disk| Table::read(disk, &mut buffer))?;
     assert!(rig.state().cached.is_empty());
     let sectors = |bytes: Range<u64>| bytes.start / 512..bytes.end / 512;
     Ok((table.is_backup, table.partitions().map(|found| found.bytes.map(sectors)).collect()))
@@ -95,8 +95,8 @@ fn claim(read_only: bool, seen: &[(u32, bool)]) -> Claim {
     let mut claim = Claim::new(Target::new(false, "data").unwrap(), read_only);
     let label = "data".try_into().unwrap();
     let partition = Partition { label, uuid: Default::default(), bytes: Some(0..512) };
-    for &(number, is_a_guests) in seen {
-        claim.see_partition(0, Disk { number, ..DISK }, &partition, is_a_guests);
+    for &(number, is_guest_owned) in seen {
+        claim.see_partition(0, Disk { number, ..DISK }, &partition, is_guest_owned);
     }
     claim
 }
