@@ -13,7 +13,7 @@ use hardtack_types::{join32, low8, to_usize};
 
 use crate::platform::{Clock, Function, Interrupt, Machine};
 use crate::registers::Registers;
-use crate::{Error, pause};
+use crate::{Error, delay};
 
 /// How long a function needs to enter or leave D3hot (PCI Power Management 1.2).
 const D3_DELAY_MILLIS: u64 = 10;
@@ -61,12 +61,12 @@ unsafe fn change_capability(function: Function, id: u8, offset: u8, change: fn(u
 }
 
 impl<'a> Bus<'a> {
-    /// For drivers that are to run on `cpu`.
+    /// A bus for drivers that are to run on `cpu`.
     pub fn new(machine: &'a Machine, cpu: ApicId) -> Self {
         Self { machine, cpu, windows: heapless::Vec::new() }
     }
 
-    /// The registers that its drivers use, which their address space must map as a device's.
+    /// The MMIO ranges that the drivers use, which their address space must map as device memory.
     pub fn windows(&self) -> &[Extent] {
         &self.windows
     }
@@ -75,10 +75,10 @@ impl<'a> Bus<'a> {
         self.machine.clock()
     }
 
-    /// Makes a function answer at its BARs, with no DMA and no interrupts.
-    pub(crate) fn wake(&self, function: Function) {
-        self.command_bridges(function, COMMAND_MEMORY);
-        // SAFETY: it gets no power but to decode the addresses that the firmware gave it.
+    /// Puts a function in D0 and turns on its memory decoding, with no DMA and no interrupts.
+    pub(crate) fn enable(&self, function: Function) {
+        self.enable_bridges(function, COMMAND_MEMORY);
+        // SAFETY: the function can only decode the addresses that the firmware gave it.
         unsafe {
             if let Some(at) = capability(function, CAP_ID_PM).map(|at| at.wrapping_add(PM_CTRL))
                 && function.read16(at) & PM_CTRL_STATE_MASK != 0
@@ -86,7 +86,7 @@ impl<'a> Bus<'a> {
                 // Leaving D3 may reset it.
                 let bars = BASE_ADDRESSES.map(|bar| (bar, function.read32(bar)));
                 function.write16(at, 0);
-                pause(&self.clock(), D3_DELAY_MILLIS);
+                delay(&self.clock(), D3_DELAY_MILLIS);
                 bars.into_iter().for_each(|(bar, value)| function.write32(bar, value));
             }
             function.write16(COMMAND, COMMAND_MEMORY | COMMAND_INTX_DISABLE);
@@ -98,12 +98,12 @@ impl<'a> Bus<'a> {
         }
     }
 
-    /// Takes a function through D3, after which it is as [`wake`](Self::wake) leaves it.
+    /// Takes a function through D3, after which it is as [`enable`](Self::enable) leaves it.
     pub(crate) fn cycle_power(&self, function: Function) {
         // SAFETY: in D3 it neither decodes memory nor does DMA.
         unsafe { change_capability(function, CAP_ID_PM, PM_CTRL, |_| PM_CTRL_D3HOT) };
-        pause(&self.clock(), D3_DELAY_MILLIS);
-        self.wake(function);
+        delay(&self.clock(), D3_DELAY_MILLIS);
+        self.enable(function);
     }
 
     /// Keeps a function's PCIe link out of L0s and L1. Its own end must go first, then the
@@ -115,10 +115,10 @@ impl<'a> Bus<'a> {
         }
     }
 
-    /// Lets a function do DMA. It must have been reset, or it would go on with its last owner's.
-    pub(crate) fn trust(&self, function: Function) {
-        self.command_bridges(function, COMMAND_MASTER);
-        // SAFETY: it knows no address but those that its driver will give it.
+    /// Lets a function do DMA. It must have been reset, or it would resume its last driver's.
+    pub(crate) fn enable_bus_master(&self, function: Function) {
+        self.enable_bridges(function, COMMAND_MASTER);
+        // SAFETY: the function knows no address but those that its driver will give it.
         unsafe { function.write16(COMMAND, function.read16(COMMAND) | COMMAND_MASTER) };
     }
 
@@ -129,9 +129,10 @@ impl<'a> Bus<'a> {
         before.filter(move |bridge| bridge.leads_to(function))
     }
 
-    pub(crate) fn command_bridges(&self, function: Function, bits: u16) {
+    /// Sets `bits` in the command register of each bridge on the way to a function.
+    pub(crate) fn enable_bridges(&self, function: Function, bits: u16) {
         for bridge in self.bridges(function) {
-            // SAFETY: a bridge only passes on what the functions behind it are let do.
+            // SAFETY: a bridge only forwards what the functions behind it are allowed to do.
             unsafe { bridge.write16(COMMAND, bridge.read16(COMMAND) | bits) };
         }
     }
@@ -156,12 +157,13 @@ impl<'a> Bus<'a> {
         let range = start..start.saturating_add(len as u64);
         self.machine.map_device(range.clone())?;
         self.add_window(range)?;
-        // SAFETY: they are the function's, the boot map has them, and `windows` has the rest.
+        // SAFETY: the addresses are the function's. The boot map has them, and the driver's address
+        // space maps `windows`.
         Ok(unsafe { Registers::new(to_usize(start), len) })
     }
 
     /// Lets a function's driver reach its configuration space after the boot.
-    pub(crate) fn keep_configuration(&mut self, function: Function) -> Result<(), Error> {
+    pub(crate) fn map_config_space(&mut self, function: Function) -> Result<(), Error> {
         function.window().map_or(Ok(()), |window| self.add_window(window))
     }
 
@@ -171,7 +173,7 @@ impl<'a> Bus<'a> {
     }
 
     /// Whether a function has MSI or MSI-X on.
-    pub(crate) fn sends_messages(function: Function) -> bool {
+    pub(crate) fn is_msi_enabled(function: Function) -> bool {
         let is_on = |id, enable: u16| {
             capability(function, id).is_some_and(|at| function.read16(at | CAP_FLAGS) & enable != 0)
         };
@@ -179,7 +181,7 @@ impl<'a> Bus<'a> {
     }
 
     /// Gives a function an MSI, or else tries to route its INTx.
-    pub(crate) fn interrupt(&self, function: Function) -> Option<Interrupt> {
+    pub(crate) fn enable_interrupt(&self, function: Function) -> Option<Interrupt> {
         let interrupt = Interrupt::new(self.cpu)?;
         let Some(at) = capability(function, CAP_ID_MSI) else {
             self.machine.route_intx(function.read8(INTERRUPT_LINE), &interrupt);
@@ -202,14 +204,14 @@ impl<'a> Bus<'a> {
     }
 
     /// Turns MSI-X on, with an interrupt in its first entry.
-    pub(crate) fn first_msix(&mut self, function: Function) -> Result<Option<Interrupt>, Error> {
+    pub(crate) fn enable_msix(&mut self, function: Function) -> Result<Option<Interrupt>, Error> {
         let Some((at, interrupt)) = capability(function, CAP_ID_MSIX).zip(Interrupt::new(self.cpu))
         else {
             return Ok(None);
         };
-        let place = function.read32(at.wrapping_add(MSIX_TABLE));
-        let bar = low8((place & MSIX_TABLE_BIR).into());
-        let entry = self.map(function, bar, place & !MSIX_TABLE_BIR, MSIX_ENTRY_SIZE)?;
+        let table = function.read32(at.wrapping_add(MSIX_TABLE));
+        let bar = low8((table & MSIX_TABLE_BIR).into());
+        let entry = self.map(function, bar, table & !MSIX_TABLE_BIR, MSIX_ENTRY_SIZE)?;
         // SAFETY: its driver points no event at any entry but the first.
         unsafe { function.write16(at | CAP_FLAGS, MSIX_FLAGS_ENABLE) };
         // Some functions let the table be written only now, and an entry only while it is masked.

@@ -1,8 +1,9 @@
 //! Drivers for the machine's own PCI devices.
 //!
-//! The boot CPU finds a device on the [`Bus`], resets it and gives it memory and an interrupt. A
-//! host I/O task then drives it, in an address space that maps the bus's [`windows`](Bus::windows).
-//! A driver waits only while it resets its device, and never without a deadline.
+//! The boot CPU finds a device on the [`Bus`], resets it and gives it memory and an interrupt. The
+//! network or block service then drives it, in an address space that maps the bus's
+//! [`windows`](Bus::windows). A driver waits only while it resets its device, and never without a
+//! timeout.
 //!
 //! `unsafe` is at two edges: registers, and configuration space. There is no IOMMU, so a driver is
 //! trusted to give its device no address but a [`DmaAddress`](hardtack_mmu::DmaAddress).
@@ -49,9 +50,9 @@ use crate::platform::{Clock, Function};
 /// Why a function has no driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
-    /// None knows it.
+    /// No driver supports it.
     Unsupported,
-    /// What is wrong with it, or what of it did not answer.
+    /// The device could not be set up, for this reason.
     Failed(&'static str),
     /// The machine's RAM ran out.
     OutOfMemory,
@@ -84,7 +85,7 @@ pub fn why_unsupported(function: Function) -> NoDriver {
 
 /// Spins until `done`, and returns whether that came within `millis`.
 #[inline(never)]
-fn wait(clock: &Clock, millis: u64, done: &mut dyn FnMut() -> bool) -> bool {
+fn wait_until(clock: &Clock, millis: u64, done: &mut dyn FnMut() -> bool) -> bool {
     let deadline = clock.now().after(Duration::from_millis(millis));
     while clock.now() < deadline {
         if done() {
@@ -95,13 +96,13 @@ fn wait(clock: &Clock, millis: u64, done: &mut dyn FnMut() -> bool) -> bool {
     done()
 }
 
-/// For hardware that must not be touched for a while.
-fn pause(clock: &Clock, millis: u64) {
-    pause_micros(clock, millis.saturating_mul(1000));
+/// Busy-waits, for hardware that must not be touched for a while.
+fn delay(clock: &Clock, millis: u64) {
+    delay_micros(clock, millis.saturating_mul(1000));
 }
 
 #[inline(never)]
-fn pause_micros(clock: &Clock, micros: u64) {
+fn delay_micros(clock: &Clock, micros: u64) {
     let deadline = clock.now().after(Duration::from_micros(micros));
     while clock.now() < deadline {
         core::hint::spin_loop();

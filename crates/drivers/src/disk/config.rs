@@ -5,7 +5,7 @@
 use hardtack_types::pci;
 
 use crate::bus::capability;
-use crate::pause;
+use crate::delay;
 use crate::platform::{Clock, Function};
 
 /// The delay after a function-level reset: the 100 ms of PCI Express, and the 250 more that Linux
@@ -29,7 +29,7 @@ pub fn switch_intel_ports(function: Function, off: u16, on: u16) {
 /// Turns one of AMD's SATA controllers from IDE to AHCI, as Linux's `quirk_amd_ide_mode` does.
 pub fn leave_ide_mode(function: Function) {
     let control = function.read16(AMD_MISC_CONTROL);
-    // SAFETY: it keeps its BARs, and gains no power.
+    // SAFETY: the function keeps its BARs, and bus mastering is not changed.
     unsafe {
         function.write16(AMD_MISC_CONTROL, control | 1);
         // Class code 01:06:01 is AHCI. The programming interface shares a word with the revision.
@@ -39,7 +39,7 @@ pub fn leave_ide_mode(function: Function) {
     }
 }
 
-/// Does a function-level reset, if the function has one. It must then be woken again.
+/// Does a function-level reset (FLR), if the function has one. It must then be enabled again.
 pub fn reset_function(function: Function, clock: &Clock) -> bool {
     let Some(at) = capability(function, pci::CAP_ID_EXP) else {
         return false;
@@ -50,10 +50,11 @@ pub fn reset_function(function: Function, clock: &Clock) -> bool {
     let at = at.wrapping_add(pci::EXP_DEVCTL);
     let control = function.read16(at);
     let bars = pci::BASE_ADDRESSES.map(|bar| (bar, function.read32(bar)));
-    // SAFETY: the reset takes every power away, and it gets back the firmware's addresses.
+    // SAFETY: the reset turns off decoding and DMA, and the function gets back the firmware's
+    // addresses.
     unsafe {
         function.write16(at, control | pci::EXP_DEVCTL_BCR_FLR);
-        pause(clock, FLR_DELAY_MILLIS);
+        delay(clock, FLR_DELAY_MILLIS);
         bars.into_iter().for_each(|(bar, value)| function.write32(bar, value));
         function.write16(at, control);
     }

@@ -11,7 +11,9 @@ mod virtio_scsi;
 
 use hardtack_manifest::pci::Driver;
 use hardtack_mmu::Arena;
-use hardtack_storage::{Drive, Event, Facts, Reset, Serial, Shape, Share, Step, Why};
+use hardtack_storage::{
+    Drive, DriveInfo, DriveScheduler, Event, Geometry, Reset, Serial, Step, Why,
+};
 
 use crate::platform::{Clock, DiskInterrupt, Function, Interrupt};
 use crate::{Bus, Error};
@@ -20,16 +22,16 @@ use crate::{Bus, Error};
 pub const CLASS: u8 = hardtack_types::pci::BASE_CLASS_STORAGE;
 const PAGE: usize = 4096;
 /// The most bytes in a command.
-const LONGEST: u32 = 1 << 20;
-/// For a command that sets a disk up, which may have to spin up first.
-const SET_UP_MILLIS: u32 = 30_000;
+const MAX_TRANSFER: u32 = 1 << 20;
+/// The timeout of a command that sets a disk up, which may have to spin up first.
+const SETUP_TIMEOUT_MILLIS: u32 = 30_000;
 
 /// Takes `function` over, and calls `found` for each drive on it, with the driver's name.
 pub fn probe(
     bus: &mut Bus,
     arena: &mut Arena,
     function: Function,
-    found: &mut dyn FnMut(&str, Result<&'static mut Share, Error>),
+    found: &mut dyn FnMut(&str, Result<&'static mut DriveScheduler, Error>),
 ) -> Result<(), Error> {
     match crate::driver_for(function) {
         Ok(Driver::Ahci) if cfg!(feature = "ahci") => {
@@ -51,67 +53,67 @@ pub fn probe(
 
 /// What a drive needs of its PCI function.
 #[derive(Clone, Copy)]
-struct Plug {
+struct PciHandle {
     function: Function,
-    /// None if it is INTx, whose route is a guess.
+    /// The function's MSI or MSI-X. `None` for INTx, whose routing is a guess.
     interrupt: Option<DiskInterrupt>,
 }
 
-impl Plug {
+impl PciHandle {
     fn new(bus: &mut Bus, function: Function, interrupt: Option<Interrupt>) -> Result<Self, Error> {
-        bus.keep_configuration(function)?;
+        bus.map_config_space(function)?;
         let interrupt = interrupt.map(Interrupt::for_disks);
-        Ok(Self { function, interrupt: interrupt.filter(|_| Bus::sends_messages(function)) })
+        Ok(Self { function, interrupt: interrupt.filter(|_| Bus::is_msi_enabled(function)) })
     }
 
     fn interrupts(self) -> bool {
         self.interrupt.is_some_and(DiskInterrupt::has_come)
     }
 
-    /// Ends its DMA, whatever state it is in.
-    fn pull(self) {
+    /// Ends the function's DMA, whatever state it is in.
+    fn stop_dma(self) {
         self.function.stop_mastering();
-        // The answer to a read cannot pass the writes that it had already sent.
+        // A read's completion cannot pass the posted writes that the function had already sent.
         self.function.id();
     }
 }
 
-fn share(
+fn new_scheduler(
     arena: &mut Arena,
     drive: &'static mut dyn Drive,
-    facts: Facts,
-) -> Result<&'static mut Share, Error> {
-    let share = Share::new(arena, drive, facts)?;
-    Ok(arena.place(share)?)
+    facts: DriveInfo,
+) -> Result<&'static mut DriveScheduler, Error> {
+    let scheduler = DriveScheduler::new(arena, drive, facts)?;
+    Ok(arena.place(scheduler)?)
 }
 
 /// Where the page of `tag` starts, among those of all tags.
-fn page(tag: u8) -> usize {
+fn tag_page(tag: u8) -> usize {
     usize::from(tag).wrapping_mul(PAGE)
 }
 
-fn shape(sectors: u64, sector: u32, discards: bool) -> Result<Shape, Why> {
+fn geometry(sectors: u64, sector: u32, discards: bool) -> Result<Geometry, Why> {
     let size = sectors.checked_mul(sector.into()).filter(|_| matches!(sector, 512 | 4096));
     let size = size.ok_or("its sectors are of neither 512 nor 4096 bytes")?;
-    Ok(Shape { size, sector, read_only: false, discards })
+    Ok(Geometry { size, sector, read_only: false, discards })
 }
 
-/// Without the padding.
+/// A serial number without its padding.
 fn serial(bytes: [u8; 20]) -> Serial {
     let text = bytes.map(|byte| if byte.is_ascii_graphic() { byte } else { b' ' });
     str::from_utf8(text.trim_ascii()).ok().and_then(|text| text.try_into().ok()).unwrap_or_default()
 }
 
-/// Does `steps` to their end, while no guest runs.
+/// Does `steps` to their end, busy-waiting. Only for use while no guest runs.
 fn run(clock: Clock, steps: &mut dyn FnMut(u8) -> Step) -> Result<(), Why> {
     Reset::run(&|| clock.now(), steps)
 }
 
 /// The step that waits for the one command in flight, given the drive's next `event`.
-fn finish(event: Option<Event>) -> Step {
+fn await_command(event: Option<Event>) -> Step {
     match event {
         Some(Event::Done(_, true)) => Step::Done,
         Some(_) => Step::Await(0, "it refused a command that sets it up"),
-        None => Step::Await(SET_UP_MILLIS, "it did not answer a command that sets it up"),
+        None => Step::Await(SETUP_TIMEOUT_MILLIS, "it did not answer a command that sets it up"),
     }
 }

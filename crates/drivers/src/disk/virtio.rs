@@ -2,26 +2,28 @@
 
 use hardtack_mmu::{Arena, Dma, DmaRange};
 use hardtack_storage::{
-    Command, DISCARD, Disk, Drive, Event, Facts, Limits, Op, SPANS, Shape, Share, Step, TAGS, Why,
+    Command, Disk, Drive, DriveInfo, DriveScheduler, Event, Geometry, Limits, MAX_DISCARD,
+    MAX_SPANS, MAX_TAGS, Op, Step, Why,
 };
 use hardtack_types::{PAGE_SIZE, join32, low8, low16, low32};
 use virtio_spec::F;
 use virtio_spec::blk::{F as Blk, S, T};
 
-use super::{LONGEST, Plug, SET_UP_MILLIS, finish, run, serial, shape, share};
+use super::{MAX_TRANSFER, PciHandle, SETUP_TIMEOUT_MILLIS};
+use super::{await_command, geometry, new_scheduler, run, serial};
 use crate::platform::Function;
 use crate::virtio::{Buffer, Queue, Transport};
 use crate::{Bus, Error};
 
 /// Offsets in the configuration (5.2.4).
 const CAPACITY: [usize; 2] = [0, 4];
-const LONGEST_SEGMENT: usize = 8;
-const SEGMENTS: usize = 12;
+const SIZE_MAX: usize = 8;
+const SEG_MAX: usize = 12;
 const BLOCK_SIZE: usize = 20;
-const MOST_DISCARDED: usize = 36;
-/// Requests count in these, whatever the disk's sectors.
+const MAX_DISCARD_SECTORS: usize = 36;
+/// Requests count in units of this size, whatever the disk's sectors.
 const UNIT: u32 = 512;
-/// Each tag has 64 bytes of `notes`: its header, its status, and any data of the driver's own.
+/// Each tag has 64 bytes of `scratch`: its header, its status, and any data of the driver's own.
 const HEADER_LEN: u32 = 16;
 const STATUS: usize = 16;
 const DATA: usize = 32;
@@ -30,16 +32,15 @@ const SERIAL_LEN: u32 = 20;
 
 struct VirtioBlk {
     transport: Transport,
-    plug: Plug,
+    pci: PciHandle,
     queue: Queue,
-    notes: Dma,
+    scratch: Dma,
     features: F,
     units_per_sector: u32,
-    /// The tag of the chain that each descriptor heads.
-    tags: [u8; Queue::SIZE as usize],
 }
 
-fn note(tag: u8) -> usize {
+/// The offset of a tag's area in `scratch`.
+fn area(tag: u8) -> usize {
     usize::from(tag) << 6
 }
 
@@ -47,16 +48,15 @@ pub fn probe(
     bus: &mut Bus,
     arena: &mut Arena,
     function: Function,
-) -> Result<&'static mut Share, Error> {
+) -> Result<&'static mut DriveScheduler, Error> {
     let (transport, interrupt) = Transport::new(bus, function)?;
     let drive = VirtioBlk {
         queue: transport.queue(arena, 0)?,
         transport,
-        plug: Plug::new(bus, function, interrupt)?,
-        notes: Dma::new(arena, note(TAGS))?,
+        pci: PciHandle::new(bus, function, interrupt)?,
+        scratch: Dma::new(arena, area(MAX_TAGS))?,
         features: F::empty(),
         units_per_sector: 1,
-        tags: [0; _],
     };
     let (drive, clock) = (arena.place(drive)?, bus.clock());
     drive.start()?;
@@ -67,12 +67,12 @@ pub fn probe(
     let sector = field(Blk::BLK_SIZE, BLOCK_SIZE).unwrap_or(UNIT);
     let [low, high] = CAPACITY.map(config);
     let sectors = join32(high, low).checked_div((sector / UNIT).into()).unwrap_or(0);
-    let discards = field(Blk::DISCARD, MOST_DISCARDED) >= Some(DISCARD / UNIT);
-    let shape = Shape { read_only: has(Blk::RO), ..shape(sectors, sector, discards)? };
-    let bytes = field(Blk::SIZE_MAX, LONGEST_SEGMENT).unwrap_or(LONGEST).min(LONGEST);
+    let discards = field(Blk::DISCARD, MAX_DISCARD_SECTORS) >= Some(MAX_DISCARD / UNIT);
+    let shape = Geometry { read_only: has(Blk::RO), ..geometry(sectors, sector, discards)? };
+    let bytes = field(Blk::SIZE_MAX, SIZE_MAX).unwrap_or(MAX_TRANSFER).min(MAX_TRANSFER);
     // The header and the status take a descriptor each.
-    let spans = field(Blk::SEG_MAX, SEGMENTS).unwrap_or(1) as usize;
-    let spans = spans.min(SPANS).min(drive.queue.size().saturating_sub(2).into());
+    let spans = field(Blk::SEG_MAX, SEG_MAX).unwrap_or(1) as usize;
+    let spans = spans.min(MAX_SPANS).min(drive.queue.size().saturating_sub(2).into());
     let limits = Limits { bytes: bytes & !low32(PAGE_SIZE - 1), spans, is_paged: false };
     drive.units_per_sector = sector / UNIT;
 
@@ -80,15 +80,18 @@ pub fn probe(
         return Err("its queue or its segments are too short".into());
     }
     drive.ring();
-    // It need not have a serial number. The reset takes the request back if that is why.
-    run(clock, &mut |_| finish(drive.poll())).or_else(|_| run(clock, &mut |s| drive.reset(s)))?;
-    let disks = [(Disk { number: 0, shape }, serial(drive.notes.load(DATA)))].into();
-    let depth = low8((drive.queue.size() / 3).min(TAGS.into()).into());
-    share(arena, drive, Facts { disks, limits, reach: u64::MAX, depth, flushes: has(Blk::FLUSH) })
+    // The device need not have a serial number. If the request fails or times out, the reset
+    // cancels it.
+    run(clock, &mut |_| await_command(drive.poll()))
+        .or_else(|_| run(clock, &mut |s| drive.reset(s)))?;
+    let disks = [(Disk { number: 0, shape }, serial(drive.scratch.load(DATA)))].into();
+    let depth = low8((drive.queue.size() / 3).min(MAX_TAGS.into()).into());
+    let info = DriveInfo { disks, limits, reach: u64::MAX, depth, flushes: has(Blk::FLUSH) };
+    new_scheduler(arena, drive, info)
 }
 
 impl VirtioBlk {
-    /// After a reset.
+    /// Initializes the device, after a reset.
     fn start(&mut self) -> Result<(), Why> {
         let wanted = &mut |_| {
             let sizes = Blk::SIZE_MAX | Blk::SEG_MAX | Blk::BLK_SIZE;
@@ -101,20 +104,19 @@ impl VirtioBlk {
     }
 
     fn data(&self, tag: u8, len: u32) -> Option<DmaRange> {
-        self.notes.range().part((note(tag) | DATA) as u64, len)
+        self.scratch.range().part((area(tag) | DATA) as u64, len)
     }
 
     fn request(&mut self, tag: u8, kind: T, sector: u64, data: &[DmaRange]) -> bool {
-        self.notes.store(note(tag), [u64::from(u32::from(kind)), sector, u64::MAX]);
-        let [header, status] = [0, STATUS].map(|part| self.notes.address(note(tag) | part));
+        self.scratch.store(area(tag), [u64::from(u32::from(kind)), sector, u64::MAX]);
+        let [header, status] = [0, STATUS].map(|part| self.scratch.address(area(tag) | part));
         let is_read = matches!(kind, T::In | T::GetId);
         let ranges = data.iter().map(|range| (range.start(), range.bytes(), is_read));
         let mut parts = [(header, HEADER_LEN, false)].into_iter().chain(ranges);
-        let head = self.queue.add(low16(data.len() as u64).saturating_add(2), |_| {
+        self.queue.add_tagged(tag, low16(data.len() as u64).saturating_add(2), |_| {
             let (at, len, is_writable) = parts.next().unwrap_or((status, 1, true));
             Buffer { at, len, is_writable }
-        });
-        head.and_then(|head| self.tags.get_mut(usize::from(head))).map(|own| *own = tag).is_some()
+        })
     }
 }
 
@@ -127,7 +129,7 @@ impl Drive for VirtioBlk {
             Op::Write | Op::Zero => self.request(tag, T::Out, first, &command.ranges),
             Op::Flush => self.request(tag, T::Flush, 0, &[]),
             Op::Discard => {
-                self.notes.store(note(tag) | DATA, [first, count]);
+                self.scratch.store(area(tag) | DATA, [first, count]);
                 self.request(tag, T::Discard, 0, self.data(tag, EXTENT_LEN).as_slice())
             }
         }
@@ -138,8 +140,8 @@ impl Drive for VirtioBlk {
     }
 
     fn poll(&mut self) -> Option<Event> {
-        let tag = *self.tags.get(usize::from(self.queue.take()?.0))?;
-        Some(Event::Done(tag, self.notes.load::<u8>(note(tag) | STATUS) == u8::from(S::Ok)))
+        let tag = self.queue.take_tag()?;
+        Some(Event::Done(tag, self.scratch.load::<u8>(area(tag) | STATUS) == u8::from(S::Ok)))
     }
 
     fn reset(&mut self, step: u8) -> Step {
@@ -149,15 +151,15 @@ impl Drive for VirtioBlk {
         }
         match self.transport.is_reset() {
             true => self.start().map_or_else(|why| Step::Await(0, why), |()| Step::Done),
-            false => Step::Await(SET_UP_MILLIS, "it did not finish its reset"),
+            false => Step::Await(SETUP_TIMEOUT_MILLIS, "it did not finish its reset"),
         }
     }
 
     fn give_up(&mut self) {
-        self.plug.pull();
+        self.pci.stop_dma();
     }
 
     fn interrupts(&self) -> bool {
-        self.plug.interrupts()
+        self.pci.interrupts()
     }
 }

@@ -1,4 +1,5 @@
-//! The machine's NICs. A driver is only its hardware's ways; the watch over it is written once.
+//! The machine's NICs. A driver implements only `Hardware`. Link monitoring, the transmit watchdog
+//! and the fallback to polling are written once, here.
 
 mod intel;
 mod virtio;
@@ -17,16 +18,16 @@ use crate::{Bus, Error, driver_for};
 /// The PCI class of network controllers.
 pub const CLASS: u8 = hardtack_types::pci::BASE_CLASS_NETWORK;
 
-/// The bytes of one buffer, which holds a whole frame unless that is still to be cut.
-const BUFFER: usize = 2048;
-/// How often the link and the transmitter are looked at, which also mends a lost interrupt.
-const CHECK: Duration = Duration::from_secs(1);
-/// The same for the link of a NIC that has not been opened.
-const SEARCH: Duration = Duration::from_millis(100);
+/// The bytes of one buffer, which holds a whole frame unless that is still to be segmented.
+const BUF_LEN: usize = 2048;
+/// How often the link and the transmitter are checked, which also recovers from a lost interrupt.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the link of a NIC that has not been opened is checked.
+const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 /// How often a NIC is polled until it is known to interrupt.
-const POLL: Duration = Duration::from_millis(1);
-/// After this many checks in which no frame left, it is reset.
-const HUNG: u8 = 4;
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// The transmit watchdog: after this many checks in which no queued frame left, the NIC is reset.
+const MAX_STALLED_CHECKS: u8 = 4;
 
 /// Takes `function` over, if it is a NIC that has a driver. Also returns that driver's name.
 pub fn probe(
@@ -34,57 +35,58 @@ pub fn probe(
     arena: &mut Arena,
     function: Function,
 ) -> Result<(Adapter, &'static str), Error> {
-    fn watch(
+    fn monitor(
         arena: &mut Arena,
-        found: Found<impl Hardware + 'static>,
+        found: Probed<impl Hardware + 'static>,
     ) -> Result<(&'static mut dyn Nic, Mac, &'static str), Error> {
-        let Found { hardware, mac, name, interrupt, is_sure } = found;
+        let Probed { hardware, mac, name, interrupt, irq_works } = found;
         if !mac.is_station() {
             return Err("it has no MAC".into());
         }
-        let signal = if is_sure { Signal::Works } else { Signal::Untried };
-        Ok((arena.place(Watched::new(hardware, interrupt, signal))?, mac, name))
+        let irq_state = if irq_works { IrqState::Works } else { IrqState::Untried };
+        Ok((arena.place(MonitoredNic::new(hardware, interrupt, irq_state))?, mac, name))
     }
     let (nic, mac, name) = match driver_for(function) {
         Ok(Driver::VirtioNet) if cfg!(feature = "virtio-net") => {
-            virtio::probe(bus, arena, function).and_then(|found| watch(arena, found))?
+            virtio::probe(bus, arena, function).and_then(|found| monitor(arena, found))?
         }
         Ok(Driver::Intel) if cfg!(feature = "intel-nic") => {
-            intel::probe(bus, arena, function).and_then(|found| watch(arena, found))?
+            intel::probe(bus, arena, function).and_then(|found| monitor(arena, found))?
         }
         _ => return Err(Error::Unsupported),
     };
     Ok((Adapter { nic, mac, pci: [function.segment, function.number] }, name))
 }
 
-/// A NIC that has been stopped.
-struct Found<H> {
+/// A NIC that has been probed, and is stopped.
+struct Probed<H> {
     hardware: H,
     mac: Mac,
     name: &'static str,
     interrupt: Option<Interrupt>,
-    /// The interrupt needs no trial. Otherwise, starting the NIC must raise it.
-    is_sure: bool,
+    /// The interrupt is known to work. Otherwise starting the NIC must raise it, as a test.
+    irq_works: bool,
 }
 
+/// What a NIC driver implements.
 trait Hardware: Sink + Send {
-    /// Starts it afresh, once it has been stopped.
+    /// Starts the NIC afresh, once it has been stopped.
     fn start(&mut self, promiscuous: bool) -> Result<(), &'static str>;
 
-    /// Resets it, and counts what it had to send as done.
+    /// Resets the NIC, and counts the frames that it had queued as done.
     fn stop(&mut self) -> Result<(), &'static str>;
 
-    /// Lets it interrupt again, and returns whether its link may have changed.
+    /// Acknowledges the interrupt, and returns whether the link may have changed.
     fn acknowledge(&mut self) -> bool;
 
     fn has_link(&self) -> bool;
 
-    /// Asked at each check while it runs: what is wrong with it, if only a reset will mend that.
+    /// Called at each check while the NIC runs. Returns any fault that only a reset will clear.
     fn fault(&mut self) -> Option<&'static str> {
         None
     }
 
-    /// Takes what the operator should hear of, though the NIC may work.
+    /// Takes a warning for the host to log. The NIC may still work.
     fn warning(&mut self) -> Option<&'static str> {
         None
     }
@@ -95,49 +97,51 @@ trait Hardware: Sink + Send {
     fn flush(&mut self);
 }
 
+/// Whether the NIC's interrupt has been seen to arrive.
 #[derive(Clone, Copy, PartialEq)]
-enum Signal {
+enum IrqState {
     Untried,
     Missing,
     Works,
 }
 
-struct Watched<H> {
+/// A driver, with link monitoring and recovery from hangs.
+struct MonitoredNic<H> {
     hardware: H,
     interrupt: Option<Interrupt>,
-    signal: Signal,
+    irq_state: IrqState,
     /// While it is open: whether it is promiscuous.
-    wanted: Option<bool>,
+    open_mode: Option<bool>,
     is_running: bool,
     link: bool,
     next_check: Instant,
-    /// What had been sent at the last check, and for how many checks frames have waited in vain.
+    /// What had been sent at the last check.
     done: u64,
+    /// The checks in a row at which frames were queued and none had left.
     stalls: u8,
     trouble: Option<&'static str>,
     has_failed: bool,
 }
 
-impl<H: Hardware> Watched<H> {
-    fn new(hardware: H, interrupt: Option<Interrupt>, signal: Signal) -> Self {
-        let (wanted, next_check, trouble) = (None, Instant::ZERO, None);
-        let (is_running, link, has_failed) = (false, false, false);
+impl<H: Hardware> MonitoredNic<H> {
+    fn new(hardware: H, interrupt: Option<Interrupt>, irq_state: IrqState) -> Self {
         Self {
             hardware,
             interrupt,
-            signal,
-            wanted,
-            is_running,
-            link,
-            next_check,
+            irq_state,
+            open_mode: None,
+            is_running: false,
+            link: false,
+            next_check: Instant::ZERO,
             done: 0,
             stalls: 0,
-            trouble,
-            has_failed,
+            trouble: None,
+            has_failed: false,
         }
     }
 
-    /// One that fails is tried again at each check, and mentioned once.
+    /// Starts the NIC, unless stopping it failed. A NIC that fails is tried again at each check,
+    /// and reported once.
     fn start(&mut self, stopped: Result<(), &'static str>, promiscuous: bool) {
         let result = stopped.and_then(|()| self.hardware.start(promiscuous));
         (self.is_running, self.stalls) = (result.is_ok(), 0);
@@ -151,20 +155,20 @@ impl<H: Hardware> Watched<H> {
         let is_stalled = core::mem::replace(&mut self.done, done) == done && pushed != done;
         self.stalls = if is_stalled { self.stalls.saturating_add(1) } else { 0 };
         let fault = if self.is_running { self.hardware.fault() } else { None };
-        if self.stalls >= HUNG || fault.is_some() || !self.is_running {
+        if self.stalls >= MAX_STALLED_CHECKS || fault.is_some() || !self.is_running {
             // Many keep their frames while they have no link, and some never send again.
             let is_hung = self.is_running && self.link;
             self.trouble = fault.or(is_hung.then_some("it has stopped sending: resetting it"));
             let stopped = self.hardware.stop();
             self.start(stopped, promiscuous);
-        } else if self.signal == Signal::Untried && self.next_check != Instant::ZERO {
-            self.signal = Signal::Missing;
+        } else if self.irq_state == IrqState::Untried && self.next_check != Instant::ZERO {
+            self.irq_state = IrqState::Missing;
             self.trouble = Some("its interrupt does not arrive, so it is polled every millisecond");
         }
     }
 }
 
-impl<H: Hardware> Sink for Watched<H> {
+impl<H: Hardware> Sink for MonitoredNic<H> {
     fn offloads(&self) -> Option<Offloads> {
         self.hardware.offloads().filter(|_| self.is_running)
     }
@@ -186,14 +190,14 @@ impl<H: Hardware> Sink for Watched<H> {
     }
 }
 
-impl<H: Hardware> Nic for Watched<H> {
+impl<H: Hardware> Nic for MonitoredNic<H> {
     fn open(&mut self, promiscuous: bool) {
-        (self.wanted, self.next_check) = (Some(promiscuous), Instant::ZERO);
+        (self.open_mode, self.next_check) = (Some(promiscuous), Instant::ZERO);
         self.start(Ok(()), promiscuous);
     }
 
     fn close(&mut self) {
-        if self.wanted.take().is_some() {
+        if self.open_mode.take().is_some() {
             // Its last frames are given a moment to leave.
             (0..1_000_000)
                 .find(|_| matches!(self.hardware.level(), level if level.pushed == level.done));
@@ -204,21 +208,22 @@ impl<H: Hardware> Nic for Watched<H> {
 
     fn poll(&mut self, now: Instant) -> Health {
         let interrupted = self.interrupt.as_ref().is_some_and(Interrupt::take);
-        if interrupted && self.signal == Signal::Untried && self.is_running {
-            self.signal = Signal::Works;
+        if interrupted && self.irq_state == IrqState::Untried && self.is_running {
+            self.irq_state = IrqState::Works;
         }
-        let (is_due, is_polled) =
-            (now >= self.next_check, self.signal != Signal::Works && self.is_running);
-        if let Some(promiscuous) = self.wanted.filter(|_| is_due) {
+        let is_due = now >= self.next_check;
+        let is_polled = self.irq_state != IrqState::Works && self.is_running;
+        if let Some(promiscuous) = self.open_mode.filter(|_| is_due) {
             self.check(promiscuous);
         }
         if ((interrupted || is_polled || is_due) && self.hardware.acknowledge()) | is_due {
             self.link = !self.has_failed && self.hardware.has_link();
         }
         if is_due {
-            self.next_check = now.after(if self.wanted.is_some() { CHECK } else { SEARCH });
+            let interval = if self.open_mode.is_some() { CHECK_INTERVAL } else { IDLE_INTERVAL };
+            self.next_check = now.after(interval);
         }
-        let due = if is_polled { now.after(POLL) } else { self.next_check };
+        let due = if is_polled { now.after(POLL_INTERVAL) } else { self.next_check };
         let trouble = self.trouble.take().or_else(|| self.hardware.warning());
         Health { link: self.link, due, trouble }
     }
@@ -291,7 +296,7 @@ mod tests {
     }
 
     fn troubles(
-        nic: &mut Watched<Model>,
+        nic: &mut MonitoredNic<Model>,
         seconds: core::ops::Range<u64>,
     ) -> Vec<(u64, &'static str)> {
         let poll =
@@ -301,7 +306,7 @@ mod tests {
 
     #[test]
     fn a_nic_that_stops_sending_is_reset_until_it_comes_back() {
-        let mut nic = Watched::new(Model::default(), None, Signal::Works);
+        let mut nic = MonitoredNic::new(Model::default(), None, IrqState::Works);
         nic.open(true);
         assert_eq!(troubles(&mut nic, 0..10), []);
         nic.push(&Offload::default(), &[], 0);
@@ -320,7 +325,7 @@ mod tests {
 
     #[test]
     fn a_nic_whose_interrupt_does_not_come_is_polled() {
-        let mut nic = Watched::new(Model::default(), None, Signal::Untried);
+        let mut nic = MonitoredNic::new(Model::default(), None, IrqState::Untried);
         nic.open(false);
         assert!(matches!(troubles(&mut nic, 0..5)[..], [(1, text)] if text.contains("polled")));
         assert_eq!(

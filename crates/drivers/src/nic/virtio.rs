@@ -1,4 +1,5 @@
-//! virtio-net (virtio 1.2, 5.1). It takes and gives long segments whole where the device can.
+//! virtio-net (virtio 1.2, 5.1), with TCP segmentation offload in both directions where the device
+//! has it.
 
 use hardtack_manifest::network::Mac;
 use hardtack_mmu::{Arena, Dma};
@@ -7,7 +8,7 @@ use hardtack_types::{low16, low32};
 use virtio_spec::net::{F, S};
 use zerocopy::IntoBytes;
 
-use super::{BUFFER, Found, Hardware};
+use super::{BUF_LEN, Hardware, Probed};
 use crate::platform::Function;
 use crate::virtio::{Buffer, Queue, Transport};
 use crate::{Bus, Error};
@@ -22,8 +23,8 @@ const MTU: usize = 10;
 const ETHERNET_MTU: u16 = 1500;
 /// A legacy device with this feature takes a header and its frame in one descriptor (2.7.4.3).
 const ANY_LAYOUT: F = F::from_bits_retain(virtio_spec::le128::from_ne(1 << 27));
-/// The shortest queue in which one sender's share holds the longest segment.
-const ROOMY: u16 = 64;
+/// The shortest queue in which one sender's share holds the longest TSO segment.
+const MIN_TSO_QUEUE: u16 = 64;
 
 /// How the header goes before each frame (5.1.6.1 and 5.1.6.6).
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +38,7 @@ struct Framing {
 impl Framing {
     const MODERN: Self = Self { header: HEADER, is_split: false };
 
-    /// For receiving, and for sending.
+    /// The framing for receiving, and that for sending.
     fn of(features: F) -> [Self; 2] {
         let merges = features.contains(F::MRG_RXBUF);
         let header = if merges || features.contains(F::VERSION_1) { HEADER } else { HEADER - 2 };
@@ -47,24 +48,25 @@ impl Framing {
 
     /// The descriptors that it takes to send a frame of `len` bytes.
     fn descriptors(self, len: usize) -> usize {
-        len.saturating_add(if self.is_split { BUFFER } else { self.header }).div_ceil(BUFFER)
+        len.saturating_add(if self.is_split { BUF_LEN } else { self.header }).div_ceil(BUF_LEN)
     }
 }
 
-/// Each descriptor has a buffer of its own.
-struct Lane {
+/// A virtqueue, with a buffer for each descriptor.
+struct BufferedQueue {
     framing: Framing,
     queue: Queue,
     buffers: Dma,
 }
 
-fn place(descriptor: u16) -> usize {
-    usize::from(descriptor).wrapping_mul(BUFFER)
+fn buffer_at(descriptor: u16) -> usize {
+    usize::from(descriptor).wrapping_mul(BUF_LEN)
 }
 
-impl Lane {
+impl BufferedQueue {
     fn new(queue: Queue, arena: &mut Arena) -> Result<Self, Error> {
-        Ok(Self { framing: Framing::MODERN, queue, buffers: Dma::new(arena, place(Queue::SIZE))? })
+        let buffers = Dma::new(arena, buffer_at(Queue::SIZE))?;
+        Ok(Self { framing: Framing::MODERN, queue, buffers })
     }
 
     /// Offers the device every buffer that it does not have.
@@ -74,9 +76,9 @@ impl Lane {
         let mut head = None;
         let mut buffer = |number| {
             let (at, len) = match head.take() {
-                Some(head) => (place(head) | *header, BUFFER.wrapping_sub(*header)),
-                None if *is_split => (place(*head.insert(number)), *header),
-                None => (place(number), BUFFER),
+                Some(head) => (buffer_at(head) | *header, BUF_LEN.wrapping_sub(*header)),
+                None if *is_split => (buffer_at(*head.insert(number)), *header),
+                None => (buffer_at(number), BUF_LEN),
             };
             Buffer { at: buffers.address(at), len: low32(len as u64), is_writable: true }
         };
@@ -89,39 +91,37 @@ impl Lane {
         let (mut part, mut parts) = (offload.as_bytes().get(..framing.header)?, parts.iter());
         let mut first_room = framing.is_split.then_some(framing.header);
         let fill = |number| {
-            let (mut filled, room) = (0, first_room.take().unwrap_or(BUFFER));
+            let (mut filled, room) = (0, first_room.take().unwrap_or(BUF_LEN));
             while filled < room {
                 let piece =
                     part.split_off(..part.len().min(room.wrapping_sub(filled))).unwrap_or_default();
-                buffers.write(place(number) | filled, piece);
+                buffers.write(buffer_at(number) | filled, piece);
                 filled = filled.wrapping_add(piece.len());
                 if part.is_empty() {
                     let Some(next) = parts.next() else { break };
                     part = next;
                 }
             }
-            Buffer {
-                at: buffers.address(place(number)),
-                len: low32(filled as u64),
-                is_writable: false,
-            }
+            let at = buffers.address(buffer_at(number));
+            Buffer { at, len: low32(filled as u64), is_writable: false }
         };
         queue.add(count, fill)
     }
 
-    /// Copies the next frame out of its buffers, of which it may have several if the device `merges`.
+    /// Copies the next frame out of its buffers, of which it may have several if the device
+    /// `merges`.
     fn take(&mut self, merges: bool, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
         let Self { framing, queue, buffers } = self;
         let (first, written) = queue.take()?;
-        buffers.read(place(first), offload.as_mut_bytes().get_mut(..framing.header)?);
+        buffers.read(buffer_at(first), offload.as_mut_bytes().get_mut(..framing.header)?);
         let more = if merges { offload.buffers.get().saturating_sub(1) } else { 0 };
         let mut len = Some(0usize);
         let mut append = |buffer: Option<(u16, u32)>, skipped: usize| {
             len = len.zip(buffer).and_then(|(len, (number, written))| {
                 let piece = into
                     .get_mut(len..)?
-                    .get_mut(..(written as usize).min(BUFFER).checked_sub(skipped)?)?;
-                buffers.read(place(number) | skipped, piece);
+                    .get_mut(..(written as usize).min(BUF_LEN).checked_sub(skipped)?)?;
+                buffers.read(buffer_at(number) | skipped, piece);
                 len.checked_add(piece.len())
             });
         };
@@ -135,13 +135,14 @@ pub struct VirtioNet {
     transport: Transport,
     features: F,
     mtu: Option<u16>,
-    receive: Lane,
-    transmit: Lane,
-    /// Descriptors, ever.
+    receive: BufferedQueue,
+    transmit: BufferedQueue,
+    /// The descriptors queued for sending since boot.
     pushed: u64,
 }
 
-/// Without a control queue, a device filters nothing. Long frames need buffers that merge.
+/// The features to accept. Without a control queue, a device filters nothing. Long frames need
+/// mergeable buffers.
 fn choose(offered: F, mtu: Option<u16>) -> F {
     let mut chosen = F::MAC | F::STATUS | F::MRG_RXBUF | F::CSUM | F::GUEST_CSUM | ANY_LAYOUT;
     // A driver that accepts an MTU must take packets of that length.
@@ -155,21 +156,21 @@ pub(super) fn probe(
     bus: &mut Bus,
     arena: &mut Arena,
     function: Function,
-) -> Result<Found<VirtioNet>, Error> {
+) -> Result<Probed<VirtioNet>, Error> {
     let (transport, interrupt) = Transport::new(bus, function)?;
-    let receive = Lane::new(transport.queue(arena, RECEIVE)?, arena)?;
-    let transmit = Lane::new(transport.queue(arena, TRANSMIT)?, arena)?;
+    let receive = BufferedQueue::new(transport.queue(arena, RECEIVE)?, arena)?;
+    let transmit = BufferedQueue::new(transport.queue(arena, TRANSMIT)?, arena)?;
     let mut hardware =
         VirtioNet { transport, features: F::empty(), mtu: None, receive, transmit, pushed: 0 };
     hardware.negotiate()?;
     let mac = Mac(core::array::from_fn(|at| {
         if hardware.features.contains(F::MAC) { hardware.transport.config(at) } else { 0 }
     }));
-    Ok(Found { hardware, mac, name: "virtio-net", is_sure: interrupt.is_some(), interrupt })
+    Ok(Probed { hardware, mac, name: "virtio-net", irq_works: interrupt.is_some(), interrupt })
 }
 
 impl VirtioNet {
-    /// After a reset.
+    /// Negotiates the features, after a reset.
     fn negotiate(&mut self) -> Result<(), &'static str> {
         let features = self.transport.negotiate(&mut |offered| {
             let offered = F::from(offered);
@@ -188,10 +189,11 @@ impl Sink for VirtioNet {
     }
 
     fn offloads(&self) -> Option<Offloads> {
-        let (mut offloads, is_roomy) = (Offloads::empty(), self.transmit.queue.size() >= ROOMY);
+        let mut offloads = Offloads::empty();
+        let fits_tso = self.transmit.queue.size() >= MIN_TSO_QUEUE;
         offloads.set(Offloads::CHECKSUM, self.features.contains(F::CSUM));
-        offloads.set(Offloads::TCP4, self.features.contains(F::HOST_TSO4) && is_roomy);
-        offloads.set(Offloads::TCP6, self.features.contains(F::HOST_TSO6) && is_roomy);
+        offloads.set(Offloads::TCP4, self.features.contains(F::HOST_TSO4) && fits_tso);
+        offloads.set(Offloads::TCP6, self.features.contains(F::HOST_TSO6) && fits_tso);
         Some(offloads)
     }
 
@@ -199,11 +201,8 @@ impl Sink for VirtioNet {
         let queue = &mut self.transmit.queue;
         while queue.take().is_some() {}
         let queued = queue.size().saturating_sub(queue.free()).into();
-        Level {
-            pushed: self.pushed,
-            done: self.pushed.wrapping_sub(queued),
-            capacity: queue.size().into(),
-        }
+        let done = self.pushed.wrapping_sub(queued);
+        Level { pushed: self.pushed, done, capacity: queue.size().into() }
     }
 
     fn cost(&self, len: usize) -> u64 {
@@ -212,8 +211,11 @@ impl Sink for VirtioNet {
 
     fn push(&mut self, offload: &Offload, parts: &[&[u8]], len: usize) -> bool {
         let count = self.cost(len);
-        let sent = self.transmit.send(offload, parts, low16(count));
-        sent.inspect(|_| self.pushed = self.pushed.wrapping_add(count)).is_some()
+        let is_sent = self.transmit.send(offload, parts, low16(count)).is_some();
+        if is_sent {
+            self.pushed = self.pushed.wrapping_add(count);
+        }
+        is_sent
     }
 }
 
@@ -226,7 +228,7 @@ impl Hardware for VirtioNet {
         Ok(())
     }
 
-    /// Its link can be read only once its features are settled.
+    /// The link status can be read only once the features are negotiated.
     fn stop(&mut self) -> Result<(), &'static str> {
         self.transport.reset()?;
         self.negotiate()
@@ -258,12 +260,12 @@ mod tests {
 
     use super::*;
 
-    fn lane() -> Lane {
+    fn ring() -> BufferedQueue {
         let pool = FramePool::over(vec![0; 1 << 20].leak());
         let arena = &mut Arena::new(&pool);
-        let mut lane = Lane::new(Queue::new(arena, Queue::SIZE).unwrap(), arena).unwrap();
-        lane.queue.pretend_attached(Queue::SIZE);
-        lane
+        let mut ring = BufferedQueue::new(Queue::new(arena, Queue::SIZE).unwrap(), arena).unwrap();
+        ring.queue.pretend_attached(Queue::SIZE);
+        ring
     }
 
     /// A header that counts `buffers`, and a frame.
@@ -278,17 +280,17 @@ mod tests {
 
     #[test]
     fn a_frame_of_any_length_goes_as_one_chain() {
-        for len in [60, BUFFER - HEADER, BUFFER - HEADER + 1, 2 * BUFFER - HEADER, 65_549] {
-            let (mut lane, record, mut offload) = (lane(), record(len, 0), Offload::default());
+        for len in [60, BUF_LEN - HEADER, BUF_LEN - HEADER + 1, 2 * BUF_LEN - HEADER, 65_549] {
+            let (mut ring, record, mut offload) = (ring(), record(len, 0), Offload::default());
             offload.as_mut_bytes().copy_from_slice(&record[..HEADER]);
             let parts = [&record[HEADER..24], &[], &record[24..]];
-            let head = lane.send(&offload, &parts, low16(record.len().div_ceil(BUFFER) as u64));
+            let head = ring.send(&offload, &parts, low16(record.len().div_ceil(BUF_LEN) as u64));
             let read = |(number, len): (u16, usize)| {
                 let mut bytes = vec![0; len];
-                lane.buffers.read(place(number), &mut bytes);
+                ring.buffers.read(buffer_at(number), &mut bytes);
                 bytes
             };
-            assert!(lane.queue.chain(head.unwrap()).into_iter().flat_map(read).eq(record), "{len}");
+            assert!(ring.queue.chain(head.unwrap()).into_iter().flat_map(read).eq(record), "{len}");
         }
     }
 
@@ -301,20 +303,20 @@ mod tests {
         assert_eq!(framings(F::MRG_RXBUF), [(12, false), (12, true)]);
 
         for (len, expected) in [(60, &[10, 60][..]), (2048, &[10, 2048]), (2049, &[10, 2048, 1])] {
-            let mut lane = Lane { framing: Framing::of(F::empty())[1], ..lane() };
-            let count = low16(lane.framing.descriptors(len) as u64);
-            let head = lane.send(&Offload::default(), &[&[7; 14], &vec![7; len - 14]], count);
-            let lengths = lane.queue.chain(head.unwrap()).into_iter().map(|(_, len)| len);
+            let mut ring = BufferedQueue { framing: Framing::of(F::empty())[1], ..ring() };
+            let count = low16(ring.framing.descriptors(len) as u64);
+            let head = ring.send(&Offload::default(), &[&[7; 14], &vec![7; len - 14]], count);
+            let lengths = ring.queue.chain(head.unwrap()).into_iter().map(|(_, len)| len);
             assert_eq!(Vec::from_iter(lengths), expected);
         }
 
-        let mut lane = Lane { framing: Framing::of(F::empty())[0], ..lane() };
-        lane.refill();
-        assert_eq!(lane.queue.chain(2), [(2, 10), (3, BUFFER - 10)]);
-        lane.buffers.write(place(2) + 10, b"frame");
-        lane.queue.complete(2, 15);
+        let mut ring = BufferedQueue { framing: Framing::of(F::empty())[0], ..ring() };
+        ring.refill();
+        assert_eq!(ring.queue.chain(2), [(2, 10), (3, BUF_LEN - 10)]);
+        ring.buffers.write(buffer_at(2) + 10, b"frame");
+        ring.queue.complete(2, 15);
         let mut frame = [0; 5];
-        assert_eq!(lane.take(false, &mut Offload::default(), &mut frame), Some(5));
+        assert_eq!(ring.take(false, &mut Offload::default(), &mut frame), Some(5));
         assert_eq!(&frame, b"frame");
     }
 
@@ -327,22 +329,22 @@ mod tests {
 
     #[test]
     fn merged_buffers_are_one_frame_and_one_that_is_too_long_or_not_all_there_is_none() {
-        let (mut lane, mut offload, mut frame) = (lane(), Offload::default(), vec![0; 66_000]);
-        lane.refill();
+        let (mut ring, mut offload, mut frame) = (ring(), Offload::default(), vec![0; 66_000]);
+        ring.refill();
         let mut numbers = (0..Queue::SIZE).rev();
         for (len, claimed, expected) in
             [(65_549, 33, 65_549), (70_000, 35, 0), (60, 1, 60), (3000, 3, 0)]
         {
             let record = record(len, claimed);
-            for (piece, number) in record.chunks(BUFFER).zip(&mut numbers) {
-                lane.buffers.write(place(number), piece);
-                lane.queue.complete(number.into(), low32(piece.len() as u64));
+            for (piece, number) in record.chunks(BUF_LEN).zip(&mut numbers) {
+                ring.buffers.write(buffer_at(number), piece);
+                ring.queue.complete(number.into(), low32(piece.len() as u64));
             }
-            assert_eq!(lane.take(true, &mut offload, &mut frame), Some(expected));
+            assert_eq!(ring.take(true, &mut offload, &mut frame), Some(expected));
             assert!(
                 [offload.as_bytes(), &frame[..expected]].concat() == record[..HEADER + expected]
             );
-            assert_eq!(lane.take(true, &mut offload, &mut frame), None);
+            assert_eq!(ring.take(true, &mut offload, &mut frame), None);
         }
     }
 }

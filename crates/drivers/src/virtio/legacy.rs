@@ -40,8 +40,8 @@ impl Legacy {
         }
         let base = u16::try_from(bar & !3).ok().filter(|&base| base != 0);
         let base = base.ok_or("the firmware gave it no I/O ports")?;
-        bus.command_bridges(function, pci::COMMAND_IO);
-        // SAFETY: it gets no power but to decode the ports that the firmware gave it.
+        bus.enable_bridges(function, pci::COMMAND_IO);
+        // SAFETY: the function can only decode the ports that the firmware gave it.
         unsafe {
             function.write16(pci::COMMAND, function.read16(pci::COMMAND) | pci::COMMAND_IO);
         }
@@ -73,7 +73,7 @@ impl Legacy {
         unsafe { outl(self.port(header::DRIVER_FEATURES), bits) }
     }
 
-    /// Reads from the structure of the device's own kind, which follows the header.
+    /// Reads from the device-specific configuration, which follows the header.
     pub fn read_config(&self, has_msix: bool, offset: usize, into: &mut [u8]) {
         let start = if has_msix { header::LEN_WITH_MSIX } else { header::LEN };
         for (at, byte) in (start..=u8::MAX.into()).skip(offset).zip(into) {
@@ -109,7 +109,7 @@ impl Legacy {
         // SAFETY: the ports are the function's. `queue` has the layout that it expects at `page`.
         unsafe {
             outl(self.port(header::QUEUE_PAGE), page);
-            // A reset leaves each queue without one.
+            // A reset leaves each queue without a vector.
             if vector != NO_VECTOR {
                 outw(self.port(header::QUEUE_VECTOR), vector);
             }

@@ -12,10 +12,10 @@ use self::legacy::Legacy;
 use self::modern::Modern;
 pub use self::queue::{Buffer, Queue};
 use crate::platform::{Clock, Function, Interrupt};
-use crate::{Bus, Error, wait};
+use crate::{Bus, Error, wait_until};
 
 const NO_VECTOR: u16 = 0xffff;
-const RESET_MILLIS: u64 = 1000;
+const RESET_TIMEOUT_MILLIS: u64 = 1000;
 const NO_QUEUE: &str = "it lacks a queue";
 
 enum Interface {
@@ -33,15 +33,15 @@ impl Transport {
     /// Takes a function over and resets it. All its queues share one interrupt. The legacy
     /// interface is used only if it has no other.
     pub fn new(bus: &mut Bus, function: Function) -> Result<(Self, Option<Interrupt>), Error> {
-        bus.wake(function);
+        bus.enable(function);
         let interface = match Modern::find(bus, function)? {
             Some(modern) => Interface::Modern(modern),
             None => Interface::Legacy(Legacy::new(bus, function)?),
         };
         let mut this = Self { interface, has_vector: false, clock: bus.clock() };
         this.reset()?;
-        bus.trust(function);
-        let interrupt = bus.first_msix(function)?;
+        bus.enable_bus_master(function);
+        let interrupt = bus.enable_msix(function)?;
         this.has_vector = interrupt.is_some();
         Ok((this, interrupt))
     }
@@ -64,10 +64,10 @@ impl Transport {
         self.set_status(self.status() | status);
     }
 
-    /// Stops it, and makes it forget its queues.
+    /// Resets the device, which stops it and detaches its queues.
     pub fn reset(&self) -> Result<(), &'static str> {
         self.begin_reset();
-        let done = wait(&self.clock, RESET_MILLIS, &mut || self.is_reset());
+        let done = wait_until(&self.clock, RESET_TIMEOUT_MILLIS, &mut || self.is_reset());
         if done { Ok(()) } else { Err("it did not finish its reset") }
     }
 
@@ -80,7 +80,7 @@ impl Transport {
         self.status().is_empty()
     }
 
-    /// A field of the structure of the device's own kind.
+    /// Reads a field of the device-specific configuration.
     pub fn config<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
         match &self.interface {
             Interface::Modern(modern) => modern.config.read(offset),
@@ -92,8 +92,8 @@ impl Transport {
         }
     }
 
-    /// After a reset: settles on what `choose` picks of its features, and returns that (3.1.1).
-    /// Only the legacy interface leaves `VERSION_1` out.
+    /// After a reset: negotiates what `choose` picks of the offered features, and returns that
+    /// (3.1.1). Only the legacy interface leaves `VERSION_1` out.
     pub fn negotiate(&self, choose: &mut dyn FnMut(F) -> F) -> Result<F, &'static str> {
         self.add_status(DeviceStatus::ACKNOWLEDGE);
         self.add_status(DeviceStatus::DRIVER);
@@ -107,7 +107,7 @@ impl Transport {
         let bits = chosen.bits().to_ne().try_into().unwrap_or(0);
         match &self.interface {
             Interface::Modern(modern) => modern.accept_features(bits),
-            // It cannot refuse them (3.1.2).
+            // A legacy device cannot refuse them (3.1.2).
             Interface::Legacy(legacy) => {
                 legacy.accept_features(hardtack_types::low32(bits));
                 return Ok(chosen);
@@ -142,12 +142,12 @@ impl Transport {
         }
     }
 
-    /// Lets it use its queues.
+    /// Sets DRIVER_OK, which lets the device use its queues.
     pub fn start(&self) {
         self.add_status(DeviceStatus::DRIVER_OK);
     }
 
-    /// Shows it what has been added to `queue`.
+    /// Makes the chains added to `queue` available, and notifies the device if it wants that.
     pub fn publish(&self, queue: &mut Queue) {
         let Some((doorbell, index)) = queue.publish() else { return };
         match &self.interface {

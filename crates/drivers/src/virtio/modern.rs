@@ -9,7 +9,7 @@ use crate::registers::Registers;
 use crate::{Bus, Error};
 
 /// No structure needs more, whatever its capability says.
-const LONGEST: u32 = 1 << 22;
+const MAX_STRUCTURE_LEN: u32 = 1 << 22;
 
 /// Offsets in a capability (4.1.4).
 mod cap {
@@ -39,7 +39,7 @@ pub struct Modern {
     common: Registers,
     pub notify: Registers,
     multiplier: usize,
-    /// The structure of the device's own kind.
+    /// The device-specific configuration.
     pub config: Registers,
 }
 
@@ -56,8 +56,8 @@ impl Modern {
         let mut map = |kind| {
             let at = capability(kind).ok_or("it lacks one of virtio's structures")?;
             let field = |offset| function.read32(at.wrapping_add(offset));
-            let (bar, len) =
-                (function.read8(at.wrapping_add(cap::BAR)), field(cap::LENGTH).min(LONGEST));
+            let bar = function.read8(at.wrapping_add(cap::BAR));
+            let len = field(cap::LENGTH).min(MAX_STRUCTURE_LEN);
             let registers = bus.map(function, bar, field(cap::OFFSET), len as usize)?;
             Ok::<_, Error>((registers, field(cap::MULTIPLIER) as usize))
         };

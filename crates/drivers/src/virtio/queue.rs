@@ -17,10 +17,10 @@ const ENTRIES: usize = 4;
 
 const NEXT: u64 = 1;
 const WRITE: u64 = 2;
-/// In either ring's flags: do not interrupt me, or do not notify me.
-const QUIET: u16 = 1;
+/// In either ring's flags: `VIRTQ_AVAIL_F_NO_INTERRUPT`, or `VIRTQ_USED_F_NO_NOTIFY`.
+const SUPPRESS: u16 = 1;
 
-/// One piece of a chain.
+/// One buffer of a chain.
 pub struct Buffer {
     pub at: DmaAddress,
     pub len: u32,
@@ -28,12 +28,13 @@ pub struct Buffer {
     pub is_writable: bool,
 }
 
+/// The driver's private copy of a descriptor's link.
 #[derive(Clone, Copy, Default)]
 struct Link {
-    /// In its chain, or among the free.
+    /// The next descriptor in its chain, or in the free list.
     next: u16,
-    /// If it heads a chain that the device has: how long that is.
-    chained: u16,
+    /// If it heads a chain that the device has: the chain's length.
+    chain_len: u16,
 }
 
 pub struct Queue {
@@ -43,15 +44,17 @@ pub struct Queue {
     available: usize,
     used: usize,
     links: [Link; Self::SIZE as usize],
+    /// For a disk: the command tag of the chain that each descriptor heads.
+    tags: [u8; Self::SIZE as usize],
     index: u16,
-    /// Of each ring.
+    /// The number of entries in each ring.
     entries: u16,
     doorbell: usize,
     first_free: u16,
     free: u16,
-    /// Chains that have been added, shown to the device, and taken back.
+    /// Counts of the chains that have been added, published to the device, and taken back.
     added: u16,
-    shown: u16,
+    published: u16,
     taken: u16,
 }
 
@@ -59,7 +62,7 @@ impl Queue {
     /// The most descriptors.
     pub const SIZE: u16 = 256;
 
-    /// One with no descriptors until it is attached.
+    /// A queue, which has no descriptors until it is attached.
     pub fn new(arena: &mut Arena, capacity: u16) -> Result<Self, OutOfMemory> {
         let bytes = |width: usize| usize::from(capacity).wrapping_mul(width);
         let end = |ring: usize, width| ring.wrapping_add(bytes(width)).wrapping_add(ENTRIES + 2);
@@ -71,27 +74,28 @@ impl Queue {
             available,
             used,
             links: [Link::default(); _],
+            tags: [0; _],
             index: 0,
             entries: 0,
             doorbell: 0,
             first_free: 0,
             free: 0,
             added: 0,
-            shown: 0,
+            published: 0,
             taken: 0,
         })
     }
 
     pub(super) fn reset(&mut self, index: u16, entries: u16, doorbell: usize, interrupts: bool) {
         self.rings.clear();
-        self.rings.store(self.available | FLAGS, if interrupts { 0 } else { QUIET });
+        self.rings.store(self.available | FLAGS, if interrupts { 0 } else { SUPPRESS });
         self.links
             .iter_mut()
             .zip(1..=Self::SIZE)
-            .for_each(|(link, next)| *link = Link { next, chained: 0 });
+            .for_each(|(link, next)| *link = Link { next, chain_len: 0 });
         (self.index, self.entries, self.doorbell) = (index, entries, doorbell);
         self.free = self.size();
-        (self.first_free, self.added, self.shown, self.taken) = (0, 0, 0, 0);
+        (self.first_free, self.added, self.published, self.taken) = (0, 0, 0, 0);
     }
 
     pub(super) fn areas(&self) -> [DmaAddress; 3] {
@@ -131,19 +135,33 @@ impl Queue {
             self.rings.store(TABLE | usize::from(number) << 4, [at.get(), rest]);
             self.first_free = next;
         }
-        self.links.get_mut(usize::from(head))?.chained = count;
+        self.links.get_mut(usize::from(head))?.chain_len = count;
         self.rings.store(self.entry(self.available, self.added, size_of::<u16>()), head);
         self.added = self.added.wrapping_add(1);
         Some(head)
     }
 
-    /// Returns where to notify the device, and with what, if it wants that.
+    /// Like [`add`](Self::add), for the command with this `tag`.
+    pub fn add_tagged(&mut self, tag: u8, count: u16, buffer: impl FnMut(u16) -> Buffer) -> bool {
+        let entry = self.add(count, buffer).and_then(|head| self.tags.get_mut(usize::from(head)));
+        let Some(entry) = entry else { return false };
+        *entry = tag;
+        true
+    }
+
+    /// Like [`take`](Self::take), but returns the chain's tag.
+    pub fn take_tag(&mut self) -> Option<u8> {
+        self.take().and_then(|(head, _)| self.tags.get(usize::from(head)).copied())
+    }
+
+    /// Publishes the chains added. Returns where to notify the device, and with what, if it wants
+    /// that.
     pub(super) fn publish(&mut self) -> Option<(usize, u16)> {
-        (core::mem::replace(&mut self.shown, self.added) != self.added).then_some(())?;
+        (core::mem::replace(&mut self.published, self.added) != self.added).then_some(())?;
         self.rings.store(self.available | INDEX, self.added);
         // The device clears its flag and then loads the index (2.7.13.4).
         fence(Ordering::SeqCst);
-        (self.rings.load::<u16>(self.used | FLAGS) & QUIET == 0)
+        (self.rings.load::<u16>(self.used | FLAGS) & SUPPRESS == 0)
             .then_some((self.doorbell, self.index))
     }
 
@@ -153,7 +171,7 @@ impl Queue {
         let [head, written] = self.rings.load::<[u32; 2]>(self.entry(self.used, self.taken, 8));
         self.taken = self.taken.wrapping_add(1);
         let head = u16::try_from(head).ok()?;
-        let count = core::mem::take(&mut self.links.get_mut(usize::from(head))?.chained);
+        let count = core::mem::take(&mut self.links.get_mut(usize::from(head))?.chain_len);
         let last =
             (1..count).try_fold(head, |number, _| Some(self.links.get(usize::from(number))?.next));
         self.links.get_mut(usize::from(last.filter(|_| count != 0)?))?.next = self.first_free;

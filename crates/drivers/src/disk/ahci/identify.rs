@@ -1,21 +1,21 @@
-//! What a disk says of itself in its answer to IDENTIFY DEVICE (ACS-3, 7.12.7).
+//! Parsing a disk's IDENTIFY DEVICE data (ACS-3, 7.12.7).
 
-use hardtack_storage::{Serial, Shape, Why};
+use hardtack_storage::{Geometry, Serial, Why};
 
 use super::NO_DISK;
-use super::quirks::Flaw;
+use super::quirks::DiskQuirk;
 use super::spec::ata::{self, Feature};
-use crate::disk::{LONGEST, serial, shape};
+use crate::disk::{MAX_TRANSFER, geometry, serial};
 
 pub struct Identity(pub [u16; 256]);
 
 /// How a disk is to be driven.
 pub struct Settings {
-    pub shape: Shape,
-    /// How many commands it can queue, if any.
+    pub shape: Geometry,
+    /// The NCQ depth, if the disk has NCQ.
     pub queue_depth: Option<u8>,
     /// The most bytes in a command.
-    pub longest: u32,
+    pub max_transfer: u32,
     pub flush_command: u8,
     pub needs_slow_link: bool,
 }
@@ -44,7 +44,7 @@ impl Identity {
         serial(self.text(ata::SERIAL))
     }
 
-    /// What tells it from another disk.
+    /// The serial number and capacity, which tell this disk from another.
     pub fn fingerprint(&self) -> ([u8; 20], u64) {
         (self.text(ata::SERIAL), self.number(ata::SECTORS))
     }
@@ -58,10 +58,10 @@ impl Identity {
         let (model, firmware) = (self.text::<40>(ata::MODEL), self.text::<8>(ata::FIRMWARE));
         let [model, firmware] = [&model[..], &firmware]
             .map(|text| str::from_utf8(text).unwrap_or_default().trim_matches([' ', '\0']));
-        let flaw = Flaw::of(model, firmware);
-        match flaw {
-            Some(Flaw::NotADisk) => return Err(NO_DISK),
-            Some(Flaw::BrokenDma) => return Err("its disk's DMA is known to be broken"),
+        let quirk = DiskQuirk::of(model, firmware);
+        match quirk {
+            Some(DiskQuirk::NotADisk) => return Err(NO_DISK),
+            Some(DiskQuirk::BrokenDma) => return Err("its disk's DMA is known to be broken"),
             _ if !self.has(ata::HAS_LBA48) => return Err("it has no 48-bit addresses"),
             _ if self.has(ata::IS_LOCKED) => {
                 return Err("its disk is locked: remove its password in the firmware set-up");
@@ -76,26 +76,26 @@ impl Identity {
         // A bit for each standard. Neither 0 nor all ones is valid.
         let versions = Some(self.word(ata::VERSIONS)).filter(|&bits| bits != u16::MAX).unwrap_or(0);
         let discards =
-            self.has(ata::HAS_TRIM) && versions >> 7 != 0 && flaw != Some(Flaw::BrokenTrim);
+            self.has(ata::HAS_TRIM) && versions >> 7 != 0 && quirk != Some(DiskQuirk::BrokenTrim);
         let is_sata = self.word(ata::PATA_RESET_RESULT) == 0 && versions >> 5 != 0;
-        let has_ncq = match flaw {
-            Some(Flaw::BrokenNcq) => false,
-            Some(Flaw::BrokenNcqOnAti) if is_behind_ati => false,
+        let has_ncq = match quirk {
+            Some(DiskQuirk::BrokenNcq) => false,
+            Some(DiskQuirk::BrokenNcqOnAti) if is_behind_ati => false,
             _ => self.has(ata::HAS_NCQ),
         };
         let [last_tag, _] = (self.word(ata::QUEUE_DEPTH) & 31).to_le_bytes();
         Ok(Settings {
-            shape: shape(self.number(ata::SECTORS).min(1 << 48), sector, discards)?,
+            shape: geometry(self.number(ata::SECTORS).min(1 << 48), sector, discards)?,
             queue_depth: has_ncq.then_some(last_tag.wrapping_add(1)),
-            longest: match flaw {
-                Some(Flaw::SoundBridge) => LONGEST,
+            max_transfer: match quirk {
+                Some(DiskQuirk::BridgeOk) => MAX_TRANSFER,
                 // Bridges to PATA fail with longer commands.
                 _ if !is_sata => 256 * ata::BLOCK,
-                Some(Flaw::ShortCommands) => 1024 * ata::BLOCK,
-                _ => LONGEST,
+                Some(DiskQuirk::ShortCommands) => 1024 * ata::BLOCK,
+                _ => MAX_TRANSFER,
             },
             flush_command: if self.has(ata::HAS_FLUSH_EXT) { ata::FLUSH_EXT } else { ata::FLUSH },
-            needs_slow_link: flaw == Some(Flaw::SlowLink),
+            needs_slow_link: quirk == Some(DiskQuirk::SlowLink),
         })
     }
 }

@@ -10,30 +10,31 @@ mod tests;
 
 use hardtack_manifest::pci::ahci::vendor;
 use hardtack_mmu::Arena;
-use hardtack_storage::{Share, Why};
+use hardtack_storage::{DriveScheduler, Why};
 use hardtack_types::{low16, pci};
 
 use self::port::Port;
-use self::quirks::Controller;
-use self::spec::port::{AWAKE, COMMAND, FIRST, IS_PRESENT, LINK};
+use self::quirks::HbaQuirks;
+use self::spec::port::{AWAKE, COMMAND, FIRST, IS_PRESENT, SATA_STATUS};
 use self::spec::{hba, remap};
-use super::{Plug, config, share};
+use super::{PciHandle, config, new_scheduler};
 use crate::platform::{Clock, Function};
 use crate::registers::Registers;
-use crate::{Bus, Error, wait};
+use crate::{Bus, Error, wait_until};
 
-/// How long after a port is powered a disk may take to show. Linux allows 200 and then debounces.
-const PRESENCE_MILLIS: u64 = 400;
+/// How long after a port is powered a disk may take to be detected. Linux allows 200 and then
+/// debounces.
+const PRESENCE_TIMEOUT_MILLIS: u64 = 400;
 const NO_DISK: Why = "what is connected is not a disk";
 
-/// Where a port's register is.
+/// The offset of a register of port `number`.
 fn at(number: u8, register: usize) -> usize {
     FIRST.wrapping_add(usize::from(number) << 7) | register
 }
 
-/// Some controllers take this bit only after several tries.
+/// Sets GHC.AE, which some controllers take only after several tries.
 fn enable_ahci(hba: Registers, clock: &Clock) {
-    wait(clock, 50, &mut || {
+    wait_until(clock, 50, &mut || {
         hba.write(hba::CONTROL, hba::AHCI);
         hba.read::<u32>(hba::CONTROL) & hba::AHCI != 0
     });
@@ -43,10 +44,11 @@ fn enable_ahci(hba: Registers, clock: &Clock) {
 fn take_over(
     function: Function,
     hba: Registers,
-    quirks: Controller,
+    quirks: HbaQuirks,
     clock: &Clock,
 ) -> Result<[u32; 2], Why> {
-    let clears = |at, bit: u32, millis| wait(clock, millis, &mut || hba.read::<u32>(at) & bit == 0);
+    let clears =
+        |at, bit: u32, millis| wait_until(clock, millis, &mut || hba.read::<u32>(at) & bit == 0);
     enable_ahci(hba, clock);
     let version = hba.read::<u32>(hba::VERSION);
     if version >= hba::VERSION_1_2 && hba.read::<u32>(hba::CAPABILITIES_2) & hba::HAS_HANDOFF != 0 {
@@ -70,7 +72,8 @@ fn take_over(
     Ok([capabilities, ports])
 }
 
-/// Whether it is one of Intel's in RAID mode, with NVMe drives that show only in its own BAR.
+/// Whether the controller is one of Intel's in RAID mode, with NVMe drives remapped into its own
+/// BAR.
 fn hides_nvme(function: Function, hba: Registers) -> bool {
     let is_remapped = |index: usize| {
         hba.read::<u32>(remap::DEVICES) >> index & 1 != 0
@@ -86,10 +89,10 @@ pub fn probe(
     bus: &mut Bus,
     arena: &mut Arena,
     function: Function,
-    found: &mut dyn FnMut(Result<&'static mut Share, Error>),
+    found: &mut dyn FnMut(Result<&'static mut DriveScheduler, Error>),
 ) -> Result<(), Error> {
-    let quirks = Controller::of(function.id(), function.read8(pci::CLASS_REVISION));
-    bus.wake(function);
+    let quirks = HbaQuirks::of(function.id(), function.read8(pci::CLASS_REVISION));
+    bus.enable(function);
     if quirks.can_leave_ide_mode && matches!(function.class(), [_, pci::SUBCLASS_IDE, _]) {
         config::leave_ide_mode(function);
     }
@@ -100,20 +103,24 @@ pub fn probe(
         found(Err(why.into()));
     }
     let [capabilities, ports] = take_over(function, hba, quirks, &clock)?;
-    bus.trust(function);
-    let interrupt = quirks.has_msi.then(|| bus.interrupt(function)).flatten();
-    let plug = Plug::new(bus, function, interrupt)?;
+    bus.enable_bus_master(function);
+    let interrupt = quirks.has_msi.then(|| bus.enable_interrupt(function)).flatten();
+    let pci = PciHandle::new(bus, function, interrupt)?;
 
     let numbers = (0..32).filter(|number| ports >> number & 1 != 0);
-    let is_present = |number| hba.read::<u32>(at(number, LINK)) & IS_PRESENT != 0;
+    let is_present = |number| hba.read::<u32>(at(number, SATA_STATUS)) & IS_PRESENT != 0;
     numbers.clone().for_each(|number| hba.change(at(number, COMMAND), 0, AWAKE));
-    wait(&clock, PRESENCE_MILLIS, &mut || numbers.clone().all(is_present));
+    wait_until(&clock, PRESENCE_TIMEOUT_MILLIS, &mut || numbers.clone().all(is_present));
     for number in numbers.filter(|&number| is_present(number)) {
-        let port = Port::new(arena, hba, number, quirks, clock, plug)?;
-        match port.facts(capabilities).inspect_err(|_| port.quiet()) {
-            Err(NO_DISK) => {}
-            Err(why) => found(Err(why.into())),
-            Ok(facts) => found(share(arena, port, facts)),
+        let port = Port::new(arena, hba, number, quirks, clock, pci)?;
+        match port.set_up(capabilities) {
+            Ok(facts) => found(new_scheduler(arena, port, facts)),
+            Err(why) => {
+                port.quiesce();
+                if why != NO_DISK {
+                    found(Err(why.into()));
+                }
+            }
         }
     }
     hba.write(hba::INTERRUPTS, u32::MAX);

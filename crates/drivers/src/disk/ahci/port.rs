@@ -2,15 +2,15 @@
 
 use hardtack_manifest::pci::ahci::vendor;
 use hardtack_mmu::{Arena, Dma, DmaRange, OutOfMemory};
-use hardtack_storage::{Command, Disk, Drive, Event, Facts, Limits, Op, SPANS, Step, Why};
+use hardtack_storage::{Command, Disk, Drive, DriveInfo, Event, Limits, MAX_SPANS, Op, Step, Why};
 use hardtack_types::{GIB, high32, low8, low32};
 
 use super::at;
 use super::identify::Identity;
-use super::quirks::Controller;
-use super::reset::Detour;
-use super::spec::{COMMAND_FIS, FIS_WORDS, LBA, REGIONS, WRITES, ata, hba, port};
-use crate::disk::{PAGE, Plug, finish, page, run};
+use super::quirks::HbaQuirks;
+use super::reset::Phase;
+use super::spec::{COMMAND_FIS, FIS_WORDS, LBA, PRDT, WRITES, ata, hba, port};
+use crate::disk::{PAGE, PciHandle, await_command, run, tag_page};
 use crate::platform::Clock;
 use crate::registers::Registers;
 
@@ -21,43 +21,45 @@ const BLOCK: usize = 0xe00;
 const LIST: usize = TAGS as usize * PAGE;
 const RECEIVED: usize = LIST + 0x400;
 const LEN: usize = LIST + PAGE;
-const _: () = assert!(REGIONS + 16 * SPANS <= BLOCK);
+const _: () = assert!(PRDT + 16 * MAX_SPANS <= BLOCK);
 
 pub struct Port {
     hba: Registers,
     pub number: u8,
-    pub quirks: Controller,
+    pub quirks: HbaQuirks,
     clock: Clock,
-    pub plug: Plug,
+    pub pci: PciHandle,
     memory: Dma,
-    queues: bool,
+    uses_ncq: bool,
     pub flush_command: u8,
     pub needs_slow_link: bool,
-    /// Masks of tags: those in flight, and those that are over but not reported.
-    flying: u32,
-    landed: u32,
-    /// The latest command is not a queued one, so it must be alone.
-    pub is_alone: bool,
+    /// The mask of the tags in flight.
+    in_flight: u32,
+    /// The mask of the tags that have completed, and are not yet reported.
+    completed: u32,
+    /// The latest command is not an NCQ command, so no other may be in flight with it.
+    pub is_non_queued: bool,
     is_flushing: bool,
-    /// It has reported an error, and not for a flush, so a flush may yet save its cache.
+    /// The port has reported an error, and not for a flush, so a flush may yet save the disk's
+    /// cache.
     pub may_save_cache: bool,
     pub has_saved_cache: bool,
-    pub detour: Option<Detour>,
-    /// It has stopped since its reset began, so it has none of the old commands.
+    pub phase: Option<Phase>,
+    /// The port has stopped since its reset began, so it has none of the old commands.
     pub has_stopped: bool,
-    /// That of the disk that it had at boot.
+    /// The fingerprint of the disk that the port had at boot.
     pub fingerprint: Option<([u8; 20], u64)>,
 }
 
 /// The fields of a register FIS.
-pub struct Task {
+pub struct Fis {
     pub command: u8,
     pub features: u32,
     pub count: u32,
     pub sector: u64,
 }
 
-impl Task {
+impl Fis {
     pub fn plain(command: u8) -> Self {
         Self { command, features: 0, count: 0, sector: 0 }
     }
@@ -68,27 +70,27 @@ impl Port {
         arena: &mut Arena,
         hba: Registers,
         number: u8,
-        quirks: Controller,
+        quirks: HbaQuirks,
         clock: Clock,
-        plug: Plug,
+        pci: PciHandle,
     ) -> Result<&'static mut Self, OutOfMemory> {
         let port = Self {
             hba,
             number,
             quirks,
             clock,
-            plug,
+            pci,
             memory: Dma::new(arena, LEN)?,
-            queues: false,
+            uses_ncq: false,
             flush_command: ata::FLUSH_EXT,
             needs_slow_link: false,
-            flying: 0,
-            landed: 0,
-            is_alone: false,
+            in_flight: 0,
+            completed: 0,
+            is_non_queued: false,
             is_flushing: false,
             may_save_cache: false,
             has_saved_cache: false,
-            detour: None,
+            phase: None,
             has_stopped: false,
             fingerprint: None,
         };
@@ -107,31 +109,31 @@ impl Port {
         self.hba.change(at(self.number, port::COMMAND), clear, set);
     }
 
-    /// Tells it to stop, and keeps it from the interrupt that it shares with the other ports.
-    pub fn quiet(&mut self) {
-        (self.flying, self.landed) = (0, 0);
-        self.write(port::ENABLED_EVENTS, 0);
+    /// Tells the port to stop, and masks it from the interrupt that it shares with the other ports.
+    pub fn quiesce(&mut self) {
+        (self.in_flight, self.completed) = (0, 0);
+        self.write(port::INTERRUPT_ENABLE, 0);
         self.change(port::START, 0);
-        self.write(port::EVENTS, u32::MAX);
+        self.write(port::INTERRUPT_STATUS, u32::MAX);
         self.hba.write(hba::INTERRUPTS, 1u32 << self.number);
     }
 
     pub fn block(&self, tag: u8) -> Option<DmaRange> {
-        self.memory.range().part((page(tag) | BLOCK) as u64, ata::BLOCK)
+        self.memory.range().part((tag_page(tag) | BLOCK) as u64, ata::BLOCK)
     }
 
-    /// The answer to the IDENTIFY DEVICE that has just ended.
+    /// The data of the IDENTIFY DEVICE that has just completed.
     pub fn identity(&self) -> Identity {
         Identity(self.memory.load(BLOCK))
     }
 
     pub fn is_busy(&self) -> bool {
-        self.flying | self.landed != 0
+        self.in_flight | self.completed != 0
     }
 
-    /// Sets it up, for a controller with these `capabilities`.
-    pub fn facts(&mut self, capabilities: u32) -> Result<Facts, Why> {
-        let reach = if capabilities & hba::IS_WIDE != 0 { self.quirks.reach } else { 4 * GIB };
+    /// Sets the port up and identifies its disk, for a controller with these `capabilities`.
+    pub fn set_up(&mut self, capabilities: u32) -> Result<DriveInfo, Why> {
+        let reach = if capabilities & hba::HAS_64BIT != 0 { self.quirks.reach } else { 4 * GIB };
         if self.memory.range().end() > reach {
             return Err("its controller cannot reach all of RAM, and none is free where it can");
         }
@@ -141,33 +143,33 @@ impl Port {
         run(self.clock, &mut |step| self.reset(step))?;
 
         let identity = self.identity();
-        let settings = identity.settings(self.plug.function.id().0 == vendor::ATI)?;
-        (self.flush_command, self.needs_slow_link) =
-            (settings.flush_command, settings.needs_slow_link);
+        let settings = identity.settings(self.pci.function.id().0 == vendor::ATI)?;
+        self.flush_command = settings.flush_command;
+        self.needs_slow_link = settings.needs_slow_link;
         if self.needs_slow_link {
             run(self.clock, &mut |step| self.reset(step))?;
         }
         let has_ncq = capabilities & hba::HAS_NCQ != 0 && self.quirks.has_ncq;
         let slots = low8((capabilities >> 8 & 31).into()).wrapping_add(1);
         let queue_depth = settings.queue_depth.filter(|_| has_ncq);
-        self.queues = queue_depth.is_some();
-        let bytes = settings.longest.min(self.quirks.longest);
-        Ok(Facts {
+        self.uses_ncq = queue_depth.is_some();
+        let bytes = settings.max_transfer.min(self.quirks.max_transfer);
+        Ok(DriveInfo {
             disks: [(Disk { number: 0, shape: settings.shape }, identity.serial())].into(),
-            limits: Limits { bytes, spans: SPANS, is_paged: false },
+            limits: Limits { bytes, spans: MAX_SPANS, is_paged: false },
             reach,
             depth: queue_depth.map_or(1, |depth| depth.min(slots)),
             flushes: true,
         })
     }
 
-    pub fn issue(&mut self, tag: u8, task: Task, data: &[DmaRange], writes: bool) {
-        let (table, bit) = (page(tag), 1 << (tag % TAGS));
+    pub fn issue(&mut self, tag: u8, task: Fis, data: &[DmaRange], writes: bool) {
+        let (table, bit) = (tag_page(tag), 1 << (tag % TAGS));
         let ([kind, flags], [a, b, c, d, e, f, ..]) = (COMMAND_FIS, task.sector.to_le_bytes());
         let ([f0, f1, ..], [c0, c1, ..]) = (task.features.to_le_bytes(), task.count.to_le_bytes());
         let fis = [kind, flags, task.command, f0, a, b, c, LBA, d, e, f, f1, c0, c1, 0, 0];
         self.memory.store(table, fis);
-        for (place, range) in (REGIONS..BLOCK).step_by(16).zip(data) {
+        for (place, range) in (PRDT..BLOCK).step_by(16).zip(data) {
             let last = u64::from(range.bytes().wrapping_sub(1));
             self.memory.store(table | place, [range.start().get(), last << 32]);
         }
@@ -175,28 +177,28 @@ impl Port {
         let table = self.memory.address(table).get();
         self.memory.store(LIST | usize::from(tag) << 5, [options, 0, low32(table), high32(table)]);
 
-        self.is_alone = !matches!(task.command, ata::READ_QUEUED | ata::WRITE_QUEUED);
+        self.is_non_queued = !matches!(task.command, ata::READ_QUEUED | ata::WRITE_QUEUED);
         self.is_flushing = task.command == self.flush_command;
-        if !self.is_alone {
-            self.write(port::ACTIVE, bit);
+        if !self.is_non_queued {
+            self.write(port::SATA_ACTIVE, bit);
         }
-        self.write(port::ISSUED, bit);
-        self.flying |= bit;
+        self.write(port::COMMAND_ISSUE, bit);
+        self.in_flight |= bit;
     }
 
     pub fn next_event(&mut self) -> Option<Event> {
-        if self.landed == 0 {
-            self.write(port::EVENTS, port::COMPLETIONS);
+        if self.completed == 0 {
+            self.write(port::INTERRUPT_STATUS, port::COMPLETIONS);
             self.hba.write(hba::INTERRUPTS, 1u32 << self.number);
-            let busy = self.read(port::ISSUED) | self.read(port::ACTIVE);
+            let busy = self.read(port::COMMAND_ISSUE) | self.read(port::SATA_ACTIVE);
             // Read last, as a command that fails may leave those registers too.
-            if self.read(port::EVENTS) & port::FAULTS != 0 {
+            if self.read(port::INTERRUPT_STATUS) & port::FAULTS != 0 {
                 return Some(Event::Broken);
             }
-            (self.landed, self.flying) = (self.flying & !busy, self.flying & busy);
+            (self.completed, self.in_flight) = (self.in_flight & !busy, self.in_flight & busy);
         }
-        let tag = self.landed.checked_ilog2()?;
-        self.landed ^= 1 << tag;
+        let tag = self.completed.checked_ilog2()?;
+        self.completed ^= 1 << tag;
         Some(Event::Done(low8(tag.into()), true))
     }
 }
@@ -204,23 +206,23 @@ impl Port {
 impl Drive for Port {
     fn submit(&mut self, tag: u8, command: &Command) -> bool {
         let &Command { op, first_sector: sector, sectors, ref ranges, .. } = command;
-        let is_queued = self.queues && !matches!(op, Op::Flush | Op::Discard);
-        if self.flying != 0 && (self.is_alone || !is_queued) {
+        let is_queued = self.uses_ncq && !matches!(op, Op::Flush | Op::Discard);
+        if self.in_flight != 0 && (self.is_non_queued || !is_queued) {
             return false;
         }
         let transfer = |plain, queued| match is_queued {
-            true => Task { command: queued, features: sectors, count: u32::from(tag) << 3, sector },
-            false => Task { command: plain, features: 0, count: sectors, sector },
+            true => Fis { command: queued, features: sectors, count: u32::from(tag) << 3, sector },
+            false => Fis { command: plain, features: 0, count: sectors, sector },
         };
         let block = self.block(tag);
         let (task, data) = match op {
             Op::Read => (transfer(ata::READ, ata::READ_QUEUED), &ranges[..]),
             Op::Write | Op::Zero => (transfer(ata::WRITE, ata::WRITE_QUEUED), &ranges[..]),
-            Op::Flush => (Task::plain(self.flush_command), &[][..]),
+            Op::Flush => (Fis::plain(self.flush_command), &[][..]),
             Op::Discard => {
-                self.memory.write(page(tag) | BLOCK, &[0; ata::BLOCK as usize]);
-                self.memory.store(page(tag) | BLOCK, u64::from(sectors) << 48 | sector);
-                (Task { command: ata::TRIM, features: 1, count: 1, sector: 0 }, block.as_slice())
+                self.memory.write(tag_page(tag) | BLOCK, &[0; ata::BLOCK as usize]);
+                self.memory.store(tag_page(tag) | BLOCK, u64::from(sectors) << 48 | sector);
+                (Fis { command: ata::TRIM, features: 1, count: 1, sector: 0 }, block.as_slice())
             }
         };
         self.issue(tag, task, data, !matches!(op, Op::Read | Op::Flush));
@@ -229,7 +231,7 @@ impl Drive for Port {
 
     fn poll(&mut self) -> Option<Event> {
         let event = self.next_event();
-        let has_failed_flush = self.flying != 0 && self.is_flushing;
+        let has_failed_flush = self.in_flight != 0 && self.is_flushing;
         self.may_save_cache = matches!(event, Some(Event::Broken)) && !has_failed_flush;
         event
     }
@@ -242,21 +244,22 @@ impl Drive for Port {
         self.has_saved_cache
     }
 
-    /// The other ports go on, unless this one can be stopped in no other way.
+    /// The other ports keep working, unless only turning off the controller's DMA can stop this
+    /// one.
     fn give_up(&mut self) {
-        self.quiet();
+        self.quiesce();
         if !self.has_stopped {
-            self.plug.pull();
+            self.pci.stop_dma();
         }
     }
 
     fn interrupts(&self) -> bool {
-        self.plug.interrupts()
+        self.pci.interrupts()
     }
 
     fn close(&mut self) {
-        self.issue(0, Task::plain(ata::STANDBY), &[], false);
-        let _it_is_flushed_anyway = run(self.clock, &mut |_| finish(self.next_event()));
-        self.quiet();
+        self.issue(0, Fis::plain(ata::STANDBY), &[], false);
+        let _already_flushed = run(self.clock, &mut |_| await_command(self.next_event()));
+        self.quiesce();
     }
 }

@@ -1,29 +1,28 @@
-//! The controllers and disks that need other than the specifications say, from Linux's `ahci.c`,
-//! `libahci.c` and `libata-core.c`.
+//! Quirks of controllers and disks, from Linux's `ahci.c`, `libahci.c` and `libata-core.c`.
 //!
 //! Entries of theirs that are not here concern what this driver never uses (link power management,
 //! queued TRIM, FUA, port multipliers, ATAPI, suspend), only make a device faster, or are for
 //! boards whose CPUs have no nested paging.
 
 use hardtack_manifest::pci::ahci::{self, vendor};
-use hardtack_storage::DISCARD;
+use hardtack_storage::MAX_DISCARD;
 use hardtack_types::{GIB, MIB};
 
 use super::spec::hba;
-use crate::disk::LONGEST;
+use crate::disk::MAX_TRANSFER;
 
 // SanDisk's SD7, SD8 and SD9 hang on a TRIM of more than this.
-const _: () = assert!(DISCARD as u64 <= 128 * MIB);
+const _: () = assert!(MAX_DISCARD as u64 <= 128 * MIB);
 // Dell's BOSS and Intel's SSDSC2KG480G8 hang on a command of 8192 sectors or more.
-const _: () = assert!(LONGEST < 8192 * 512);
+const _: () = assert!(MAX_TRANSFER < 8192 * 512);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Controller {
+pub struct HbaQuirks {
     pub bar: u8,
-    /// Where the RAM that it can reach ends, if it claims 64-bit addresses.
+    /// The DMA limit: where the RAM that it can reach ends, if it claims 64-bit addresses.
     pub reach: u64,
     /// The most bytes in a command.
-    pub longest: u32,
+    pub max_transfer: u32,
     pub has_ncq: bool,
     pub has_msi: bool,
     /// The ports that are SATA's.
@@ -36,11 +35,11 @@ pub struct Controller {
     pub can_leave_ide_mode: bool,
 }
 
-impl Controller {
-    const SOUND: Self = Self {
+impl HbaQuirks {
+    const NONE: Self = Self {
         bar: hba::BAR,
         reach: u64::MAX,
-        longest: LONGEST,
+        max_transfer: MAX_TRANSFER,
         has_ncq: true,
         has_msi: true,
         port_mask: u32::MAX,
@@ -50,39 +49,39 @@ impl Controller {
     };
 
     pub fn of(id: (u16, u16), revision: u8) -> Self {
-        let sound = Self::SOUND;
+        let none = Self::NONE;
         match id {
             // JMB582 and JMB585 corrupt data above 4 GiB.
-            (vendor::JMICRON, 0x0582 | 0x0585) => Self { reach: 4 * GIB, ..sound },
-            (vendor::JMICRON, 0x2361) => Self { port_mask: 1, ..sound },
+            (vendor::JMICRON, 0x0582 | 0x0585) => Self { reach: 4 * GIB, ..none },
+            (vendor::JMICRON, 0x2361) => Self { port_mask: 1, ..none },
             // ASM106x.
             (vendor::ASMEDIA, 0x0601 | 0x0602 | 0x0611 | 0x0612 | 0x0621 | 0x0622 | 0x0624) => {
-                Self { reach: 1 << 43, ..sound }
+                Self { reach: 1 << 43, ..none }
             }
             // SB600, which takes 255 sectors at most. Commands are limited in whole pages.
             (vendor::ATI, 0x4380) => Self {
                 reach: 4 * GIB,
-                longest: 248 * 512,
+                max_transfer: 248 * 512,
                 has_msi: false,
                 can_leave_ide_mode: true,
-                ..sound
+                ..none
             },
             (vendor::ATI, 0x4390) | (vendor::AMD, 0x7800) => {
-                Self { can_leave_ide_mode: true, ..sound }
+                Self { can_leave_ide_mode: true, ..none }
             }
             // Avoton.
             (vendor::INTEL, 0x1f32..=0x1f37 | 0x1f3e | 0x1f3f) => {
-                Self { has_pcs: true, has_sticky_links: true, ..sound }
+                Self { has_pcs: true, has_sticky_links: true, ..none }
             }
-            (vendor::INTEL, device) => Self { has_pcs: ahci::has_intel_pcs(device), ..sound },
+            (vendor::INTEL, device) => Self { has_pcs: ahci::has_intel_pcs(device), ..none },
             // These show their PATA port as one more. Being polled, they have no interrupt to lose.
             (vendor::MARVELL, device @ (0x6121 | 0x6145)) => {
                 let port_mask = if device == 0x6121 { 0x3 } else { 0xf };
-                Self { has_ncq: false, has_msi: false, port_mask, ..sound }
+                Self { has_ncq: false, has_msi: false, port_mask, ..none }
             }
-            (vendor::VIA, 0x3349 | 0x6287) => Self { has_ncq: false, ..sound },
+            (vendor::VIA, 0x3349 | 0x6287) => Self { has_ncq: false, ..none },
             (vendor::SAMSUNG, 0x1600 | 0xa800) | (vendor::ANNAPURNA, 0x0031) => {
-                Self { has_msi: false, ..sound }
+                Self { has_msi: false, ..none }
             }
             // MCP65, MCP67 and MCP73.
             (
@@ -92,13 +91,13 @@ impl Controller {
                 | 0x0550..=0x055b
                 | 0x0580..=0x058f
                 | 0x07f0..=0x07fb,
-            ) => Self { has_msi: !matches!(revision, 0xa1 | 0xa2), ..sound },
+            ) => Self { has_msi: !matches!(revision, 0xa1 | 0xa2), ..none },
             (vendor::STMICRO, 0xcc06) | (vendor::CAVIUM, 0xa01c) | (vendor::LOONGSON, 0x7a08) => {
-                Self { bar: 0, ..sound }
+                Self { bar: 0, ..none }
             }
-            (vendor::ENMOTUS, 0x8000) => Self { bar: 2, ..sound },
-            (vendor::CAVIUM, 0xa084) => Self { bar: 4, ..sound },
-            _ => sound,
+            (vendor::ENMOTUS, 0x8000) => Self { bar: 2, ..none },
+            (vendor::CAVIUM, 0xa084) => Self { bar: 4, ..none },
+            _ => none,
         }
     }
 
@@ -121,9 +120,9 @@ impl Controller {
     }
 }
 
-/// What is wrong with a disk.
+/// A disk's quirk.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
+pub enum DiskQuirk {
     /// It is the configuration device of a port multiplier.
     NotADisk,
     BrokenDma,
@@ -133,14 +132,14 @@ pub enum Flaw {
     BrokenTrim,
     /// It corrupts data or hangs with commands of more than 1024 sectors.
     ShortCommands,
-    /// Its link is sound only at 1.5 Gb/s.
+    /// Its link is reliable only at 1.5 Gb/s.
     SlowLink,
     /// It looks like a PATA disk behind a bridge, and needs none of their limits.
-    SoundBridge,
+    BridgeOk,
 }
 
-impl Flaw {
-    /// That of the disk with this model number and firmware revision, both without padding.
+impl DiskQuirk {
+    /// The quirk of the disk with this model number and firmware revision, both without padding.
     pub fn of(model: &str, firmware: &str) -> Option<Self> {
         let is_a = |families: &[&str]| families.iter().any(|family| model.starts_with(family));
         Some(match (model, firmware) {
@@ -178,8 +177,8 @@ impl Flaw {
 
             ("WD My Book" | "Seagate FreeAgent GoFlex", _) => Self::SlowLink,
 
-            ("BUFFALO HD-QSU2/R5", _) | ("QEMU HARDDISK", "2.5+") => Self::SoundBridge,
-            _ if is_a(&["MTRON MSP-SATA"]) => Self::SoundBridge,
+            ("BUFFALO HD-QSU2/R5", _) | ("QEMU HARDDISK", "2.5+") => Self::BridgeOk,
+            _ if is_a(&["MTRON MSP-SATA"]) => Self::BridgeOk,
             _ => return None,
         })
     }
@@ -199,10 +198,10 @@ mod tests {
             ((0x1b21, 0x0612), 43),
             ((0x1b21, 0x0624), 43),
         ] {
-            assert_eq!(Controller::of(id, 0).reach, 1 << bits, "{id:04x?}");
+            assert_eq!(HbaQuirks::of(id, 0).reach, 1 << bits, "{id:04x?}");
         }
         for id in [(0x197b, 0x2363), (0x1b21, 0x1166), (0x1022, 0x7901), (0x8086, 0x19b2)] {
-            assert_eq!(Controller::of(id, 0), Controller::SOUND, "{id:04x?}");
+            assert_eq!(HbaQuirks::of(id, 0), HbaQuirks::NONE, "{id:04x?}");
         }
     }
 
@@ -220,7 +219,7 @@ mod tests {
             ((0x8086, 0x1f32), 0, (5, true, true, true)),
             ((0x8086, 0xa352), 0, (5, true, true, false)),
         ] {
-            let Controller { bar, has_ncq, has_msi, has_pcs, .. } = Controller::of(id, revision);
+            let HbaQuirks { bar, has_ncq, has_msi, has_pcs, .. } = HbaQuirks::of(id, revision);
             assert_eq!((bar, has_ncq, has_msi, has_pcs), expected, "{id:04x?}");
         }
     }
@@ -228,7 +227,7 @@ mod tests {
     #[test]
     fn a_wrong_list_of_ports_is_corrected() {
         let ports = |id, listed, capabilities, version, board| {
-            Controller::of(id, 0).ports(listed, capabilities, version, board)
+            HbaQuirks::of(id, 0).ports(listed, capabilities, version, board)
         };
         assert_eq!(ports((1, 1), 0b10_0001, 1, 0x1_0100, 0), 0b10_0001);
         assert_eq!(ports((1, 1), 0, 3, 0x1_0200, 0), 0b1111);
@@ -242,21 +241,21 @@ mod tests {
 
     #[test]
     fn a_disk_is_known_by_its_model_and_firmware() {
-        for (model, firmware, flaw) in [
-            ("ST31500341AS", "SD17", Some(Flaw::BrokenNcq)),
+        for (model, firmware, quirk) in [
+            ("ST31500341AS", "SD17", Some(DiskQuirk::BrokenNcq)),
             ("ST31500341AS", "SD1A", None),
-            ("Maxtor 6B200M0", "BANC1B10", Some(Flaw::BrokenNcq)),
-            ("Samsung SSD 870 EVO 1TB", "SVT02B6Q", Some(Flaw::BrokenNcqOnAti)),
-            ("SAMSUNG MZ7LH960HAJR-00005", "HXT7404Q", Some(Flaw::BrokenNcqOnAti)),
+            ("Maxtor 6B200M0", "BANC1B10", Some(DiskQuirk::BrokenNcq)),
+            ("Samsung SSD 870 EVO 1TB", "SVT02B6Q", Some(DiskQuirk::BrokenNcqOnAti)),
+            ("SAMSUNG MZ7LH960HAJR-00005", "HXT7404Q", Some(DiskQuirk::BrokenNcqOnAti)),
             ("Samsung SSD 850 PRO 256GB", "EXM02B6Q", None),
-            ("SuperSSpeed S238 128GB", "1", Some(Flaw::BrokenTrim)),
-            ("LITEON CX1-JB256-HP", "1", Some(Flaw::ShortCommands)),
+            ("SuperSSpeed S238 128GB", "1", Some(DiskQuirk::BrokenTrim)),
+            ("LITEON CX1-JB256-HP", "1", Some(DiskQuirk::ShortCommands)),
             ("LITEON CX1-JB256", "1", None),
-            ("ST380013AS", "3.20", Some(Flaw::ShortCommands)),
-            ("ASMT109x- Config", "", Some(Flaw::NotADisk)),
-            ("WD My Book", "01.01A01", Some(Flaw::SlowLink)),
+            ("ST380013AS", "3.20", Some(DiskQuirk::ShortCommands)),
+            ("ASMT109x- Config", "", Some(DiskQuirk::NotADisk)),
+            ("WD My Book", "01.01A01", Some(DiskQuirk::SlowLink)),
         ] {
-            assert_eq!(Flaw::of(model, firmware), flaw, "{model} {firmware}");
+            assert_eq!(DiskQuirk::of(model, firmware), quirk, "{model} {firmware}");
         }
     }
 }

@@ -1,18 +1,18 @@
 //! Resetting a port and its disk (AHCI 1.3.1, 6.2.2 and 10.4.2), in steps that never wait.
 //!
-//! A COMRESET may empty the disk's cache. So after an error from which the disk can go on, such as
-//! a bad sector, the cache is flushed first, and no guest loses a write by another's bad luck.
+//! A COMRESET may empty the disk's cache. So after an error that leaves the disk usable, such as a
+//! bad sector, the cache is flushed first, and one guest's error loses no other guest's writes.
 
 use hardtack_storage::{Event, Step};
 
 use super::NO_DISK;
-use super::port::{Port, Task};
+use super::port::{Fis, Port};
 use super::spec::{ata, port};
-use crate::disk::{SET_UP_MILLIS, config, finish};
+use crate::disk::{SETUP_TIMEOUT_MILLIS, await_command, config};
 
-/// A run of steps that most resets skip.
+/// An optional run of steps, which most resets skip.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Detour {
+pub enum Phase {
     SaveCache,
     CyclePort,
     SpinUp,
@@ -24,9 +24,9 @@ enum Action {
     Stop,
     /// A port that does not stop when it is told may still do so when its link is reset.
     AwaitStop,
-    /// After a queued command has failed, the disk refuses every other until this is read.
+    /// After an NCQ command has failed, the disk refuses every other until its error log is read.
     ReadErrorLog,
-    /// Whatever its outcome.
+    /// Waits for the command to end, whatever its outcome.
     AwaitCommand,
     Flush,
     AwaitFlush,
@@ -45,10 +45,9 @@ enum Action {
     End,
 }
 
-const STEPS: &[(Option<Detour>, Action)] = {
+const STEPS: &[(Option<Phase>, Action)] = {
     use Action::*;
-    let [save, cycle, spin] =
-        [Some(Detour::SaveCache), Some(Detour::CyclePort), Some(Detour::SpinUp)];
+    let [save, cycle, spin] = [Some(Phase::SaveCache), Some(Phase::CyclePort), Some(Phase::SpinUp)];
     &[
         (None, Begin),
         (None, AwaitStop),
@@ -87,49 +86,48 @@ const STEPS: &[(Option<Detour>, Action)] = {
 
 impl Port {
     pub(super) fn reset_step(&mut self, step: u8) -> Step {
-        let Some(&(detour, action)) = STEPS.get(usize::from(step)) else { return Step::Done };
-        if detour.is_some() && detour != self.detour {
+        let Some(&(phase, action)) = STEPS.get(usize::from(step)) else { return Step::Done };
+        if phase.is_some() && phase != self.phase {
             return Step::Next;
         }
         let is_running = self.read(port::COMMAND) & port::IS_RUNNING != 0;
         let is_busy = self.read(port::TASK_FILE) & port::BUSY_OR_WANTS_DATA != 0;
-        let detection = self.read(port::LINK) & port::DETECTION;
+        let detection = self.read(port::SATA_STATUS) & port::DETECTION;
         // A disk whose link has been down may have lost power, and its cache with it.
-        let is_unbroken = self.read(port::LINK_ERRORS) & port::LINK_HAS_CHANGED == 0;
-        let can_go_on = !is_running && !is_busy && detection == port::IS_UP && is_unbroken;
-        let (function, bit) =
-            (self.plug.function, 1u16.checked_shl(self.number.into()).unwrap_or(0));
+        let is_link_stable = self.read(port::SATA_ERROR) & port::LINK_HAS_CHANGED == 0;
+        let is_usable = !is_running && !is_busy && detection == port::IS_UP && is_link_stable;
+        let function = self.pci.function;
+        let bit = 1u16.checked_shl(self.number.into()).unwrap_or(0);
         match action {
             Action::Begin => {
-                self.quiet();
-                self.detour =
-                    core::mem::take(&mut self.may_save_cache).then_some(Detour::SaveCache);
+                self.quiesce();
+                self.phase = core::mem::take(&mut self.may_save_cache).then_some(Phase::SaveCache);
                 (self.has_stopped, self.has_saved_cache) = (false, false);
             }
-            Action::Stop => self.quiet(),
+            Action::Stop => self.quiesce(),
             Action::AwaitStop if is_running => return Step::Pause(500),
-            Action::ReadErrorLog | Action::Flush if !can_go_on => self.detour = None,
-            Action::ReadErrorLog if !self.is_alone => {
+            Action::ReadErrorLog | Action::Flush if !is_usable => self.phase = None,
+            Action::ReadErrorLog if !self.is_non_queued => {
                 let (command, sector) = (ata::READ_LOG, ata::NCQ_ERROR_LOG);
-                self.start_with(Task { command, sector, count: 1, features: 0 }, true);
+                self.start_with(Fis { command, sector, count: 1, features: 0 }, true);
             }
             Action::AwaitCommand if self.is_busy() && self.next_event().is_none() => {
-                return Step::Pause(SET_UP_MILLIS);
+                return Step::Pause(SETUP_TIMEOUT_MILLIS);
             }
-            Action::Flush => self.start_with(Task::plain(self.flush_command), false),
+            Action::Flush => self.start_with(Fis::plain(self.flush_command), false),
             Action::AwaitFlush => match self.next_event() {
-                None => return Step::Pause(SET_UP_MILLIS),
+                None => return Step::Pause(SETUP_TIMEOUT_MILLIS),
                 Some(event) => {
-                    self.has_saved_cache = matches!(event, Event::Done(..)) && is_unbroken
+                    self.has_saved_cache = matches!(event, Event::Done(..)) && is_link_stable
                 }
             },
             Action::AssertComreset => self.control_link(port::COMRESET),
             Action::Pause(millis) => return Step::Pause(millis.into()),
             Action::ReleaseComreset => self.control_link(0),
             Action::RequireStop if is_running => return Step::Await(500, "its port does not stop"),
-            Action::RequireStop => (self.has_stopped, self.detour) = (true, None),
+            Action::RequireStop => (self.has_stopped, self.phase) = (true, None),
             Action::CheckForStuckLink if self.quirks.has_sticky_links => {
-                self.detour = (detection == port::IS_PRESENT).then_some(Detour::CyclePort);
+                self.phase = (detection == port::IS_PRESENT).then_some(Phase::CyclePort);
                 if detection != port::IS_UP {
                     return Step::Pause(2000);
                 }
@@ -141,22 +139,22 @@ impl Port {
             }
             Action::RequireDisk => {
                 // While an error says that the device has changed, the task file is not updated.
-                self.write(port::LINK_ERRORS, u32::MAX);
-                if is_busy || !is_unbroken {
+                self.write(port::SATA_ERROR, u32::MAX);
+                if is_busy || !is_link_stable {
                     return Step::Await(31_000, "it stays busy");
                 } else if self.read(port::SIGNATURE) != port::DISK {
                     return Step::Await(0, NO_DISK);
                 }
             }
-            Action::Identify => self.start_with(Task::plain(ata::IDENTIFY), true),
-            Action::RequireIdentity => match finish(self.next_event()) {
+            Action::Identify => self.start_with(Fis::plain(ata::IDENTIFY), true),
+            Action::RequireIdentity => match await_command(self.next_event()) {
                 Step::Done => {
-                    self.detour = self.identity().awaits_spin_up().then_some(Detour::SpinUp)
+                    self.phase = self.identity().awaits_spin_up().then_some(Phase::SpinUp)
                 }
                 step => return step,
             },
             Action::SpinUp => {
-                let task = Task { features: ata::SPIN_UP, ..Task::plain(ata::SET_FEATURES) };
+                let task = Fis { features: ata::SPIN_UP, ..Fis::plain(ata::SET_FEATURES) };
                 self.start_with(task, false);
             }
             Action::End => {
@@ -165,7 +163,7 @@ impl Port {
                 if *self.fingerprint.get_or_insert(found) != found {
                     return Step::Await(0, "it is another disk now");
                 }
-                self.write(port::ENABLED_EVENTS, port::COMPLETIONS | port::FAULTS);
+                self.write(port::INTERRUPT_ENABLE, port::COMPLETIONS | port::FAULTS);
                 return Step::Done;
             }
             _ => {}
@@ -176,15 +174,15 @@ impl Port {
     fn control_link(&self, detection: u32) {
         let speed = match self.needs_slow_link {
             true => port::SLOWEST,
-            false => self.read(port::LINK_CONTROL) & port::SPEED_LIMIT,
+            false => self.read(port::SATA_CONTROL) & port::SPEED_LIMIT,
         };
-        self.write(port::LINK_CONTROL, speed | port::NEVER_SLEEP | detection);
+        self.write(port::SATA_CONTROL, speed | port::NEVER_SLEEP | detection);
     }
 
     /// Starts the port, with a command of the driver's own that `reads` a block or has no data.
-    fn start_with(&mut self, task: Task, reads: bool) {
-        self.write(port::LINK_ERRORS, !port::LINK_HAS_CHANGED);
-        self.write(port::EVENTS, u32::MAX);
+    fn start_with(&mut self, task: Fis, reads: bool) {
+        self.write(port::SATA_ERROR, !port::LINK_HAS_CHANGED);
+        self.write(port::INTERRUPT_STATUS, u32::MAX);
         self.change(0, port::START);
         self.issue(0, task, self.block(0).filter(|_| reads).as_slice(), false);
     }

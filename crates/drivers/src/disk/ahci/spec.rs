@@ -11,7 +11,7 @@ pub mod remap {
     pub const BAR_ALIGNMENT: u32 = 0x7_fff0;
 }
 
-/// 3.1.
+/// The controller's own registers (3.1).
 pub mod hba {
     pub const BAR: u8 = 5;
     pub const LEN: usize = 0x1100;
@@ -27,7 +27,7 @@ pub mod hba {
     pub const VERSION_1_3: u32 = 0x1_0300;
     pub const LAST_PORT: u32 = 31;
     pub const HAS_NCQ: u32 = 1 << 30;
-    pub const IS_WIDE: u32 = 1 << 31;
+    pub const HAS_64BIT: u32 = 1 << 31;
     pub const HAS_HANDOFF: u32 = 1 << 0;
     pub const BIOS_OWNS: u32 = 1 << 0;
     pub const OS_OWNS: u32 = 1 << 1;
@@ -36,21 +36,21 @@ pub mod hba {
     pub const AHCI: u32 = 1 << 31;
 }
 
-/// 3.3.
+/// A port's registers (3.3).
 pub mod port {
     pub const FIRST: usize = 0x100;
     pub const LIST: usize = 0x00;
     pub const RECEIVED: usize = 0x08;
-    pub const EVENTS: usize = 0x10;
-    pub const ENABLED_EVENTS: usize = 0x14;
+    pub const INTERRUPT_STATUS: usize = 0x10;
+    pub const INTERRUPT_ENABLE: usize = 0x14;
     pub const COMMAND: usize = 0x18;
     pub const TASK_FILE: usize = 0x20;
     pub const SIGNATURE: usize = 0x24;
-    pub const LINK: usize = 0x28;
-    pub const LINK_CONTROL: usize = 0x2c;
-    pub const LINK_ERRORS: usize = 0x30;
-    pub const ACTIVE: usize = 0x34;
-    pub const ISSUED: usize = 0x38;
+    pub const SATA_STATUS: usize = 0x28;
+    pub const SATA_CONTROL: usize = 0x2c;
+    pub const SATA_ERROR: usize = 0x30;
+    pub const SATA_ACTIVE: usize = 0x34;
+    pub const COMMAND_ISSUE: usize = 0x38;
 
     pub const COMPLETIONS: u32 = 1 << 0 | 1 << 1 | 1 << 3;
     /// An unknown FIS, a change of device, an overflow, and the four fatal errors.
@@ -62,7 +62,7 @@ pub mod port {
     pub const IS_RUNNING: u32 = 1 << 15;
     pub const BUSY_OR_WANTS_DATA: u32 = 0x88;
     pub const DISK: u32 = 0x101;
-    /// The field that says what is connected, in the link's status and in its control.
+    /// The DET field, in PxSSTS and in PxSCTL.
     pub const DETECTION: u32 = 0xf;
     pub const IS_PRESENT: u32 = 1;
     pub const IS_UP: u32 = 3;
@@ -70,7 +70,7 @@ pub mod port {
     pub const NEVER_SLEEP: u32 = 3 << 8;
     pub const SPEED_LIMIT: u32 = 0xf0;
     pub const SLOWEST: u32 = 0x10;
-    /// Among the link's errors: the PHY has gone down or up, or the device has announced itself.
+    /// In PxSERR: the PHY has gone down or up, or the device has announced itself.
     pub const LINK_HAS_CHANGED: u32 = 1 << 16 | 1 << 26;
 }
 
@@ -119,7 +119,7 @@ pub mod ata {
 /// In a command's header (4.2.2), and in its table (4.2.3).
 pub const FIS_WORDS: u32 = 5;
 pub const WRITES: u32 = 1 << 6;
-pub const REGIONS: usize = 0x80;
+pub const PRDT: usize = 0x80;
 /// A register FIS that holds a command, and its device field.
 pub const COMMAND_FIS: [u8; 2] = [0x27, 0x80];
 pub const LBA: u8 = 0x40;

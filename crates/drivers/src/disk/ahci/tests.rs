@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use hardtack_storage::{Command, Drive, Event, Facts, Op};
+use hardtack_storage::{Command, Drive, DriveInfo, Event, Op};
 
 use super::*;
 use crate::disk::run;
 use crate::model::{self, Device};
 
-const SOUND: (u16, u16) = (0x1022, 0x7901);
+const NO_QUIRKS: (u16, u16) = (0x1022, 0x7901);
 const TASK_FILE_ERROR: u32 = 1 << 30;
 const LINK_CHANGE: u32 = 1 << 26;
 
@@ -112,10 +112,12 @@ fn controller(id: (u16, u16), class: [u8; 3], model: &str) -> Rc<RefCell<Hba>> {
 }
 
 /// What a whole probe finds, through the table of PCI functions.
-fn found(hba: &RefCell<Hba>) -> Vec<Result<&'static Facts, Error>> {
+fn found(hba: &RefCell<Hba>) -> Vec<Result<&'static DriveInfo, Error>> {
     let (function, mut all) = (hba.borrow().function, Vec::new());
     assert_eq!(crate::driver_for(function), Ok(hardtack_manifest::pci::Driver::Ahci));
-    let found = &mut |share: Result<&'static mut Share, _>| all.push(share.map(|s| &s.facts));
+    let found = &mut |scheduler: Result<&'static mut DriveScheduler, _>| {
+        all.push(scheduler.map(|s| &s.facts))
+    };
     probe(&mut model::bus(), &mut model::arena(), function, found).unwrap();
     all
 }
@@ -133,36 +135,36 @@ fn a_controller_that_cannot_reach_its_memory_is_given_none() {
 #[test]
 fn quirks_of_controllers_and_disks_limit_what_is_asked() {
     for (id, model, expected) in [
-        (SOUND, "Disk", (32, 1 << 20, true, true)),
-        (SOUND, "Samsung SSD 860 EVO 1TB", (32, 1 << 20, true, true)),
+        (NO_QUIRKS, "Disk", (32, 1 << 20, true, true)),
+        (NO_QUIRKS, "Samsung SSD 860 EVO 1TB", (32, 1 << 20, true, true)),
         ((0x1002, 0x4391), "Samsung SSD 860 EVO 1TB", (1, 1 << 20, true, true)),
         ((0x11ab, 0x6145), "Disk", (1, 1 << 20, true, false)),
-        (SOUND, "LITEON EP1-KB480", (32, 512 << 10, true, true)),
-        (SOUND, "M88V29", (32, 1 << 20, false, true)),
+        (NO_QUIRKS, "LITEON EP1-KB480", (32, 512 << 10, true, true)),
+        (NO_QUIRKS, "M88V29", (32, 1 << 20, false, true)),
     ] {
         let hba = controller(id, [1, 6, 1], model);
-        let Facts { depth, limits, disks, .. } = found(&hba)[0].unwrap();
-        let has_msi = Bus::sends_messages(hba.borrow().function);
+        let DriveInfo { depth, limits, disks, .. } = found(&hba)[0].unwrap();
+        let has_msi = Bus::is_msi_enabled(hba.borrow().function);
         assert_eq!((*depth, limits.bytes, disks[0].0.shape.discards, has_msi), expected, "{model}");
         assert_eq!((disks[0].1.as_str(), disks[0].0.shape.size), ("S123", 32 << 20));
     }
-    assert!(found(&controller(SOUND, [1, 6, 1], "Config  Disk")).is_empty());
+    assert!(found(&controller(NO_QUIRKS, [1, 6, 1], "Config  Disk")).is_empty());
 
-    let bridged = controller(SOUND, [1, 6, 1], "Disk");
+    let bridged = controller(NO_QUIRKS, [1, 6, 1], "Disk");
     bridged.borrow_mut().identity[93] = 0x600b;
     assert_eq!(found(&bridged)[0].unwrap().limits.bytes, 128 << 10);
-    let locked = controller(SOUND, [1, 6, 1], "Disk");
+    let locked = controller(NO_QUIRKS, [1, 6, 1], "Disk");
     locked.borrow_mut().identity[128] = 7;
     assert!(matches!(found(&locked)[..], [Err(Error::Failed(why))] if why.contains("password")));
 }
 
 #[test]
 fn a_disk_that_needs_more_than_a_reset_comes_up() {
-    let slow = controller(SOUND, [1, 6, 1], "WD My Book");
+    let slow = controller(NO_QUIRKS, [1, 6, 1], "WD My Book");
     assert!(found(&slow)[0].is_ok());
     assert_eq!(slow.borrow().registers[0x4b], 0x310);
 
-    let asleep = controller(SOUND, [1, 6, 1], "Disk");
+    let asleep = controller(NO_QUIRKS, [1, 6, 1], "Disk");
     asleep.borrow_mut().identity[2] = 0x37c8;
     assert!(found(&asleep)[0].is_ok());
     assert_eq!(asleep.borrow().log, [None, Some(0xec), Some(0xef), Some(0xec)]);
@@ -181,14 +183,14 @@ fn a_disk_that_needs_more_than_a_reset_comes_up() {
 /// Has `op` fail with this `opcode`, and resets the port. Returns whether the cache was saved, and
 /// what the disk was given after `op`.
 fn recovers(op: Op, opcode: u8, spoil: fn(&mut Hba)) -> Result<(bool, Vec<Option<u8>>), Why> {
-    let (hba, bus) = (controller(SOUND, [1, 6, 1], "Disk"), &mut model::bus());
+    let (hba, bus) = (controller(NO_QUIRKS, [1, 6, 1], "Disk"), &mut model::bus());
     let (function, clock) = (hba.borrow().function, bus.clock());
-    bus.wake(function);
-    bus.trust(function);
-    let (registers, plug) = (bus.map(function, 5, 0, 0x180), Plug::new(bus, function, None));
-    let (arena, quirks) = (&mut model::arena(), Controller::of(SOUND, 0));
-    let port = Port::new(arena, registers.unwrap(), 0, quirks, clock, plug.unwrap()).unwrap();
-    port.facts(0xc000_1f00).unwrap();
+    bus.enable(function);
+    bus.enable_bus_master(function);
+    let (registers, pci) = (bus.map(function, 5, 0, 0x180), PciHandle::new(bus, function, None));
+    let (arena, quirks) = (&mut model::arena(), HbaQuirks::of(NO_QUIRKS, 0));
+    let port = Port::new(arena, registers.unwrap(), 0, quirks, clock, pci.unwrap()).unwrap();
+    port.set_up(0xc000_1f00).unwrap();
 
     hba.borrow_mut().fails = Some(opcode);
     let ranges = port.block(1).into_iter().filter(|_| op != Op::Flush).collect();

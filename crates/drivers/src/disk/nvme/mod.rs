@@ -9,23 +9,25 @@ use core::fmt::Write;
 
 use hardtack_mmu::{Arena, Dma, DmaRange};
 use hardtack_storage::{
-    Command, DISKS, Disk, Drive, Event, Facts, Failure, Limits, Op, SPANS, Shape, Share, Step,
-    TAGS, Why,
+    Command, Disk, Drive, DriveInfo, DriveScheduler, Event, Failure, Geometry, Limits, MAX_DISKS,
+    MAX_SPANS, MAX_TAGS, Op, Step, Why,
 };
 use hardtack_types::{PAGE_SIZE, high32, low8, low16, low32};
 
 use self::quirks::Quirks;
 use self::spec::{identify, opcode, register, status};
-use super::{LONGEST, PAGE, Plug, config, finish, page, run, serial, shape, share};
+use super::{MAX_TRANSFER, PAGE, PciHandle, config, tag_page};
+use super::{await_command, geometry, new_scheduler, run, serial};
 use crate::platform::{Clock, Function};
 use crate::registers::Registers;
-use crate::{Bus, Error, wait};
+use crate::{Bus, Error, wait_until};
 
-/// The queues' numbers, their most entries, and where in `rings` their two halves lie.
+/// The queues' IDs, their most entries, and the offsets in `rings` of their submission and
+/// completion queues.
 const ADMIN: usize = 0;
 const IO: usize = 1;
 const ADMIN_ENTRIES: u16 = 32;
-const IO_ENTRIES: u16 = 2 * TAGS as u16;
+const IO_ENTRIES: u16 = 2 * MAX_TAGS as u16;
 const ADMIN_RINGS: [usize; 2] = [0, PAGE];
 const IO_RINGS: [usize; 2] = [2 * PAGE, 6 * PAGE];
 const RINGS: usize = 7 * PAGE;
@@ -42,10 +44,10 @@ struct Queue {
     entry_shift: u8,
     tail: u16,
     head: u16,
-    /// The tail and the head that the controller knows of.
-    rung: [u16; 2],
-    /// The phase of the entries that have been seen.
-    stale: bool,
+    /// The tail and the head as last written to the doorbells.
+    doorbells: [u16; 2],
+    /// The phase tag of the completions that have been consumed.
+    stale_phase: bool,
 }
 
 struct Nvme {
@@ -56,13 +58,13 @@ struct Nvme {
     quirks: Quirks,
     shut_down_millis: u32,
     clock: Clock,
-    plug: Plug,
+    pci: PciHandle,
     rings: Dma,
-    /// A page for each tag: its command's list of pages, or the sectors that it discards.
+    /// A page for each tag: its command's PRP list, or the range that it discards.
     lists: Dma,
     queues: [Queue; 2],
     io_size: u16,
-    /// Of the latest completion.
+    /// The status field of the latest completion.
     status: u32,
 }
 
@@ -70,8 +72,8 @@ pub fn probe(
     bus: &mut Bus,
     arena: &mut Arena,
     function: Function,
-) -> Result<&'static mut Share, Error> {
-    bus.wake(function);
+) -> Result<&'static mut DriveScheduler, Error> {
+    bus.enable(function);
     let registers = bus.map(function, 0, 0, PAGE)?;
     let [low, high] = register::CAPABILITIES.map(|at| registers.read::<u32>(at));
     let (stride, smallest_page) = ((high & 0xf).wrapping_add(2), high >> 16 & 0xf);
@@ -83,11 +85,11 @@ pub fn probe(
     let disable = || run(clock, &mut |step| stop(registers, quirks, step));
     if let Err(why) = disable() {
         config::reset_function(function, &clock).then_some(()).ok_or(why)?;
-        bus.wake(function);
+        bus.enable(function);
         disable()?;
     }
-    let msi = |bus: &Bus| quirks.has_msi.then(|| bus.interrupt(function))?;
-    let interrupt = bus.first_msix(function)?.or_else(|| msi(bus));
+    let msi = |bus: &Bus| quirks.has_msi.then(|| bus.enable_interrupt(function))?;
+    let interrupt = bus.enable_msix(function)?.or_else(|| msi(bus));
     let nvme = Nvme {
         registers,
         doorbells: bus.map(function, 0, register::DOORBELLS, 4 << stride)?,
@@ -95,9 +97,9 @@ pub fn probe(
         quirks,
         shut_down_millis: 0,
         clock,
-        plug: Plug::new(bus, function, interrupt)?,
+        pci: PciHandle::new(bus, function, interrupt)?,
         rings: Dma::new(arena, RINGS)?,
-        lists: Dma::new(arena, page(TAGS))?,
+        lists: Dma::new(arena, tag_page(MAX_TAGS))?,
         queues: Default::default(),
         io_size,
         status: 0,
@@ -106,15 +108,15 @@ pub fn probe(
     if nvme.rings.range().end().max(nvme.lists.range().end()) > quirks.reach {
         return Err("it cannot reach all of RAM, and none is free where it can".into());
     }
-    bus.trust(function);
+    bus.enable_bus_master(function);
     run(clock, &mut |step| nvme.reset(step.saturating_add(STOPPED)))?;
-    let facts = nvme.facts()?;
-    share(arena, nvme, facts)
+    let facts = nvme.identify_all()?;
+    new_scheduler(arena, nvme, facts)
 }
 
-/// How long it may take to be enabled or disabled. Some say less in the newer register than in the
-/// older, and some change their minds once they are configured.
-fn ready_millis(registers: Registers) -> u32 {
+/// The timeout for enabling or disabling the controller. Some report less in CRTO than in CAP.TO,
+/// and some change the value once they are configured.
+fn ready_timeout_millis(registers: Registers) -> u32 {
     let [low, high] = register::CAPABILITIES.map(|at| registers.read::<u32>(at));
     let has_newer = high & register::HAS_READY_TIMEOUTS != 0;
     let newer =
@@ -122,14 +124,14 @@ fn ready_millis(registers: Registers) -> u32 {
     newer.max(low >> 24).saturating_add(1).saturating_mul(register::MILLIS)
 }
 
-/// The first steps of a reset, after which it does no DMA.
+/// The first steps of a reset, after which the controller does no DMA.
 fn stop(registers: Registers, quirks: Quirks, step: u8) -> Step {
     let status = || registers.read::<u32>(register::STATUS);
     let is_on = || registers.read::<u32>(register::CONFIGURATION) & register::ENABLE != 0;
     match step {
-        // Clearing the bit while it is still getting ready is undefined.
+        // Clearing CC.EN while the controller is still getting ready is undefined.
         0 if is_on() && status() & (register::READY | register::HAS_FAILED) == 0 => {
-            Step::Pause(ready_millis(registers))
+            Step::Pause(ready_timeout_millis(registers))
         }
         0 => Step::Next,
         1 => {
@@ -139,13 +141,13 @@ fn stop(registers: Registers, quirks: Quirks, step: u8) -> Step {
         2 => Step::Pause(quirks.millis_after_disable),
         _ if status() == u32::MAX => Step::Await(0, "it has dropped off the bus"),
         _ if status() & register::READY != 0 => {
-            Step::Await(ready_millis(registers), "it did not finish its reset")
+            Step::Await(ready_timeout_millis(registers), "it did not finish its reset")
         }
         _ => Step::Done,
     }
 }
 
-/// The pages of `ranges`, each by the first of its bytes that is in them.
+/// The PRP entries for `ranges`: the first address that they cover in each page.
 fn pages(ranges: &[DmaRange]) -> impl Iterator<Item = u64> {
     ranges.iter().flat_map(|range| {
         let next = |at: &u64| (at | (PAGE_SIZE - 1)).checked_add(1).filter(|&at| at < range.end());
@@ -153,8 +155,9 @@ fn pages(ranges: &[DmaRange]) -> impl Iterator<Item = u64> {
     })
 }
 
-/// 4.3: a command's two pointers. A second page is named outright, and more by the list `at`.
-fn point(ranges: &[DmaRange], lists: &mut Dma, at: usize) -> [u64; 2] {
+/// A command's PRP1 and PRP2 (4.3). PRP2 is the second page, or for more pages a PRP list, which is
+/// built at offset `at` of `lists`.
+fn build_prps(ranges: &[DmaRange], lists: &mut Dma, at: usize) -> [u64; 2] {
     let mut pages = pages(ranges);
     let (first, second) = (pages.next().unwrap_or(0), pages.next().unwrap_or(0));
     let Some(third) = pages.next() else { return [first, second] };
@@ -174,15 +177,16 @@ impl Nvme {
         self.queues = [(ADMIN_RINGS, ADMIN_ENTRIES, 6), io].map(|(rings, size, entry_shift)| {
             Queue { rings, size, entry_shift, ..Queue::default() }
         });
-        let [asked, done] = ADMIN_RINGS.map(|at| self.rings.address(at).get());
+        let [sq, cq] = ADMIN_RINGS.map(|at| self.rings.address(at).get());
         let last = u32::from(ADMIN_ENTRIES - 1);
         self.registers.write(register::ADMIN_SIZES, last << 16 | last);
-        self.registers.write_halves(register::ADMIN_SUBMISSIONS, asked);
-        self.registers.write_halves(register::ADMIN_COMPLETIONS, done);
+        self.registers.write_halves(register::ADMIN_SUBMISSIONS, sq);
+        self.registers.write_halves(register::ADMIN_COMPLETIONS, cq);
         self.registers.write(register::CONFIGURATION, register::ENTRY_SIZES | register::ENABLE);
     }
 
-    /// 4.2. `words` are the command's 10 to 12.
+    /// Adds an entry to a submission queue (4.2). `head` is its dwords 0 and 1, and `words` 10 to
+    /// 12.
     fn push(&mut self, number: usize, head: [u32; 2], pages: [u64; 2], words: [u32; 3]) {
         let Some(queue) = self.queues.get_mut(number) else { return };
         let ([kind, namespace], [first, second], [a, b, c]) = (head, pages, words);
@@ -193,75 +197,77 @@ impl Nvme {
         queue.tail = Some(queue.tail.wrapping_add(1)).filter(|&t| t < queue.size).unwrap_or(0);
     }
 
-    /// 4.6.
+    /// Takes an entry from a completion queue (4.6).
     fn pop(&mut self, number: usize) -> Option<Event> {
         let queue = self.queues.get_mut(number)?;
         let last = self.rings.load::<u32>(queue.rings[1] | usize::from(queue.head) << 4 | 12);
         let (id, phase, status) = (low16(last.into()), last >> 16 & 1 != 0, last >> 17);
-        if phase == queue.stale {
-            self.tell(number);
+        if phase == queue.stale_phase {
+            self.ring_doorbells(number);
             return None;
         }
         queue.head = Some(queue.head.wrapping_add(1)).filter(|&h| h < queue.size).unwrap_or(0);
-        queue.stale ^= queue.head == 0;
+        queue.stale_phase ^= queue.head == 0;
         self.status = status;
         let tag = id.wrapping_sub(self.quirks.first_id);
         Some(Event::Done(tag.try_into().unwrap_or(u8::MAX), status == 0))
     }
 
-    /// Rings those of a queue's doorbells that have news: once for a whole batch.
-    fn tell(&mut self, number: usize) {
-        let Some(Queue { tail, head, rung, .. }) = self.queues.get_mut(number) else { return };
-        for (half, now, known) in [(1, *head, rung[1]), (0, *tail, rung[0])] {
+    /// Writes those of a queue's doorbells that are out of date: once for a whole batch.
+    fn ring_doorbells(&mut self, number: usize) {
+        let Some(Queue { tail, head, doorbells, .. }) = self.queues.get_mut(number) else { return };
+        for (half, now, known) in [(1, *head, doorbells[1]), (0, *tail, doorbells[0])] {
             if now != known {
                 self.doorbells.write((number << 1 | half) << self.stride, u32::from(now));
             }
         }
-        *rung = [*tail, *head];
+        *doorbells = [*tail, *head];
     }
 
-    fn ask(&mut self, opcode: u8, namespace: u32, page: u64, [a, b]: [u32; 2]) {
-        self.push(ADMIN, [opcode.into(), namespace], [page, 0], [a, b, 0]);
-        self.tell(ADMIN);
+    /// Submits an admin command.
+    fn admin(&mut self, opcode: u8, namespace: u32, tag_page: u64, [a, b]: [u32; 2]) {
+        self.push(ADMIN, [opcode.into(), namespace], [tag_page, 0], [a, b, 0]);
+        self.ring_doorbells(ADMIN);
     }
 
-    /// Returns whether there is an answer, which is then at the start of `lists`.
+    /// Sends Identify. Returns whether it succeeded, in which case its data is at the start of
+    /// `lists`.
     fn identify(&mut self, what: u32, namespace: u32) -> Result<bool, Why> {
-        self.ask(opcode::IDENTIFY, namespace, self.lists.address(0).get(), [what, 0]);
-        let mut is_answered = false;
+        self.admin(opcode::IDENTIFY, namespace, self.lists.address(0).get(), [what, 0]);
+        let mut has_succeeded = false;
         run(self.clock, &mut |_| match self.pop(ADMIN) {
             Some(Event::Done(_, succeeded)) => {
-                is_answered = succeeded;
+                has_succeeded = succeeded;
                 Step::Done
             }
-            other => finish(other),
+            other => await_command(other),
         })?;
-        self.tell(ADMIN);
-        Ok(is_answered)
+        self.ring_doorbells(ADMIN);
+        Ok(has_succeeded)
     }
 
-    fn facts(&mut self) -> Result<Facts, Why> {
+    fn identify_all(&mut self) -> Result<DriveInfo, Why> {
         self.identify(identify::CONTROLLER, 0)?
             .then_some(())
             .ok_or("it does not say what it is")?;
-        let answer = &self.lists;
-        let bytes = match answer.load::<u8>(identify::LONGEST_TRANSFER) {
-            pages @ 1..16 => LONGEST.min(low32(PAGE_SIZE) << pages),
-            _ => LONGEST,
+        let data = &self.lists;
+        let bytes = match data.load::<u8>(identify::LONGEST_TRANSFER) {
+            pages @ 1..16 => MAX_TRANSFER.min(low32(PAGE_SIZE) << pages),
+            _ => MAX_TRANSFER,
         };
-        let (own, count) =
-            (serial(answer.load(identify::SERIAL)), answer.load(identify::NAMESPACES));
-        let discards = answer.load::<u16>(identify::COMMANDS) & identify::HAS_DATASET_MANAGEMENT;
-        let flushes = answer.load::<u8>(identify::CACHE) & identify::IS_VOLATILE != 0;
+        let (own, count) = (serial(data.load(identify::SERIAL)), data.load(identify::NAMESPACES));
+        let discards = data.load::<u16>(identify::COMMANDS) & identify::HAS_DATASET_MANAGEMENT;
+        let flushes = data.load::<u8>(identify::CACHE) & identify::IS_VOLATILE != 0;
         let [least, most] = SHUT_DOWN_MILLIS;
         self.shut_down_millis =
-            (answer.load::<u32>(identify::SHUT_DOWN_MICROS) / 1000).clamp(least, most);
-        self.quirks.learn_model(&answer.load(identify::MODEL));
+            (data.load::<u32>(identify::SHUT_DOWN_MICROS) / 1000).clamp(least, most);
+        self.quirks.learn_model(&data.load(identify::MODEL));
         let lists = self.registers.read::<u32>(register::VERSION) >= self.quirks.lists_from;
-        let numbers: [u32; DISKS] = match lists && self.identify(identify::ACTIVE_NAMESPACES, 0)? {
-            true => self.lists.load(0),
-            false => core::array::from_fn(|index| low32(index as u64).wrapping_add(1)),
-        };
+        let numbers: [u32; MAX_DISKS] =
+            match lists && self.identify(identify::ACTIVE_NAMESPACES, 0)? {
+                true => self.lists.load(0),
+                false => core::array::from_fn(|index| low32(index as u64).wrapping_add(1)),
+            };
 
         let (mut disks, mut why) = (heapless::Vec::new(), "it has no namespace");
         for number in numbers.into_iter().filter(|number| (1..=count).contains(number)) {
@@ -277,42 +283,42 @@ impl Nvme {
                 Err(unfit) => why = unfit,
             }
         }
-        let limits = Limits { bytes, spans: SPANS, is_paged: true };
+        let limits = Limits { bytes, spans: MAX_SPANS, is_paged: true };
         let depth =
             low8(self.io_size.saturating_sub(1).saturating_sub(self.quirks.first_id).into())
-                .min(TAGS);
-        let facts = Facts { disks, limits, reach: self.quirks.reach, depth, flushes };
+                .min(MAX_TAGS);
+        let facts = DriveInfo { disks, limits, reach: self.quirks.reach, depth, flushes };
         if facts.disks.is_empty() { Err(why) } else { Ok(facts) }
     }
 
-    /// The one that has just been identified.
-    fn namespace(&self, discards: bool) -> Result<Shape, Why> {
-        let answer = &self.lists;
-        let format = answer.load::<u8>(identify::FORMAT);
+    /// The geometry of the namespace that has just been identified.
+    fn namespace(&self, discards: bool) -> Result<Geometry, Why> {
+        let data = &self.lists;
+        let format = data.load::<u8>(identify::FORMAT);
         let format = usize::from(format & 0xf | format >> 1 & 0x30) << 2;
         let [metadata @ .., shift, _] =
-            answer.load::<[u8; 4]>(identify::FORMATS.wrapping_add(format));
+            data.load::<[u8; 4]>(identify::FORMATS.wrapping_add(format));
         if metadata != [0, 0] {
             return Err("its sectors have metadata: format it without");
         }
-        let read_only = answer.load::<u8>(identify::ATTRIBUTES) & identify::IS_READ_ONLY != 0;
+        let read_only = data.load::<u8>(identify::ATTRIBUTES) & identify::IS_READ_ONLY != 0;
         let sector = 1u32.checked_shl(shift.into()).unwrap_or(0);
-        Ok(Shape { read_only, ..shape(answer.load(identify::SECTORS), sector, discards)? })
+        Ok(Geometry { read_only, ..geometry(data.load(identify::SECTORS), sector, discards)? })
     }
 }
 
 impl Drive for Nvme {
     fn submit(&mut self, tag: u8, command: &Command) -> bool {
         let &Command { op, disk, first_sector, sectors, ref ranges } = command;
-        let pages = point(ranges, &mut self.lists, page(tag));
+        let pages = build_prps(ranges, &mut self.lists, tag_page(tag));
         let extent = [low32(first_sector), high32(first_sector), sectors.wrapping_sub(1)];
         let (opcode, pages, words) = match op {
             Op::Read => (opcode::READ, pages, extent),
             Op::Write | Op::Zero => (opcode::WRITE, pages, extent),
             Op::Flush => (opcode::FLUSH, pages, [0; 3]),
             Op::Discard => {
-                self.lists.store(page(tag), [u64::from(sectors) << 32, first_sector]);
-                let list = self.lists.address(page(tag)).get();
+                self.lists.store(tag_page(tag), [u64::from(sectors) << 32, first_sector]);
+                let list = self.lists.address(tag_page(tag)).get();
                 (opcode::DATASET_MANAGEMENT, [list, 0], [0, opcode::DEALLOCATE, 0])
             }
         };
@@ -322,7 +328,7 @@ impl Drive for Nvme {
     }
 
     fn ring(&mut self) {
-        self.tell(IO);
+        self.ring_doorbells(IO);
     }
 
     fn poll(&mut self) -> Option<Event> {
@@ -337,31 +343,31 @@ impl Drive for Nvme {
         }
     }
 
-    /// 7.6.1.
+    /// Disables the controller, and initializes it again (7.6.1).
     fn reset(&mut self, step: u8) -> Step {
         use opcode::{CONTIGUOUS, INTERRUPTS};
         let before = match step {
             ..=STOPPED => stop(self.registers, self.quirks, step),
             4 if !self.has_status(register::READY) => {
-                Step::Await(ready_millis(self.registers), "it did not become ready")
+                Step::Await(ready_timeout_millis(self.registers), "it did not become ready")
             }
             4 => Step::Done,
-            _ => finish(self.pop(ADMIN)),
+            _ => await_command(self.pop(ADMIN)),
         };
         let Step::Done = before else { return before };
-        let [asked, done] = IO_RINGS.map(|at| self.rings.address(at).get());
+        let [sq, cq] = IO_RINGS.map(|at| self.rings.address(at).get());
         let queue = u32::from(self.io_size.wrapping_sub(1)) << 16 | 1;
         match step {
             STOPPED => self.enable(),
-            4 => self.ask(opcode::SET_FEATURES, 0, 0, [opcode::NUMBER_OF_QUEUES, 0]),
-            5 => self.ask(opcode::CREATE_COMPLETIONS, 0, done, [queue, CONTIGUOUS | INTERRUPTS]),
+            4 => self.admin(opcode::SET_FEATURES, 0, 0, [opcode::NUMBER_OF_QUEUES, 0]),
+            5 => self.admin(opcode::CREATE_COMPLETIONS, 0, cq, [queue, CONTIGUOUS | INTERRUPTS]),
             6 => {
                 let flags = CONTIGUOUS | self.quirks.priority | 1 << 16;
-                self.ask(opcode::CREATE_SUBMISSIONS, 0, asked, [queue, flags]);
+                self.admin(opcode::CREATE_SUBMISSIONS, 0, sq, [queue, flags]);
             }
             _ => {
-                // The two queues share an interrupt, which may be a level.
-                self.tell(ADMIN);
+                // The two queues share an interrupt, which may be level-triggered.
+                self.ring_doorbells(ADMIN);
                 return Step::Done;
             }
         }
@@ -369,18 +375,18 @@ impl Drive for Nvme {
     }
 
     fn give_up(&mut self) {
-        self.plug.pull();
+        self.pci.stop_dma();
     }
 
     fn interrupts(&self) -> bool {
-        self.plug.interrupts()
+        self.pci.interrupts()
     }
 
-    /// 7.6.2.
+    /// A normal shutdown (7.6.2).
     fn close(&mut self) {
         let on = register::ENTRY_SIZES | register::ENABLE;
         self.registers.write(register::CONFIGURATION, on | register::SHUT_DOWN);
-        let millis = ready_millis(self.registers).max(self.shut_down_millis).into();
-        wait(&self.clock, millis, &mut || self.has_status(register::IS_SHUT_DOWN));
+        let millis = ready_timeout_millis(self.registers).max(self.shut_down_millis).into();
+        wait_until(&self.clock, millis, &mut || self.has_status(register::IS_SHUT_DOWN));
     }
 }

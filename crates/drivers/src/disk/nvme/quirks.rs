@@ -1,4 +1,4 @@
-//! The controllers that need other than the specification says, from Linux's `nvme/host`.
+//! Quirks of controllers, from Linux's `nvme/host`.
 //!
 //! Entries of its tables that are not here concern what this driver never uses (power states,
 //! suspend, Write Zeroes, namespace identifiers, temperatures), or only speed. Its lists of pages
@@ -22,9 +22,9 @@ const DISABLE_DELAY_MILLIS: u32 = 2300;
 pub struct Quirks {
     id: (u16, u16),
     pub millis_after_disable: u32,
-    /// Where the RAM that it can reach ends.
+    /// The DMA limit: where the RAM that it can reach ends.
     pub reach: u64,
-    /// MSI-X may work all the same.
+    /// Whether MSI works. MSI-X may, even if it does not.
     pub has_msi: bool,
     /// The first version in which it can be trusted to list its namespaces.
     pub lists_from: u32,
@@ -37,7 +37,7 @@ pub struct Quirks {
 
 impl Quirks {
     pub fn of(id: (u16, u16)) -> Self {
-        let sound = Self {
+        let none = Self {
             id,
             millis_after_disable: 0,
             reach: u64::MAX,
@@ -52,25 +52,24 @@ impl Quirks {
             | (HGST, 0x0003 | 0x0023)
             | (MEMBLAZE, 0x0540)
             | (SAMSUNG, 0xa821 | 0xa822) => {
-                Self { millis_after_disable: DISABLE_DELAY_MILLIS, ..sound }
+                Self { millis_after_disable: DISABLE_DELAY_MILLIS, ..none }
             }
-            (AMAZON, 0x0061 | 0x0065 | 0x8061 | 0xcd00..=0xcd02) => {
-                Self { reach: 1 << 48, ..sound }
-            }
-            (SANDISK, 0x5008 | 0x5009) => Self { has_msi: false, ..sound },
+            (AMAZON, 0x0061 | 0x0065 | 0x8061 | 0xcd00..=0xcd02) => Self { reach: 1 << 48, ..none },
+            (SANDISK, 0x5008 | 0x5009) => Self { has_msi: false, ..none },
             // The 600p heeds priorities without being asked, and zero is "urgent".
-            (INTEL, 0xf1a5) => Self { priority: opcode::MEDIUM_PRIORITY, ..sound },
+            (INTEL, 0xf1a5) => Self { priority: opcode::MEDIUM_PRIORITY, ..none },
             // Early QEMU.
-            (INTEL, 0x5845) => Self { lists_from: register::VERSION_1_2, ..sound },
+            (INTEL, 0x5845) => Self { lists_from: register::VERSION_1_2, ..none },
             // The T2, whose queues share one set of command IDs.
             (APPLE, 0x2005) => {
-                Self { lists_from: register::VERSION_1_2, entry_shift: 7, first_id: 32, ..sound }
+                Self { lists_from: register::VERSION_1_2, entry_shift: 7, first_id: 32, ..none }
             }
-            _ => sound,
+            _ => none,
         }
     }
 
-    /// Adds those that only its model number tells. The X5 has the PCI ID of a sound drive.
+    /// Adds the quirks that only the model number tells. The X5 has the PCI ID of a drive with
+    /// none.
     pub fn learn_model(&mut self, model: &[u8; 40]) {
         if self.id.0 == SAMSUNG && model.trim_ascii_end() == b"Samsung Portable SSD X5" {
             self.millis_after_disable = DISABLE_DELAY_MILLIS;

@@ -1,6 +1,6 @@
 //! Numbers from NVM Express 1.4.
 
-/// 3.1.
+/// The controller's registers (3.1).
 pub mod register {
     pub const CAPABILITIES: [usize; 2] = [0x00, 0x04];
     pub const VERSION: usize = 0x08;
@@ -28,14 +28,14 @@ pub mod register {
     pub const MILLIS: u32 = 500;
 }
 
-/// 4.6.1.
+/// A completion's status field (4.6.1).
 pub mod status {
     pub const TYPE_AND_CODE: u32 = 0x7ff;
     pub const NAMESPACE_NOT_READY: u32 = 0x82;
     pub const DO_NOT_RETRY: u32 = 1 << 14;
 }
 
-/// Chapters 5 and 6.
+/// Admin and I/O commands, and their flags (chapters 5 and 6).
 pub mod opcode {
     pub const CREATE_SUBMISSIONS: u8 = 0x01;
     pub const CREATE_COMPLETIONS: u8 = 0x05;
@@ -53,7 +53,7 @@ pub mod opcode {
     pub const DEALLOCATE: u32 = 1 << 2;
 }
 
-/// 5.15.2: what can be identified, and offsets in the answers.
+/// What can be identified, and offsets in the data (5.15.2).
 pub mod identify {
     pub const NAMESPACE: u32 = 0;
     pub const CONTROLLER: u32 = 1;

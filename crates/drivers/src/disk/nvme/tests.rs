@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hardtack_mmu::FramePool;
-use hardtack_storage::PIECE;
+use hardtack_storage::IO_CHUNK;
 use hardtack_storage::gpt::Table;
 use hardtack_types::Instant;
 
 use super::*;
 use crate::model::{self, Device};
 
-const SOUND: (u16, u16) = (0x144d, 0xa808);
+const NO_QUIRKS: (u16, u16) = (0x144d, 0xa808);
 
 #[derive(Clone, Copy, Default)]
 struct Ring {
@@ -103,7 +103,9 @@ impl Device for Controller {
             }
             _ => {}
         }
-        self.registers.get_mut(offset / 4).into_iter().for_each(|word| *word = low32(value));
+        if let Some(word) = self.registers.get_mut(offset / 4) {
+            *word = low32(value);
+        }
     }
 
     fn tick(&mut self) {
@@ -119,15 +121,16 @@ fn controller(id: (u16, u16), last_entry: u16) -> Rc<RefCell<Controller>> {
     function.attach(controller)
 }
 
-fn start(controller: &RefCell<Controller>) -> Result<&'static mut Share, Error> {
+fn start(controller: &RefCell<Controller>) -> Result<&'static mut DriveScheduler, Error> {
     let function = controller.borrow().function.unwrap();
     probe(&mut model::bus(), &mut model::arena(), function)
 }
 
 /// Whether its first sector can be read.
-fn reads(share: &mut Share) -> bool {
-    let (disk, clock) = (share.facts.disks[0].0, &|| Clock.now());
-    Table::read(&mut share.patient(disk, clock), &mut [0; PIECE]).err() == Some("it has no GPT")
+fn reads(scheduler: &mut DriveScheduler) -> bool {
+    let (disk, clock) = (scheduler.facts.disks[0].0, &|| Clock.now());
+    Table::read(&mut scheduler.blocking(disk, clock), &mut [0; IO_CHUNK]).err()
+        == Some("it has no GPT")
 }
 
 #[test]
@@ -135,10 +138,10 @@ fn an_error_is_tried_again_unless_it_says_not_to() {
     for (status, count, succeeds) in
         [(0x6, 5, true), (0x6, 6, false), (0x4281, 1, false), (0x82, 8, true), (0x4082, 1, false)]
     {
-        let controller = controller(SOUND, 1023);
-        let share = start(&controller).unwrap();
+        let controller = controller(NO_QUIRKS, 1023);
+        let scheduler = start(&controller).unwrap();
         controller.borrow_mut().statuses.extend(vec![status; count]);
-        assert_eq!(reads(share), succeeds, "{status:#x} {count} times");
+        assert_eq!(reads(scheduler), succeeds, "{status:#x} {count} times");
         assert!(controller.borrow().statuses.is_empty());
     }
 }
@@ -146,16 +149,16 @@ fn an_error_is_tried_again_unless_it_says_not_to() {
 #[test]
 fn queues_are_as_deep_as_the_controller_can_bear() {
     for (id, last_entry, depth) in [
-        (SOUND, 1023, Some(64)),
-        (SOUND, u16::MAX, Some(64)),
-        (SOUND, 1, Some(1)),
-        (SOUND, 0, None),
+        (NO_QUIRKS, 1023, Some(64)),
+        (NO_QUIRKS, u16::MAX, Some(64)),
+        (NO_QUIRKS, 1, Some(1)),
+        (NO_QUIRKS, 0, None),
         ((0x144d, 0xa821), 0, Some(63)),
         ((0x106b, 0x2001), 1023, Some(1)),
     ] {
-        let mut share = start(&controller(id, last_entry)).ok();
-        assert_eq!(share.as_ref().map(|share| share.facts.depth), depth, "{id:04x?}");
-        assert!(share.iter_mut().all(|share| (0..200).all(|_| reads(share))));
+        let mut scheduler = start(&controller(id, last_entry)).ok();
+        assert_eq!(scheduler.as_ref().map(|scheduler| scheduler.facts.depth), depth, "{id:04x?}");
+        assert!(scheduler.iter_mut().all(|scheduler| (0..200).all(|_| reads(scheduler))));
     }
 }
 
@@ -166,7 +169,7 @@ fn a_controller_is_given_the_time_that_it_needs() {
     assert!(reads(start(&resting).unwrap()));
 
     for has_register in [false, true] {
-        let slow = controller(SOUND, 1023);
+        let slow = controller(NO_QUIRKS, 1023);
         slow.borrow_mut().start_up = Duration::from_millis(900);
         slow.borrow_mut().registers[1] |= u32::from(has_register) << 27;
         slow.borrow_mut().registers[0x68 / 4] = 2;
@@ -177,7 +180,7 @@ fn a_controller_is_given_the_time_that_it_needs() {
 #[test]
 fn a_controller_that_does_not_stop_has_its_function_reset() {
     for has_reset in [false, true] {
-        let stuck = controller(SOUND, 1023);
+        let stuck = controller(NO_QUIRKS, 1023);
         stuck.borrow_mut().is_stuck = true;
         let function = stuck.borrow().function.unwrap();
         function.add_capability(0x10, 0x70, &[2, 0, 0, 0, 0, u8::from(has_reset) << 4, 0x20]);
@@ -190,8 +193,8 @@ fn a_controller_that_does_not_stop_has_its_function_reset() {
 fn other_quirks_shape_its_commands() {
     let apple = controller((0x106b, 0x2005), 1023);
     apple.borrow_mut().io_entry = 128;
-    let share = start(&apple).unwrap();
-    assert!((0..200).all(|_| reads(share)));
+    let scheduler = start(&apple).unwrap();
+    assert!((0..200).all(|_| reads(scheduler)));
     let commands = apple.borrow().commands.clone();
     assert_eq!(commands.last().unwrap()[0], 32 << 16 | 2);
     assert!(!commands.iter().any(|words| (words[0], words[10]) == (6, 2)));
@@ -201,10 +204,10 @@ fn other_quirks_shape_its_commands() {
     assert!(intel.borrow().commands.iter().any(|words| (words[0], words[11]) == (1, 0x1_0005)));
 
     assert_eq!(start(&controller((0x1d0f, 0x8061), 1023)).unwrap().facts.reach, 1 << 48);
-    for (id, has_msi) in [(SOUND, true), ((0x15b7, 0x5009), false)] {
+    for (id, has_msi) in [(NO_QUIRKS, true), ((0x15b7, 0x5009), false)] {
         let controller = controller(id, 1023);
         start(&controller).unwrap();
-        assert_eq!(Bus::sends_messages(controller.borrow().function.unwrap()), has_msi);
+        assert_eq!(Bus::is_msi_enabled(controller.borrow().function.unwrap()), has_msi);
     }
 }
 
@@ -214,14 +217,14 @@ fn a_list_is_used_from_the_third_page_on() {
     let [data, mut lists] =
         [257 * PAGE, 2 * PAGE].map(|len| Dma::new(&mut Arena::new(&pool), len).unwrap());
     let (at, list) = (|offset| data.address(offset).get(), lists.address(PAGE).get());
-    let mut point = |parts: &[(u64, u32)]| {
+    let mut build_prps = |parts: &[(u64, u32)]| {
         let ranges = parts.iter().map(|&(at, len)| data.range().part(at, len).unwrap());
-        (point(&Vec::from_iter(ranges), &mut lists, PAGE), lists.load::<[u64; 257]>(PAGE))
+        (build_prps(&Vec::from_iter(ranges), &mut lists, PAGE), lists.load::<[u64; 257]>(PAGE))
     };
-    assert_eq!(point(&[(0, 0x1000)]).0, [at(0), 0]);
-    assert_eq!(point(&[(0x200, 0x1000)]).0, [at(0x200), at(0x1000)]);
-    let (pointers, entries) = point(&[(0x5e00, 0x200), (0x1000, 0x1200)]);
+    assert_eq!(build_prps(&[(0, 0x1000)]).0, [at(0), 0]);
+    assert_eq!(build_prps(&[(0x200, 0x1000)]).0, [at(0x200), at(0x1000)]);
+    let (pointers, entries) = build_prps(&[(0x5e00, 0x200), (0x1000, 0x1200)]);
     assert_eq!((pointers, &entries[..3]), ([at(0x5e00), list], &[at(0x1000), at(0x2000), 0][..]));
-    let (_, entries) = point(&[(0x200, LONGEST)]);
+    let (_, entries) = build_prps(&[(0x200, MAX_TRANSFER)]);
     assert_eq!(entries[255..], [at(256 * PAGE), 0]);
 }

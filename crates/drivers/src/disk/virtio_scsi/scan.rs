@@ -3,20 +3,22 @@
 use core::time::Duration;
 
 use hardtack_storage::scsi::{self, BlockLimits, Capacity, LongSerial, Outcome, Query, page};
-use hardtack_storage::{Disk, Drive, Failure, Serial, Shape, Step, Why};
+use hardtack_storage::{Disk, Drive, Failure, Geometry, Serial, Step, Why};
 use hardtack_types::Instant;
 
-use super::{ANSWER, VirtioScsi};
-use crate::disk::{SET_UP_MILLIS, run, shape};
+use super::{QUERY_DATA, VirtioScsi};
+use crate::disk::{SETUP_TIMEOUT_MILLIS, geometry, run};
 
 /// How often a query is sent again after a unit attention, of which a disk may have several queued.
 const RETRIES: u8 = 10;
-/// How long it is while the disk is busy. That is less than the timeout, which fails every disk.
+/// How long a query is retried while the disk is busy. That is less than the command timeout, which
+/// fails every disk.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
-const UNANSWERED: Step = Step::Await(SET_UP_MILLIS, "it did not answer a command that sets it up");
+const AWAIT_QUERY: Step =
+    Step::Await(SETUP_TIMEOUT_MILLIS, "it did not answer a command that sets it up");
 
-/// Empty if the query failed.
-type Answer = heapless::Vec<u8, { Query::LONGEST }>;
+/// The data that a query returned. Empty if it failed.
+type QueryData = heapless::Vec<u8, { Query::MAX_RESPONSE }>;
 
 #[derive(Clone, Copy)]
 pub struct Attempts {
@@ -38,7 +40,7 @@ pub struct Unit {
     pub disk: Disk,
     pub serial: LongSerial,
     /// The most bytes in a command.
-    pub longest: u32,
+    pub max_transfer: u32,
     pub presence: Presence,
     /// Where its serial number and its size came from.
     serial_page: u8,
@@ -53,16 +55,16 @@ impl Unit {
         serial
     }
 
-    /// It may have grown.
+    /// Whether this disk could now have `capacity`. It may have grown.
     fn could_have(&self, capacity: Capacity) -> bool {
-        let Shape { size, sector, .. } = self.disk.shape;
+        let Geometry { size, sector, .. } = self.disk.shape;
         capacity.sector == sector && capacity.sectors.saturating_mul(sector.into()) >= size
     }
 }
 
 impl VirtioScsi {
-    /// Takes a query one step further on an idle queue, and returns its answer once there is one.
-    fn advance_query(&mut self, disk: u32, query: Query) -> Option<Answer> {
+    /// Takes a query one step further on an idle queue, and returns its data once it has ended.
+    fn advance_query(&mut self, disk: u32, query: Query) -> Option<QueryData> {
         let ((cdb, len), now) = (query.command(), self.clock.now());
         let mut attempts = Attempts { retries: 0, busy_until: now.after(BUSY_TIMEOUT) };
         if let Some(earlier) = self.attempts {
@@ -78,33 +80,34 @@ impl VirtioScsi {
                 _ => {
                     let len =
                         if outcome == Outcome::Good { len.saturating_sub(residue) } else { 0 };
-                    let mut answer = Answer::new();
-                    let _fits = answer.resize(len as usize, 0);
-                    self.notes.read(ANSWER, &mut answer);
+                    let mut data = QueryData::new();
+                    let _fits = data.resize(len as usize, 0);
+                    self.scratch.read(QUERY_DATA, &mut data);
                     self.attempts = None;
-                    return Some(answer);
+                    return Some(data);
                 }
             }
         }
-        self.notes.write(ANSWER, &[0; Query::LONGEST]);
-        self.request(0, disk, cdb, self.notes.range().part(ANSWER as u64, len).as_slice(), true);
+        self.scratch.write(QUERY_DATA, &[0; Query::MAX_RESPONSE]);
+        let range = self.scratch.range().part(QUERY_DATA as u64, len);
+        self.request(0, disk, cdb, range.as_slice(), true);
         self.ring();
         self.attempts = Some(attempts);
         None
     }
 
-    /// Waits for the answer, while no guest runs.
-    fn query(&mut self, disk: u32, query: Query) -> Result<Answer, Why> {
-        let mut answer = None;
+    /// Sends a query and busy-waits for its data. Only for use while no guest runs.
+    fn query(&mut self, disk: u32, query: Query) -> Result<QueryData, Why> {
+        let mut data = None;
         run(self.clock, &mut |_| {
-            answer = self.advance_query(disk, query);
-            if answer.is_some() { Step::Done } else { UNANSWERED }
+            data = self.advance_query(disk, query);
+            if data.is_some() { Step::Done } else { AWAIT_QUERY }
         })?;
-        Ok(answer.unwrap_or_default())
+        Ok(data.unwrap_or_default())
     }
 
-    /// Finds every disk of every target. `complain` hears of those that cannot be used.
-    pub fn scan(&mut self, last_target: u8, complain: &mut dyn FnMut(Why)) -> Result<(), Why> {
+    /// Finds every disk of every target. `report` is called for each that cannot be used.
+    pub fn scan(&mut self, last_target: u8, report: &mut dyn FnMut(Why)) -> Result<(), Why> {
         for target in (0..=last_target).map(|target| u32::from(target) << 16) {
             // A target answers this at LUN 0 even if it has no such unit.
             let list = self.query(target, Query::ReportLuns)?;
@@ -119,7 +122,7 @@ impl VirtioScsi {
                 let too_many = |_| "one of its disks is beyond the first 16";
                 let added =
                     self.examine(number)?.and_then(|u| self.units.push(u).map_err(too_many));
-                added.unwrap_or_else(&mut *complain);
+                added.unwrap_or_else(&mut *report);
             }
         }
         Ok(())
@@ -136,7 +139,7 @@ impl VirtioScsi {
         let Some((Capacity { sectors, sector, is_thin }, capacity_query)) = found else {
             return Ok(Err("one of its disks does not say how large it is"));
         };
-        let Ok(shape) = shape(sectors, sector, false) else {
+        let Ok(shape) = geometry(sectors, sector, false) else {
             return Ok(Err("one of its disks has sectors of neither 512 nor 4096 bytes"));
         };
         let read_only = scsi::is_read_only(&self.query(number, Query::ModeSense)?);
@@ -144,7 +147,7 @@ impl VirtioScsi {
         let supported = self.query(number, Query::Vpd(page::SUPPORTED))?;
         let mut read_page = |page| match scsi::vpd(&supported, page::SUPPORTED).contains(&page) {
             true => self.query(number, Query::Vpd(page)),
-            false => Ok(Answer::new()),
+            false => Ok(QueryData::new()),
         };
         let limits = BlockLimits::of(&read_page(page::BLOCK_LIMITS)?, sector);
         let discards =
@@ -156,9 +159,9 @@ impl VirtioScsi {
             }
         }
         Ok(Ok(Unit {
-            disk: Disk { number, shape: Shape { read_only, discards, ..shape } },
+            disk: Disk { number, shape: Geometry { read_only, discards, ..shape } },
             serial,
-            longest: limits.transfer,
+            max_transfer: limits.transfer,
             presence: Presence::Present,
             serial_page,
             capacity_query,
@@ -177,16 +180,16 @@ impl VirtioScsi {
             }
             false => Query::Vpd(unit.serial_page),
         };
-        let Some(answer) = self.advance_query(unit.disk.number, query) else { return UNANSWERED };
+        let Some(data) = self.advance_query(unit.disk.number, query) else { return AWAIT_QUERY };
         let Some(unit) = self.units.get_mut(index) else { return Step::Done };
         let is_the_same = match is_first {
-            true => Capacity::of(&answer, query).is_some_and(|capacity| unit.could_have(capacity)),
-            false => scsi::serial(&answer, unit.serial_page) == unit.serial,
+            true => Capacity::of(&data, query).is_some_and(|capacity| unit.could_have(capacity)),
+            false => scsi::serial(&data, unit.serial_page) == unit.serial,
         };
-        unit.presence = match () {
-            () if is_the_same => Presence::Present,
-            () if is_first && answer.is_empty() => Presence::Absent,
-            () => Presence::Replaced,
+        unit.presence = match is_the_same {
+            true => Presence::Present,
+            false if is_first && data.is_empty() => Presence::Absent,
+            false => Presence::Replaced,
         };
         Step::Next
     }

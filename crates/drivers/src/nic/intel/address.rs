@@ -15,11 +15,11 @@ mod eerd {
     pub const DATA_SHIFT: u32 = 16;
     pub const WORDS: u32 = 1 << 14;
 }
-const READ_MILLIS: u64 = 500;
+const READ_TIMEOUT_MILLIS: u64 = 500;
 /// The EEPROM's word that points to three words of alternate address for each port.
 const ALT_MAC_ADDR_PTR: u32 = 0x37;
 
-/// Of a port that has just been reset.
+/// Reads the MAC address of a port that has just been reset.
 pub fn read(chip: &Chip) -> Mac {
     let ([a, b, c, d], [e, f, ..]) = [RAL, RAH].map(|at| chip.read(at).to_le_bytes()).into();
     alternate(chip).unwrap_or(Mac([a, b, c, d, e, f]))
@@ -36,15 +36,17 @@ fn alternate(chip: &Chip) -> Option<Mac> {
     Some(Mac([a, b, c, d, e, f])).filter(|mac| mac.is_station())
 }
 
-/// None beyond the largest EEPROM, which is where an erased pointer leads.
+/// Reads a word of the EEPROM. `None` beyond the largest EEPROM, which is where an erased pointer
+/// leads.
 fn eeprom(chip: &Chip, word: u32) -> Option<u16> {
     (word < eerd::WORDS).then_some(())?;
     chip.write(EERD, word << eerd::ADDRESS_SHIFT | eerd::START);
-    let is_done = chip.awaits(EERD, eerd::DONE, true, READ_MILLIS);
+    let is_done = chip.wait_for(EERD, eerd::DONE, true, READ_TIMEOUT_MILLIS);
     is_done.then(|| low16((chip.read(EERD) >> eerd::DATA_SHIFT).into()))
 }
 
-/// Has a port receive frames for what [`read`] gave. A reset brings the factory's address back.
+/// Programs a port's receive filter with the address that [`read`] gave. A reset brings the
+/// factory's address back.
 pub fn install(chip: &Chip, Mac([a, b, c, d, e, f]): Mac) {
     let filters: &[usize] = match chip.kind {
         // A reset of the other port reloads this one's first address too.

@@ -1,4 +1,4 @@
-//! One controller: which it is, and the way to its registers.
+//! One controller: its type, and access to its registers.
 
 use core::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ use hardtack_manifest::pci::IntelMac::{self, *};
 use super::spec::*;
 use crate::platform::{Clock, Function};
 use crate::registers::Registers;
-use crate::{pause, pause_micros, wait};
+use crate::wait_until;
 
 /// The controllers of each of Linux's drivers. The e1000e ones are on cards or in chipsets.
 pub const E1000: RangeInclusive<IntelMac> = E82540..=E82546;
@@ -16,12 +16,12 @@ pub const PCH: RangeInclusive<IntelMac> = Pch2..=Ptp;
 pub const IGB: RangeInclusive<IntelMac> = E82576..=I210;
 pub const IGC: RangeInclusive<IntelMac> = I225..=I226;
 
-/// How long the firmware may keep the PHY: as in Linux at boot, and less once guests would wait.
-const FIRST_LOCK_MILLIS: u64 = 1000;
-const LATER_LOCK_MILLIS: u64 = 100;
-const ARBITER_MILLIS: u64 = 100;
-/// How long the Management Engine's veto of a PHY reset may be a passing one.
-const VETO_MILLIS: u64 = 300;
+/// The timeouts for the PHY's lock: as in Linux at boot, and shorter once guests would wait.
+const BOOT_LOCK_TIMEOUT_MILLIS: u64 = 1000;
+const LOCK_TIMEOUT_MILLIS: u64 = 100;
+const ARBITER_TIMEOUT_MILLIS: u64 = 100;
+/// How long to wait for the Management Engine to stop blocking a PHY reset.
+const RESET_BLOCK_TIMEOUT_MILLIS: u64 = 300;
 
 pub struct Chip {
     registers: Registers,
@@ -32,15 +32,15 @@ pub struct Chip {
     pub clock: Clock,
     /// It is still being taken over, and no guest runs yet.
     pub is_booting: bool,
-    /// It is an 82579 that garbles a write if the Management Engine accesses a register meanwhile.
-    pub garbles_writes: bool,
+    /// It is an 82579 that corrupts a write if the Management Engine accesses a register meanwhile.
+    pub corrupts_writes: bool,
 }
 
 impl Chip {
     pub fn new(registers: Registers, function: Function, kind: IntelMac, clock: Clock) -> Self {
-        let garbles_writes = kind == Pch2 && registers.read::<u32>(FWSM) & fwsm::FW_VALID != 0;
+        let corrupts_writes = kind == Pch2 && registers.read::<u32>(FWSM) & fwsm::FW_VALID != 0;
         let device = function.id().1;
-        Self { registers, function, kind, device, clock, is_booting: true, garbles_writes }
+        Self { registers, function, kind, device, clock, is_booting: true, corrupts_writes }
     }
 
     #[inline]
@@ -55,11 +55,11 @@ impl Chip {
 
     /// What Linux calls its driver.
     pub fn name(&self) -> &'static str {
-        match () {
-            () if self.is(E1000) => "e1000",
-            () if self.is(E1000E) => "e1000e",
-            () if self.is(IGB) => "igb",
-            () => "igc",
+        match self.kind {
+            kind if E1000.contains(&kind) => "e1000",
+            kind if E1000E.contains(&kind) => "e1000e",
+            kind if IGB.contains(&kind) => "igb",
+            _ => "igc",
         }
     }
 
@@ -78,13 +78,13 @@ impl Chip {
     }
 
     pub fn lock_millis(&self) -> u64 {
-        if self.is_booting { FIRST_LOCK_MILLIS } else { LATER_LOCK_MILLIS }
+        if self.is_booting { BOOT_LOCK_TIMEOUT_MILLIS } else { LOCK_TIMEOUT_MILLIS }
     }
 
     /// False while a BMC or the Management Engine has a session on the link.
     pub fn may_reset_phy(&self) -> bool {
         if self.is(PCH) {
-            self.awaits(FWSM, fwsm::RSPCIPHY, true, VETO_MILLIS)
+            self.wait_for(FWSM, fwsm::RSPCIPHY, true, RESET_BLOCK_TIMEOUT_MILLIS)
         } else {
             self.is(E1000) || !self.has(MANC, manc::BLK_PHY_RST)
         }
@@ -97,8 +97,8 @@ impl Chip {
 
     #[inline(never)]
     pub fn write(&self, register: usize, value: u32) {
-        if self.garbles_writes {
-            self.awaits(FWSM, fwsm::PCIM2PCI, false, ARBITER_MILLIS);
+        if self.corrupts_writes {
+            self.wait_for(FWSM, fwsm::PCIM2PCI, false, ARBITER_TIMEOUT_MILLIS);
         }
         self.registers.write(register, value);
     }
@@ -124,22 +124,22 @@ impl Chip {
         self.change(register, bits, 0);
     }
 
-    /// Whether [`has`](Self::has) comes to give `is_set` within `millis`.
+    /// Waits up to `millis` for [`has`](Self::has) to give `is_set`, and returns whether it did.
     #[inline(never)]
-    pub fn awaits(&self, register: usize, bits: u32, is_set: bool, millis: u64) -> bool {
-        wait(&self.clock, millis, &mut || self.has(register, bits) == is_set)
+    pub fn wait_for(&self, register: usize, bits: u32, is_set: bool, millis: u64) -> bool {
+        wait_until(&self.clock, millis, &mut || self.has(register, bits) == is_set)
     }
 
-    /// Waits from when earlier writes have arrived, which a read makes sure of.
+    /// Flushes posted writes with a read, and then busy-waits.
     #[inline(never)]
     pub fn delay_micros(&self, micros: u64) {
         self.read(STATUS);
-        pause_micros(&self.clock, micros);
+        crate::delay_micros(&self.clock, micros);
     }
 
     #[inline(never)]
     pub fn delay(&self, millis: u64) {
         self.read(STATUS);
-        pause(&self.clock, millis);
+        crate::delay(&self.clock, millis);
     }
 }

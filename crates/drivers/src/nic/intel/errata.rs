@@ -14,8 +14,8 @@ const QUAD_82546GB: [u16; 2] = [0x1099, 0x10b5];
 const PBA_ECC: usize = 0x1100;
 const PBA_ECC_CORR_EN: u32 = 1;
 
-/// Those for the bus, which outlast a reset.
-pub fn mend_bus(bus: &Bus, chip: &Chip) {
+/// The workarounds in PCI configuration, which outlast a reset.
+pub fn apply_bus_errata(bus: &Bus, chip: &Chip) {
     let function = chip.function;
     // With ASPM the e1000e cards hang or drop off the bus, and an I226 loses frames in L1.2, which
     // only L1 leads to. The I225 is of the same design.
@@ -37,8 +37,8 @@ pub fn mend_bus(bus: &Bus, chip: &Chip) {
     }
 }
 
-/// Those that each reset undoes.
-pub fn mend(chip: &Chip) {
+/// The workarounds that each reset undoes.
+pub fn apply_errata(chip: &Chip) {
     match chip.kind {
         E82540 | E82541 | E82545 | E82546 => {
             // Otherwise the firmware answers ARP requests, and we never see them.
@@ -107,7 +107,7 @@ pub fn flush_receive_fifo(chip: &Chip) {
 
 /// An I210 or I211 with no flash may power up with its PHY's clock wrong, and gets no link until it
 /// has been through D3 (`igb_pll_workaround_i210`).
-pub fn mend_pll(bus: &Bus, chip: &Chip) -> Result {
+pub fn fix_pll(bus: &Bus, chip: &Chip) -> Result {
     const TRIES: usize = 5;
     const MDICNFG: usize = 0x0e04;
     const EXT_MDIO: u32 = 1 << 31;
@@ -133,7 +133,7 @@ pub fn mend_pll(bus: &Bus, chip: &Chip) -> Result {
     let autoload = invm_word(chip, AUTOLOAD_WORD).unwrap_or(AUTOLOAD_DEFAULT);
     let [mdicnfg, wake_up] = [MDICNFG, WUC].map(|register| chip.read(register));
     chip.clear(MDICNFG, EXT_MDIO);
-    let is_mended = (0..TRIES).any(|_| {
+    let is_fixed = (0..TRIES).any(|_| {
         if is_configured() == Ok(true) {
             return true;
         }
@@ -148,7 +148,7 @@ pub fn mend_pll(bus: &Bus, chip: &Chip) -> Result {
         false
     });
     chip.write(MDICNFG, mdicnfg);
-    is_mended.then_some(()).ok_or("its PHY's clock does not start: unplug the machine's power")
+    is_fixed.then_some(()).ok_or("its PHY's clock does not start: unplug the machine's power")
 }
 
 /// The word at `address` among the records of an I210's on-chip memory.

@@ -6,10 +6,10 @@ use super::chip::{Chip, E1000, IGC};
 use super::phy::*;
 use super::spec::*;
 
-/// In the PHYs of the 82571, 82572 and 82576.
+/// A register in the PHYs of the 82571, 82572 and 82576.
 const IGP_POWER_MGMT: u16 = 0x19;
 const IGP_D0_LPLU: u16 = 1 << 1;
-/// In that of the 82574. Both counters stick at their highest.
+/// Error counters in the PHY of the 82574. Both saturate.
 const RECEIVE_ERRORS: u16 = 21;
 const IDLE_ERRORS: u16 = 0xff;
 /// MultiGBASE-T negotiation (IEEE 802.3, register 7.32).
@@ -17,7 +17,7 @@ const MMD_AN: u16 = 7;
 const MULTIGBT_CTRL: u16 = 0x20;
 const ADVERTISE_2500FULL: u16 = 1 << 7;
 /// How long a MAC may take after a reset to see the link that its PHY has.
-const LINK_MILLIS: u64 = 200;
+const LINK_TIMEOUT_MILLIS: u64 = 200;
 
 /// Has the MAC follow the PHY's speed and duplex, with no flow control, and leave VLAN tags alone.
 pub fn follow_phy(chip: &Chip) {
@@ -26,7 +26,8 @@ pub fn follow_phy(chip: &Chip) {
     chip.change(CTRL, unwanted | ctrl::VME | ctrl::PHY_RST, ctrl::SLU | detects);
 }
 
-/// After a reset of a MAC that is not in a chipset. `is_hung` is what [`is_phy_hung`] found.
+/// Brings the link up after the reset of a MAC that is not in a chipset. `is_hung` is what
+/// [`is_phy_hung`] found.
 pub fn bring_up(chip: &Chip, is_hung: bool) -> Result {
     if chip.is(IGC) {
         // Linux too keeps Energy-Efficient Ethernet off. It is agreed on at the next negotiation.
@@ -76,7 +77,8 @@ pub fn negotiate(phy: &Phy, restart: bool, may_reset: bool) -> Result {
         && phy.read(ADVERTISE)? & ADVERTISE_ALL == ADVERTISE_ALL
         && phy.read(CTRL1000)? & ADVERTISE_1000FULL != 0;
     // QEMU's igb learns of a link only as a negotiation ends.
-    if has_link && is_set_up && !restart && phy.chip.awaits(STATUS, status::LU, true, LINK_MILLIS) {
+    let can_keep = has_link && is_set_up && !restart;
+    if can_keep && phy.chip.wait_for(STATUS, status::LU, true, LINK_TIMEOUT_MILLIS) {
         return Ok(());
     }
     phy.change(ADVERTISE, ADVERTISE_PAUSE, ADVERTISE_ALL)?;

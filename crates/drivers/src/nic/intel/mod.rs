@@ -1,7 +1,7 @@
 //! Intel's controllers of 1 and 2.5 Gb/s: e1000, e1000e, igb and igc, with one queue each way.
 //!
-//! They are given only finished frames. Their own segmentation has a long list of errata, and at
-//! these speeds a CPU does it in passing.
+//! They get no transmit offloads. Their TCP segmentation has a long list of errata, and at these
+//! speeds software segmentation costs little.
 
 mod address;
 mod chip;
@@ -23,34 +23,34 @@ use hardtack_net::{Level, Offload, Offloads, Sink};
 use self::chip::{Chip, E1000, E1000E, IGC, PCH};
 use self::ring::Ring;
 use self::spec::*;
-use super::{BUFFER, Found, Hardware};
+use super::{BUF_LEN, Hardware, Probed};
 use crate::platform::Function;
 use crate::{Bus, Error};
 
-const SHORTEST: usize = 60;
+const MIN_FRAME: usize = 60;
 const INTERRUPT_MICROS: u32 = 50;
-const QUEUE_MILLIS: u64 = 200;
+const QUEUE_TIMEOUT_MILLIS: u64 = 200;
 /// The checks in a row that must find an 82574's PHY hung.
 const PHY_HUNG: u8 = 2;
 const GONE: &str = "it has dropped off the bus: turn ASPM off in the firmware set-up, and reboot";
 
 pub struct Intel {
     chip: Chip,
-    /// Only in a chipset, and only if the firmware has given it an address.
+    /// The NIC's flash. Only in a chipset, and only if the firmware has given it an address.
     flash: Option<pch::Flash>,
     mac: Mac,
     receive: Ring,
     transmit: Ring,
     /// Descriptors sent before the last reset.
-    earlier: u64,
+    sent_before_reset: u64,
     /// The frame that is arriving has more than one buffer.
-    is_long: bool,
+    is_partial: bool,
     /// The link for which a chipset's MAC and PHY have been tuned, as STATUS shows it.
     tuned_for: Option<u32>,
     phy_hangs: u8,
-    /// What only a reset will mend.
+    /// A fault that only a reset will clear.
     fault: Option<&'static str>,
-    /// What the operator should hear of, though the NIC may work.
+    /// A warning for the host to log. The NIC may still work.
     warning: Option<&'static str>,
     /// The PHY could not be set up after the last reset.
     is_phy_failing: bool,
@@ -60,22 +60,22 @@ pub(super) fn probe(
     bus: &mut Bus,
     arena: &mut Arena,
     function: Function,
-) -> Result<Found<Intel>, Error> {
+) -> Result<Probed<Intel>, Error> {
     let kind = IntelMac::of(function.id()).ok_or(Error::Unsupported)?;
-    bus.wake(function);
+    bus.enable(function);
     let chip = Chip::new(bus.map(function, 0, 0, REGISTERS)?, function, kind, bus.clock());
     if chip.is_gone() {
         return Err(GONE.into());
     }
-    errata::mend_bus(bus, &chip);
+    errata::apply_bus_errata(bus, &chip);
     // Whatever keeps the PHY from working, setting it up after the reset will tell.
     let mut flash = None;
     if chip.is(PCH) {
-        bus.keep_configuration(function)?;
+        bus.map_config_space(function)?;
         flash = pch::Flash::map(bus, &chip).ok();
         let _ = pch::wake(&chip);
     }
-    let pll = errata::mend_pll(bus, &chip);
+    let pll = errata::fix_pll(bus, &chip);
     let (rx, tx) = if chip.is(IGC) { (IGC_RX, IGC_TX) } else { (RX, TX) };
     let mut hardware = Intel {
         chip,
@@ -83,8 +83,8 @@ pub(super) fn probe(
         mac: Mac([0; _]),
         receive: Ring::new(arena, rx)?,
         transmit: Ring::new(arena, tx)?,
-        earlier: 0,
-        is_long: false,
+        sent_before_reset: 0,
+        is_partial: false,
         tuned_for: None,
         phy_hangs: 0,
         fault: None,
@@ -94,9 +94,10 @@ pub(super) fn probe(
     hardware.stop()?;
     hardware.mac = address::read(&hardware.chip);
     hardware.chip.is_booting = false;
-    bus.trust(function);
-    let (mac, name, interrupt) = (hardware.mac, hardware.chip.name(), bus.interrupt(function));
-    Ok(Found { hardware, mac, name, interrupt, is_sure: false })
+    bus.enable_bus_master(function);
+    let (mac, name, interrupt) =
+        (hardware.mac, hardware.chip.name(), bus.enable_interrupt(function));
+    Ok(Probed { hardware, mac, name, interrupt, irq_works: false })
 }
 
 impl Intel {
@@ -146,7 +147,8 @@ impl Intel {
             [(&self.receive, dctl::RX_PREFETCH), (&self.transmit, dctl::TX_PREFETCH)]
         {
             self.chip.write(ring.at | queue::DCTL, thresholds | dctl::ENABLE);
-            if !self.chip.awaits(ring.at | queue::DCTL, dctl::ENABLE, true, QUEUE_MILLIS) {
+            if !self.chip.wait_for(ring.at | queue::DCTL, dctl::ENABLE, true, QUEUE_TIMEOUT_MILLIS)
+            {
                 return Err("a queue did not start");
             }
         }
@@ -162,9 +164,10 @@ impl Sink for Intel {
     fn level(&mut self) -> Level {
         let ring = &mut self.transmit;
         while ring.oldest().is_some_and(|rest| rest & descriptor::SENT != 0) {
-            ring.taken = ring.taken.wrapping_add(1);
+            ring.next_to_clean = ring.next_to_clean.wrapping_add(1);
         }
-        let [pushed, done] = [ring.given, ring.taken].map(|count| self.earlier.wrapping_add(count));
+        let [pushed, done] = [ring.next_to_use, ring.next_to_clean]
+            .map(|count| self.sent_before_reset.wrapping_add(count));
         Level { pushed, done, capacity: ring::CAPACITY }
     }
 
@@ -174,19 +177,19 @@ impl Sink for Intel {
 
     fn push(&mut self, _: &Offload, parts: &[&[u8]], len: usize) -> bool {
         let ring = &mut self.transmit;
-        if ring.is_full() || len > BUFFER {
+        if ring.is_full() || len > BUF_LEN {
             return false;
         }
-        let mut at = ring::buffer(ring.given);
-        ring.buffers.write(at, &[0; SHORTEST]);
+        let mut at = ring::buffer(ring.next_to_use);
+        ring.buffers.write(at, &[0; MIN_FRAME]);
         for part in parts {
             ring.buffers.write(at, part);
             at = at.wrapping_add(part.len());
         }
-        let len = len.max(SHORTEST) as u64;
+        let len = len.max(MIN_FRAME) as u64;
         let advanced = descriptor::ADVANCED_DATA | len << descriptor::PAYLEN_SHIFT;
         let format = if self.chip.is_advanced() { advanced } else { 0 };
-        ring.give(len | descriptor::EOP_IFCS_RS | format);
+        ring.push(len | descriptor::EOP_IFCS_RS | format);
         true
     }
 }
@@ -195,9 +198,9 @@ impl Hardware for Intel {
     fn start(&mut self, promiscuous: bool) -> Result<(), &'static str> {
         let chip = &self.chip;
         if chip.is(PCH) {
-            pch::mend(chip);
+            pch::apply_errata(chip);
         } else {
-            errata::mend(chip);
+            errata::apply_errata(chip);
         }
         if chip.kind == E82573 {
             chip.change(SWSM, swsm::SMBI, swsm::DRV_LOAD);
@@ -224,7 +227,7 @@ impl Hardware for Intel {
 
     fn stop(&mut self) -> Result<(), &'static str> {
         let chip = &self.chip;
-        self.earlier = self.earlier.wrapping_add(self.transmit.given);
+        self.sent_before_reset = self.sent_before_reset.wrapping_add(self.transmit.next_to_use);
         let is_gone = chip.is_gone();
         if !is_gone {
             reset::quiesce(chip);
@@ -232,7 +235,8 @@ impl Hardware for Intel {
         }
         self.receive.empty();
         self.transmit.empty();
-        (self.is_long, self.tuned_for, self.fault) = (false, None, None);
+        self.is_partial = false;
+        (self.tuned_for, self.fault) = (None, None);
         if is_gone {
             return Err(GONE);
         }
@@ -252,7 +256,8 @@ impl Hardware for Intel {
         Ok(())
     }
 
-    /// Some clear their causes when these are read, and some only when they are written back.
+    /// Some controllers clear their interrupt causes on a read, and some only when they are written
+    /// back.
     fn acknowledge(&mut self) -> bool {
         let icr = self.chip.interrupts().icr;
         let causes = self.chip.read(icr);
@@ -294,26 +299,26 @@ impl Hardware for Intel {
             }
         };
         (status & descriptor::DD != 0).then_some(())?;
-        let at = ring::buffer(ring.taken);
-        ring.taken = ring.taken.wrapping_add(1);
-        let was_long = core::mem::replace(&mut self.is_long, status & descriptor::EOP == 0);
+        let at = ring::buffer(ring.next_to_clean);
+        ring.next_to_clean = ring.next_to_clean.wrapping_add(1);
+        let was_partial = core::mem::replace(&mut self.is_partial, status & descriptor::EOP == 0);
         let damaged = if self.chip.is(IGC) { descriptor::IGC_DAMAGED } else { descriptor::DAMAGED };
-        let is_sound = !was_long && !self.is_long && errors & damaged == 0 && len <= BUFFER;
-        let frame = into.get_mut(..len).filter(|_| is_sound).unwrap_or_default();
+        let is_valid = !was_partial && !self.is_partial && errors & damaged == 0 && len <= BUF_LEN;
+        let frame = into.get_mut(..len).filter(|_| is_valid).unwrap_or_default();
         ring.buffers.read(at, frame);
-        let is_summed = status & descriptor::SUMMED != 0 && status & descriptor::IXSM == 0;
-        *offload = Offload::finished(is_summed && errors & descriptor::BAD_SUM == 0);
+        let has_checksum = status & descriptor::SUMMED != 0 && status & descriptor::IXSM == 0;
+        *offload = Offload::finished(has_checksum && errors & descriptor::BAD_SUM == 0);
         Some(frame.len())
     }
 
     fn flush(&mut self) {
         while !self.receive.is_full() {
-            self.receive.give(0);
+            self.receive.push(0);
         }
         for (ring, control, enable) in
             [(&mut self.receive, RCTL, rctl::EN), (&mut self.transmit, TCTL, tctl::EN)]
         {
-            if !ring.tell(&self.chip) {
+            if !ring.update_tail(&self.chip) {
                 // With a wrong tail it would use descriptors that are not its own.
                 self.chip.clear(control, enable);
                 self.fault = Some("the Management Engine has garbled a register: resetting it");

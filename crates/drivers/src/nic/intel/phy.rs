@@ -1,11 +1,11 @@
-//! The way to a PHY's registers, under the lock that keeps the firmware off them.
+//! Access to a PHY's registers, under the lock that keeps the firmware off them.
 
 use hardtack_manifest::pci::IntelMac::*;
 use hardtack_types::{low16, to_usize};
 
 use super::chip::{Chip, E1000, IGC, PCH};
 use super::spec::{CTRL, EXTCNF_CTRL, PHPM, SW_FW_SYNC, SWFLAG, SWSM, SYNC_BITS, ctrl, phpm, swsm};
-use crate::wait;
+use crate::wait_until;
 
 const MDIC: usize = 0x0020;
 mod mdic {
@@ -45,17 +45,17 @@ const MMD_DATA: u16 = 14;
 
 /// The page register of the Marvell PHYs in the 82574, 82583 and I210.
 pub const MARVELL_PAGE: u16 = 22;
-/// That of Intel's own PHYs. It selects among their registers from 16 on.
+/// The page register of Intel's own PHYs. It selects among their registers from 16 on.
 pub const INTEL_PAGE: u16 = 31;
 const FIRST_PAGED: u16 = 16;
 /// From this page on, a chipset's PHY answers at address 1, and below it at 2.
 pub const PCH_FIRST_HIGH_PAGE: u16 = 768;
 
-const ACCESS_MILLIS: u64 = 100;
+const ACCESS_TIMEOUT_MILLIS: u64 = 100;
 const RETRY_MILLIS: u64 = 10;
-const RESET_DONE_MILLIS: u64 = 10;
+const RESET_TIMEOUT_MILLIS: u64 = 10;
 
-pub const SILENT: &str = "its PHY does not answer: unplug the machine's power for a minute";
+pub const NO_RESPONSE: &str = "its PHY does not answer: unplug the machine's power for a minute";
 const LOCKED: &str = "the firmware does not let go of its PHY: update the firmware";
 
 pub type Result<T = ()> = core::result::Result<T, &'static str>;
@@ -75,26 +75,30 @@ impl<'a> Phy<'a> {
     pub fn lock(chip: &'a Chip) -> Result<Self> {
         // Dropping it also withdraws a request that was not granted.
         let phy = Self { chip };
-        wait(&chip.clock, chip.lock_millis(), &mut || phy.try_lock()).then_some(phy).ok_or(LOCKED)
+        let is_locked = wait_until(&chip.clock, chip.lock_millis(), &mut || phy.try_lock());
+        if is_locked { Ok(phy) } else { Err(LOCKED) }
     }
 
     fn try_lock(&self) -> bool {
         let chip = self.chip;
-        match () {
-            () if chip.is(E1000) => true,
-            () if chip.is(E82571..=E82573) => latch(chip, SWSM, swsm::SWESMBI),
-            () if chip.is_advanced() => self.with_semaphore(&|bit| {
+        match chip.kind {
+            E82571 | E82572 | E82573 => try_acquire(chip, SWSM, swsm::SWESMBI),
+            _ if chip.is(E1000) => true,
+            _ if chip.is_advanced() => self.with_semaphore(&|bit| {
                 let is_free = !chip.has(SW_FW_SYNC, bit << 16);
-                is_free.then(|| chip.set(SW_FW_SYNC, bit)).is_some()
+                if is_free {
+                    chip.set(SW_FW_SYNC, bit);
+                }
+                is_free
             }),
-            () => latch(chip, EXTCNF_CTRL, SWFLAG),
+            _ => try_acquire(chip, EXTCNF_CTRL, SWFLAG),
         }
     }
 
     /// Runs `work`, given this port's bit, under the semaphore that guards [`SW_FW_SYNC`].
     fn with_semaphore(&self, work: &dyn Fn(u32) -> bool) -> bool {
         let bit = SYNC_BITS.get(to_usize(self.chip.port().into())).copied().unwrap_or(0);
-        let done = latch(self.chip, SWSM, swsm::SWESMBI) && work(bit);
+        let done = try_acquire(self.chip, SWSM, swsm::SWESMBI) && work(bit);
         self.chip.clear(SWSM, swsm::SMBI | swsm::SWESMBI);
         if !done {
             // The firmware needs the semaphore to let go of the PHY.
@@ -110,7 +114,7 @@ impl<'a> Phy<'a> {
         self.chip.clear(CTRL, ctrl::PHY_RST);
         self.chip.delay_micros(150);
         if self.chip.is(IGC) {
-            self.chip.awaits(PHPM, phpm::RST_COMP, true, RESET_DONE_MILLIS);
+            self.chip.wait_for(PHPM, phpm::RST_COMP, true, RESET_TIMEOUT_MILLIS);
             self.chip.delay_micros(100);
         }
     }
@@ -167,7 +171,7 @@ impl<'a> Phy<'a> {
             }
             chip.write(MDIC, command | register | address << mdic::ADDRESS_SHIFT);
             chip.delay_micros(50);
-            chip.awaits(MDIC, mdic::READY, true, ACCESS_MILLIS);
+            chip.wait_for(MDIC, mdic::READY, true, ACCESS_TIMEOUT_MILLIS);
             let result = chip.read(MDIC);
             if chip.kind == Pch2 {
                 // Otherwise the next read may repeat this one's data.
@@ -178,12 +182,13 @@ impl<'a> Phy<'a> {
                 return Ok(low16(result.into()));
             }
         }
-        Err(SILENT)
+        Err(NO_RESPONSE)
     }
 }
 
-/// Asks for a bit that stays set only while the firmware does not hold its counterpart.
-pub fn latch(chip: &Chip, register: usize, bit: u32) -> bool {
+/// Tries to take a hardware semaphore: a bit that stays set only while the firmware does not hold
+/// its counterpart.
+pub fn try_acquire(chip: &Chip, register: usize, bit: u32) -> bool {
     chip.set(register, bit);
     chip.has(register, bit)
 }
@@ -198,7 +203,7 @@ impl Drop for Phy<'_> {
                 chip.clear(SW_FW_SYNC, bit);
                 true
             };
-            wait(&chip.clock, chip.lock_millis(), &mut || self.with_semaphore(&release));
+            wait_until(&chip.clock, chip.lock_millis(), &mut || self.with_semaphore(&release));
         } else if !chip.is(E1000) {
             chip.clear(EXTCNF_CTRL, SWFLAG);
         }

@@ -5,11 +5,13 @@ use hardtack_manifest::pci::IntelMac::*;
 use super::chip::{Chip, E1000, E1000E, PCH};
 use super::phy::{self, BMCR, Phy, Result};
 use super::spec::*;
-use crate::{pause, wait};
+use crate::{delay, wait_until};
 
-/// For DMA that is under way, for the reset, during which a read can hang the bus, and for the rest.
+/// The time for DMA in progress to end.
 const DRAIN_MILLIS: u64 = 10;
+/// The time for the reset, during which a read can hang the bus.
 const RESET_MILLIS: u64 = 20;
+/// The timeout of the other steps.
 const TIMEOUT_MILLIS: u64 = 200;
 const AUTO_READ_MILLIS: u64 = 20;
 /// An 82573, 82574 or 82583 sets its PHY up from its NVM for this long after a reset.
@@ -50,7 +52,7 @@ pub fn reset(chip: &Chip, also: u32) -> Result {
     if !chip.is(E1000) {
         // If its requests do not end, the reset is the only cure anyway.
         chip.set(CTRL, ctrl::MASTER_DISABLE);
-        chip.awaits(STATUS, status::MASTER_ENABLE, false, TIMEOUT_MILLIS);
+        chip.wait_for(STATUS, status::MASTER_ENABLE, false, TIMEOUT_MILLIS);
     }
     if chip.is(E1000E) {
         let receive_kib = match chip.kind {
@@ -69,19 +71,21 @@ pub fn reset(chip: &Chip, also: u32) -> Result {
     // These must not be reset while their firmware uses the PHY, if it can be helped.
     let locks = chip.is(E82573..=Ptp);
     if locks {
-        wait(&chip.clock, chip.lock_millis(), &mut || phy::latch(chip, EXTCNF_CTRL, SWFLAG));
+        wait_until(&chip.clock, chip.lock_millis(), &mut || {
+            phy::try_acquire(chip, EXTCNF_CTRL, SWFLAG)
+        });
     }
     chip.write(if is_third_revision(chip) { CTRL_DUP } else { CTRL }, control | ctrl::RST | also);
-    pause(&chip.clock, RESET_MILLIS);
+    delay(&chip.clock, RESET_MILLIS);
     if locks {
         chip.clear(EXTCNF_CTRL, SWFLAG);
     }
-    if !chip.awaits(CTRL, ctrl::RST, false, TIMEOUT_MILLIS) {
+    if !chip.wait_for(CTRL, ctrl::RST, false, TIMEOUT_MILLIS) {
         return Err("it did not finish its reset");
     }
     if !chip.is(E1000) && !chip.is(PCH) {
         // Its NVM would overwrite our settings. One that has no NVM never says that it is done.
-        chip.awaits(EECD, eecd::AUTO_RD, true, AUTO_READ_MILLIS);
+        chip.wait_for(EECD, eecd::AUTO_RD, true, AUTO_READ_MILLIS);
     }
     if chip.is(E82573..=E82583) {
         if chip.read(EECD) & eecd::IS_FLASH == eecd::IS_FLASH {
@@ -93,7 +97,7 @@ pub fn reset(chip: &Chip, also: u32) -> Result {
         // The EEPROM cannot be read while the last driver's claim on its pins stands.
         chip.clear(EECD, eecd::REQ_GNT);
     }
-    if !chip.awaits(RAH, RAH_VALID, true, TIMEOUT_MILLIS) {
+    if !chip.wait_for(RAH, RAH_VALID, true, TIMEOUT_MILLIS) {
         return Err("it did not read its MAC from its EEPROM");
     }
     chip.write(chip.interrupts().imc, u32::MAX);

@@ -5,7 +5,7 @@ use hardtack_types::{high32, low32, to_usize};
 
 use super::chip::Chip;
 use super::spec::{descriptor, queue};
-use crate::nic::BUFFER;
+use crate::nic::BUF_LEN;
 
 /// Descriptors in a ring. They fill one page, so none crosses 64 KiB (the 82545's erratum 23).
 const SIZE: u64 = 256;
@@ -14,19 +14,21 @@ pub const CAPACITY: u64 = SIZE - 2;
 
 /// Descriptors, each with a buffer of its own. Positions count from the ring's last start.
 pub struct Ring {
-    /// Its registers' offset.
+    /// The offset of the queue's registers.
     pub at: usize,
     descriptors: Dma,
     pub buffers: Dma,
-    /// The next descriptor to give the NIC, the same as it last heard, and the next to take back.
-    pub given: u64,
-    told: u64,
-    pub taken: u64,
+    /// The next descriptor to hand to the NIC.
+    pub next_to_use: u64,
+    /// What `next_to_use` was at the last write to the tail register.
+    tail: u64,
+    /// The next descriptor to take back from the NIC.
+    pub next_to_clean: u64,
 }
 
 /// Where the buffer of the descriptor at `position` starts.
 pub fn buffer(position: u64) -> usize {
-    slot(position, BUFFER)
+    slot(position, BUF_LEN)
 }
 
 fn slot(position: u64, size: usize) -> usize {
@@ -36,39 +38,41 @@ fn slot(position: u64, size: usize) -> usize {
 impl Ring {
     pub fn new(arena: &mut Arena, at: usize) -> Result<Self, OutOfMemory> {
         let descriptors = Dma::new(arena, const { to_usize(SIZE) * descriptor::SIZE })?;
-        let buffers = Dma::new(arena, const { to_usize(SIZE) * BUFFER })?;
-        Ok(Self { at, descriptors, buffers, given: 0, told: 0, taken: 0 })
+        let buffers = Dma::new(arena, const { to_usize(SIZE) * BUF_LEN })?;
+        Ok(Self { at, descriptors, buffers, next_to_use: 0, tail: 0, next_to_clean: 0 })
     }
 
     pub fn is_full(&self) -> bool {
-        self.given.wrapping_sub(self.taken) >= CAPACITY
+        self.next_to_use.wrapping_sub(self.next_to_clean) >= CAPACITY
     }
 
-    pub fn give(&mut self, rest: u64) {
-        let buffer = self.buffers.address(buffer(self.given));
-        self.descriptors.store(slot(self.given, descriptor::SIZE), [buffer.get(), rest]);
-        self.given = self.given.wrapping_add(1);
+    /// Adds a descriptor, whose second half is `rest`.
+    pub fn push(&mut self, rest: u64) {
+        let buffer = self.buffers.address(buffer(self.next_to_use));
+        self.descriptors.store(slot(self.next_to_use, descriptor::SIZE), [buffer.get(), rest]);
+        self.next_to_use = self.next_to_use.wrapping_add(1);
     }
 
     /// The second half of the oldest descriptor that the NIC has.
     pub fn oldest(&self) -> Option<u64> {
-        let at = slot(self.taken, descriptor::SIZE) | descriptor::REST;
-        (self.taken != self.told).then(|| self.descriptors.load(at))
+        let at = slot(self.next_to_clean, descriptor::SIZE) | descriptor::REST;
+        (self.next_to_clean != self.tail).then(|| self.descriptors.load(at))
     }
 
-    /// Moves the NIC's tail up to what has been given. Returns false if it was garbled on the way.
-    pub fn tell(&mut self, chip: &Chip) -> bool {
-        if core::mem::replace(&mut self.told, self.given) == self.given {
+    /// Writes the tail register, if descriptors have been added. Returns false if the write was
+    /// corrupted.
+    pub fn update_tail(&mut self, chip: &Chip) -> bool {
+        if core::mem::replace(&mut self.tail, self.next_to_use) == self.next_to_use {
             return true;
         }
-        let (register, tail) = (self.at | queue::TAIL, low32(self.given % SIZE));
+        let (register, tail) = (self.at | queue::TAIL, low32(self.next_to_use % SIZE));
         chip.write(register, tail);
-        !chip.garbles_writes || chip.read(register) == tail
+        !chip.corrupts_writes || chip.read(register) == tail
     }
 
-    /// Only for a NIC that has been reset.
+    /// Forgets every descriptor. Only for a NIC that has been reset.
     pub fn empty(&mut self) {
-        (self.given, self.told, self.taken) = (0, 0, 0);
+        (self.next_to_use, self.tail, self.next_to_clean) = (0, 0, 0);
     }
 
     pub fn attach(&self, chip: &Chip) {

@@ -7,7 +7,7 @@ use super::spec::STRAP;
 use crate::nic::intel::chip::Chip;
 use crate::nic::intel::phy::Result;
 use crate::registers::Registers;
-use crate::{Bus, Error, wait};
+use crate::{Bus, Error, wait_until};
 
 /// The registers are in BAR 1, and from Sunrise Point on at this offset of BAR 0.
 const IN_FIRST_BAR: u32 = 0xe000;
@@ -90,12 +90,12 @@ impl Bank<'_> {
     }
 
     fn read(&self, address: u32, count: u16) -> Result<u32> {
-        let awaits = |bits, value| {
+        let wait_for = |bits, value| {
             let mut is_there = || self.get(HSFSTS) & bits == value;
-            wait(&self.chip.clock, self.chip.lock_millis(), &mut is_there)
+            wait_until(&self.chip.clock, self.chip.lock_millis(), &mut is_there)
         };
         for _ in 0..TRIES {
-            if !awaits(hsfsts::FLDESVALID | hsfsts::FLCINPROG, hsfsts::FLDESVALID) {
+            if !wait_for(hsfsts::FLDESVALID | hsfsts::FLCINPROG, hsfsts::FLDESVALID) {
                 break;
             }
             self.put(HSFSTS, self.get(HSFSTS) | hsfsts::FLCDONE | hsfsts::FLCERR | hsfsts::DAEL);
@@ -103,7 +103,7 @@ impl Bank<'_> {
             self.put(HSFCTL, control & !hsfctl::FLCGO);
             self.registers.write(FADDR, address);
             self.put(HSFCTL, control | hsfctl::FLCGO);
-            if !awaits(hsfsts::FLCDONE, hsfsts::FLCDONE) {
+            if !wait_for(hsfsts::FLCDONE, hsfsts::FLCDONE) {
                 break;
             } else if self.get(HSFSTS) & hsfsts::FLCERR == 0 {
                 return Ok(self.registers.read(FDATA0));

@@ -1,8 +1,8 @@
 //! Timings between MAC and PHY that depend on the link's speed. With the wrong ones, frames are
 //! lost or the transmitter hangs (`e1000_check_for_copper_link_ich8lan`).
 //!
-//! Linux also reports the NIC's latency tolerance here. That limits only the package's sleep states,
-//! which it does not enter, as the CPU that drives the NIC sleeps no deeper than HLT.
+//! Linux also reports the NIC's latency tolerance here. That limits only the package's sleep
+//! states, which it does not enter, as the CPU that drives the NIC sleeps no deeper than HLT.
 
 use hardtack_manifest::pci::IntelMac::*;
 
@@ -28,7 +28,7 @@ struct Link {
     is_full_duplex: bool,
 }
 
-/// `state` is the MAC's STATUS register.
+/// Tunes the MAC and the PHY to the link. `state` is the MAC's STATUS register.
 pub fn follow_link(chip: &Chip, state: u32) -> Result {
     let speed = match (state & status::SPEED_1000, state & status::SPEED_100) {
         (0, 0) => Speed::Ten,
@@ -51,10 +51,10 @@ pub fn follow_link(chip: &Chip, state: u32) -> Result {
 
     // At 10 Mb/s and half duplex the usual gap between frames makes for many collisions.
     let collides = link == Link { speed: Speed::Ten, is_full_duplex: false };
-    let gap = match () {
-        () if collides => 0xff,
-        () if chip.kind >= Spt && link.is_full_duplex && speed != Speed::Gigabit => 0x0c,
-        () => 0x08,
+    let gap = match speed {
+        _ if collides => 0xff,
+        Speed::Ten | Speed::Hundred if chip.kind >= Spt && link.is_full_duplex => 0x0c,
+        _ => 0x08,
     };
     chip.change(TIPG, TIPG_IPGT, gap);
     let phy = Phy::lock(chip)?;
@@ -84,10 +84,10 @@ fn tune_clocks(phy: &Phy, speed: Speed) -> Result {
     const BELOW_GIGABIT: u16 = 0xc023;
 
     let (chip, is_gigabit) = (phy.chip, speed == Speed::Gigabit);
-    let time = match () {
-        () if !is_gigabit => 0x3e8,
-        () if chip.kind >= Mtp => 0x1d5,
-        () => 0xfa,
+    let time = match speed {
+        Speed::Ten | Speed::Hundred => 0x3e8,
+        Speed::Gigabit if chip.kind >= Mtp => 0x1d5,
+        Speed::Gigabit => 0xfa,
     };
     phy.change(PLL_CLOCK_GATE, PLL_CLOCK_GATE_TIME, time)?;
     if is_gigabit {

@@ -19,7 +19,7 @@ use super::phy::{INTEL_PAGE, PCH_FIRST_HIGH_PAGE, Phy, Result};
 use super::ring::{self, Ring};
 use super::spec::*;
 
-const LAN_INIT_MILLIS: u64 = 300;
+const LAN_INIT_TIMEOUT_MILLIS: u64 = 300;
 const SETTLE_MILLIS: u64 = 10;
 
 /// Whether the Management Engine runs firmware that uses the NIC.
@@ -42,9 +42,9 @@ pub fn flush_rings(chip: &Chip, transmit: &mut Ring) {
         return;
     }
     chip.set(TCTL, tctl::EN);
-    transmit.buffers.write(ring::buffer(transmit.given), &[0; DUMMY]);
-    transmit.give(descriptor::IFCS | DUMMY as u64);
-    transmit.tell(chip);
+    transmit.buffers.write(ring::buffer(transmit.next_to_use), &[0; DUMMY]);
+    transmit.push(descriptor::IFCS | DUMMY as u64);
+    transmit.update_tail(chip);
     chip.delay_micros(200);
     if is_needed() {
         // The new thresholds take effect while the receiver is on.
@@ -89,7 +89,8 @@ pub fn bring_up(chip: &Chip, flash: Option<&Flash>, was_phy_reset: bool) -> Resu
         slow_mdio(&phy)?;
     }
     phy.change(PORT_GEN_CFG, HOST_WAKE_UP, 0)?;
-    // Without the board's settings the link is likely to work, so their loss is told afterwards.
+    // Without the board's settings the link is likely to work, so a failure to load them is
+    // returned only at the end.
     let loaded = flash.filter(|_| may_reset).map_or(Ok(()), |flash| load_settings(&phy, flash));
     if chip.kind >= Mtp {
         lengthen_k1_exit(&phy)?;
@@ -109,7 +110,7 @@ pub fn bring_up(chip: &Chip, flash: Option<&Flash>, was_phy_reset: bool) -> Resu
 
 fn await_phy_reset(chip: &Chip) {
     chip.delay(SETTLE_MILLIS);
-    chip.awaits(STATUS, STATUS_LAN_INIT_DONE, true, LAN_INIT_MILLIS);
+    chip.wait_for(STATUS, STATUS_LAN_INIT_DONE, true, LAN_INIT_TIMEOUT_MILLIS);
     chip.clear(STATUS, STATUS_LAN_INIT_DONE | STATUS_PHYRA);
     chip.delay(SETTLE_MILLIS);
 }
@@ -131,7 +132,7 @@ fn lengthen_k1_exit(phy: &Phy) -> Result {
 fn disable_k1(phy: &Phy) {
     let chip = phy.chip;
     k1_config(phy, k1_config(phy, KMRN_READ) & !KMRN_K1_ENABLE);
-    // The change takes effect with one of speed.
+    // The change takes effect only with a change of speed, so force one for a moment.
     let saved = [CTRL, CTRL_EXT].map(|register| (register, chip.read(register)));
     chip.change(CTRL, ctrl::SPEED, ctrl::FRCSPD);
     chip.set(CTRL_EXT, ctrl_ext::SPD_BYPS);
@@ -211,7 +212,7 @@ fn set_smbus_address(phy: &Phy) -> Result {
 }
 
 /// The MAC's workarounds, which each reset undoes. Bits with no name have none in Linux either.
-pub fn mend(chip: &Chip) {
+pub fn apply_errata(chip: &Chip) {
     chip.set(CTRL_EXT, 1 << 22 | ctrl_ext::PHYPDEN | ctrl_ext::RO_DIS);
     chip.clear(GCR, gcr::NO_SNOOP);
     chip.change(TX | queue::DCTL, dctl::PTHRESH, dctl::MAX_PREFETCH);
@@ -224,7 +225,7 @@ pub fn mend(chip: &Chip) {
         chip.set(CTRL, CTRL_MEHE);
     }
     if chip.kind >= Spt {
-        // For a next owner that resets it with no flush.
+        // For a later driver that resets the NIC without flushing its rings.
         chip.set(FEXTNVM11, DISABLE_MULR_FIX);
     }
     if chip.kind == Spt {

@@ -107,7 +107,7 @@ pub const ULP_START: u16 = 1 << 0;
 /// IND, STICKY_ULP, INBAND_EXIT, WOL_HOST, RESET_TO_SMBUS, and three bits about LANPHYPC and PERST.
 pub const ULP_SETTINGS: u16 = 0x1d74;
 
-/// The window on the PHY's extended registers, and those.
+/// The window on the PHY's extended registers. `emi` has their addresses.
 pub const EMI_ADDR: u16 = 16;
 pub const EMI_DATA: u16 = 17;
 pub mod emi {

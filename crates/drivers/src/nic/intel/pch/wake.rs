@@ -1,18 +1,19 @@
 //! Reaching a PHY that the last driver put to sleep (`e1000_init_phy_workarounds_pchlan`).
 //!
-//! Linux arms wake-on-LAN as it shuts down, also for kexec. That leaves the PHY in its ultra-low-power
-//! state, ULP, which outlasts a reset, and talking to the MAC by SMBus in place of PCIe.
+//! Linux arms wake-on-LAN as it shuts down, also for kexec. That leaves the PHY in its
+//! ultra-low-power state, ULP, which outlasts a reset, and talking to the MAC by SMBus in place of
+//! PCIe.
 
 use hardtack_manifest::pci::IntelMac::*;
 
 use super::spec::*;
 use crate::nic::intel::chip::Chip;
-use crate::nic::intel::phy::{PHYSID1, Phy, Result, SILENT};
+use crate::nic::intel::phy::{NO_RESPONSE, PHYSID1, Phy, Result};
 use crate::nic::intel::spec::{CTRL, CTRL_EXT, EXTCNF_CTRL, FWSM, fwsm};
 
 /// The I217s, and the I218s of desktop chipsets.
 const WITHOUT_ULP: [u16; 4] = [0x153a, 0x153b, 0x15a0, 0x15a1];
-const ULP_EXIT_MILLIS: u64 = 2500;
+const ULP_TIMEOUT_MILLIS: u64 = 2500;
 /// For the MAC to give up on earlier accesses when it changes to SMBus.
 const SMBUS_MILLIS: u64 = 50;
 
@@ -27,7 +28,7 @@ pub fn wake(chip: &Chip) -> Result {
         let _may_not_answer_yet = super::lengthen_k1_exit(&phy);
     }
     if !find(&phy) {
-        return Err(SILENT);
+        return Err(NO_RESPONSE);
     }
     if chip.kind >= Lpt && !super::is_managed(chip) {
         leave_smbus(&phy);
@@ -38,7 +39,9 @@ pub fn wake(chip: &Chip) -> Result {
 
 fn ask_to_leave_ulp(chip: &Chip) -> Result {
     chip.change(H2ME, H2ME_ULP, H2ME_ENFORCE_SETTINGS);
-    chip.awaits(FWSM, fwsm::ULP_CFG_DONE, false, ULP_EXIT_MILLIS).then_some(()).ok_or(SILENT)?;
+    if !chip.wait_for(FWSM, fwsm::ULP_CFG_DONE, false, ULP_TIMEOUT_MILLIS) {
+        return Err(NO_RESPONSE);
+    }
     chip.clear(H2ME, H2ME_ENFORCE_SETTINGS);
     Ok(())
 }
@@ -68,7 +71,7 @@ fn leave_ulp(chip: &Chip) -> Result {
     result
 }
 
-/// Tries each way to the PHY in turn, and leaves the MAC on the one that works.
+/// Tries each path to the PHY in turn, and leaves the MAC on the one that works.
 fn find(phy: &Phy) -> bool {
     let chip = phy.chip;
     let has_id = || (0..2).any(|_| phy.read(PHYSID1).is_ok_and(|id| !matches!(id, 0 | u16::MAX)));
@@ -104,7 +107,7 @@ fn leave_smbus(phy: &Phy) {
     phy.chip.clear(CTRL_EXT, CTRL_EXT_FORCE_SMBUS);
 }
 
-/// By its LANPHYPC pin (`e1000_toggle_lanphypc_pch_lpt`).
+/// Power-cycles the PHY by its LANPHYPC pin (`e1000_toggle_lanphypc_pch_lpt`).
 fn cycle_phy_power(chip: &Chip) {
     chip.change(FEXTNVM3, PHY_CFG_COUNTER, PHY_CFG_COUNTER_50_MILLIS);
     chip.change(CTRL, LANPHYPC_VALUE, LANPHYPC_OVERRIDE);
@@ -114,7 +117,7 @@ fn cycle_phy_power(chip: &Chip) {
         chip.delay(50);
     } else {
         chip.delay(5);
-        chip.awaits(CTRL_EXT, CTRL_EXT_LPCD, true, 120);
+        chip.wait_for(CTRL_EXT, CTRL_EXT_LPCD, true, 120);
         chip.delay(30);
     }
 }

@@ -205,7 +205,7 @@ fn a_phy_that_cannot_be_reached_is_named_once_and_its_link_is_used() {
     each(&[0x10d3, 0x153a, I226], |device| {
         let mut rig = Rig::open(device, |mac| mac.mdio_errors = u32::MAX);
         rig.works(1000, 1);
-        assert_eq!(rig.troubles, [super::phy::SILENT]);
+        assert_eq!(rig.troubles, [super::phy::NO_RESPONSE]);
     });
     each(&[0x1521], |device| {
         let mut rig = Rig::open(device, |mac| mac.firmware_holds_phy = Instant::NEVER);
@@ -389,7 +389,7 @@ fn a_nic_that_drops_off_the_bus_has_no_link_and_holds_nothing_up() {
 /// An I211 whose PHY has no clock until it has been in D3 with the right word overridden.
 struct BadPll {
     mac: Mac,
-    is_mended: bool,
+    is_fixed: bool,
 }
 
 impl Device for BadPll {
@@ -405,11 +405,11 @@ impl Device for BadPll {
 
     fn write(&mut self, bar: u8, offset: usize, len: usize, value: u64) {
         self.mac.write(bar, offset, len, value);
-        self.mac.phy.registers.insert((0xfc, 14), if self.is_mended { 0x3e } else { 0xff });
+        self.mac.phy.registers.insert((0xfc, 14), if self.is_fixed { 0x3e } else { 0xff });
     }
 
     fn tick(&mut self) {
-        self.is_mended |=
+        self.is_fixed |=
             self.mac.function.read8(0x44) == 3 && self.mac.get(0x1_2024) == 0x201f_00a0;
     }
 }
@@ -418,7 +418,7 @@ impl Device for BadPll {
 fn an_i211_with_a_bad_pll_is_taken_through_d3() {
     let function = Function::new((0x8086, 0x1539), [2, 0, 0]);
     function.add_capability(1, 0x40, &[]);
-    let model = function.attach(BadPll { mac: Mac::new(function), is_mended: false });
+    let model = function.attach(BadPll { mac: Mac::new(function), is_fixed: false });
     let (bus, arena) = (&mut model::bus(), &mut model::arena());
     let (adapter, _) = crate::nic::probe(bus, arena, function).unwrap();
     assert_eq!(adapter.nic.poll(now()).trouble, None);
