@@ -1,6 +1,6 @@
-//! A harness is a function that draws all its choices from an [`Input`], and panics if a property
-//! does not hold. `cargo test` feeds it seeded bytes through [`check`], and `ci/fuzz/run` feeds it
-//! libFuzzer's. No image holds this crate.
+//! Property tests and fuzzing from one function. A harness draws all its choices from an [`Input`],
+//! and panics if a property does not hold. `cargo test` feeds it seeded bytes through [`check`],
+//! and `ci/fuzz/run` feeds it libFuzzer's. This crate is never linked into an image.
 //!
 //! ```
 //! use hardtack_harness::{Input, check};
@@ -16,57 +16,57 @@
 #![forbid(unsafe_code)]
 
 /// The longest input that [`check`] makes.
-const LONGEST: u64 = 2048;
+const MAX_INPUT_LEN: u64 = 2048;
 
-/// A harness's choices. Once the bytes have run out they read as zeros, which choose the first or
-/// the least of everything.
+/// The fuzz input that a harness draws its choices from. Once the bytes have run out they read as
+/// zeros, which choose the first or smallest of everything.
 pub struct Input<'a> {
     bytes: &'a [u8],
     reached: Vec<&'static str>,
 }
 
 impl<'a> Input<'a> {
-    /// The choices that `bytes` stand for.
+    /// An input that draws from `bytes`.
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, reached: Vec::new() }
     }
 
-    /// Whether any are left.
+    /// Whether any bytes are left.
     pub fn more(&self) -> bool {
         !self.bytes.is_empty()
     }
 
-    /// Any bytes.
+    /// An array of arbitrary bytes.
     pub fn array<const N: usize>(&mut self) -> [u8; N] {
         std::array::from_fn(|_| self.u8())
     }
 
-    /// Up to `most` bytes.
+    /// Up to `most` arbitrary bytes.
     pub fn bytes(&mut self, most: usize) -> Vec<u8> {
         (0..self.below(most + 1)).map(|_| self.u8()).collect()
     }
 
-    /// Any byte.
+    /// An arbitrary `u8`.
     pub fn u8(&mut self) -> u8 {
         self.bytes.split_off_first().copied().unwrap_or(0)
     }
 
-    /// Any 16 bits.
+    /// An arbitrary `u16`.
     pub fn u16(&mut self) -> u16 {
         u16::from_le_bytes(self.array())
     }
 
-    /// Any 32 bits.
+    /// An arbitrary `u32`.
     pub fn u32(&mut self) -> u32 {
         u32::from_le_bytes(self.array())
     }
 
-    /// Any 64 bits.
+    /// An arbitrary `u64`.
     pub fn u64(&mut self) -> u64 {
         u64::from_le_bytes(self.array())
     }
 
-    /// Any number, but most often a small one or one beside a power of two.
+    /// An arbitrary number, biased toward small values and those next to a power of two.
     pub fn number(&mut self) -> u64 {
         match self.below(6) {
             0 => self.u8().into(),
@@ -78,7 +78,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// A number from zero to just below `limit`.
+    /// A number in `0..limit`.
     pub fn below<T: TryFrom<u64> + TryInto<u64>>(&mut self, limit: T) -> T {
         let limit: u64 = limit.try_into().ok().expect("a positive limit");
         let bytes = (u64::BITS - (limit - 1).leading_zeros()).div_ceil(8);
@@ -91,7 +91,7 @@ impl<'a> Input<'a> {
         self.below(times) == times - 1
     }
 
-    /// Either.
+    /// An arbitrary `bool`.
     pub fn flag(&mut self) -> bool {
         self.once_in(2)
     }
@@ -117,7 +117,7 @@ impl<'a> Input<'a> {
         runs != 0
     }
 
-    /// Notes that this case got as far as `goal`, if it `has`.
+    /// Records that this case reached the coverage `goal`, if `has` is true.
     pub fn reach(&mut self, goal: &'static str, has: bool) {
         if has && !self.reached.contains(&goal) {
             self.reached.push(goal);
@@ -125,7 +125,7 @@ impl<'a> Input<'a> {
     }
 }
 
-/// Runs `harness` on so many `cases`, which are the same every time. Some case must
+/// Runs `harness` on `cases` pseudo-random inputs from a fixed seed. Some case must
 /// [reach](Input::reach) each of `goals`, so a harness that no longer gets past its set-up fails.
 #[track_caller]
 pub fn check(harness: impl Fn(&mut Input), cases: u32, goals: &[&str]) {
@@ -139,7 +139,8 @@ pub fn check(harness: impl Fn(&mut Input), cases: u32, goals: &[&str]) {
     };
     let mut missed = goals.to_vec();
     for _ in 0..cases {
-        let words = Vec::from_iter((0..=next() % (LONGEST / 8)).map(|_| next().to_le_bytes()));
+        let words =
+            Vec::from_iter((0..=next() % (MAX_INPUT_LEN / 8)).map(|_| next().to_le_bytes()));
         let mut input = Input::new(words.as_flattened());
         harness(&mut input);
         missed.retain(|goal| !input.reached.contains(goal));
