@@ -15,8 +15,8 @@ fn main() {
     }
 }
 
-/// The URL and commit of `root`, if it is one of Cargo's own checkouts. Cargo deletes those when
-/// they have lain unused, so their paths cannot be relied on.
+/// The URL and commit of `root`, if it is one of Cargo's own git checkouts. Cargo garbage-collects
+/// unused ones, so their paths cannot be relied on.
 fn fetched_by_cargo(root: &Path) -> Option<(String, String)> {
     let repository = root.parent().filter(|_| root.join(".cargo-ok").exists())?;
     let database = repository.parent()?.with_file_name("db").join(repository.file_name()?);

@@ -1,5 +1,5 @@
-//! From an appliance file to guests that are known to be bakeable: every file found and of the
-//! right kind, and everything placed in RAM.
+//! Loads an appliance file and plans its guests: every file is found and of the right kind, and
+//! everything has its address in guest RAM.
 
 mod files;
 mod guest;
@@ -12,11 +12,11 @@ use hardtack_manifest as manifest;
 use miette::Diagnostic;
 
 use crate::config::{self, Config};
-use crate::error::{Place, Placed};
+use crate::error::{SourceSpan, Spanned};
 use crate::host::features::Features;
 use crate::microcode::Microcode;
 use crate::source::{self, Recipe};
-use crate::{Baked, BootInfo, HostBinary, HostSource, Needs, Packed, Result, Warning, image};
+use crate::{Baked, BootInfo, HostBinary, HostSource, Needs, PackProgress, Result, Warning, image};
 use files::{Cache, Files, open_beside, resolve};
 pub(crate) use guest::Guest;
 
@@ -40,8 +40,8 @@ impl Appliance {
             Config::read(file, guests)?;
         let source = package.map(|path| host_package(file, &path)).transpose()?.unwrap_or_default();
         let mut microcode = Microcode::default();
-        for Placed { value, place } in &paths {
-            microcode.add(&resolve(file, value), place)?;
+        for Spanned { value, span } in &paths {
+            microcode.add(&resolve(file, value), span)?;
         }
         let recipes = guests.iter().map(|guest| recipe(file, guest)).collect::<Result<Vec<_>>>()?;
         check_fetched(file, guests.iter().zip(&recipes))?;
@@ -60,11 +60,12 @@ impl Appliance {
         if guests.iter().flat_map(|guest| &guest.disks).any(|disk| disk.target.is_none()) {
             features.insert("baked-disks");
         }
-        let (microcode, warnings) = (microcode.section(), start.take_warnings());
+        let microcode = microcode.section();
+        let warnings = start.take_warnings();
         Ok(Self { host, microcode, networks, guests, features, source, inputs, warnings })
     }
 
-    /// One with no guest, for a host that has an operator: after a fatal error it halts.
+    /// An appliance with no guests, for a host that is run attended: it halts after a fatal error.
     pub(crate) fn empty() -> Self {
         Self {
             host: manifest::Host {
@@ -88,20 +89,21 @@ impl Appliance {
         self.bake_reporting(host, output, &mut |_| {}).map(|baked| baked.len)
     }
 
-    /// Likewise, and tells `report` how far it has come.
+    /// As [`bake`](Self::bake), and passes its progress to `report`.
     pub fn bake_reporting(
         &self,
         host: &HostBinary,
         output: &Path,
-        report: &mut dyn FnMut(Packed),
+        report: &mut dyn FnMut(PackProgress),
     ) -> Result<Baked> {
         host.check(&self.features)?;
         image::write(self, host, output, report)
     }
 
-    /// Does all of a build but for the host and the output, and says what a machine must have.
-    pub fn rehearse(&self, report: &mut dyn FnMut(Packed)) -> Result<Needs> {
-        image::rehearse(self, report)
+    /// Packs the guests without building a host or writing an image, and returns what a machine
+    /// must have to run them.
+    pub fn dry_run(&self, report: &mut dyn FnMut(PackProgress)) -> Result<Needs> {
+        image::dry_run(self, report)
     }
 
     /// The host that the file names, or the stock one.
@@ -114,7 +116,7 @@ impl Appliance {
         &self.inputs
     }
 
-    /// What is doubtful in the file, but does not stop a build.
+    /// The warnings about the appliance file. They do not stop a build.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
@@ -142,13 +144,13 @@ pub fn sources(file: &Path, guests: &[String]) -> Result<Vec<(String, PathBuf)>>
     Ok(sources)
 }
 
-fn host_package(appliance: &Path, Placed { value, place }: &Placed<String>) -> Result<HostSource> {
+fn host_package(appliance: &Path, Spanned { value, span }: &Spanned<String>) -> Result<HostSource> {
     let path = resolve(appliance, value);
     if path.join("Cargo.toml").is_file() || path.ends_with("Cargo.toml") && path.is_file() {
         return Ok(HostSource::Package(path));
     }
     let remedy = format!("name a folder with a Cargo.toml, relative to {}", appliance.display());
-    Err(place.error(format!("there is no Cargo package at {}", path.display()), remedy))
+    Err(span.error(format!("there is no Cargo package at {}", path.display()), remedy))
 }
 
 fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
@@ -156,22 +158,24 @@ fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
     let loaded = Recipe::load(&open_beside(appliance, source)?.path);
     loaded.map(Some).map_err(|error| {
         let remedy = error.help().map_or("correct the recipe".into(), |help| help.to_string());
-        let place = match &error {
+        let span = match &error {
             source::Error::Invalid { text, span, .. } => {
-                let span = span.map_or(0..0, |span| span.offset()..span.offset() + span.len());
-                Place::start(text.name().as_ref(), text.inner()).to(span)
+                let range = span.map_or(0..0, |span| span.offset()..span.offset() + span.len());
+                SourceSpan::start(text.name().as_ref(), text.inner()).to(range)
             }
-            _ => source.place.clone(),
+            _ => source.span.clone(),
         };
-        place.error(error.to_string(), remedy)
+        span.error(error.to_string(), remedy)
     })
 }
 
+/// Fails, with the command to run as the remedy, if any guest's recipe has not been fetched.
 fn check_fetched<'a>(
     file: &Path,
     guests: impl Iterator<Item = (&'a config::Guest, &'a Option<Recipe>)>,
 ) -> Result<()> {
-    let is_missing = |recipe: &Option<Recipe>| recipe.iter().any(|r| r.products().is_none());
+    let is_missing =
+        |recipe: &Option<Recipe>| recipe.as_ref().is_some_and(|r| r.products().is_none());
     let missing = guests.filter(|(_, recipe)| is_missing(recipe));
     let (names, sources): (Vec<_>, Vec<_>) = missing.map(|(g, _)| (g.name(), &g.source)).unzip();
     let Some(Some(first)) = sources.first() else { return Ok(()) };
@@ -182,15 +186,17 @@ fn check_fetched<'a>(
         fs::read_to_string(up.join(".cargo/config.toml")).is_ok_and(|t| t.contains("hardtack ="))
     });
     let cargo = if has_alias && env::var_os("CARGO").is_some() { "cargo " } else { "" };
-    let (file, list) = (shell_word(&file.to_string_lossy()), names.join(","));
+    let file = shell_quote(&file.to_string_lossy());
+    let list = names.join(",");
     let verb = if names.len() == 1 { "has" } else { "have" };
-    Err(first.place.error(
+    Err(first.span.error(
         format!("{} {verb} not been fetched", names.join(" and ")),
         format!("run: {cargo}hardtack fetch {file} --guests {list}"),
     ))
 }
 
-fn shell_word(word: &str) -> String {
+/// Quotes `word` for a POSIX shell, if it needs that.
+fn shell_quote(word: &str) -> String {
     let plain = word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
     if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

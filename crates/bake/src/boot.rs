@@ -18,10 +18,10 @@ use hardtack_manifest::layout::{self, LOW_RAM_LIMIT, RAM_GRANULE};
 use hardtack_types::{GuestPhysAddr, PAGE_SIZE, low32, to_usize};
 
 use crate::content::Content;
+use crate::file_kind::FileKind;
 use crate::firmware::{self, Firmware};
 use crate::initrd::Initrd;
-use crate::input::Input;
-use crate::kind::Kind;
+use crate::input::InputFile;
 use crate::{Result, Size, cmdline, config};
 use elf::Elf;
 use spec::linux::{self, E820};
@@ -29,11 +29,13 @@ use spec::linux::{self, E820};
 /// The longest command line, whatever the kernel.
 const MAX_CMDLINE: usize = 8191;
 
-/// A guest at its first instruction.
-pub struct Boot {
+/// The contents of a guest's RAM and registers at its first instruction.
+pub struct BootState {
     pub firmware: Firmware,
-    /// The kernel below the firmware, the kernel above it, and the initrds: those that there are.
+    /// The kernel's part below the firmware, its part above it, and the initrds. Empty ones are
+    /// left out.
     pub segments: Vec<(GuestPhysAddr, Content)>,
+    /// The address and length of the buffer that the host fills with a random seed at each boot.
     pub seed: Option<(GuestPhysAddr, usize)>,
     pub entry: Entry,
     /// The whole command line, as the kernel gets it.
@@ -41,13 +43,15 @@ pub struct Boot {
 }
 
 /// Whether `kernel` is Linux, which unpacks its initrds itself.
-pub fn is_linux(kernel: &Input) -> Result<bool> {
+pub fn is_linux(kernel: &InputFile) -> Result<bool> {
     let is_vmlinux = |elf: Elf| elf.is_linux && elf.pvh_entry.is_some();
-    Ok(kernel.kind == Kind::BzImage || kernel.kind == Kind::Elf && is_vmlinux(Elf::read(kernel)?))
+    Ok(kernel.kind == FileKind::BzImage
+        || kernel.kind == FileKind::Elf && is_vmlinux(Elf::read(kernel)?))
 }
 
-/// The command line of a guest that starts at `entry`, among its firmware's `bytes` at `base`.
-pub fn cmdline_in(bytes: &[u8], base: GuestPhysAddr, entry: &Entry) -> Option<String> {
+/// Reads a built guest's command line back from its firmware segment, whose `bytes` are at `base`.
+/// The registers in `entry` tell the boot protocol.
+pub fn read_cmdline(bytes: &[u8], base: GuestPhysAddr, entry: &Entry) -> Option<String> {
     let from = |at: u64| bytes.get(to_usize(at.checked_sub(base.0)?)..);
     let (structure, field) = match entry {
         Entry { eax: spec::multiboot::LOADER_MAGIC, ebx, .. } => {
@@ -61,11 +65,11 @@ pub fn cmdline_in(bytes: &[u8], base: GuestPhysAddr, entry: &Entry) -> Option<St
     Some(text.to_string_lossy().into())
 }
 
-impl Boot {
-    /// Picks the protocol by the kernel's content.
+impl BootState {
+    /// Lays out the guest's RAM. The kernel's content decides the boot protocol.
     pub fn plan(
         guest: &config::Guest,
-        kernel: &Input,
+        kernel: &InputFile,
         initrd: &Initrd,
         credentials: &[String],
     ) -> Result<Self> {
@@ -73,9 +77,9 @@ impl Boot {
         let boot =
             Self { firmware, segments: Vec::new(), seed: None, entry, cmdline: String::new() };
         let mut loader = Loader { guest, kernel, initrd, kernel_end: firmware::END, boot };
-        let elf = (kernel.kind == Kind::Elf).then(|| Elf::read(kernel)).transpose()?;
+        let elf = (kernel.kind == FileKind::Elf).then(|| Elf::read(kernel)).transpose()?;
 
-        if kernel.kind == Kind::BzImage {
+        if kernel.kind == FileKind::BzImage {
             bzimage::load(&mut loader)?;
         } else if let Some(elf @ Elf { pvh_entry: Some(entry), .. }) = &elf {
             pvh::load(&mut loader, elf, *entry)?;
@@ -83,39 +87,39 @@ impl Boot {
             multiboot::load(&mut loader, header, elf.as_ref())?;
         } else {
             let remedy = match kernel.kind {
-                Kind::Elf => "use Linux's bzImage, or build it with CONFIG_PVH=y".into(),
-                Kind::Compressed { tool, .. } => {
+                FileKind::Elf => "use Linux's bzImage, or build it with CONFIG_PVH=y".into(),
+                FileKind::Compressed { tool, .. } => {
                     format!("an initrd goes in `initrd`; unpack a kernel with {tool} first")
                 }
                 _ => "name an x86 kernel, such as a distribution's vmlinuz".into(),
             };
-            return Err(kernel.is_not("a bzImage, PVH or Multiboot kernel", remedy));
+            return Err(kernel.wrong_kind("a bzImage, PVH or Multiboot kernel", remedy));
         }
         Ok(loader.boot)
     }
 }
 
-/// Part of a kernel: some bytes of its file, and zeros for the rest of `memory`.
+/// Part of a kernel: the `file` range is copied to the start of `memory`, and the rest is zeroed.
 #[derive(Clone)]
-struct Load {
+struct LoadSegment {
     memory: Range<u64>,
     file: Range<u64>,
 }
 
-/// The steps that the protocols share.
+/// The loading steps that the boot protocols share.
 struct Loader<'a> {
     guest: &'a config::Guest,
-    kernel: &'a Input,
+    kernel: &'a InputFile,
     initrd: &'a Initrd,
     /// The end of the RAM that the kernel needs before it reads the memory map.
     kernel_end: u64,
-    boot: Boot,
+    boot: BootState,
 }
 
 impl Loader<'_> {
-    fn place_kernel(&mut self, loads: &[Load]) -> Result<()> {
-        for Load { memory, file } in loads {
-            self.kernel.needs(file.end)?;
+    fn place_kernel(&mut self, loads: &[LoadSegment]) -> Result<()> {
+        for LoadSegment { memory, file } in loads {
+            self.kernel.require_len(file.end)?;
             let on_firmware = memory.start < firmware::END && memory.end > firmware::START.0;
             if on_firmware || memory.end > LOW_RAM_LIMIT {
                 return Err(self.kernel.error(
@@ -137,13 +141,13 @@ impl Loader<'_> {
     }
 
     /// Starts the guest at `entry`, which must be among the kernel's bytes.
-    fn enter_at(&mut self, entry: u64, loads: &[Load]) -> Result<()> {
-        let holds = |load: &Load| {
+    fn enter_at(&mut self, entry: u64, loads: &[LoadSegment]) -> Result<()> {
+        let contains_entry = |load: &LoadSegment| {
             entry
                 .checked_sub(load.memory.start)
                 .is_some_and(|at| at < load.file.end - load.file.start)
         };
-        if !loads.iter().any(holds) {
+        if !loads.iter().any(contains_entry) {
             let cause = format!("has its entry point at {entry:#x}, where it loads no code");
             return Err(self.kernel.error(&cause, "check its linker script"));
         }
@@ -153,22 +157,23 @@ impl Loader<'_> {
 
     /// Checks that the kernel and then `initrd` fit below `limit`, and returns the lowest and
     /// the highest page where the initrd can start.
-    fn fit(&self, initrd: &Content, limit: u64) -> Result<[u64; 2]> {
+    fn initrd_bounds(&self, initrd: &Content, limit: u64) -> Result<[u64; 2]> {
         let lowest = self.kernel_end.next_multiple_of(PAGE_SIZE);
         let needed = lowest.saturating_add(initrd.len.next_multiple_of(PAGE_SIZE));
         let limit = if initrd.len == 0 { LOW_RAM_LIMIT } else { limit.min(LOW_RAM_LIMIT) };
         let limit = limit - limit % PAGE_SIZE;
         let what = if initrd.len == 0 { "the kernel needs" } else { "the kernel and initrd need" };
         if needed > limit {
-            return Err(self.initrd.files.last().unwrap_or(self.kernel).place.error(
+            return Err(self.initrd.files.last().unwrap_or(self.kernel).span.error(
                 format!("{what} {}, but can use only the first {}", Size(needed), Size(limit)),
                 "move files from the initrd to a disk",
             ));
         }
         let memory = self.guest.settings.memory;
         if needed > memory {
-            let (name, needed) = (self.guest.name(), Size(needed.next_multiple_of(RAM_GRANULE)));
-            return Err(self.guest.memory_place.error(
+            let name = self.guest.name();
+            let needed = Size(needed.next_multiple_of(RAM_GRANULE));
+            return Err(self.guest.memory_span.error(
                 format!("{what} {needed} just to load, but {name} has {}", Size(memory)),
                 format!("set `memory` to \"{needed}\" plus what the guest needs to run"),
             ));
@@ -177,7 +182,7 @@ impl Loader<'_> {
         Ok([lowest, lowest + (low_ram.end.min(limit) - needed)])
     }
 
-    /// Returns the RAM that `initrd` takes, which is `0..0` if it is empty.
+    /// Puts `initrd` at `at`, and returns the RAM that it takes, which is `0..0` if it is empty.
     fn place_initrd(&mut self, at: u64, initrd: Content) -> Range<u64> {
         if initrd.len == 0 {
             return 0..0;
@@ -192,12 +197,12 @@ impl Loader<'_> {
         let mut all = Content::default();
         let modules: Vec<_> =
             self.initrd.files.iter().map(|file| all.append(file, PAGE_SIZE)).collect();
-        let [base, _] = self.fit(&all, LOW_RAM_LIMIT)?;
+        let [base, _] = self.initrd_bounds(&all, LOW_RAM_LIMIT)?;
         self.place_initrd(base, all);
         Ok(modules.into_iter().map(|module| base + module.start..base + module.end).collect())
     }
 
-    /// What goes before a Linux guest's own options. Of two `panic=`, the later one counts.
+    /// The options that go before a Linux guest's own. Of two `panic=`, the later one wins.
     fn linux_options(&self) -> &'static str {
         match cmdline::has(&self.guest.cmdline.value, "console") {
             true => "panic=-1",
@@ -207,11 +212,12 @@ impl Loader<'_> {
 
     /// Adds `prefix` and the guest's command line, and returns their address.
     fn add_cmdline(&mut self, prefix: &str, limit: usize) -> Result<u32> {
-        let (own, limit) = (&self.guest.cmdline, limit.min(MAX_CMDLINE));
+        let own = &self.guest.cmdline;
+        let limit = limit.min(MAX_CMDLINE);
         let whole = format!("{prefix} {}", own.value);
         let whole = whole.trim();
         if whole.len() > limit {
-            return Err(own.place.error(
+            return Err(own.span.error(
                 format!("the command line has {} bytes, and the limit is {limit}", whole.len()),
                 format!("shorten `cmdline` by {} bytes", whole.len() - limit),
             ));

@@ -1,15 +1,15 @@
-//! What the builder decided about each guest's boot, and how an image remembers that.
+//! What the builder decided about each guest's boot, and how that is recorded in an image.
 
 use std::{fmt, iter};
 
 use serde::{Deserialize, Serialize};
 
-/// Ends the trailer. Before it are the JSON of all guests' [`BootInfo`], and that JSON's length.
+/// Ends the trailer. It follows the JSON of every guest's [`BootInfo`], and that JSON's length.
 const TRAILER_MAGIC: &[u8] = b"hardtack origins";
 
 /// What a guest boots, and where that was found. It displays as a few lines.
 ///
-/// A file is named as the appliance file has it, but for the folders of an absolute path.
+/// A file is named as in the appliance file, except that an absolute path loses its folders.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Serialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -23,7 +23,7 @@ pub struct BootInfo {
     pub kernel: Option<String>,
     /// Where each initrd was found.
     pub initrds: Vec<String>,
-    /// Whether it has a last disk for cloud-init.
+    /// Whether the guest's last disk is a cloud-init seed.
     pub seed_disk: bool,
     /// The whole command line, as the kernel gets it.
     #[serde(skip)]
@@ -31,14 +31,14 @@ pub struct BootInfo {
 }
 
 impl BootInfo {
-    /// The bytes that follow an image's log table. Its readers go by its ELF headers, so they take
-    /// no notice of them.
+    /// The trailer to append to an image's log table. That table is an ELF file, and ELF readers
+    /// ignore trailing bytes.
     pub(crate) fn trailer<'a>(guests: impl Iterator<Item = &'a Self>) -> Vec<u8> {
         let json = serde_json::to_vec(&Vec::from_iter(guests)).expect("it holds only strings");
         [&json[..], &(json.len() as u64).to_le_bytes(), TRAILER_MAGIC].concat()
     }
 
-    /// What the trailer of a `log_table` has, which is all but names and command lines.
+    /// Parses the trailer of a `log_table`. It has every field but `guest` and `cmdline`.
     pub(crate) fn from_trailer(log_table: &[u8]) -> Option<Vec<Self>> {
         let (rest, len) = log_table.strip_suffix(TRAILER_MAGIC)?.split_last_chunk()?;
         let start = rest.len().checked_sub(u64::from_le_bytes(*len).try_into().ok()?)?;
@@ -61,7 +61,8 @@ impl fmt::Display for BootInfo {
     }
 }
 
-/// `text` with its control characters escaped, so that a disk's text cannot drive a terminal.
+/// Escapes control characters, so that text from a disk image cannot inject escape sequences into
+/// the terminal.
 pub(crate) fn printable(text: &str) -> String {
     let show = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(show).collect()

@@ -22,13 +22,13 @@ const LINKER_SCRIPT: &str = "SECTIONS {
 
 /// Makes the calling package's binary the image of the appliance `file`.
 ///
-/// Each of the package's features that is on, but for `default` and `guests`, names a guest to bake
-/// in. With none, all are.
+/// Each enabled feature of the package, except `default` and `guests`, names a guest to bake in. If
+/// none is enabled, every guest is baked in.
 pub fn link(file: impl AsRef<Path>) {
     report(load(file.as_ref()).and_then(|appliance| output(&appliance, appliance.host())));
 }
 
-/// Like [`link`], on the host of the package with this `manifest`, whichever the file names.
+/// Like [`link`], but with the host of the package at `manifest`, whichever host the file names.
 pub fn link_on(file: impl AsRef<Path>, manifest: impl AsRef<Path>) {
     let host = HostSource::Package(manifest.as_ref().into());
     report(load(file.as_ref()).and_then(|appliance| output(&appliance, &host)));

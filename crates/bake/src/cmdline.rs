@@ -17,10 +17,10 @@ pub fn options(line: &str) -> impl Iterator<Item = &str> {
 
 /// Whether the kernel gets an option `name=`.
 pub fn has(line: &str, name: &str) -> bool {
-    options(line).any(|word| is(word, name))
+    options(line).any(|word| is_option(word, name))
 }
 
-/// Whether it tells Linux, or one of the usual initrds, where the root file system is.
+/// Whether `line` tells Linux, or one of the usual initrds, where the root file system is.
 pub fn names_root(line: &str) -> bool {
     const NAMES: [&str; 10] = [
         "root",
@@ -37,10 +37,12 @@ pub fn names_root(line: &str) -> bool {
     NAMES.iter().any(|name| has(line, name))
 }
 
-fn is(word: &str, name: &str) -> bool {
+/// Whether `word` is `name=VALUE`.
+fn is_option(word: &str, name: &str) -> bool {
     word.trim_start_matches('"').split_once('=').is_some_and(|(found, _)| found == name)
 }
 
+/// Joins `options`, then a `--` if any of `lines` has one, then their arguments for init.
 fn assemble<'a>(options: impl Iterator<Item = &'a str>, lines: &[&'a str]) -> String {
     let for_init = |line: &&'a str| words(line).skip_while(|&word| word != "--");
     let separator = lines.iter().find_map(|line| for_init(line).next());
@@ -58,7 +60,7 @@ pub fn join(first: &str, second: &str) -> String {
 
 /// `line` without the kernel's options `name=`.
 pub fn without(line: &str, name: &str) -> String {
-    assemble(options(line).filter(|word| !is(word, name)), &[line])
+    assemble(options(line).filter(|word| !is_option(word, name)), &[line])
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The decompressors, each reading one stream and leaving its source just after that.
+//! The decompressors. Each reads one stream, and leaves its source positioned just after it.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -7,45 +7,46 @@ use std::os::unix::fs::FileExt;
 use hardtack_manifest::CHUNK;
 use ruzstd::decoding::StreamingDecoder;
 
-use crate::input::{Input, no_scratch};
+use crate::input::{InputFile, cache_write_error};
 use crate::{Error, Result};
 
 static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
-pub type Source = BufReader<File>;
+pub type BufferedFile = BufReader<File>;
 
-/// What comes of unpacking a file.
+/// The result of unpacking a file.
 pub enum Unpacked {
-    Whole(Input),
-    /// There is more than the limit.
+    Whole(InputFile),
+    /// The output exceeds the limit.
     TooLong,
 }
 
-/// Unpacks what `decode` reads of `input`, into a sparse file of up to `limit` bytes.
+/// Collects the output of `decode`, which decompresses `input`, in a sparse temporary file of up to
+/// `limit` bytes. `tool` names the format in errors.
 pub fn unpack(
-    input: &Input,
+    input: &InputFile,
     tool: &str,
     limit: u64,
     decode: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<Unpacked> {
     let mut is_too_long = false;
-    let unpacked = Input::make(input.path.clone(), &input.place, |draft| {
-        let mut out = Sparse { file: draft.file(), len: 0, limit, failure: None };
+    let unpacked = InputFile::generate(input.path.clone(), &input.span, |temp| {
+        let mut out = SparseWriter { file: temp.file(), len: 0, limit, failure: None };
         let mut buffered = io::BufWriter::with_capacity(CHUNK, &mut out);
         let decoded = decode(&mut buffered).and_then(|()| buffered.flush());
         drop(buffered.into_parts());
         is_too_long = out.len > limit;
         match (out.failure, decoded) {
             _ if is_too_long => Ok(()),
-            (Some(failure), _) => Err(no_scratch(failure)),
+            (Some(failure), _) => Err(cache_write_error(failure)),
             (None, Err(error)) => Err(damaged(input, tool, &error)),
-            (None, Ok(())) => draft.file().set_len(out.len).map_err(no_scratch),
+            (None, Ok(())) => temp.file().set_len(out.len).map_err(cache_write_error),
         }
     })?;
     Ok(if is_too_long { Unpacked::TooLong } else { Unpacked::Whole(unpacked) })
 }
 
-fn damaged(input: &Input, tool: &str, error: &io::Error) -> Error {
+fn damaged(input: &InputFile, tool: &str, error: &io::Error) -> Error {
     let cause = match error.kind() {
         ErrorKind::UnexpectedEof => format!("is truncated, and {tool} cannot unpack it"),
         _ => format!("is damaged, and {tool} cannot unpack it: {error}"),
@@ -53,8 +54,8 @@ fn damaged(input: &Input, tool: &str, error: &io::Error) -> Error {
     input.error(&cause, "copy or download it again")
 }
 
-/// Decodes the one stream that is next in `source`, in the format that `Kind` calls `tool`.
-pub fn decode(tool: &str, source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
+/// Decodes the next stream in `source`, in the format that `FileKind` calls `tool`.
+pub fn decode(tool: &str, source: &mut BufferedFile, out: &mut dyn Write) -> io::Result<()> {
     let decoded = match tool {
         "gzip" => io::copy(&mut flate2::bufread::GzDecoder::new(&mut *source), out).map(drop),
         "bzip2" => io::copy(&mut bzip2::bufread::BzDecoder::new(&mut *source), out).map(drop),
@@ -71,8 +72,8 @@ pub fn decode(tool: &str, source: &mut Source, out: &mut dyn Write) -> io::Resul
     })
 }
 
-/// Moves `source` to its next byte that is not zero, and says whether it has one.
-pub fn skip_zeros(source: &mut Source) -> io::Result<bool> {
+/// Advances `source` to its next nonzero byte. Returns false at the end of the file.
+pub fn skip_zeros(source: &mut BufferedFile) -> io::Result<bool> {
     loop {
         let buffer = source.fill_buf()?;
         let len = buffer.len().min(CHUNK);
@@ -92,18 +93,18 @@ fn invalid(what: impl ToString) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, what.to_string())
 }
 
-fn bytes<const N: usize>(source: &mut Source) -> io::Result<[u8; N]> {
+fn bytes<const N: usize>(source: &mut BufferedFile) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     source.read_exact(&mut bytes).map(|()| bytes)
 }
 
-fn block(source: &mut Source, len: u32) -> io::Result<Vec<u8>> {
+fn block(source: &mut BufferedFile, len: u32) -> io::Result<Vec<u8>> {
     let mut block = Vec::new();
     let read = source.take(len.into()).read_to_end(&mut block)?;
     if read == len as usize { Ok(block) } else { Err(ErrorKind::UnexpectedEof.into()) }
 }
 
-fn lzma(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
+fn lzma(source: &mut BufferedFile, out: &mut dyn Write) -> io::Result<()> {
     let mut reader = lzma_rust2::LzmaReader::new_mem_limit(source, u32::MAX, None)?;
     io::copy(&mut reader, out)?;
     let (source, unread) = reader.into_parts();
@@ -111,13 +112,13 @@ fn lzma(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// One frame (RFC 8878, 3.1). A skippable one holds no data.
-fn zstd(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
+fn zstd(source: &mut BufferedFile, out: &mut dyn Write) -> io::Result<()> {
     if let [0x50..=0x5f, 0x2a, 0x4d, 0x18] = bytes(source)? {
         let len = u32::from_le_bytes(bytes(source)?);
         return source.seek_relative(len.into());
     }
     source.seek_relative(-4)?;
-    // The most that `zstd --long` writes.
+    // The largest window that `zstd --long` uses.
     let reader = StreamingDecoder::new_with_max_window_size(source, 1 << 31);
     let mut reader = reader.map_err(io::Error::other)?;
     io::copy(&mut reader, out)?;
@@ -129,7 +130,7 @@ fn zstd(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// LZ4's legacy frame, which has no end mark. Linux's `unlz4` stops at a length of zero.
-fn lz4_legacy(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
+fn lz4_legacy(source: &mut BufferedFile, out: &mut dyn Write) -> io::Result<()> {
     const MAGIC: u32 = 0x184c_2102;
     const BLOCK: usize = 8 << 20;
     let mut unpacked = vec![0; BLOCK];
@@ -150,11 +151,11 @@ fn lz4_legacy(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
     }
 }
 
-/// lzop's container as Linux's `unlzo` reads it, which takes one checksum in each block.
-fn lzop(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
+/// Decodes lzop's container as Linux's `unlzo` does, which expects one checksum in each block.
+fn lzop(source: &mut BufferedFile, out: &mut dyn Write) -> io::Result<()> {
     const HAS_FILTER: u32 = 0x800;
     const BLOCK: u32 = 256 << 10;
-    let number = |source: &mut Source| bytes(source).map(u32::from_be_bytes);
+    let number = |source: &mut BufferedFile| bytes(source).map(u32::from_be_bytes);
     let [.., major, minor] = bytes::<11>(source)?;
     let is_recent = i64::from(u16::from_be_bytes([major, minor]) >= 0x0940);
     source.seek_relative(5 + is_recent)?; // Two more versions, the method and the level.
@@ -167,7 +168,8 @@ fn lzop(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
         if len == 0 {
             return Ok(());
         }
-        let (stored_len, _checksum) = (number(source)?, number(source)?);
+        let stored_len = number(source)?;
+        let _checksum = number(source)?;
         if len > BLOCK || stored_len > len {
             return Err(invalid("a block is too long"));
         }
@@ -180,24 +182,25 @@ fn lzop(source: &mut Source, out: &mut dyn Write) -> io::Result<()> {
     }
 }
 
-/// Leaves a hole for each chunk of zeros, and fails past `limit`.
-struct Sparse<'a> {
+/// Writes a sparse file, with a hole for each chunk of zeros. Fails past `limit`.
+struct SparseWriter<'a> {
     file: &'a File,
     len: u64,
     limit: u64,
-    /// Kept apart from the decoder's errors, which are the input's fault.
+    /// A write error. It is kept apart from the decoder's errors, which are the input's fault.
     failure: Option<io::Error>,
 }
 
-impl Write for Sparse<'_> {
+impl Write for SparseWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (chunk, at) = (&bytes[..bytes.len().min(CHUNK)], self.len);
+        let chunk = &bytes[..bytes.len().min(CHUNK)];
+        let at = self.len;
         self.len += chunk.len() as u64;
         if self.len <= self.limit && *chunk != ZEROS[..chunk.len()] {
             self.failure = self.file.write_all_at(chunk, at).err();
         }
-        let is_sound = self.len <= self.limit && self.failure.is_none();
-        if is_sound { Ok(chunk.len()) } else { Err(ErrorKind::StorageFull.into()) }
+        let is_ok = self.len <= self.limit && self.failure.is_none();
+        if is_ok { Ok(chunk.len()) } else { Err(ErrorKind::StorageFull.into()) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! The appliance file: its keys, defaults and limits. No other file is opened here.
 
 mod disk;
+pub mod host_build;
 mod network;
-pub mod parts;
 pub mod provision;
 mod schema;
 mod supervision;
@@ -18,9 +18,9 @@ use hardtack_manifest::{self as manifest, Cores, Hypercalls, Restart, WhenAllSto
 use hardtack_types::MIB;
 use toml::de::DeTable;
 
-use crate::error::{Place, Placed, choose_from};
+use crate::error::{SourceSpan, Spanned, choose_from};
+use crate::file_kind::FileKind;
 use crate::host::features::Features;
-use crate::kind::Kind;
 use crate::{Error, Result};
 pub use disk::Disk;
 pub use network::Section as NetworkSection;
@@ -31,7 +31,7 @@ const DEFAULT_MEMORY: u64 = 512 * MIB;
 const MAX_INITRDS: usize = 16;
 const MAX_MICROCODES: usize = 256;
 const MAX_SSH_KEYS: usize = 64;
-/// A chipset's watchdog gets twice this, and Intel's counts up to ten minutes.
+/// A chipset's watchdog is set to twice this, and Intel's counts up to ten minutes.
 const WATCHDOG_SECONDS: RangeInclusive<u64> = 2..=300;
 const MAX_FILE: u64 = MIB;
 const ZERO_WIDTH: [char; 2] = ['\u{200b}', '\u{feff}'];
@@ -104,37 +104,39 @@ const GUEST_KEYS: Keys = Keys {
     ],
 };
 
-/// An appliance file's chosen guests.
+/// A parsed appliance file, with only the chosen guests.
 pub struct Config {
     pub host: manifest::Host,
-    /// Files and folders, as typed.
-    pub microcode: Vec<Placed<String>>,
+    /// The microcode files and folders, as typed.
+    pub microcode: Vec<Spanned<String>>,
     pub networks: Option<NetworkSection>,
-    /// The host's package, as typed, and all the features that the file alone calls for.
-    pub package: Option<Placed<String>>,
+    /// The host's Cargo package, as typed.
+    pub package: Option<Spanned<String>>,
+    /// The host features that the appliance file calls for. Those that depend on other files are
+    /// added later.
     pub features: Features,
     pub guests: Vec<Guest>,
-    /// The file's beginning, which leads to its warnings.
-    pub start: Place,
+    /// The start of the file. Its warnings are collected through this span.
+    pub start: SourceSpan,
 }
 
-/// A guest. Paths are as typed.
+/// A guest's keys. Paths are as typed.
 pub struct Guest {
-    /// All but what its files decide.
+    /// The manifest's settings, except those that depend on the guest's files.
     pub settings: manifest::Guest,
-    pub place: Place,
-    /// The `memory` and `pin` keys, or else the guest's name.
-    pub memory_place: Place,
-    pub pin_place: Place,
-    pub source: Option<Placed<String>>,
-    pub kernel: Option<Placed<String>>,
-    pub initrds: Option<Vec<Placed<String>>>,
-    pub cmdline: Placed<String>,
+    pub span: SourceSpan,
+    /// The spans of the `memory` and `pin` values, or of the guest's name where a key is absent.
+    pub memory_span: SourceSpan,
+    pub pin_span: SourceSpan,
+    pub source: Option<Spanned<String>>,
+    pub kernel: Option<Spanned<String>>,
+    pub initrds: Option<Vec<Spanned<String>>>,
+    pub cmdline: Spanned<String>,
     pub disks: Option<Vec<Disk>>,
-    /// Keys and files of keys, as typed.
-    pub ssh_keys: Vec<Placed<String>>,
+    /// Public keys, or paths of files that hold them, as typed.
+    pub ssh_keys: Vec<Spanned<String>>,
     pub provision: provision::Provision,
-    after: Vec<Placed<String>>,
+    after: Vec<Spanned<String>>,
     pub nics: Vec<network::Nic>,
     forwards: Vec<network::Forward>,
 }
@@ -143,22 +145,22 @@ impl Config {
     /// Checks all of the file, and keeps the `chosen` guests, or all if none is chosen.
     pub fn read(path: &Path, chosen: &[String]) -> Result<Self> {
         let text = read_text(path)?;
-        let start = Place::start(path, &text);
+        let start = SourceSpan::start(path, &text);
         let toml = DeTable::parse(&text).map_err(|error| {
-            let span = error.span().unwrap_or_default();
+            let range = error.span().unwrap_or_default();
             let cause = format!("this is not valid TOML: {}", error.message().trim_end());
-            start.to(span.clone()).error(cause, syntax_remedy(&text, span.start))
+            start.to(range.clone()).error(cause, syntax_remedy(&text, range.start))
         })?;
         let file = Table::new(toml.get_ref(), &start);
         if let Some(stray) = file.0.iter().find(|v| GUEST_KEYS.known.contains(&v.key.value)) {
             let cause = format!("`{}` belongs to a guest", stray.key.value);
-            return Err(stray.key.place.error(cause, "put it under a header such as [guests.web]"));
+            return Err(stray.key.span.error(cause, "put it under a header such as [guests.web]"));
         }
         let file = file.with_keys(&FILE_KEYS)?;
 
         let (mut host, microcode) = file.read("host", read_host)?.unwrap_or_default();
         if host.name.is_empty() {
-            host.name = name_after(path);
+            host.name = default_name(path);
         }
         let tables = file.read("guests", |guests| guests.table("[guests.NAME] for each guest"))?;
         let guests = tables.iter().flat_map(|tables| &tables.0).map(read_guest);
@@ -176,7 +178,7 @@ impl Config {
             |guest: &Guest| chosen.is_empty() || chosen.iter().any(|name| name == guest.name());
         let kept: Vec<_> = guests.iter().filter(|guest| is_chosen(guest)).collect();
         if let Some(extra) = kept.get(limit::GUESTS) {
-            return Err(extra.place.error(
+            return Err(extra.span.error(
                 format!("there are {} guests, and the limit is {}", kept.len(), limit::GUESTS),
                 "remove some, or choose some with --guests",
             ));
@@ -187,13 +189,13 @@ impl Config {
         let networks = network::plan(networks, syslog.flatten(), &guests, &kept, &start)?;
         supervision::resolve_order(&mut guests, is_chosen)?;
         guests.retain(is_chosen);
-        disk::check_clashes(&guests)?;
+        disk::check_conflicts(&guests)?;
         if host.cores == Cores::Own {
             check_pins(&guests)?;
         }
-        let parts = file.read("host", parts::read)?.unwrap_or_default();
-        let features = parts.features(networks.as_deref(), &guests)?;
-        Ok(Self { host, microcode, networks, package: parts.package, features, guests, start })
+        let host_build = file.read("host", host_build::read)?.unwrap_or_default();
+        let features = host_build.features(networks.as_deref(), &guests)?;
+        Ok(Self { host, microcode, networks, package: host_build.package, features, guests, start })
     }
 }
 
@@ -204,8 +206,8 @@ impl Guest {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let (kind, len) = Kind::of(path)?;
-    if !matches!(kind, Kind::Text | Kind::Empty | Kind::Unknown) {
+    let (kind, len) = FileKind::of(path)?;
+    if !matches!(kind, FileKind::Text | FileKind::Empty | FileKind::Unknown) {
         let cause = format!("{} is {kind}, not an appliance file", path.display());
         return Err(Error::new(cause, "name a TOML file, saved as UTF-8"));
     }
@@ -217,15 +219,15 @@ fn read_text(path: &Path) -> Result<String> {
     }
     let bytes = fs::read(path).map_err(Error::io("read", path))?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    // TOML keeps the line ends in a string, and a guest's script would not run with those of Windows.
+    // TOML keeps line endings in a string, and a guest's shell script would not run with CRLF.
     str::from_utf8(bytes).map(|text| text.replace("\r\n", "\n")).map_err(|error| {
         let at = error.valid_up_to();
-        let place = Place::start(path, &String::from_utf8_lossy(bytes)).to(at..at);
-        place.error("this text is not UTF-8", "save the file as UTF-8")
+        let span = SourceSpan::start(path, &String::from_utf8_lossy(bytes)).to(at..at);
+        span.error("this text is not UTF-8", "save the file as UTF-8")
     })
 }
 
-/// The likeliest way to mend the line that holds the byte `at`.
+/// The likeliest fix for a syntax error at the byte offset `at`.
 fn syntax_remedy(text: &str, at: usize) -> String {
     let start = text.bytes().take(at).rposition(|byte| byte == b'\n').map_or(0, |end| end + 1);
     let line = text[start..].lines().next().unwrap_or_default();
@@ -245,16 +247,16 @@ fn syntax_remedy(text: &str, at: usize) -> String {
     }
 }
 
-fn read_host(value: &Value) -> Result<(manifest::Host, Vec<Placed<String>>)> {
+fn read_host(value: &Value) -> Result<(manifest::Host, Vec<Spanned<String>>)> {
     use WhenAllStopped::{Halt, PowerOff, Reboot};
     let table = value.table("[host]")?.with_keys(&HOST_KEYS)?;
     let cores = [("own", Cores::Own), ("shared", Cores::Shared)];
     let ends = [("poweroff", PowerOff), ("reboot", Reboot), ("halt", Halt)];
     let switch = [("on", true), ("off", false)];
-    let (default, grace) =
-        (manifest::Host::default(), table.read("power_button_grace", Value::time)?);
+    let default = manifest::Host::default();
+    let grace = table.read("power_button_grace", Value::time)?;
     let paths = |value: &Value| value.list(MAX_MICROCODES)?.iter().map(read_path).collect();
-    let name = table.read("name", |v| read_name("machine's image", &v.placed(v.string()?)))?;
+    let name = table.read("name", |v| read_name("machine's image", &v.spanned(v.string()?)))?;
     let pause = table.read("reboot_after_fatal", |v| v.time_or("never", 0..=Value::HOUR))?;
     let watchdog = table.read("watchdog", |v| v.time_or("off", WATCHDOG_SECONDS))?;
     let host = manifest::Host {
@@ -272,8 +274,8 @@ fn read_host(value: &Value) -> Result<(manifest::Host, Vec<Placed<String>>)> {
     Ok((host, table.read("microcode", paths)?.unwrap_or_default()))
 }
 
-/// The name of an image that gives itself none.
-fn name_after(file: &Path) -> Label {
+/// The image's name if `[host]` has none: the appliance file's stem.
+fn default_name(file: &Path) -> Label {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     stem.chars()
         .map(|c| u8::try_from(c).ok().filter(u8::is_ascii_graphic).unwrap_or(b'_'))
@@ -282,18 +284,19 @@ fn name_after(file: &Path) -> Label {
 
 fn read_console(value: &Value) -> Result<Option<manifest::Uart>> {
     let text = value.string()?;
-    (!text.eq_ignore_ascii_case("auto")).then(|| text.parse()).transpose().map_err(
-        |remedy: manifest::UartError| {
-            value.place.error(format!("`console` cannot be \"{text}\""), remedy.to_string())
-        },
-    )
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(None);
+    }
+    text.parse().map(Some).map_err(|remedy: manifest::UartError| {
+        value.span.error(format!("`console` cannot be \"{text}\""), remedy.to_string())
+    })
 }
 
 fn read_guest(value: &Value) -> Result<Guest> {
     use Restart::{Always, Never, OnFailure};
-    let place = value.key.place.clone();
+    let span = value.key.span.clone();
     let table = value.table("[guests.NAME] above a guest's keys")?.with_keys(&GUEST_KEYS)?;
-    let place_of = |key| table.get(key).map_or(&place, |value| &value.place).clone();
+    let span_of = |key| table.get(key).map_or(&span, |value| &value.span).clone();
     let restarts = [("on-failure", OnFailure), ("always", Always), ("never", Never)];
     let callers =
         [("off", Hypercalls::Off), ("kernel", Hypercalls::Kernel), ("user", Hypercalls::User)];
@@ -311,28 +314,28 @@ fn read_guest(value: &Value) -> Result<Guest> {
         hypercalls: table.read("hypercalls", |v| v.choice(&callers))?.unwrap_or_default(),
         ..manifest::Guest::default()
     };
-    let read_string = |item: &Value| Ok(item.placed(item.string()?.into()));
+    let read_string = |item: &Value| Ok(item.spanned(item.string()?.into()));
     let read_strings = |v: &Value| v.list(MAX_SSH_KEYS)?.iter().map(read_string).collect();
     let cmdline = table.read("cmdline", read_cmdline)?.unwrap_or_default();
     Ok(Guest {
         settings,
-        memory_place: place_of("memory"),
-        pin_place: place_of("pin"),
+        memory_span: span_of("memory"),
+        pin_span: span_of("pin"),
         source: table.read("source", read_path)?,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
-        cmdline: Placed { value: cmdline, place: place_of("cmdline") },
+        cmdline: Spanned { value: cmdline, span: span_of("cmdline") },
         disks: table.read("disks", |v| v.list(limit::DISKS)?.iter().map(disk::read).collect())?,
         ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
         provision: provision::read(&table)?,
         after: table.read("after", supervision::read_after)?.unwrap_or_default(),
         nics: table.read("net", network::read_nics)?.unwrap_or_default(),
         forwards: table.read("forward", network::read_forwards)?.unwrap_or_default(),
-        place,
+        span,
     })
 }
 
-fn read_name(kind: &str, Placed { value: name, place }: &Placed<&str>) -> Result<manifest::Name> {
+fn read_name(kind: &str, Spanned { value: name, span }: &Spanned<&str>) -> Result<manifest::Name> {
     let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     manifest::Name::try_from(*name).ok().filter(|_| plain).ok_or_else(|| {
@@ -340,26 +343,26 @@ fn read_name(kind: &str, Placed { value: name, place }: &Placed<&str>) -> Result
             "use up to {} ASCII letters, digits, `-`, `_` and `.`, the first a letter or digit",
             limit::NAME
         );
-        place.error(format!("a {kind} cannot be named {name:?}"), remedy)
+        span.error(format!("a {kind} cannot be named {name:?}"), remedy)
     })
 }
 
-fn read_path(value: &Value) -> Result<Placed<String>> {
+fn read_path(value: &Value) -> Result<Spanned<String>> {
     let path = value.string()?;
     if path.is_empty() || path.contains(char::is_control) {
         let remedy = "name a file, with `/` between folders";
-        return Err(value.place.error(format!("{path:?} is not a path"), remedy));
+        return Err(value.span.error(format!("{path:?} is not a path"), remedy));
     }
-    Ok(value.placed(path.into()))
+    Ok(value.spanned(path.into()))
 }
 
-/// The lines of a multi-line string become one.
+/// Reads `cmdline`, joining the lines of a multi-line string.
 fn read_cmdline(value: &Value) -> Result<String> {
     let lines = value.string()?.lines().map(str::trim).filter(|line| !line.is_empty());
     let line = lines.collect::<Vec<_>>().join(" ").replace('\t', " ");
     match line.chars().find(|&c| c.is_control() || c.is_whitespace() && c != ' ') {
         None => Ok(line),
-        Some(odd) => Err(value.place.error(
+        Some(odd) => Err(value.span.error(
             format!("`cmdline` holds the invisible character U+{:04X}", u32::from(odd)),
             "remove it, or type a plain space in its place",
         )),
@@ -372,13 +375,13 @@ fn read_pin(value: &Value, cpus: u8) -> Result<Vec<u16>> {
     for item in value.list(limit::CPUS)? {
         let cpu = item.integer(0..=u16::MAX.into())?;
         if pin.contains(&cpu) {
-            return Err(item.place.error(format!("`pin` lists CPU {cpu} twice"), REMEDY));
+            return Err(item.span.error(format!("`pin` lists CPU {cpu} twice"), REMEDY));
         }
         pin.push(cpu);
     }
     if pin.len() != usize::from(cpus) {
         let cause = format!("`cpus` is {cpus}, but `pin` lists {}", pin.len());
-        return Err(value.place.error(cause, REMEDY));
+        return Err(value.span.error(cause, REMEDY));
     }
     Ok(pin)
 }
@@ -387,7 +390,7 @@ fn check_pins(guests: &[Guest]) -> Result<()> {
     for (index, guest) in guests.iter().enumerate() {
         for other in &guests[..index] {
             if let Some(cpu) = guest.settings.pin.iter().find(|c| other.settings.pin.contains(c)) {
-                return Err(guest.pin_place.error(
+                return Err(guest.pin_span.error(
                     format!("{} and {} are both pinned to CPU {cpu}", other.name(), guest.name()),
                     "pin one elsewhere, or set cores = \"shared\" in [host]",
                 ));

@@ -1,4 +1,4 @@
-//! What a section will hold, as pieces of files, and its streaming into packed chunks.
+//! Describes a payload section as ranges of input files, and streams it into compressed chunks.
 
 use std::fs::File;
 use std::num::NonZero;
@@ -12,30 +12,31 @@ use hardtack_types::to_usize;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
-use crate::input::Input;
+use crate::input::InputFile;
 use crate::{Error, Result};
 
 /// The chunks that one thread packs at a time. This bounds the memory in use.
 const BATCH: usize = 32;
 const THREADS: usize = 16;
 
-/// `len` bytes: zeros, but for the pieces.
+/// `len` bytes, which are zeros outside the pieces.
 #[derive(Clone, Default, PartialEq)]
 pub struct Content {
     pub len: u64,
     pieces: Vec<Piece>,
 }
 
+/// The bytes of `input` from `offset` on, at the range `within` of the content.
 #[derive(Clone, PartialEq)]
 struct Piece {
     within: Range<u64>,
-    input: Input,
+    input: InputFile,
     offset: u64,
 }
 
 impl Content {
-    /// Puts some `bytes` of a file at the offset `at`.
-    pub fn put(&mut self, at: u64, input: &Input, bytes: Range<u64>) {
+    /// Puts the range `bytes` of `input` at the offset `at`.
+    pub fn put(&mut self, at: u64, input: &InputFile, bytes: Range<u64>) {
         let within = at..at + (bytes.end - bytes.start);
         self.len = self.len.max(within.end);
         if !within.is_empty() {
@@ -43,8 +44,8 @@ impl Content {
         }
     }
 
-    /// Puts a whole file at the next multiple of `alignment`, and says where that is.
-    pub fn append(&mut self, input: &Input, alignment: u64) -> Range<u64> {
+    /// Appends a whole file at the next multiple of `alignment`, and returns its range.
+    pub fn append(&mut self, input: &InputFile, alignment: u64) -> Range<u64> {
         let at = self.len.next_multiple_of(alignment);
         self.put(at, input, 0..input.len);
         at..self.len
@@ -58,8 +59,8 @@ impl Content {
 
 impl Piece {
     fn open(&self) -> Result<File> {
-        let (Input { path, len, .. }, file) = (&self.input, self.input.file()?);
-        // What a shorter file lacks would pass for a hole.
+        let (InputFile { path, len, .. }, file) = (&self.input, self.input.file()?);
+        // If the file has shrunk, its missing tail would read as a hole.
         if file.metadata().map_err(Error::io("read", path))?.len() != *len {
             let cause = format!("{} changed during the build", path.display());
             return Err(Error::new(cause, "build again once nothing writes to it"));
@@ -117,7 +118,7 @@ impl Reader<'_> {
             let hole = match seek(file, SeekFrom::Data(in_file)) {
                 Ok(data) => data - in_file,
                 Err(Errno::NXIO) => return None,
-                // A file system that cannot say where its holes are has them read.
+                // The file system has no SEEK_DATA, so its holes are read like data.
                 Err(_) => 0,
             };
             Some(from + hole).filter(|data| within.contains(data))

@@ -5,19 +5,19 @@ pub mod ext;
 mod grub;
 mod iso;
 pub mod partitions;
+mod slice;
 mod syslinux;
 mod tree;
 mod uki;
 mod volume;
-mod window;
 
 use std::cmp::Reverse;
 
 use uapi_version::Version;
 
 use crate::boot_info::printable;
-use crate::input::Input;
-use crate::kind::Kind;
+use crate::file_kind::FileKind;
+use crate::input::InputFile;
 use crate::{Result, cmdline, config};
 use uki::Uki;
 use volume::Volume;
@@ -26,26 +26,32 @@ pub use volume::Volumes;
 /// Where `/boot` is: a folder of the root, or a partition of its own.
 const BOOT: [&str; 2] = ["/boot", ""];
 
-/// A kernel, and what comes with it.
-pub struct Found {
-    pub kernel: Input,
-    pub initrds: Vec<Input>,
+/// A kernel, with the initrds and options that come with it.
+pub struct BootFiles {
+    pub kernel: InputFile,
+    pub initrds: Vec<InputFile>,
     pub options: String,
-    /// The menu entry that names them.
+    /// The name of the boot menu's entry that they came from.
     pub entry: Option<String>,
     /// The variables in that entry's options that nothing sets.
     pub missing_variables: Vec<String>,
+    /// Whether the kernel came from a unified kernel image (UKI).
     pub is_unified: bool,
 }
 
-impl Found {
-    /// The kernel in `file`, which a unified kernel image has with its initrds and options.
-    pub fn in_file(file: Input) -> Result<Self> {
-        let uki = Uki::open(&file).filter(|uki| file.kind != Kind::BzImage && uki.has_kernel());
-        let (initrds, options, entry, missing_variables) = Default::default();
-        let is_unified = uki.is_some();
-        let mut found =
-            Self { kernel: file, initrds, options, entry, missing_variables, is_unified };
+impl BootFiles {
+    /// Takes `file` as the kernel. A unified kernel image is split into its kernel, initrds and
+    /// options.
+    pub fn in_file(file: InputFile) -> Result<Self> {
+        let uki = Uki::open(&file).filter(|uki| file.kind != FileKind::BzImage && uki.has_kernel());
+        let mut found = Self {
+            kernel: file,
+            initrds: Vec::new(),
+            options: String::new(),
+            entry: None,
+            missing_variables: Vec::new(),
+            is_unified: uki.is_some(),
+        };
         if let Some(uki) = uki {
             found.kernel = uki.part(".linux")?.unwrap_or(found.kernel);
             found.initrds.extend([uki.part(".ucode")?, uki.part(".initrd")?].into_iter().flatten());
@@ -55,13 +61,13 @@ impl Found {
     }
 }
 
-/// The consoles in a loader's options are those of another machine.
+/// Drops every `console=`: a boot loader's options name the consoles of another machine.
 fn without_consoles(options: &str) -> String {
     cmdline::without(&options.replace(char::is_control, " "), "console")
 }
 
-/// The kernel on the first of a guest's `disks` that has one.
-pub fn kernel(guest: &config::Guest, disks: &[Option<Volumes>]) -> Result<Found> {
+/// Finds the kernel on the first of a guest's `disks` that has one.
+pub fn kernel(guest: &config::Guest, disks: &[Option<Volumes>]) -> Result<BootFiles> {
     let mut seen = Vec::new();
     for (volumes, letter) in disks.iter().zip('a'..) {
         let Some(volumes) = volumes else { continue };
@@ -77,14 +83,24 @@ pub fn kernel(guest: &config::Guest, disks: &[Option<Volumes>]) -> Result<Found>
     if !seen.is_empty() {
         cause = format!("{cause}, and none was found on its disks: {}", seen.join("; "));
     }
-    Err(guest.place.error(cause, "add kernel = \"FILE\", or a disk that has one"))
+    Err(guest.span.error(cause, "add kernel = \"FILE\", or a disk that has one"))
 }
 
-/// What would boot from the disk that Linux calls `vd` and `letter`.
+/// The entry that would boot from the disk that Linux calls `/dev/vd<letter>`.
 fn default_entry(volumes: &Volumes, letter: char) -> Result<Option<Entry<'_>>> {
     let loaders = match bls::is_systemd_boot(volumes) {
-        true => [bls::default_entry, grub::default_entry, syslinux::default_entry, removable],
-        false => [grub::default_entry, syslinux::default_entry, bls::default_entry, removable],
+        true => [
+            bls::default_entry,
+            grub::default_entry,
+            syslinux::default_entry,
+            removable_media_entry,
+        ],
+        false => [
+            grub::default_entry,
+            syslinux::default_entry,
+            bls::default_entry,
+            removable_media_entry,
+        ],
     };
     for loader in loaders {
         if let Some(entry) = loader(volumes)? {
@@ -94,8 +110,9 @@ fn default_entry(volumes: &Volumes, letter: char) -> Result<Option<Entry<'_>>> {
     newest_kernel(volumes, letter)
 }
 
-/// A unified kernel image that firmware starts itself, or one beside that.
-fn removable(volumes: &Volumes) -> Result<Option<Entry<'_>>> {
+/// A unified kernel image in `/EFI/BOOT`, UEFI's path for removable media. `BOOTX64.EFI` is
+/// preferred.
+fn removable_media_entry(volumes: &Volumes) -> Result<Option<Entry<'_>>> {
     for (volume, boot) in volumes.boot_folders() {
         let folder = format!("{boot}/EFI/BOOT");
         let mut names = volume.list(&folder)?;
@@ -111,13 +128,14 @@ fn removable(volumes: &Volumes) -> Result<Option<Entry<'_>>> {
     Ok(None)
 }
 
-/// A kernel that no menu names, with the initrd of its version and the volume that has `/etc`.
+/// The fallback without a menu: the newest kernel, the initrd of its version, and as root the
+/// volume that has `/etc`.
 fn newest_kernel(volumes: &Volumes, letter: char) -> Result<Option<Entry<'_>>> {
     for (volume, boot) in volumes.boot_folders() {
         let names = volume.list(boot)?;
         let versions = names.iter().filter_map(|name| name.strip_prefix("vmlinuz"));
         let rank = |v: &&str| {
-            (is_spare(v), !v.contains(|c: char| c.is_ascii_digit()), Reverse(Version::from(*v)))
+            (is_rescue(v), !v.contains(|c: char| c.is_ascii_digit()), Reverse(Version::from(*v)))
         };
         let Some(version) = versions.min_by_key(rank) else { continue };
         let initrds = ["initrd.img#", "initrd#", "initramfs#.img", "initramfs#"];
@@ -140,8 +158,8 @@ fn newest_kernel(volumes: &Volumes, letter: char) -> Result<Option<Entry<'_>>> {
     Ok(None)
 }
 
-/// Whether a name is that of a kernel or entry for emergencies.
-fn is_spare(name: &str) -> bool {
+/// Whether `name` is that of a rescue, fallback or old kernel or entry.
+fn is_rescue(name: &str) -> bool {
     ["rescue", "fallback", ".old"].iter().any(|word| name.contains(word))
 }
 
@@ -153,7 +171,8 @@ fn keys_and_values(text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-fn warn_of_default(volumes: &Volumes, default: &str, menu: &str) {
+/// Warns that the `default` of a `menu` names no entry.
+fn warn_missing_default(volumes: &Volumes, default: &str, menu: &str) {
     let cause = format!("has no entry {default:?}, the default of {menu}, so the first is taken");
     volumes.disk.warn(&cause, "check the entry below, and mend the menu if it is the wrong one");
 }
@@ -170,20 +189,21 @@ impl<'a> Location<'a> {
         Self { volume, folder: folder.into(), path: path.into() }
     }
 
-    /// It may be on another volume, and its path may count from the root or from the folder.
+    /// Finds the file. It may be on another volume, and its path may be relative to the root or to
+    /// the menu's folder.
     fn find<'v>(&self, volumes: &'v Volumes) -> Option<(&'v Volume, String)>
     where
         'a: 'v,
     {
         let mut paths = [self.path.clone(), format!("{}/{}", self.folder, self.path)];
         paths.rotate_left(usize::from(!self.path.starts_with('/')));
-        let places =
+        let candidates =
             volumes.starting_at(self.volume).flat_map(|v| paths.clone().map(|path| (v, path)));
-        places.into_iter().find(|(volume, path)| volume.has(path))
+        candidates.into_iter().find(|(volume, path)| volume.has(path))
     }
 }
 
-/// What a boot loader would load.
+/// A boot menu's entry: what a boot loader would load.
 struct Entry<'a> {
     name: Option<String>,
     kernel: Location<'a>,
@@ -194,15 +214,20 @@ struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     fn of(kernel: Location<'a>) -> Self {
-        let (name, initrds, options, missing_variables) = Default::default();
-        Self { name, kernel, initrds, options, missing_variables }
+        Self {
+            name: None,
+            kernel,
+            initrds: Vec::new(),
+            options: String::new(),
+            missing_variables: Vec::new(),
+        }
     }
 
     fn name(title: Option<&str>, menu: &str) -> String {
         title.map_or_else(|| menu.into(), |title| format!("\"{}\" of {menu}", printable(title)))
     }
 
-    fn load(self, volumes: &Volumes) -> Result<Found> {
+    fn load(self, volumes: &Volumes) -> Result<BootFiles> {
         let extract = |location: &Location| {
             let found = location.find(volumes);
             if let Some((volume, _)) = found.as_ref().filter(|(volume, _)| volume.needs_recovery) {
@@ -212,18 +237,18 @@ impl<'a> Entry<'a> {
                 );
                 volumes
                     .disk
-                    .place
+                    .span
                     .warn(cause, "if its kernel or menu changed just before, run e2fsck on it");
             }
             let file = found.map(|(volume, path)| volume.extract(&path)).transpose()?.flatten();
             let path = &location.path;
             file.ok_or_else(|| {
-                volumes.refusal(&format!(
+                volumes.boot_error(&format!(
                     "boots {path}, which is on none of its ext, FAT or ISO volumes"
                 ))
             })
         };
-        let mut found = Found::in_file(extract(&self.kernel)?)?;
+        let mut found = BootFiles::in_file(extract(&self.kernel)?)?;
         found.initrds.extend(self.initrds.iter().map(extract).collect::<Result<Vec<_>>>()?);
         // An entry's options replace those in a unified kernel image.
         if !self.options.trim().is_empty() {
@@ -232,7 +257,7 @@ impl<'a> Entry<'a> {
         if let Some((volume, path)) = self.kernel.find(volumes).filter(|_| found.is_unified) {
             found.options = cmdline::join(&found.options, &options_of_addons(volume, &path)?);
         }
-        Ok(Found { entry: self.name, missing_variables: self.missing_variables, ..found })
+        Ok(BootFiles { entry: self.name, missing_variables: self.missing_variables, ..found })
     }
 }
 

@@ -8,8 +8,8 @@ use hardtack_manifest::{CHUNK, Disk, limit};
 use hardtack_types::MIB;
 
 use crate::content::Content;
-use crate::input::Input;
-use crate::kind::Kind;
+use crate::file_kind::FileKind;
+use crate::input::InputFile;
 use crate::{Result, Size};
 
 const DEFAULT_OVERLAY: u64 = 256 * MIB;
@@ -32,16 +32,16 @@ mod spec {
     pub const ISO_PRIMARY: u8 = 1;
 }
 
-/// The disks that have been opened, so that one that many guests name is unpacked once.
+/// Pairs of a disk image and its raw form, so that one that many guests name is converted once.
 #[derive(Default)]
-pub struct Disks(Vec<(Input, Input)>);
+pub struct RawDiskCache(Vec<(InputFile, InputFile)>);
 
-impl Disks {
+impl RawDiskCache {
     /// The disk in `input`, as a raw file.
-    pub fn raw(&mut self, input: Input) -> Result<Input> {
+    pub fn raw(&mut self, input: InputFile) -> Result<InputFile> {
         if let Some((_, raw)) = self.0.iter().find(|(known, _)| *known == input) {
             let mut raw = raw.clone();
-            (raw.place, raw.origin) = (input.place, input.origin);
+            (raw.span, raw.origin) = (input.span, input.origin);
             return Ok(raw);
         }
         let raw = raw(&input)?.with_origin(input.origin.clone());
@@ -50,34 +50,42 @@ impl Disks {
     }
 }
 
-fn raw(input: &Input) -> Result<Input> {
+fn raw(input: &InputFile) -> Result<InputFile> {
     const WANTED: &str = "a raw, ISO, qcow2, vmdk or vhdx disk";
     let input = match input.kind {
-        Kind::Compressed { tool, .. } if compressed::TOOLS.contains(&tool) => {
+        FileKind::Compressed { tool, .. } if compressed::TOOLS.contains(&tool) => {
             compressed::unpack(input, tool)?
         }
         _ => input.clone(),
     };
     match input.kind {
-        Kind::VirtualDisk(format) => return convert::to_raw(&input, format),
-        Kind::Iso => check_iso(&input)?,
-        Kind::FileSystem | Kind::Partitioned | Kind::Text | Kind::Blank | Kind::Unknown => {}
-        Kind::ForeignDisk(format) => {
-            return Err(input.is_not(WANTED, convert::flatten(&input, format)));
+        FileKind::VirtualDisk(format) => return convert::to_raw(&input, format),
+        FileKind::Iso => check_iso(&input)?,
+        FileKind::FileSystem
+        | FileKind::Partitioned
+        | FileKind::Text
+        | FileKind::Blank
+        | FileKind::Unknown => {}
+        FileKind::ForeignDisk(format) => {
+            return Err(input.wrong_kind(WANTED, convert::convert_remedy(&input, format)));
         }
-        Kind::Compressed { tool, .. } => {
-            return Err(input.is_not(WANTED, format!("unpack it with {tool} first")));
+        FileKind::Compressed { tool, .. } => {
+            return Err(input.wrong_kind(WANTED, format!("unpack it with {tool} first")));
         }
-        Kind::BzImage | Kind::Elf | Kind::Cpio | Kind::Other(_) | Kind::Empty => {
+        FileKind::BzImage
+        | FileKind::Elf
+        | FileKind::Cpio
+        | FileKind::Other(_)
+        | FileKind::Empty => {
             let remedy = "name a disk image; `truncate -s 1G FILE` makes a blank one";
-            return Err(input.is_not(WANTED, remedy));
+            return Err(input.wrong_kind(WANTED, remedy));
         }
     }
     check_size(&input, input.len)?;
     Ok(input)
 }
 
-fn check_size(input: &Input, len: u64) -> Result<()> {
+fn check_size(input: &InputFile, len: u64) -> Result<()> {
     if (1..=limit::DISK_SIZE).contains(&len) {
         return Ok(());
     }
@@ -85,23 +93,23 @@ fn check_size(input: &Input, len: u64) -> Result<()> {
     Err(input.error(&format!("is a disk of {len}"), format!("use one of up to {most}")))
 }
 
-fn check_iso(input: &Input) -> Result<()> {
+fn check_iso(input: &InputFile) -> Result<()> {
     let volume: spec::IsoVolume = input.read(spec::ISO_VOLUME)?;
     if volume.kind == spec::ISO_PRIMARY {
-        input.needs(u64::from(volume.blocks.get()) * u64::from(volume.block_size.get()))?;
+        input.require_len(u64::from(volume.blocks.get()) * u64::from(volume.block_size.get()))?;
     }
     Ok(())
 }
 
-/// The sectors of a raw file.
-pub fn content(raw: &Input) -> Content {
+/// The content of a raw disk, padded to whole sectors.
+pub fn content(raw: &InputFile) -> Content {
     let mut content = Content::default();
     content.append(raw, 1);
     content.len = content.len.next_multiple_of(Disk::SECTOR);
     content
 }
 
-/// The RAM that changes to a writable disk of `len` bytes may take.
+/// The size of the copy-on-write overlay in RAM for a writable disk of `len` bytes.
 pub fn overlay(len: u64, asked: Option<u64>) -> u64 {
     asked.unwrap_or(DEFAULT_OVERLAY).min(len).next_multiple_of(CHUNK as u64)
 }

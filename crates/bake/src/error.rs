@@ -11,15 +11,15 @@ use miette::{Diagnostic, LabeledSpan, NamedSource, Severity, SourceCode};
 pub struct Error {
     cause: String,
     remedy: String,
-    place: Option<Place>,
+    span: Option<SourceSpan>,
 }
 
 impl Error {
     pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: remedy.into(), place: None }
+        Self { cause: cause.into(), remedy: remedy.into(), span: None }
     }
 
-    /// For `map_err`, where trying to `verb` a `path` failed.
+    /// For `map_err`: the error "cannot `verb` `path`", with a remedy that suits the I/O error.
     pub(crate) fn io(verb: &str, path: &Path) -> impl Fn(io::Error) -> Self {
         move |error| {
             let remedy = match error.kind() {
@@ -32,9 +32,9 @@ impl Error {
         }
     }
 
-    /// Blames `place`, unless something more exact is blamed already.
-    pub(crate) fn at(mut self, place: &Place) -> Self {
-        self.place.get_or_insert_with(|| place.clone());
+    /// Attaches `span`, unless the error already has a more precise one.
+    pub(crate) fn at(mut self, span: &SourceSpan) -> Self {
+        self.span.get_or_insert_with(|| span.clone());
         self
     }
 
@@ -46,8 +46,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(Place { file, span, .. }) = &self.place {
-            let before = file.inner().bytes().take(span.start);
+        if let Some(SourceSpan { file, range, .. }) = &self.span {
+            let before = file.inner().bytes().take(range.start);
             write!(f, "{}:{}: ", file.name(), before.filter(|&byte| byte == b'\n').count() + 1)?;
         }
         f.write_str(&self.cause)
@@ -68,12 +68,12 @@ impl Diagnostic for Error {
     }
 
     fn source_code(&self) -> Option<&dyn SourceCode> {
-        Some(&*self.place.as_ref()?.file)
+        Some(&*self.span.as_ref()?.file)
     }
 
     fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
-        let span = self.place.as_ref()?.span.clone();
-        Some(Box::new(iter::once(LabeledSpan::new_primary_with_span(None, span))))
+        let range = self.span.as_ref()?.range.clone();
+        Some(Box::new(iter::once(LabeledSpan::new_primary_with_span(None, range))))
     }
 }
 
@@ -111,42 +111,42 @@ impl Diagnostic for Warning {
 /// The span, cause and remedy of each warning about one file.
 type Warnings = Vec<(Range<usize>, String, String)>;
 
-/// Some text in a file.
+/// A byte range of an appliance file or recipe, which errors and warnings point at.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub(crate) struct SourceSpan {
     pub file: Arc<NamedSource<String>>,
-    pub span: Range<usize>,
-    /// Shared by all places in the file.
+    pub range: Range<usize>,
+    /// Shared by all spans of the file.
     warnings: Arc<Mutex<Warnings>>,
 }
 
-impl Place {
+impl SourceSpan {
     /// The beginning of the file at `path`, which holds `text`.
     pub fn start(path: &Path, text: &str) -> Self {
         let file = NamedSource::new(path.display().to_string(), text.into()).into();
-        Self { file, span: 0..0, warnings: Arc::default() }
+        Self { file, range: 0..0, warnings: Arc::default() }
     }
 
-    /// Other text in the same file.
-    pub fn to(&self, span: Range<usize>) -> Self {
-        Self { span, ..self.clone() }
+    /// Another range of the same file.
+    pub fn to(&self, range: Range<usize>) -> Self {
+        Self { range, ..self.clone() }
     }
 
     pub fn error(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Error {
         Error::new(cause, remedy).at(self)
     }
 
-    /// Notes something doubtful here. The build goes on, and shows it.
+    /// Records a warning about this span. The build goes on, and shows it.
     pub fn warn(&self, cause: impl Into<String>, remedy: impl Into<String>) {
-        self.warnings().push((self.span.clone(), cause.into(), remedy.into()));
+        self.warnings().push((self.range.clone(), cause.into(), remedy.into()));
     }
 
-    /// Takes the warnings about this place's file, in the file's order and each once.
+    /// Takes the warnings about this span's file, in the file's order and without duplicates.
     pub fn take_warnings(&self) -> Vec<Warning> {
         let mut all = mem::take(&mut *self.warnings());
-        all.sort_by_key(|(span, cause, _)| (span.start, cause.clone()));
+        all.sort_by_key(|(range, cause, _)| (range.start, cause.clone()));
         all.dedup();
-        let warning = |(span, cause, remedy)| Warning(self.to(span).error(cause, remedy));
+        let warning = |(range, cause, remedy)| Warning(self.to(range).error(cause, remedy));
         all.into_iter().map(warning).collect()
     }
 
@@ -155,11 +155,11 @@ impl Place {
     }
 }
 
-/// A value, and the text that gave it.
+/// A value, and the span that it was parsed from.
 #[derive(Clone)]
-pub(crate) struct Placed<T> {
+pub(crate) struct Spanned<T> {
     pub value: T,
-    pub place: Place,
+    pub span: SourceSpan,
 }
 
 /// "did you mean" with the closest of `known`, if one is close.

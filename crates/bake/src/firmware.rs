@@ -23,7 +23,7 @@ use crate::config::Guest;
 
 /// Where the firmware's segment starts. A kernel may use the RAM below.
 pub const START: GuestPhysAddr = GuestPhysAddr(0x9_0000);
-/// Where it ends.
+/// Where the firmware's segment ends.
 pub const END: u64 = MIB;
 /// Where legacy scans find the RSDP.
 pub const RSDP: u64 = 0xe_0000;
@@ -71,12 +71,14 @@ pub fn memory_map(memory: u64) -> impl Iterator<Item = (Range<u64>, Memory)> {
 /// The bytes from [`START`] to [`END`].
 pub struct Firmware {
     bytes: Vec<u8>,
+    /// The free part of the area for the boot protocol's structures.
     boot_data: Range<u64>,
+    /// Where the host writes the guest's UUID and instance ID.
     pub identity_at: IdentityAt,
 }
 
 impl Firmware {
-    /// Also returns an [`Entry`] with the GDT filled in.
+    /// Builds the firmware's tables. Also returns an [`Entry`] with the GDT filled in.
     pub fn new(guest: &Guest, credentials: &[String]) -> (Self, Entry) {
         let bytes = vec![0; to_usize(END - START.0)];
         let (smbios, identity_at) = smbios::tables(guest, credentials, spec::SMBIOS);
@@ -99,7 +101,7 @@ impl Firmware {
         low32(at)
     }
 
-    /// Adds a string that ends in a zero and returns its address.
+    /// Adds a NUL-terminated string and returns its address.
     pub fn add_string(&mut self, text: &str) -> u32 {
         self.add(format!("{text}\0").as_bytes())
     }

@@ -43,8 +43,8 @@ impl HostSource {
         self.build_with(None)
     }
 
-    /// Likewise, but leaves out what `appliance` does not use. A package allows that by having
-    /// `hardtack/default` among its default features, and not in its dependency.
+    /// As [`build`](Self::build), but leaves out what `appliance` does not use. A package allows
+    /// that by having `hardtack/default` among its default features, and not in its dependency.
     pub fn build_for(&self, appliance: &Appliance) -> Result<HostBinary> {
         self.build_with(Some(&appliance.features))
     }
@@ -52,7 +52,7 @@ impl HostSource {
     fn build_with(&self, features: Option<&Features>) -> Result<HostBinary> {
         match self {
             Self::Stock => project::build(&project::STOCK, features),
-            Self::Package(path) => HostBinary::of_package(path, &workshop(path)?, features),
+            Self::Package(path) => HostBinary::of_package(path, &build_dir_for(path)?, features),
             Self::Elf(elf) => HostBinary::read(elf, vec![elf.clone()]),
         }
     }
@@ -64,9 +64,9 @@ pub fn bake_selftest(output: &Path) -> Result<Baked> {
     Appliance::empty().bake_reporting(&host, output, &mut |_| {})
 }
 
-/// The cache's folder for building the sources at `origin`. The hosts of one workspace share it,
-/// and so compile their dependencies once.
-fn workshop(origin: &Path) -> Result<PathBuf> {
+/// The folder in the cache for building the sources at `origin`. The hosts of one workspace share
+/// it, and so compile their dependencies once.
+fn build_dir_for(origin: &Path) -> Result<PathBuf> {
     let origin = origin.canonicalize().map_err(Error::io("read", origin))?;
     let workspace = origin.ancestors().find(|folder| folder.join("Cargo.lock").is_file());
     let workspace = workspace.or(origin.parent()).unwrap_or(&origin);
@@ -96,30 +96,29 @@ impl HostBinary {
 
     pub(crate) fn of_package(path: &Path, folder: &Path, only: Option<&Features>) -> Result<Self> {
         let manifest = if path.is_dir() { &path.join("Cargo.toml") } else { path };
-        cargo::Workshop::lock(folder)?.build(manifest, only)
+        cargo::BuildDir::lock(folder)?.build(manifest, only)
     }
 
-    /// Checks that it has the devices that an appliance with the `wanted` features uses, and one of
-    /// its backends. Which drivers are enough depends on the machine.
+    /// Checks that the host has the `wanted` device features, and at least one wanted backend.
+    /// Drivers are not checked, since which are needed depends on the machine.
     pub(crate) fn check(&self, wanted: &Features) -> Result<()> {
         let Some(built) = features::of_host(&self.bytes) else { return Ok(()) };
-        let mut lacking = wanted.iter().filter(|feature| !built.contains(feature));
+        let mut missing = wanted.iter().filter(|feature| !built.contains(feature));
         let has_backend = ["svm", "vmx"].iter().any(|f| wanted.contains(f) && built.contains(f));
-        let vital = |feature: &&&str| match **feature {
+        let is_required = |feature: &&&str| match **feature {
             "network" | "storage" | "baked-disks" => true,
             "svm" | "vmx" => !has_backend,
             _ => false,
         };
-        lacking.find(vital).map_or(Ok(()), |feature| {
-            Err(Error::new(
-                format!("the appliance needs `{feature}`, and its host was built without"),
-                format!("turn on the feature `{feature}` of the host's dependency on hardtack"),
-            ))
-        })
+        let Some(feature) = missing.find(is_required) else { return Ok(()) };
+        Err(Error::new(
+            format!("the appliance needs `{feature}`, and its host was built without"),
+            format!("turn on the feature `{feature}` of the host's dependency on hardtack"),
+        ))
     }
 
-    /// Stands in where only the payload matters.
-    pub(crate) fn none() -> Self {
+    /// A placeholder for a dry run, where only the payload matters.
+    pub(crate) fn empty() -> Self {
         Self { elf: vec![], bytes: vec![], checksum: 0, log_table: vec![], inputs: vec![] }
     }
 
@@ -169,7 +168,8 @@ impl HostBinary {
             .get(to_usize(sealed.start)..to_usize(sealed.end))
             .filter(|_| sealed.start >= setup_len)
             .ok_or("its sealed bytes do not lie between the setup code and the payload")?;
-        let (checksum, log_table) = (checksum(sealed), log_table::extract(&elf)?);
+        let checksum = checksum(sealed);
+        let log_table = log_table::extract(&elf)?;
         Ok(Self { elf: elf.data().into(), bytes, checksum, log_table, inputs })
     }
 
@@ -185,8 +185,8 @@ impl HostBinary {
         &self.log_table
     }
 
-    /// The longest payload that the headers can announce.
-    pub(crate) fn room(&self) -> u64 {
+    /// The largest payload that the boot headers can describe.
+    pub(crate) fn max_payload_len(&self) -> u64 {
         headers::MAX_LEN - self.bytes.len() as u64
     }
 }

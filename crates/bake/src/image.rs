@@ -14,20 +14,20 @@ use hardtack_types::{MIB, to_usize};
 
 use crate::appliance::Guest;
 use crate::content::Content;
-use crate::draft::Draft;
-use crate::error::Place;
+use crate::error::SourceSpan;
 use crate::host::headers;
+use crate::temp_file::TempFile;
 use crate::{Appliance, BootInfo, Error, HostBinary, Needs, Result, Size, cache_dir, firmware};
 
-/// How far the packing of one kernel, initrd or disk has come.
+/// The progress of packing one kernel, initrd or disk.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Packed<'a> {
-    /// Whose it is.
+pub struct PackProgress<'a> {
+    /// The name of the guest that it belongs to.
     pub guest: &'a str,
-    /// The bytes that are behind.
+    /// The bytes packed so far.
     pub done: u64,
-    /// All its bytes.
+    /// The total bytes to pack.
     pub len: u64,
 }
 
@@ -35,17 +35,17 @@ pub struct Packed<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Baked {
-    /// Its bytes.
+    /// The image's size in bytes.
     pub len: u64,
-    /// What its banner calls it.
+    /// The name that the host's boot banner shows.
     pub name: String,
-    /// The hash that its banner shows.
+    /// The hash that the host's boot banner shows.
     pub hash: u64,
 }
 
-type Report<'a> = &'a mut dyn FnMut(Packed);
+type Report<'a> = &'a mut dyn FnMut(PackProgress);
 
-/// Writes an image to a new file, and renames that to `output` once it is whole.
+/// Writes an image to a temporary file, and renames that to `output` once it is complete.
 pub(crate) fn write(
     appliance: &Appliance,
     host: &HostBinary,
@@ -55,46 +55,55 @@ pub(crate) fn write(
     let target = destination(output, appliance.inputs().iter().chain(host.inputs()))?;
     let folder = &target.with_file_name("");
     let failed = Error::io("write", output);
-    let draft = Draft::new(folder).map_err(&failed)?;
+    let temp = TempFile::new(folder).map_err(&failed)?;
 
-    let mut file = draft.file();
+    let mut file = temp.file();
     file.write_all(host.bytes()).map_err(&failed)?;
-    let payload_len = append_payload(appliance, host, file, (folder, output), report)?;
-    let head = headers::announcing(host.bytes(), payload_len).ok_or_else(too_large)?;
+    let payload_len = append_payload(appliance, host, file, folder, output, report)?;
+    let head = headers::with_payload_len(host.bytes(), payload_len).ok_or_else(too_large)?;
     let len = head.len() as u64 + payload_len;
     file.write_all_at(&head, 0).and_then(|()| file.set_len(len)).map_err(&failed)?;
     let mut manifest = vec![0; to_usize(payload_len.min(MIB))];
     file.read_exact_at(&mut manifest, head.len() as u64).map_err(&failed)?;
     let payload = Payload::parse(&manifest).map_err(|error| failed(io::Error::other(error)))?;
-    draft.publish(&target).map_err(&failed)?;
+    temp.persist(&target).map_err(&failed)?;
     Ok(Baked { len, name: payload.host().name.to_string(), hash: payload.hash() })
 }
 
-/// Packs the payload into a nameless file in the cache, and reads its needs from that.
-pub(crate) fn rehearse(appliance: &Appliance, report: Report) -> Result<Needs> {
+/// Packs the payload into a temporary file in the cache, and reads the machine's requirements from
+/// that.
+pub(crate) fn dry_run(appliance: &Appliance, report: Report) -> Result<Needs> {
     let folder = &cache_dir();
     let failed = Error::io("write in", folder);
     let file = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
     let file = file.map_err(&failed)?;
-    let len = append_payload(appliance, &HostBinary::none(), &file, (folder, folder), report)?;
+    let len = append_payload(appliance, &HostBinary::empty(), &file, folder, folder, report)?;
     let payload = PayloadFile::open(file, 0).map_err(&failed)?;
     let features = Vec::from_iter(appliance.features.iter().copied());
     Ok(Needs::of(&payload, len, Some(&features)))
 }
 
-/// Returns the payload's length. Errors call `file`, which is in `folder`, `output`.
+/// Appends the payload to `file`, and returns its length. The spool file goes in `folder`, and
+/// errors name `output`.
 fn append_payload(
     appliance: &Appliance,
     host: &HostBinary,
     file: &File,
-    (folder, output): (&Path, &Path),
+    folder: &Path,
+    output: &Path,
     report: Report,
 ) -> Result<u64> {
     let failed = Error::io("write", output);
     let spool = tempfile::tempfile_in(folder).map_err(&failed)?;
     let writer = Writer::new(file, spool, appliance.guests.len()).map_err(&failed)?;
-    let mut packer =
-        Packer { writer, packed: Vec::new(), room: host.room(), output, report, guest: "" };
+    let mut packer = Packer {
+        writer,
+        packed: Vec::new(),
+        max_payload_len: host.max_payload_len(),
+        output,
+        report,
+        guest: "",
+    };
     let guests = appliance.guests.iter().map(|guest| packer.guest(guest));
     let guests = guests.collect::<Result<Vec<_>>>()?;
     let microcode = appliance.microcode.as_ref().map(|bytes| packer.writer.section_of(bytes));
@@ -144,27 +153,27 @@ struct Packer<'a> {
     writer: Writer<&'a File, File>,
     /// Saves packing the same files again for each guest that has them.
     packed: Vec<(&'a Content, Extent)>,
-    /// The longest payload that the host can announce.
-    room: u64,
+    /// The largest payload that the host's headers can describe.
+    max_payload_len: u64,
     output: &'a Path,
     report: Report<'a>,
-    /// The one that is being packed.
+    /// The name of the guest that is being packed.
     guest: &'a str,
 }
 
 impl<'a> Packer<'a> {
     fn guest(&mut self, guest: &'a Guest) -> Result<manifest::Guest> {
-        let Guest { settings, place, boot, disks, .. } = guest;
+        let Guest { settings, span, boot, disks, .. } = guest;
         self.guest = &settings.name;
         let section = self.writer.section_of(boot.firmware.bytes());
         let section = section.map_err(Error::io("write", self.output))?;
         let mut segments = vec![Segment { at: firmware::START, section }];
         for (at, content) in &boot.segments {
-            segments.push(Segment { at: *at, section: self.pack(content, place)? });
+            segments.push(Segment { at: *at, section: self.pack(content, span)? });
         }
         let disks = disks.iter().map(|disk| {
             Ok(manifest::Disk {
-                section: self.pack(&disk.content.value, &disk.content.place)?,
+                section: self.pack(&disk.content.value, &disk.content.span)?,
                 len: disk.content.value.len,
                 read_only: disk.read_only,
                 overlay: disk.overlay,
@@ -183,11 +192,11 @@ impl<'a> Packer<'a> {
         })
     }
 
-    fn pack(&mut self, content: &'a Content, place: &Place) -> Result<Extent> {
+    fn pack(&mut self, content: &'a Content, span: &SourceSpan) -> Result<Extent> {
         if let Some(&(_, extent)) = self.packed.iter().find(|(packed, _)| *packed == content) {
             return Ok(extent);
         }
-        let extent = self.store(content).map_err(|error| error.at(place))?;
+        let extent = self.store(content).map_err(|error| error.at(span))?;
         self.packed.push((content, extent));
         Ok(extent)
     }
@@ -195,45 +204,51 @@ impl<'a> Packer<'a> {
     fn store(&mut self, content: &Content) -> Result<Extent> {
         let reader = content.open()?;
         // Stop early, and not after filling the file system with a disk that can never fit.
-        let mut left = self.room;
+        let mut left = self.max_payload_len;
         let mut count = |chunk: Chunk| {
             let done = chunk.index() * CHUNK as u64;
-            (self.report)(Packed { guest: self.guest, done, len: content.len });
+            (self.report)(PackProgress { guest: self.guest, done, len: content.len });
             left = left.checked_sub(chunk.stored_len()).ok_or_else(too_large)?;
             Ok(chunk)
         };
         let chunks = reader.chunks().map(|chunk| chunk.and_then(&mut count));
         let extent = self.writer.section(content.len, chunks.map(|c| c.map_err(io::Error::other)));
-        let ours =
+        let to_error =
             |error: io::Error| error.downcast().unwrap_or_else(Error::io("write", self.output));
-        Some(extent.map_err(ours)?).filter(|e| e.offset + e.len <= self.room).ok_or_else(too_large)
+        let extent = extent.map_err(to_error)?;
+        if extent.offset + extent.len > self.max_payload_len {
+            return Err(too_large());
+        }
+        Ok(extent)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::input::Input;
+    use crate::input::InputFile;
 
     #[test]
     fn the_disk_that_passes_the_limit_is_blamed() {
         let folder = tempfile::tempdir().unwrap();
-        let (folder, place) = (folder.path(), Place::start("my.toml".as_ref(), "\n\n").to(1..1));
+        let (folder, span) =
+            (folder.path(), SourceSpan::start("my.toml".as_ref(), "\n\n").to(1..1));
         let [one, other, large] =
             [(1, 5000), (2, 5000), (3, 9000)].map(|(seed, words): (u64, u64)| {
                 let path = folder.join(seed.to_string());
                 let word =
                     |at: u64| manifest::checksum(&(seed << 32 | at).to_le_bytes()).to_le_bytes();
                 fs::write(&path, Vec::from_iter((0..words).flat_map(word))).unwrap();
-                crate::disk::content(&Input::open(path, &place, "").unwrap())
+                crate::disk::content(&InputFile::open(path, &span, "").unwrap())
             });
         let file = tempfile::tempfile().unwrap();
         let writer = Writer::new(&file, tempfile::tempfile().unwrap(), 0).unwrap();
-        let (packed, report) = (Vec::new(), &mut |_: Packed| {});
-        let mut packer = Packer { writer, packed, room: 70_000, output: folder, report, guest: "" };
-        packer.pack(&one, &place).unwrap();
+        let (packed, report) = (Vec::new(), &mut |_: PackProgress| {});
+        let mut packer =
+            Packer { writer, packed, max_payload_len: 70_000, output: folder, report, guest: "" };
+        packer.pack(&one, &span).unwrap();
         for content in [&large, &other] {
-            let error = packer.pack(content, &place).unwrap_err();
+            let error = packer.pack(content, &span).unwrap_err();
             assert_eq!(error.to_string(), "my.toml:2: the image would pass the limit of 4G");
         }
     }

@@ -9,47 +9,48 @@ use std::ops::Range;
 use crate::boot::spec::linux::INITRD_ALIGNMENT;
 use crate::compression::{self, Unpacked};
 use crate::content::Content;
-use crate::input::Input;
-use crate::kind::Kind;
+use crate::file_kind::FileKind;
+use crate::input::InputFile;
 use crate::{Error, Result, Size};
 pub use cpio::Listing;
 
-const WANTED: &str = "name a newc cpio archive, plain or compressed as Linux accepts";
+const REMEDY: &str = "name a newc cpio archive, plain or compressed as Linux accepts";
 /// Ends an initrd to which the `bootconfig` tool has added options. Linux cuts those off.
 const BOOTCONFIG: [u8; 12] = *b"#BOOTCONFIG\n";
-/// Linux reads these as an empty block, which is the only way to end an lz4 stream.
+/// The zero bytes that end an lz4 stream. Linux reads them as an empty block, and knows no other
+/// end mark.
 const LZ4_END: u64 = 4;
 
-/// Initrds end to end, such that Linux unpacks all of them.
+/// Initrds, concatenated so that Linux unpacks all of them.
 #[derive(Clone, Default)]
 pub struct Initrd {
-    pub files: Vec<Input>,
+    pub files: Vec<InputFile>,
     pub content: Content,
-    /// What the guest's first root will hold.
+    /// The paths that the guest's initramfs will hold.
     pub listing: Listing,
-    /// The file that is a RAM disk, and no archive.
-    pub file_system: Option<Input>,
-    /// Zeros that must come before anything more.
+    /// The file that is a RAM disk image and not an archive, if any.
+    pub file_system: Option<InputFile>,
+    /// The zero bytes that must come before the next piece of content.
     padding: u64,
     unpacked_len: u64,
 }
 
 impl Initrd {
     /// For a kernel other than Linux, which takes each file as it is.
-    pub fn modules(files: Vec<Input>) -> Self {
+    pub fn modules(files: Vec<InputFile>) -> Self {
         Self { files, ..Self::default() }
     }
 
-    /// The same bytes, for a guest that names them as `files`.
-    pub fn named(self, files: Vec<Input>) -> Self {
+    /// The same content, for a guest whose own spans and origins are in `files`.
+    pub fn with_files(self, files: Vec<InputFile>) -> Self {
         Self { files, ..self }
     }
 
     /// Adds a file, for a guest that has `memory` bytes to unpack it in.
-    pub fn add(&mut self, file: &Input, memory: u64) -> Result<()> {
-        use Kind::{Blank, Compressed, Cpio, FileSystem};
+    pub fn add(&mut self, file: &InputFile, memory: u64) -> Result<()> {
+        use FileKind::{Blank, Compressed, Cpio, FileSystem};
         if !matches!(file.kind, Cpio | Compressed { linux: true, .. } | FileSystem | Blank) {
-            return Err(file.is_not("an initrd", WANTED));
+            return Err(file.wrong_kind("an initrd", REMEDY));
         }
         self.files.push(file.clone());
         if let Some(first) = &self.file_system {
@@ -62,15 +63,20 @@ impl Initrd {
             return Ok(());
         }
 
-        let failed = |error| Error::io("read", &file.path)(error).at(&file.place);
+        let failed = |error| Error::io("read", &file.path)(error).at(&file.span);
         let mut source = BufReader::new(file.file()?);
-        // Where the bytes start that have been read, and not yet pushed.
-        let (mut start, mut end, mut has_archive, mut ends_in_lz4) = (0, file.len, false, false);
+        // `start..end` is the part of the file that has not yet been pushed.
+        let (mut start, mut end) = (0, file.len);
+        let (mut has_archive, mut ends_in_lz4) = (false, false);
         while compression::skip_zeros(&mut source).map_err(failed)? {
             let at = source.stream_position().map_err(failed)?;
             ends_in_lz4 = false;
             let is_plain = source.buffer().starts_with(b"0707");
-            match if is_plain { Cpio } else { Kind::at(source.get_ref(), at).map_err(failed)? } {
+            match if is_plain {
+                Cpio
+            } else {
+                FileKind::at(source.get_ref(), at).map_err(failed)?
+            } {
                 Compressed { tool, linux: true } => {
                     let inside = self.unpack(file, tool, &mut source, memory)?;
                     ends_in_lz4 = tool == "lz4 -l";
@@ -93,10 +99,12 @@ impl Initrd {
                         &format!(
                             "has no archive at byte {at}, and Linux unpacks nothing from there on"
                         ),
-                        WANTED,
+                        REMEDY,
                     );
                     // Linux would not reach the next initrd either.
-                    end = if has_archive { at } else { end };
+                    if has_archive {
+                        end = at;
+                    }
                     break;
                 }
             }
@@ -107,14 +115,14 @@ impl Initrd {
         Ok(())
     }
 
-    fn push(&mut self, file: &Input, bytes: Range<u64>) {
+    fn push(&mut self, file: &InputFile, bytes: Range<u64>) {
         if !bytes.is_empty() {
             let at = self.content.len + std::mem::take(&mut self.padding);
             self.content.put(at.next_multiple_of(INITRD_ALIGNMENT), file, bytes);
         }
     }
 
-    fn note_file_system(&mut self, file: &Input) {
+    fn note_file_system(&mut self, file: &InputFile) {
         if self.content.len == 0 && self.listing.is_empty() {
             self.file_system = Some(file.clone());
         } else {
@@ -126,11 +134,11 @@ impl Initrd {
     /// Reads the compressed stream that is next in `source`, and returns what is inside.
     fn unpack(
         &mut self,
-        file: &Input,
+        file: &InputFile,
         tool: &str,
-        source: &mut compression::Source,
+        source: &mut compression::BufferedFile,
         memory: u64,
-    ) -> Result<Input> {
+    ) -> Result<InputFile> {
         let room = memory.saturating_sub(self.unpacked_len);
         let inside =
             compression::unpack(file, tool, room, |out| compression::decode(tool, source, out))?;
@@ -140,10 +148,10 @@ impl Initrd {
         };
         self.unpacked_len += inside.len;
         match inside.kind {
-            Kind::Cpio => self.listing.read_all(&inside)?,
+            FileKind::Cpio => self.listing.read_all(&inside)?,
             // A Minix or padded cramfs RAM disk starts with zeros.
-            Kind::FileSystem | Kind::Blank => self.note_file_system(file),
-            Kind::Empty if tool == "zstd" => {}
+            FileKind::FileSystem | FileKind::Blank => self.note_file_system(file),
+            FileKind::Empty if tool == "zstd" => {}
             other => {
                 let cause = format!("is {other} inside {tool}, not an initrd");
                 let remedy = "make a cpio archive of the files: find . | cpio -o -H newc | gzip";
@@ -154,13 +162,14 @@ impl Initrd {
     }
 }
 
-/// Whether Linux's own decompressor takes the stream at `at`, which the usual tool does.
-fn linux_unpacks(file: &Input, tool: &str, at: u64) -> Result<bool> {
+/// Whether Linux's own decompressor accepts the stream at `at`. It accepts less than the usual tool
+/// does.
+fn linux_unpacks(file: &InputFile, tool: &str, at: u64) -> Result<bool> {
     const XZ_CRC32: u8 = 1;
     const GZIP_TEXT_OR_NAME: u8 = 1 << 0 | 1 << 3;
     let header: [u8; 8] = file.read(at)?;
     Ok(match tool {
-        // Plain `xz` checks with CRC64, and `dec_stream_header` refuses that.
+        // `xz` uses CRC64 by default, and `dec_stream_header` refuses that.
         "xz" => header[7] <= XZ_CRC32,
         // Of a header's optional fields, `__gunzip` skips only the name.
         "gzip" => header[3] & !GZIP_TEXT_OR_NAME == 0,

@@ -8,58 +8,59 @@ use std::sync::Arc;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::draft::Draft;
-use crate::error::{Place, did_you_mean};
-use crate::kind::Kind;
+use crate::error::{SourceSpan, did_you_mean};
+use crate::file_kind::FileKind;
+use crate::temp_file::TempFile;
 use crate::{Error, Result, cache_dir};
 
-/// A regular file that could be read, and the line that named it.
+/// A readable regular file, and the span of the appliance file that named it.
 #[derive(Clone)]
-pub struct Input {
-    /// What messages call it.
+pub struct InputFile {
+    /// The path that messages show. [`Self::real_path`] is the one to open.
     pub path: PathBuf,
-    /// What an image calls it: the same wherever it is built.
+    /// The name that an image records, which does not depend on where it is built.
     pub origin: String,
-    /// Holds the bytes, if the builder made them.
-    made: Option<Arc<Draft>>,
-    pub kind: Kind,
+    /// The temporary file that holds the bytes, if the builder generated them.
+    temp: Option<Arc<TempFile>>,
+    pub kind: FileKind,
     pub len: u64,
-    pub place: Place,
+    pub span: SourceSpan,
 }
 
-impl Input {
-    /// `hint` is the remedy if the file is missing and none beside it has a similar name.
-    pub fn open(path: PathBuf, place: &Place, hint: &str) -> Result<Self> {
+impl InputFile {
+    /// Opens the file at `path`. `hint` is the remedy if it is missing and no file beside it has a
+    /// similar name.
+    pub fn open(path: PathBuf, span: &SourceSpan, hint: &str) -> Result<Self> {
         if path.try_exists().is_ok_and(|exists| !exists) {
-            let remedy = similar(&path).unwrap_or_else(|| hint.into());
-            return Err(place.error(format!("there is no file {}", path.display()), remedy));
+            let remedy = suggest_similar(&path).unwrap_or_else(|| hint.into());
+            return Err(span.error(format!("there is no file {}", path.display()), remedy));
         }
-        let (kind, len) = Kind::of(&path).map_err(|error| error.at(place))?;
-        Ok(Self { origin: file_name(&path), path, made: None, kind, len, place: place.clone() })
+        let (kind, len) = FileKind::of(&path).map_err(|error| error.at(span))?;
+        Ok(Self { origin: file_name(&path), path, temp: None, kind, len, span: span.clone() })
     }
 
-    /// A file that `fill` writes, and that lasts as long as anything refers to it. It is in the
-    /// cache, since the temporary folder is often RAM.
-    pub fn make(
+    /// A temporary file that `fill` writes, and that lasts until its last clone is dropped. It is
+    /// in the cache, since `/tmp` is often a tmpfs.
+    pub fn generate(
         path: PathBuf,
-        place: &Place,
-        fill: impl FnOnce(&Draft) -> Result<()>,
+        span: &SourceSpan,
+        fill: impl FnOnce(&TempFile) -> Result<()>,
     ) -> Result<Self> {
-        let made = || {
+        let create = || {
             let folder = cache_dir();
-            let draft = fs::create_dir_all(&folder).and_then(|()| Draft::new(&folder));
-            let draft = draft.map_err(Error::io("write in", &folder))?;
-            fill(&draft)?;
-            let (kind, len) = Kind::of(&draft.path())?;
+            let temp = fs::create_dir_all(&folder).and_then(|()| TempFile::new(&folder));
+            let temp = temp.map_err(Error::io("write in", &folder))?;
+            fill(&temp)?;
+            let (kind, len) = FileKind::of(&temp.path())?;
             let origin = file_name(&path);
-            Ok(Self { path, origin, made: Some(draft.into()), kind, len, place: place.clone() })
+            Ok(Self { path, origin, temp: Some(temp.into()), kind, len, span: span.clone() })
         };
-        made().map_err(|error: Error| error.at(place))
+        create().map_err(|error: Error| error.at(span))
     }
 
-    /// A file of these bytes.
-    pub fn of(path: PathBuf, place: &Place, bytes: &[u8]) -> Result<Self> {
-        Self::make(path, place, |draft| draft.file().write_all(bytes).map_err(no_scratch))
+    /// A temporary file that holds `bytes`.
+    pub fn from_bytes(path: PathBuf, span: &SourceSpan, bytes: &[u8]) -> Result<Self> {
+        Self::generate(path, span, |temp| temp.file().write_all(bytes).map_err(cache_write_error))
     }
 
     pub fn with_origin(self, origin: String) -> Self {
@@ -67,26 +68,26 @@ impl Input {
     }
 
     /// The path by which to open it.
-    pub fn location(&self) -> PathBuf {
-        self.made.as_ref().map_or_else(|| self.path.clone(), |draft| draft.path())
+    pub fn real_path(&self) -> PathBuf {
+        self.temp.as_ref().map_or_else(|| self.path.clone(), |temp| temp.path())
     }
 
     pub fn file(&self) -> Result<File> {
-        let file = File::open(self.location());
-        file.map_err(|error| Error::io("read", &self.path)(error).at(&self.place))
+        let file = File::open(self.real_path());
+        file.map_err(|error| Error::io("read", &self.path)(error).at(&self.span))
     }
 
-    /// Reads a structure at `offset`, which the file's own headers promised.
+    /// Reads a structure at `offset`. If the file is too short for it, reports truncation.
     pub fn read<T: FromBytes + IntoBytes>(&self, offset: u64) -> Result<T> {
         let mut value = T::new_zeroed();
-        self.needs(offset.saturating_add(size_of::<T>() as u64))?;
+        self.require_len(offset.saturating_add(size_of::<T>() as u64))?;
         let read = self.file()?.read_exact_at(value.as_mut_bytes(), offset);
-        read.map_err(|error| Error::io("read", &self.path)(error).at(&self.place))?;
+        read.map_err(|error| Error::io("read", &self.path)(error).at(&self.span))?;
         Ok(value)
     }
 
-    /// Checks that the file has the `len` that its own headers promised.
-    pub fn needs(&self, len: u64) -> Result<()> {
+    /// Reports truncation if the file is shorter than the `len` that its own headers describe.
+    pub fn require_len(&self, len: u64) -> Result<()> {
         if self.len >= len {
             return Ok(());
         }
@@ -96,16 +97,16 @@ impl Input {
 
     /// An error whose cause is the file's path and then `predicate`.
     pub fn error(&self, predicate: &str, remedy: impl Into<String>) -> Error {
-        self.place.error(format!("{} {predicate}", self.path.display()), remedy)
+        self.span.error(format!("{} {predicate}", self.path.display()), remedy)
     }
 
-    /// A warning of the same form.
+    /// Records a warning of the same form as [`Self::error`].
     pub fn warn(&self, predicate: &str, remedy: impl Into<String>) {
-        self.place.warn(format!("{} {predicate}", self.path.display()), remedy);
+        self.span.warn(format!("{} {predicate}", self.path.display()), remedy);
     }
 
-    /// The error for a file that is not `wanted`.
-    pub fn is_not(&self, wanted: &str, remedy: impl Into<String>) -> Error {
+    /// The error for a file that is not of the `wanted` kind.
+    pub fn wrong_kind(&self, wanted: &str, remedy: impl Into<String>) -> Error {
         self.error(&format!("is {}, not {wanted}", self.kind), remedy)
     }
 
@@ -119,18 +120,18 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-impl PartialEq for Input {
+impl PartialEq for InputFile {
     fn eq(&self, other: &Self) -> bool {
-        (self.location(), self.len) == (other.location(), other.len)
+        (self.real_path(), self.len) == (other.real_path(), other.len)
     }
 }
 
-/// For `map_err`, where writing the file of [`Input::make`] failed.
-pub fn no_scratch(error: io::Error) -> Error {
+/// For `map_err`, where writing the file of [`InputFile::generate`] failed.
+pub fn cache_write_error(error: io::Error) -> Error {
     Error::io("write in", &cache_dir())(error)
 }
 
-fn similar(missing: &Path) -> Option<String> {
+fn suggest_similar(missing: &Path) -> Option<String> {
     let entries = fs::read_dir(missing.with_file_name(".")).ok()?.flatten();
     let files = entries.filter(|entry| entry.path().is_file());
     let names: Vec<_> = files.filter_map(|entry| entry.file_name().into_string().ok()).collect();

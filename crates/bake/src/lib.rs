@@ -1,12 +1,33 @@
 //! Reads and checks an appliance file, builds the host, and packs both into one flat image.
 //!
-//! It reads the files that the appliance names, runs `cargo` and `qemu-img`, and writes only beside
-//! the image and in [`cache_dir`]. Guests come from the network only through
+//! ```text
+//! appliance.toml -> sources -> plan -> pack -> image
+//!                                       ^
+//!                                host --+
+//! ```
+//!
+//! 1. **Sources** find each guest's kernel, initrds and disks. `config` parses the appliance file,
+//!    and [`source`] fetches recipes into the cache. `input` and `file_kind` open and identify a
+//!    file, `compression` and `disk` unpack it, and `discover` finds the kernel on a disk image.
+//! 2. **Plan** decides what is in each guest's RAM and on its disks. `boot` is the boot loader,
+//!    with `firmware` for ACPI and SMBIOS, `initrd` and `cmdline`. `provision` and `ssh` add files,
+//!    credentials and a cloud-init seed, and `microcode` indexes the host's CPU updates. Kernels,
+//!    initrds and disks are described as ranges of files (`content`), and not yet copied.
+//! 3. **Pack** writes the image. `host` builds the hypervisor with Cargo and flattens it, and
+//!    `image` appends the compressed payload. `boot_info` records what the plan chose, and `needs`
+//!    reads back what a machine must have.
+//!
+//! [`Appliance::load`] (in `appliance`) runs the first two stages, and [`HostSource::build_for`]
+//! and [`Appliance::bake`] the third. [`build_script`] runs all three under Cargo, and
+//! [`emulator`] boots the result.
+//!
+//! A build reads the files that the appliance names, runs `cargo` and `qemu-img`, and writes only
+//! beside the image and in [`cache_dir`]. Guests come from the network only through
 //! [`source::Recipe::fetch`].
 //!
 //! ```no_run
 //! use std::path::Path;
-//! use hardtack_bake::{Appliance, qemu::Machine};
+//! use hardtack_bake::{Appliance, emulator::qemu::Machine};
 //!
 //! let appliance = Appliance::load(Path::new("my.toml"), &[])?;
 //! appliance.bake(&appliance.host().build_for(&appliance)?, Path::new("my.img"))?;
@@ -30,31 +51,31 @@
 #![forbid(unsafe_code)]
 
 mod appliance;
-pub mod bochs;
 mod boot;
 mod boot_info;
 pub mod build_script;
 mod cmdline;
+mod compat;
 mod compression;
 mod config;
 mod content;
 mod discover;
 mod disk;
-mod draft;
+pub mod emulator;
 mod error;
+mod file_kind;
 mod firmware;
 mod host;
 mod image;
 mod initrd;
 mod input;
-mod kind;
 mod microcode;
 mod needs;
 mod provision;
-pub mod qemu;
 mod size;
 pub mod source;
 mod ssh;
+mod temp_file;
 
 use std::env;
 use std::path::PathBuf;
@@ -63,12 +84,13 @@ pub use appliance::{Appliance, sources};
 #[cfg(fuzzing)]
 pub use boot::fuzz;
 pub use boot_info::BootInfo;
+pub use compat::*;
 pub use config::SCHEMA;
 pub use error::{Error, Warning};
 pub use hardtack_placement::MAX_CPUS;
 pub use host::{HostBinary, HostSource, Origin, bake_selftest, toolchain};
 pub use image::read::{Image, ImageFile};
-pub use image::{Baked, Packed};
+pub use image::{Baked, PackProgress};
 pub use needs::{Needs, Storage};
 pub use size::Size;
 

@@ -1,4 +1,4 @@
-//! Intel's and AMD's microcode files, checked and indexed so that the host has only to look up.
+//! Validates and indexes Intel's and AMD's microcode files, so that the host needs only a lookup.
 
 use std::cmp::Reverse;
 use std::fs;
@@ -8,7 +8,7 @@ use hardtack_manifest::{CHUNK, Patch};
 use hardtack_types::{MIB, low32};
 use zerocopy::IntoBytes;
 
-use crate::error::Place;
+use crate::error::SourceSpan;
 use crate::{Error, Result};
 
 /// Several times all of Intel's updates together.
@@ -25,17 +25,19 @@ mod intel {
     pub const PLATFORMS: usize = 6;
     pub const DATA_SIZE: usize = 7;
     pub const TOTAL_SIZE: usize = 8;
-    /// Where the data size is zero.
+    /// The data and total sizes of an update whose data size field is zero.
     pub const OLD_SIZES: (usize, usize) = (2000, 2048);
-    /// The table of further CPUs, which may follow the data.
+    /// The extended signature table, which may follow the data.
     pub const TABLE_HEADER: usize = 20;
     pub const TABLE_ENTRY: usize = 12;
 }
 
-/// A container is its magic number and then sections, each a type, a length and so many bytes.
+/// AMD's container is its magic number and then sections, each a type, a length and that many
+/// bytes.
 mod amd {
     pub const MAGIC: &[u8] = b"DMA\0";
-    /// The first section, which gives each CPU signature the ID that patches know it by.
+    /// The first section, the equivalence table, maps each CPU signature to the ID that patches
+    /// use.
     pub const EQUIVALENCES: u32 = 0;
     pub const EQUIVALENCE: usize = 16;
     pub const EQUIVALENCE_ID: usize = 3;
@@ -50,15 +52,16 @@ mod amd {
 #[derive(Default)]
 pub(crate) struct Microcode {
     index: Vec<Patch>,
-    /// The section's chunks after the first.
+    /// The patches, each padded to whole chunks. They follow the index, which is the section's
+    /// first chunk.
     patches: Vec<u8>,
     pub inputs: Vec<PathBuf>,
 }
 
 impl Microcode {
-    /// Adds a file, or each file of a folder that starts as updates do.
-    pub fn add(&mut self, path: &Path, place: &Place) -> Result<()> {
-        let failed = |error| Error::io("read", path)(error).at(place);
+    /// Adds a file, or each file in a folder that has a microcode header.
+    pub fn add(&mut self, path: &Path, span: &SourceSpan) -> Result<()> {
+        let failed = |error| Error::io("read", path)(error).at(span);
         let mut files = vec![path.to_owned()];
         if path.metadata().map_err(failed)?.is_dir() {
             self.inputs.push(path.into());
@@ -67,14 +70,14 @@ impl Microcode {
         }
         let mut found = false;
         for file in files {
-            found |= self.add_file(file).map_err(|error| error.at(place))?;
+            found |= self.add_file(file).map_err(|error| error.at(span))?;
         }
         if !found {
-            return Err(place.error(format!("{} holds no microcode", path.display()), REMEDY));
+            return Err(span.error(format!("{} holds no microcode", path.display()), REMEDY));
         }
         if size_of_val(&self.index[..]) > CHUNK {
             let cause = format!("there is microcode for {} kinds of CPU", self.index.len());
-            return Err(place.error(cause, "name only the files that your machines need"));
+            return Err(span.error(cause, "name only the files that your machines need"));
         }
         Ok(())
     }
@@ -114,11 +117,12 @@ impl Microcode {
         if sum(main) != 0 || sum(table) != 0 {
             return None;
         }
-        let further = table.get(intel::TABLE_HEADER..).unwrap_or_default();
-        let further = further.chunks(intel::TABLE_ENTRY).map(|cpu| word(cpu, 0).zip(word(cpu, 1)));
+        let extended = table.get(intel::TABLE_HEADER..).unwrap_or_default();
+        let extended =
+            extended.chunks(intel::TABLE_ENTRY).map(|cpu| word(cpu, 0).zip(word(cpu, 1)));
         let first = word(main, intel::SIGNATURE).zip(word(main, intel::PLATFORMS));
-        let cpus = further.chain([first]).collect::<Option<Vec<_>>>()?;
-        self.keep(Patch::INTEL, word(main, intel::REVISION)?, &cpus, update);
+        let cpus = extended.chain([first]).collect::<Option<Vec<_>>>()?;
+        self.store(Patch::INTEL, word(main, intel::REVISION)?, &cpus, update);
         Some(())
     }
 
@@ -138,14 +142,14 @@ impl Microcode {
             let cpus = Vec::from_iter(cpus.filter_map(|cpu| Some((word(cpu, 0)?, 0))));
             // The host does not look for the chipset that some old patches depend on.
             if amd::CHIPSET.map(|index| word(patch, index)) == [Some(0); 2] {
-                self.keep(Patch::AMD, word(patch, amd::REVISION)?, &cpus, patch);
+                self.store(Patch::AMD, word(patch, amd::REVISION)?, &cpus, patch);
             }
         }
         Some(())
     }
 
-    /// `cpus` are signatures, each with its platforms.
-    fn keep(&mut self, vendor: [u8; 4], revision: u32, cpus: &[(u32, u32)], patch: &[u8]) {
+    /// Stores `patch`, with an index entry for each of `cpus`: a signature and its platform flags.
+    fn store(&mut self, vendor: [u8; 4], revision: u32, cpus: &[(u32, u32)], patch: &[u8]) {
         let chunk = low32((1 + self.patches.len() / CHUNK) as u64);
         self.patches.extend(patch);
         self.patches.resize(self.patches.len().next_multiple_of(CHUNK), 0);
@@ -159,9 +163,12 @@ impl Microcode {
         }));
     }
 
-    /// The section's bytes, unless there are no updates.
+    /// The payload section's bytes, or `None` if there are no updates.
     pub fn section(&self) -> Option<Vec<u8>> {
-        let mut index = Some(self.index.clone()).filter(|index| !index.is_empty())?;
+        if self.index.is_empty() {
+            return None;
+        }
+        let mut index = self.index.clone();
         index.sort_by_key(|patch| Reverse(patch.revision.get()));
         let mut bytes = index.as_bytes().to_vec();
         bytes.resize(CHUNK, 0);

@@ -9,17 +9,19 @@ use hardtack_placement::{HostCpu, MAX_CPUS, Request, place};
 use hardtack_types::MIB;
 use zerocopy::{FromBytes, TryFromBytes};
 
-use crate::config::parts::{BACKENDS, DISK_DRIVERS, NIC_DRIVERS};
+use crate::config::host_build::{BACKENDS, DISK_DRIVERS, NIC_DRIVERS};
 
-/// For the firmware, the host, and what aligning to large pages wastes.
+/// RAM for the firmware, the host, and the waste of aligning to large pages.
 const SPARE_MEMORY: u64 = 256 * MIB;
-/// The end of a filled partition, which holds the host's record.
+/// The bytes at the end of a partition that is filled from an image, where the host records the
+/// fill.
 const FILL_RECORD: u64 = 4096;
 
 /// What a machine must have to run an image.
 #[non_exhaustive]
 pub struct Needs {
-    /// The extensions of which it must have one, as the key `backends` names them.
+    /// The virtualization extensions of which the machine must have one, as the key `backends`
+    /// names them.
     pub backends: Vec<&'static str>,
     /// Bytes of RAM, with room for its firmware and for the image.
     pub memory: u64,
@@ -34,7 +36,7 @@ pub struct Needs {
     pub network_trailer: Trailer,
     /// The drivers that the host has for NICs, as the key `drivers` names them.
     pub nic_drivers: Vec<&'static str>,
-    /// Its partitions and whole disks.
+    /// The partitions and whole disks that the machine must have.
     pub storage: Vec<Storage>,
     /// The drivers that the host has for disks.
     pub disk_drivers: Vec<&'static str>,
@@ -43,16 +45,16 @@ pub struct Needs {
 /// A partition or a whole disk of the machine's.
 #[non_exhaustive]
 pub struct Storage {
-    /// Which.
+    /// The partition or disk.
     pub target: Target,
-    /// Who has it.
+    /// The names of the guests that use it.
     pub guests: Vec<String>,
-    /// The bytes that it needs in order to be filled, or zero.
+    /// The size that it needs to be filled from its image, or zero if it has none.
     pub len: u64,
 }
 
 impl Needs {
-    /// For an image of `len` bytes, whose host has `features` or may have any.
+    /// The needs of an image of `len` bytes. `features` are its host's, or `None` to assume all.
     pub(crate) fn of(payload: &PayloadFile, len: u64, features: Option<&[&str]>) -> Self {
         let guests = Vec::from_iter(payload.manifest().guests());
         let ram = |guest: &Guest| guest.memory + guest.disks.iter().map(|d| d.overlay).sum::<u64>();
@@ -76,8 +78,8 @@ impl Needs {
         }
     }
 
-    /// Places the guests as the host will, on CPUs that belong to these `cores`, in their order.
-    /// An error is the host's own refusal.
+    /// Checks that the host could place the guests on a machine. `cores` gives the core of each of
+    /// its CPUs, in order. The error is the message that the host would print.
     pub fn place(&self, cores: impl IntoIterator<Item = u32>) -> Result<(), String> {
         let cpus = cores.into_iter().map(|core| HostCpu { core, ..HostCpu::default() });
         let guests = self.guests.iter();
@@ -86,7 +88,7 @@ impl Needs {
         placed.map(drop).map_err(|refusal| refusal.to_string())
     }
 
-    /// The fewest cores that will do, if each has so many `threads`.
+    /// The fewest cores that can run the guests, if each core has this many `threads`.
     pub fn fewest_cores(&self, threads: usize) -> Option<usize> {
         // Firmware lists the first thread of every core before any second one.
         let fits = |cores| self.place((0..threads).flat_map(|_| (0..).take(cores))).is_ok();

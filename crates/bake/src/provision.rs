@@ -1,7 +1,8 @@
-//! What a guest sets itself up from: an archive over its initramfs, credentials, and a seed disk.
+//! Guest provisioning: an archive over the initramfs, systemd credentials, and a cloud-init seed
+//! disk.
 
 pub mod archive;
-pub mod system;
+pub mod guest_os;
 
 use std::fs;
 use std::io::{self, Cursor, Write};
@@ -11,14 +12,15 @@ use base64::prelude::BASE64_STANDARD;
 use encoding_rs::{Encoding, UTF_8};
 use hardtack_types::{KIB, MIB, to_usize};
 
-use crate::input::Input;
-use crate::kind::Kind;
+use crate::file_kind::FileKind;
+use crate::input::InputFile;
 use crate::{Error, Result, Size, ssh};
 
-/// What the firmware's last 64 KiB have room for.
-const CREDENTIAL_ROOM: u64 = 60 * KIB;
+/// The room for credentials in the firmware's last 64 KiB, where SMBIOS is.
+const MAX_CREDENTIALS_LEN: u64 = 60 * KIB;
 const USER_DATA_LIMIT: u64 = 16 * MIB;
-/// `ssh_keys` are root's, which cloud-init would lock. The user's own data overrides this.
+/// `ssh_keys` are for root, whose login cloud-init would disable. The user's own data overrides
+/// this.
 const VENDOR_DATA: &str = "#cloud-config\ndisable_root: false\n";
 /// How the formats of user data start, in lower case (`cloudinit/handlers/__init__.py`).
 const USER_DATA_STARTS: [&str; 8] = [
@@ -32,15 +34,15 @@ const USER_DATA_STARTS: [&str; 8] = [
     "mime-version:",
 ];
 
-fn read(input: &Input, limit: u64) -> Result<Vec<u8>> {
+fn read(input: &InputFile, limit: u64) -> Result<Vec<u8>> {
     if input.len > limit {
         return Err(input.error(&format!("is over the limit of {}", Size(limit)), "shorten it"));
     }
-    fs::read(input.location()).map_err(|e| Error::io("read", &input.path)(e).at(&input.place))
+    fs::read(input.real_path()).map_err(|e| Error::io("read", &input.path)(e).at(&input.span))
 }
 
 /// The SMBIOS strings by which systemd learns its credentials (systemd.system-credentials(7)).
-pub fn credentials(ssh_keys: &str, named: &[(&str, Input)]) -> Result<Vec<String>> {
+pub fn credentials(ssh_keys: &str, named: &[(&str, InputFile)]) -> Result<Vec<String>> {
     let string = |name: &str, bytes: &[u8]| {
         format!("io.systemd.credential.binary:{name}={}", BASE64_STANDARD.encode(bytes))
     };
@@ -49,13 +51,13 @@ pub fn credentials(ssh_keys: &str, named: &[(&str, Input)]) -> Result<Vec<String
     for (name, input) in named {
         if *name == ssh::CREDENTIAL && !ssh_keys.is_empty() {
             let cause = format!("`ssh_keys` is the credential {name} already");
-            return Err(input.place.error(cause, "keep one of the two"));
+            return Err(input.span.error(cause, "keep one of the two"));
         }
-        strings.push(string(name, &read(input, CREDENTIAL_ROOM)?));
-        if strings.iter().map(|string| string.len() as u64 + 1).sum::<u64>() > CREDENTIAL_ROOM {
-            let room = Size(CREDENTIAL_ROOM);
+        strings.push(string(name, &read(input, MAX_CREDENTIALS_LEN)?));
+        if strings.iter().map(|string| string.len() as u64 + 1).sum::<u64>() > MAX_CREDENTIALS_LEN {
+            let room = Size(MAX_CREDENTIALS_LEN);
             let cause = format!("in base64, `credentials` and `ssh_keys` take more than {room}");
-            return Err(input.place.error(cause, "put large files on a disk, or in `user_data`"));
+            return Err(input.span.error(cause, "put large files on a disk, or in `user_data`"));
         }
     }
     Ok(strings)
@@ -63,12 +65,12 @@ pub fn credentials(ssh_keys: &str, named: &[(&str, Input)]) -> Result<Vec<String
 
 /// The disk that cloud-init's NoCloud source looks for. The instance ID is not on it: that comes
 /// through SMBIOS, as only the machine knows it.
-pub fn seed_disk(guest: &str, user_data: &Input, ssh_keys: &str) -> Result<Input> {
+pub fn seed_disk(guest: &str, user_data: &InputFile, ssh_keys: &str) -> Result<InputFile> {
     let bytes = clean_user_data(user_data)?;
     let mut meta_data = format!("local-hostname: \"{guest}\"\n");
     let mut files = vec![("user-data", &bytes[..])];
     if !ssh_keys.is_empty() {
-        // YAML takes JSON.
+        // JSON is valid YAML.
         let keys = serde_json::json!(Vec::from_iter(ssh_keys.lines()));
         meta_data += &format!("public-keys: {keys}\n");
         files.push(("vendor-data", VENDOR_DATA.as_bytes()));
@@ -85,13 +87,13 @@ pub fn seed_disk(guest: &str, user_data: &Input, ssh_keys: &str) -> Result<Input
         volume.unmount()
     };
     format().expect("the volume is in RAM, and has room");
-    Input::of(user_data.path.clone(), &user_data.place, &disk)
+    InputFile::from_bytes(user_data.path.clone(), &user_data.span, &disk)
 }
 
-/// The user data in UTF-8 with no BOM, as cloud-init silently ignores any other.
-fn clean_user_data(file: &Input) -> Result<Vec<u8>> {
+/// The user data in UTF-8 with no BOM, as cloud-init silently ignores any other encoding.
+fn clean_user_data(file: &InputFile) -> Result<Vec<u8>> {
     let bytes = read(file, USER_DATA_LIMIT)?;
-    if matches!(file.kind, Kind::Compressed { tool: "gzip", .. }) {
+    if matches!(file.kind, FileKind::Compressed { tool: "gzip", .. }) {
         return Ok(bytes);
     }
     let bytes = match Encoding::for_bom(&bytes) {

@@ -12,29 +12,29 @@ pub struct Size(pub u64);
 
 /// Why some text is not a size.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum NotSize {
+pub(crate) enum ParseSizeError {
     NoUnit,
     Malformed,
 }
 
 impl Size {
     /// Every unit is a power of 1024, however it is spelled. Too large a size saturates.
-    pub(crate) fn parse(text: &str) -> Result<Self, NotSize> {
+    pub(crate) fn parse(text: &str) -> Result<Self, ParseSizeError> {
         let text = text.trim();
         let number_len = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
         let (number, unit) = text.split_at(number_len);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        // "1.024M" may mean 1024M, so three decimals are one too many.
+        // Three decimals are refused, since the dot in "1.024M" may be a thousands separator.
         if whole.is_empty() || fraction.len() > 2 || fraction.contains('.') {
-            return Err(NotSize::Malformed);
+            return Err(ParseSizeError::Malformed);
         }
         let unit = match unit.trim_start().to_ascii_uppercase().as_str() {
-            "" => return Err(NotSize::NoUnit),
+            "" => return Err(ParseSizeError::NoUnit),
             "B" => 1,
             unit => {
                 let spells =
                     |letter| matches!(unit.strip_prefix(letter), Some("" | "B" | "I" | "IB"));
-                UNITS.iter().find(|(letter, _)| spells(letter)).ok_or(NotSize::Malformed)?.1
+                UNITS.iter().find(|(letter, _)| spells(letter)).ok_or(ParseSizeError::Malformed)?.1
             }
         };
         let hundredths = format!("{whole}{fraction:0<2}").parse().unwrap_or(u128::MAX);
@@ -70,9 +70,9 @@ mod tests {
 
     #[test]
     fn nothing_is_guessed() {
-        assert_eq!(Size::parse("512"), Err(NotSize::NoUnit));
+        assert_eq!(Size::parse("512"), Err(ParseSizeError::NoUnit));
         for text in ["", "M", "-1G", "1,5G", "1.024M", "1..G", "1 024M", "1e3M", "2X", "1G 2M"] {
-            assert_eq!(Size::parse(text), Err(NotSize::Malformed), "{text}");
+            assert_eq!(Size::parse(text), Err(ParseSizeError::Malformed), "{text}");
         }
     }
 

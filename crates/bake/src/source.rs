@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 pub use error::Error;
 pub use fetch::Progress;
 
-/// A recipe as its file spells it. Paths are relative to that file.
+/// A recipe's TOML file. Paths are relative to that file.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Spec {
@@ -88,11 +88,11 @@ pub struct Recipe {
     spec: Spec,
     /// The script, then `files`, with the content that `key` covers.
     files: Vec<(PathBuf, Vec<u8>)>,
-    /// In the order of `spec.needs`.
+    /// The recipes that it depends on, in the order of `spec.needs`.
     needs: Vec<Recipe>,
     stand_in: Option<Box<Recipe>>,
     cache: PathBuf,
-    /// The products' name in the cache, which changes with anything they are made from.
+    /// The cache key of the products: a hash of everything that they are made from.
     key: String,
 }
 
@@ -108,7 +108,7 @@ impl Recipe {
         Self::load_within(path, &cache, &[])
     }
 
-    /// `outer` holds the recipes that led to this one.
+    /// `outer` holds the recipes that led to this one, to detect a cycle.
     fn load_within(path: &Path, cache: &Path, outer: &[PathBuf]) -> Result<Self, Error> {
         let text = fs::read_to_string(path).map_err(Error::read(path))?;
         let identity = path.canonicalize().map_err(Error::read(path))?;
@@ -165,18 +165,18 @@ impl Recipe {
         inputs.extend(self.needs.iter().flat_map(Self::inputs));
         if let Some(stand_in) = self.stand_in.as_ref().filter(|_| !self.folder().is_dir()) {
             // The recipe's own products may appear there.
-            inputs.push(self.shelf());
+            inputs.push(self.products_root());
             inputs.extend(stand_in.inputs());
         }
         inputs
     }
 
     /// The part of the cache that holds finished products, and nothing else.
-    fn shelf(&self) -> PathBuf {
+    fn products_root(&self) -> PathBuf {
         self.cache.join("guests")
     }
 
     fn folder(&self) -> PathBuf {
-        self.shelf().join(&self.key)
+        self.products_root().join(&self.key)
     }
 }

@@ -5,13 +5,13 @@ use std::fs;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::error::{Place, Placed};
-use crate::input::Input;
+use crate::error::{SourceSpan, Spanned};
+use crate::input::InputFile;
 use crate::{Error, Result, Size};
 
 /// The credential from which systemd takes root's keys.
 pub const CREDENTIAL: &str = "ssh.authorized_keys.root";
-/// In base64, this leaves room in the guest's SMBIOS tables.
+/// The most bytes of keys. In base64 they still leave room in the guest's SMBIOS tables.
 const LIMIT: u64 = 32 * 1024;
 
 /// Whether `line` has a key's type and then a key, which starts with that type (RFC 4253, 6.6).
@@ -32,41 +32,42 @@ fn is_key(line: &str) -> bool {
     })
 }
 
-fn too_long(place: &Place) -> Error {
-    place.error(format!("`ssh_keys` is over the limit of {}", Size(LIMIT)), "list fewer keys")
+fn too_long(span: &SourceSpan) -> Error {
+    span.error(format!("`ssh_keys` is over the limit of {}", Size(LIMIT)), "list fewer keys")
 }
 
 /// Each entry is a public key, or the path of a file of them, which `open` finds.
 pub fn authorized_keys(
-    entries: &[Placed<String>],
-    mut open: impl FnMut(&Placed<String>) -> Result<Input>,
+    entries: &[Spanned<String>],
+    mut open: impl FnMut(&Spanned<String>) -> Result<InputFile>,
 ) -> Result<String> {
     let mut keys = String::new();
-    for entry @ Placed { value, place } in entries {
+    for entry @ Spanned { value, span } in entries {
         let text = if value.contains(" AAAA") || value.contains('\n') {
             value.clone()
         } else {
-            let input = Some(open(entry)?)
-                .filter(|input| input.len <= LIMIT)
-                .ok_or_else(|| too_long(place))?;
+            let input = open(entry)?;
+            if input.len > LIMIT {
+                return Err(too_long(span));
+            }
             let bytes = fs::read(&input.path)
-                .map_err(|error| Error::io("read", &input.path)(error).at(place))?;
+                .map_err(|error| Error::io("read", &input.path)(error).at(span))?;
             String::from_utf8_lossy(&bytes).replace('\u{feff}', "")
         };
         if text.contains("PRIVATE KEY") {
             let cause = "this is a private key, and whoever has an image can read it";
-            return Err(place.error(cause, "give the public key, whose file ends in .pub"));
+            return Err(span.error(cause, "give the public key, whose file ends in .pub"));
         }
         let lines = Vec::from_iter(
             text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')),
         );
         if lines.is_empty() || !lines.iter().all(|line| is_key(line)) {
             let remedy = "give the whole line of a .pub file, such as \"ssh-ed25519 AAAA... me\", or that file's path";
-            return Err(place.error("this is not an SSH public key", remedy));
+            return Err(span.error("this is not an SSH public key", remedy));
         }
         keys.extend(lines.into_iter().flat_map(|line| [line, "\n"]));
         if keys.len() as u64 > LIMIT {
-            return Err(too_long(place));
+            return Err(too_long(span));
         }
     }
     Ok(keys)

@@ -1,4 +1,4 @@
-//! Disks, menus and initrds with any bytes changed. Each is taken or refused, without a panic.
+//! Fuzzes disks, boot menus and initrds. Each is accepted or refused, without a panic.
 #![allow(missing_docs, reason = "the fuzzer takes the harnesses")]
 
 use std::fs;
@@ -9,7 +9,8 @@ use hardtack_bake::Appliance;
 use hardtack_harness::Input;
 use tempfile::TempDir;
 
-/// Makes sound files for the harnesses to spoil. The kernel is none, so loading ends once it is found.
+/// Makes valid files for the harnesses to corrupt. The kernel is not a real one, so loading ends
+/// once it is found.
 const SEEDS: &str = r#"
     mkdir -p root/boot/grub; echo kernel >root/boot/real; ln -s real root/boot/vmlinuz
     echo 'menuentry a { linux /boot/vmlinuz root=a; }' >root/boot/grub/grub.cfg
@@ -49,7 +50,7 @@ fn seed(name: &str) -> Vec<u8> {
 }
 
 /// Changes a few bytes near those that are not zero, which are the structures.
-fn spoil(input: &mut Input, bytes: &mut Vec<u8>) {
+fn corrupt(input: &mut Input, bytes: &mut Vec<u8>) {
     let used = bytes.chunks(16).enumerate().filter(|(_, chunk)| chunk.iter().any(|&b| b != 0));
     let used = Vec::from_iter(used.map(|(index, _)| 16 * index));
     for _ in 0..input.below(24) {
@@ -62,7 +63,7 @@ fn spoil(input: &mut Input, bytes: &mut Vec<u8>) {
 }
 
 /// Why a guest with these keys, and `bytes` as the file `it`, is refused.
-fn refusal(keys: &str, bytes: &[u8]) -> String {
+fn load_error(keys: &str, bytes: &[u8]) -> String {
     let folder = TempDir::new_in(FOLDER.path()).unwrap();
     fs::write(folder.path().join("it"), bytes).unwrap();
     fs::write(folder.path().join("my.toml"), format!("[guests.web]\n{keys}")).unwrap();
@@ -74,8 +75,8 @@ fn refusal(keys: &str, bytes: &[u8]) -> String {
 pub fn disks(input: &mut Input) {
     let name = input.pick(DISKS);
     let mut bytes = seed(name);
-    spoil(input, &mut bytes);
-    input.reach(name, refusal("disks = 'it'", &bytes).contains("not a bzImage"));
+    corrupt(input, &mut bytes);
+    input.reach(name, load_error("disks = 'it'", &bytes).contains("not a bzImage"));
 }
 
 pub fn menus(input: &mut Input) {
@@ -92,13 +93,13 @@ pub fn menus(input: &mut Input) {
         std::io::Write::write_all(&mut file, text.as_bytes()).unwrap();
     }
     volume.unmount().unwrap();
-    input.reach(path, refusal("disks = 'it'", disk.get_ref()).contains("/k "));
+    input.reach(path, load_error("disks = 'it'", disk.get_ref()).contains("/k "));
 }
 
 pub fn initrds(input: &mut Input) {
     let mut bytes = Vec::from_iter((0..=input.below(3)).flat_map(|_| seed(input.pick(TOOLS))));
-    spoil(input, &mut bytes);
-    let cause = refusal("kernel = '../kernel'\ninitrd = 'it'", &bytes);
+    corrupt(input, &mut bytes);
+    let cause = load_error("kernel = '../kernel'\ninitrd = 'it'", &bytes);
     input.reach("taken", cause.contains("my.toml:2"));
     input.reach("refused", cause.contains("is damaged"));
 }
@@ -108,7 +109,7 @@ const MENUS: &[&str] = &["grub/grub.cfg", "syslinux.cfg", "loader/entries/a.conf
 const TOOLS: &[&str] = &["cat", "gzip", "bzip2", "xz", "lzma", "zstd", "lzop", "lz4"];
 
 #[test]
-fn spoiled_files_are_taken_or_refused() {
+fn corrupt_files_are_accepted_or_refused() {
     hardtack_harness::check(disks, 1500, DISKS);
     hardtack_harness::check(menus, 1500, MENUS);
     hardtack_harness::check(initrds, 1000, &["taken", "refused"]);

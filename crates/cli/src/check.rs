@@ -8,7 +8,7 @@ use miette::{Result, bail};
 use crate::progress::Step;
 use crate::{Selection, print};
 
-/// What the selected appliance file or image needs, and what its guests boot.
+/// What the selected appliance file or image needs of a machine, and what its guests boot.
 pub fn examine(selection: &Selection) -> Result<(Needs, Vec<BootInfo>)> {
     if let Some(image) = selection.image()? {
         let image = ImageFile::open(image)?;
@@ -16,12 +16,12 @@ pub fn examine(selection: &Selection) -> Result<(Needs, Vec<BootInfo>)> {
     }
     let appliance = selection.load()?;
     let step = Step::begin("checking", Vec::from_iter(appliance.guests()).join(", "));
-    let needs = appliance.rehearse(&mut |packed| step.packed(packed))?;
+    let needs = appliance.dry_run(&mut |progress| step.report(progress))?;
     Ok((needs, appliance.boot_info().cloned().collect()))
 }
 
-/// Some lines for each guest.
-pub fn decisions<'a>(guests: impl IntoIterator<Item = &'a BootInfo>) -> String {
+/// Describes what each guest boots.
+pub fn describe_boots<'a>(guests: impl IntoIterator<Item = &'a BootInfo>) -> String {
     guests.into_iter().map(|info| format!("guest {} boots:\n{info}", info.guest)).collect()
 }
 
@@ -32,18 +32,23 @@ pub fn run(selection: &Selection) -> Result<()> {
         ("cores", cores(&needs)?),
         ("RAM", Size(needs.memory).to_string()),
     ];
-    for (index, uplink) in needs.networks.iter().flat_map(|plan| (0..).zip(&*plan.uplinks)) {
-        let uses = needs.networks.iter().flat_map(|plan| uses(plan, index)).collect::<Vec<_>>();
-        let (which, drivers) = (nic(uplink), needs.nic_drivers.join(" or "));
-        rows.push(("NIC", format!("{which} ({drivers}){}, for {}", lan(uplink), uses.join(", "))));
+    if let Some(plan) = &needs.networks {
+        let drivers = needs.nic_drivers.join(" or ");
+        for (index, uplink) in (0..).zip(&*plan.uplinks) {
+            let (which, addressing) = (nic(uplink), describe_addressing(uplink));
+            let networks = Vec::from_iter(networks_on(plan, index)).join(", ");
+            rows.push(("NIC", format!("{which} ({drivers}){addressing}, for {networks}")));
+        }
     }
     for Storage { target, guests, len, .. } in &needs.storage {
         let least = if *len == 0 { String::new() } else { format!(" of at least {}", Size(*len)) };
-        let (drivers, guests) = (needs.disk_drivers.join(" or "), guests.join(", "));
+        let drivers = needs.disk_drivers.join(" or ");
+        let guests = guests.join(", ");
         rows.push(("storage", format!("{target}{least} ({drivers}), for {guests}")));
     }
     let rows = String::from_iter(rows.iter().map(|(topic, text)| format!("  {topic:9}{text}\n")));
-    let (file, guests) = (selection.file()?.display(), decisions(&guests));
+    let file = selection.file()?.display();
+    let guests = describe_boots(&guests);
     print(&format!("{file} is sound. A machine must have:\n{rows}{guests}"))
 }
 
@@ -73,7 +78,7 @@ fn cores(needs: &Needs) -> Result<String> {
     })
 }
 
-/// Which of the machine's NICs it is.
+/// Describes which of the machine's NICs `uplink` selects.
 pub fn nic(uplink: &Uplink) -> String {
     let [high, low, bus, function, ..] = uplink.key;
     match uplink.choice {
@@ -85,7 +90,7 @@ pub fn nic(uplink: &Uplink) -> String {
     }
 }
 
-fn lan(uplink: &Uplink) -> String {
+fn describe_addressing(uplink: &Uplink) -> String {
     let vlan = (uplink.vlan != 0).then(|| format!(", on VLAN {}", uplink.vlan));
     let address = uplink.has_host.then(|| match uplink.address.address.get() {
         Some(_) => format!(", as {}", uplink.address),
@@ -94,7 +99,7 @@ fn lan(uplink: &Uplink) -> String {
     vlan.into_iter().chain(address).collect()
 }
 
-fn uses(plan: &Plan, uplink: u8) -> impl Iterator<Item = String> {
+fn networks_on(plan: &Plan, uplink: u8) -> impl Iterator<Item = String> {
     let networks = plan.networks.iter().filter(|network| network.mode != Mode::Isolated);
     networks.filter(move |network| network.uplink == uplink).map(|n| format!("network {}", n.name))
 }

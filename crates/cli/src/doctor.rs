@@ -4,13 +4,14 @@ mod devices;
 mod machine;
 
 use clap::Args;
-use hardtack_bake::{Origin, bochs, cache_dir, qemu, toolchain};
+use hardtack_bake::emulator::{bochs, qemu};
+use hardtack_bake::{Origin, cache_dir, toolchain};
 use miette::{Result, bail};
 
 use crate::system::{System, program};
 use crate::{Selection, check, print};
 
-/// A program that only some appliances need, for what, and Debian's package of it.
+/// Optional programs: each one's name, what needs it, and its Debian package.
 const PROGRAMS: [(&str, &str, &str); 5] = [
     ("qemu-img", "disks that are not raw", "qemu-utils"),
     ("curl", "recipes that download", "curl"),
@@ -33,12 +34,12 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Good,
-    /// It costs a choice, or cannot be told from here.
+    /// An optional feature is missing, or the check is inconclusive.
     Note,
     Bad,
 }
 
-/// What was checked for one purpose.
+/// The results of the checks for one purpose.
 #[derive(Default)]
 struct Findings(Vec<(Verdict, String)>);
 
@@ -55,12 +56,12 @@ impl Findings {
         self.0.push((Verdict::Bad, text.into()));
     }
 
-    /// Adds what was found, or else why not, as `otherwise`.
+    /// Adds a passed check, or a failed one with the verdict `otherwise`.
     fn add(&mut self, found: Result<String, String>, otherwise: Verdict) {
         self.0.push(found.map_or_else(|why| (otherwise, why), |text| (Verdict::Good, text)));
     }
 
-    /// Prints them, and returns whether this machine can serve the `purpose`.
+    /// Prints the results, and returns whether this machine can serve the `purpose`.
     fn print(&self, purpose: &str) -> Result<bool> {
         let can = self.0.iter().all(|(verdict, _)| *verdict != Verdict::Bad);
         let lines = String::from_iter(self.0.iter().map(|(verdict, text)| match verdict {
@@ -77,10 +78,12 @@ pub fn run(Options { file, kexec, system }: Options) -> Result<()> {
     let name = file.as_ref().map_or("an image".into(), |file| file.display().to_string());
     let selection = file.map(|file| Selection { file: Some(file), guests: Vec::new() });
     let needs = selection.as_ref().map(check::examine).transpose()?.map(|(needs, _)| needs);
-    let develops =
-        kexec || building().print("build images")? & trying(&system).print("try them")?;
+    // `&` and not `&&`, so that both reports are printed.
+    let has_tools = kexec
+        || check_build_tools().print("build images")?
+            & check_emulators(&system).print("try them")?;
     let runs = machine::examine(&system, needs.as_ref()).print(&format!("kexec into {name}"))?;
-    if !develops || kexec && !runs {
+    if !has_tools || kexec && !runs {
         bail!(help = "the lines that start with NO say what to do", "this machine is not ready");
     }
     Ok(())
@@ -90,7 +93,7 @@ fn explain(error: hardtack_bake::Error) -> String {
     format!("{error}: {}", error.remedy())
 }
 
-fn building() -> Findings {
+fn check_build_tools() -> Findings {
     let mut findings = Findings::default();
     let rust = toolchain().map(|release| format!("Rust {release}, with the bare-metal target"));
     findings.add(rust.map_err(explain), Verdict::Bad);
@@ -99,7 +102,8 @@ fn building() -> Findings {
     let sources = Origin::own().map(|origin| format!("hosts come from {origin}"));
     findings.add(sources.map_err(explain), Verdict::Bad);
 
-    let (folder, cache) = (cache_dir(), cache_dir().display().to_string());
+    let folder = cache_dir();
+    let cache = cache_dir().display().to_string();
     match std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder)) {
         Ok(_) => findings.good(format!("the cache is {cache}")),
         Err(why) => findings.bad(format!("cannot write in {cache}: {why}: set HARDTACK_CACHE")),
@@ -115,8 +119,9 @@ fn building() -> Findings {
     findings
 }
 
-fn trying(system: &System) -> Findings {
-    let (mut findings, kvm) = (Findings::default(), system.nested_kvm());
+fn check_emulators(system: &System) -> Findings {
+    let mut findings = Findings::default();
+    let kvm = system.nested_kvm();
     let qemu = qemu::check_version(kvm.is_ok()).map(|version| format!("QEMU {version}"));
     findings.add(qemu.map_err(explain), Verdict::Bad);
     let kvm = kvm.map(|backend| format!("KVM, with nested {backend}"));

@@ -1,4 +1,5 @@
-//! `cargo image`: `cargo build`, but for taking `--features guests=a,b`, whose `=` Cargo refuses.
+//! `cargo image`: runs `cargo build`, but also accepts `--features guests=a,b`, whose `=` Cargo
+//! refuses.
 
 use std::env;
 use std::os::unix::process::CommandExt;

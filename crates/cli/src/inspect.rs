@@ -16,8 +16,8 @@ use sha2::{Digest, Sha256};
 use crate::print;
 use crate::progress::Step;
 
-/// A hash takes its holes as long as its data, so a larger disk gets none.
-const MOST_HASHED: u64 = 16 << 30;
+/// Hashing a hole takes as long as hashing data, so a larger disk gets no hash.
+const MAX_HASHED_LEN: u64 = 16 << 30;
 
 #[derive(Args)]
 pub struct Options {
@@ -30,7 +30,7 @@ pub struct Options {
 
 #[derive(Serialize)]
 struct Contents {
-    /// These two are what the banner shows.
+    /// The name and hash that the host's boot banner shows.
     name: String,
     hash: String,
     size: u64,
@@ -66,7 +66,7 @@ struct Part {
     stored: u64,
     sha256: Option<String>,
     read_only: bool,
-    /// Where it is on the machine.
+    /// The partition or disk of the machine that holds it.
     target: Option<String>,
 }
 
@@ -89,8 +89,10 @@ impl Contents {
     fn of(path: &Path) -> Result<Self> {
         let step = Step::begin("hashing", path.display());
         let image = ImageFile::open(path)?;
-        let (payload, needs) = (image.payload().manifest(), image.needs());
-        let (plan, trailer) = (needs.networks, needs.network_trailer);
+        let payload = image.payload().manifest();
+        let needs = image.needs();
+        let plan = needs.networks;
+        let trailer = needs.network_trailer;
         let mut guests = Vec::new();
         for ((index, guest), boot) in (0..=u8::MAX).zip(payload.guests()).zip(image.boot_info()) {
             guests.push(Guest {
@@ -129,7 +131,8 @@ fn sha256(
     len: u64,
     count: impl Fn(u64),
 ) -> io::Result<String> {
-    let (mut hash, mut done) = (Sha256::new(), 0);
+    let mut hash = Sha256::new();
+    let mut done = 0;
     let mut add = |at: u64, bytes: &[u8]| {
         let mut hole = io::repeat(0).take(at.saturating_sub(done));
         io::copy(&mut hole, &mut hash).expect("a hash takes any bytes");
@@ -146,7 +149,8 @@ fn parts(payload: &PayloadFile, guest: &manifest::Guest, step: &Step) -> Result<
     let part = |kind, extent: Extent| -> Result<_> {
         let size = payload.section_len(extent).into_diagnostic()?;
         let hash = || sha256(payload, extent, size, |done| step.count(&guest.name, done, size));
-        let sha256 = (1..=MOST_HASHED).contains(&size).then(hash).transpose().into_diagnostic()?;
+        let sha256 =
+            (1..=MAX_HASHED_LEN).contains(&size).then(hash).transpose().into_diagnostic()?;
         Ok(Part { kind, size, stored: extent.len, sha256, read_only: false, target: None })
     };
     // The tables come first, then the kernel, and the initrds lie above its entry.
@@ -156,7 +160,8 @@ fn parts(payload: &PayloadFile, guest: &manifest::Guest, step: &Step) -> Result<
         _ => part("initrd", segment.section),
     });
     let disks = guest.disks.iter().map(|disk| {
-        let (read_only, target) = (disk.read_only, disk.target.map(|target| target.to_string()));
+        let read_only = disk.read_only;
+        let target = disk.target.map(|target| target.to_string());
         Ok(Part { read_only, target, ..part("disk", disk.section)? })
     });
     loaded.chain(disks).collect()
@@ -187,7 +192,8 @@ impl fmt::Display for Contents {
 impl fmt::Display for Guest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, cpus, restart, .. } = self;
-        let (plural, memory) = (if *cpus == 1 { "" } else { "s" }, Size(self.memory));
+        let plural = if *cpus == 1 { "" } else { "s" };
+        let memory = Size(self.memory);
         writeln!(f, "\nguest {name}: {cpus} CPU{plural}, {memory} of RAM, restart {restart}")?;
         write!(f, "{}", self.boot)?;
         writeln!(f, "  {:6} {:>7} {:>7}  SHA-256", "part", "size", "stored")?;
@@ -200,7 +206,9 @@ impl fmt::Display for Guest {
         }
         for Nic { network, address, forward } in &self.nics {
             write!(f, "  on network {network}")?;
-            address.iter().try_for_each(|address| write!(f, " as {address}"))?;
+            if let Some(address) = address {
+                write!(f, " as {address}")?;
+            }
             forward.iter().try_for_each(|forward| write!(f, ", {forward}"))?;
             writeln!(f)?;
         }

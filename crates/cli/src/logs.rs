@@ -22,11 +22,11 @@ pub struct Options {
     capture: PathBuf,
 }
 
-/// The traces of one fatal error.
+/// The traces that one fatal error printed.
 #[derive(Debug, PartialEq)]
 struct Dump {
     hash: u64,
-    /// By APIC ID.
+    /// Each CPU's defmt frames, by APIC ID.
     traces: BTreeMap<u32, Vec<u8>>,
 }
 
@@ -73,8 +73,8 @@ fn read(capture: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
-/// A line may start with the time stamp of whatever captured it, but not with the name of one of the
-/// `guests`, who can print anything.
+/// Parses the dumps in a serial capture. A line may start with a timestamp, but not with the prefix
+/// of one of the `guests`, which could forge a trace.
 fn dumps(capture: &str, guests: &[Name]) -> Vec<Dump> {
     let mut dumps = Vec::<Dump>::new();
     let is_stamp = |before: &str| !guests.iter().any(|name| before.contains(&format!("[{name}] ")));
@@ -88,7 +88,7 @@ fn dumps(capture: &str, guests: &[Name]) -> Vec<Dump> {
             dumps.push(Dump { hash, traces: BTreeMap::new() });
         } else if let Some((dump, cpu)) = dumps.last_mut().zip(label.parse().ok()) {
             let pairs = rest.trim().as_bytes().chunks(2).map(str::from_utf8);
-            // A zero ends a frame, so noise costs only the one that it is in.
+            // A zero byte ends a defmt frame, so line noise loses only the frame that it is in.
             let bytes =
                 pairs.map(|pair| u8::from_str_radix(pair.unwrap_or_default(), 16).unwrap_or(0));
             dump.traces.entry(cpu).or_default().extend(bytes);
@@ -101,7 +101,8 @@ fn dumps(capture: &str, guests: &[Name]) -> Vec<Dump> {
 fn decode(table: &Table, dump: &Dump) -> String {
     let mut lines = Vec::new();
     for (cpu, bytes) in &dump.traces {
-        let (mut decoder, mut time) = (table.new_stream_decoder(), String::new());
+        let mut decoder = table.new_stream_decoder();
+        let mut time = String::new();
         decoder.received(bytes);
         lines.extend(iter::from_fn(|| {
             let message = match decoder.decode() {

@@ -26,7 +26,7 @@ use miette::{IntoDiagnostic, MietteHandlerOpts, ReportHandler, Result, WrapErr, 
 
 use crate::progress::Step;
 
-/// The appliance that is meant when none is named, and the same in a checkout.
+/// The default appliance file, and its fallback in a checkout.
 const APPLIANCE: &str = "appliance.toml";
 const STOCK_APPLIANCE: &str = "images/appliance.toml";
 
@@ -48,14 +48,14 @@ enum Command {
         #[arg(short, long, value_name = "IMAGE")]
         output: Option<PathBuf>,
         #[command(flatten)]
-        host: Host,
+        host: HostArgs,
     },
     /// Boot an appliance file or an image in a virtual machine on this terminal
     Run {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
-        host: Host,
+        host: HostArgs,
         #[command(flatten)]
         hardware: run::Hardware,
     },
@@ -95,7 +95,7 @@ struct Selection {
 }
 
 #[derive(Args)]
-struct Host {
+struct HostArgs {
     /// Build the host from this Cargo package
     #[arg(long = "host", value_name = "FOLDER", conflicts_with = "elf")]
     package: Option<PathBuf>,
@@ -140,13 +140,13 @@ impl Selection {
     }
 }
 
-impl Host {
+impl HostArgs {
     fn source(&self) -> Option<HostSource> {
         self.package.clone().map(HostSource::Package).or(self.elf.clone().map(HostSource::Elf))
     }
 }
 
-/// Draws errors and warnings. It wraps no line, so that a path or a command survives being copied.
+/// Renders errors and warnings. It wraps no line, so that a path or a command can be copied whole.
 fn report_handler() -> impl ReportHandler {
     MietteHandlerOpts::new().wrap_lines(false).build()
 }
@@ -159,11 +159,11 @@ fn main() -> Result<()> {
         Command::Check(selection) => check::run(&selection),
         Command::Build { selection, output, host } => {
             let output = output.unwrap_or(selection.file()?.with_extension("img"));
-            build(&selection, &host, &output).map(|baked| announce(&output, &baked))
+            build(&selection, &host, &output).map(|baked| print_written(&output, &baked))
         }
         Command::Selftest { output } => {
             eprintln!("building the self-test");
-            announce(&output, &hardtack_bake::bake_selftest(&output)?);
+            print_written(&output, &hardtack_bake::bake_selftest(&output)?);
             Ok(())
         }
         Command::Run { selection, host, hardware } => run::run(&selection, &host, &hardware),
@@ -181,24 +181,24 @@ fn main() -> Result<()> {
     }
 }
 
-fn build(selection: &Selection, host: &Host, output: &Path) -> Result<Baked> {
-    // The file comes first, so that a mistake in it does not wait for the compiler.
+fn build(selection: &Selection, host: &HostArgs, output: &Path) -> Result<Baked> {
+    // Load the file first, so that a mistake in it is reported before the slow host build.
     let appliance = selection.load()?;
-    eprint!("{}", check::decisions(appliance.boot_info()));
+    eprint!("{}", check::describe_boots(appliance.boot_info()));
     let source = host.source().unwrap_or_else(|| appliance.host().clone());
     if !matches!(source, HostSource::Elf(_)) {
         eprintln!("building the host");
     }
     let binary = if host.full_host { source.build() } else { source.build_for(&appliance) }?;
     let step = Step::begin("baking", Vec::from_iter(appliance.guests()).join(", "));
-    Ok(appliance.bake_reporting(&binary, output, &mut |packed| step.packed(packed))?)
+    Ok(appliance.bake_reporting(&binary, output, &mut |progress| step.report(progress))?)
 }
 
-fn announce(output: &Path, Baked { len, name, hash, .. }: &Baked) {
+fn print_written(output: &Path, Baked { len, name, hash, .. }: &Baked) {
     eprintln!("wrote {} ({}): {name}, hash {hash:016x}", output.display(), Size(*len));
 }
 
-/// Writes to standard output, whose reader may have seen enough.
+/// Writes to standard output. A closed pipe, as after `| head`, is not an error.
 fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

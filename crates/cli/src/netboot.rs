@@ -84,14 +84,14 @@ fn base_of(url: &str) -> Result<String> {
     Ok(format!("{}/", url.trim_end_matches('/')))
 }
 
-/// Gives `path` its new bytes at once, or not at all.
+/// Atomically replaces `path` with `bytes`.
 fn replace(path: &Path, mut bytes: impl Read) -> Result<()> {
     let mut write = || {
-        let mut draft = tempfile::Builder::new();
-        let draft = draft.prefix(".hardtack-").permissions(Permissions::from_mode(FILE_MODE));
-        let mut draft = draft.tempfile_in(path.with_file_name("."))?;
-        io::copy(&mut bytes, &mut draft)?;
-        draft.persist(path).map_err(|error| error.error)
+        let mut temp = tempfile::Builder::new();
+        let temp = temp.prefix(".hardtack-").permissions(Permissions::from_mode(FILE_MODE));
+        let mut temp = temp.tempfile_in(path.with_file_name("."))?;
+        io::copy(&mut bytes, &mut temp)?;
+        temp.persist(path).map_err(|error| error.error)
     };
     write().into_diagnostic().wrap_err_with(|| format!("cannot write {}", path.display()))?;
     eprintln!("wrote {}", path.display());

@@ -13,8 +13,8 @@ use crate::APPLIANCE;
 const RECIPES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
 /// The first guest's port 80 is at this port of the machine, and the others' follow.
 const FIRST_PORT: u16 = 8080;
-/// Names that Cargo keeps for folders beside the binaries, or that a dependency has.
-const TAKEN: [&str; 5] = ["build", "deps", "examples", "hardtack", "incremental"];
+/// Package names that clash with a folder in Cargo's output, or with a dependency.
+const RESERVED_NAMES: [&str; 5] = ["build", "deps", "examples", "hardtack", "incremental"];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Guest {
@@ -66,8 +66,10 @@ pub fn run(Options { folder, guests, cargo }: &Options) -> Result<()> {
     if let Some((path, _)) = files.iter().find(|(path, _)| exists(path)) {
         bail!(help = "choose another folder", "{} is there already", path.display());
     }
-    let ignored = (folder.join(".gitignore"), &b"/target\n*.img\n"[..]);
-    files.extend(Some(ignored).filter(|(path, _)| !exists(path)));
+    let gitignore = folder.join(".gitignore");
+    if !exists(&gitignore) {
+        files.push((gitignore, b"/target\n*.img\n"));
+    }
     for (path, bytes) in files {
         fs::create_dir_all(path.with_file_name(""))
             .and_then(|()| File::create_new(&path)?.write_all(bytes))
@@ -125,7 +127,7 @@ fn name_of(folder: &Path) -> Result<String> {
     let name = whole.file_name().unwrap_or_default().to_string_lossy();
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    (is_plain && !TAKEN.contains(&&*name)).then(|| name.to_string()).ok_or_else(|| {
+    (is_plain && !RESERVED_NAMES.contains(&&*name)).then(|| name.to_string()).ok_or_else(|| {
         let help = "give the folder another name, of ASCII letters, digits, `-` and `_`";
         miette!(help = help, "a Cargo package cannot be named {name:?}")
     })

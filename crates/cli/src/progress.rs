@@ -1,16 +1,16 @@
-//! Shows that a long step is alive: as a line that moves on a terminal, and elsewhere as a plain one.
+//! Progress of a long step: a spinner or bar on a terminal, and a plain line elsewhere.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use hardtack_bake::Packed;
+use hardtack_bake::PackProgress;
 use indicatif::{ProgressBar, ProgressStyle};
 
-const TICK: Duration = Duration::from_millis(100);
+const TICK_INTERVAL: Duration = Duration::from_millis(100);
 const WAITING: &str = "{spinner} {msg} ({elapsed})";
 const COUNTING: &str = "{spinner} {msg} [{bar:30}] {bytes} of {total_bytes}";
 
-/// A step under way. Its line goes when it is dropped.
+/// A step in progress. Dropping it clears its line.
 pub struct Step {
     verb: &'static str,
     bar: ProgressBar,
@@ -23,11 +23,11 @@ impl Step {
         }
         let bar = ProgressBar::new_spinner().with_style(style(WAITING));
         bar.set_message(format!("{verb} {what}"));
-        bar.enable_steady_tick(TICK);
+        bar.enable_steady_tick(TICK_INTERVAL);
         Self { verb, bar }
     }
 
-    /// It has come so far through the bytes of `what`.
+    /// Shows that `done` of the `len` bytes of `what` have been processed.
     pub fn count(&self, what: &str, done: u64, len: u64) {
         if self.bar.length().is_none() {
             self.bar.set_style(style(COUNTING));
@@ -37,8 +37,8 @@ impl Step {
         self.bar.set_position(done);
     }
 
-    pub fn packed(&self, packed: Packed) {
-        self.count(packed.guest, packed.done, packed.len);
+    pub fn report(&self, progress: PackProgress) {
+        self.count(progress.guest, progress.done, progress.len);
     }
 }
 

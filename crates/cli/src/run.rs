@@ -10,14 +10,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::{Args, ValueEnum};
-use hardtack_bake::{ImageFile, Needs, bochs, qemu};
+use hardtack_bake::emulator::{bochs, qemu};
+use hardtack_bake::{ImageFile, Needs};
 use miette::{IntoDiagnostic, Result, WrapErr, bail};
 use rustix::io::{FdFlags, fcntl_setfd};
 use sha2::{Digest, Sha256};
 
 use crate::system::System;
-use crate::terminal::{End, Terminal};
-use crate::{Host, Selection, build};
+use crate::terminal::{SessionEnd, Terminal};
+use crate::{HostArgs, Selection, build};
 
 const KEYS: &str = "Ctrl-A x quits, Ctrl-] talks to Hardtack, Ctrl-C goes to the guest";
 
@@ -58,8 +59,8 @@ pub struct Hardware {
     system: System,
 }
 
-pub fn run(selection: &Selection, host: &Host, hardware: &Hardware) -> Result<()> {
-    // A missing emulator should not wait for the build.
+pub fn run(selection: &Selection, host: &HostArgs, hardware: &Hardware) -> Result<()> {
+    // Report a missing emulator before the slow build.
     hardware.choose(None)?;
     if let Some(image) = selection.image()? {
         if host.source().is_some() {
@@ -77,11 +78,12 @@ pub fn run(selection: &Selection, host: &Host, hardware: &Hardware) -> Result<()
     build(selection, host, &path)?;
     let image = File::open(&path).into_diagnostic()?;
     drop(folder);
-    hardware.boot(&lend(&image)?)
+    hardware.boot(&inheritable_path(&image)?)
 }
 
-/// A path by which the emulator can open `file`. If that has no name, nothing outlasts the run.
-fn lend(file: &File) -> Result<PathBuf> {
+/// Clears close-on-exec on `file`, and returns a path by which the emulator can open it. If the
+/// file is unlinked, nothing is left after the run.
+fn inheritable_path(file: &File) -> Result<PathBuf> {
     fcntl_setfd(file, FdFlags::empty()).into_diagnostic()?;
     Ok(format!("/dev/fd/{}", file.as_raw_fd()).into())
 }
@@ -114,7 +116,8 @@ impl Hardware {
 
     fn boot(&self, path: &Path) -> Result<()> {
         let image = ImageFile::open(path)?;
-        let (machine, needs) = (qemu::Machine::fitting_file(&image, path), image.needs());
+        let machine = qemu::Machine::fitting_image_file(&image, path);
+        let needs = image.needs();
         let uuid = machine_uuid(&image.payload().manifest().host().name);
         match self.choose(Some(&needs))? {
             Emulator::Bochs => self.run_bochs(path, &uuid),
@@ -132,8 +135,9 @@ impl Hardware {
             machine.single_thread |= cpus < machine.cpus;
             machine.cpus = cpus;
         }
-        // setpriv becomes QEMU, which then ends with this process, however that ends.
-        let (plain, mut qemu) = (machine.command(), Command::new("setpriv"));
+        // setpriv execs QEMU with a parent-death signal, so QEMU never outlives this process.
+        let plain = machine.command();
+        let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "TERM"]).arg(plain.get_program()).args(plain.get_args());
         qemu.args(self.cpu.iter().flat_map(|cpu| ["-cpu", cpu]));
         qemu.args(self.append.iter().flat_map(|words| ["-append", words]));
@@ -143,7 +147,7 @@ impl Hardware {
 
         let how = if machine.kvm { "KVM" } else { "an emulated CPU" };
         eprintln!("starting QEMU with {how}: {KEYS}");
-        let ended = Terminal::save().lend_to(&mut qemu);
+        let ended = Terminal::save().run_attached(&mut qemu);
         match ended.into_diagnostic().wrap_err("cannot run QEMU through util-linux's setpriv")? {
             status if status.success() => Ok(()),
             status => bail!(help = "its own messages are above", "QEMU ended with {status}"),
@@ -164,8 +168,8 @@ impl Hardware {
         eprintln!("starting Bochs: {KEYS}");
         let end = Terminal::save().relay(serial);
         match end.into_diagnostic().wrap_err("cannot use the terminal")? {
-            End::Quit => Ok(()),
-            End::Hangup => Ok(bochs.wait()?),
+            SessionEnd::Quit => Ok(()),
+            SessionEnd::Hangup => Ok(bochs.wait()?),
         }
     }
 }

@@ -18,7 +18,7 @@ impl System {
         self.root.join(path)
     }
 
-    /// Without the space around it.
+    /// Reads a file, and trims the whitespace around its text.
     pub fn read(&self, path: &str) -> Option<String> {
         Some(fs::read_to_string(self.path(path)).ok()?.trim().into())
     }
@@ -38,7 +38,8 @@ impl System {
         fields.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().into())
     }
 
-    /// The extension that KVM offers its guests, as the key `backends` names it, or why there is none.
+    /// The virtualization extension that KVM offers its guests, as the key `backends` names it, or
+    /// why there is none.
     pub fn nested_kvm(&self) -> Result<&'static str, String> {
         let device = File::options().read(true).write(true).open(self.path("dev/kvm"));
         device.map_err(|error| format!("cannot open /dev/kvm: {error}"))?;
@@ -53,7 +54,7 @@ impl System {
     }
 }
 
-/// Where a program is. Debian keeps some out of an ordinary user's `PATH`.
+/// Finds a program in `PATH` or `/usr/sbin`, which Debian keeps out of an ordinary user's `PATH`.
 pub fn program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(iter::once("/usr/sbin".into()));

@@ -1,4 +1,4 @@
-//! Lends this terminal to a machine's serial port, and takes it back as it was.
+//! Attaches this terminal to an emulator's serial port, and restores it afterwards.
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::net::TcpStream;
@@ -12,9 +12,10 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-/// Ctrl-A, which with `x` quits as in QEMU, and typed twice is itself.
+/// The escape key, Ctrl-A. As in QEMU, `x` after it quits, and typing it twice sends it once.
 const ESCAPE: u8 = 1;
-/// Undoes all that the host's console lets a guest set, for a run that ends while one has the screen.
+/// Resets every terminal mode that the host's console lets a guest set, in case a run ends while a
+/// guest has the screen.
 const RESTORE: &str = concat!(
     "\x1b7\x1b[?1049l",         // the alternate screen; if it is off, the cursor stays
     "\x1b7\x1b[r\x1b8",         // the scrolling region
@@ -26,15 +27,16 @@ const RESTORE: &str = concat!(
 
 /// What ended a session.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum End {
+pub enum SessionEnd {
     Quit,
     Hangup,
 }
 
-/// The terminal as it was. Dropping this puts it back.
+/// The terminal's saved state. Dropping this restores it.
 pub struct Terminal {
     modes: Option<Termios>,
-    /// Those of standard input and output, which the shell shares and QEMU makes non-blocking.
+    /// The file status flags of standard input and output, which the shell shares and QEMU makes
+    /// non-blocking.
     flags: [Option<OFlags>; 2],
 }
 
@@ -44,8 +46,9 @@ impl Terminal {
         Self { modes: tcgetattr(io::stdin()).ok(), flags }
     }
 
-    /// Runs a program that uses the terminal itself. A signal to end this process ends that first.
-    pub fn lend_to(self, program: &mut Command) -> io::Result<ExitStatus> {
+    /// Runs a program that uses the terminal itself. A termination signal is forwarded to it as
+    /// SIGTERM.
+    pub fn run_attached(self, program: &mut Command) -> io::Result<ExitStatus> {
         let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
         let mut child = program.spawn()?;
         loop {
@@ -58,8 +61,9 @@ impl Terminal {
         }
     }
 
-    /// Copies both ways, with the terminal raw, until the user quits or the machine hangs up.
-    pub fn relay(self, mut serial: TcpStream) -> io::Result<End> {
+    /// Copies between the terminal, in raw mode, and `serial` until the user quits or the machine
+    /// hangs up.
+    pub fn relay(self, mut serial: TcpStream) -> io::Result<SessionEnd> {
         let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
         let mut keyboard = serial.try_clone()?;
         if let Some(mut raw) = self.modes.clone() {
@@ -68,12 +72,12 @@ impl Terminal {
         }
         let (ended, end) = mpsc::channel();
         let (quit, signalled) = (ended.clone(), ended.clone());
-        thread::spawn(move || signals.forever().next().map(|_| signalled.send(End::Quit)));
+        thread::spawn(move || signals.forever().next().map(|_| signalled.send(SessionEnd::Quit)));
         thread::spawn(move || {
             let mut keys = io::stdin().lock().bytes().map_while(Result::ok);
             while let Some(key) = keys.next() {
                 let _is_listening = match if key == ESCAPE { keys.next() } else { None } {
-                    Some(b'x') => quit.send(End::Quit).is_ok(),
+                    Some(b'x') => quit.send(SessionEnd::Quit).is_ok(),
                     second => keyboard.write_all(&[second.unwrap_or(key)]).is_ok(),
                 };
             }
@@ -85,22 +89,28 @@ impl Terminal {
             {
             }
             let has_hung_up = serial.peek(&mut buffer).unwrap_or(0) == 0;
-            ended.send(if has_hung_up { End::Hangup } else { End::Quit })
+            ended.send(if has_hung_up { SessionEnd::Hangup } else { SessionEnd::Quit })
         });
-        Ok(end.recv().unwrap_or(End::Hangup))
+        Ok(end.recv().unwrap_or(SessionEnd::Hangup))
     }
 }
 
 impl Drop for Terminal {
-    /// A terminal that has gone needs nothing put back, so failures pass.
+    /// Errors are ignored: a terminal that has hung up needs no restoring.
     fn drop(&mut self) {
         let [input, output] = self.flags;
-        let _ = input.map(|flags| fcntl_setfl(io::stdin(), flags));
-        let _ = output.map(|flags| fcntl_setfl(io::stdout(), flags));
+        if let Some(flags) = input {
+            let _ = fcntl_setfl(io::stdin(), flags);
+        }
+        if let Some(flags) = output {
+            let _ = fcntl_setfl(io::stdout(), flags);
+        }
         if io::stdout().is_terminal() {
             let _ = io::stdout().write_all(RESTORE.as_bytes());
         }
         // Keys that were meant for a guest must not reach the shell.
-        let _ = self.modes.as_ref().map(|m| tcsetattr(io::stdin(), OptionalActions::Flush, m));
+        if let Some(modes) = &self.modes {
+            let _ = tcsetattr(io::stdin(), OptionalActions::Flush, modes);
+        }
     }
 }

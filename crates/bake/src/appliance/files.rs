@@ -1,21 +1,21 @@
-//! From the paths in an appliance file to the files that they name.
+//! Resolves and opens the paths in an appliance file.
 
 use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::config;
 use crate::config::provision::Data;
-use crate::disk::Disks;
-use crate::error::Placed;
+use crate::disk::RawDiskCache;
+use crate::error::Spanned;
 use crate::initrd::Initrd;
-use crate::input::Input;
+use crate::input::InputFile;
 use crate::provision::archive::Archive;
 use crate::source::Recipe;
 use crate::{Error, Result};
 
 const PRODUCT_PREFIX: &str = "source:";
 
-/// The path that is `typed` in the `appliance` file. A leading `~` is the home folder, unless a
+/// Resolves a path as `typed` in the `appliance` file. A leading `~` is the home folder, unless a
 /// folder beside the file has that name.
 pub fn resolve(appliance: &Path, typed: &str) -> PathBuf {
     let base = appliance.with_file_name("");
@@ -25,35 +25,41 @@ pub fn resolve(appliance: &Path, typed: &str) -> PathBuf {
     }
 }
 
-pub fn open_beside(appliance: &Path, Placed { value, place }: &Placed<String>) -> Result<Input> {
+/// Opens a path that is relative to the `appliance` file.
+pub fn open_beside(
+    appliance: &Path,
+    Spanned { value, span }: &Spanned<String>,
+) -> Result<InputFile> {
     let hint = format!("paths are relative to {}, or start with / or ~/", appliance.display());
-    let input = Input::open(resolve(appliance, value), place, &hint)?;
+    let input = InputFile::open(resolve(appliance, value), span, &hint)?;
     Ok(if Path::new(value).is_absolute() { input } else { input.with_origin(value.clone()) })
 }
 
-/// What has been unpacked, so that it is done once however many guests name the same files.
+/// Unpacked disks and initrds, so that each is unpacked once however many guests name it.
 #[derive(Default)]
 pub struct Cache {
-    disks: Disks,
+    disks: RawDiskCache,
+    /// Each initrd, with the size of the RAM that it was found to fit in.
     initrds: Vec<(u64, Initrd)>,
 }
 
-/// Where one guest's files come from.
+/// Opens one guest's files.
 pub struct Files<'a> {
     pub appliance: &'a Path,
     pub recipe: Option<Recipe>,
+    /// Every path opened so far, for `Appliance::inputs`.
     pub opened: &'a mut Vec<PathBuf>,
     pub cache: &'a mut Cache,
 }
 
 impl Files<'_> {
-    pub fn open(&mut self, path: &Placed<String>) -> Result<Input> {
+    pub fn open(&mut self, path: &Spanned<String>) -> Result<InputFile> {
         let input = match path.value.strip_prefix(PRODUCT_PREFIX) {
             None => open_beside(self.appliance, path)?,
             Some(name) => {
                 let products = self.products().ok_or_else(|| no_source(path))?;
                 let hint = format!("name one of the files in {}", products.display());
-                Input::open(products.join(name), &path.place, &hint)?
+                InputFile::open(products.join(name), &path.span, &hint)?
                     .with_origin(path.value.clone())
             }
         };
@@ -61,23 +67,25 @@ impl Files<'_> {
         Ok(input)
     }
 
-    pub fn data(&mut self, data: &Data) -> Result<Input> {
+    pub fn data(&mut self, data: &Data) -> Result<InputFile> {
         match data {
             Data::Path(path) => self.open(path),
-            Data::Text(text) => Input::of("this text".into(), &text.place, text.value.as_bytes()),
+            Data::Text(text) => {
+                InputFile::from_bytes("this text".into(), &text.span, text.value.as_bytes())
+            }
         }
     }
 
-    pub fn raw_disk(&mut self, image: &Placed<String>) -> Result<Input> {
+    pub fn raw_disk(&mut self, image: &Spanned<String>) -> Result<InputFile> {
         let input = self.open(image)?;
         self.cache.disks.raw(input)
     }
 
     /// `files` as Linux will unpack them, in a guest that has `memory` bytes.
-    pub fn linux_initrd(&mut self, files: Vec<Input>, memory: u64) -> Result<Initrd> {
+    pub fn linux_initrd(&mut self, files: Vec<InputFile>, memory: u64) -> Result<Initrd> {
         let mut known = self.cache.initrds.iter();
         if let Some((_, initrd)) = known.find(|(m, known)| *m <= memory && known.files == files) {
-            return Ok(initrd.clone().named(files));
+            return Ok(initrd.clone().with_files(files));
         }
         let mut initrd = Initrd::default();
         files.iter().try_for_each(|file| initrd.add(file, memory))?;
@@ -85,22 +93,23 @@ impl Files<'_> {
         Ok(initrd)
     }
 
-    /// A guest's `files`. A file whose path is that of a folder goes into that folder.
+    /// Builds the cpio archive of a guest's `files`. A file whose path ends in `/` goes into that
+    /// folder under its own name.
     pub fn archive(&mut self, files: &[(String, Data)], initrd: &Initrd) -> Result<Archive> {
         let mut archive = Archive::default();
         for (path, data) in files {
-            if let Data::Path(Placed { value, place }) = data
+            if let Data::Path(Spanned { value, span }) = data
                 && let folder = resolve(self.appliance, value)
                 && folder.is_dir()
             {
-                archive.add_folder(path.trim_end_matches('/'), &folder, place, self.opened)?;
+                archive.add_folder(path.trim_end_matches('/'), &folder, span, self.opened)?;
                 continue;
             }
             let file = self.data(data)?;
             if initrd.listing.has_folder(path) {
                 let cause =
                     format!("/{path} is a folder in the initrd, and a file is to replace it");
-                file.place.warn(cause, format!("to put the file into it, write \"/{path}/\""));
+                file.span.warn(cause, format!("to put the file into it, write \"/{path}/\""));
             }
             let is_folder = path.is_empty() || path.ends_with('/');
             archive.add_file(
@@ -115,8 +124,8 @@ impl Files<'_> {
     pub fn default_to_products(&self, guest: &mut config::Guest) {
         let product = |name| {
             let made = self.products()?.join(name).exists();
-            let place = guest.source.as_ref()?.place.clone();
-            made.then(|| Placed { value: format!("{PRODUCT_PREFIX}{name}"), place })
+            let span = guest.source.as_ref()?.span.clone();
+            made.then(|| Spanned { value: format!("{PRODUCT_PREFIX}{name}"), span })
         };
         let [kernel, initrd, image] = ["kernel", "initrd", "disk"].map(product);
         let disk = image.map(config::Disk::of);
@@ -130,7 +139,7 @@ impl Files<'_> {
     }
 }
 
-fn no_source(Placed { value, place }: &Placed<String>) -> Error {
+fn no_source(Spanned { value, span }: &Spanned<String>) -> Error {
     let cause = format!("\"{value}\" names a recipe's product, but the guest has no `source`");
-    place.error(cause, "add source = \"RECIPE.toml\", or name a file")
+    span.error(cause, "add source = \"RECIPE.toml\", or name a file")
 }

@@ -1,4 +1,4 @@
-//! One guest, from its keys to what is in its RAM and on its disks.
+//! Plans one guest: from its keys to the contents of its RAM and disks.
 
 use std::fs;
 
@@ -6,32 +6,33 @@ use hardtack_manifest as manifest;
 
 use super::files::Files;
 use super::root;
-use crate::boot::{self, Boot};
+use crate::boot::{self, BootState};
 use crate::content::Content;
-use crate::discover::{self, Found, Volumes};
-use crate::error::{Place, Placed};
+use crate::discover::{self, BootFiles, Volumes};
+use crate::error::{SourceSpan, Spanned};
+use crate::file_kind::FileKind;
 use crate::initrd::Initrd;
-use crate::input::Input;
-use crate::kind::Kind;
-use crate::provision::system::System;
+use crate::input::InputFile;
+use crate::provision::guest_os::GuestOs;
 use crate::source::Recipe;
 use crate::{BootInfo, Error, Result, cmdline, config, disk, provision, ssh};
 
+/// A guest that is ready to be packed.
 pub struct Guest {
     pub settings: manifest::Guest,
-    pub place: Place,
-    pub boot: Boot,
+    pub span: SourceSpan,
+    pub boot: BootState,
     pub disks: Vec<Disk>,
     pub info: BootInfo,
 }
 
 pub struct Disk {
-    pub content: Placed<Content>,
+    pub content: Spanned<Content>,
     pub read_only: bool,
     pub overlay: u64,
     pub keep_changes: bool,
     pub target: Option<manifest::Target>,
-    /// With a target: the checksum of the guest's kernel.
+    /// The checksum of the guest's kernel if the disk has a `target`, and otherwise zero.
     pub kernel: u64,
 }
 
@@ -43,7 +44,7 @@ impl Guest {
         let named = guest.kernel.as_ref().map(|kernel| files.open(kernel)).transpose()?;
         let images = guest.disks.iter().flatten().map(|disk| volumes(disk, files));
         let images = images.collect::<Result<Vec<_>>>()?;
-        let found = named.map_or_else(|| discover::kernel(&guest, &images), Found::in_file)?;
+        let found = named.map_or_else(|| discover::kernel(&guest, &images), BootFiles::in_file)?;
         let recipe_options = files.recipe.as_ref().and_then(Recipe::cmdline).unwrap_or_default();
         let options = cmdline::join(&recipe_options, &found.options);
         guest.cmdline.value = cmdline::join(&options, &guest.cmdline.value);
@@ -51,11 +52,12 @@ impl Guest {
         let is_linux = boot::is_linux(&found.kernel)?;
         let initrd = initrd(&guest, &found, is_linux, files)?;
         if is_linux {
-            root::settle(&mut guest, &found, &initrd, &images)?;
-            System::of(&guest, &initrd, &images).advise(&mut guest);
+            root::ensure_root(&mut guest, &found, &initrd, &images)?;
+            GuestOs::of(&guest, &initrd, &images).check_and_add_seed(&mut guest);
         }
         let keys = ssh::authorized_keys(&guest.ssh_keys, |path| files.open(path))?;
-        let boot = Boot::plan(&guest, &found.kernel, &initrd, &credentials(&guest, &keys, files)?)?;
+        let boot =
+            BootState::plan(&guest, &found.kernel, &initrd, &credentials(&guest, &keys, files)?)?;
 
         let disks = guest.disks.iter().flatten().zip(&images);
         let disks =
@@ -73,11 +75,12 @@ impl Guest {
             seed_disk: guest.provision.user_data.is_some(),
             cmdline: boot.cmdline.clone(),
         };
-        Ok(Self { settings: guest.settings, place: guest.place, boot, disks, info })
+        Ok(Self { settings: guest.settings, span: guest.span, boot, disks, info })
     }
 }
 
-/// What is on the image of `disk`, which is whole.
+/// Opens the image of `disk`, if it has one, checks that it is not truncated, and finds its
+/// volumes.
 fn volumes(disk: &config::Disk, files: &mut Files) -> Result<Option<Volumes>> {
     let Some(image) = &disk.image else { return Ok(None) };
     let raw = files.raw_disk(image)?;
@@ -88,7 +91,7 @@ fn volumes(disk: &config::Disk, files: &mut Files) -> Result<Option<Volumes>> {
 /// The initrds that the guest names, or else those that came with its kernel, and then its `files`.
 fn initrd(
     guest: &config::Guest,
-    found: &Found,
+    found: &BootFiles,
     is_linux: bool,
     files: &mut Files,
 ) -> Result<Initrd> {
@@ -101,12 +104,12 @@ fn initrd(
         if is_linux { files.linux_initrd(inputs, memory)? } else { Initrd::modules(inputs) };
     let Some((_, first)) = guest.provision.files.first() else { return Ok(initrd) };
 
-    let plain = initrd.files.iter().find(|file| file.kind == Kind::FileSystem);
+    let plain = initrd.files.iter().find(|file| file.kind == FileKind::FileSystem);
     if let Some(file) = initrd.file_system.as_ref().or(plain) {
         let cause = format!("{} is a file system, so `files` cannot be laid over it", file.name());
-        return Err(first.place().error(cause, "use a cpio archive as the initrd"));
+        return Err(first.span().error(cause, "use a cpio archive as the initrd"));
     }
-    let archive = files.archive(&guest.provision.files, &initrd)?.finish(first.place())?;
+    let archive = files.archive(&guest.provision.files, &initrd)?.finish(first.span())?;
     initrd.add(&archive.with_origin("the guest's `files`".into()), memory)?;
     Ok(initrd)
 }
@@ -122,18 +125,19 @@ impl Disk {
         disk: &config::Disk,
         image: Option<&Volumes>,
         guest: &config::Guest,
-        kernel: &Input,
+        kernel: &InputFile,
     ) -> Result<Self> {
         let config::Disk { read_only, keep_changes, .. } = *disk;
         let raw = image.map(|image| &image.disk);
-        let content = Placed {
+        let content = Spanned {
             value: raw.map(disk::content).unwrap_or_default(),
-            place: raw.map_or(&guest.place, |raw| &raw.place).clone(),
+            span: raw.map_or(&guest.span, |raw| &raw.span).clone(),
         };
         let target = disk.target.as_ref().map(|target| target.value);
         let (overlay, kernel) = match target {
             Some(_) => {
-                let bytes = fs::read(kernel.location()).map_err(Error::io("read", &kernel.path))?;
+                let bytes =
+                    fs::read(kernel.real_path()).map_err(Error::io("read", &kernel.path))?;
                 (0, manifest::checksum(&bytes))
             }
             None if read_only => (0, 0),
@@ -142,13 +146,13 @@ impl Disk {
         Ok(Self { content, read_only, overlay, keep_changes, target, kernel })
     }
 
-    /// cloud-init's, which comes after so many `others`.
-    fn seed(seed: Input, others: usize) -> Result<Self> {
+    /// The cloud-init seed disk. `others` is the number of disks that the guest has already.
+    fn seed(seed: InputFile, others: usize) -> Result<Self> {
         if others == manifest::limit::DISKS {
             let cause = format!("`user_data` is one more disk, and the limit is {others}");
-            return Err(seed.place.error(cause, "remove one of `disks`"));
+            return Err(seed.span.error(cause, "remove one of `disks`"));
         }
-        let content = Placed { value: disk::content(&seed), place: seed.place };
+        let content = Spanned { value: disk::content(&seed), span: seed.span };
         Ok(Self {
             content,
             read_only: true,

@@ -1,38 +1,39 @@
-//! Whether a Linux guest, whose options come from a boot loader, will find its root file system.
+//! Checks that a Linux guest whose options come from a boot loader will find its root file system.
 
-use crate::discover::{Found, Volumes};
+use crate::discover::{BootFiles, Volumes};
+use crate::file_kind::FileKind;
 use crate::initrd::Initrd;
-use crate::kind::Kind;
 use crate::{Result, cmdline, config};
 
-const NAME_IT: &str = "add the root to `cmdline`, such as root=/dev/vda1";
+const ADD_ROOT: &str = "add the root to `cmdline`, such as root=/dev/vda1";
 
-/// Adds the root that UEFI would have led systemd to, refuses a guest that cannot find one, and
-/// warns of one that may not.
-pub fn settle(
+/// Adds the `root=` that systemd would have discovered under UEFI. Fails if the guest cannot find a
+/// root, and warns if it may not.
+pub fn ensure_root(
     guest: &mut config::Guest,
-    found: &Found,
+    found: &BootFiles,
     initrd: &Initrd,
     disks: &[Option<Volumes>],
 ) -> Result<()> {
     if found.entry.is_none() && !found.is_unified {
         return Ok(());
     }
-    let (listing, disks) = (&initrd.listing, Vec::from_iter(disks.iter().flatten()));
+    let listing = &initrd.listing;
+    let disks = Vec::from_iter(disks.iter().flatten());
     let (kernel, line) = (&found.kernel, &guest.cmdline.value);
     let has_root = cmdline::names_root(line)
         || listing.is_final_root()
         || listing.names_root()
         || initrd.file_system.is_some();
     // A live system's initrd searches for its medium.
-    let is_live = disks.iter().any(|disk| disk.disk.kind == Kind::Iso);
-    // tuned's are empty until a profile is chosen.
+    let is_live = disks.iter().any(|disk| disk.disk.kind == FileKind::Iso);
+    // tuned's variables are empty until a profile is chosen.
     let missing = found.missing_variables.iter().filter(|name| !name.starts_with("tuned_"));
     let missing = Vec::from_iter(missing.map(|name| format!("${name}"))).join(", ");
     if !missing.is_empty() {
         let cause = format!("has {missing} among its options, which nothing on the disk sets");
         if !has_root && !is_live {
-            return Err(kernel.error(&format!("{cause}, and no root="), NAME_IT));
+            return Err(kernel.error(&format!("{cause}, and no root="), ADD_ROOT));
         }
         kernel.warn(&cause, "if the guest needs more options, add them to `cmdline`");
     }
@@ -49,9 +50,9 @@ pub fn settle(
         && (is_systemd || !listing.has("init") || listing.has("scripts/local"))
     {
         let cause = "has no root= among its options, and no partition has the type of a root";
-        return Err(kernel.error(cause, NAME_IT));
+        return Err(kernel.error(cause, ADD_ROOT));
     } else if !is_live {
-        kernel.warn("has no root= among its options, so it may find no root", NAME_IT);
+        kernel.warn("has no root= among its options, so it may find no root", ADD_ROOT);
     }
     Ok(())
 }

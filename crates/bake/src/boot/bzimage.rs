@@ -7,13 +7,14 @@ use hardtack_types::{GuestPhysAddr, low32, to_usize};
 use zerocopy::FromZeros;
 
 use super::spec::linux::{self, BootParams, SetupData, SetupHeader};
-use super::{Load, Loader};
+use super::{LoadSegment, Loader};
 use crate::{Result, firmware};
 
 pub fn load(loader: &mut Loader) -> Result<()> {
-    let mut header = place(loader)?;
+    let mut header = place_code(loader)?;
     let initrd = loader.initrd.content.clone();
-    let [_, highest] = loader.fit(&initrd, u64::from(header.initrd_addr_max.get()) + 1)?;
+    let [_, highest] =
+        loader.initrd_bounds(&initrd, u64::from(header.initrd_addr_max.get()) + 1)?;
     let initrd = loader.place_initrd(highest, initrd);
     let longest = to_usize(header.cmdline_size.get().into());
     let cmdline = loader.add_cmdline(loader.linux_options(), longest)?;
@@ -46,20 +47,20 @@ pub fn load(loader: &mut Loader) -> Result<()> {
 }
 
 /// Puts the protected-mode code where it will run if it can, and returns the header.
-fn place(loader: &mut Loader) -> Result<SetupHeader> {
+fn place_code(loader: &mut Loader) -> Result<SetupHeader> {
     let kernel = loader.kernel;
     let mut header: SetupHeader = kernel.read(linux::SETUP_HEADER as u64)?;
     header.trim();
-    if header.version < linux::OLDEST || header.loadflags & linux::LOADED_HIGH == 0 {
+    if header.version < linux::MIN_VERSION || header.loadflags & linux::LOADED_HIGH == 0 {
         let [major, minor] = header.version.get().to_be_bytes();
         return Err(kernel.error(
             &format!("is too old a kernel: a zImage, or boot protocol {major}.{minor:02}"),
             "use a bzImage of protocol 2.10 (Linux 2.6.31) or later",
         ));
     }
-    // `syssize` is rounded up, so its last unit may have but one byte.
+    // `syssize` is rounded up, so its last unit may hold only one byte.
     let whole_units = u64::from(header.syssize.get().saturating_sub(1));
-    kernel.needs(header.setup_len() + whole_units * u64::from(linux::SYSSIZE_UNIT) + 1)?;
+    kernel.require_len(header.setup_len() + whole_units * u64::from(linux::SYSSIZE_UNIT) + 1)?;
 
     let preferred = header.pref_address.get().max(firmware::END);
     let (loads_at, runs_at) = if header.relocatable_kernel == 0 {
@@ -70,9 +71,10 @@ fn place(loader: &mut Loader) -> Result<SetupHeader> {
         (aligned, aligned)
     };
     let file = header.setup_len()..kernel.len;
-    let code = [Load { memory: loads_at..loads_at.saturating_add(file.end - file.start), file }];
+    let code =
+        [LoadSegment { memory: loads_at..loads_at.saturating_add(file.end - file.start), file }];
     let workspace = runs_at..runs_at.saturating_add(header.init_size.get().into());
-    loader.place_kernel(&[code[0].clone(), Load { memory: workspace, file: 0..0 }])?;
+    loader.place_kernel(&[code[0].clone(), LoadSegment { memory: workspace, file: 0..0 }])?;
     loader.enter_at(loads_at, &code)?;
     Ok(header)
 }

@@ -2,29 +2,29 @@
 
 use object::elf::{EM_386, EM_X86_64, FileHeader32, FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Endianness, FileKind, ReadCache, ReadRef};
+use object::{Endianness, ReadCache, ReadRef};
 
-use super::Load;
+use super::LoadSegment;
 use super::spec::pvh;
 use crate::Result;
-use crate::input::Input;
+use crate::input::InputFile;
 
 #[derive(Default)]
 pub struct Elf {
-    /// At their physical addresses.
-    pub loads: Vec<Load>,
-    /// A physical address.
+    /// The `PT_LOAD` segments, at their physical addresses.
+    pub loads: Vec<LoadSegment>,
+    /// The physical address of the entry point.
     pub entry: u64,
     pub pvh_entry: Option<u32>,
     pub is_linux: bool,
 }
 
 impl Elf {
-    pub fn read(kernel: &Input) -> Result<Self> {
+    pub fn read(kernel: &InputFile) -> Result<Self> {
         // A vmlinux with debug information is far larger than what is loaded of it.
         let data = &ReadCache::new(kernel.file()?);
-        let parsed = match FileKind::parse(data) {
-            Ok(FileKind::Elf32) => Self::parse::<FileHeader32<_>>(data),
+        let parsed = match object::FileKind::parse(data) {
+            Ok(object::FileKind::Elf32) => Self::parse::<FileHeader32<_>>(data),
             _ => Self::parse::<FileHeader64<_>>(data),
         };
         let damaged = |error| format!("is a truncated or damaged ELF file: {error}");
@@ -53,7 +53,7 @@ impl Elf {
                     elf.entry = start.saturating_add(inside);
                 }
                 let file = offset..offset.saturating_add(stored);
-                elf.loads.push(Load { memory: start..start.saturating_add(size), file });
+                elf.loads.push(LoadSegment { memory: start..start.saturating_add(size), file });
             }
             let Some(mut notes) = segment.notes(endian, data)? else { continue };
             while let Some(note) = notes.next()? {

@@ -1,5 +1,5 @@
-//! Kernels with any headers. Each is refused, or loaded so that nothing overlaps, all lies in free
-//! RAM, and the guest starts within its kernel.
+//! Fuzzes kernel headers. Each kernel is refused, or loaded so that nothing overlaps, everything
+//! lies in free RAM, and the entry point is within the kernel.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -11,15 +11,15 @@ use hardtack_manifest::{layout, limit};
 use hardtack_types::{GIB, MIB};
 use zerocopy::IntoBytes;
 
-use super::Boot;
+use super::BootState;
 use crate::config::{self, Config};
 use crate::firmware;
 use crate::initrd::Initrd;
-use crate::input::Input;
+use crate::input::InputFile;
 
 const LEN: u64 = 0x1000;
 
-/// The harness.
+/// Plans the boot of one generated kernel, and checks the result.
 pub fn harness(choices: &mut Choices) {
     let mut bytes = if choices.once_in(3) { bzimage(choices) } else { elf(choices) };
     if choices.once_in(8) {
@@ -27,14 +27,15 @@ pub fn harness(choices: &mut Choices) {
     }
     let memory = choices.pick(&[64 * MIB, 2 * MIB, 5 * GIB]);
     let text = format!("[guests.web]\nkernel = 'kernel'\nmemory = '{}M'", memory / MIB);
-    let files = [text.as_bytes(), &bytes, b"070701 an archive"].map(unnamed);
+    let files = [text.as_bytes(), &bytes, b"070701 an archive"].map(memfd);
     let guest: config::Guest = Config::read(&files[0].1, &[]).unwrap().guests.remove(0);
-    let open = |index: usize| Input::open(files[index].1.clone(), &guest.place, "");
+    let open = |index: usize| InputFile::open(files[index].1.clone(), &guest.span, "");
     let mut initrds = Initrd::modules(vec![open(2).unwrap(); choices.below(3)]);
     for file in &initrds.files {
         initrds.content.append(file, 4);
     }
-    let Ok(boot) = open(1).and_then(|kernel| Boot::plan(&guest, &kernel, &initrds, &[])) else {
+    let Ok(boot) = open(1).and_then(|kernel| BootState::plan(&guest, &kernel, &initrds, &[]))
+    else {
         return;
     };
 
@@ -49,15 +50,15 @@ pub fn harness(choices: &mut Choices) {
         assert!(free.start <= range.start && range.end <= free.end, "{range:#x?} is not free RAM");
         free.start = range.end;
     }
-    let cmdline = super::cmdline_in(boot.firmware.bytes(), firmware::START, &boot.entry);
+    let cmdline = super::read_cmdline(boot.firmware.bytes(), firmware::START, &boot.entry);
     assert_eq!(cmdline, Some(boot.cmdline));
     choices.reach("a bzImage", boot.entry.esi != 0);
     choices.reach("PVH", boot.entry.ebx != 0 && boot.entry.eax == 0);
     choices.reach("Multiboot", boot.entry.eax != 0);
 }
 
-/// A file of `bytes`, and a path to it that works for as long as it is open.
-fn unnamed(bytes: &[u8]) -> (File, PathBuf) {
+/// A memfd that holds `bytes`, and a path to it that works for as long as it is open.
+fn memfd(bytes: &[u8]) -> (File, PathBuf) {
     let flags = rustix::fs::MemfdFlags::CLOEXEC;
     let file = File::from(rustix::fs::memfd_create("kernel", flags).unwrap());
     file.write_all_at(bytes, 0).unwrap();
@@ -65,7 +66,7 @@ fn unnamed(bytes: &[u8]) -> (File, PathBuf) {
     (file, path.into())
 }
 
-/// A file with these fields, each an offset, a width and its usual values.
+/// Fills in `fields` of `file`. Each is an offset, a width and its usual values.
 fn fields(choices: &mut Choices, file: &mut [u8], fields: &[(usize, usize, &[u64])]) {
     for &(at, len, usual) in fields {
         file[at..][..len].copy_from_slice(&choices.mostly(usual).to_le_bytes()[..len]);
@@ -92,7 +93,8 @@ fn bzimage(choices: &mut Choices) -> Vec<u8> {
     file
 }
 
-/// With two loads, a note that may be PVH's, and what may be a Multiboot header.
+/// An ELF file with two `PT_LOAD` segments, a note that may be PVH's, and perhaps a Multiboot
+/// header.
 fn elf(choices: &mut Choices) -> Vec<u8> {
     const ADDRESSES: &[u64] = &[MIB, MIB, MIB + LEN, 0x4000, 0x8_f000, 3 * GIB - LEN];
     let (mut file, word) = (vec![0; 0x1000], choices.pick(&[8, 4]));

@@ -7,15 +7,15 @@ use hardtack_types::{KIB, low32};
 use zerocopy::FromBytes;
 
 use super::spec::multiboot::{self as spec, Addresses, Header, Info, MemoryEntry, Module};
-use super::{Elf, Load, Loader, MAX_CMDLINE};
-use crate::input::Input;
+use super::{Elf, LoadSegment, Loader, MAX_CMDLINE};
+use crate::input::InputFile;
 use crate::{Error, Result, firmware};
 
 /// The file offset of a kernel's Multiboot header.
-pub fn find(kernel: &Input) -> Result<Option<u64>> {
+pub fn find(kernel: &InputFile) -> Result<Option<u64>> {
     let mut head = Vec::new();
-    let read = kernel.file()?.take(spec::SEARCH).read_to_end(&mut head);
-    read.map_err(|error| Error::io("read", &kernel.path)(error).at(&kernel.place))?;
+    let read = kernel.file()?.take(spec::SEARCH_LEN).read_to_end(&mut head);
+    read.map_err(|error| Error::io("read", &kernel.path)(error).at(&kernel.span))?;
     let is_header = |&at: &usize| {
         Header::read_from_prefix(&head[at..]).is_ok_and(|(Header { magic, flags, checksum }, _)| {
             let sum = magic.get().wrapping_add(flags.get()).wrapping_add(checksum.get());
@@ -36,14 +36,14 @@ pub fn load(loader: &mut Loader, header_at: u64, elf: Option<&Elf>) -> Result<()
         ));
     }
     let (loads, entry) = match elf {
-        _ if flags & spec::HAS_ADDRESSES != 0 => by_addresses(kernel, header_at)?,
+        _ if flags & spec::HAS_ADDRESSES != 0 => load_by_address_fields(kernel, header_at)?,
         Some(elf) => (elf.loads.clone(), elf.entry),
         None => return Err(bad_addresses(kernel)),
     };
     loader.place_kernel(&loads)?;
     loader.enter_at(entry, &loads)?;
     let modules = loader.place_modules()?;
-    // By custom the kernel's own name comes first, and kernels skip one word.
+    // By convention the kernel's own name comes first, and kernels skip one word.
     let cmdline = loader.add_cmdline(&kernel.name().replace(' ', "_"), MAX_CMDLINE)?;
 
     let map = Vec::from_iter(
@@ -77,8 +77,9 @@ pub fn load(loader: &mut Loader, header_at: u64, elf: Option<&Elf>) -> Result<()
     Ok(())
 }
 
-/// 3.1.3: the header says where the file goes, whatever its format.
-fn by_addresses(kernel: &Input, header_at: u64) -> Result<(Vec<Load>, u64)> {
+/// Multiboot 3.1.3: the header's address fields say where the file goes, whatever its format.
+/// Returns the segment and the entry point.
+fn load_by_address_fields(kernel: &InputFile, header_at: u64) -> Result<(Vec<LoadSegment>, u64)> {
     let fields: Addresses = kernel.read(header_at + size_of::<Header>() as u64)?;
     let [header, start, load_end, bss_end, entry] =
         [fields.header, fields.load, fields.load_end, fields.bss_end, fields.entry]
@@ -86,12 +87,12 @@ fn by_addresses(kernel: &Input, header_at: u64) -> Result<(Vec<Load>, u64)> {
     let load = || {
         let offset = header_at.checked_sub(header.checked_sub(start)?)?;
         let len = if load_end == 0 { kernel.len - offset } else { load_end.checked_sub(start)? };
-        Some(Load { memory: start..bss_end.max(start + len), file: offset..offset + len })
+        Some(LoadSegment { memory: start..bss_end.max(start + len), file: offset..offset + len })
     };
     Ok((vec![load().ok_or_else(|| bad_addresses(kernel))?], entry))
 }
 
-fn bad_addresses(kernel: &Input) -> Error {
+fn bad_addresses(kernel: &InputFile) -> Error {
     kernel.error(
         "has a Multiboot header that does not say where to load it",
         "link it as ELF, or set flag 16 and load_addr <= header_addr <= load_end_addr",

@@ -14,7 +14,7 @@ pub fn load(loader: &mut Loader, elf: &Elf, entry: u32) -> Result<()> {
     // Linux reads only the first module.
     let (modules, cmdline) = if elf.is_linux {
         let initrd = loader.initrd.content.clone();
-        let [_, highest] = loader.fit(&initrd, LOW_RAM_LIMIT)?;
+        let [_, highest] = loader.initrd_bounds(&initrd, LOW_RAM_LIMIT)?;
         let initrd = Some(loader.place_initrd(highest, initrd)).filter(|ram| !ram.is_empty());
         (Vec::from_iter(initrd), loader.add_cmdline(loader.linux_options(), linux::CMDLINE_SIZE)?)
     } else {
@@ -27,7 +27,8 @@ pub fn load(loader: &mut Loader, elf: &Elf, entry: u32) -> Result<()> {
         ..Module::default()
     }));
     let map = loader.memory_map().map(|range| MemoryEntry { range, reserved: 0.into() });
-    let (map, firmware) = (Vec::from_iter(map), &mut loader.boot.firmware);
+    let map = Vec::from_iter(map);
+    let firmware = &mut loader.boot.firmware;
     let modlist = if modules.is_empty() { 0 } else { firmware.add(&modules[..]) };
     let info = StartInfo {
         magic: pvh::MAGIC.into(),

@@ -11,8 +11,8 @@ pub mod linux {
     /// The header's offset, both in a bzImage and in `boot_params`.
     pub const SETUP_HEADER: usize = 0x1f1;
     pub const MAGIC: [u8; 4] = *b"HdrS";
-    /// Protocol 2.10 brought `pref_address` and `init_size`.
-    pub const OLDEST: u16 = 0x020a;
+    /// Protocol 2.10 added `pref_address` and `init_size`.
+    pub const MIN_VERSION: u16 = 0x020a;
     pub const SYSSIZE_UNIT: u32 = 16;
     pub const LOADED_HIGH: u8 = 1 << 0;
     pub const UNREGISTERED_LOADER: u8 = 0xff;
@@ -62,7 +62,7 @@ pub mod linux {
             (1 + if self.setup_sects == 0 { 4 } else { u64::from(self.setup_sects) }) * 512
         }
 
-        /// Clears what was read past the header's end, which is where its jump goes.
+        /// Zeroes the bytes past the header's end, which is the target of its `jump` instruction.
         pub fn trim(&mut self) {
             let len = offset_of!(Self, header) + usize::from(self.jump[1]);
             self.as_mut_bytes().iter_mut().skip(len).for_each(|byte| *byte = 0);
@@ -121,7 +121,7 @@ pub mod pvh {
     pub const NOTE_GUEST_OS: u32 = 6;
     pub const NOTE_PHYS32_ENTRY: u32 = 18;
     pub const MAGIC: u32 = 0x336e_c578;
-    /// The first with a memory map.
+    /// The first version that has a memory map.
     pub const VERSION: u32 = 1;
 
     #[derive(Default, IntoBytes, Immutable)]
@@ -167,7 +167,7 @@ pub mod multiboot {
     use zerocopy::{FromBytes, Immutable, IntoBytes};
 
     /// The header lies within this many bytes of the file's start.
-    pub const SEARCH: u64 = 8192;
+    pub const SEARCH_LEN: u64 = 8192;
     pub const HEADER_ALIGNMENT: usize = 4;
     pub const HEADER_MAGIC: u32 = 0x1bad_b002;
     pub const LOADER_MAGIC: u32 = 0x2bad_b002;
@@ -185,7 +185,7 @@ pub mod multiboot {
         pub checksum: U32,
     }
 
-    /// Follows the header, given [`HAS_ADDRESSES`].
+    /// The address fields, which follow the header if it has [`HAS_ADDRESSES`].
     #[derive(FromBytes, IntoBytes)]
     #[repr(C)]
     pub struct Addresses {
@@ -229,7 +229,7 @@ pub mod multiboot {
     #[derive(IntoBytes, Immutable)]
     #[repr(C)]
     pub struct MemoryEntry {
-        /// Of `range`.
+        /// The size of `range`.
         pub size: U32,
         pub range: super::linux::E820,
     }

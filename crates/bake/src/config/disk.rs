@@ -5,7 +5,7 @@ use hardtack_manifest::{Target, limit};
 use super::value::{Keys, Value};
 use super::{Guest, read_path};
 use crate::Result;
-use crate::error::Placed;
+use crate::error::Spanned;
 
 pub(super) const KEYS: Keys = Keys {
     of: "a disk",
@@ -18,7 +18,7 @@ pub(super) const KEYS: Keys = Keys {
         ("uuid", "partition"),
     ],
 };
-/// A key, those that it rules out, and why.
+/// Mutually exclusive keys: a key, the keys that it rules out, and why.
 const EXCLUSIONS: [(&str, &[&str], &str); 3] = [
     ("read_only", &["overlay", "keep_changes"], "a read-only disk takes no changes"),
     ("partition", &["overlay", "keep_changes"], "a partition keeps its changes itself"),
@@ -26,17 +26,17 @@ const EXCLUSIONS: [(&str, &[&str], &str); 3] = [
 ];
 
 pub struct Disk {
-    /// It has one of these two, or both.
-    pub image: Option<Placed<String>>,
-    pub target: Option<Placed<Target>>,
+    /// A disk has an `image`, a `target`, or both.
+    pub image: Option<Spanned<String>>,
+    pub target: Option<Spanned<Target>>,
     pub read_only: bool,
     pub overlay: Option<u64>,
     pub keep_changes: bool,
 }
 
 impl Disk {
-    /// One with the default settings.
-    pub fn of(image: Placed<String>) -> Self {
+    /// A disk of `image` with the default settings.
+    pub fn of(image: Spanned<String>) -> Self {
         Self {
             image: Some(image),
             target: None,
@@ -55,20 +55,20 @@ pub fn read(value: &Value) -> Result<Disk> {
     let read_only = table.read("read_only", Value::boolean)?.unwrap_or(false);
     if table.get("image").or(table.get("partition")).or(table.get("serial")).is_none() {
         let remedy = "add image = \"FILE\", or partition = \"LABEL\"";
-        return Err(value.place.error("this disk has no `image`", remedy));
+        return Err(value.span.error("this disk has no `image`", remedy));
     }
     let has = |key| table.get(key).is_some() && (key != "read_only" || read_only);
     for (one, others, why) in EXCLUSIONS.into_iter().filter(|(one, ..)| has(one)) {
-        if let Some(Placed { value: key, place }) =
+        if let Some(Spanned { value: key, span }) =
             others.iter().find_map(|key| Some(&table.get(key)?.key))
         {
             let cause = format!("{why}, so it has no `{key}`");
-            return Err(place.error(cause, format!("remove `{key}` or `{one}`")));
+            return Err(span.error(cause, format!("remove `{key}` or `{one}`")));
         }
     }
     if read_only && has("partition") && has("image") {
         let cause = "a read-only partition is never written, so it cannot be filled";
-        return Err(value.place.error(cause, "remove `image` or `read_only`"));
+        return Err(value.span.error(cause, "remove `image` or `read_only`"));
     }
     let partition = table.read("partition", |v| read_target(v, false))?;
     Ok(Disk {
@@ -80,30 +80,31 @@ pub fn read(value: &Value) -> Result<Disk> {
     })
 }
 
-fn read_target(value: &Value, is_whole: bool) -> Result<Placed<Target>> {
+fn read_target(value: &Value, is_whole: bool) -> Result<Spanned<Target>> {
     let text = value.string()?;
     let is_plain = !text.contains(char::is_control) && !text.starts_with("/dev/");
     let target = Target::new(is_whole, text).filter(|_| is_plain).ok_or_else(|| {
         let column = if is_whole { "SERIAL" } else { "PARTLABEL,PARTUUID" };
         let remedy = format!("use up to {} bytes, as `lsblk -o {column}` shows them", Target::NAME);
-        value.place.error(format!("`{}` cannot be {text:?}", value.key.value), remedy)
+        value.span.error(format!("`{}` cannot be {text:?}", value.key.value), remedy)
     })?;
-    Ok(value.placed(target))
+    Ok(value.spanned(target))
 }
 
-/// One writer, or many readers. Only the machine can tell that two names mean the same.
-pub fn check_clashes(guests: &[Guest]) -> Result<()> {
+/// Checks that each partition or whole disk has one writer, or only readers. Two names for the same
+/// partition can be detected only on the machine.
+pub fn check_conflicts(guests: &[Guest]) -> Result<()> {
     let mut seen: Vec<(&Guest, Target, bool)> = Vec::new();
     for guest in guests {
         for disk in guest.disks.iter().flatten() {
-            let Some(Placed { value: target, place }) = &disk.target else { continue };
+            let Some(Spanned { value: target, span }) = &disk.target else { continue };
             let clash = seen
                 .iter()
                 .find(|(_, t, read_only)| t == target && !(*read_only && disk.read_only));
             if let Some((other, ..)) = clash {
                 let cause = format!("{} has {target} already", other.name());
                 return Err(
-                    place.error(cause, "give it to one guest, or make it `read_only` for all")
+                    span.error(cause, "give it to one guest, or make it `read_only` for all")
                 );
             }
             seen.push((guest, *target, disk.read_only));

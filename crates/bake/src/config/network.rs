@@ -1,29 +1,29 @@
 //! The keys that describe networks, each checked alone. [`plan`] checks them against each other.
 
 mod address;
-mod choose;
-mod doubts;
+mod allocate;
 mod forward;
 mod plan;
+mod warnings;
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{Choice, Few, Ip, Mac, Mode, Subnet};
 
-use self::forward::Spelling;
+use self::forward::PortSpec;
 pub use self::plan::{Section, plan};
 use super::read_name;
 use super::value::{Keys, Table, Value};
 use crate::Result;
-use crate::error::{Place, Placed};
+use crate::error::{SourceSpan, Spanned};
 
 /// The network of `net = true`, which need not be declared.
 const DEFAULT: &str = "default";
 const ETHERNET_MTU: usize = 1500;
 const JUMBO_MTU: usize = 9000;
-/// IPv6's least.
-const LEAST_MTU: usize = 1280;
+/// IPv6's minimum MTU.
+const MIN_MTU: usize = 1280;
 
 pub(super) const NETWORK_KEYS: Keys = Keys {
     of: "a network",
@@ -59,45 +59,49 @@ pub(super) const SYSLOG_KEYS: Keys = Keys {
 };
 
 pub struct Network {
-    name: Placed<String>,
+    name: Spanned<String>,
     mode: Mode,
     nic: (Choice, [u8; 6]),
     vlan: u16,
-    /// The uplink's static address, or none for DHCP, if the file says.
-    address: Option<Placed<Option<Subnet>>>,
+    /// The `address` key, if given: the uplink's static address, or `None` for DHCP.
+    address: Option<Spanned<Option<Subnet>>>,
     gateway: Option<Ipv4Addr>,
-    dns: Option<Placed<Few<Ip, { limit::DNS }>>>,
-    allow: Option<Placed<Few<Subnet, { limit::SUBNETS }>>>,
-    subnet: Option<Placed<Subnet>>,
+    dns: Option<Spanned<Few<Ip, { limit::DNS }>>>,
+    allow: Option<Spanned<Few<Subnet, { limit::SUBNETS }>>>,
+    subnet: Option<Spanned<Subnet>>,
     dhcp: bool,
     mtu: u16,
-    ping: Option<Placed<bool>>,
-    /// Its keys that matter only to guests.
-    guests_keys: Vec<Placed<&'static str>>,
+    ping: Option<Spanned<bool>>,
+    /// The keys that were given and that matter only to guests.
+    guest_only_keys: Vec<Spanned<&'static str>>,
 }
 
 pub struct Nic {
-    network: Placed<String>,
-    mac: Option<Placed<Mac>>,
-    address: Option<Placed<Ipv4Addr>>,
+    network: Spanned<String>,
+    mac: Option<Spanned<Mac>>,
+    address: Option<Spanned<Ipv4Addr>>,
     router: bool,
 }
 
 pub struct Forward {
-    place: Place,
-    ports: Spelling,
+    span: SourceSpan,
+    ports: PortSpec,
     from: Few<Subnet, { limit::SUBNETS }>,
-    network: Option<Placed<String>>,
+    network: Option<Spanned<String>>,
 }
 
 pub struct Syslog {
-    server: Placed<SocketAddrV4>,
-    network: Option<Placed<String>>,
+    server: Spanned<SocketAddrV4>,
+    network: Option<Spanned<String>>,
 }
 
-/// Reads the value under `key` with its place.
-fn placed<T>(table: &Table, key: &str, read: fn(&Value) -> Result<T>) -> Result<Option<Placed<T>>> {
-    table.read(key, |value| Ok(value.placed(read(value)?)))
+/// Reads the value under `key`, with its span.
+fn spanned<T>(
+    table: &Table,
+    key: &str,
+    read: fn(&Value) -> Result<T>,
+) -> Result<Option<Spanned<T>>> {
+    table.read(key, |value| Ok(value.spanned(read(value)?)))
 }
 
 fn name(value: &Value) -> Result<String> {
@@ -112,18 +116,18 @@ pub fn read_networks(value: &Value) -> Result<Vec<Network>> {
             tables.len(),
             limit::NETWORKS - 1
         );
-        return Err(extra.key.place.error(cause, "remove some"));
+        return Err(extra.key.span.error(cause, "remove some"));
     }
     let read = |value: &Value| {
         read_name("network", &value.key)?;
-        let name = Placed { value: value.key.value.into(), place: value.key.place.clone() };
+        let name = Spanned { value: value.key.value.into(), span: value.key.span.clone() };
         Network::read(name, value.table("[networks.NAME] above a network's keys")?)
     };
     tables.iter().map(read).collect()
 }
 
 impl Network {
-    fn read(name: Placed<String>, table: Table) -> Result<Self> {
+    fn read(name: Spanned<String>, table: Table) -> Result<Self> {
         let table = table.with_keys(&NETWORK_KEYS)?;
         let modes = [("nat", Mode::Nat), ("bridge", Mode::Bridge), ("none", Mode::Isolated)];
         let mode = table.read("uplink", |v| v.choice(&modes))?.unwrap_or(Mode::Nat);
@@ -141,17 +145,17 @@ impl Network {
         if let Some(Value { key, .. }) = useless.iter().find_map(|key| table.get(key)) {
             let cause = format!("`{}` means nothing for {why}", key.value);
             return Err(key
-                .place
+                .span
                 .error(cause, format!("remove `{}`, or change `uplink`", key.value)));
         }
 
-        let address = placed(&table, "address", address::uplink)?;
+        let address = spanned(&table, "address", address::uplink)?;
         let is_static = address.as_ref().is_some_and(|address| address.value.is_some());
         if let Some(Value { key, .. }) = table.get("gateway").filter(|_| !is_static) {
             let remedy = "add an `address` such as \"192.0.2.10/24\", or remove `gateway`";
-            return Err(key.place.error("`gateway` goes with a static `address`", remedy));
+            return Err(key.span.error("`gateway` goes with a static `address`", remedy));
         }
-        let longest = if mode == Mode::Isolated { JUMBO_MTU } else { ETHERNET_MTU };
+        let max_mtu = if mode == Mode::Isolated { JUMBO_MTU } else { ETHERNET_MTU };
         Ok(Self {
             name,
             mode,
@@ -159,42 +163,42 @@ impl Network {
             vlan: table.read("vlan", |v| v.integer(1..=4094))?.unwrap_or(0),
             address,
             gateway: table.read("gateway", address::host)?,
-            dns: placed(&table, "dns", address::servers)?,
-            allow: placed(&table, "allow", address::subnets)?,
-            subnet: placed(&table, "subnet", address::subnet)?,
+            dns: spanned(&table, "dns", address::servers)?,
+            allow: spanned(&table, "allow", address::subnets)?,
+            subnet: spanned(&table, "subnet", address::subnet)?,
             dhcp: table.read("dhcp", Value::boolean)?.unwrap_or(mode != Mode::Bridge),
-            mtu: table.read("mtu", |v| v.integer(LEAST_MTU..=longest))?.unwrap_or(1500),
-            ping: placed(&table, "ping", |value| value.boolean())?,
-            guests_keys: ["dns", "allow", "subnet", "dhcp"]
+            mtu: table.read("mtu", |v| v.integer(MIN_MTU..=max_mtu))?.unwrap_or(1500),
+            ping: spanned(&table, "ping", |value| value.boolean())?,
+            guest_only_keys: ["dns", "allow", "subnet", "dhcp"]
                 .into_iter()
-                .filter_map(|key| Some(table.get(key)?.placed(key)))
+                .filter_map(|key| Some(table.get(key)?.spanned(key)))
                 .collect(),
         })
     }
 }
 
-/// `net` is a boolean, or NICs, each a table or just its network.
+/// Reads `net`: a boolean, or a list of NICs, each a table or just its network's name.
 pub fn read_nics(value: &Value) -> Result<Vec<Nic>> {
     let plain = |network| Nic { network, mac: None, address: None, router: false };
     if let Ok(wanted) = value.boolean() {
-        return Ok(Vec::from_iter(wanted.then(|| plain(value.placed(DEFAULT.into())))));
+        return Ok(Vec::from_iter(wanted.then(|| plain(value.spanned(DEFAULT.into())))));
     }
     let read = |item: &Value| {
         if !item.is_table() {
-            return Ok(plain(item.placed(name(item)?)));
+            return Ok(plain(item.spanned(name(item)?)));
         }
         let table = item.table("{ network = \"NAME\" }")?.with_keys(&NIC_KEYS)?;
         Ok(Nic {
-            network: placed(&table, "network", name)?.unwrap_or(item.placed(DEFAULT.into())),
-            mac: placed(&table, "mac", address::mac)?,
-            address: placed(&table, "address", address::host)?,
+            network: spanned(&table, "network", name)?.unwrap_or(item.spanned(DEFAULT.into())),
+            mac: spanned(&table, "mac", address::mac)?,
+            address: spanned(&table, "address", address::host)?,
             router: table.read("router", Value::boolean)?.unwrap_or(false),
         })
     };
     value.list(limit::NICS)?.iter().map(read).collect()
 }
 
-/// Each item is a table, or just its `port`.
+/// Reads `forward`. Each item is a table, or just its `port`.
 pub fn read_forwards(value: &Value) -> Result<Vec<Forward>> {
     let read = |item: &Value| {
         let table = match item.is_table() {
@@ -202,29 +206,29 @@ pub fn read_forwards(value: &Value) -> Result<Vec<Forward>> {
             false => Table(Vec::new()),
         };
         let no_port =
-            || item.place.error("this forward has no `port`", "add port = \"tcp:8080:80\"");
+            || item.span.error("this forward has no `port`", "add port = \"tcp:8080:80\"");
         let ports = if item.is_table() { table.get("port").ok_or_else(no_port)? } else { item };
-        let ports = Spelling::read(ports)?;
-        let from = placed(&table, "from", address::subnets)?;
+        let ports = PortSpec::read(ports)?;
+        let from = spanned(&table, "from", address::subnets)?;
         if let Some(empty) = from.as_ref().filter(|from| from.value.is_empty()) {
             return Err(empty
-                .place
+                .span
                 .error("`from` lists nobody", "list a subnet, or remove `from` to let anyone in"));
         }
         let from = from.map_or_else(|| [].into_iter().collect(), |from| from.value);
-        let network = placed(&table, "network", name)?;
-        Ok(Forward { place: item.place.clone(), ports, from, network })
+        let network = spanned(&table, "network", name)?;
+        Ok(Forward { span: item.span.clone(), ports, from, network })
     };
     value.list(limit::FORWARDS)?.iter().map(read).collect()
 }
 
-/// A table, or just its `server`.
+/// Reads `syslog`: a table, or just its `server`.
 pub fn read_syslog(value: &Value) -> Result<Syslog> {
     if !value.is_table() {
-        return Ok(Syslog { server: value.placed(address::syslog(value)?), network: None });
+        return Ok(Syslog { server: value.spanned(address::syslog(value)?), network: None });
     }
     let table = value.table("{ server = \"ADDRESS\" }")?.with_keys(&SYSLOG_KEYS)?;
-    let no_server = || value.place.error("`syslog` has no `server`", "add server = \"ADDRESS\"");
-    let server = placed(&table, "server", address::syslog)?.ok_or_else(no_server)?;
-    Ok(Syslog { server, network: placed(&table, "network", name)? })
+    let no_server = || value.span.error("`syslog` has no `server`", "add server = \"ADDRESS\"");
+    let server = spanned(&table, "server", address::syslog)?.ok_or_else(no_server)?;
+    Ok(Syslog { server, network: spanned(&table, "network", name)? })
 }

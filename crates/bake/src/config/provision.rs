@@ -1,11 +1,11 @@
-//! The keys by which a guest sets itself up: `files`, `credentials` and `user_data`.
+//! The provisioning keys of a guest: `files`, `credentials` and `user_data`.
 
 use super::read_path;
 use super::value::{Keys, Table, Value};
 use crate::Result;
-use crate::error::{Place, Placed};
+use crate::error::{SourceSpan, Spanned};
 
-/// What SMBIOS can number, less one for `ssh_keys`.
+/// SMBIOS can number 255 strings, and `ssh_keys` takes one.
 const MAX_CREDENTIALS: usize = 254;
 /// Linux's `NAME_MAX` and `PATH_MAX`.
 const MAX_NAME: usize = 255;
@@ -17,21 +17,22 @@ pub(super) const DATA_KEYS: Keys = Keys {
     synonyms: &[("content", "text"), ("value", "text")],
 };
 
+/// Content that is given as a file's path or as inline text.
 pub enum Data {
-    /// As typed.
-    Path(Placed<String>),
-    Text(Placed<String>),
+    /// A path, as typed.
+    Path(Spanned<String>),
+    Text(Spanned<String>),
 }
 
 impl Data {
-    pub fn place(&self) -> &Place {
-        let (Self::Path(Placed { place, .. }) | Self::Text(Placed { place, .. })) = self;
-        place
+    pub fn span(&self) -> &SourceSpan {
+        let (Self::Path(Spanned { span, .. }) | Self::Text(Spanned { span, .. })) = self;
+        span
     }
 }
 
 pub struct Provision {
-    /// By their paths in the guest, without the first `/`. A last `/` marks a folder.
+    /// Keyed by the path in the guest, without its leading `/`. A trailing `/` marks a folder.
     pub files: Vec<(String, Data)>,
     pub credentials: Vec<(String, Data)>,
     pub user_data: Option<Data>,
@@ -53,29 +54,30 @@ fn read_data(value: &Value) -> Result<Data> {
     let table = value.table("{ text = \"...\" }")?;
     // TOML splits a bare key at its dots.
     if let [inner] = table.0.as_slice()
-        && inner.key.place.span.start == value.key.place.span.end + 1
+        && inner.key.span.range.start == value.key.span.range.end + 1
         && inner.key.value != "text"
     {
         let cause = format!("`{}.{}` has a dot in it", value.key.value, inner.key.value);
-        return Err(value.key.place.error(cause, "put the whole name in quotes"));
+        return Err(value.key.span.error(cause, "put the whole name in quotes"));
     }
-    let text = table.with_keys(&DATA_KEYS)?.read("text", |v| Ok(v.placed(v.string()?.into())))?;
-    let empty = || value.place.error("this table has no `text`", "add text = \"...\"");
+    let text = table.with_keys(&DATA_KEYS)?.read("text", |v| Ok(v.spanned(v.string()?.into())))?;
+    let empty = || value.span.error("this table has no `text`", "add text = \"...\"");
     text.map(Data::Text).ok_or_else(empty)
 }
 
 fn read_file(value: &Value) -> Result<(String, Data)> {
-    let Placed { value: path, place } = &value.key;
+    let Spanned { value: path, span } = &value.key;
     let parts = Vec::from_iter(path.split('/').filter(|part| !part.is_empty()));
     let odd = |part: &&str| [".", ".."].contains(part) || part.len() > MAX_NAME;
     if !path.starts_with('/') || path.contains(char::is_control) || parts.iter().any(odd) {
         let remedy = "write where it goes in the guest, in quotes, such as \"/etc/motd\"";
-        return Err(place.error(format!("{path:?} is not a plain absolute path"), remedy));
+        return Err(span.error(format!("{path:?} is not a plain absolute path"), remedy));
     }
-    let (data, slash) = (read_data(value)?, if path.ends_with('/') { "/" } else { "" });
+    let data = read_data(value)?;
+    let slash = if path.ends_with('/') { "/" } else { "" };
     if !slash.is_empty() && matches!(data, Data::Text(_)) {
         let remedy = format!("add the file's name, as in \"{path}motd\"");
-        return Err(place.error(format!("{path:?} is a folder, and cannot hold this text"), remedy));
+        return Err(span.error(format!("{path:?} is a folder, and cannot hold this text"), remedy));
     }
     Ok(((parts.join("/") + slash).trim_start_matches('/').into(), data))
 }
@@ -84,14 +86,14 @@ fn read_credentials(value: &Value) -> Result<Vec<(String, Data)>> {
     let table = value.table("{ NAME = \"FILE\" }")?;
     if let Some(extra) = table.0.get(MAX_CREDENTIALS) {
         let cause = format!("there are more than {MAX_CREDENTIALS} `credentials`");
-        return Err(extra.key.place.error(cause, "remove some"));
+        return Err(extra.key.span.error(cause, "remove some"));
     }
     let read = |value: &Value| {
-        let Placed { value: name, place } = &value.key;
+        let Spanned { value: name, span } = &value.key;
         let plain = name.chars().all(|c| c.is_ascii_graphic() && !"/:=".contains(c));
         if !plain || name.trim_matches('.').is_empty() || name.len() > MAX_NAME {
             let remedy = "use printable ASCII without spaces, `/`, `:` or `=`";
-            return Err(place.error(format!("a credential cannot be named {name:?}"), remedy));
+            return Err(span.error(format!("a credential cannot be named {name:?}"), remedy));
         }
         Ok((name.to_string(), read_data(value)?))
     };

@@ -1,4 +1,4 @@
-//! The appliance file, for editors.
+//! The JSON schema of the appliance file, for editors.
 
 /// A JSON schema of appliance files.
 pub const SCHEMA: &str = include_str!("schema.json");
@@ -9,7 +9,7 @@ mod tests {
 
     use serde_json::Value;
 
-    use super::super::{FILE_KEYS, GUEST_KEYS, HOST_KEYS, disk, network, parts, provision};
+    use super::super::{FILE_KEYS, GUEST_KEYS, HOST_KEYS, disk, host_build, network, provision};
     use super::*;
 
     #[test]
@@ -32,8 +32,8 @@ mod tests {
             let described = BTreeSet::from_iter(described.map(|(name, _)| name.as_str()));
             assert_eq!(described, keys.known.iter().copied().collect(), "in {}", keys.of);
         }
-        let drivers = [parts::NIC_DRIVERS, parts::DISK_DRIVERS].concat();
-        for (name, choices) in [("backend", parts::BACKENDS), ("driver", &drivers)] {
+        let drivers = [host_build::NIC_DRIVERS, host_build::DISK_DRIVERS].concat();
+        for (name, choices) in [("backend", host_build::BACKENDS), ("driver", &drivers)] {
             assert_eq!(defined(name)["enum"], Value::from_iter(choices.iter().map(|c| c.0)));
         }
     }

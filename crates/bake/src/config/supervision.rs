@@ -1,4 +1,4 @@
-//! The keys that say how a guest is looked after, and the order of the guests.
+//! The supervision keys of a guest: its readiness, restart policy and start order.
 
 use std::collections::BTreeSet;
 
@@ -7,23 +7,23 @@ use hardtack_manifest::{Restart, Supervision, WhenOff, limit};
 use super::Guest;
 use super::value::{Table, Value};
 use crate::Result;
-use crate::error::{Placed, choose_from};
+use crate::error::{Spanned, choose_from};
 
-/// All but `after`, which needs the other guests.
+/// Reads every supervision key but `after`, which needs the other guests.
 pub fn read(table: &Table, restart: Restart) -> Result<Supervision> {
     let read_when_off = |value: &Value| {
         let when_off =
             value.choice(&[("reboot", WhenOff::Reboot), ("poweroff", WhenOff::PowerOff)])?;
         if restart == Restart::Always {
             let cause = "`when_off` cannot apply to a guest that restarts after its power-off";
-            return Err(value.place.error(cause, "remove it, or restart = \"always\""));
+            return Err(value.span.error(cause, "remove it, or restart = \"always\""));
         }
         Ok(when_off)
     };
     if restart == Restart::Never {
         for Value { key, .. } in ["backoff", "max_restarts"].iter().filter_map(|k| table.get(k)) {
             let cause = format!("`{}` has no effect on a guest that never restarts", key.value);
-            key.place.warn(cause, "remove it, or restart = \"never\"");
+            key.span.warn(cause, "remove it, or restart = \"never\"");
         }
     }
     let default = Supervision::default();
@@ -42,22 +42,22 @@ fn read_ready(value: &Value) -> Result<Vec<u8>> {
     if !(1..=limit::READY).contains(&text.len()) || text.contains(char::is_control) {
         let remedy =
             format!("write up to {} bytes of one line that the guest prints", limit::READY);
-        return Err(value.place.error(format!("`ready` cannot be {text:?}"), remedy));
+        return Err(value.span.error(format!("`ready` cannot be {text:?}"), remedy));
     }
     Ok(text.into())
 }
 
-pub fn read_after(value: &Value) -> Result<Vec<Placed<String>>> {
-    let name = |item: &Value| Ok(item.placed(item.string()?.into()));
+pub fn read_after(value: &Value) -> Result<Vec<Spanned<String>>> {
+    let name = |item: &Value| Ok(item.spanned(item.string()?.into()));
     value.list(limit::GUESTS)?.iter().map(name).collect()
 }
 
-/// For each guest, the indices of those in its `after`.
-fn before(guests: &[Guest]) -> Result<Vec<Vec<usize>>> {
+/// For each guest, the indices of the guests in its `after`.
+fn dependencies(guests: &[Guest]) -> Result<Vec<Vec<usize>>> {
     let names: Vec<_> = guests.iter().map(Guest::name).collect();
-    let index = |Placed { value, place }: &Placed<String>| {
+    let index = |Spanned { value, span }: &Spanned<String>| {
         names.iter().position(|name| name == value).ok_or_else(|| {
-            place.error(
+            span.error(
                 format!("there is no guest `{value}` to come after"),
                 choose_from(value, &names),
             )
@@ -66,23 +66,23 @@ fn before(guests: &[Guest]) -> Result<Vec<Vec<usize>>> {
     guests.iter().map(|guest| guest.after.iter().map(index).collect()).collect()
 }
 
-/// Follows each guest's list in depth. A guest whose lists all end is sound.
-fn check_circles(guests: &[Guest], before: &[Vec<usize>]) -> Result<()> {
-    let mut sound = vec![false; guests.len()];
+/// Refuses a cycle in `after`, by a depth-first search from each guest.
+fn check_cycles(guests: &[Guest], dependencies: &[Vec<usize>]) -> Result<()> {
+    let mut acyclic = vec![false; guests.len()];
     for first in 0..guests.len() {
         let mut path = vec![first];
         while let Some(&last) = path.last() {
-            let Some(item) = before[last].iter().position(|&other| !sound[other]) else {
-                sound[last] = true;
+            let Some(item) = dependencies[last].iter().position(|&other| !acyclic[other]) else {
+                acyclic[last] = true;
                 path.pop();
                 continue;
             };
-            let next = before[last][item];
+            let next = dependencies[last][item];
             if let Some(start) = path.iter().position(|&guest| guest == next) {
-                let circle: Vec<_> =
+                let cycle: Vec<_> =
                     path[start..].iter().chain([&next]).map(|&at| guests[at].name()).collect();
-                let cause = format!("`after` goes in a circle: {}", circle.join(" after "));
-                return Err(guests[last].after[item].place.error(cause, "remove one of them"));
+                let cause = format!("`after` goes in a circle: {}", cycle.join(" after "));
+                return Err(guests[last].after[item].span.error(cause, "remove one of them"));
             }
             path.push(next);
         }
@@ -90,21 +90,22 @@ fn check_circles(guests: &[Guest], before: &[Vec<usize>]) -> Result<()> {
     Ok(())
 }
 
-/// Gives each of the `chosen` guests a bit for every chosen one that it comes after, also by way of
-/// others: a guest in between may have stopped, or have been left out.
+/// Sets each chosen guest's `after` mask, with a bit for every chosen guest that it depends on. The
+/// mask is transitive, since a guest in between may have stopped or have been left out.
 pub fn resolve_order(guests: &mut [Guest], chosen: impl Fn(&Guest) -> bool) -> Result<()> {
-    let before = before(guests)?;
-    check_circles(guests, &before)?;
+    let dependencies = dependencies(guests)?;
+    check_cycles(guests, &dependencies)?;
     let kept = Vec::from_iter((0..guests.len()).filter(|&index| chosen(&guests[index])));
     for &index in &kept {
-        let (mut earlier, mut next) = (BTreeSet::new(), before[index].clone());
+        let mut earlier = BTreeSet::new();
+        let mut next = dependencies[index].clone();
         while let Some(other) = next.pop() {
             if earlier.insert(other) {
-                next.extend(&before[other]);
+                next.extend(&dependencies[other]);
             }
         }
-        let places = kept.iter().enumerate().filter(|(_, other)| earlier.contains(*other));
-        guests[index].settings.supervision.after = places.map(|(place, _)| 1 << place).sum();
+        let bits = kept.iter().enumerate().filter(|(_, other)| earlier.contains(*other));
+        guests[index].settings.supervision.after = bits.map(|(bit, _)| 1 << bit).sum();
     }
     Ok(())
 }

@@ -1,30 +1,30 @@
-//! Typed reading of TOML that remembers where each value stood.
+//! Typed reading of TOML that keeps each value's span, for errors.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::{Place, Placed, choose_from};
-use crate::size::NotSize;
+use crate::error::{SourceSpan, Spanned, choose_from};
+use crate::size::ParseSizeError;
 use crate::{Error, Result, Size};
 
 /// The keys that a table takes.
 pub struct Keys {
-    /// The table, as a message calls it.
+    /// The table's name in messages.
     pub of: &'static str,
     pub known: &'static [&'static str],
-    /// What other hypervisors call a key, and what we do.
+    /// Pairs of another hypervisor's name for a key, and ours. They are only suggested, never
+    /// accepted.
     pub synonyms: &'static [(&'static str, &'static str)],
 }
 
 impl Keys {
-    fn check(&self, key: &str, place: &Place) -> Result<()> {
+    fn check(&self, key: &str, span: &SourceSpan) -> Result<()> {
         let find = |list: &[(&str, &'static str)]| list.iter().find(|x| x.0 == key).map(|x| x.1);
         if !self.known.contains(&key) {
             let remedy = choose_from(find(self.synonyms).unwrap_or(key), self.known);
-            return Err(place.error(format!("unknown key `{key}` in {}", self.of), remedy));
+            return Err(span.error(format!("unknown key `{key}` in {}", self.of), remedy));
         }
         Ok(())
     }
@@ -33,8 +33,8 @@ impl Keys {
 /// A value under a key.
 #[derive(Clone)]
 pub struct Value<'a> {
-    pub key: Placed<&'a str>,
-    pub place: Place,
+    pub key: Spanned<&'a str>,
+    pub span: SourceSpan,
     toml: &'a DeValue<'a>,
 }
 
@@ -42,18 +42,18 @@ pub struct Value<'a> {
 pub struct Table<'a>(pub Vec<Value<'a>>);
 
 impl<'a> Table<'a> {
-    pub fn new(toml: &'a DeTable<'a>, file: &Place) -> Self {
+    pub fn new(toml: &'a DeTable<'a>, file: &SourceSpan) -> Self {
         let mut values = Vec::from_iter(toml.iter().map(|(key, value)| Value {
-            key: Placed { value: key.get_ref().as_ref(), place: file.to(key.span()) },
-            place: file.to(value.span()),
+            key: Spanned { value: key.get_ref().as_ref(), span: file.to(key.span()) },
+            span: file.to(value.span()),
             toml: value.get_ref(),
         }));
-        values.sort_by_key(|value| value.key.place.span.start);
+        values.sort_by_key(|value| value.key.span.range.start);
         Self(values)
     }
 
     pub fn with_keys(self, keys: &Keys) -> Result<Self> {
-        self.0.iter().try_for_each(|Value { key, .. }| keys.check(key.value, &key.place))?;
+        self.0.iter().try_for_each(|Value { key, .. }| keys.check(key.value, &key.span))?;
         Ok(self)
     }
 
@@ -68,28 +68,28 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// In seconds.
+    /// An hour in seconds.
     pub const HOUR: u64 = 3600;
 
-    pub fn placed<T>(&self, value: T) -> Placed<T> {
-        Placed { value, place: self.place.clone() }
+    pub fn spanned<T>(&self, value: T) -> Spanned<T> {
+        Spanned { value, span: self.span.clone() }
     }
 
     pub fn is_table(&self) -> bool {
         self.toml.is_table()
     }
 
-    /// `header` is how such a table begins.
+    /// Reads a table. `header` is an example of one, for the remedy.
     pub fn table(&self, header: &str) -> Result<Table<'a>> {
         let table = self.toml.as_table().ok_or_else(|| self.mistyped("a table", header))?;
-        Ok(Table::new(table, &self.place))
+        Ok(Table::new(table, &self.span))
     }
 
     /// The items of a list. Any other value is a list of one.
     pub fn list(&self, limit: usize) -> Result<Vec<Self>> {
-        let item = |item: &'a Spanned<DeValue<'a>>| Self {
+        let item = |item: &'a toml::Spanned<DeValue<'a>>| Self {
             key: self.key.clone(),
-            place: self.place.to(item.span()),
+            span: self.span.to(item.span()),
             toml: item.get_ref(),
         };
         let items: Vec<_> = match self.toml.as_array() {
@@ -98,7 +98,7 @@ impl<'a> Value<'a> {
         };
         match items.get(limit) {
             None => Ok(items),
-            Some(extra) => Err(extra.place.error(
+            Some(extra) => Err(extra.span.error(
                 format!("`{}` has {} items, and the limit is {limit}", self.key.value, items.len()),
                 "remove some",
             )),
@@ -122,7 +122,7 @@ impl<'a> Value<'a> {
         value.filter(|value| range.contains(value)).and_then(|v| v.try_into().ok()).ok_or_else(
             || {
                 let cause = format!("`{}` cannot be {integer}", self.key.value);
-                self.place.error(cause, format!("write {wanted}"))
+                self.span.error(cause, format!("write {wanted}"))
             },
         )
     }
@@ -134,7 +134,7 @@ impl<'a> Value<'a> {
         let chosen = choices.iter().find(|&&(name, _)| name.eq_ignore_ascii_case(typed));
         chosen.map(|&(_, value)| value).ok_or_else(|| {
             let cause = format!("`{}` cannot be \"{typed}\"", self.key.value);
-            self.place.error(cause, choose_from(typed, &names))
+            self.span.error(cause, choose_from(typed, &names))
         })
     }
 
@@ -147,33 +147,35 @@ impl<'a> Value<'a> {
             DeValue::Float(number) => number.to_string(),
             _ => return Err(self.mistyped("a size", EXAMPLES)),
         };
-        let (key, text, most) = (self.key.value, text.trim(), Size(limit));
+        let key = self.key.value;
+        let text = text.trim();
+        let most = Size(limit);
         let (cause, remedy) = match Size::parse(text) {
             Ok(Size(bytes)) if (1..=limit).contains(&bytes) => return Ok(bytes),
             Ok(Size(0)) => (format!("`{key}` cannot be zero"), format!("write {EXAMPLES}")),
             Ok(_) => (format!("`{key}` is over the limit of {most}"), "ask for less".into()),
-            Err(NotSize::NoUnit) => (
+            Err(ParseSizeError::NoUnit) => (
                 format!("`{key}` has no unit: {text} of what?"),
                 format!("write \"{text}M\" for mebibytes or \"{text}G\" for gibibytes"),
             ),
-            Err(NotSize::Malformed) => {
+            Err(ParseSizeError::Malformed) => {
                 (format!("\"{text}\" is not a size"), format!("write {EXAMPLES}"))
             }
         };
-        Err(self.place.error(cause, remedy))
+        Err(self.span.error(cause, remedy))
     }
 
-    /// Whole seconds or minutes, up to an hour.
+    /// Reads a duration of whole seconds, up to an hour.
     pub fn time(&self) -> Result<Duration> {
         self.time_within(0..=Self::HOUR)
     }
 
-    /// Likewise, within so many `seconds`.
+    /// Reads a duration of whole seconds within the range `seconds`.
     pub fn time_within(&self, seconds: RangeInclusive<u64>) -> Result<Duration> {
         self.read_time(&seconds, "")
     }
 
-    /// Likewise, or the `word` that stands for none.
+    /// As [`Self::time_within`], but `word` is also accepted and gives `None`.
     pub fn time_or(&self, word: &str, seconds: RangeInclusive<u64>) -> Result<Option<Duration>> {
         let is_none = self.toml.as_str().is_some_and(|typed| typed.eq_ignore_ascii_case(word));
         (!is_none).then(|| self.read_time(&seconds, &format!(", or \"{word}\""))).transpose()
@@ -187,14 +189,15 @@ impl<'a> Value<'a> {
         time.filter(|time| time.subsec_nanos() == 0 && range.contains(&time.as_secs())).ok_or_else(
             || {
                 let cause = format!("`{}` cannot be \"{text}\"", self.key.value);
-                self.place.error(cause, format!("write {wanted}"))
+                self.span.error(cause, format!("write {wanted}"))
             },
         )
     }
 
     fn mistyped(&self, wanted: &str, example: &str) -> Error {
-        let (key, found) = (self.key.value, self.toml.type_str());
-        self.place.error(
+        let key = self.key.value;
+        let found = self.toml.type_str();
+        self.span.error(
             format!("`{key}` must be {wanted}, not this {found}"),
             format!("write {example}"),
         )

@@ -11,13 +11,13 @@ use super::volume::{Volume, Volumes};
 use super::{Entry, Location, keys_and_values};
 use crate::Result;
 
-/// A file in `loader/entries`.
-pub struct Snippet {
+/// A Type #1 entry: a file in `loader/entries`.
+pub struct EntryFile {
     pub file_name: String,
     text: String,
 }
 
-impl Snippet {
+impl EntryFile {
     pub fn all_in(volume: &Volume, folder: &str) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for file_name in volume.list(folder)? {
@@ -37,24 +37,24 @@ impl Snippet {
         self.values(key).pop()
     }
 
-    /// Whether it has GRUB's variables, as Red Hat's entries do.
+    /// Whether it uses GRUB's variables, as Red Hat's entries do.
     pub fn has_variables(&self) -> bool {
         ["options", "initrd"].iter().flat_map(|key| self.values(key)).any(|v| v.contains('$'))
     }
 }
 
 /// One line of systemd-boot's menu.
-struct Item<'a> {
+struct MenuItem<'a> {
     /// Its file's name in lower case, without a boot counter.
     id: String,
-    /// Tries left, and tries made.
+    /// The boot counter: tries left, and tries made.
     counter: Option<(u64, u64)>,
     /// Its sort key, machine ID and version.
     order: Option<(String, String, Version)>,
     entry: Entry<'a>,
 }
 
-impl<'a> Item<'a> {
+impl<'a> MenuItem<'a> {
     fn new(file_name: &str, order: Option<[&str; 3]>, entry: Entry<'a>) -> Self {
         let name = file_name.to_lowercase();
         let counted = || {
@@ -69,7 +69,7 @@ impl<'a> Item<'a> {
         Self { id, counter, order, entry }
     }
 
-    /// Lower comes first.
+    /// The sort key of the menu. Lower comes first.
     fn rank(&self) -> impl Ord + use<> {
         let is_bad = matches!(self.counter, Some((0, _)));
         let order =
@@ -93,22 +93,25 @@ pub fn is_systemd_boot(volumes: &Volumes) -> bool {
 
 /// The default among the entries and unified kernel images of all volumes.
 pub fn default_entry(volumes: &Volumes) -> Result<Option<Entry<'_>>> {
-    let (mut items, mut pattern) = (Vec::new(), None);
+    let mut items = Vec::new();
+    let mut pattern = None;
     for (volume, boot) in volumes.boot_folders() {
         let settings = volume.text(&format!("{boot}/loader/loader.conf"))?.unwrap_or_default();
         let default = keys_and_values(&settings).filter(|pair| pair.0 == "default").last();
         pattern = pattern.or(default.map(|pair| pair.1.trim_matches(['"', '\'']).to_lowercase()));
-        let snippets = Snippet::all_in(volume, &format!("{boot}/loader/entries"))?;
-        items.extend(snippets.iter().filter_map(|snippet| item_of(snippet, volume, boot)));
+        let entry_files = EntryFile::all_in(volume, &format!("{boot}/loader/entries"))?;
+        items.extend(
+            entry_files.iter().filter_map(|entry_file| menu_item(entry_file, volume, boot)),
+        );
         items.extend(unified_images(volume, boot)?);
     }
-    items.sort_by_cached_key(Item::rank);
+    items.sort_by_cached_key(MenuItem::rank);
     if is_systemd_boot(volumes) {
-        // It leaves out an entry whose kernel is gone.
+        // systemd-boot leaves out an entry whose kernel is missing.
         items.retain(|item| item.entry.kernel.find(volumes).is_some());
     } else {
-        // Nothing says which loader reads these, or what its default is.
-        items.sort_by_key(|item| super::is_spare(&item.id));
+        // The loader that reads these entries is unknown, so only avoid the rescue ones.
+        items.sort_by_key(|item| super::is_rescue(&item.id));
     }
 
     // `@saved` is in an EFI variable, which a new machine does not have.
@@ -117,39 +120,41 @@ pub fn default_entry(volumes: &Volumes) -> Result<Option<Entry<'_>>> {
         let pattern = Pattern::new(pattern).ok()?;
         items.iter().position(|item| pattern.matches(&item.id))
     };
-    // An entry's ID used to have no extension.
+    // Older versions of systemd-boot have no extension in an entry's ID.
     let chosen = pattern.as_ref().map(|p| find(p).or_else(|| find(&format!("{p}.conf"))));
     if let (Some(pattern), Some(None), false) = (&pattern, chosen, items.is_empty()) {
-        super::warn_of_default(volumes, pattern, "loader.conf");
+        super::warn_missing_default(volumes, pattern, "loader.conf");
     }
     Ok(items.into_iter().nth(chosen.flatten().unwrap_or(0)).map(|item| item.entry))
 }
 
-fn item_of<'a>(snippet: &Snippet, volume: &'a Volume, boot: &str) -> Option<Item<'a>> {
-    let is_foreign = snippet.value("architecture").is_some_and(|a| !a.eq_ignore_ascii_case("x64"));
-    if is_foreign || snippet.file_name.starts_with("auto-") {
+fn menu_item<'a>(entry_file: &EntryFile, volume: &'a Volume, boot: &str) -> Option<MenuItem<'a>> {
+    let is_foreign =
+        entry_file.value("architecture").is_some_and(|a| !a.eq_ignore_ascii_case("x64"));
+    if is_foreign || entry_file.file_name.starts_with("auto-") {
         return None;
     }
     let location = |path: &str| Location::new(volume, boot, &path.replace('\\', "/"));
-    let kernel = ["linux", "uki", "efi"].iter().find_map(|key| snippet.value(key))?;
-    let options = snippet.values("options").join(" ");
-    // Linux's EFI stub loads those that its options name.
+    let kernel = ["linux", "uki", "efi"].iter().find_map(|key| entry_file.value(key))?;
+    let options = entry_file.values("options").join(" ");
+    // Linux's EFI stub loads the initrds that `initrd=` options name.
     let for_stub = options.split_whitespace().filter_map(|word| word.strip_prefix("initrd="));
-    let initrds = snippet.values("initrd").into_iter().flat_map(str::split_whitespace);
-    let path = format!("{boot}/loader/entries/{}", snippet.file_name);
+    let initrds = entry_file.values("initrd").into_iter().flat_map(str::split_whitespace);
+    let path = format!("{boot}/loader/entries/{}", entry_file.file_name);
     let entry = Entry {
-        name: Some(Entry::name(snippet.value("title"), &volume.locate(&path))),
+        name: Some(Entry::name(entry_file.value("title"), &volume.locate(&path))),
         initrds: initrds.chain(for_stub).map(location).collect(),
         options: crate::cmdline::without(&options, "initrd"),
         ..Entry::of(location(kernel))
     };
-    let text = |key| snippet.value(key).unwrap_or_default();
-    let order = snippet.value("sort-key").map(|key| [key, text("machine-id"), text("version")]);
-    Some(Item::new(&snippet.file_name, order, entry))
+    let text = |key| entry_file.value(key).unwrap_or_default();
+    let order = entry_file.value("sort-key").map(|key| [key, text("machine-id"), text("version")]);
+    Some(MenuItem::new(&entry_file.file_name, order, entry))
 }
 
-fn unified_images<'a>(volume: &'a Volume, boot: &str) -> Result<Vec<Item<'a>>> {
-    let (folder, mut items) = (format!("{boot}/EFI/Linux"), Vec::new());
+fn unified_images<'a>(volume: &'a Volume, boot: &str) -> Result<Vec<MenuItem<'a>>> {
+    let folder = format!("{boot}/EFI/Linux");
+    let mut items = Vec::new();
     for name in volume.list(&folder)?.iter().filter(|name| name.to_lowercase().ends_with(".efi")) {
         let path = format!("{folder}/{name}");
         let uki = volume.extract(&path)?.as_ref().and_then(Uki::open);
@@ -167,7 +172,7 @@ fn unified_images<'a>(volume: &'a Volume, boot: &str) -> Result<Vec<Item<'a>>> {
             &volume.locate(&path),
         );
         let entry = Entry { name: Some(title), ..Entry::of(Location::new(volume, boot, &path)) };
-        items.push(Item::new(name, order, entry));
+        items.push(MenuItem::new(name, order, entry));
     }
     Ok(items)
 }

@@ -1,5 +1,5 @@
-//! Reading ext2, ext3 and ext4 (Linux's `Documentation/filesystems/ext4`) as a boot loader does:
-//! with no checksums, no indices and no journal.
+//! Reads ext2, ext3 and ext4 (Linux's `Documentation/filesystems/ext4`) as a boot loader does: it
+//! ignores checksums, htree indices and the journal.
 
 use std::io;
 
@@ -7,13 +7,13 @@ use hardtack_types::{MIB, to_usize};
 use zerocopy::FromBytes;
 use zerocopy::little_endian::{U16, U32};
 
-use super::tree::{Node, NodeKind, Tree};
-use super::window::Window;
-use crate::input::Input;
+use super::slice::DiskSlice;
+use super::tree::{FileTree, Node, NodeKind};
+use crate::input::InputFile;
 pub use spec::Superblock;
 
-const LONGEST_FOLDER: u64 = 64 * MIB;
-const LONGEST_LINK: u64 = 4096;
+const MAX_DIRECTORY_LEN: u64 = 64 * MIB;
+const MAX_SYMLINK_LEN: u64 = 4096;
 
 mod spec {
     use std::mem::offset_of;
@@ -31,8 +31,8 @@ mod spec {
     pub const INCOMPAT_RECOVER: u32 = 0x4;
     pub const INCOMPAT_META_BG: u32 = 0x10;
     pub const INCOMPAT_64BIT: u32 = 0x80;
-    /// Those three, filetype, extent, mmp, flex_bg, ea_inode, metadata_csum_seed, large_dir,
-    /// inline_data, encrypt and casefold.
+    /// The features that this reader accepts: the three above, filetype, extent, mmp, flex_bg,
+    /// ea_inode, metadata_csum_seed, large_dir, inline_data, encrypt and casefold.
     pub const INCOMPAT_KNOWN: u32 = 0x3_e7d6;
 
     #[derive(FromBytes, IntoBytes)]
@@ -74,7 +74,7 @@ mod spec {
     const_assert_eq!(offset_of!(Superblock, blocks_hi), 0x150);
     const_assert_eq!(offset_of!(Superblock, backup_groups), 0x24c);
 
-    /// In a group's descriptor, the halves of its inode table's block number.
+    /// The offsets in a group descriptor of the two halves of its inode table's block number.
     pub const INODE_TABLE_LO: u64 = 0x8;
     pub const INODE_TABLE_HI: u64 = 0x28;
 
@@ -94,9 +94,9 @@ mod spec {
         _os: [u8; 0x10],
     }
     const_assert_eq!(size_of::<Inode>(), 128);
-    pub const TYPE_MASK: u16 = 0xf000;
-    pub const FOLDER: u16 = 0x4000;
-    pub const LINK: u16 = 0xa000;
+    pub const S_IFMT: u16 = 0xf000;
+    pub const S_IFDIR: u16 = 0x4000;
+    pub const S_IFLNK: u16 = 0xa000;
     pub const ENCRYPTED: u32 = 0x800;
     pub const HAS_EXTENTS: u32 = 0x8_0000;
     pub const HAS_INLINE_DATA: u32 = 0x1000_0000;
@@ -106,7 +106,7 @@ mod spec {
     pub const EXTENT_ENTRY: usize = 12;
     pub const EXTENT_MAGIC: u16 = 0xf30a;
     pub const MAX_EXTENT_DEPTH: u16 = 5;
-    /// A greater length marks blocks that were never written.
+    /// A greater length marks an unwritten extent, which reads as zeros.
     pub const MAX_EXTENT_LEN: u16 = 0x8000;
 
     #[derive(FromBytes)]
@@ -159,7 +159,7 @@ mod spec {
     pub const INLINE_DATA: (u8, &[u8]) = (7, b"data");
 }
 
-fn wide(high: impl Into<u64>, low: U32) -> u64 {
+fn join_halves(high: impl Into<u64>, low: U32) -> u64 {
     high.into() << 32 | u64::from(low.get())
 }
 
@@ -168,22 +168,22 @@ fn damaged(what: &str) -> io::Error {
 }
 
 impl Superblock {
-    /// That of the volume at `start`, if it is ext.
-    pub fn read(disk: &Input, start: u64) -> Option<Self> {
+    /// Reads the superblock of the volume at `start`, if that is ext.
+    pub fn read(disk: &InputFile, start: u64) -> Option<Self> {
         let found: Self = disk.read(start.checked_add(spec::SUPERBLOCK)?).ok()?;
-        let is_sound = found.magic == spec::MAGIC
+        let is_valid = found.magic == spec::MAGIC
             && found.log_block_size <= 6
             && found.revision <= 1
             && found.inodes_per_group != 0;
-        is_sound.then_some(found)
+        is_valid.then_some(found)
     }
 
     pub fn volume_len(&self) -> Option<u64> {
         let high = if self.has(spec::INCOMPAT_64BIT) { self.blocks_hi.get() } else { 0 };
-        wide(high, self.blocks_lo).checked_mul(self.block_len())
+        join_halves(high, self.blocks_lo).checked_mul(self.block_len())
     }
 
-    /// Whether its journal holds changes that are not yet in place.
+    /// Whether the journal holds changes that have not been replayed.
     pub fn needs_recovery(&self) -> bool {
         self.has(spec::INCOMPAT_RECOVER)
     }
@@ -200,10 +200,11 @@ impl Superblock {
         if self.revision == 0 { 128 } else { self.inode_size.get().into() }
     }
 
-    /// As Linux's `descriptor_loc`.
+    /// The byte offset of a group's descriptor, as Linux's `descriptor_loc` finds it.
     fn descriptor_offset(&self, group: u64) -> u64 {
         let len = if self.has(spec::INCOMPAT_64BIT) { self.descriptor_size.get() } else { 32 };
-        let (len, block_len) = (u64::from(len).clamp(32, 1024), self.block_len());
+        let len = u64::from(len).clamp(32, 1024);
+        let block_len = self.block_len();
         let (table, index) = (group / (block_len / len), group % (block_len / len));
         let is_scattered =
             self.has(spec::INCOMPAT_META_BG) && table >= self.first_meta_bg.get().max(1).into();
@@ -228,64 +229,67 @@ impl Superblock {
 }
 
 pub struct Ext {
-    window: Window,
+    slice: DiskSlice,
     superblock: Superblock,
 }
 
-/// A file's content in the making. What nothing is copied to is a hole.
-struct Reading<'a> {
+/// Assembles a file's content from its blocks. Holes stay zero.
+struct FileReader<'a> {
     ext: &'a Ext,
     content: Vec<u8>,
-    /// How many more blocks may be read, since a damaged tree can lead to one many times.
+    /// How many more blocks may be read. A damaged tree can lead to one block many times.
     budget: u64,
 }
 
 impl Ext {
-    /// The error names the features that this reader lacks.
-    pub fn open(window: Window, superblock: Superblock) -> Result<Self, String> {
+    /// Fails with a description of any incompatible features that this reader lacks.
+    pub fn open(slice: DiskSlice, superblock: Superblock) -> Result<Self, String> {
         match superblock.incompat.get() & !spec::INCOMPAT_KNOWN {
-            0 => Ok(Self { window, superblock }),
+            0 => Ok(Self { slice, superblock }),
             unknown => Err(format!("ext4 with the incompatible features {unknown:#x}")),
         }
     }
 
     fn inode_offset(&self, number: u64) -> io::Result<u64> {
-        let (superblock, index) = (&self.superblock, number - 1);
+        let superblock = &self.superblock;
+        let index = number - 1;
         let per_group = u64::from(superblock.inodes_per_group.get());
         let descriptor = superblock.descriptor_offset(index / per_group);
-        let half = |offset| self.window.record::<U32>(descriptor.saturating_add(offset));
-        let is_wide = superblock.has(spec::INCOMPAT_64BIT);
-        let high = if is_wide { half(spec::INODE_TABLE_HI)?.get() } else { 0 };
-        let table = wide(high, half(spec::INODE_TABLE_LO)?).saturating_mul(superblock.block_len());
+        let half = |offset| self.slice.read_struct::<U32>(descriptor.saturating_add(offset));
+        let is_64bit = superblock.has(spec::INCOMPAT_64BIT);
+        let high = if is_64bit { half(spec::INODE_TABLE_HI)?.get() } else { 0 };
+        let table =
+            join_halves(high, half(spec::INODE_TABLE_LO)?).saturating_mul(superblock.block_len());
         Ok(table.saturating_add(index % per_group * superblock.inode_len()))
     }
 
     fn inode(&self, number: u64) -> io::Result<spec::Inode> {
-        self.window.record(self.inode_offset(number)?)
+        self.slice.read_struct(self.inode_offset(number)?)
     }
 
     fn node(&self, number: u32) -> io::Result<Node> {
         let inode = self.inode(number.into())?;
-        let len = wide(inode.size_hi.get(), inode.size_lo);
+        let len = join_halves(inode.size_hi.get(), inode.size_lo);
         let file = Node { id: number.into(), kind: NodeKind::File, len };
-        let kind = match inode.mode.get() & spec::TYPE_MASK {
-            spec::FOLDER if len <= LONGEST_FOLDER => NodeKind::Folder,
-            spec::LINK if len <= LONGEST_LINK => {
+        let kind = match inode.mode.get() & spec::S_IFMT {
+            spec::S_IFDIR if len <= MAX_DIRECTORY_LEN => NodeKind::Directory,
+            spec::S_IFLNK if len <= MAX_SYMLINK_LEN => {
                 let short =
                     inode.block.get(..to_usize(len)).filter(|s| s.len() < inode.block.len());
                 let target = short.map_or_else(|| self.read(&file), |short| Ok(short.into()))?;
-                NodeKind::Link(String::from_utf8_lossy(&target).into())
+                NodeKind::Symlink(String::from_utf8_lossy(&target).into())
             }
-            spec::FOLDER | spec::LINK => return Err(damaged("the size of a folder or link")),
+            spec::S_IFDIR | spec::S_IFLNK => return Err(damaged("the size of a folder or link")),
             _ => NodeKind::File,
         };
         Ok(Node { kind, ..file })
     }
 
-    /// The part of inline data that is in an attribute, after the inode's fixed fields.
+    /// The rest of an inode's inline data, which is in an extended attribute after its fixed
+    /// fields.
     fn inline_rest(&self, number: u64) -> io::Result<Vec<u8>> {
         let mut inode = vec![0; to_usize(self.superblock.inode_len())];
-        self.window.read_at(self.inode_offset(number)?, &mut inode)?;
+        self.slice.read_at(self.inode_offset(number)?, &mut inode)?;
         let find = || {
             let extra = inode.get(size_of::<spec::Inode>()..)?;
             let extra_len = usize::from(U16::read_from_prefix(extra).ok()?.0.get());
@@ -304,10 +308,10 @@ impl Ext {
         find().map(Vec::from).ok_or_else(|| damaged("an inode's inline data"))
     }
 
-    /// Each name and its inode. An index's blocks look empty to a reader that knows none.
+    /// Each name in a directory, and its inode. An htree's index blocks read as empty ones.
     fn entries(&self, folder: &Node) -> io::Result<Vec<(String, u32)>> {
         let content = self.read(folder)?;
-        // An inline folder starts with the number of its parent.
+        // An inline directory starts with its parent's inode number.
         let is_inline = self.inode(folder.id)?.flags.get() & spec::HAS_INLINE_DATA != 0;
         let mut rest =
             content.get(if is_inline { size_of::<U32>() } else { 0 }..).unwrap_or_default();
@@ -327,7 +331,7 @@ impl Ext {
     }
 }
 
-impl Tree for Ext {
+impl FileTree for Ext {
     fn root(&self) -> io::Result<Node> {
         self.node(spec::ROOT_INODE)
     }
@@ -343,7 +347,8 @@ impl Tree for Ext {
 
     fn read(&self, file: &Node) -> io::Result<Vec<u8>> {
         let inode = self.inode(file.id)?;
-        let (flags, len) = (inode.flags.get(), to_usize(file.len));
+        let flags = inode.flags.get();
+        let len = to_usize(file.len);
         if flags & spec::ENCRYPTED != 0 {
             return Err(io::Error::other("it is encrypted"));
         }
@@ -353,16 +358,16 @@ impl Tree for Ext {
             return Ok(content);
         }
         let budget = 4 * file.len.div_ceil(self.superblock.block_len()) + 1024;
-        let mut reading = Reading { ext: self, content: vec![0; len], budget };
+        let mut reader = FileReader { ext: self, content: vec![0; len], budget };
         match flags & spec::HAS_EXTENTS {
-            0 => reading.block_map(&inode.block)?,
-            _ => reading.extents(&inode.block, spec::MAX_EXTENT_DEPTH)?,
+            0 => reader.block_map(&inode.block)?,
+            _ => reader.extents(&inode.block, spec::MAX_EXTENT_DEPTH)?,
         }
-        Ok(reading.content)
+        Ok(reader.content)
     }
 }
 
-impl Reading<'_> {
+impl FileReader<'_> {
     fn spend(&mut self, blocks: u64) -> io::Result<()> {
         self.budget =
             self.budget.checked_sub(blocks).ok_or_else(|| damaged("a file's block map"))?;
@@ -375,14 +380,14 @@ impl Reading<'_> {
         let [from, to] = [first, first + count]
             .map(|block| to_usize(block.saturating_mul(block_len)).min(self.content.len()));
         self.spend(((to - from) as u64).div_ceil(block_len))?;
-        self.ext.window.read_at(start.saturating_mul(block_len), &mut self.content[from..to])
+        self.ext.slice.read_at(start.saturating_mul(block_len), &mut self.content[from..to])
     }
 
     fn block(&mut self, number: u64) -> io::Result<Vec<u8>> {
         let block_len = self.ext.superblock.block_len();
         let mut block = vec![0; to_usize(block_len)];
         self.spend(1)?;
-        self.ext.window.read_at(number.saturating_mul(block_len), &mut block).map(|()| block)
+        self.ext.slice.read_at(number.saturating_mul(block_len), &mut block).map(|()| block)
     }
 
     fn extents(&mut self, node: &[u8], max_depth: u16) -> io::Result<()> {
@@ -394,19 +399,20 @@ impl Reading<'_> {
             if let Some(depth) = header.depth.get().checked_sub(1)
                 && let Ok((index, _)) = spec::ExtentIndex::read_from_prefix(entry)
             {
-                let below = self.block(wide(index.node_hi.get(), index.node_lo))?;
+                let below = self.block(join_halves(index.node_hi.get(), index.node_lo))?;
                 self.extents(&below, depth)?;
             } else if let Ok(extent) = spec::Extent::read_from_bytes(entry)
                 && extent.len <= spec::MAX_EXTENT_LEN
             {
-                let start = wide(extent.start_hi.get(), extent.start_lo);
+                let start = join_halves(extent.start_hi.get(), extent.start_lo);
                 self.copy(extent.first.get().into(), start, extent.len.get().into())?;
             }
         }
         Ok(())
     }
 
-    /// Direct blocks, then one each that is indirect once, twice and three times.
+    /// Reads a classic block map: the direct blocks, then the single, double and triple indirect
+    /// ones.
     fn block_map(&mut self, numbers: &[u8]) -> io::Result<()> {
         let depths = std::iter::repeat_n(0, spec::DIRECT_BLOCKS).chain(1..=3);
         self.mapped_blocks(numbers, depths, 0)

@@ -5,8 +5,8 @@ use std::io;
 use hardtack_types::to_usize;
 use zerocopy::FromBytes;
 
-use super::tree::{Node, NodeKind, Tree};
-use super::window::Window;
+use super::slice::DiskSlice;
+use super::tree::{FileTree, Node, NodeKind};
 
 mod spec {
     use zerocopy::little_endian::U32;
@@ -24,7 +24,8 @@ mod spec {
     pub const ROOT_RECORD: usize = 156;
     /// Starts the escape sequences of Joliet's three levels.
     pub const JOLIET: &[u8] = b"%/";
-    /// El Torito 1.0: where a boot record has its catalog's block, and an entry that of its image.
+    /// El Torito 1.0: the offset of the catalog's block number in a boot record. `IMAGE` is that of
+    /// the image's in a catalog entry.
     pub const CATALOG: usize = 0x47;
     pub const CATALOG_ENTRY: usize = 32;
     pub const BOOTABLE: u8 = 0x88;
@@ -50,56 +51,56 @@ mod spec {
 type Block = [u8; spec::BLOCK];
 
 pub struct Iso {
-    window: Window,
+    slice: DiskSlice,
     root: Node,
     is_joliet: bool,
     pub label: String,
 }
 
-fn block(window: &Window, number: u64) -> io::Result<Block> {
-    window.record(number * spec::BLOCK as u64)
+fn block(slice: &DiskSlice, number: u64) -> io::Result<Block> {
+    slice.read_struct(number * spec::BLOCK as u64)
 }
 
-fn descriptors(window: &Window) -> impl Iterator<Item = Block> {
-    let blocks = spec::DESCRIPTORS.map_while(|number| block(window, number).ok());
+fn descriptors(slice: &DiskSlice) -> impl Iterator<Item = Block> {
+    let blocks = spec::DESCRIPTORS.map_while(|number| block(slice, number).ok());
     blocks.take_while(|descriptor| descriptor[0] != spec::TERMINATOR)
 }
 
-/// Where the images start that firmware boots. UEFI's is a FAT volume.
-pub fn boot_images(window: &Window) -> Vec<u64> {
+/// The byte offsets of the El Torito boot images. UEFI's is a FAT volume.
+pub fn boot_images(slice: &DiskSlice) -> Vec<u64> {
     let number = |bytes: &[u8]| bytes.first_chunk().map_or(0, |&n| u32::from_le_bytes(n).into());
-    let record = descriptors(window).find(|descriptor| descriptor[0] == spec::BOOT_RECORD);
-    let catalog = record.and_then(|record| block(window, number(&record[spec::CATALOG..])).ok());
+    let record = descriptors(slice).find(|descriptor| descriptor[0] == spec::BOOT_RECORD);
+    let catalog = record.and_then(|record| block(slice, number(&record[spec::CATALOG..])).ok());
     let entries = catalog.iter().flat_map(|catalog| catalog.chunks(spec::CATALOG_ENTRY));
     let bootable = entries.filter(|entry| entry[0] == spec::BOOTABLE);
     bootable.map(|entry| number(&entry[spec::IMAGE..]) * spec::BLOCK as u64).collect()
 }
 
 impl Iso {
-    pub fn open(window: Window) -> io::Result<Self> {
+    pub fn open(slice: DiskSlice) -> io::Result<Self> {
         let root_of = |descriptor: &Block| {
             let root = parse(&descriptor[spec::ROOT_RECORD..], false).map(|(_, root, _)| root);
             root.ok_or(io::ErrorKind::InvalidData)
         };
-        let primary = block(&window, spec::DESCRIPTORS.start)?;
+        let primary = block(&slice, spec::DESCRIPTORS.start)?;
         let label = String::from_utf8_lossy(&primary[spec::LABEL]).trim_end().into();
         let mut root = root_of(&primary)?;
         // With Rock Ridge, the extensions of the root's first record start with an `SP` entry.
-        let [.., s, p] = window.record::<[u8; size_of::<spec::Record>() + 3]>(root.id)?;
-        let joliet = descriptors(&window).filter(|_| [s, p] != *b"SP").find(|descriptor| {
+        let [.., s, p] = slice.read_struct::<[u8; size_of::<spec::Record>() + 3]>(root.id)?;
+        let joliet = descriptors(&slice).filter(|_| [s, p] != *b"SP").find(|descriptor| {
             descriptor[0] == spec::SUPPLEMENTARY
                 && descriptor[spec::ESCAPES..].starts_with(spec::JOLIET)
         });
         if let Some(joliet) = &joliet {
             root = root_of(joliet)?;
         }
-        Ok(Self { window, root, is_joliet: joliet.is_some(), label })
+        Ok(Self { slice, root, is_joliet: joliet.is_some(), label })
     }
 
     fn entries(&self, folder: &Node) -> io::Result<Vec<(String, Node)>> {
         let mut entries = Vec::new();
         for at in (folder.id..folder.id + folder.len).step_by(spec::BLOCK) {
-            let block: Block = self.window.record(at)?;
+            let block: Block = self.slice.read_struct(at)?;
             let mut rest = &block[..];
             while let Some((name, node, tail)) = parse(rest, self.is_joliet) {
                 entries.push((name, node));
@@ -110,7 +111,7 @@ impl Iso {
     }
 }
 
-impl Tree for Iso {
+impl FileTree for Iso {
     fn root(&self) -> io::Result<Node> {
         Ok(self.root.clone())
     }
@@ -119,7 +120,7 @@ impl Tree for Iso {
         Ok(self.entries(folder)?.into_iter().map(|(name, _)| name).collect())
     }
 
-    /// Names are matched in either case, as boot loaders do.
+    /// Names match case-insensitively, as in boot loaders. An exact match is preferred.
     fn child(&self, folder: &Node, name: &str) -> io::Result<Option<Node>> {
         let alike = self.entries(folder)?.into_iter().filter(|e| e.0.eq_ignore_ascii_case(name));
         Ok(alike.min_by_key(|entry| entry.0 != name).map(|(_, node)| node))
@@ -127,7 +128,7 @@ impl Tree for Iso {
 
     fn read(&self, file: &Node) -> io::Result<Vec<u8>> {
         let mut content = vec![0; to_usize(file.len)];
-        self.window.read_at(file.id, &mut content).map(|()| content)
+        self.slice.read_at(file.id, &mut content).map(|()| content)
     }
 }
 
@@ -145,8 +146,8 @@ fn parse(bytes: &[u8], is_joliet: bool) -> Option<(String, Node, &[u8])> {
     let extensions = rest.get(usize::from(record.name_len | 1)..).unwrap_or_default();
     let name = rock_ridge(extensions, b"NM").map_or(plain.into(), String::from_utf8_lossy);
     let kind = match rock_ridge(extensions, b"SL") {
-        Some(components) => NodeKind::Link(link_target(components)),
-        None if record.flags & spec::IS_DIRECTORY != 0 => NodeKind::Folder,
+        Some(components) => NodeKind::Symlink(link_target(components)),
+        None if record.flags & spec::IS_DIRECTORY != 0 => NodeKind::Directory,
         None => NodeKind::File,
     };
     let id = u64::from(record.block.get()) * spec::BLOCK as u64;
@@ -165,7 +166,7 @@ fn rock_ridge<'a>(mut entries: &'a [u8], signature: &[u8; 2]) -> Option<&'a [u8]
     }
 }
 
-/// IEEE P1282, 4.1.3.1.
+/// Joins the components of a Rock Ridge symbolic link (IEEE P1282, 4.1.3.1).
 fn link_target(mut components: &[u8]) -> String {
     let mut parts = Vec::new();
     while let [flags, len, rest @ ..] = components

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::input::Input;
-use crate::kind::Kind;
+use crate::file_kind::FileKind;
+use crate::input::InputFile;
 
 mod spec {
     use zerocopy::little_endian::{U32, U64};
@@ -15,12 +15,12 @@ mod spec {
     pub const MBR_BOOTABLE: u8 = 0x80;
     pub const MBR_SIGNATURE: (u64, [u8; 2]) = (510, [0x55, 0xaa]);
     pub const GPT_SIGNATURE: [u8; 8] = *b"EFI PART";
-    /// As many as Linux numbers.
+    /// The most partitions that Linux numbers.
     pub const MAX_ENTRIES: u32 = 256;
     pub const MBR_EXTENDED: [u8; 3] = [0x05, 0x0f, 0x85];
     pub const FIRST_LOGICAL: u32 = 5;
-    /// The Discoverable Partitions Specification's root for x86-64,
-    /// 4f68bce3-e8cd-4db1-96e7-fbcaf984b709, and its flag that says not to mount one unasked.
+    /// The Discoverable Partitions Specification's type for an x86-64 root,
+    /// 4f68bce3-e8cd-4db1-96e7-fbcaf984b709, and its no-auto flag.
     pub const GPT_ROOT: [u8; 16] =
         *b"\xe3\xbc\x68\x4f\xcd\xe8\xb1\x4d\x96\xe7\xfb\xca\xf9\x84\xb7\x09";
     pub const GPT_NO_AUTO: u64 = 1 << 63;
@@ -77,11 +77,12 @@ pub struct Table {
     pub usable_end: u64,
 }
 
-/// A disk with no table is one partition. So is an ISO, before those that it has for USB sticks.
-pub fn of(disk: &Input) -> Result<Table> {
+/// Reads the partition table. A disk without one is a single partition. A hybrid ISO is too,
+/// followed by the partitions that it has for USB sticks.
+pub fn of(disk: &InputFile) -> Result<Table> {
     let table = has_signature(disk, 0).then(|| gpt(disk).unwrap_or_else(|| mbr(disk)));
     let mut table = table.transpose()?.unwrap_or_default();
-    if table.partitions.is_empty() || disk.kind == Kind::Iso {
+    if table.partitions.is_empty() || disk.kind == FileKind::Iso {
         table.partitions.insert(0, Partition { bytes: 0..disk.len, ..Partition::default() });
     }
     Ok(table)
@@ -93,12 +94,12 @@ pub fn uuid(bytes: [u8; 16]) -> String {
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
-fn has_signature(disk: &Input, sector_at: u64) -> bool {
+fn has_signature(disk: &InputFile, sector_at: u64) -> bool {
     let (at, signature) = spec::MBR_SIGNATURE;
     disk.read(sector_at + at).is_ok_and(|bytes: [u8; 2]| bytes == signature)
 }
 
-fn gpt(disk: &Input) -> Option<Result<Table>> {
+fn gpt(disk: &InputFile) -> Option<Result<Table>> {
     let (sector, header) = spec::SECTORS.into_iter().find_map(|sector| {
         let header: spec::GptHeader = disk.read(sector).ok()?;
         (header.signature == spec::GPT_SIGNATURE).then_some((sector, header))
@@ -113,7 +114,8 @@ fn gpt(disk: &Input) -> Option<Result<Table>> {
         // A GUID's first three fields are little-endian.
         let mut id = entry.id;
         [0..4, 4..6, 6..8].into_iter().for_each(|field| id[field].reverse());
-        let (number, root_uuid) = (Some(index + 1), is_root.then(|| uuid(id)));
+        let number = Some(index + 1);
+        let root_uuid = is_root.then(|| uuid(id));
         Ok((entry.kind != [0; 16]).then_some(Partition { number, bytes, root_uuid }))
     };
     let indices = 0..header.entries.get().min(spec::MAX_ENTRIES);
@@ -122,7 +124,7 @@ fn gpt(disk: &Input) -> Option<Result<Table>> {
     Some(partitions.map(|partitions| Table { partitions, usable_end }))
 }
 
-fn mbr(disk: &Input) -> Result<Table> {
+fn mbr(disk: &InputFile) -> Result<Table> {
     let entries: [spec::MbrEntry; 4] = disk.read(spec::MBR_ENTRIES)?;
     let mut table = Table::default();
     // A FAT volume has the same signature, after boot code or an entry for itself.
@@ -137,13 +139,14 @@ fn mbr(disk: &Input) -> Result<Table> {
     let is_extended = |entry: &spec::MbrEntry| spec::MBR_EXTENDED.contains(&entry.kind);
     let mut add = |entry: &spec::MbrEntry, base, number| {
         if entry.kind != 0 && entry.first != 0 && !is_extended(entry) {
-            let (number, bytes) = (Some(number), bytes(entry, base));
+            let number = Some(number);
+            let bytes = bytes(entry, base);
             table.partitions.push(Partition { number, bytes, root_uuid: None });
         }
     };
     entries.iter().zip(1..).for_each(|(entry, number)| add(entry, 0, number));
 
-    // Each logical partition follows a table of its own, which also leads to the next table.
+    // Each logical partition follows an extended boot record, which also links to the next one.
     let extended = entries.iter().find(|entry| is_extended(entry)).map(|e| bytes(e, 0).start);
     let mut next = extended;
     for number in spec::FIRST_LOGICAL..spec::MAX_ENTRIES {

@@ -13,14 +13,14 @@ const FILES: [&str; 7] = [
     "isolinux.cfg",
     "EFI/BOOT/syslinux.cfg",
 ];
-/// How many files may be read, and how many labels may lead on to another.
+/// Limits on the files that are read, and on the jumps from one label to another.
 const MAX_FILES: usize = 256;
 const MAX_JUMPS: usize = 16;
 
 #[derive(Clone, Default)]
 struct Label {
     name: String,
-    /// The directive that says what it starts, and that directive's argument.
+    /// The directive that says what the label starts, such as `KERNEL`, and its argument.
     starts: Option<(String, String)>,
     append: Option<String>,
     initrd: Option<String>,
@@ -61,7 +61,7 @@ fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).unwrap_or((text, ""))
 }
 
-/// Goes from the file at `path` to a kernel, by way of the modules that only choose a label.
+/// Follows the configuration at `path` to a kernel, through any modules that only choose a label.
 fn follow<'a>(
     volumes: &Volumes,
     volume: &'a Volume,
@@ -91,14 +91,15 @@ fn follow<'a>(
                 config.first_command()
             }
             (_, "menu.c32" | "vesamenu.c32") => config.menu_choice(),
-            // It names a label for 64-bit CPUs first, and `whichsys` one for each kind of medium.
+            // `ifcpu64` names the label for 64-bit CPUs first. `whichsys` names one for each kind
+            // of medium.
             (_, "ifcpu64.c32") => words.next().map(String::from),
             (_, "whichsys.c32") => {
                 words.skip_while(|w| !["-sys-", "-iso-"].contains(w)).nth(1).map(String::from)
             }
             ("linux" | "kernel", name) if !name.ends_with(".c32") => {
                 let location = |path: &str| Location::new(volume, &folder, path);
-                // The last list counts, and `INITRD` comes after those of `APPEND`.
+                // The last `initrd=` wins, and an `INITRD` directive overrides those in `APPEND`.
                 let listed = words.filter_map(|word| word.strip_prefix("initrd=")).next_back();
                 let initrds =
                     label.initrd.as_deref().or(listed).into_iter().flat_map(|l| l.split(','));
@@ -117,7 +118,7 @@ fn follow<'a>(
         }
     }
     let menu = volume.locate(&path);
-    Err(volumes.refusal(&format!(
+    Err(volumes.boot_error(&format!(
         "starts \"{typed}\" of {menu}, which the builder cannot follow to a kernel"
     )))
 }
@@ -132,7 +133,8 @@ impl Config {
                 true => (format!("menu {}", first_word(value).0), first_word(value).1.trim()),
                 false => (key.into(), value),
             };
-            let (key, owned) = (key.to_lowercase(), Some(value.to_owned()));
+            let key = key.to_lowercase();
+            let owned = Some(value.to_owned());
             match (key.as_str(), self.labels.last_mut()) {
                 ("text" | "endtext", _) => is_help = key == "text",
                 _ if is_help => {}
@@ -168,13 +170,13 @@ impl Config {
         Ok(())
     }
 
-    /// A name that no label has is that of a kernel or module.
+    /// The label called `name`. If there is none, the name is that of a kernel or module.
     fn label(&self, name: &str) -> Label {
         let found = self.labels.iter().find(|label| label.name == name).cloned();
         found.unwrap_or_else(|| Label { name: name.into(), ..Label::default() })
     }
 
-    /// What is as if typed at the prompt.
+    /// The command that Syslinux runs by itself, as if it were typed at the prompt.
     fn first_command(&self) -> Option<String> {
         match &self.default {
             Some(default) if !self.has_ui => {

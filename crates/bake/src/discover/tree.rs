@@ -1,4 +1,4 @@
-//! File systems that have symbolic links, and following a path through them.
+//! Path lookup in the file systems that have symbolic links.
 
 use std::io;
 
@@ -7,46 +7,52 @@ const MAX_LINKS: usize = 40;
 
 #[derive(Clone, PartialEq)]
 pub enum NodeKind {
-    Folder,
+    Directory,
     File,
-    Link(String),
+    Symlink(String),
 }
 
 #[derive(Clone)]
 pub struct Node {
-    /// What its file system finds it by.
+    /// The file system's handle: an inode number in ext, a byte offset in ISO 9660.
     pub id: u64,
     pub kind: NodeKind,
     pub len: u64,
 }
 
-pub trait Tree {
+pub trait FileTree {
     fn root(&self) -> io::Result<Node>;
     fn names(&self, folder: &Node) -> io::Result<Vec<String>>;
     fn child(&self, folder: &Node, name: &str) -> io::Result<Option<Node>>;
-    /// The caller has checked that the file's `len` is within reason.
+    /// Reads a whole file. The caller has checked its `len` against a limit.
     fn read(&self, file: &Node) -> io::Result<Vec<u8>>;
 
-    /// What `path` leads to, through all links.
+    /// Resolves `path`, following every symbolic link.
     fn find(&self, path: &str) -> io::Result<Option<Node>> {
         let parts = |path: &str| Vec::from_iter(path.rsplit('/').map(String::from));
-        let (mut way, mut ahead, mut links) = (vec![self.root()?], parts(path), 0);
-        while let (Some(here), Some(name)) = (way.last(), ahead.pop()) {
+        let mut ancestors = vec![self.root()?];
+        let mut remaining = parts(path);
+        let mut links = 0;
+        while let (Some(here), Some(name)) = (ancestors.last(), remaining.pop()) {
             match name.as_str() {
-                _ if here.kind != NodeKind::Folder => return Ok(None),
+                _ if here.kind != NodeKind::Directory => return Ok(None),
                 "" | "." => {}
-                ".." => way.truncate(way.len().max(2) - 1),
+                ".." => ancestors.truncate(ancestors.len().max(2) - 1),
                 _ => match self.child(here, &name)? {
-                    Some(Node { kind: NodeKind::Link(target), .. }) if links < MAX_LINKS => {
-                        way.truncate(if target.starts_with('/') { 1 } else { way.len() });
-                        ahead.extend(parts(&target));
+                    Some(Node { kind: NodeKind::Symlink(target), .. }) if links < MAX_LINKS => {
+                        ancestors.truncate(if target.starts_with('/') {
+                            1
+                        } else {
+                            ancestors.len()
+                        });
+                        remaining.extend(parts(&target));
                         links += 1;
                     }
-                    Some(Node { kind: NodeKind::Link(_), .. }) | None => return Ok(None),
-                    Some(node) => way.push(node),
+                    Some(Node { kind: NodeKind::Symlink(_), .. }) | None => return Ok(None),
+                    Some(node) => ancestors.push(node),
                 },
             }
         }
-        Ok(way.pop())
+        Ok(ancestors.pop())
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use zerocopy::little_endian::U32;
 
-use crate::input::{Input, no_scratch};
+use crate::input::{InputFile, cache_write_error};
 use crate::{Error, Result};
 
 /// Microsoft's PE format, "File Headers" and "Section Table".
@@ -41,14 +41,14 @@ mod spec {
 
 /// A unified kernel image, or an add-on to one.
 pub struct Uki {
-    file: Input,
-    /// The common ones, and then those of the first profile, which take precedence.
+    file: InputFile,
+    /// The common sections, and then those of the first profile, which take precedence.
     sections: Vec<spec::Section>,
 }
 
 impl Uki {
-    /// None if `file` is no EFI program for x86-64.
-    pub fn open(file: &Input) -> Option<Self> {
+    /// `None` if `file` is not an EFI program for x86-64.
+    pub fn open(file: &InputFile) -> Option<Self> {
         let mut profiles = 0;
         let sections = sections(file)?.into_iter().take_while(|section| {
             profiles += u32::from(section.name == *b".profile");
@@ -57,16 +57,16 @@ impl Uki {
         Some(Self { file: file.clone(), sections: sections.collect() })
     }
 
-    /// Whether it holds a kernel, and is not a boot loader, say.
+    /// Whether it holds a kernel, unlike a boot loader or an add-on.
     pub fn has_kernel(&self) -> bool {
         self.section(".linux").is_some()
     }
 
     /// The section `name` as a file.
-    pub fn part(&self, name: &str) -> Result<Option<Input>> {
+    pub fn part(&self, name: &str) -> Result<Option<InputFile>> {
         let Some(mut section) = self.reader(name)? else { return Ok(None) };
-        let part = Input::make(self.file.path.clone(), &self.file.place, |draft| {
-            io::copy(&mut section, &mut draft.file()).map(drop).map_err(no_scratch)
+        let part = InputFile::generate(self.file.path.clone(), &self.file.span, |temp| {
+            io::copy(&mut section, &mut temp.file()).map(drop).map_err(cache_write_error)
         });
         Ok(Some(part?.with_origin(format!("{name} of {}", self.file.origin))))
     }
@@ -90,14 +90,14 @@ impl Uki {
         let Some(section) = self.section(name) else { return Ok(None) };
         let [offset, len] =
             [section.offset, section.len.min(section.padded_len)].map(|n| n.get().into());
-        self.file.needs(offset + len)?;
+        self.file.require_len(offset + len)?;
         let mut file = self.file.file()?;
         file.seek(SeekFrom::Start(offset)).map_err(Error::io("read", &self.file.path))?;
         Ok(Some(file.take(len)))
     }
 }
 
-fn sections(file: &Input) -> Option<Vec<spec::Section>> {
+fn sections(file: &InputFile) -> Option<Vec<spec::Section>> {
     let at = u64::from(file.read::<U32>(spec::HEADER_POINTER).ok()?.get());
     let header: spec::Header = file.read(at).ok()?;
     let table = at + size_of::<spec::Header>() as u64 + u64::from(header.optional_len.get());

@@ -1,25 +1,25 @@
-//! Whether a raw disk is as long as its partition table and file systems say.
+//! Checks that a raw disk is as long as its partition table and file systems say.
 
 use zerocopy::{big_endian as be, little_endian as le};
 
 use crate::Result;
 use crate::discover::{ext, partitions};
-use crate::input::Input;
-use crate::kind::Kind;
+use crate::file_kind::FileKind;
+use crate::input::InputFile;
 
-/// Refuses a disk that lacks part of a file system, or whose table Linux would not take. A disk
-/// that `fills` a partition is followed there by more room.
-pub fn check(disk: &Input, fills: bool) -> Result<()> {
+/// Refuses a disk that lacks part of a file system, or whose table Linux would reject. If it
+/// `fills` a partition of the machine, its table may reach past its end, as more room follows.
+pub fn check(disk: &InputFile, fills: bool) -> Result<()> {
     let table = partitions::of(disk)?;
     // An ISO is mounted whole, and its table is only for firmware.
-    let table_counts = disk.kind != Kind::Iso;
+    let table_counts = disk.kind != FileKind::Iso;
     for partition in &table.partitions {
         let (start, end) = (partition.bytes.start, partition.bytes.end);
         match file_system_len(disk, start) {
             Some(len) if start.saturating_add(len) <= end || partition.number.is_none() => {
-                disk.needs(start.saturating_add(len))?;
+                disk.require_len(start.saturating_add(len))?;
             }
-            _ if table_counts => disk.needs(end)?,
+            _ if table_counts => disk.require_len(end)?,
             _ => {}
         }
         if let Some(number) = partition.number.filter(|_| end > disk.len && table_counts && !fills)
@@ -40,8 +40,8 @@ pub fn check(disk: &Input, fills: bool) -> Result<()> {
     Ok(())
 }
 
-/// The bytes of the file system at `start`, if it is of a kind that says.
-fn file_system_len(disk: &Input, start: u64) -> Option<u64> {
+/// The size of the file system at `start`, if its format is known and records one.
+fn file_system_len(disk: &InputFile, start: u64) -> Option<u64> {
     let at = |offset: u64| start.saturating_add(offset);
     let has =
         |offset, magic: &[u8]| disk.read(at(offset)).is_ok_and(|b: [u8; 8]| b.starts_with(magic));

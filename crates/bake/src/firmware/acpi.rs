@@ -25,7 +25,7 @@ mod spec {
     use zerocopy::{Immutable, IntoBytes};
 
     pub const HEADER_LEN: u32 = 36;
-    /// The FACS needs this, and it suits the others.
+    /// The FACS needs this alignment, and it suits the other tables.
     pub const ALIGNMENT: usize = 64;
     /// From 2 on, AML integers have 64 bits.
     pub const DSDT_REVISION: u8 = 2;
@@ -40,10 +40,10 @@ mod spec {
 
     /// 5.2.12: there are 8259s too.
     pub const PCAT_COMPAT: u32 = 1 << 0;
-    pub const AS_THE_BUS: u16 = 0;
+    pub const CONFORMS_TO_BUS: u16 = 0;
     pub const LEVEL_ACTIVE_HIGH: u16 = 0b11_01;
 
-    /// 5.2.12.5.
+    /// 5.2.12.5: an interrupt source override.
     #[derive(IntoBytes, Immutable)]
     #[repr(C)]
     pub struct Override([u8; 3], u8, U32, U16);
@@ -100,8 +100,8 @@ fn fadt(facs: u64, dsdt: u64) -> FADT {
         .flag(Flags::ProcC1)
         .flag(Flags::TmrValExt)
         .flag(Flags::ResetRegSup)
-        // These say what the PM1 registers lack: a sleep button, and waking by the RTC. The power
-        // button's flag stays clear, so they have that.
+        // These flags say that the PM1 registers lack a sleep button and RTC wake. The power
+        // button's flag stays clear, which says that they have one.
         .flag(Flags::SlpButton)
         .flag(Flags::FixRtc);
     fadt.dsdt = low32(dsdt).into();
@@ -128,7 +128,7 @@ fn madt(cpus: u8) -> Sdt {
         body.extend(ProcessorLocalApic::new(cpu, cpu, EnabledStatus::Enabled).as_bytes());
     }
     body.extend(IoApic::new(0, low32(layout::IO_APIC.0), 0).as_bytes());
-    body.extend(spec::Override::new(irq::TIMER, irq::TIMER_PIN, spec::AS_THE_BUS).as_bytes());
+    body.extend(spec::Override::new(irq::TIMER, irq::TIMER_PIN, spec::CONFORMS_TO_BUS).as_bytes());
     body.extend(spec::Override::new(irq::SCI, irq::SCI, spec::LEVEL_ACTIVE_HIGH).as_bytes());
     body.extend(spec::NMI_ON_LINT1);
     table(*b"APIC", spec::MADT_REVISION, &body)

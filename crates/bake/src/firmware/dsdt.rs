@@ -66,16 +66,20 @@ fn host_bridge(memory: u64) -> Vec<u8> {
 
     let mut routes = PackageBuilder::new();
     for slot in 0..slot::COUNT {
-        let (address, pin) = (spec::any_function(slot), irq::pci(slot));
+        let address = spec::any_function(slot);
+        let pin = irq::pci(slot);
         routes.add_element(&Package::new(vec![&address, &spec::INTA, &ZERO, &pin]));
     }
 
-    // There is no firmware to keep any feature for itself, so the guest gets what it asks for.
-    let (status, uuid) = (Path::new("CDW1"), Uuid::new(spec::PCI_OSC));
+    // `_OSC`: no firmware keeps any feature for itself, so the guest is granted all that it asks
+    // for.
+    let status = Path::new("CDW1");
+    let uuid = Uuid::new(spec::PCI_OSC);
     let find_status = CreateDWordField::new(&status, &Arg(3), &ZERO);
     let foreign = NotEqual::new(&Arg(0), &uuid);
     let refuse = Or::new(&status, &status, &spec::OSC_UNKNOWN_UUID);
-    let (check, answer) = (If::new(&foreign, vec![&refuse]), Return::new(&Arg(3)));
+    let check = If::new(&foreign, vec![&refuse]);
+    let answer = Return::new(&Arg(3));
 
     device(
         "PCI0",
@@ -100,7 +104,8 @@ fn fixed_devices() -> Vec<u8> {
         let (consumer, edge, active_low, shared) = (true, true, false, false);
         Interrupt::new(consumer, edge, active_low, shared, line.into())
     };
-    let (ecam, id) = (layout::ECAM, EISAName::new);
+    let ecam = layout::ECAM;
+    let id = EISAName::new;
     let ecam = Memory32Fixed::new(true, low32(ecam.start), low32(ecam.end - ecam.start));
     let (com1, rtc) = (ports(port::COM1, spec::UART_PORTS), ports(spec::RTC_PORT, spec::RTC_PORTS));
     [

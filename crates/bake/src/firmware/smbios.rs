@@ -8,8 +8,8 @@ use crate::config::Guest;
 
 const VENDOR: &str = "Hardtack";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Fixed, so that builds repeat. Linux works around firmware by its year, and needs to for none
-/// this recent.
+/// Constant, so that builds are reproducible. Linux applies firmware quirks by year, and none to
+/// one this recent.
 const DATE: &str = "01/01/2025";
 /// A serial number that sends cloud-init to the seed disk. The instance ID follows.
 const NOCLOUD: &str = "ds=nocloud;dsmode=net;i=";
@@ -19,7 +19,7 @@ mod spec {
     use zerocopy::little_endian::{U16, U32, U64};
     use zerocopy::{Immutable, IntoBytes};
 
-    /// 5.2.2.
+    /// 5.2.2: the 64-bit entry point.
     #[derive(IntoBytes, Immutable)]
     #[repr(C)]
     pub struct EntryPoint {
@@ -34,7 +34,7 @@ mod spec {
     pub const ENTRY_POINT_LEN: u8 = 24;
     const_assert_eq!(size_of::<EntryPoint>(), ENTRY_POINT_LEN as usize);
 
-    /// 7.1. A string is its number among those that follow, from 1.
+    /// 7.1: BIOS information. A string field holds an index, from 1, into the strings that follow.
     #[derive(IntoBytes, Immutable)]
     #[repr(C)]
     pub struct Bios {
@@ -54,7 +54,7 @@ mod spec {
     pub const IS_VIRTUAL: u8 = 1 << 4;
     pub const NO_RELEASES: [u8; 4] = [0xff; 4];
 
-    /// 7.2.
+    /// 7.2: system information.
     #[derive(IntoBytes, Immutable)]
     #[repr(C)]
     pub struct System {
@@ -68,13 +68,14 @@ mod spec {
     pub const UUID_OFFSET: usize = 8;
     pub const POWER_SWITCH: u8 = 6;
 
-    /// 7.12. Its one field counts its strings.
+    /// 7.12: OEM strings. The structure's one field counts them.
     pub const OEM_STRINGS: u8 = 11;
 
     pub const END_OF_TABLE: u8 = 127;
 }
 
-/// The entry point and then the table, for the address `base`, and the blanks left for the host.
+/// Builds the entry point and then the table, for the address `base`. Also returns the addresses of
+/// the UUID and instance ID, which the host fills in.
 pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, IdentityAt) {
     let bios = spec::Bios {
         vendor_and_version: [1, 2],
@@ -91,7 +92,8 @@ pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, Ide
         woken_by: spec::POWER_SWITCH,
         sku_and_family: [4, 0],
     };
-    let (blank, has_seed) = (Identity::default().hex(), guest.provision.user_data.is_some());
+    let blank = Identity::default().hex();
+    let has_seed = guest.provision.user_data.is_some();
     let serial = match has_seed {
         true => format!("{NOCLOUD}{}", blank.escape_ascii()),
         false => guest.name().into(),
@@ -123,7 +125,8 @@ pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, Ide
     ([entry.as_bytes(), &table].concat(), IdentityAt { uuid, instance })
 }
 
-/// 6.1. There is one structure of each kind, so the kind serves as its handle.
+/// 6.1: a structure with its header and strings. There is one of each type, so the type serves as
+/// its handle.
 fn structure(kind: u8, fields: &[u8], strings: &[&str]) -> Vec<u8> {
     let mut bytes = [&[kind, 0, kind, 0], fields].concat();
     bytes[1] = bytes.len().try_into().expect("no structure is that long");

@@ -1,4 +1,4 @@
-//! Running Cargo for the bare-metal target, the same way whatever started us.
+//! Runs Cargo for the bare-metal target, unaffected by any outer build's settings.
 
 use std::env;
 use std::fs::{self, File};
@@ -13,7 +13,7 @@ use super::features::{self, Features};
 use crate::{Error, Result, cache_dir};
 
 const TARGET: &str = "x86_64-unknown-none";
-const OLDEST_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
+const MIN_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 /// The host is optimized for size, and most of all where it only boots. That goes for `hardtack-cpu`
 /// too, as what an exit needs of it is inlined elsewhere. The crates that unpack and check the
 /// payload or read a guest's code are optimized for speed.
@@ -47,8 +47,9 @@ const FLAGS: [&str; 5] = [
     "-Clink-arg=-Thardtack.ld",
     "-Clink-arg=-Tdefmt.x",
 ];
-/// Prefixes of the variables by which an outer build, or Clippy, would shape this one.
-const OUTER: [&str; 6] = [
+/// Prefixes of the environment variables through which an outer build, or Clippy, would affect this
+/// one.
+const OUTER_BUILD_VARIABLES: [&str; 6] = [
     "CARGO_CFG_",
     "CARGO_FEATURE_",
     "CARGO_INCREMENTAL",
@@ -57,9 +58,9 @@ const OUTER: [&str; 6] = [
     "RUSTFLAGS",
 ];
 
-/// A folder to build in, which is ours until this is dropped. Cargo's own lock ends too soon:
+/// A build directory that is locked until this is dropped. Cargo's own lock is released too soon:
 /// another build could replace the binary before it is read.
-pub struct Workshop {
+pub struct BuildDir {
     folder: PathBuf,
     _lock: File,
 }
@@ -72,7 +73,7 @@ struct Artifact {
     executable: Option<PathBuf>,
 }
 
-impl Workshop {
+impl BuildDir {
     pub fn lock(folder: &Path) -> Result<Self> {
         let lock = || {
             fs::create_dir_all(folder)?;
@@ -83,7 +84,8 @@ impl Workshop {
         lock().map_err(Error::io("write in", folder))
     }
 
-    /// Builds the one binary of a package, with `only` some features of `hardtack` or its defaults.
+    /// Builds a package's one binary, with `only` these features of `hardtack`, or else its
+    /// defaults.
     pub fn build(&self, manifest: &Path, only: Option<&Features>) -> Result<HostBinary> {
         let manifest = manifest.canonicalize().map_err(Error::io("read", manifest))?;
         let package = manifest.with_file_name("");
@@ -92,7 +94,8 @@ impl Workshop {
         flags.extend(FLAGS.map(String::from));
         flags.push(remap(&self.folder, "/build"));
 
-        // The first build on a machine creates the registry folder that it should have renamed.
+        // The first build on a machine creates the registry folder that it should have remapped, so
+        // it is repeated.
         let registries = remap_registries();
         let mut artifacts = self.cargo(&manifest, &choice, &[&flags[..], &registries].concat())?;
         if remap_registries() != registries {
@@ -121,7 +124,8 @@ impl Workshop {
         cargo.arg("--message-format=json-render-diagnostics").arg("--manifest-path").arg(manifest);
         cargo.args(PROFILE.iter().map(|setting| format!("--config=profile.release.{setting}")));
         for (name, _) in env::vars_os() {
-            if OUTER.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            if OUTER_BUILD_VARIABLES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+            {
                 cargo.env_remove(name);
             }
         }
@@ -146,7 +150,7 @@ struct Package {
     manifest_path: PathBuf,
 }
 
-/// Has Cargo fetch the dependency `name` of a package, and finds the `Cargo.lock` that came with it.
+/// Makes Cargo fetch a package's dependency `name`, and finds the `Cargo.lock` that came with it.
 pub fn lock_file_of(name: &str, manifest: &Path) -> Result<Option<PathBuf>> {
     let mut cargo = tool("CARGO", "cargo", &manifest.with_file_name(""));
     cargo.args(["metadata", "--quiet", "--format-version=1", "--filter-platform", TARGET]);
@@ -164,7 +168,7 @@ pub fn toolchain() -> Result<String> {
     find_toolchain(".".as_ref()).map(|(release, _)| release)
 }
 
-/// Rust's release, and the flags that find the target's libraries and that keep the toolchain's
+/// Returns Rust's release, and the flags that find the target's libraries and keep the toolchain's
 /// path out of the host.
 fn find_toolchain(package: &Path) -> Result<(String, Vec<String>)> {
     let rustc = |arguments: &[&str]| output(tool("RUSTC", "rustc", package).args(arguments));
@@ -190,14 +194,15 @@ fn find_toolchain(package: &Path) -> Result<(String, Vec<String>)> {
         flags.push(format!("--sysroot={}", fallback.display()));
     }
     let numbers = |text: &str| Vec::from_iter(text.split('.').map_while(|n| n.parse::<u32>().ok()));
-    if numbers(release) < numbers(OLDEST_RUST) {
-        let cause = format!("the host needs Rust {OLDEST_RUST} or later, and this is {release}");
+    if numbers(release) < numbers(MIN_RUST) {
+        let cause = format!("the host needs Rust {MIN_RUST} or later, and this is {release}");
         return Err(Error::new(cause, "run `rustup update`"));
     }
     Ok((release.into(), flags))
 }
 
-/// Panic messages hold paths, which would differ by user and by mirror.
+/// Flags that remap the paths of Cargo's registries. Panic messages hold those paths, which would
+/// differ by user and by mirror.
 fn remap_registries() -> Vec<String> {
     let home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let home = home.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"));
@@ -218,7 +223,8 @@ fn sources(rule: &Path) -> Result<Vec<PathBuf>> {
     Ok(rule.split_whitespace().skip(1).map(|word| word.replace('\0', " ").into()).collect())
 }
 
-/// Runs in the package's folder, where rustup looks for its choice of toolchain.
+/// A command for `name`, or for the program in the environment `variable`. It runs in the package's
+/// folder, where rustup looks for its choice of toolchain.
 fn tool(variable: &str, name: &str, package: &Path) -> Command {
     let mut command = Command::new(env::var_os(variable).unwrap_or(name.into()));
     command.current_dir(package).stdin(Stdio::null()).stderr(Stdio::inherit());

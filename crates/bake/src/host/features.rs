@@ -7,16 +7,16 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-/// A host's text says this, then its features with commas between them, then a zero.
-const NOTE: &[u8] = b"hardtack features: ";
+/// A host embeds this string, then its comma-separated features, then a NUL.
+const MARKER: &[u8] = b"hardtack features: ";
 /// In a package's own default features, this leaves the choice to the builder.
-const EVERYTHING: &str = "hardtack/default";
+const DEFAULT_FEATURES: &str = "hardtack/default";
 
 pub type Features = BTreeSet<&'static str>;
 
-/// The features of the flat `host`, unless it does not say.
+/// The features of the flat `host`, or `None` if it does not list them.
 pub fn of_host(host: &[u8]) -> Option<Vec<&str>> {
-    let start = host.windows(NOTE.len()).position(|window| window == NOTE)? + NOTE.len();
+    let start = host.windows(MARKER.len()).position(|window| window == MARKER)? + MARKER.len();
     let list = host[start..].split(|&byte| byte == 0).next()?;
     Some(str::from_utf8(list).ok()?.split(',').filter(|&name| name != "default").collect())
 }
@@ -34,10 +34,10 @@ struct DefaultFeatures {
 /// Cargo's arguments for building the package of `manifest` with only the `wanted` features of
 /// `hardtack`. There are none for a package that makes its own choice.
 pub fn arguments(manifest: &Path, wanted: &Features) -> Vec<String> {
-    // Cargo will say what is wrong with one that cannot be read.
+    // If the manifest cannot be read, Cargo will report why.
     let read = || toml::from_str::<Manifest>(&fs::read_to_string(manifest).ok()?).ok();
     let mut features = read().map(|manifest| manifest.features.default).unwrap_or_default();
-    if features.extract_if(.., |feature| feature == EVERYTHING).count() == 0 {
+    if features.extract_if(.., |feature| feature == DEFAULT_FEATURES).count() == 0 {
         return Vec::new();
     }
     features.extend(wanted.iter().map(|feature| format!("hardtack/{feature}")));

@@ -1,4 +1,5 @@
-//! The sizes in a host's first page, by which loaders know how much of the file to take in.
+//! The size fields in a host's bzImage and PE headers, which tell loaders how much of the file to
+//! load.
 
 use std::mem::offset_of;
 
@@ -9,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use crate::boot::spec::linux::{self, SetupHeader};
 
-/// The longest file. Its size in memory, with UEFI's padding at both ends, has 32 bits.
+/// The largest image. Its size in memory, with UEFI's padding at both ends, must fit in 32 bits.
 pub const MAX_LEN: u64 = u32::MAX as u64 - 128 * KIB;
 
 /// A PE32+ file's headers, as the host lays them out (PE format, "Section Table").
@@ -41,7 +42,7 @@ struct Section {
     _rest: [u8; 16],
 }
 
-/// Where the address and size of a signature are.
+/// The PE certificate table's directory entry: the address and size of an Authenticode signature.
 const CERTIFICATES: std::ops::Range<usize> = 0xe8..0xf0;
 
 pub fn setup(image: &mut [u8]) -> Option<&mut SetupHeader> {
@@ -49,8 +50,9 @@ pub fn setup(image: &mut [u8]) -> Option<&mut SetupHeader> {
     Some(header)
 }
 
-/// `host` with headers that make loaders take in a payload too, if they can. It is unsigned.
-pub fn announcing(host: &[u8], payload_len: u64) -> Option<Vec<u8>> {
+/// A copy of `host` whose headers also cover a payload of `payload_len` bytes, with any signature
+/// cleared. `None` if it has no bzImage header or a size overflows.
+pub fn with_payload_len(host: &[u8], payload_len: u64) -> Option<Vec<u8>> {
     let mut bytes = host.to_vec();
     let len = u32::try_from(host.len() as u64 + payload_len).ok()?;
     let header = setup(&mut bytes).filter(|header| header.header == linux::MAGIC)?;

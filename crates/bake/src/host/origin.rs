@@ -12,7 +12,7 @@ pub enum Origin {
     Checkout(&'static Path),
     /// A git repository.
     Git {
-        /// Its address.
+        /// The repository's URL.
         url: &'static str,
         /// The commit's full hash.
         commit: &'static str,
@@ -22,7 +22,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// This builder's own.
+    /// The origin of this builder's own sources.
     pub fn own() -> Result<Self> {
         if option_env!("HARDTACK_PACKAGED").is_some() {
             return Ok(Self::Registry(env!("CARGO_PKG_VERSION")));
@@ -56,8 +56,8 @@ impl Origin {
         }
     }
 
-    /// Gives the packages of a lock file that have no source this commit as theirs. Cargo then uses
-    /// the copy that `cargo install` left, and the repository may be gone or out of reach.
+    /// Sets this git commit as the source of each package in `lock_file` that has none. Cargo then
+    /// uses the copy that `cargo install` left, even if the repository is gone or unreachable.
     pub(super) fn pin(&self, lock_file: &str) -> String {
         const START: &str = "[[package]]\n";
         let Self::Git { url, commit } = self else { return lock_file.into() };

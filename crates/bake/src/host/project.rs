@@ -4,9 +4,9 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
-use super::cargo::{self, Workshop};
+use super::cargo::{self, BuildDir};
 use super::features::Features;
-use super::{HostBinary, Origin, workshop};
+use super::{HostBinary, Origin, build_dir_for};
 use crate::{Error, Result, cache_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -14,7 +14,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// wherever the checkout is.
 const LINK: &str = "checkout";
 
-/// What tells one generated project from another.
+/// The parts in which the generated projects differ.
 pub struct Template {
     folder: &'static str,
     package: &'static str,
@@ -40,25 +40,29 @@ pub const SELFTEST: Template = Template {
 pub fn build(template: &Template, features: Option<&Features>) -> Result<HostBinary> {
     let origin = Origin::own()?;
     let (folder, source) = match origin {
-        Origin::Checkout(root) => (workshop(root)?, Origin::Checkout(LINK.as_ref())),
+        Origin::Checkout(root) => (build_dir_for(root)?, Origin::Checkout(LINK.as_ref())),
         Origin::Git { commit: name, .. } | Origin::Registry(name) => {
             (cache_dir().join("host").join(name), origin)
         }
     };
-    let workshop = Workshop::lock(&folder)?;
+    let build_dir = BuildDir::lock(&folder)?;
     let project = folder.join(template.folder);
-    let (manifest, failed) = (project.join("Cargo.toml"), Error::io("write", &project));
+    let manifest = project.join("Cargo.toml");
+    let failed = Error::io("write", &project);
     let is_new = generate(&project, template, source).map_err(&failed)?;
 
     // The host's dependencies are those that this release was tested with.
     let (seed, link) = (project.join("Cargo.lock.seed"), project.join(LINK));
     let pins = match origin {
         Origin::Checkout(root) => {
-            (!link.is_symlink()).then(|| symlink(root, link)).transpose().map_err(&failed)?;
+            if !link.is_symlink() {
+                symlink(root, link).map_err(&failed)?;
+            }
             Some(root.join("Cargo.lock"))
         }
         _ if is_new || !seed.exists() => {
-            // With each of ours pinned, Cargo needs no repository that it has already fetched.
+            // With Hardtack's crates pinned, Cargo does not contact a repository that it has
+            // already fetched.
             let names = template.dependencies.iter().map(|&(name, _)| name).chain(["hardtack"]);
             let entry = |name| format!("[[package]]\nname = \"{name}\"\nversion = \"{VERSION}\"\n");
             let ours = Vec::from_iter(names.map(entry)).join("\n");
@@ -69,15 +73,15 @@ pub fn build(template: &Template, features: Option<&Features>) -> Result<HostBin
     };
     if let Some(pins) = pins {
         let pins = origin.pin(&fs::read_to_string(&pins).map_err(Error::io("read", &pins))?);
-        if !holds(&seed, &pins) {
+        if !has_content(&seed, &pins) {
             let write = |name| fs::write(project.join(name), &pins);
             write("Cargo.lock").and_then(|()| write("Cargo.lock.seed")).map_err(&failed)?;
         }
     }
-    workshop.build(&manifest, features)
+    build_dir.build(&manifest, features)
 }
 
-/// Says whether the manifest is a new one.
+/// Writes the project's files, and returns whether its manifest changed.
 fn generate(project: &Path, template: &Template, source: Origin) -> io::Result<bool> {
     fs::create_dir_all(project.join("src"))?;
     let Template { package, main, dependencies, .. } = template;
@@ -96,13 +100,13 @@ fn generate(project: &Path, template: &Template, source: Origin) -> io::Result<b
     update(&project.join("Cargo.toml"), &manifest)
 }
 
-fn holds(path: &Path, text: &str) -> bool {
+fn has_content(path: &Path, text: &str) -> bool {
     fs::read(path).is_ok_and(|old| old == text.as_bytes())
 }
 
-/// Writes a file only if it differs, since a new date makes Cargo build again. Says if it did.
+/// Writes a file only if it differs, since a new mtime makes Cargo rebuild. Returns whether it did.
 fn update(path: &Path, text: &str) -> io::Result<bool> {
-    let differs = !holds(path, text);
+    let differs = !has_content(path, text);
     if differs {
         fs::write(path, text)?;
     }

@@ -9,15 +9,15 @@ use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::{self as manifest, ELSEWHERE, Payload};
 use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 
+use crate::file_kind::FileKind;
 use crate::host::{features, headers};
-use crate::kind::Kind;
 use crate::{BootInfo, Error, Needs, Result, boot};
 
 /// How far into a file its payload is looked for.
-const LONGEST_HOST: u64 = 1024 * MIB;
+const MAX_HOST_LEN: u64 = 1024 * MIB;
 
-/// A built image that stays in its file, every byte of its payload checked. This is internal to
-/// Hardtack's command.
+/// A built image that is read from its file on demand, with every byte of its payload verified.
+/// Internal to Hardtack's crates.
 #[doc(hidden)]
 pub struct ImageFile {
     file: File,
@@ -27,9 +27,9 @@ pub struct ImageFile {
 }
 
 impl ImageFile {
-    /// Checks the image at `path`, in little memory whatever its size.
+    /// Opens and verifies the image at `path`, in bounded memory whatever its size.
     pub fn open(path: &Path) -> Result<Self> {
-        let (_, len) = Kind::of(path)?;
+        let (_, len) = FileKind::of(path)?;
         let file = File::open(path).map_err(Error::io("read", path))?;
         Self::check(file, len).map_err(|error| match error.kind() {
             io::ErrorKind::Other => Error::new(
@@ -46,13 +46,13 @@ impl ImageFile {
             let read = file.read_at(&mut page, at).unwrap_or(0);
             Payload::total_len(&page[..read]) != Err(manifest::Error::Missing)
         };
-        let mut pages = (0..len.min(LONGEST_HOST)).step_by(to_usize(PAGE_SIZE));
+        let mut pages = (0..len.min(MAX_HOST_LEN)).step_by(to_usize(PAGE_SIZE));
         let offset = pages.find(starts_payload).unwrap_or(0);
         let payload = PayloadFile::open(file.try_clone()?, offset)?;
         payload.verify()?;
         let mut host = vec![0; to_usize(offset)];
         file.read_exact_at(&mut host, 0)?;
-        headers::announcing(&host, 0).ok_or_else(|| io::Error::other("it has no host"))?;
+        headers::with_payload_len(&host, 0).ok_or_else(|| io::Error::other("it has no host"))?;
         Ok(Self { file, len, host, payload })
     }
 
@@ -61,7 +61,7 @@ impl ImageFile {
         self.len
     }
 
-    /// All its bytes.
+    /// A reader of the whole file.
     pub fn reader(&self) -> io::Result<impl Read + '_> {
         io::Seek::rewind(&mut &self.file)?;
         Ok((&self.file).take(self.len))
@@ -80,7 +80,7 @@ impl ImageFile {
     /// As [`Image::small_kernel`].
     pub fn small_kernel(&self) -> Vec<u8> {
         let mut kernel =
-            headers::announcing(&self.host, PAGE_SIZE).expect("it has a host's header");
+            headers::with_payload_len(&self.host, PAGE_SIZE).expect("it has a host's header");
         kernel.extend(ELSEWHERE);
         kernel.resize(self.host.len() + to_usize(PAGE_SIZE), 0);
         kernel
@@ -98,13 +98,14 @@ impl ImageFile {
 
     /// As [`Image::boot_info`].
     pub fn boot_info(&self) -> Vec<BootInfo> {
-        let (payload, manifest) = (&self.payload, self.payload.manifest());
+        let payload = &self.payload;
+        let manifest = self.payload.manifest();
         let log_table = payload.small_section(manifest.log_table()).unwrap_or_default();
         let mut recorded = BootInfo::from_trailer(&log_table).unwrap_or_default().into_iter();
         let cmdline = |guest: &manifest::Guest| {
             let tables = guest.segments.first()?;
             let bytes = payload.small_section(tables.section).ok()?;
-            boot::cmdline_in(&bytes, tables.at, &guest.entry)
+            boot::read_cmdline(&bytes, tables.at, &guest.entry)
         };
         Vec::from_iter(manifest.guests().map(|guest| BootInfo {
             guest: guest.name.to_string(),
@@ -121,9 +122,9 @@ pub struct Image {
 }
 
 impl Image {
-    /// Whether the file at `path` starts as an image does.
+    /// Whether the file at `path` has a bzImage header, as an image does.
     pub fn is_at(path: &Path) -> bool {
-        matches!(Kind::of(path), Ok((Kind::BzImage, _)))
+        matches!(FileKind::of(path), Ok((FileKind::BzImage, _)))
     }
 
     /// Reads and checks the image at `path`.
@@ -154,7 +155,8 @@ impl Image {
         Payload::parse(&self.bytes[self.payload_offset()..]).expect("`read` parsed it")
     }
 
-    /// The features of the `hardtack` crate that its host was built with, unless it does not say.
+    /// The features of the `hardtack` crate that its host was built with, or `None` if the host
+    /// does not list them.
     pub fn features(&self) -> Option<Vec<&str>> {
         self.file.features()
     }

@@ -1,10 +1,11 @@
-//! The names in newc archives (Linux's `Documentation/driver-api/early-userspace/buffer-format.rst`).
+//! Lists the paths in newc archives (Linux's
+//! `Documentation/driver-api/early-userspace/buffer-format.rst`).
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read, Seek};
 
-use crate::compression::{self, Source};
-use crate::input::Input;
+use crate::compression::{self, BufferedFile};
+use crate::input::InputFile;
 use crate::{Error, Result};
 
 mod spec {
@@ -15,14 +16,14 @@ mod spec {
     pub const FILE_SIZE: usize = 6;
     pub const NAME_SIZE: usize = 11;
     pub const ALIGNMENT: u64 = 4;
-    pub const TYPE_MASK: u64 = 0o17_0000;
-    pub const FOLDER: u64 = 0o4_0000;
+    pub const S_IFMT: u64 = 0o17_0000;
+    pub const S_IFDIR: u64 = 0o4_0000;
     pub const PATH_MAX: u64 = 4096;
 }
 
-const LONGEST_SCRIPT: u64 = 1 << 20;
+const MAX_SCRIPT_LEN: u64 = 1 << 20;
 /// The programs by which an `/init` script leaves the initramfs.
-const SWITCHERS: [&str; 3] = ["switch_root", "run-init", "pivot_root"];
+const ROOT_SWITCHERS: [&str; 3] = ["switch_root", "run-init", "pivot_root"];
 
 /// The paths in an initramfs, without their first `/`.
 #[derive(Clone, Default)]
@@ -50,16 +51,17 @@ impl Listing {
         self.has("init") && !self.init_switches_root && !self.has("etc/initrd-release")
     }
 
-    /// Whether it names the root itself, as one that dracut or initramfs-tools made for one machine.
+    /// Whether it configures the root itself, as a host-only initramfs from dracut or
+    /// initramfs-tools does.
     pub fn names_root(&self) -> bool {
         let folders = ["etc/cmdline.d/", "conf/conf.d/"];
         let mut names = self.is_folder.keys().flat_map(|p| folders.map(|f| p.strip_prefix(f)));
         names.any(|name| name.is_some_and(|name| name.contains("root")))
     }
 
-    /// Reads what was inside a compressed stream: archives and zeros.
-    pub fn read_all(&mut self, inside: &Input) -> Result<()> {
-        let failed = |error| Error::io("read", &inside.path)(error).at(&inside.place);
+    /// Lists the output of a compressed stream: cpio archives with zeros between them.
+    pub fn read_all(&mut self, inside: &InputFile) -> Result<()> {
+        let failed = |error| Error::io("read", &inside.path)(error).at(&inside.span);
         let mut source = BufReader::new(inside.file()?);
         while compression::skip_zeros(&mut source).map_err(failed)? {
             if !self.read_entry(inside, &mut source)? {
@@ -71,9 +73,10 @@ impl Listing {
         Ok(())
     }
 
-    /// Reads the entry that is next in `source`, which is of `file`. False if no header is next.
-    pub fn read_entry(&mut self, file: &Input, source: &mut Source) -> Result<bool> {
-        let failed = |error| Error::io("read", &file.path)(error).at(&file.place);
+    /// Reads the next entry from `source`, which reads `file`. Returns false if no cpio header is
+    /// next.
+    pub fn read_entry(&mut self, file: &InputFile, source: &mut BufferedFile) -> Result<bool> {
+        let failed = |error| Error::io("read", &file.path)(error).at(&file.span);
         let start = source.stream_position().map_err(failed)?;
         let header = take(source, spec::HEADER).map_err(failed)?;
         let digits = spec::MAGICS.iter().find_map(|magic| header.strip_prefix(*magic));
@@ -98,14 +101,14 @@ impl Listing {
         let name = name.split('\0').next().unwrap_or_default().split('/');
         let path = Vec::from_iter(name.filter(|part| !["", "."].contains(part))).join("/");
         if path == "init" {
-            let text = take(source, len.min(LONGEST_SCRIPT)).map_err(failed)?;
+            let text = take(source, len.min(MAX_SCRIPT_LEN)).map_err(failed)?;
             read += text.len() as u64;
             let text = String::from_utf8_lossy(&text);
             self.init_switches_root =
-                text.starts_with("#!") && SWITCHERS.iter().any(|name| text.contains(name));
+                text.starts_with("#!") && ROOT_SWITCHERS.iter().any(|name| text.contains(name));
         }
         if path != "TRAILER!!!" {
-            self.is_folder.insert(path, mode & spec::TYPE_MASK == spec::FOLDER);
+            self.is_folder.insert(path, mode & spec::S_IFMT == spec::S_IFDIR);
         }
         let rest = (body + len).next_multiple_of(spec::ALIGNMENT) - read;
         source.seek_relative(rest.cast_signed()).map_err(failed)?;
@@ -114,7 +117,7 @@ impl Listing {
 }
 
 /// The next `len` bytes, or as many as there are.
-fn take(source: &mut Source, len: u64) -> io::Result<Vec<u8>> {
+fn take(source: &mut BufferedFile, len: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(len).read_to_end(&mut bytes).map(|_| bytes)
 }

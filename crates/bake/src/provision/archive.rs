@@ -10,91 +10,94 @@ use std::path::{Path, PathBuf};
 use cpio::newc::{Builder, ModeFileType, trailer};
 
 use crate::config::provision::MAX_PATH;
-use crate::error::Place;
-use crate::input::{Input, no_scratch};
+use crate::error::SourceSpan;
+use crate::input::{InputFile, cache_write_error};
 use crate::{Error, Result};
 
-/// Linux gives a folder the archive's mode even if it was there before.
+/// Folders that need a mode other than 0755. Linux applies the archive's mode even to a folder that
+/// already exists.
 const SPECIAL_FOLDERS: [(&str, u32); 3] = [("root", 0o700), ("tmp", 0o1777), ("var/tmp", 0o1777)];
 
 enum Node {
     Folder,
     Link(Vec<u8>),
-    File(Input),
+    File(InputFile),
 }
 
-/// By path, so that a folder comes before what is in it.
+/// Sorted by path, so that a folder comes before its contents.
 #[derive(Default)]
 pub struct Archive(BTreeMap<String, Node>);
 
 impl Archive {
-    pub fn add_file(&mut self, path: &str, input: Input) -> Result<()> {
-        let place = input.place.clone();
-        self.add(path, Node::File(input), &place)
+    pub fn add_file(&mut self, path: &str, input: InputFile) -> Result<()> {
+        let span = input.span.clone();
+        self.add(path, Node::File(input), &span)
     }
 
-    /// Adds all that is in `folder`, and notes in `read` what that was. Links stay links.
+    /// Adds `folder` recursively at `path`, and records every path that it reads in `read`.
+    /// Symbolic links are not followed.
     pub fn add_folder(
         &mut self,
         path: &str,
         folder: &Path,
-        place: &Place,
+        span: &SourceSpan,
         read: &mut Vec<PathBuf>,
     ) -> Result<()> {
-        let failed = |error| Error::io("read", folder)(error).at(place);
+        let failed = |error| Error::io("read", folder)(error).at(span);
         read.push(folder.into());
         if !path.is_empty() {
-            self.add(path, Node::Folder, place)?;
+            self.add(path, Node::Folder, span)?;
         }
         for entry in fs::read_dir(folder).map_err(failed)? {
             let entry = entry.map_err(failed)?;
-            let (kind, from) = (entry.file_type().map_err(failed)?, entry.path());
+            let kind = entry.file_type().map_err(failed)?;
+            let from = entry.path();
             let name = entry.file_name().into_string().map_err(|_| {
-                place.error(format!("the name of {} is not UTF-8", from.display()), "rename it")
+                span.error(format!("the name of {} is not UTF-8", from.display()), "rename it")
             })?;
             let to = if path.is_empty() { name } else { format!("{path}/{name}") };
             if kind.is_dir() {
-                self.add_folder(&to, &from, place, read)?;
+                self.add_folder(&to, &from, span, read)?;
             } else if kind.is_symlink() {
                 let target = fs::read_link(&from).map_err(failed)?;
-                self.add(&to, Node::Link(target.into_os_string().into_vec()), place)?;
+                self.add(&to, Node::Link(target.into_os_string().into_vec()), span)?;
             } else {
                 read.push(from.clone());
-                self.add_file(&to, Input::open(from, place, "build again")?)?;
+                self.add_file(&to, InputFile::open(from, span, "build again")?)?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, path: &str, node: Node, place: &Place) -> Result<()> {
+    fn add(&mut self, path: &str, node: Node, span: &SourceSpan) -> Result<()> {
         if path.is_empty() || path.len() > MAX_PATH {
-            return Err(place.error(format!("a file cannot be at /{path}"), "choose another path"));
+            return Err(span.error(format!("a file cannot be at /{path}"), "choose another path"));
         }
         let parents = path.match_indices('/').map(|(end, _)| (&path[..end], Node::Folder));
         for (path, node) in parents.chain([(path, node)]) {
             let is_folder = matches!(node, Node::Folder);
             let old = self.0.insert(path.into(), node);
             if old.is_some_and(|old| !(is_folder && matches!(old, Node::Folder))) {
-                return Err(place.error(format!("`files` has /{path} twice"), "keep one of them"));
+                return Err(span.error(format!("`files` has /{path} twice"), "keep one of them"));
             }
         }
         Ok(())
     }
 
-    /// Owners and times are left out, so that builds repeat.
-    pub fn finish(self, place: &Place) -> Result<Input> {
-        Input::make("files".into(), place, |draft| {
-            let mut out = BufWriter::new(draft.file());
+    /// Writes the archive. Owners and times are left out, so that builds are reproducible.
+    pub fn finish(self, span: &SourceSpan) -> Result<InputFile> {
+        InputFile::generate("files".into(), span, |temp| {
+            let mut out = BufWriter::new(temp.file());
             for ((path, node), inode) in self.0.iter().zip(1..) {
                 let (header, len, mut bytes) = node.open(path)?;
                 let mut entry = header.ino(inode).write(&mut out, len);
-                if io::copy(&mut bytes, &mut entry).map_err(no_scratch)? != u64::from(len) {
+                if io::copy(&mut bytes, &mut entry).map_err(cache_write_error)? != u64::from(len) {
                     let cause = format!("/{path} changed during the build");
                     return Err(Error::new(cause, "build again once nothing writes to it"));
                 }
-                entry.finish().map_err(no_scratch)?;
+                entry.finish().map_err(cache_write_error)?;
             }
-            trailer(out).and_then(|mut out| out.flush()).map_err(no_scratch)
+            trailer(out).and_then(|mut out| out.flush()).map_err(cache_write_error)
         })
     }
 }
@@ -132,8 +135,9 @@ impl Node {
     }
 }
 
-/// Only what version control keeps, whatever the umask. A script can always be run.
-fn mode(input: &Input, file: &File) -> io::Result<u32> {
+/// A file's mode in the archive. As in git, only the executable bit is kept, so the umask has no
+/// effect. A script is always executable.
+fn mode(input: &InputFile, file: &File) -> io::Result<u32> {
     let is_script = input.read(0).is_ok_and(|start: [u8; 2]| start == *b"#!");
     let is_program = file.metadata()?.permissions().mode() & 0o100 != 0;
     Ok(if is_script || is_program { 0o755 } else { 0o644 })

@@ -9,62 +9,125 @@ use miette::{Diagnostic, NamedSource, SourceSpan};
 
 /// Why a recipe could not be read or fetched.
 #[derive(Debug, thiserror::Error, Diagnostic)]
-#[allow(missing_docs, reason = "each variant's message documents it")]
 pub enum Error {
+    /// The recipe, or a file that it names, could not be read.
     #[error("cannot read {path}: {cause}")]
     #[diagnostic(help("a path in a recipe is relative to the recipe"))]
-    Read { path: PathBuf, cause: io::Error },
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// The I/O error.
+        cause: io::Error,
+    },
 
+    /// The recipe is not valid TOML, or has a wrong key or value.
     #[error("this recipe is not valid: {cause}")]
     #[diagnostic(help("docs/guests.md lists a recipe's keys"))]
     Invalid {
+        /// The parser's message.
         cause: String,
+        /// The recipe's text.
         #[source_code]
         text: Arc<NamedSource<String>>,
+        /// Where in the text the mistake is, if known.
         #[label]
         span: Option<SourceSpan>,
     },
 
+    /// The recipe depends on itself.
     #[error("the recipe {recipe} leads back to itself")]
     #[diagnostic(help("remove it from a `needs` or `stand_in`"))]
-    Cycle { recipe: PathBuf },
+    Cycle {
+        /// The recipe's path.
+        recipe: PathBuf,
+    },
 
+    /// Two files in the script's folder would have the same name.
     #[error("the recipe {recipe} gives its script two files named {name}")]
     #[diagnostic(help("`script`, `files`, `downloads` and `needs` share one folder: rename one"))]
-    Clash { recipe: PathBuf, name: String },
+    Clash {
+        /// The recipe's path.
+        recipe: PathBuf,
+        /// The duplicate name.
+        name: String,
+    },
 
+    /// Programs that the recipe needs are not installed.
     #[error("the recipe {recipe} needs programs that are not installed: {}", tools.join(", "))]
     #[diagnostic(help(
         "install them; on Debian, ci/setup does that for the stock guests. Or fetch on another \
          machine, and copy its cache"
     ))]
-    MissingTools { recipe: PathBuf, tools: Vec<String> },
+    MissingTools {
+        /// The recipe's path.
+        recipe: PathBuf,
+        /// The missing programs.
+        tools: Vec<String>,
+    },
 
+    /// A program could not be started.
     #[error("cannot run {program}: {cause}")]
-    Spawn { program: String, cause: io::Error },
+    Spawn {
+        /// The program's name.
+        program: String,
+        /// The I/O error.
+        cause: io::Error,
+    },
 
+    /// A download failed.
     #[error("cannot download {url}: curl ended with {status}")]
     #[diagnostic(help("check the address, the network and any `https_proxy`, then fetch again"))]
-    Download { url: String, status: ExitStatus },
+    Download {
+        /// The download's URL.
+        url: String,
+        /// curl's exit status.
+        status: ExitStatus,
+    },
 
+    /// A download's SHA-256 differs from the recipe's.
     #[error("{url} has the SHA-256 {found}, but {recipe} expects {expected}")]
     #[diagnostic(help(
         "nothing was kept. Fetch again; if the same happens, ask the file's publisher before \
          changing `sha256`"
     ))]
-    WrongHash { recipe: PathBuf, url: String, expected: String, found: String },
+    WrongHash {
+        /// The recipe's path.
+        recipe: PathBuf,
+        /// The download's URL.
+        url: String,
+        /// The SHA-256 in the recipe.
+        expected: String,
+        /// The SHA-256 of the downloaded file.
+        found: String,
+    },
 
+    /// The recipe's script failed.
     #[error("the script {script} ended with {status}")]
     #[diagnostic(help("its own messages are above; nothing was kept"))]
-    Script { script: PathBuf, status: ExitStatus },
+    Script {
+        /// The script's path.
+        script: PathBuf,
+        /// The script's exit status.
+        status: ExitStatus,
+    },
 
+    /// The recipe's script left `$OUT` empty.
     #[error("the script {script} made nothing")]
     #[diagnostic(help("it must put the guest's files in the folder $OUT"))]
-    NoProducts { script: PathBuf },
+    NoProducts {
+        /// The script's path.
+        script: PathBuf,
+    },
 
+    /// An I/O error in the cache.
     #[error("cannot use {path} in the cache: {cause}")]
     #[diagnostic(help("check its owner and free space, or set HARDTACK_CACHE to another folder"))]
-    Cache { path: PathBuf, cause: io::Error },
+    Cache {
+        /// The file or folder.
+        path: PathBuf,
+        /// The I/O error.
+        cause: io::Error,
+    },
 }
 
 impl Error {

@@ -1,5 +1,5 @@
 //! Makes a recipe's products. They are built in a scratch folder under a lock and renamed into
-//! place, so a folder of products is always whole.
+//! place, so a folder of products is always complete.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -37,11 +37,11 @@ impl Recipe {
         for need in &self.needs {
             need.fetch(report)?;
         }
-        let scratch = Scratch::claim(&self.cache.join("scratch"), &self.key, report)?;
+        let scratch = Scratch::acquire(&self.cache.join("scratch"), &self.key, report)?;
         if !folder.is_dir() {
             report(Progress::Making(self.description()));
             let products = self.make(&scratch, report)?;
-            fs::create_dir_all(self.shelf())
+            fs::create_dir_all(self.products_root())
                 .and_then(|()| fs::rename(products, &folder))
                 .map_err(Error::cache(&folder))?;
         }
@@ -72,7 +72,8 @@ impl Recipe {
         Ok(())
     }
 
-    /// The script's folder holds only what the key covers, so it cannot come to depend on more.
+    /// Runs the script, and returns its output folder. The working folder holds only what the cache
+    /// key covers, so the script cannot come to depend on more.
     fn make(&self, scratch: &Scratch, report: &mut dyn FnMut(Progress)) -> Result<PathBuf, Error> {
         let (work, out) = (scratch.folder.join("work"), scratch.folder.join("out"));
         for folder in [&work, &out] {
@@ -102,7 +103,7 @@ impl Recipe {
         if !status.success() {
             return Err(Error::Script { script, status });
         }
-        match flush(&out).map_err(Error::cache(&out))? {
+        match fsync_all(&out).map_err(Error::cache(&out))? {
             0 => Err(Error::NoProducts { script }),
             _ => Ok(out),
         }
@@ -127,23 +128,24 @@ impl Recipe {
             .map_err(Error::cache(file))?;
         let found = Checksum::from(hash);
         if found != download.sha256 {
-            let (recipe, expected) = (self.path.clone(), download.sha256.0.clone());
+            let recipe = self.path.clone();
+            let expected = download.sha256.0.clone();
             return Err(Error::WrongHash { recipe, url, expected, found: found.0 });
         }
         Ok(())
     }
 }
 
-/// The sole right to make one recipe's products, and a place to do it that goes with it.
+/// A scratch folder for one recipe, and the file lock that guards it.
 struct Scratch {
     folder: PathBuf,
     lock: File,
 }
 
 impl Scratch {
-    fn claim(parent: &Path, key: &str, report: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
+    fn acquire(parent: &Path, key: &str, report: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
         let folder = parent.join(key);
-        let mut claim = || {
+        let mut acquire = || {
             fs::create_dir_all(parent)?;
             let path = parent.join(format!("{key}.lock"));
             let lock = File::options().read(true).append(true).create(true).open(path)?;
@@ -151,18 +153,18 @@ impl Scratch {
                 report(Progress::Waiting);
                 lock.lock()?;
             }
-            // What an interrupted fetch left.
+            // Remove what an interrupted fetch left.
             if folder.exists() {
                 fs::remove_dir_all(&folder)?;
             }
             Ok(lock)
         };
-        let lock = claim().map_err(Error::cache(&folder))?;
+        let lock = acquire().map_err(Error::cache(&folder))?;
         Ok(Self { folder, lock })
     }
 
-    /// The program gets the empty lock file as its input. That way it holds the lock too, and
-    /// cannot write into the next fetch's folder if it outlives this process.
+    /// Runs `command` with the empty lock file as its standard input. That way it holds the lock
+    /// too, and cannot write into the next fetch's folder if it outlives this process.
     fn run(&self, command: &mut Command) -> Result<ExitStatus, Error> {
         command.env("PATH", search_path()).stdout(io::stderr());
         self.lock.try_clone().and_then(|lock| command.stdin(lock).status()).map_err(|cause| {
@@ -173,7 +175,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // Whatever stays is removed, or reported, by the next claim.
+        // Anything left over is removed, or reported, by the next `acquire`.
         let _ = fs::remove_dir_all(&self.folder);
         let _ = self.lock.unlock();
     }
@@ -190,14 +192,14 @@ fn search_path() -> OsString {
     path
 }
 
-/// Puts a folder's files on the disk, so that a power cut cannot leave empty products under a
-/// finished name. Returns their number.
-fn flush(folder: &Path) -> io::Result<usize> {
+/// Calls fsync on each file in `folder`, recursively, so that a power cut cannot leave empty
+/// products under a finished name. Returns the number of files.
+fn fsync_all(folder: &Path) -> io::Result<usize> {
     fs::read_dir(folder)?.try_fold(0, |count, entry| {
         let entry = entry?;
         let kind = entry.file_type()?;
         if kind.is_dir() {
-            return Ok(count + flush(&entry.path())?);
+            return Ok(count + fsync_all(&entry.path())?);
         }
         if kind.is_file() {
             File::open(entry.path())?.sync_all()?;

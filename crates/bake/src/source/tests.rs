@@ -11,9 +11,9 @@ use super::*;
 const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
 /// A folder of recipes and a cache of its own.
-struct Kitchen(TempDir);
+struct Fixture(TempDir);
 
-impl Kitchen {
+impl Fixture {
     fn new() -> Self {
         Self(tempfile::Builder::new().prefix("a kitchen").tempdir().unwrap())
     }
@@ -40,7 +40,7 @@ impl Kitchen {
     }
 
     /// Fetches, expecting a failure that leaves nothing in the cache but a lock file.
-    fn refusal(&self, recipe: &Recipe) -> Error {
+    fn fetch_error(&self, recipe: &Recipe) -> Error {
         let error = recipe.fetch(&mut |_| ()).unwrap_err();
         assert_eq!(recipe.products(), None);
         assert!(!self.path("cache/scratch").join(&recipe.key).exists());
@@ -66,22 +66,22 @@ fn kernel(recipe: &Recipe) -> String {
 
 #[test]
 fn a_download_is_fetched_once() {
-    let (kitchen, url) = (Kitchen::new(), serve("200 OK\r\nContent-Length: 3\r\n\r\nabc"));
-    let recipe = kitchen.downloading(&url);
+    let (fixture, url) = (Fixture::new(), serve("200 OK\r\nContent-Length: 3\r\n\r\nabc"));
+    let recipe = fixture.downloading(&url);
     assert_eq!(recipe.products(), None);
-    assert!(!kitchen.path("cache").exists());
+    assert!(!fixture.path("cache").exists());
 
     let mut steps = [Progress::Making("guest"), Progress::Downloading(&url)].into_iter();
     let folder = recipe.fetch(&mut |step| assert_eq!(Some(step), steps.next())).unwrap();
     assert_eq!(steps.next(), None);
-    assert_eq!(kitchen.downloading(&url).products(), Some(folder));
+    assert_eq!(fixture.downloading(&url).products(), Some(folder));
     assert_eq!(kernel(&recipe), "abc");
 }
 
 #[test]
 fn a_wrong_hash_is_refused() {
-    let kitchen = Kitchen::new();
-    let error = kitchen.refusal(&kitchen.downloading(&serve("200 OK\r\n\r\nabd")));
+    let fixture = Fixture::new();
+    let error = fixture.fetch_error(&fixture.downloading(&serve("200 OK\r\n\r\nabd")));
     assert!(
         matches!(error, Error::WrongHash { expected, found, .. } if expected == ABC && found != ABC)
     );
@@ -90,65 +90,70 @@ fn a_wrong_hash_is_refused() {
 #[test]
 fn a_missing_or_cut_download_is_refused() {
     for response in ["404 Not Found\r\n\r\nabc", "200 OK\r\nContent-Length: 9\r\n\r\nabc"] {
-        let kitchen = Kitchen::new();
-        let error = kitchen.refusal(&kitchen.downloading(&serve(response)));
+        let fixture = Fixture::new();
+        let error = fixture.fetch_error(&fixture.downloading(&serve(response)));
         assert!(matches!(error, Error::Download { .. }), "{error}");
     }
 }
 
 #[test]
 fn a_script_fails_with_any_of_its_commands() {
-    let kitchen = Kitchen::new();
-    let recipe = kitchen.recipe("guest", "", r#"touch "$OUT/kernel"; false | true; true"#);
-    assert!(matches!(kitchen.refusal(&recipe), Error::Script { .. }));
+    let fixture = Fixture::new();
+    let recipe = fixture.recipe("guest", "", r#"touch "$OUT/kernel"; false | true; true"#);
+    assert!(matches!(fixture.fetch_error(&recipe), Error::Script { .. }));
 }
 
 #[test]
 fn a_script_must_make_something() {
-    let kitchen = Kitchen::new();
-    assert!(matches!(kitchen.refusal(&kitchen.recipe("guest", "", "")), Error::NoProducts { .. }));
+    let fixture = Fixture::new();
+    assert!(matches!(
+        fixture.fetch_error(&fixture.recipe("guest", "", "")),
+        Error::NoProducts { .. }
+    ));
 }
 
 #[test]
 fn missing_tools_are_all_named() {
-    let kitchen = Kitchen::new();
-    let recipe = kitchen.recipe("guest", "tools = ['no-oven', 'bash', 'no-flour']", "");
-    assert!(kitchen.refusal(&recipe).to_string().ends_with(": no-oven, no-flour"));
+    let fixture = Fixture::new();
+    let recipe = fixture.recipe("guest", "tools = ['no-oven', 'bash', 'no-flour']", "");
+    assert!(fixture.fetch_error(&recipe).to_string().ends_with(": no-oven, no-flour"));
 }
 
 #[test]
 fn two_files_cannot_share_a_name() {
-    let kitchen = Kitchen::new();
-    let recipe = kitchen.recipe("guest", "files = ['./guest.sh']", "");
-    assert!(matches!(kitchen.refusal(&recipe), Error::Clash { name, .. } if name == "guest.sh"));
+    let fixture = Fixture::new();
+    let recipe = fixture.recipe("guest", "files = ['./guest.sh']", "");
+    assert!(
+        matches!(fixture.fetch_error(&recipe), Error::Clash { name, .. } if name == "guest.sh")
+    );
 }
 
 #[test]
 fn products_follow_everything_they_are_made_from() {
-    let kitchen = Kitchen::new();
+    let fixture = Fixture::new();
     let made = |file: &str, word: &str, base: &str, last: &str| {
-        fs::write(kitchen.path("file"), file).unwrap();
-        kitchen.recipe("base", "", &format!(r#"echo {base} >"$OUT/part""#));
+        fs::write(fixture.path("file"), file).unwrap();
+        fixture.recipe("base", "", &format!(r#"echo {base} >"$OUT/part""#));
         let keys = format!("files = ['file']\nenv.WORD = '{word}'\nneeds.base = 'base.toml'");
         let script = format!(r#"echo -n $(<file) $WORD $(<base/part) {last} >"$OUT/kernel""#);
-        kernel(&kitchen.recipe("guest", &keys, &script))
+        kernel(&fixture.recipe("guest", &keys, &script))
     };
     assert_eq!(made("a", "b", "c", "d"), "a b c d");
     assert_eq!(made("A", "b", "c", "d"), "A b c d");
     assert_eq!(made("a", "B", "c", "d"), "a B c d");
     assert_eq!(made("a", "b", "C", "d"), "a b C d");
     assert_eq!(made("a", "b", "c", "D"), "a b c D");
-    let inputs = Recipe::load_with_cache(&kitchen.path("guest.toml"), &kitchen.path("cache"));
+    let inputs = Recipe::load_with_cache(&fixture.path("guest.toml"), &fixture.path("cache"));
     let names = ["guest.toml", "guest.sh", "file", "base.toml", "base.sh"];
-    assert_eq!(inputs.unwrap().inputs(), names.map(|name| kitchen.path(name)));
+    assert_eq!(inputs.unwrap().inputs(), names.map(|name| fixture.path(name)));
 }
 
 #[test]
 fn a_stand_in_serves_until_the_real_thing_is_fetched() {
-    let kitchen = Kitchen::new();
-    let copy = kitchen.recipe("copy", "", r#"echo from=copy >"$OUT/cmdline""#);
+    let fixture = Fixture::new();
+    let copy = fixture.recipe("copy", "", r#"echo from=copy >"$OUT/cmdline""#);
     let real =
-        kitchen.recipe("real", "stand_in = 'copy.toml'", r#"echo from=real >"$OUT/cmdline""#);
+        fixture.recipe("real", "stand_in = 'copy.toml'", r#"echo from=real >"$OUT/cmdline""#);
     assert_eq!(real.cmdline(), None);
     copy.fetch(&mut |_| ()).unwrap();
     assert_eq!(real.cmdline().unwrap(), "from=copy");
@@ -162,8 +167,8 @@ fn a_stand_in_serves_until_the_real_thing_is_fetched() {
 
 #[test]
 fn a_second_fetch_waits_for_the_first() {
-    let kitchen = Kitchen::new();
-    let recipe = &kitchen.recipe("guest", "", r#"echo -n once >>"$OUT/kernel""#);
+    let fixture = Fixture::new();
+    let recipe = &fixture.recipe("guest", "", r#"echo -n once >>"$OUT/kernel""#);
     let (waiting, is_waiting) = mpsc::channel();
     thread::scope(|scope| {
         let second = move |waiting: mpsc::Sender<()>| {
@@ -185,9 +190,9 @@ fn a_second_fetch_waits_for_the_first() {
 
 #[test]
 fn an_interrupted_fetch_leaves_no_trace_in_the_next() {
-    let kitchen = Kitchen::new();
-    let recipe = kitchen.recipe("guest", "", r#"echo -n whole >>"$OUT/kernel""#);
-    let left = kitchen.path("cache/scratch").join(&recipe.key).join("out");
+    let fixture = Fixture::new();
+    let recipe = fixture.recipe("guest", "", r#"echo -n whole >>"$OUT/kernel""#);
+    let left = fixture.path("cache/scratch").join(&recipe.key).join("out");
     fs::create_dir_all(&left).unwrap();
     fs::write(left.join("kernel"), "half").unwrap();
     assert_eq!(recipe.products(), None);
@@ -201,7 +206,7 @@ fn mistakes_are_pointed_at() {
         ("downloads.file = { url = '', sha256 = 'abc' }".into(), "'abc'"),
         (format!("downloads.'../file' = {{ url = '', sha256 = '{ABC}' }}"), "'../file'"),
     ] {
-        let error = Kitchen::new().try_recipe("guest", &keys, "").unwrap_err();
+        let error = Fixture::new().try_recipe("guest", &keys, "").unwrap_err();
         let Error::Invalid { text, span: Some(span), .. } = error else { panic!("{error}") };
         assert_eq!(&text.inner()[span.offset()..][..span.len()], culprit);
     }
@@ -209,17 +214,17 @@ fn mistakes_are_pointed_at() {
 
 #[test]
 fn a_recipe_cannot_need_itself() {
-    let error = Kitchen::new().try_recipe("guest", "needs.own = './guest.toml'", "").unwrap_err();
+    let error = Fixture::new().try_recipe("guest", "needs.own = './guest.toml'", "").unwrap_err();
     assert!(matches!(error, Error::Cycle { .. }));
 }
 
 #[test]
 fn crlf_and_a_bom_are_accepted() {
-    let kitchen = Kitchen::new();
-    let path = kitchen.recipe("guest", "", "").path;
+    let fixture = Fixture::new();
+    let path = fixture.recipe("guest", "", "").path;
     fs::write(&path, "\u{feff}description = 'salt'\r\nscript = 'guest.sh'\r\n").unwrap();
     assert_eq!(
-        Recipe::load_with_cache(&path, &kitchen.path("cache")).unwrap().description(),
+        Recipe::load_with_cache(&path, &fixture.path("cache")).unwrap().description(),
         "salt"
     );
 }

@@ -2,7 +2,7 @@
 
 use hardtack_types::{GIB, MIB, to_usize};
 
-use crate::support::{CODE_LEN, Folder, Loaded, bzimage, cpio, noise};
+use crate::support::{CODE_LEN, LoadedGuest, TestDir, bzimage, cpio, noise};
 
 const FIRST: &[u8] = b"first instruction";
 const MAP_OF_5G: [[u64; 3]; 5] = [
@@ -13,17 +13,17 @@ const MAP_OF_5G: [[u64; 3]; 5] = [
     [4 * GIB, 2 * GIB, 1],
 ];
 
-fn param(guest: &Loaded, offset: u64, len: u64) -> u64 {
+fn param(guest: &LoadedGuest, offset: u64, len: u64) -> u64 {
     guest.number(u64::from(guest.guest.entry.esi) + offset, len)
 }
 
-fn info(guest: &Loaded, offset: u64, len: u64) -> u64 {
+fn info(guest: &LoadedGuest, offset: u64, len: u64) -> u64 {
     guest.number(u64::from(guest.guest.entry.ebx) + offset, len)
 }
 
 #[test]
 fn a_bzimage_gets_its_boot_params() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("second", cpio(&[("second", "")]));
     let web = folder.boot("kernel = 'vmlinuz'\nmemory = '5G'\ninitrd = ['initrd', 'second']");
     let entry = web.guest.entry;
@@ -54,7 +54,7 @@ fn a_bzimage_gets_its_boot_params() {
 
 #[test]
 fn a_bzimage_is_loaded_where_it_asks() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (change, address) in [((0x230, 4, 64 * MIB), 64 << 20), ((0x234, 1, 0), 1 << 20)] {
         folder.write("vmlinuz", bzimage(&[change]));
         let web = folder.boot("kernel = 'vmlinuz'");
@@ -67,7 +67,7 @@ fn a_bzimage_is_loaded_where_it_asks() {
 
 #[test]
 fn linux_restarts_on_panic_and_has_a_console() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (own, whole) in [
         ("", "panic=-1 console=ttyS0"),
         ("console=ttyS0,9600 panic=0", "panic=-1 console=ttyS0,9600 panic=0"),
@@ -81,7 +81,7 @@ fn linux_restarts_on_panic_and_has_a_console() {
 
 #[test]
 fn a_kernel_and_initrd_must_fit() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("truncate -s 16M initrd");
     let web = folder.boot("kernel = 'vmlinuz'\ninitrd = 'initrd'\nmemory = '64M'");
     assert_eq!(param(&web, 0x218, 4), 48 * MIB);
@@ -95,7 +95,7 @@ fn a_kernel_and_initrd_must_fit() {
 
 #[test]
 fn a_command_line_must_fit() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let keys = |len| format!("kernel = 'vmlinuz'\ncmdline = 'console={}'", "x".repeat(len));
     let web = folder.boot(&keys(2030));
     assert_eq!(web.string(param(&web, 0x228, 4)).len(), 2047);
@@ -104,7 +104,7 @@ fn a_command_line_must_fit() {
 
 #[test]
 fn pvh_gets_its_start_info() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let keys = "kernel = 'kernel'\nmemory = '5G'\ninitrd = ['initrd', 'initrd']\ncmdline = 'a b'";
     folder.kernel(64, 2 * MIB, &["PVH=1"]);
     let web = folder.boot(keys);
@@ -128,7 +128,7 @@ fn pvh_gets_its_start_info() {
 
 #[test]
 fn multiboot_gets_its_information_from_any_container() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("env", "NR_CPUS=1");
     for (bits, flags, then) in
         [(32, 3, "true"), (64, 0, "true"), (32, 1 << 16, "objcopy -O binary kernel")]
@@ -157,7 +157,7 @@ fn multiboot_gets_its_information_from_any_container() {
 
 #[test]
 fn a_kernel_may_lie_in_low_memory_but_not_on_the_firmware() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let link = |base| {
         folder.kernel(32, base, &["MULTIBOOT=0"]);
         folder.sh("objcopy --remove-section .bss kernel");
@@ -170,7 +170,7 @@ fn a_kernel_may_lie_in_low_memory_but_not_on_the_firmware() {
 
 #[test]
 fn kernels_that_cannot_boot_are_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let refuses = |cause, remedy| folder.refuses_keys("kernel = 'kernel'", cause, remedy);
     folder.write("kernel", bzimage(&[(0x206, 2, 0x0209)]));
     refuses("boot protocol 2.09", "2.10");

@@ -1,9 +1,9 @@
 //! Guests with no `kernel`: what is found on their disks boots as if it had been named.
 
-use crate::support::{EXT4, FAT, Folder, ISO};
+use crate::support::{EXT4, FAT, ISO, TestDir};
 
 /// Puts the kernel and initrd in the folder `boot` of a fresh `root`, beside an older pair.
-fn install(folder: &Folder, boot: &str) {
+fn install(folder: &TestDir, boot: &str) {
     folder.sh(&format!(
         "rm -rf root; mkdir -p root/{boot}; cp vmlinuz root/{boot}/vmlinuz-6.12.0-Cloud
          cp initrd root/{boot}/initrd.img-6.12.0-Cloud
@@ -12,7 +12,7 @@ fn install(folder: &Folder, boot: &str) {
 }
 
 #[track_caller]
-fn assert_boots(folder: &Folder, disks: &str, options: &str) {
+fn assert_boots(folder: &TestDir, disks: &str, options: &str) {
     let boot = |keys: String| folder.boot(&format!("disks = {disks}\n{keys}"));
     let named = boot(format!("kernel = 'vmlinuz'\ninitrd = 'initrd'\ncmdline = '{options} own'"));
     let found = boot("cmdline = 'own'".into());
@@ -21,7 +21,7 @@ fn assert_boots(folder: &Folder, disks: &str, options: &str) {
 
 #[test]
 fn each_menu_is_followed_on_each_file_system() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let (kernel, initrd) = ("vmlinuz-6.12.0-Cloud", "initrd.img-6.12.0-Cloud");
     let options = "root=LABEL=a console=tty0 ro";
     let grub = format!("menuentry a {{\nlinux /boot/{kernel} {options}\ninitrd /boot/{initrd}\n}}");
@@ -45,7 +45,7 @@ fn each_menu_is_followed_on_each_file_system() {
 
 #[test]
 fn a_unified_kernel_image_is_taken_apart() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.uki("root/EFI/Linux/a.efi", "root=/dev/vda2");
     folder.sh(FAT);
     assert_boots(&folder, "'disk'", "root=/dev/vda2");
@@ -56,7 +56,7 @@ fn a_unified_kernel_image_is_taken_apart() {
 
 #[test]
 fn ext_is_read_however_it_was_made() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     install(&folder, "boot");
     folder
         .sh("mkdir root/etc; cd root/boot; seq 400 | xargs touch; ln -s vmlinuz-6.12.0-Cloud now");
@@ -82,7 +82,7 @@ fn ext_is_read_however_it_was_made() {
 
 #[test]
 fn a_hybrid_iso_may_have_its_kernel_in_its_esp() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     install(&folder, "arch");
     let entry = "linux /arch/vmlinuz-6.12.0-Cloud\ninitrd /arch/initrd.img-6.12.0-Cloud\noptions a";
     folder.put("loader/entries/live.conf", entry);
@@ -94,7 +94,7 @@ fn a_hybrid_iso_may_have_its_kernel_in_its_esp() {
 }
 
 /// A disk with a table, whose partitions 1 and 3 are the files `boot` and `system`.
-fn partition(folder: &Folder, gpt_sector: Option<usize>) {
+fn partition(folder: &TestDir, gpt_sector: Option<usize>) {
     let mut disk = vec![0; 1 << 20];
     let mut put = |at: usize, bytes: &[u8]| disk[at..][..bytes.len()].copy_from_slice(bytes);
     put(510, b"\x55\xaa");
@@ -115,7 +115,7 @@ fn partition(folder: &Folder, gpt_sector: Option<usize>) {
 
 #[test]
 fn without_a_menu_the_newest_kernel_gets_the_partition_that_has_etc() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     install(&folder, ".");
     folder.sh(&format!("{EXT4}; mv disk boot; rm -r root; truncate -s 1M blank"));
     folder.put("etc/fstab", "");
@@ -129,7 +129,7 @@ fn without_a_menu_the_newest_kernel_gets_the_partition_that_has_etc() {
 
 #[test]
 fn what_cannot_be_read_is_named() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let text = "[guests.web]\ndisks = 'disk'";
     folder
         .sh(&format!("mkdir root; {EXT4}; mv disk boot; echo XFSB >system; truncate -s 4M system"));

@@ -3,7 +3,7 @@
 use hardtack_manifest::CHUNK;
 use hardtack_types::{GIB, MIB};
 
-use crate::support::{Folder, noise, unpack};
+use crate::support::{TestDir, noise, unpack};
 
 fn with_disks(disks: &str) -> String {
     format!("[guests.web]\nkernel = 'vmlinuz'\ndisks = {disks}")
@@ -19,7 +19,7 @@ fn iso() -> Vec<u8> {
 
 #[test]
 fn every_format_gives_its_sectors() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     // Long enough for several rounds of packing, and not a whole number of sectors.
     let mut raw = [noise(70 * CHUNK + 1), vec![0; 3 * CHUNK], b"text".repeat(CHUNK + 1)].concat();
     folder.write("raw.qcow2", &raw);
@@ -36,7 +36,7 @@ fn every_format_gives_its_sectors() {
 
 #[test]
 fn other_hypervisors_disks_and_compressed_ones_give_the_same_sectors() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write(
         "raw",
         [noise(3 * CHUNK), vec![0; 5 * CHUNK], noise(512), vec![0; 0x7_fe00]].concat(),
@@ -52,7 +52,7 @@ fn other_hypervisors_disks_and_compressed_ones_give_the_same_sectors() {
 
 #[test]
 fn holes_cost_nothing() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("truncate -s 1T raw; printf data | dd of=raw bs=1G seek=700 conv=notrunc
                qemu-img convert -f raw -O qcow2 raw qcow2; head -c 8M /dev/zero >zeros");
     let bare = folder.bake(with_disks("[]")).bytes().len();
@@ -66,7 +66,7 @@ fn holes_cost_nothing() {
 
 #[test]
 fn an_overlay_is_no_larger_than_its_disk() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("truncate -s 1G large; truncate -s 3M small");
     let image = folder.bake(with_disks(
         "['large', 'small', { image = 'large', overlay = '300M' },
@@ -79,7 +79,7 @@ fn an_overlay_is_no_larger_than_its_disk() {
 
 #[test]
 fn other_formats_are_refused_by_name() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for format in ["vpc", "vpc -o subformat=fixed", "vdi", "qed", "qcow", "parallels"] {
         folder.sh(&format!("qemu-img create -f {format} disk 1M"));
         let name = format.split(' ').next().unwrap();
@@ -103,7 +103,7 @@ fn other_formats_are_refused_by_name() {
 
 #[test]
 fn a_disk_must_be_whole_and_in_one_file() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("raw", noise(16 * CHUNK));
     folder.write("cd", iso());
     let create = "qemu-img create -f qcow2";
@@ -151,7 +151,7 @@ fn a_disk_must_be_whole_and_in_one_file() {
 
 #[test]
 fn a_signature_after_a_compressed_disk_is_left_out() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("raw", noise(1 << 16));
     let text = with_disks("'signed'");
     for tool in ["gzip", "xz", "zstd", "bzip2"] {
@@ -169,7 +169,7 @@ fn a_signature_after_a_compressed_disk_is_left_out() {
 
 #[test]
 fn a_raw_disk_that_is_cut_short_is_refused_though_its_kernel_is_named() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for make in [
         "/sbin/mke2fs -q disk 8M",
         "mformat -C -T 16384 -i disk",

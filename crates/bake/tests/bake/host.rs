@@ -2,7 +2,7 @@
 
 use hardtack_manifest::{CHUNK, Patch, Uart, UartAccess};
 
-use crate::support::{Folder, unpack};
+use crate::support::{TestDir, unpack};
 
 fn appliance(host: &str) -> String {
     format!("guests.web.kernel = 'vmlinuz'\n[host]\n{host}")
@@ -38,7 +38,7 @@ fn amd() -> Vec<u8> {
 #[test]
 fn a_console_is_named_as_linux_names_it() {
     use UartAccess::{Memory8, Memory32, Port};
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (text, access, at, baud) in [
         ("ttyS1", Port, 0x2f8, Some(115_200)),
         ("ttyS3,9600n8", Port, 0x2e8, Some(9600)),
@@ -56,7 +56,7 @@ fn a_console_is_named_as_linux_names_it() {
 
 #[test]
 fn a_grace_time_has_a_unit() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (text, seconds) in [("0s", 0), ("45 s", 45), ("2min", 120), ("10m", 600)] {
         let image = folder.bake(appliance(&format!("power_button_grace = '{text}'")));
         assert_eq!(image.payload().host().power_button_grace.as_secs(), seconds);
@@ -65,7 +65,7 @@ fn a_grace_time_has_a_unit() {
 
 #[test]
 fn microcode_is_indexed_newest_first() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let newer = intel(0x12c, &[[0xb_0671, 0x32], [0xb_0674, 0x02]]);
     folder.sh("mkdir intel; echo words >intel/README");
     folder.write("intel/06-b7-01", [intel(0x11f, &[[0xb_0671, 0x32]]), newer.clone()].concat());
@@ -90,7 +90,7 @@ fn microcode_is_indexed_newest_first() {
 
 #[test]
 fn mistakes_are_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let mut flipped = intel(1, &[[0x906ea, 2]]);
     flipped[50] ^= 1;
     folder.write("flipped", flipped);

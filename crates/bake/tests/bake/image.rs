@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use hardtack_bake::qemu::Machine;
+use hardtack_bake::emulator::qemu::Machine;
 use hardtack_bake::{Appliance, HostSource, Image};
 use hardtack_manifest::{Cores, Host, Hypercalls, Restart, WhenAllStopped, checksum};
 use hardtack_types::{GIB, MIB};
 
-use crate::support::{Folder, noise, unpack};
+use crate::support::{TestDir, noise, unpack};
 
 const TWO_GUESTS: &str = r#"[host]
 cores = "shared"
@@ -29,7 +29,7 @@ kernel = "vmlinuz"
 
 #[test]
 fn the_host_comes_first_and_announces_the_payload() {
-    let image = Folder::new().bake(TWO_GUESTS);
+    let image = TestDir::new().bake(TWO_GUESTS);
     let bytes = image.bytes();
     assert_eq!(image.payload_offset(), 0x6000);
     assert_eq!(
@@ -43,7 +43,7 @@ fn the_host_comes_first_and_announces_the_payload() {
 
 #[test]
 fn settings_and_defaults_reach_the_manifest_in_the_files_order() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let image = folder.bake(TWO_GUESTS);
     let (cores, when_all_stopped) = (Cores::Shared, WhenAllStopped::Reboot);
     let (name, checksum) = ("my".bytes().collect(), checksum(b"sealed code"));
@@ -72,7 +72,7 @@ fn settings_and_defaults_reach_the_manifest_in_the_files_order() {
 fn the_same_inputs_give_the_same_bytes() {
     let text = format!("{TWO_GUESTS}disks = ['disk']");
     let [one, other] = ["cp --sparse=always", "qemu-img convert -O qcow2"].map(|copy| {
-        let folder = Folder::new();
+        let folder = TestDir::new();
         folder.write("raw", [noise(5 << 20), vec![0; 1 << 20], noise(512)].concat());
         folder.sh(&format!("{copy} raw disk"));
         folder.bake(&text)
@@ -82,7 +82,7 @@ fn the_same_inputs_give_the_same_bytes() {
 
 #[test]
 fn line_ends_marks_and_units_do_not_matter() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let file = format!("{TWO_GUESTS}user_data.text = '''\n#!/bin/sh\ntrue\n'''\n");
     let plain = folder.bake(&file);
     let units = ["1g", "1024 MiB", "1 GB", "1.0G"].map(|size| file.replace("1024M", size));
@@ -94,7 +94,7 @@ fn line_ends_marks_and_units_do_not_matter() {
 
 #[test]
 fn only_chosen_guests_need_their_files() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let text = format!("{TWO_GUESTS}[guests.later]\nkernel = 'missing'");
     let bake = |guests| folder.bake_to(text.as_bytes(), guests, &folder.path("my.img"));
     bake(&["db", "web"]).unwrap();
@@ -104,7 +104,7 @@ fn only_chosen_guests_need_their_files() {
 
 #[test]
 fn the_image_alone_decodes_the_hosts_trace() {
-    let image = Folder::new().bake(TWO_GUESTS);
+    let image = TestDir::new().bake(TWO_GUESTS);
     let table = defmt_decoder::Table::parse(&unpack(&image, image.payload().log_table()));
     let table = table.unwrap().unwrap();
     let (frame, _) = table.decode(&[3, 0, 42]).unwrap();
@@ -113,7 +113,7 @@ fn the_image_alone_decodes_the_hosts_trace() {
 
 #[test]
 fn a_file_that_is_no_host_is_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (make, cause) in [
         ("cp vmlinuz bad", "no 64-bit ELF"),
         ("strip host.elf -o bad", "no symbol hardtack_image_start"),
@@ -139,7 +139,7 @@ fn a_file_that_is_no_host_is_refused() {
 
 #[test]
 fn the_output_never_replaces_an_input_or_a_special_file() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("ln -s vmlinuz link; mkfifo pipe; mkdir folder; touch real; ln -s real alias");
     let bake = |output| folder.bake_to(TWO_GUESTS.as_bytes(), &[], &folder.path(output));
     for (outputs, cause) in [
@@ -156,7 +156,7 @@ fn the_output_never_replaces_an_input_or_a_special_file() {
 
 #[test]
 fn a_failure_while_packing_keeps_the_older_image() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let older = folder.bake(TWO_GUESTS);
     let appliance = Appliance::load(&folder.path("my.toml"), &[]).unwrap();
     let before = folder.sh("truncate -s 40K vmlinuz; ls -A");
@@ -168,7 +168,7 @@ fn a_failure_while_packing_keeps_the_older_image() {
 
 #[test]
 fn reading_an_image_tells_truncation_from_damage() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let mut bytes = folder.bake(TWO_GUESTS).bytes().to_vec();
     let read = |bytes: &[u8]| {
         fs::write(folder.path("bad.img"), bytes).unwrap();
@@ -182,7 +182,7 @@ fn reading_an_image_tells_truncation_from_damage() {
 
 #[test]
 fn qemu_is_sized_for_the_guests() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("truncate -s 1G disk");
     let machine = |text: &str| {
         folder.bake(text);

@@ -1,6 +1,6 @@
 //! Initrds that Linux can unpack to their end, or else a refusal.
 
-use crate::support::{Folder, cpio, noise};
+use crate::support::{TestDir, cpio, noise};
 
 const GUEST: &str = "[guests.web]\nkernel = 'vmlinuz'\ninitrd = 'packed'";
 const FILES: &str = "files = { '/a' = { text = 'b' } }";
@@ -8,15 +8,15 @@ const FILES: &str = "files = { '/a' = { text = 'b' } }";
 const TOOLS: [&str; 7] =
     ["gzip", "bzip2", "xz --check=crc32", "xz --format=lzma", "zstd", "lz4 -l", "lzop"];
 
-/// With an `archive` that is longer than any tool's header.
-fn folder() -> Folder {
-    let folder = Folder::new();
+/// A test directory with an `archive` that is longer than any tool's header.
+fn folder() -> TestDir {
+    let folder = TestDir::new();
     folder.write("archive", cpio(&[("etc/", ""), ("init", &format!("{:02x?}", noise(3000)))]));
     folder
 }
 
 #[track_caller]
-fn initrd(folder: &Folder, keys: &str) -> Vec<u8> {
+fn initrd(folder: &TestDir, keys: &str) -> Vec<u8> {
     folder.boot(&format!("kernel = 'vmlinuz'\n{keys}")).segments.pop().unwrap().1
 }
 

@@ -1,6 +1,6 @@
 //! The entry and the options that a disk's own loader would start.
 
-use crate::support::{EXT4, FAT, Folder, ISO};
+use crate::support::{EXT4, FAT, ISO, TestDir};
 
 const GUEST: &str = "[guests.web]\ndisks = 'disk'";
 /// Makes the disk `whole` of the volumes `disk` and `system`.
@@ -89,7 +89,7 @@ elif [ -z "${config_directory}" -a -f  $prefix/custom.cfg ]; then
 fi
 "#;
 
-/// The same on Fedora and its kin.
+/// What `grub-mkconfig` puts before the entries, on Fedora and its derivatives.
 const RED_HAT: &str = r#"
 set pager=1
 if [ -f ${config_directory}/grubenv ]; then
@@ -118,9 +118,9 @@ set boot_success=0
 save_env boot_success boot_indeterminate
 "#;
 
-/// With a kernel at `/boot/vmlinuz`.
-fn folder() -> Folder {
-    let folder = Folder::new();
+/// A test directory with a kernel at `/boot/vmlinuz`.
+fn folder() -> TestDir {
+    let folder = TestDir::new();
     folder.put("boot/vmlinuz", folder.read("vmlinuz"));
     folder
 }
@@ -130,14 +130,14 @@ fn environment(lines: &str) -> String {
 }
 
 #[track_caller]
-fn cmdline(folder: &Folder) -> String {
+fn cmdline(folder: &TestDir) -> String {
     folder.sh(EXT4);
-    folder.decides("disks = 'disk'").cmdline
+    folder.boot_info("disks = 'disk'").cmdline
 }
 
 /// The value of the only `root=`.
 #[track_caller]
-fn root(folder: &Folder) -> String {
+fn root(folder: &TestDir) -> String {
     let line = cmdline(folder);
     let roots = Vec::from_iter(line.split(' ').filter_map(|word| word.strip_prefix("root=")));
     roots.join(" and ")
@@ -170,7 +170,7 @@ fn grubs_default_is_a_number_a_title_an_id_or_what_was_saved() {
     folder.put("boot/grub/grubenv", environment(""));
     folder.put("boot/grub/custom.cfg", "set default=1");
     assert_eq!(root(&folder), "simple");
-    let entry = folder.decides("disks = 'disk'").entry.unwrap();
+    let entry = folder.boot_info("disks = 'disk'").entry.unwrap();
     assert!(entry.starts_with("\"Linux\" of /boot/grub/grub.cfg"), "{entry}");
     assert_eq!(folder.warnings(GUEST), [""; 0]);
 
@@ -243,7 +243,7 @@ fn red_hats_entries_are_ordered_as_packages() {
          mv disk system; rm -r root; mkdir -p root/EFI/redhat; mv grubenv root/EFI/redhat; {FAT}
          {ESP_AND_SYSTEM}"
     ));
-    assert!(folder.decides("disks = 'whole'").cmdline.ends_with("root=a v=4.18.0-80.el8"));
+    assert!(folder.boot_info("disks = 'whole'").cmdline.ends_with("root=a v=4.18.0-80.el8"));
 }
 
 #[test]
@@ -261,7 +261,7 @@ fn the_stub_on_an_esp_leads_to_the_menu_on_the_volume_that_it_searches_for() {
             format!("{stub}\nexport $prefix\nconfigfile $prefix/grub.cfg"),
         );
         folder.sh(&format!("{FAT}; {ESP_AND_SYSTEM}"));
-        assert!(folder.decides("disks = 'whole'").cmdline.ends_with("root=simple"), "{stub}");
+        assert!(folder.boot_info("disks = 'whole'").cmdline.ends_with("root=simple"), "{stub}");
     }
 }
 
@@ -287,7 +287,7 @@ fn ubuntus_cloud_images_get_their_initrd() {
         }"#;
     folder.put("boot/grub/grub.cfg", HEADER.replace("@DEFAULT@", "0") + script);
     assert!(cmdline(&folder).ends_with("root=PARTUUID=1 ro"));
-    assert_eq!(folder.decides("disks = 'disk'").initrds.len(), 1);
+    assert_eq!(folder.boot_info("disks = 'disk'").initrds.len(), 1);
 }
 
 #[test]
@@ -301,7 +301,7 @@ fn a_live_image_finds_its_root_whatever_its_variables() {
         folder
             .put("boot/grub/grub.cfg", format!("menuentry a {{ linux /boot/vmlinuz {options}; }}"));
         folder.sh(ISO);
-        assert!(folder.decides("disks = 'disk'").cmdline.ends_with(expected), "{options}");
+        assert!(folder.boot_info("disks = 'disk'").cmdline.ends_with(expected), "{options}");
     }
 }
 
@@ -357,7 +357,7 @@ fn the_appliances_options_go_to_the_kernel_and_not_to_init() {
     let folder = folder();
     folder.put("boot/grub/grub.cfg", "linux /boot/vmlinuz root=a ro -- quiet");
     folder.sh(EXT4);
-    let info = folder.decides("disks = 'disk'\ncmdline = 'nokaslr'");
+    let info = folder.boot_info("disks = 'disk'\ncmdline = 'nokaslr'");
     assert!(info.cmdline.ends_with("root=a ro nokaslr -- quiet"), "{info}");
     let image = folder.bake(format!("{GUEST}\ncmdline = 'nokaslr'"));
     assert_eq!(image.boot_info(), [info]);
@@ -366,7 +366,7 @@ fn the_appliances_options_go_to_the_kernel_and_not_to_init() {
 #[test]
 fn a_unified_kernel_image_without_a_root_gets_one_or_is_refused() {
     const UUID: &str = "11111111-2222-3333-4444-555555555555";
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.uki("root/EFI/Linux/a.efi", "quiet");
     folder.sh(&format!("{FAT}; mv disk esp"));
     let partition = |kind: &str| {
@@ -376,7 +376,7 @@ fn a_unified_kernel_image_without_a_root_gets_one_or_is_refused() {
         ))
     };
     partition("4f68bce3-e8cd-4db1-96e7-fbcaf984b709");
-    assert!(folder.decides("disks = 'disk'").cmdline.contains(&format!("root=PARTUUID={UUID}")));
+    assert!(folder.boot_info("disks = 'disk'").cmdline.contains(&format!("root=PARTUUID={UUID}")));
     partition("L");
     folder.refuses(GUEST, 2, "has no root=", "`cmdline`");
 }

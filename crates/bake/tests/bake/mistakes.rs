@@ -2,13 +2,13 @@
 
 use hardtack_bake::Appliance;
 
-use crate::support::Folder;
+use crate::support::TestDir;
 
 const WEB: &str = "[guests.web]\nkernel = 'vmlinuz'\n";
 
 #[test]
 fn unknown_keys_get_a_suggestion() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (keys, cause, remedy) in [
         ("memroy = '1G'", "unknown key `memroy` in a guest", "did you mean `memory`?"),
         ("CPUS = 1", "unknown key `CPUS`", "did you mean `cpus`?"),
@@ -26,7 +26,7 @@ fn unknown_keys_get_a_suggestion() {
 
 #[test]
 fn partitions_that_cannot_work_are_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (disks, cause, remedy) in [
         ("{ partition = '/dev/sda1' }", "`partition` cannot be", "PARTLABEL"),
         ("{ partition = 'a', overlay = '1M' }", "no `overlay`", "remove"),
@@ -40,7 +40,7 @@ fn partitions_that_cannot_work_are_refused() {
 
 #[test]
 fn bad_values_are_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (keys, cause, remedy) in [
         ("memory = 512", "`memory` has no unit", "\"512M\""),
         ("memory = '512'", "`memory` has no unit", "\"512M\""),
@@ -78,7 +78,7 @@ fn bad_values_are_refused() {
 
 #[test]
 fn values_may_be_spelled_as_people_do() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let bake = |keys| folder.bake(format!("[guests.web]\nkernel = 'vmlinuz'\n{keys}"));
     for (theirs, ours) in [
         ("[host]\ncores = 'Shared'", "[host]\ncores = 'shared'"),
@@ -93,7 +93,7 @@ fn values_may_be_spelled_as_people_do() {
 
 #[test]
 fn supervision_that_cannot_work_is_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (keys, cause, remedy) in [
         ("after = ['wbe']", "no guest `wbe` to come after", "did you mean `web`?"),
         ("after = 'web'", "in a circle: web after web", "remove one"),
@@ -114,7 +114,7 @@ fn supervision_that_cannot_work_is_refused() {
 
 #[test]
 fn a_guest_comes_after_all_that_its_own_come_after() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let guest = |name, after| format!("[guests.{name}]\nkernel = 'vmlinuz'\nafter = [{after}]\n");
     let image = folder.bake(guest("a", "'b'") + &guest("b", "'c'") + &guest("c", ""));
     let after = image.payload().guests().map(|guest| guest.supervision.after);
@@ -123,7 +123,7 @@ fn a_guest_comes_after_all_that_its_own_come_after() {
 
 #[test]
 fn limits_can_be_reached_but_not_passed() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("truncate -s 1M disk");
     let list = |key, item: &str, count| format!("{key} = [{}]", item.repeat(count));
     let guests =
@@ -154,7 +154,7 @@ fn limits_can_be_reached_but_not_passed() {
 
 #[test]
 fn missing_files_and_the_wrong_kind_are_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("mkdir folder; mkfifo pipe; touch empty; gzip <initrd >initrd.gz; echo words >notes");
     for (keys, cause, remedy) in [
         ("kernel = 'vmlinux'", "there is no file", "did you mean `vmlinuz`?"),
@@ -176,7 +176,7 @@ fn missing_files_and_the_wrong_kind_are_refused() {
 
 #[test]
 fn the_appliance_file_itself_is_checked() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder
         .write("wide", Vec::from_iter("\u{feff}[host]".encode_utf16().flat_map(u16::to_le_bytes)));
     for (file, words) in
@@ -189,7 +189,7 @@ fn the_appliance_file_itself_is_checked() {
 
 #[test]
 fn a_key_that_can_have_no_effect_is_warned_of() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     assert_eq!(folder.warnings(&format!("{WEB}max_restarts = 3\nbackoff = '5s'")), [""; 0]);
     for key in ["max_restarts = 3", "backoff = '5s'"] {
         folder.warns(&format!("{WEB}restart = 'never'\n{key}"), 4, "has no effect", "remove");

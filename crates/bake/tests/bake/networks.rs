@@ -4,7 +4,7 @@ use hardtack_bake::Image;
 use hardtack_manifest::network::{Choice, Mode, Plan, Trailer};
 use zerocopy::TryFromBytes;
 
-use crate::support::{Folder, unpack};
+use crate::support::{TestDir, unpack};
 
 const KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
@@ -25,7 +25,7 @@ fn identity(plan: &Plan, name: &str) -> String {
 
 #[test]
 fn a_guest_keeps_its_address_whoever_joins_or_leaves() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let alone = plan(&folder.bake(guest("web", "net = true"))).unwrap();
     assert_eq!(identity(&alone, "web"), "02:05:3f:73:38:2b 10.174.0.197", "this is a promise");
     let crowd: String = (0..62).map(|n| guest(&format!("g{n}"), "net = true")).collect();
@@ -47,7 +47,7 @@ fn a_guest_keeps_its_address_whoever_joins_or_leaves() {
 
 #[test]
 fn networks_on_one_nic_share_an_uplink_and_unused_ones_are_left_out() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     assert_eq!(plan(&folder.bake(guest("web", "net = false\n[networks.idle]"))), None);
     let text =
         guest(
@@ -92,7 +92,7 @@ fn forwards_may_be_spelled_as_docker_does() {
     ];
     let list = spellings.map(|(typed, _)| typed).join(", ");
     let needs =
-        Folder::new().bake(guest("web", &format!("net = true\nforward = [{list}]"))).needs();
+        TestDir::new().bake(guest("web", &format!("net = true\nforward = [{list}]"))).needs();
     let forwards = needs.network_trailer.forwards(needs.networks.as_ref().unwrap());
     let baked = forwards.map(|(forward, ports)| format!("{}:{ports}", forward.protocol_name()));
     assert_eq!(Vec::from_iter(baked), spellings.map(|(_, meant)| meant));
@@ -100,7 +100,7 @@ fn forwards_may_be_spelled_as_docker_does() {
 
 #[test]
 fn ping_is_turned_off_for_a_whole_uplink() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let trailer = |keys: &str| {
         let networks = format!("net = ['a', 'b', 'c']\n[networks]\na = {{}}\nc.vlan = 2\n{keys}");
         folder.bake(guest("web", &networks)).needs().network_trailer
@@ -112,7 +112,7 @@ fn ping_is_turned_off_for_a_whole_uplink() {
 
 #[test]
 fn keys_without_effect_are_warned_of() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let on = |keys| format!("net = true\n[networks.default]\n{keys}");
     for (keys, cause, remedy) in [
         ("[networks.default]".into(), "no guest is on network default", "net = \"default\""),
@@ -144,7 +144,7 @@ fn keys_without_effect_are_warned_of() {
 
 #[test]
 fn clashes_are_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let second = |first, keys| format!("{first}\n[guests.db]\nkernel = 'vmlinuz'\n{keys}");
     for (keys, cause, remedy) in [
         (
@@ -225,7 +225,7 @@ fn clashes_are_refused() {
 
 #[test]
 fn mistakes_are_refused() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for (keys, cause, remedy) in [
         ("net = 'defualt'", "there is no network `defualt`", "did you mean `default`?"),
         ("net = 1", "must be a string", "quotes"),
@@ -272,7 +272,7 @@ fn mistakes_are_refused() {
 
 #[test]
 fn ssh_keys_become_a_credential() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("keys.pub", format!("\u{feff}# mine\r\n\r\nrestrict {KEY} b\r\n"));
     let loaded = folder.boot(&format!("kernel = 'vmlinuz'\nssh_keys = ['{KEY} a', 'keys.pub']"));
     folder.write("smbios", loaded.bytes(0xf_0000u64, 0x1000));

@@ -1,10 +1,10 @@
 //! `files`, `credentials` and `user_data`, read back by other programs.
 
-use crate::support::{Folder, cpio, unpack};
+use crate::support::{TestDir, cpio, unpack};
 
 #[test]
 fn files_are_an_archive_after_the_initrd() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("mkdir -p site/empty; echo page >site/index; ln -s index site/link; echo x >tool
                chmod 700 tool; chmod 600 site/index");
     let image = folder.bake(
@@ -29,7 +29,7 @@ fn files_are_an_archive_after_the_initrd() {
 
 #[test]
 fn user_data_is_a_last_read_only_disk() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("user", "\u{feff}#cloud-config\n");
     let text = "[guests.web]\nkernel = 'vmlinuz'\ndisks = 'user'\nuser_data = 'user'";
     let image = folder.bake(text);
@@ -43,7 +43,7 @@ fn user_data_is_a_last_read_only_disk() {
 
 #[test]
 fn a_file_goes_into_a_folder_that_ends_in_a_slash() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("motd", "hello");
     for (path, name) in [("/etc/", "etc/motd"), ("/", "motd")] {
         let mut guest =
@@ -58,7 +58,7 @@ fn a_file_goes_into_a_folder_that_ends_in_a_slash() {
 
 #[test]
 fn user_data_is_mended_or_warned_of_as_people_save_it() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let text = "[guests.web]\nkernel = 'vmlinuz'\nuser_data = 'user'";
     let seed = || {
         unpack(&folder.bake(text), folder.bake(text).payload().guest(0).unwrap().disks[0].section)
@@ -77,7 +77,7 @@ fn user_data_is_mended_or_warned_of_as_people_save_it() {
 
 #[test]
 fn mistakes_are_explained() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.sh("truncate -s 30K half; truncate -s 1M disk; /sbin/mke2fs -q ramdisk 1M");
     let sixteen = format!("disks = [{}]\nuser_data = 'half'", "'disk',".repeat(16));
     for (keys, cause, remedy) in [

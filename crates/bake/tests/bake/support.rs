@@ -11,15 +11,16 @@ use tempfile::TempDir;
 
 pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
-/// Each makes the file `disk` of the folder `root`.
+/// Shell commands that each make the file system image `disk` from the folder `root`.
 pub const EXT4: &str = "rm -f disk; /sbin/mke2fs -q -t ext4 -d root disk 4M";
 pub const FAT: &str = "rm -f disk; mformat -C -T 8192 -i disk; mcopy -s -i disk root/* ::";
 pub const ISO: &str = "rm -f disk; xorriso -as mkisofs -R -o disk root";
 
-/// Holds `host.elf`, a bzImage named `vmlinuz`, and an `initrd` whose length is odd.
-pub struct Folder(TempDir);
+/// A temporary directory that holds `host.elf`, a bzImage named `vmlinuz`, and an `initrd` whose
+/// length is odd.
+pub struct TestDir(TempDir);
 
-impl Folder {
+impl TestDir {
     pub fn new() -> Self {
         let folder = Self(TempDir::new().unwrap());
         folder.sh("as $FIXTURES/host.s -o host.o; ld -T $FIXTURES/host.ld host.o -o host.elf");
@@ -98,14 +99,14 @@ impl Folder {
 
     /// What a guest with these keys would boot.
     #[track_caller]
-    pub fn decides(&self, keys: &str) -> BootInfo {
+    pub fn boot_info(&self, keys: &str) -> BootInfo {
         self.write("my.toml", format!("[guests.web]\n{keys}"));
         Appliance::load(&self.path("my.toml"), &[]).unwrap().boot_info().next().unwrap().clone()
     }
 
     /// Bakes a guest with these keys and loads it.
     #[track_caller]
-    pub fn boot(&self, keys: &str) -> Loaded {
+    pub fn boot(&self, keys: &str) -> LoadedGuest {
         let image = self.bake(format!("[guests.web]\n{keys}"));
         let guest = image.payload().guest(0).unwrap();
         let segments = guest.segments.iter().map(|s| (s.at.0, unpack(&image, s.section)));
@@ -117,7 +118,7 @@ impl Folder {
             assert!(free.start <= *at && end <= free.end, "{at:#x}..{end:#x} is not free RAM");
             free.start = end;
         }
-        Loaded { guest, segments }
+        LoadedGuest { guest, segments }
     }
 
     /// Checks that `text` is refused in these words, and that the folder stays as it was, with and
@@ -156,7 +157,8 @@ impl Folder {
         assert!(warning.contains(cause) && warning.contains(remedy), "{warning}");
     }
 
-    /// As [`Folder::refuses`], for a guest with `vmlinuz` and these keys, the last to blame.
+    /// As [`TestDir::refuses`], for a guest with `vmlinuz` and these keys. The error must point at
+    /// the last line.
     #[track_caller]
     pub fn refuses_keys(&self, keys: &str, cause: &str, remedy: &str) {
         let kernel = if keys.starts_with("kernel") { "" } else { "kernel = 'vmlinuz'\n" };
@@ -166,12 +168,12 @@ impl Folder {
 }
 
 /// A guest at its first instruction.
-pub struct Loaded {
+pub struct LoadedGuest {
     pub guest: manifest::Guest,
     pub segments: Vec<(u64, Vec<u8>)>,
 }
 
-impl Loaded {
+impl LoadedGuest {
     pub fn bytes(&self, at: impl Into<u64>, len: u64) -> Vec<u8> {
         let byte = |address: u64| {
             let inside = |(start, bytes): &(u64, Vec<u8>)| {

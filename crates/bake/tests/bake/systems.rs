@@ -1,15 +1,15 @@
 //! Provisioning keys against the system that a guest ends up running.
 
-use crate::support::{EXT4, Folder, cpio};
+use crate::support::{EXT4, TestDir, cpio};
 
 const KEY: &str = "ssh_keys = \
     'ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA a@b'";
 const ON_DISK: &str = "kernel = 'vmlinuz'\ndisks = 'disk'\ncmdline = 'root=/dev/vda'";
 const SYSTEMD: &str = "usr/lib/systemd/systemd";
 
-/// With a `disk` that has these files.
-fn system(files: &[&str]) -> Folder {
-    let folder = Folder::new();
+/// A test directory with a `disk` that has these files.
+fn system(files: &[&str]) -> TestDir {
+    let folder = TestDir::new();
     files.iter().chain(&["sbin/init"]).for_each(|file| folder.put(file, ""));
     folder.sh(EXT4);
     folder
@@ -19,7 +19,7 @@ fn system(files: &[&str]) -> Folder {
 fn a_cloud_image_gets_the_seed_that_it_needs_to_come_up() {
     let folder = system(&["usr/bin/cloud-init"]);
     for (keys, has_seed) in [("", false), ("net = true", true), (KEY, true)] {
-        assert_eq!(folder.decides(&format!("{ON_DISK}\n{keys}")).seed_disk, has_seed, "{keys}");
+        assert_eq!(folder.boot_info(&format!("{ON_DISK}\n{keys}")).seed_disk, has_seed, "{keys}");
     }
     let image = folder.bake(format!("[guests.web]\n{ON_DISK}\n{KEY}"));
     let seed = image.payload().guest(0).unwrap().disks[1].section;
@@ -27,10 +27,12 @@ fn a_cloud_image_gets_the_seed_that_it_needs_to_come_up() {
     assert!(folder.sh("mtype -i seed ::meta-data").contains("public-keys: [\"ssh-ed25519 "));
 
     let keys = format!("{ON_DISK}\nnet = true");
-    assert!(!folder.decides(&keys.replace("root=", "ds=nocloud root=")).seed_disk);
-    assert!(!system(&[SYSTEMD]).decides(&keys).seed_disk);
+    assert!(!folder.boot_info(&keys.replace("root=", "ds=nocloud root=")).seed_disk);
+    assert!(!system(&[SYSTEMD]).boot_info(&keys).seed_disk);
     assert!(
-        !system(&["usr/bin/cloud-init", "etc/cloud/cloud-init.disabled"]).decides(&keys).seed_disk
+        !system(&["usr/bin/cloud-init", "etc/cloud/cloud-init.disabled"])
+            .boot_info(&keys)
+            .seed_disk
     );
 }
 

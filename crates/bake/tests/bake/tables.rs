@@ -1,13 +1,13 @@
 //! The firmware's tables, found as a guest finds them and judged by `iasl` and `objdump`.
 
-use crate::support::{Folder, Loaded};
+use crate::support::{LoadedGuest, TestDir};
 
 fn sums_to_zero(bytes: &[u8]) -> bool {
     bytes.iter().fold(0u8, |sum, &byte| sum.wrapping_add(byte)) == 0
 }
 
 /// Follows the RSDP to every table and writes each to `<signature>.dat`.
-fn dump_acpi(folder: &Folder, guest: &Loaded) -> Vec<String> {
+fn dump_acpi(folder: &TestDir, guest: &LoadedGuest) -> Vec<String> {
     let rsdp = (0xe_0000..0x10_0000u64).step_by(16).find(|&at| guest.bytes(at, 8) == b"RSD PTR ");
     let rsdp = rsdp.unwrap();
     assert!(sums_to_zero(&guest.bytes(rsdp, 20)) && sums_to_zero(&guest.bytes(rsdp, 36)));
@@ -28,14 +28,14 @@ fn dump_acpi(folder: &Folder, guest: &Loaded) -> Vec<String> {
 }
 
 /// A disassembly without its offsets, comments or runs of spaces.
-fn disassembly(folder: &Folder, signature: &str) -> String {
+fn disassembly(folder: &TestDir, signature: &str) -> String {
     let script = format!(r"sed -E 's,^\[[^]]*\],,; s,//.*,,; s,/\*[^*]*\*/,,g' {signature}.dsl");
     folder.sh(&script).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn iasl_finds_no_fault() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for keys in ["memory = '64M'", "memory = '1T'\ncpus = 64"] {
         let signatures = dump_acpi(&folder, &folder.boot(&format!("kernel = 'vmlinuz'\n{keys}")));
         assert_eq!(signatures, ["XSDT", "FACS", "DSDT", "FACP", "APIC", "MCFG"]);
@@ -52,7 +52,7 @@ fn iasl_finds_no_fault() {
 
 #[test]
 fn acpi_describes_the_layout() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     dump_acpi(&folder, &folder.boot("kernel = 'vmlinuz'\nmemory = '5G'\ncpus = 3"));
     folder.sh("iasl -d FACP.dat APIC.dat MCFG.dat DSDT.dat");
     let facp = [
@@ -97,7 +97,7 @@ fn acpi_describes_the_layout() {
 
 #[test]
 fn smbios_names_the_guest() {
-    let web = Folder::new().boot("kernel = 'vmlinuz'");
+    let web = TestDir::new().boot("kernel = 'vmlinuz'");
     let entry = web.bytes(0xf_0000u64, 24);
     assert!(entry.starts_with(b"_SM3_") && sums_to_zero(&entry));
 
@@ -114,7 +114,7 @@ fn smbios_names_the_guest() {
 
 #[test]
 fn the_reset_vector_writes_the_reset_control_register() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     folder.write("reset", folder.boot("kernel = 'vmlinuz'").bytes(0xf_fff0u64, 9));
     let code = folder.sh("objdump -D -b binary -m i8086 -M intel reset | cut -sf 3 | tr -s ' '");
     let code = Vec::from_iter(code.lines().map(str::trim));

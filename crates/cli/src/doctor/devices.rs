@@ -1,4 +1,5 @@
-//! Whether the host could drive this machine's NICs and disks, by the table that it decides by.
+//! Checks whether the host has drivers for this machine's NICs and disks, using the host's own PCI
+//! ID table.
 
 use hardtack_bake::{Needs, Size, Storage};
 use hardtack_manifest::network::Choice;
@@ -10,7 +11,7 @@ use crate::system::System;
 
 const PCI: &str = "sys/bus/pci/devices";
 const BLOCK: &str = "sys/class/block";
-/// Linux counts every disk in these.
+/// The unit of a disk's size in sysfs, whatever its real sector size.
 const SECTOR: u64 = 512;
 
 pub(super) fn examine(system: &System, needs: Option<&Needs>, findings: &mut Findings) {
@@ -18,51 +19,54 @@ pub(super) fn examine(system: &System, needs: Option<&Needs>, findings: &mut Fin
     let with_disks = needs.filter(|needs| !needs.storage.is_empty());
     let built = with_disks.map(|needs| &needs.disk_drivers[..]);
     list(system, pci::STORAGE, "disk controller", built, findings);
-    for storage in needs.iter().flat_map(|needs| &needs.storage) {
+    let Some(needs) = needs else { return };
+    for storage in &needs.storage {
         findings.add(disk(system, storage, built), Verdict::Bad);
     }
 }
 
-/// One of a PCI function's numbers, or zero.
-fn number(system: &System, function: &str, name: &str) -> u32 {
+/// Reads a hexadecimal sysfs attribute of a PCI function, or zero if it has none.
+fn pci_attribute(system: &System, function: &str, name: &str) -> u32 {
     let text = system.read(&format!("{PCI}/{function}/{name}"));
     text.and_then(|text| u32::from_str_radix(text.strip_prefix("0x")?, 16).ok()).unwrap_or(0)
 }
 
 fn class(system: &System, function: &str) -> [u8; 3] {
-    let [_, class @ ..] = number(system, function, "class").to_be_bytes();
+    let [_, class @ ..] = pci_attribute(system, function, "class").to_be_bytes();
     class
 }
 
-fn look_up(system: &System, function: &str) -> Result<Driver, NoDriver> {
-    let id = |name| u16::try_from(number(system, function, name)).unwrap_or(0);
+fn driver_by_id(system: &System, function: &str) -> Result<Driver, NoDriver> {
+    let id = |name| u16::try_from(pci_attribute(system, function, name)).unwrap_or(0);
     pci::driver_for((id("vendor"), id("device")), class(system, function), id("subsystem_device"))
 }
 
-/// The PCI functions that an entry of `/sys` hangs under, from the root on.
-fn functions_above(system: &System, entry: &str) -> Vec<String> {
-    let (path, functions) =
-        (system.path(entry).canonicalize().unwrap_or_default(), system.list(PCI));
+/// The PCI functions among the ancestors of an entry in `/sys`, outermost first.
+fn pci_ancestors(system: &System, entry: &str) -> Vec<String> {
+    let path = system.path(entry).canonicalize().unwrap_or_default();
+    let functions = system.list(PCI);
     path.iter()
         .filter_map(|part| functions.iter().find(|name| part == name.as_str()))
         .cloned()
         .collect()
 }
 
-/// The driver that would take a PCI function, if the image has those that are `built`, or all.
+/// The driver that would take a PCI function. `built` lists the image's drivers, or is `None` for
+/// all.
 fn driver(system: &System, function: &str, built: Option<&[&str]>) -> Result<Driver, NoDriver> {
     // Linux lists the drives behind VMD like any others, and the host cannot see them.
-    let above = functions_above(system, &format!("{PCI}/{function}"));
-    if above.iter().any(|function| look_up(system, function) == Err(NoDriver::Vmd)) {
+    let above = pci_ancestors(system, &format!("{PCI}/{function}"));
+    if above.iter().any(|function| driver_by_id(system, function) == Err(NoDriver::Vmd)) {
         return Err(NoDriver::Vmd);
     }
-    match look_up(system, function)? {
+    match driver_by_id(system, function)? {
         driver if built.is_none_or(|names| names.contains(&driver.name())) => Ok(driver),
         driver => Err(NoDriver::LeftOut(driver)),
     }
 }
 
-/// Says of each function of this `base_class` what would drive it, and returns those that any would.
+/// Reports the driver for each PCI function of `base_class`, and returns the functions that have
+/// one.
 fn list(
     system: &System,
     base_class: u8,
@@ -72,7 +76,7 @@ fn list(
 ) -> Vec<String> {
     let mut usable = Vec::new();
     for function in system.list(PCI).into_iter().filter(|f| class(system, f)[0] == base_class) {
-        let [vendor, device] = ["vendor", "device"].map(|id| number(system, &function, id));
+        let [vendor, device] = ["vendor", "device"].map(|id| pci_attribute(system, &function, id));
         let name = format!("the {noun} {function}");
         match driver(system, &function, built) {
             Err(why) => {
@@ -99,7 +103,7 @@ fn nics(system: &System, needs: Option<&Needs>, findings: &mut Findings) {
     let has_mac = |mac: &str| {
         system.list("sys/class/net").iter().map(|name| format!("sys/class/net/{name}")).any(|nic| {
             system.read(&format!("{nic}/address")).as_deref() == Some(mac)
-                && functions_above(system, &nic).last().is_some_and(|f| usable.contains(f))
+                && pci_ancestors(system, &nic).last().is_some_and(|f| usable.contains(f))
         })
     };
     for uplink in uplinks {
@@ -120,7 +124,8 @@ fn nics(system: &System, needs: Option<&Needs>, findings: &mut Findings) {
 fn disk(system: &System, storage: &Storage, built: Option<&[&str]>) -> Result<String, String> {
     let Storage { target, len, .. } = storage;
     let is_it = |name: &String| {
-        let (entry, wanted) = (format!("{BLOCK}/{name}"), target.name());
+        let entry = format!("{BLOCK}/{name}");
+        let wanted = target.name();
         if target.is_whole() {
             return serial_number(system, name).as_deref() == Some(wanted);
         }
@@ -148,16 +153,17 @@ fn disk(system: &System, storage: &Storage, built: Option<&[&str]>) -> Result<St
 /// The PCI function that a disk or a partition is on.
 fn controller(system: &System, disk: &str) -> Option<String> {
     let entry = format!("{BLOCK}/{disk}");
-    // An NVMe namespace that may have several paths hangs under its subsystem, beside links to
-    // its controllers.
+    // With NVMe multipath, a namespace is under its subsystem in sysfs, beside links to its
+    // controllers.
     let is_partition = system.path(&format!("{entry}/partition")).exists();
     let subsystem = format!("{entry}/{}", if is_partition { "../.." } else { ".." });
     let links = system.list(&subsystem).into_iter().filter(|name| name.starts_with("nvme"));
     let paths = links.map(|name| format!("{subsystem}/{name}"));
-    std::iter::once(entry).chain(paths).find_map(|path| functions_above(system, &path).pop())
+    std::iter::once(entry).chain(paths).find_map(|path| pci_ancestors(system, &path).pop())
 }
 
-/// Of a whole disk: from virtio-blk, NVMe, or SCSI's page of it, which has a header of four bytes.
+/// A whole disk's serial number: from virtio-blk, NVMe, or SCSI's VPD page 0x80, which has a
+/// four-byte header.
 fn serial_number(system: &System, disk: &str) -> Option<String> {
     let read = |file| std::fs::read(system.path(&format!("{BLOCK}/{disk}/{file}"))).ok();
     let bytes = (read("serial").or_else(|| read("device/serial")))

@@ -20,15 +20,16 @@ pub(super) fn examine(system: &System, needs: Option<&Needs>) -> Findings {
 fn extension(system: &System, needs: Option<&Needs>) -> Result<String, String> {
     let lists = ["flags", "vmx flags"].map(|key| system.field("proc/cpuinfo", key));
     let has = |flag: &&str| lists.iter().flatten().any(|all| all.split(' ').any(|f| f == *flag));
-    let (backend, required): (_, &[_]) = match () {
-        () if has(&"svm") => ("amd-v", &["npt"]),
-        () if has(&"vmx") => ("vt-x", &["ept", "unrestricted_guest"]),
-        () if has(&"hypervisor") => {
-            return Err("this is a virtual machine without AMD-V or VT-x: turn nested \
-                        virtualization on for it, or use a real one"
-                .into());
-        }
-        () => return Err("the CPU offers no AMD-V or VT-x: turn it on in the firmware".into()),
+    let (backend, required): (_, &[_]) = if has(&"svm") {
+        ("amd-v", &["npt"])
+    } else if has(&"vmx") {
+        ("vt-x", &["ept", "unrestricted_guest"])
+    } else if has(&"hypervisor") {
+        return Err("this is a virtual machine without AMD-V or VT-x: turn nested \
+                    virtualization on for it, or use a real one"
+            .into());
+    } else {
+        return Err("the CPU offers no AMD-V or VT-x: turn it on in the firmware".into());
     };
     if let Some(flag) = required.iter().find(|flag| !has(flag)) {
         return Err(format!("the CPU's {backend} lacks `{flag}`: use one of 2010 or later"));
@@ -40,13 +41,15 @@ fn extension(system: &System, needs: Option<&Needs>) -> Result<String, String> {
 }
 
 fn cores(system: &System, needs: Option<&Needs>) -> Result<String, String> {
-    // A core goes by the number of its first thread.
+    // A core is identified by the number of its first thread.
     let core = |cpu| {
         let path = format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
         system.read(&path)?.split([',', '-']).next()?.parse::<u32>().ok()
     };
     let cpus = Vec::from_iter((0..hardtack_bake::MAX_CPUS).filter_map(core));
-    needs.map(|needs| needs.place(cpus.iter().copied())).transpose()?;
+    if let Some(needs) = needs {
+        needs.place(cpus.iter().copied())?;
+    }
     let cores = std::collections::BTreeSet::from_iter(&cpus);
     Ok(format!("cores: {}, threads: {}", cores.len(), cpus.len()))
 }

@@ -8,7 +8,7 @@ use hardtack_bake::Needs;
 use hardtack_manifest::network::{Choice, Forward, Mac, Plan, Ports, Subnet, Uplink};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Where QEMU's user network has itself, and the first address that it leases.
+/// The gateway of QEMU's user network, and the first address that its DHCP server leases.
 const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 const LEASED: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 /// The prefixes that QEMU takes and that leave room for its own addresses.
@@ -17,36 +17,41 @@ const PREFIXES: RangeInclusive<u8> = 4..=28;
 const FIRST_FREE_SLOT: u8 = 3;
 const FIRST_BRIDGE_SLOT: u8 = 24;
 const BRIDGES: u8 = 8;
-/// What is added to a port that cannot be had, so that 80 becomes 10080.
-const DETOUR: u16 = 10_000;
+/// Added to a port that cannot be bound, so that 80 becomes 10080.
+const FALLBACK_OFFSET: u16 = 10_000;
 /// Each port is an option on QEMU's command line, and Linux allows that 2 MiB in all.
-const MOST_PORTS: usize = 20_000;
-/// The files that QEMU needs besides a socket for each port of a range.
+const MAX_PORTS: usize = 20_000;
+/// The file descriptors that QEMU needs besides a socket for each port of a range.
 const SPARE_FILES: u64 = 768;
 
-/// The arguments for QEMU. Says where each port leads, and what this machine cannot be given.
+/// QEMU's network arguments. Prints where each forwarded port leads, and what QEMU cannot provide.
 pub fn arguments(needs: &Needs, offline: bool) -> Vec<String> {
     let Some(plan) = needs.networks.as_deref() else { return Vec::new() };
     let has_virtio = needs.nic_drivers.contains(&"virtio-net");
     let model = if has_virtio { "virtio-net-pci" } else { "e1000e" };
-    let (mut pinned, mut others, mut bridges) = (Vec::new(), Vec::new(), 0);
-    let (mut loopback, mut ranges) = (Loopback::new(), Vec::new());
+    let mut pinned = Vec::new();
+    let mut others = Vec::new();
+    let mut bridges = 0;
+    let mut loopback = Loopback::new();
+    let mut ranges = Vec::new();
     for (index, uplink) in (0..).zip(&*plan.uplinks) {
-        let ((bus, place), lan) = match place(uplink).and_then(|at| Ok((at, Lan::of(uplink)?))) {
-            Ok(found) => found,
-            Err(why) => {
-                eprintln!("network {} gets no NIC here: {why}", uplink.name);
-                continue;
-            }
-        };
+        let ((bus, location), user_network) =
+            match nic_location(uplink).and_then(|at| Ok((at, UserNetwork::of(uplink)?))) {
+                Ok(found) => found,
+                Err(why) => {
+                    eprintln!("network {} gets no NIC here: {why}", uplink.name);
+                    continue;
+                }
+            };
         let restrict = if offline { "on" } else { "off" };
-        let mut netdev = format!("user,id=uplink{index},restrict={restrict}{}", lan.options);
+        let mut netdev =
+            format!("user,id=uplink{index},restrict={restrict}{}", user_network.options);
         for (forward, ports) in needs.network_trailer.forwards(plan) {
             if plan.nic(forward.nic).is_none_or(|(_, network)| network.uplink != index) {
                 continue;
             }
             // One argument may have only 128 KiB, so a range's ports each get their own.
-            for option in lan.forward(plan, forward, &ports, &mut loopback) {
+            for option in user_network.forward(plan, forward, &ports, &mut loopback) {
                 match ports.outer.len() {
                     1 => netdev += &format!(",{option}"),
                     _ => ranges.extend(["-set".into(), format!("netdev.uplink{index}.{option}")]),
@@ -54,7 +59,7 @@ pub fn arguments(needs: &Needs, offline: bool) -> Vec<String> {
             }
         }
         bridges = bridges.max(bus);
-        let device = format!("{model},netdev=uplink{index},romfile={place}");
+        let device = format!("{model},netdev=uplink{index},romfile={location}");
         let list = if uplink.choice == Choice::Pci { &mut pinned } else { &mut others };
         list.extend(["-netdev".into(), netdev, "-device".into(), device]);
     }
@@ -68,8 +73,9 @@ pub fn arguments(needs: &Needs, offline: bool) -> Vec<String> {
     bridges.chain(pinned).chain(others).chain(ranges).collect()
 }
 
-/// The bus of the NIC that `uplink` asks for, and the options that make it that NIC.
-fn place(uplink: &Uplink) -> Result<(u8, String), &'static str> {
+/// The PCI bus of the NIC that `uplink` selects, and the `-device` options that give it that MAC or
+/// PCI address.
+fn nic_location(uplink: &Uplink) -> Result<(u8, String), &'static str> {
     let [high, low, bus, function, ..] = uplink.key;
     let slot = function >> 3;
     match uplink.choice {
@@ -86,20 +92,22 @@ fn place(uplink: &Uplink) -> Result<(u8, String), &'static str> {
     }
 }
 
-/// A user network that an uplink's settings work on.
-struct Lan {
+/// A QEMU user network (slirp) that matches an uplink's address settings.
+struct UserNetwork {
     options: String,
-    /// The host's address, and the one that clients on loopback come from.
+    /// The uplink's address.
     host: Ipv4Addr,
+    /// The address that clients on loopback appear to come from.
     gateway: Ipv4Addr,
 }
 
-impl Lan {
+impl UserNetwork {
     fn of(uplink: &Uplink) -> Result<Self, &'static str> {
         let Some(host) = uplink.address.address.get() else {
             return Ok(Self { options: String::new(), host: LEASED, gateway: GATEWAY });
         };
-        let (gateway, longest) = (uplink.gateway.get(), uplink.address.prefix);
+        let gateway = uplink.gateway.get();
+        let longest = uplink.address.prefix;
         let subnet = (PREFIXES.rev().map(|prefix| Subnet::new(host, prefix)))
             .filter(|subnet| subnet.prefix <= longest.max(*PREFIXES.start()))
             .find(|subnet| gateway.is_none_or(|gateway| subnet.contains(gateway)))
@@ -113,12 +121,13 @@ impl Lan {
         let dns = uplink.dns.first().and_then(|dns| dns.get());
         let dns = dns.filter(|&dns| subnet.contains(dns) && Some(dns) != gateway);
         let (gateway, leased) = (gateway.unwrap_or_else(|| spare(dns)), spare(dns));
-        let (dns, prefix) = (dns.unwrap_or_else(|| spare(None)), subnet.prefix);
+        let dns = dns.unwrap_or_else(|| spare(None));
+        let prefix = subnet.prefix;
         let options = format!(",net={base}/{prefix},host={gateway},dns={dns},dhcpstart={leased}");
         Ok(Self { options, host, gateway })
     }
 
-    /// The options that lead from loopback to the `ports` of `forward`.
+    /// The `hostfwd` options that lead from loopback to the `ports` of `forward`.
     fn forward(
         &self,
         plan: &Plan,
@@ -143,10 +152,11 @@ impl Lan {
         let shift = |&(port, local): &(u16, Option<u16>)| Some(local?.wrapping_sub(port));
         for run in found.chunk_by(|a, b| shift(a) == shift(b)) {
             let ((first, start), (last, end)) = (run[0], run[run.len() - 1]);
-            let (guest, outer) = (guest(first, last), first..=last);
+            let guest = guest(first, last);
+            let outer = first..=last;
             let Some(local) = start.zip(end).map(|(start, end)| start..=end) else {
-                let most = loopback.most;
-                eprintln!("{guest} cannot be reached: ranges get at most {most} ports here");
+                let limit = loopback.limit;
+                eprintln!("{guest} cannot be reached: ranges get at most {limit} ports here");
                 continue;
             };
             let note = match local == outer {
@@ -164,10 +174,10 @@ impl Lan {
 
 /// The ports of 127.0.0.1 that QEMU is to listen on.
 struct Loopback {
-    /// Those that it was given, and those that another program has.
+    /// The ports that have been allocated, or found to be in use.
     tried: HashSet<(&'static str, u16)>,
-    /// How many the ranges may have in all, and how many of those are left.
-    most: usize,
+    /// The total number of ports that ranges may have, and how many of those are left.
+    limit: usize,
     left: usize,
 }
 
@@ -175,18 +185,18 @@ impl Loopback {
     /// Raises the limit on open files, which QEMU inherits.
     fn new() -> Self {
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        let wanted = maximum.unwrap_or(u64::MAX).min(MOST_PORTS as u64 + SPARE_FILES);
+        let wanted = maximum.unwrap_or(u64::MAX).min(MAX_PORTS as u64 + SPARE_FILES);
         let mut files = current.unwrap_or(u64::MAX);
         if files < wanted
             && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok()
         {
             files = wanted;
         }
-        let most = usize::try_from(files.min(wanted).saturating_sub(SPARE_FILES)).unwrap_or(0);
-        Self { tried: HashSet::new(), most, left: most }
+        let limit = usize::try_from(files.min(wanted).saturating_sub(SPARE_FILES)).unwrap_or(0);
+        Self { tried: HashSet::new(), limit, left: limit }
     }
 
-    /// Each of `ports`, with the one on loopback that stands for it, if any is left.
+    /// Pairs each of `ports` with its port on loopback, or with `None` once the limit is reached.
     fn take_all(
         &mut self,
         protocol: &'static str,
@@ -199,14 +209,14 @@ impl Loopback {
         ports.enumerate().map(take).collect()
     }
 
-    /// `port`, or the nearest after its detour that can be had.
+    /// Allocates `port` if it is free, or else the first free one from `port + FALLBACK_OFFSET` on.
     fn take(&mut self, protocol: &'static str, port: u16) -> Option<u16> {
         let is_free = |&port: &u16| match protocol {
             _ if !self.tried.insert((protocol, port)) => false,
             "tcp" => TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok(),
             _ => UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).is_ok(),
         };
-        let detour = port.checked_add(DETOUR).unwrap_or(DETOUR);
-        [port].into_iter().chain(detour..=u16::MAX).find(is_free)
+        let fallback = port.checked_add(FALLBACK_OFFSET).unwrap_or(FALLBACK_OFFSET);
+        [port].into_iter().chain(fallback..=u16::MAX).find(is_free)
     }
 }

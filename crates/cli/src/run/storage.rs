@@ -12,10 +12,10 @@ use tempfile::NamedTempFile;
 use crate::system::program;
 
 const MIB: u64 = 1 << 20;
-/// What each has beyond the image that fills it. The files are sparse.
-const ROOM: u64 = 1024 * MIB;
-/// The longest serial number that a controller reports, but for SCSI's.
-const SERIAL: usize = 20;
+/// The space that each disk has beyond the image that fills it. The files are sparse.
+const SPARE_LEN: u64 = 1024 * MIB;
+/// The longest serial number that a controller other than SCSI reports.
+const MAX_SERIAL_LEN: usize = 20;
 
 /// Adds the disks to `qemu`. They are kept in `folder`, or else last as long as the returned files.
 pub fn attach(qemu: &mut Command, needs: &Needs, folder: Option<&Path>) -> Result<Vec<File>> {
@@ -23,16 +23,16 @@ pub fn attach(qemu: &mut Command, needs: &Needs, folder: Option<&Path>) -> Resul
     for (index, storage) in needs.storage.iter().enumerate() {
         let target = storage.target;
         let serial = if target.is_whole() { target.name().into() } else { format!("gpt{index}") };
-        let fits = |driver: &&&str| **driver == "virtio-scsi" || serial.len() <= SERIAL;
+        let fits = |driver: &&&str| **driver == "virtio-scsi" || serial.len() <= MAX_SERIAL_LEN;
         let driver = needs.disk_drivers.iter().find(fits).copied();
-        if driver.is_none() && serial.len() > SERIAL {
+        if driver.is_none() && serial.len() > MAX_SERIAL_LEN {
             bail!(
                 help = "check `serial`, or add \"virtio-scsi\" to `drivers`",
                 "no controller that the image has a driver for reports {serial:?}, as it is too long"
             );
         }
         let file = open(storage, folder).wrap_err(format!("cannot make a disk for {target}"))?;
-        let path = super::lend(&file)?;
+        let path = super::inheritable_path(&file)?;
         qemu.arg("-drive")
             .arg(format!("if=none,id=disk{index},format=raw,file={}", path.display()));
         let model = match driver {
@@ -73,7 +73,7 @@ fn open(storage: &Storage, folder: Option<&Path>) -> Result<File> {
 
 fn make(storage: &Storage, folder: &Path) -> Result<NamedTempFile> {
     let disk = NamedTempFile::with_prefix_in(".hardtack-", folder).into_diagnostic()?;
-    let len = (storage.len + ROOM).next_multiple_of(MIB);
+    let len = (storage.len + SPARE_LEN).next_multiple_of(MIB);
     disk.as_file().set_len(len).into_diagnostic()?;
     if !storage.target.is_whole() {
         partition(disk.path(), storage.target.name())?;

@@ -29,7 +29,7 @@ fn every_command_is_one_that_hardtack_takes() {
             let command = line.strip_prefix("cargo ").unwrap_or(line);
             let Some(words) = command.strip_prefix("hardtack ") else { continue };
             let words = words.split(['#', '|', '>', '<']).next().unwrap().split(" -- ").next();
-            // Help comes only if all before it is understood.
+            // Help is printed only if every argument before it parses.
             shell.says(&format!("hardtack {} --help", words.unwrap()), &["Usage: hardtack"]);
             count += 1;
         }

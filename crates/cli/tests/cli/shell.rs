@@ -1,5 +1,5 @@
-//! The `hardtack` command, with a cache of its own, the builder's test host, and stand-ins for the
-//! programs that it becomes.
+//! Runs the `hardtack` command with a cache of its own, the builder's test host, and stubs for the
+//! programs that it runs.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -1,4 +1,4 @@
-//! Addresses and ports as the appliance file spells them.
+//! Parses the addresses and ports in an appliance file.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -9,12 +9,12 @@ use hardtack_types::{low8, low16};
 use crate::Result;
 use crate::config::value::Value;
 
-/// Reads a string with `parse`, or says to write it like `example`.
+/// Reads a string with `parse`. If that fails, the remedy shows `example`.
 fn read<T>(value: &Value, example: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
     let text = value.string()?;
     parse(text.trim()).ok_or_else(|| {
         let cause = format!("`{}` cannot be \"{text}\"", value.key.value);
-        value.place.error(cause, format!("write {example}"))
+        value.span.error(cause, format!("write {example}"))
     })
 }
 
@@ -59,7 +59,7 @@ pub fn servers(value: &Value) -> Result<Few<Ip, { limit::DNS }>> {
     value.list(limit::DNS)?.iter().map(|item| host(item).map(Ip::from)).collect()
 }
 
-/// An uplink's: none for DHCP.
+/// Reads an uplink's `address`, which is `None` for DHCP.
 pub fn uplink(value: &Value) -> Result<Option<Subnet>> {
     let example = "\"dhcp\", or an IPv4 address and its prefix, such as \"192.0.2.10/24\"";
     read(value, example, |text| match text {
@@ -68,7 +68,7 @@ pub fn uplink(value: &Value) -> Result<Option<Subnet>> {
     })
 }
 
-/// A subnet, or one address.
+/// Reads a subnet, or a single address as a /32.
 pub fn subnet(value: &Value) -> Result<Subnet> {
     let single = |text: &str| Some(Subnet::new(text.parse().ok()?, 32));
     let example = "an IPv4 subnet, such as \"192.168.1.0/24\"";
@@ -76,7 +76,7 @@ pub fn subnet(value: &Value) -> Result<Subnet> {
     let first = Subnet::new(subnet.ip() & subnet.mask(), subnet.prefix);
     if subnet != first {
         let cause = format!("{subnet} has bits set beyond its prefix");
-        return Err(value.place.error(cause, format!("write \"{first}\"")));
+        return Err(value.span.error(cause, format!("write \"{first}\"")));
     }
     Ok(subnet)
 }
@@ -93,7 +93,7 @@ pub fn mac(value: &Value) -> Result<Mac> {
     )
 }
 
-/// One of the machine's NICs.
+/// Reads the selector of one of the machine's NICs: its kind, and the MAC or PCI address.
 pub fn nic(value: &Value) -> Result<(Choice, [u8; 6])> {
     let example =
         "\"auto\", a MAC such as \"3c:ec:ef:12:34:56\" or a PCI address such as \"03:00.1\"";

@@ -1,4 +1,4 @@
-//! Forwarded ports: how they are spelled, and where they lead.
+//! Port forwards: parsing them, and finding the NIC that each leads to.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ use hardtack_manifest::network::{self as baked, Mode, Plan, Ports, Trailer};
 use hardtack_types::low8;
 
 use super::address::parse_port;
-use super::choose::{Member, find};
+use super::allocate::{AttachedNic, find};
 use super::{Forward, Network};
 use crate::Result;
 use crate::config::Guest;
@@ -17,8 +17,8 @@ const TCP: u8 = 6;
 const UDP: u8 = 17;
 const DHCP_CLIENT: u16 = 68;
 
-/// What a forward's `port` says.
-pub struct Spelling {
+/// The parsed `port` of a forward.
+pub struct PortSpec {
     protocol: u8,
     ports: Ports,
 }
@@ -28,9 +28,9 @@ fn parse_range(text: &str) -> Option<RangeInclusive<u16>> {
     Some(parse_port(first)?..=parse_port(last)?).filter(|range| !range.is_empty())
 }
 
-impl Spelling {
-    /// Reads "tcp:8080:80", or Docker's "8080:80/tcp". Either may have ranges, and may leave out
-    /// TCP or a guest's port that is the same.
+impl PortSpec {
+    /// Reads "tcp:8080:80", or Docker's "8080:80/tcp". Either may have ranges. The protocol
+    /// defaults to TCP, and the guest's port to the machine's.
     pub fn read(value: &Value) -> Result<Self> {
         const PORTS: &str = "write the machine's port and the guest's, from 1 to 65535, such as \
                              \"8080:80\", \"53:53/udp\", \"8000-8010\" or \"tcp:8080:80\"";
@@ -39,7 +39,7 @@ impl Spelling {
             Err(_) => value.string()?.into(),
         };
         let refuse = |remedy: &str| {
-            value.place.error(format!("`{}` cannot be \"{typed}\"", value.key.value), remedy)
+            value.span.error(format!("`{}` cannot be \"{typed}\"", value.key.value), remedy)
         };
         let text = typed.trim().to_ascii_lowercase();
         let before = text.split_once(':').filter(|(word, _)| word.chars().all(char::is_alphabetic));
@@ -70,11 +70,11 @@ fn target(
     forward: &Forward,
     guest: &Guest,
     networks: &[Network],
-    members: &[Member],
+    members: &[AttachedNic],
 ) -> Result<usize> {
     let (name, named) =
         (guest.name(), forward.network.as_ref().map(|name| find(name, networks)).transpose()?);
-    let fits = |member: &Member| {
+    let fits = |member: &AttachedNic| {
         let is_behind_nat = networks[member.network].mode == Mode::Nat;
         member.guest.name() == name
             && is_behind_nat
@@ -86,11 +86,11 @@ fn target(
             if named.is_some() { "that" } else { "a" }
         );
         return Err(forward
-            .place
+            .span
             .error(cause, "add net = true; a guest on a bridge needs no `forward`"));
     };
     let no_address = || {
-        forward.place.error(
+        forward.span.error(
             format!("{name} has no known address to forward to"),
             "give its NIC an `address`",
         )
@@ -103,7 +103,7 @@ pub fn bake(
     plan: &mut Plan,
     trailer: &mut Trailer,
     networks: &[Network],
-    members: &[Member],
+    members: &[AttachedNic],
     guests: &[&Guest],
 ) -> Result<()> {
     let uplink = |nic| plan.nic(nic).map(|(_, network)| network.uplink);
@@ -111,7 +111,7 @@ pub fn bake(
     for (guest, forward) in
         guests.iter().flat_map(|guest| guest.forwards.iter().map(move |forward| (guest, forward)))
     {
-        let Forward { ref place, ports: Spelling { protocol, ref ports }, from, .. } = *forward;
+        let Forward { ref span, ports: PortSpec { protocol, ref ports }, from, .. } = *forward;
         let nic = low8(target(forward, guest, networks, members)? as u64);
         let kind = if protocol == TCP { "TCP" } else { "UDP" };
         for (other, taken) in &done {
@@ -122,19 +122,19 @@ pub fn bake(
             {
                 let owner = members[usize::from(other.nic)].guest.name();
                 let cause = format!("{kind} port {port} is forwarded to {owner} already");
-                return Err(place.error(cause, "choose another port"));
+                return Err(span.error(cause, "choose another port"));
             }
         }
         if protocol == UDP && ports.outer.contains(&DHCP_CLIENT) {
             let cause = "UDP port 68 is the host's DHCP client's";
             if ports.outer.len() == 1 {
-                return Err(place.error(cause, "choose another port"));
+                return Err(span.error(cause, "choose another port"));
             }
-            place.warn(format!("{cause}, so this range passes it over"), "split the range there");
+            span.warn(format!("{cause}, so this range passes it over"), "split the range there");
         }
         let Some(more_ports) = trailer.more_ports.get_mut(done.len()) else {
             let cause = format!("the limit of {} forwards is passed", limit::FORWARDS);
-            return Err(place.error(cause, "join some into ranges, or use a bridge"));
+            return Err(span.error(cause, "join some into ranges, or use a bridge"));
         };
         let ranges = [&ports.outer, &ports.inner];
         *more_ports = ranges.map(|range| (range.end() - range.start()).into());

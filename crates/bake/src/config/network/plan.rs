@@ -1,4 +1,4 @@
-//! From networks as described to the host's [`Plan`]. Whatever clashes is refused.
+//! Turns the parsed networks into the host's [`Plan`], and refuses conflicts between them.
 
 use std::net::Ipv4Addr;
 use std::ops::Deref;
@@ -8,12 +8,12 @@ use hardtack_manifest::network::{self as baked, Ip, Mode, Plan, Subnet, Trailer}
 use hardtack_types::low8;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::choose::{Member, find, give_addresses, host_in, members, subnets};
-use super::{DEFAULT, Network, Syslog, doubts, forward};
+use super::allocate::{AttachedNic, assign_addresses, find, host_address, members, subnets};
+use super::{DEFAULT, Network, Syslog, forward, warnings};
 use crate::Result;
 use crate::config::Guest;
 use crate::config::value::Table;
-use crate::error::{Place, Placed};
+use crate::error::{SourceSpan, Spanned};
 
 /// What the networks' section of the payload holds.
 pub struct Section {
@@ -22,7 +22,7 @@ pub struct Section {
 }
 
 impl Section {
-    /// The plan, and then the trailer unless that has only defaults.
+    /// Serializes the plan, and then the trailer unless that has only defaults.
     pub fn to_bytes(&self) -> Vec<u8> {
         let trailer = if self.trailer == Trailer::ABSENT { &[] } else { self.trailer.as_bytes() };
         [self.plan.as_bytes(), trailer].concat()
@@ -37,47 +37,50 @@ impl Deref for Section {
     }
 }
 
-/// The plan for the `chosen` of `all` the file's guests, unless they need none.
+/// Plans the networks of the `chosen` guests, or returns `None` if no network is used. Addresses
+/// are assigned over `all` the file's guests, so that the choice does not change them.
 pub fn plan(
     mut networks: Vec<Network>,
     syslog: Option<Syslog>,
     all: &[Guest],
     chosen: &[&Guest],
-    file: &Place,
+    file: &SourceSpan,
 ) -> Result<Option<Section>> {
     let declared = networks.len();
     if !networks.iter().any(|network| network.name.value == DEFAULT) {
-        let name = Placed { value: DEFAULT.into(), place: file.clone() };
+        let name = Spanned { value: DEFAULT.into(), span: file.clone() };
         networks.push(Network::read(name, Table(Vec::new()))?);
     }
     let subnets = subnets(&networks)?;
     let mut members = members(&networks, all)?;
-    (0..).zip(&networks).try_for_each(|(index, network)| {
-        give_addresses(network, subnets[index], index, &mut members)
-    })?;
-    let logged = syslog.as_ref().map(|syslog| syslog_network(syslog, &networks)).transpose()?;
+    for (index, network) in networks.iter().enumerate() {
+        assign_addresses(network, subnets[index], index, &mut members)?;
+    }
+    let syslog_index =
+        syslog.as_ref().map(|syslog| syslog_network(syslog, &networks)).transpose()?;
     for (index, network) in networks[..declared].iter().enumerate() {
         let has_guests = members.iter().any(|member| member.network == index);
-        doubts::about_network(network, has_guests, Some(index) == logged);
-        doubts::about_allow(network, networks.iter().zip(subnets.iter().copied()));
+        warnings::check_network(network, has_guests, Some(index) == syslog_index);
+        warnings::check_allow(network, networks.iter().zip(subnets.iter().copied()));
     }
-    let place =
-        |member: &Member| chosen.iter().position(|guest| guest.name() == member.guest.name());
-    members.retain(|member| place(member).is_some());
+    let guest_index =
+        |member: &AttachedNic| chosen.iter().position(|guest| guest.name() == member.guest.name());
+    members.retain(|member| guest_index(member).is_some());
     if let Some(extra) = members.get(limit::ALL_NICS) {
         let cause =
             format!("the guests have {} NICs, and the limit is {}", members.len(), limit::ALL_NICS);
-        return Err(extra.nic.network.place.error(cause, "remove some"));
+        return Err(extra.nic.network.span.error(cause, "remove some"));
     }
 
-    // A network that nothing uses is left out, and so takes no NIC and no lease.
+    // An unused network is left out, and so takes no NIC and no DHCP lease.
     let is_used = |index: &usize| {
-        Some(*index) == logged || members.iter().any(|member| member.network == *index)
+        Some(*index) == syslog_index || members.iter().any(|member| member.network == *index)
     };
     let used: Vec<_> = (0..networks.len()).filter(is_used).collect();
     let number =
         |network| low8(used.iter().position(|&index| index == network).unwrap_or(0) as u64);
-    let (mut plan, mut uplinks) = (Box::new(Plan::new_zeroed()), Vec::new());
+    let mut plan = Box::new(Plan::new_zeroed());
+    let mut uplinks = Vec::new();
     let networks_baked = used.iter().map(|&index| {
         let uplink = join_uplink(&networks[index], &mut uplinks)?;
         let router = members.iter().find(|member| member.network == index && member.nic.router);
@@ -92,7 +95,7 @@ pub fn plan(
     plan.uplinks = uplinks.iter().map(|members| bake_uplink(members)).collect();
     plan.nics = (members.iter())
         .map(|member| baked::Nic {
-            guest: low8(place(member).unwrap_or(0) as u64),
+            guest: low8(guest_index(member).unwrap_or(0) as u64),
             name: member.guest.name().bytes().collect(),
             network: number(member.network),
             mac: member.mac(),
@@ -103,30 +106,32 @@ pub fn plan(
         .collect();
     let mut trailer = Trailer::ABSENT;
     forward::bake(&mut plan, &mut trailer, &networks, &members, chosen)?;
-    if let Some((Syslog { server, .. }, index)) = syslog.as_ref().zip(logged) {
+    if let Some((Syslog { server, .. }, index)) = syslog.as_ref().zip(syslog_index) {
         let uplink = plan.networks[usize::from(number(index))].uplink;
-        let (address, port) = (*server.value.ip(), server.value.port().into());
+        let address = *server.value.ip();
+        let port = server.value.port().into();
         if subnets.iter().enumerate().any(|(index, subnet)| {
             used.contains(&index) && subnet.is_some_and(|s| s.contains(address))
         }) {
             let remedy = "name a server beyond the uplink, or a bridged guest";
             return Err(server
-                .place
+                .span
                 .error(format!("{address} is in a subnet of the guests'"), remedy));
         }
         plan.uplinks[usize::from(uplink)].has_host = true;
         plan.syslog = baked::Syslog { uplink, server: address.into(), port };
-        doubts::about_server(&plan.uplinks[usize::from(uplink)], address, &server.place);
+        warnings::check_route(&plan.uplinks[usize::from(uplink)], address, &server.span);
     }
     for ((group, uplink), no_ping) in uplinks.iter().zip(&*plan.uplinks).zip(&mut trailer.no_ping) {
         let mut pings = group.iter().filter_map(|network| network.ping.as_ref());
         *no_ping = pings.any(|ping| !ping.value).into();
-        group.iter().for_each(|network| doubts::about_uplink(network, uplink));
+        group.iter().for_each(|network| warnings::check_uplink(network, uplink));
     }
     Ok((!used.is_empty()).then_some(Section { plan, trailer }))
 }
 
-/// Adds `network` to those on its NIC and VLAN, and returns which group that is.
+/// Adds `network` to the group of networks that share its NIC and VLAN, and returns that group's
+/// index.
 fn join_uplink<'a>(network: &'a Network, uplinks: &mut Vec<Vec<&'a Network>>) -> Result<u8> {
     const APART: &str = "or give one another `nic` or `vlan`";
     if network.mode == Mode::Isolated {
@@ -145,7 +150,7 @@ fn join_uplink<'a>(network: &'a Network, uplinks: &mut Vec<Vec<&'a Network>>) ->
         if (other.mode, network.mode) == (Mode::Bridge, Mode::Bridge) {
             return Err(network
                 .name
-                .place
+                .span
                 .error(format!("{both}, so they are one bridge"), format!("merge them, {APART}")));
         }
         let address = other.address.as_ref().zip(network.address.as_ref());
@@ -153,11 +158,10 @@ fn join_uplink<'a>(network: &'a Network, uplinks: &mut Vec<Vec<&'a Network>>) ->
             address.filter(|(a, b)| (a.value, other.gateway) != (b.value, network.gateway));
         let dns = other.dns.as_ref().zip(network.dns.as_ref()).filter(|(a, b)| a.value != b.value);
         let ping = other.ping.as_ref().zip(network.ping.as_ref());
-        let ping = ping.filter(|(a, b)| a.value != b.value).map(|(_, b)| &b.place);
-        if let Some(place) = address.map(|(_, b)| &b.place).or(dns.map(|(_, b)| &b.place)).or(ping)
-        {
+        let ping = ping.filter(|(a, b)| a.value != b.value).map(|(_, b)| &b.span);
+        if let Some(span) = address.map(|(_, b)| &b.span).or(dns.map(|(_, b)| &b.span)).or(ping) {
             let cause = format!("{both}, and differ in `address`, `gateway`, `dns` or `ping`");
-            return Err(place.error(cause, format!("set those for one of them only, {APART}")));
+            return Err(span.error(cause, format!("set those for one of them only, {APART}")));
         }
     }
     uplinks[index].push(network);
@@ -165,7 +169,8 @@ fn join_uplink<'a>(network: &'a Network, uplinks: &mut Vec<Vec<&'a Network>>) ->
 }
 
 fn bake_uplink(group: &[&Network]) -> baked::Uplink {
-    let (first, addressed) = (group[0], group.iter().find(|network| network.address.is_some()));
+    let first = group[0];
+    let addressed = group.iter().find(|network| network.address.is_some());
     let address = addressed.and_then(|network| network.address.as_ref()?.value);
     let dns = group.iter().find_map(|network| network.dns.as_ref());
     baked::Uplink {
@@ -180,7 +185,8 @@ fn bake_uplink(group: &[&Network]) -> baked::Uplink {
     }
 }
 
-/// Without an uplink, the way out is the network's first router, and `dns` is for the guests.
+/// On a network with no uplink, the gateway is the first guest that is a `router`, and `dns` is
+/// handed to the guests.
 fn bake_network(
     network: &Network,
     subnet: Option<Subnet>,
@@ -188,7 +194,7 @@ fn bake_network(
     router: Option<Ipv4Addr>,
 ) -> baked::Network {
     let host = subnet
-        .map_or_else(Subnet::new_zeroed, |subnet| Subnet::new(host_in(subnet), subnet.prefix));
+        .map_or_else(Subnet::new_zeroed, |subnet| Subnet::new(host_address(subnet), subnet.prefix));
     let is_isolated = network.mode == Mode::Isolated;
     let dns = network.dns.as_ref().filter(|dns| is_isolated && !dns.value.is_empty());
     baked::Network {
@@ -208,8 +214,8 @@ fn syslog_network(Syslog { server, network }: &Syslog, networks: &[Network]) -> 
     let first = networks.iter().position(|network| network.mode != Mode::Isolated);
     let index = network.as_ref().map(|name| find(name, networks)).transpose()?.or(first);
     index.filter(|&index| networks[index].mode != Mode::Isolated).ok_or_else(|| {
-        let place = network.as_ref().map_or(&server.place, |name| &name.place);
-        place.error(
+        let span = network.as_ref().map_or(&server.span, |name| &name.span);
+        span.error(
             "`syslog` needs a network with an uplink",
             "name one whose `uplink` is \"nat\" or \"bridge\"",
         )

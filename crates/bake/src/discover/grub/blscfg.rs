@@ -4,33 +4,34 @@ use std::cmp::Reverse;
 
 use rpm_version::Nevra;
 
-use super::super::bls::Snippet;
+use super::super::bls::EntryFile;
 use super::super::volume::Volume;
-use super::reader::Item;
+use super::reader::MenuItem;
 use crate::Result;
 
-/// Those in `folder`, the newest first.
-pub fn entries(volume: &Volume, folder: &str) -> Result<Vec<Item>> {
-    let item = |snippet: &Snippet| {
-        let (id, _) = snippet.file_name.rsplit_once('.')?;
-        let kernel = snippet.value("linux")?;
-        let options = Some(snippet.values("options").join(" ")).filter(|all| !all.is_empty());
+/// The entries in `folder`, the newest first.
+pub fn entries(volume: &Volume, folder: &str) -> Result<Vec<MenuItem>> {
+    let item = |entry_file: &EntryFile| {
+        let (id, _) = entry_file.file_name.rsplit_once('.')?;
+        let kernel = entry_file.value("linux")?;
+        let options = Some(entry_file.values("options").join(" ")).filter(|all| !all.is_empty());
         let options = options.as_deref().unwrap_or("$default_kernelopts");
-        let initrds = snippet.values("initrd").join(" ");
-        Some(Item {
-            title: snippet.value("title").unwrap_or(kernel).into(),
+        let initrds = entry_file.values("initrd").join(" ");
+        Some(MenuItem {
+            title: entry_file.value("title").unwrap_or(kernel).into(),
             id: id.into(),
-            source: volume.locate(&format!("{folder}/{}", snippet.file_name)),
+            source: volume.locate(&format!("{folder}/{}", entry_file.file_name)),
             body: vec![format!("linux {kernel} {options}"), format!("initrd {initrds}")],
-            doubt: None,
+            depends_on: None,
         })
     };
-    let mut items = Vec::from_iter(Snippet::all_in(volume, folder)?.iter().filter_map(item));
+    let mut items = Vec::from_iter(EntryFile::all_in(volume, folder)?.iter().filter_map(item));
     items.sort_by_cached_key(|item| Reverse(package(&item.id)));
     Ok(items)
 }
 
-/// An ID is ordered as the name, version and release of an RPM package.
+/// The sort key of an entry's ID, which is compared as the name, version and release of an RPM
+/// package.
 fn package(id: &str) -> Nevra<'static> {
     let mut parts = Vec::from_iter(id.rsplitn(3, '-'));
     parts.reverse();

@@ -1,16 +1,16 @@
 //! Whether a command would run, as far as that can be known before GRUB does.
 
-use super::variables::doubt;
+use super::variables::unknown_cause;
 
-/// Whether something holds, or else what that depends on.
-pub type Truth = Result<bool, String>;
+/// A three-valued truth: `Ok` if it is known, or else `Err` with what it depends on.
+pub type Outcome = Result<bool, String>;
 
-fn and(one: Truth, other: Truth) -> Truth {
+fn and(one: Outcome, other: Outcome) -> Outcome {
     if other == Ok(false) { other } else { one.and_then(|holds| Ok(holds && other?)) }
 }
 
-fn not(truth: Truth) -> Truth {
-    truth.map(|holds| !holds)
+fn not(outcome: Outcome) -> Outcome {
+    outcome.map(|holds| !holds)
 }
 
 /// The `if`s and loops around a command, the innermost last.
@@ -18,23 +18,25 @@ pub struct Branches(Vec<Branch>);
 
 struct Branch {
     /// Whether its commands run.
-    runs: Truth,
+    runs: Outcome,
     /// Whether the next `elif` or `else` is reached.
-    rest: Truth,
+    rest: Outcome,
 }
 
 impl Branches {
-    pub fn new(runs: Truth) -> Self {
+    pub fn new(runs: Outcome) -> Self {
         Self(vec![Branch { runs, rest: Ok(false) }])
     }
 
-    pub fn runs(&self) -> Truth {
+    pub fn runs(&self) -> Outcome {
         self.0.last().map_or(Ok(true), |branch| branch.runs.clone())
     }
 
-    /// Takes `word` if it is a reserved one. The command before it gave `status`.
-    pub fn step(&mut self, word: &str, status: &Truth) -> bool {
-        let (runs, is_inside) = (self.runs(), self.0.len() > 1);
+    /// Handles `word` if it is a reserved one, and returns whether it is. `status` is the result of
+    /// the command before it.
+    pub fn step(&mut self, word: &str, status: &Outcome) -> bool {
+        let runs = self.runs();
+        let is_inside = self.0.len() > 1;
         match (word, self.0.last_mut().filter(|_| is_inside)) {
             ("if", _) => self.0.push(Branch { rest: runs.clone(), runs }),
             ("for" | "while" | "until", _) => {
@@ -52,8 +54,8 @@ impl Branches {
     }
 }
 
-/// The result of GRUB's `test` for strings, and for files as `exists` tells. None if it cannot be
-/// known, or takes an operator that menus do not choose their entry by.
+/// Evaluates GRUB's `test` on strings, and on files through `exists`. `None` if the result cannot
+/// be known, or needs an operator that menus do not use to choose their entry.
 pub fn test(arguments: &[&str], exists: impl Fn(&str) -> Option<bool>) -> Option<bool> {
     let all = |results: Vec<Option<bool>>, decisive: bool| match results.contains(&Some(decisive)) {
         true => Some(decisive),
@@ -63,7 +65,7 @@ pub fn test(arguments: &[&str], exists: impl Fn(&str) -> Option<bool>) -> Option
         let negations = term.iter().take_while(|&&word| word == "!").count();
         let result = match term[negations..] {
             ["-e" | "-f" | "-s" | "-d", path] => exists(path)?,
-            _ if term.iter().any(|word| doubt(word).is_some()) => return None,
+            _ if term.iter().any(|word| unknown_cause(word).is_some()) => return None,
             [] | ["-n"] => false,
             ["-z"] => true,
             [text] | ["-n", text] => !text.is_empty(),

@@ -3,17 +3,17 @@
 use std::ptr;
 
 use super::super::volume::{Volume, Volumes};
-use super::variables::{Variables, doubt};
+use super::variables::{Variables, unknown_cause};
 
 #[derive(Clone, Copy)]
 pub struct Devices<'a> {
     pub volumes: &'a Volumes,
-    /// The one that GRUB is installed on.
+    /// The volume that GRUB is installed on.
     pub home: &'a Volume,
 }
 
 impl<'a> Devices<'a> {
-    /// Any number serves for a volume that is no partition.
+    /// GRUB's device name for `volume`. One that is not a partition gets an arbitrary `cd` number.
     pub fn name(self, volume: &Volume) -> String {
         let index = self.volumes.readable.iter().position(|other| ptr::eq(other, volume));
         volume.number.map_or_else(|| format!("cd{}", index.unwrap_or(0)), |n| format!("hd0,{n}"))
@@ -37,7 +37,7 @@ impl<'a> Devices<'a> {
         (self.volumes.readable.iter().find(|volume| self.name(volume) == name), path)
     }
 
-    /// The file at `path`. Where its volume is not known, any will do.
+    /// Finds the file at `path`. If its volume is unknown, every volume is searched.
     pub fn find(self, variables: &Variables, path: &str) -> Option<(&'a Volume, String)> {
         let (known, path) = self.split(variables, path);
         let first = known.unwrap_or(self.home);
@@ -52,11 +52,11 @@ impl<'a> Devices<'a> {
         tails.find_map(|tail| Some((holder(tail)?, tail.into())))
     }
 
-    /// None if the file may be on a volume that cannot be read.
+    /// Whether the file exists, or `None` if it may be on a volume that cannot be read.
     pub fn exists(self, variables: &Variables, path: &str) -> Option<bool> {
         let (known, file) = self.split(variables, path);
         let is_found = self.find(variables, path).is_some();
         let sees_all = known.is_some() || self.volumes.unreadable.is_empty();
-        (is_found || sees_all && doubt(file).is_none()).then_some(is_found)
+        (is_found || sees_all && unknown_cause(file).is_none()).then_some(is_found)
     }
 }

@@ -3,10 +3,12 @@
 /// The reserved words that another command may follow on their line.
 const LEADING: [&str; 7] = ["if", "then", "elif", "else", "while", "until", "do"];
 
-/// Each command with its quotes. A brace or a reserved word is a command of its own. None if a
-/// quote is never closed.
+/// Splits `text` into commands, which keep their quotes. A brace or a reserved word is a command of
+/// its own. `None` if a quote is never closed.
 pub fn commands(text: &str) -> Option<Vec<String>> {
-    let (mut commands, mut command, mut quote) = (Vec::new(), String::new(), None);
+    let mut commands = Vec::new();
+    let mut command = String::new();
+    let mut quote = None;
     let mut chars = text.chars().chain(['\n', '\n']).peekable();
     while let Some(c) = chars.next() {
         let is_blank = c.is_ascii_whitespace();
@@ -53,14 +55,17 @@ pub fn take_block<'a>(commands: &mut &'a [String]) -> Option<&'a [String]> {
     Some(inside)
 }
 
-/// The arguments that are no options, and the value of the option `wanted`. That, and those among
-/// `with_values`, have their value after a `=` or as the next argument.
+/// Returns the positional arguments, and the value of the option that has one of the names in
+/// `wanted`. That option and those in `with_values` take a value, after a `=` or as the next
+/// argument.
 pub fn options<'a>(
     arguments: &[&'a str],
     wanted: &[&str],
     with_values: &[&str],
 ) -> (Vec<&'a str>, Option<&'a str>) {
-    let (mut plain, mut value, mut rest) = (Vec::new(), None, arguments.iter().copied());
+    let mut plain = Vec::new();
+    let mut value = None;
+    let mut rest = arguments.iter().copied();
     while let Some(argument) = rest.next() {
         match argument.split_once('=') {
             Some((name, joined)) if wanted.contains(&name) => value = Some(joined),

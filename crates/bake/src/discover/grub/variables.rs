@@ -3,17 +3,18 @@
 use std::collections::HashMap;
 use std::{iter, mem};
 
-/// Encloses, in place of a value that cannot be known, what that value depends on. So whatever is
-/// made from such a value is unknown too.
+/// A value that cannot be known is stored as its cause between two of these characters. So any
+/// string that is built from it is unknown too.
 const UNKNOWN: char = '\u{fffc}';
-const LONGEST_COMMAND: usize = 1 << 14;
+const MAX_COMMAND_LEN: usize = 1 << 14;
 
+/// A placeholder for a value that depends on `cause`.
 pub fn unknown(cause: &str) -> String {
     format!("{UNKNOWN}{}{UNKNOWN}", String::from_iter(cause.replace(UNKNOWN, "").chars().take(200)))
 }
 
-/// What `text` depends on, unless it is known.
-pub fn doubt(text: &str) -> Option<&str> {
+/// What `text` depends on, if it contains an unknown value.
+pub fn unknown_cause(text: &str) -> Option<&str> {
     text.split(UNKNOWN).nth(1)
 }
 
@@ -21,7 +22,7 @@ pub fn doubt(text: &str) -> Option<&str> {
 pub struct Variables(HashMap<String, String>);
 
 impl Variables {
-    /// Empty if it is not set.
+    /// A variable's value, which is empty if it is not set.
     pub fn get(&self, name: &str) -> &str {
         self.lookup(name).unwrap_or_default()
     }
@@ -40,17 +41,27 @@ impl Variables {
         self.0.insert(name.into(), value.into());
     }
 
-    /// A command's words, and the variables in it that are not set. Outside quotes a variable is
-    /// split at its spaces, but not in an assignment.
+    /// Expands a command into its words, and also returns the unset variables in it. Outside quotes
+    /// a variable is split at its spaces, but not in an assignment.
     pub fn expand(&self, command: &str) -> (Vec<String>, Vec<String>) {
         let first = command.strip_prefix("set ").unwrap_or(command).split_whitespace().next();
         let assigns = first.is_some_and(|word| word.contains('='));
-        let (mut words, mut missing, mut word) = (Vec::new(), Vec::new(), None::<String>);
-        let (mut chars, mut quote, mut len) = (command.chars().peekable(), None, 0);
+        let mut words = Vec::new();
+        let mut missing = Vec::new();
+        let mut word = None::<String>;
+        let mut chars = command.chars().peekable();
+        let mut quote = None;
+        let mut len = 0;
         while let Some(c) = chars.next() {
             let literal = match (c, quote) {
-                _ if quote == Some(c) => quote.take().and(None),
-                ('"' | '\'', None) => quote.replace(c).and(None),
+                _ if quote == Some(c) => {
+                    quote = None;
+                    None
+                }
+                ('"' | '\'', None) => {
+                    quote = Some(c);
+                    None
+                }
                 (_, Some('\'')) => Some(c),
                 ('\\', None) => chars.next(),
                 ('\\', _) => chars.next_if(|&c| "$\"\\".contains(c)).or(Some(c)),
@@ -65,11 +76,11 @@ impl Variables {
                     let value = self.get(&name);
                     missing.extend(self.lookup(&name).is_none().then_some(name));
                     len += value.len();
-                    if len > LONGEST_COMMAND {
+                    if len > MAX_COMMAND_LEN {
                         word.get_or_insert_default().push_str(&unknown("a very long command"));
                         break;
                     }
-                    let is_whole = quote.is_some() || assigns || doubt(value).is_some();
+                    let is_whole = quote.is_some() || assigns || unknown_cause(value).is_some();
                     for c in value.chars() {
                         match c.is_ascii_whitespace() && !is_whole {
                             true => words.extend(word.take()),
@@ -93,7 +104,9 @@ impl Variables {
 
 /// The names and values of an environment block, in which a backslash escapes a line's end.
 pub fn environment_block(text: &str) -> Vec<(String, String)> {
-    let (mut lines, mut line, mut chars) = (Vec::new(), String::new(), text.chars());
+    let mut lines = Vec::new();
+    let mut line = String::new();
+    let mut chars = text.chars();
     while let Some(c) = chars.next() {
         match c {
             '\n' => lines.push(mem::take(&mut line)),

@@ -8,19 +8,19 @@ use std::os::unix::fs::FileExt;
 use hardtack_types::to_usize;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::input::Input;
+use crate::input::InputFile;
 
-/// Part of a file, which can only be read.
-pub struct Window {
+/// A read-only byte range of a disk image.
+pub struct DiskSlice {
     file: File,
     start: u64,
     len: u64,
     position: u64,
 }
 
-impl Window {
-    pub fn new(disk: &Input, Range { start, end }: Range<u64>) -> io::Result<Self> {
-        let file = File::open(disk.location())?;
+impl DiskSlice {
+    pub fn new(disk: &InputFile, Range { start, end }: Range<u64>) -> io::Result<Self> {
+        let file = File::open(disk.real_path())?;
         Ok(Self { file, start, len: end.saturating_sub(start), position: 0 })
     }
 
@@ -29,7 +29,7 @@ impl Window {
         self.read_at(at, &mut found).is_ok() && found == magic
     }
 
-    pub fn record<T: FromBytes + IntoBytes>(&self, at: u64) -> io::Result<T> {
+    pub fn read_struct<T: FromBytes + IntoBytes>(&self, at: u64) -> io::Result<T> {
         let mut record = T::new_zeroed();
         self.read_at(at, record.as_mut_bytes()).map(|()| record)
     }
@@ -42,7 +42,7 @@ impl Window {
     }
 }
 
-impl Read for Window {
+impl Read for DiskSlice {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let len = into.len().min(to_usize(self.len.saturating_sub(self.position)));
         self.read_at(self.position, &mut into[..len])?;
@@ -51,7 +51,7 @@ impl Read for Window {
     }
 }
 
-impl Seek for Window {
+impl Seek for DiskSlice {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
             SeekFrom::Start(at) => Some(at),
@@ -64,7 +64,7 @@ impl Seek for Window {
 }
 
 /// `fatfs` asks for this even of a volume that it only reads.
-impl Write for Window {
+impl Write for DiskSlice {
     fn write(&mut self, _: &[u8]) -> io::Result<usize> {
         Err(io::ErrorKind::ReadOnlyFilesystem.into())
     }

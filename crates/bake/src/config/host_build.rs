@@ -5,10 +5,10 @@ use hardtack_manifest::network::Plan;
 use super::value::Value;
 use super::{Guest, read_path};
 use crate::Result;
-use crate::error::Placed;
+use crate::error::Spanned;
 use crate::host::features::Features;
 
-/// Each as the file names it, and its feature of the `hardtack` crate.
+/// Pairs of a name in the appliance file and its feature of the `hardtack` crate.
 type Choices = [(&'static str, &'static str)];
 
 pub const BACKENDS: &Choices = &[("amd-v", "svm"), ("vt-x", "vmx")];
@@ -21,51 +21,53 @@ pub const DISK_DRIVERS: &Choices = &[
 ];
 
 #[derive(Default)]
-pub struct Parts {
-    /// As typed.
-    pub package: Option<Placed<String>>,
-    backends: Option<Placed<Features>>,
-    drivers: Option<Placed<Features>>,
+pub struct HostBuild {
+    /// The host's Cargo package, as typed.
+    pub package: Option<Spanned<String>>,
+    backends: Option<Spanned<Features>>,
+    drivers: Option<Spanned<Features>>,
 }
 
-pub fn read(host: &Value) -> Result<Parts> {
+pub fn read(host: &Value) -> Result<HostBuild> {
     let table = host.table("[host]")?;
     let some_of = |value: &Value, choices: &Choices| {
         let chosen = value.list(usize::MAX)?.into_iter().map(|item| item.choice(choices));
-        Ok(value.placed(chosen.collect::<Result<_>>()?))
+        Ok(value.spanned(chosen.collect::<Result<_>>()?))
     };
-    Ok(Parts {
+    Ok(HostBuild {
         package: table.read("package", read_path)?,
         backends: table.read("backends", |v| some_of(v, BACKENDS))?,
         drivers: table.read("drivers", |v| some_of(v, &[NIC_DRIVERS, DISK_DRIVERS].concat()))?,
     })
 }
 
-impl Parts {
-    /// The backends and drivers that are both allowed and of use.
+impl HostBuild {
+    /// The features of the backends and drivers that the keys allow and the appliance can use.
     pub fn features(&self, networks: Option<&Plan>, guests: &[Guest]) -> Result<Features> {
         let mut features = allowed(&self.backends, BACKENDS, "`backends` is empty")?;
         if let Some(plan) = networks {
             features.insert("network");
             if !plan.uplinks.is_empty() {
-                let lack = "a network has an uplink, and `drivers` has none for a NIC";
-                features.extend(allowed(&self.drivers, NIC_DRIVERS, lack)?);
+                let cause = "a network has an uplink, and `drivers` has none for a NIC";
+                features.extend(allowed(&self.drivers, NIC_DRIVERS, cause)?);
             }
         }
         if guests.iter().flat_map(|guest| guest.disks.iter().flatten()).any(|d| d.target.is_some())
         {
-            let lack = "a guest has storage of the machine's, and `drivers` has none for a disk";
+            let cause = "a guest has storage of the machine's, and `drivers` has none for a disk";
             features.insert("storage");
-            features.extend(allowed(&self.drivers, DISK_DRIVERS, lack)?);
+            features.extend(allowed(&self.drivers, DISK_DRIVERS, cause)?);
         }
         Ok(features)
     }
 }
 
-/// Those of a `kind` that are `listed`, which must be some, or all if there is no list.
-fn allowed(listed: &Option<Placed<Features>>, kind: &Choices, lack: &str) -> Result<Features> {
+/// The features of one `kind` that are `listed`, or all of them if there is no list. If the list
+/// has none of them, fails with `cause`.
+fn allowed(listed: &Option<Spanned<Features>>, kind: &Choices, cause: &str) -> Result<Features> {
     let (names, all): (Vec<_>, Features) = kind.iter().copied().unzip();
-    let Some(Placed { value, place }) = listed else { return Ok(all) };
+    let Some(Spanned { value, span }) = listed else { return Ok(all) };
     let remedy = || format!("add one of \"{}\", or remove the key", names.join("\", \""));
-    Some(value & &all).filter(|some| !some.is_empty()).ok_or_else(|| place.error(lack, remedy()))
+    let chosen = value & &all;
+    if chosen.is_empty() { Err(span.error(cause, remedy())) } else { Ok(chosen) }
 }

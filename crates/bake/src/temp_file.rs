@@ -1,4 +1,4 @@
-//! Files in the making, of which an interrupted build leaves nothing behind.
+//! Temporary files that leave nothing behind if a build is interrupted.
 
 use std::fs::{File, Permissions};
 use std::os::fd::AsRawFd;
@@ -13,26 +13,31 @@ use tempfile::{Builder, NamedTempFile};
 const MODE: u32 = 0o666;
 const PREFIX: &str = ".hardtack-";
 
-pub enum Draft {
-    Nameless(File),
-    /// On a file system that has no nameless files.
+/// A file that gets its name only once it is complete.
+pub enum TempFile {
+    /// Opened with `O_TMPFILE`.
+    Anonymous(File),
+    /// The fallback where `O_TMPFILE` or `/proc` is not available.
     Named(NamedTempFile),
 }
 
-impl Draft {
+impl TempFile {
     pub fn new(folder: &Path) -> io::Result<Self> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        let nameless = open(folder, flags, Mode::from(MODE)).map(|fd| Self::Nameless(fd.into()));
-        nameless.ok().filter(|draft| draft.path().exists()).map(Ok).unwrap_or_else(|| {
-            let mut named = Builder::new();
-            named.prefix(PREFIX).permissions(Permissions::from_mode(MODE));
-            named.tempfile_in(folder).map(Self::Named)
-        })
+        let anonymous = open(folder, flags, Mode::from(MODE)).map(|fd| Self::Anonymous(fd.into()));
+        if let Ok(temp) = anonymous
+            && temp.path().exists()
+        {
+            return Ok(temp);
+        }
+        let mut named = Builder::new();
+        named.prefix(PREFIX).permissions(Permissions::from_mode(MODE));
+        named.tempfile_in(folder).map(Self::Named)
     }
 
     pub fn file(&self) -> &File {
         match self {
-            Self::Nameless(file) => file,
+            Self::Anonymous(file) => file,
             Self::Named(file) => file.as_file(),
         }
     }
@@ -40,18 +45,18 @@ impl Draft {
     /// A path by which another program can open it.
     pub fn path(&self) -> PathBuf {
         match self {
-            Self::Nameless(file) => {
+            Self::Anonymous(file) => {
                 format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into()
             }
             Self::Named(file) => file.path().into(),
         }
     }
 
-    /// Puts it in the place of `target`, in one step.
-    pub fn publish(self, target: &Path) -> io::Result<()> {
+    /// Atomically replaces `target` with this file.
+    pub fn persist(self, target: &Path) -> io::Result<()> {
         let link = |name: &Path| Ok(linkat(CWD, self.path(), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         let named = match self {
-            Self::Nameless(_) => {
+            Self::Anonymous(_) => {
                 let folder = target.with_file_name("");
                 Builder::new().prefix(PREFIX).make_in(folder, link)?.into_temp_path()
             }
@@ -68,15 +73,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_shows_nothing_until_the_draft_is_published() {
+    fn a_folder_shows_nothing_until_the_file_is_persisted() {
         let folder = tempfile::tempdir().unwrap();
         let (folder, target) = (folder.path(), folder.path().join("image"));
         fs::write(&target, "old").unwrap();
-        let draft = Draft::new(folder).unwrap();
-        fs::write(draft.path(), "new").unwrap();
+        let temp = TempFile::new(folder).unwrap();
+        fs::write(temp.path(), "new").unwrap();
         let seen = || (fs::read_dir(folder).unwrap().count(), fs::read_to_string(&target).unwrap());
         assert_eq!(seen(), (1, "old".into()));
-        draft.publish(&target).unwrap();
+        temp.persist(&target).unwrap();
         assert_eq!(seen(), (1, "new".into()));
     }
 }

@@ -1,4 +1,4 @@
-//! Telling what a file is from its content.
+//! Identifies a file's format by its magic numbers.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -10,13 +10,13 @@ use hardtack_types::to_usize;
 
 use crate::{Error, Result};
 
-/// What a file is. The strings are its description, article included.
+/// A file's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     BzImage,
     Elf,
     Cpio,
-    /// In a format that Linux can unpack, or only in one that it cannot.
+    /// Compressed with `tool`. `linux` is whether the kernel can unpack an initrd in that format.
     Compressed {
         tool: &'static str,
         linux: bool,
@@ -28,6 +28,7 @@ pub enum Kind {
     VirtualDisk(&'static str),
     /// A disk that the user must convert first.
     ForeignDisk(&'static str),
+    /// A format that the builder cannot use. The string describes it, article included.
     Other(&'static str),
     Text,
     Empty,
@@ -37,16 +38,16 @@ pub enum Kind {
 }
 
 mod spec {
-    use super::Kind::{self, *};
+    use super::FileKind::{self, *};
 
-    /// The bytes that hold every signature.
+    /// The length of the prefix that holds every signature.
     pub const HEAD: u64 = 0x8800;
     pub const SECTOR: usize = 512;
-    /// A fixed VHD is raw but for this at the start of its last sector.
+    /// A fixed VHD is a raw disk with a last sector that starts with this.
     pub const VHD_COOKIE: [u8; 8] = *b"conectix";
 
     /// Offsets and signatures. The first match counts, so short and shared ones come last.
-    pub const SIGNATURES: &[(usize, &[u8], Kind)] = &[
+    pub const SIGNATURES: &[(usize, &[u8], FileKind)] = &[
         (0, b"QFI\xfb\0\0\0\x01", ForeignDisk("qcow")),
         (0, b"QFI\xfb", VirtualDisk("qcow2")),
         (0, b"KDMV", VirtualDisk("vmdk")),
@@ -92,10 +93,10 @@ mod spec {
     ];
 }
 
-impl Kind {
+impl FileKind {
     /// The kind and length of the regular file at `path`.
     pub fn of(path: &Path) -> Result<(Self, u64)> {
-        // Before opening it, which would wait for ever on a pipe.
+        // Check the type before opening it, since opening a FIFO would block.
         let metadata = fs::metadata(path).map_err(Error::io("read", path))?;
         if !metadata.is_file() {
             let what = if metadata.is_dir() { "a folder" } else { "a device, pipe or socket" };
@@ -133,7 +134,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for FileKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Compressed { tool, .. } => return write!(f, "a file compressed with {tool}"),

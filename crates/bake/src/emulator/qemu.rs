@@ -9,19 +9,19 @@ use hardtack_types::MIB;
 use crate::{Error, Image, ImageFile, Result};
 
 const PROGRAM: &str = "qemu-system-x86_64";
-/// Older ones let a guest with paging off bypass the nested page table.
-const OLDEST: (u32, u32) = (9, 2);
+/// Older versions let a guest with paging off bypass the nested page table.
+const MIN_VERSION: (u32, u32) = (9, 2);
 
 /// A machine with no network and no display.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     /// The image to boot.
     pub image: PathBuf,
-    /// Its CPUs.
+    /// The number of CPUs.
     pub cpus: usize,
-    /// Its bytes of RAM.
+    /// The size of RAM in bytes.
     pub memory: u64,
-    /// Whether it has this machine's CPU, through KVM, and not an emulated one with AMD-V.
+    /// Whether it uses this machine's CPU through KVM, and not an emulated one with AMD-V.
     pub kvm: bool,
     /// Whether one thread emulates all CPUs. With a thread each, QEMU lets any CPU's `XRSTOR`
     /// corrupt the SVM state of CPU 0, so then no guest may run there.
@@ -33,19 +33,20 @@ pub struct Machine {
 impl Machine {
     /// Checks the image at `path` and sizes a machine for it.
     pub fn for_image(path: &Path) -> Result<Self> {
-        Ok(Self::fitting_file(&ImageFile::open(path)?, path))
+        Ok(Self::fitting_image_file(&ImageFile::open(path)?, path))
     }
 
     /// Sizes an emulated machine for `image`, which is at `path`.
     pub fn fitting(image: &Image, path: &Path) -> Self {
-        Self::fitting_file(&image.file, path)
+        Self::fitting_image_file(&image.file, path)
     }
 
-    /// Internal to Hardtack's crates.
+    /// As [`Self::fitting`]. Internal to Hardtack's crates.
     #[doc(hidden)]
-    pub fn fitting_file(image: &ImageFile, path: &Path) -> Self {
+    pub fn fitting_image_file(image: &ImageFile, path: &Path) -> Self {
         let manifest = image.payload().manifest();
-        let (host, guests) = (manifest.host(), Vec::from_iter(manifest.guests()));
+        let host = manifest.host();
+        let guests = Vec::from_iter(manifest.guests());
         let vcpus = guests.iter().map(|guest| usize::from(guest.cpus));
         let pins = || guests.iter().flat_map(|guest| &guest.pin).map(|&cpu| usize::from(cpu));
         let unpinned = match host.cores {
@@ -80,10 +81,10 @@ impl Machine {
     }
 }
 
-/// Checks that a QEMU is installed whose AMD-V can be relied on, and returns its version. For `kvm`
-/// any will do.
+/// Checks that a QEMU is installed whose AMD-V emulation is reliable, and returns its version. With
+/// `kvm`, any version will do.
 pub fn check_version(kvm: bool) -> Result<String> {
-    let (major, minor) = OLDEST;
+    let (major, minor) = MIN_VERSION;
     let remedy = format!(
         "install QEMU {major}.{minor} or later: on Debian 13, qemu-system-x86; on Debian 12, the \
          same from bookworm-backports"
@@ -91,7 +92,9 @@ pub fn check_version(kvm: bool) -> Result<String> {
     let output = Command::new(PROGRAM).arg("--version").output();
     let output = output.map_err(|e| Error::new(format!("cannot run {PROGRAM}: {e}"), &remedy))?;
     let cause = match version(&String::from_utf8_lossy(&output.stdout)) {
-        Some(found) if kvm || found >= OLDEST => return Ok(format!("{}.{}", found.0, found.1)),
+        Some(found) if kvm || found >= MIN_VERSION => {
+            return Ok(format!("{}.{}", found.0, found.1));
+        }
         Some((major, minor)) => format!("QEMU {major}.{minor} does not emulate AMD-V well enough"),
         None => format!("`{PROGRAM} --version` names no version"),
     };
