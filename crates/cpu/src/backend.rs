@@ -1,4 +1,4 @@
-//! The one interface behind which AMD-V and VT-x differ.
+//! The vendor-neutral interface that the AMD-V and VT-x backends implement.
 
 use core::fmt::Display;
 
@@ -16,20 +16,20 @@ pub trait Backend: Sized + 'static {
 
     /// The format of its nested page tables.
     type Nested: Format + 'static;
-    /// What it offers on one CPU, which reads as a list.
+    /// The optional features that one CPU has. Displays as a list.
     type Features: Display + Copy + PartialEq + Send + Sync;
-    /// Why it cannot be used, which reads as cause and remedy.
+    /// Why the extension cannot be used. Displays as cause and remedy.
     type Unusable: Display;
-    /// The memory it needs for one CPU.
+    /// Per-CPU memory: the host save area on AMD-V, the VMXON region on VT-x.
     type Pages: Send;
-    /// Its vCPUs.
+    /// The backend's vCPU type.
     type Vcpu: Vcpu<Backend = Self> + Send;
 
-    /// Whether this CPU is of the kind that would have the extension.
+    /// Whether this CPU's vendor is the one that has the extension.
     fn is_native() -> bool;
 
-    /// Looks at this CPU. Words such as `no-clean-bits` in the loader's `command_line` hide
-    /// features that the backend can do without.
+    /// Detects this CPU's features. Words such as `no-clean-bits` in the loader's `command_line`
+    /// hide features that the backend can do without.
     fn probe(command_line: &str) -> Result<Self::Features, Self::Unusable>;
 
     /// What the self-test may expect of a CPU with these features.
@@ -37,109 +37,117 @@ pub trait Backend: Sized + 'static {
         Abilities::default()
     }
 
-    /// The largest page that nested tables may have, if the host's own can.
+    /// The largest page size for nested page tables, provided that the host's own tables have it.
     fn largest_page(_features: Self::Features) -> PageSize {
         PageSize::Huge
     }
 
-    /// Sets memory aside for one CPU.
+    /// Allocates one CPU's [`Backend::Pages`].
     fn pages(pool: &FramePool) -> Result<Self::Pages, OutOfMemory>;
 
-    /// Switches the extension on for this CPU, which `features` describes and `plan` was applied to.
+    /// Enables the extension on this CPU. `features` must describe the CPU, and `plan` must have
+    /// been applied to it.
     fn enable(
         features: Self::Features,
         plan: Plan,
         pages: Self::Pages,
     ) -> Result<Self, Self::Unusable>;
 
-    /// Switches it off, as reset and power-off need. Every vCPU has been unloaded.
+    /// Disables the extension, as reset and power-off require. Every vCPU must have been unloaded.
     fn disable(self);
 
-    /// A vCPU that can reach `memory` and nothing else. It stays on the CPU that first runs it.
+    /// Creates a vCPU that can access `memory` and nothing else. It is pinned to the CPU that first
+    /// runs it.
     fn vcpu(arena: &mut Arena, memory: &'static GuestMemory) -> Result<Self::Vcpu, OutOfMemory>;
 }
 
-/// What a backend does on some CPUs only.
+/// Backend behaviour that depends on optional CPU features.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Abilities {
-    /// A `hlt` with an interrupt waiting does not exit.
+    /// A `hlt` with an interrupt pending does not exit (AMD's Idle HLT intercept).
     pub idle_halt: bool,
-    /// It gives [`Exit::Spinning`].
+    /// The backend reports [`Exit::Spinning`]: pause-loop exiting (PLE), or AMD's pause filter.
     pub spinning: bool,
-    /// It gives [`Exit::BusLock`].
+    /// The backend reports [`Exit::BusLock`].
     pub bus_lock: bool,
-    /// An interrupt from another CPU reaches a running guest without an exit.
+    /// Posted interrupts: an interrupt from another CPU reaches a running guest without an exit.
     pub posting: bool,
-    /// How many flushes of a guest's TLB make it reuse a tag. Zero if a vCPU keeps its tag.
+    /// The number of ASIDs, and so how many flushes of a guest's TLB make it reuse one. Zero if a
+    /// vCPU keeps its tag, as it does a VPID.
     pub tlb_tags: u32,
 }
 
 /// How much a reset clears beyond what [`State`] holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reset {
-    /// Debug registers, pending events and the TLB.
+    /// INIT: debug registers, pending events and the TLB.
     Init,
-    /// Everything.
+    /// Power-on: all state.
     PowerOn,
 }
 
-/// What became of an NMI.
+/// The result of [`Vcpu::send_nmi`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NmiStatus {
-    /// The guest gets it as soon as it can.
+    /// The NMI is queued, and the guest gets it as soon as it can.
     Taken,
-    /// The guest is in its handler. [`Exit::NmiWindow`] follows when it has left.
+    /// NMIs are blocked, as the guest is in its NMI handler. [`Exit::NmiWindow`] follows when it
+    /// has left.
     Masked,
-    /// The guest is in its handler, and no exit will say when it has left. Try again once it has run.
+    /// NMIs are blocked, and no exit will report the end of that (VT-x without virtual NMIs). Retry
+    /// after the guest has run.
     MaskedForNow,
-    /// Something else comes first. Try again once the guest has run.
+    /// Another event or an interrupt shadow is in the way. Retry after the guest has run.
     Busy,
 }
 
-/// What a guest's local APIC has for it.
+/// The next interrupt of a guest's local APIC, for [`Vcpu::offer_apic`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ApicOffer {
-    /// The highest request, if it outranks those in service.
+    /// The highest vector in the IRR, if its priority is above those in service (ISR).
     pub requested: Option<Vector>,
-    /// The same, if it outranks the task priority too.
+    /// That vector, if its priority is also above the task priority (TPR).
     pub pending: Option<Vector>,
-    /// It will be ended by the x2APIC's EOI register, and nothing waits for that.
+    /// The EOI needs no exit: the guest will write the x2APIC's EOI register, and nothing waits for
+    /// that write.
     pub eoi_can_wait: bool,
 }
 
-/// One CPU of a guest. It stays on the host CPU that first resets it.
+/// One CPU of a guest. It is pinned to the host CPU that first resets it.
 ///
 /// The backend sets every intercept that the host depends on, and no method removes one. Values
 /// are checked by the caller against what the guest was offered; one that the hardware refuses all
 /// the same gives [`Exit::Refused`] and harms no one else.
 pub trait Vcpu: Sized + 'static {
-    /// The extension it runs on.
+    /// The backend that it runs on.
     type Backend;
 
-    /// The inner loop. Enters the guest again and again, until `handle` hands an exit back.
+    /// The inner loop, which is the exit fast path. Enters the guest repeatedly, until `handle`
+    /// returns an exit.
     ///
-    /// `handle` runs with the host's interrupts held back, which are taken before this returns.
-    /// The guest's registers stay loaded until [`Vcpu::unload`], which
-    /// must come before another vCPU runs on this CPU.
+    /// `handle` runs with host interrupts masked, and pending ones are serviced before this
+    /// returns. The guest's registers stay loaded until [`Vcpu::unload`], which must come before
+    /// another vCPU runs on this CPU.
     fn run(
         &mut self,
         cpu: &mut Self::Backend,
         handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
     ) -> Exit;
 
-    /// Takes the guest's registers out of the CPU.
+    /// Saves the guest registers that are still loaded in the CPU, so that another vCPU can run.
     fn unload(&mut self, cpu: &mut Self::Backend);
 
-    /// Starts again from `state`.
+    /// Resets the vCPU to `state`.
     fn reset(&mut self, cpu: &mut Self::Backend, reset: Reset, state: &State);
 
-    /// The registers now.
+    /// A snapshot of the guest's registers.
     fn state(&mut self) -> State;
 
-    /// Asks for [`Exit::Spinning`], where the CPU can tell.
+    /// Enables pause-loop exiting (PLE) or AMD's pause filter, if the CPU has it. Either gives
+    /// [`Exit::Spinning`].
     fn watch_spinning(&mut self, cpu: &Self::Backend);
 
-    /// The general registers. RSP counts only between [`Vcpu::instruction`] and
+    /// The general registers. RSP is valid only between [`Vcpu::instruction`] and
     /// [`Vcpu::skip_bytes`].
     fn registers(&mut self) -> &mut Registers;
 
@@ -152,7 +160,7 @@ pub trait Vcpu: Sized + 'static {
     /// The current privilege level.
     fn privilege(&mut self) -> u8;
 
-    /// The size of the code that is running.
+    /// The default operand size of the code segment: 16, 32 or 64 bits.
     fn code_size(&mut self) -> CodeSize;
 
     /// A segment's base.
@@ -161,20 +169,22 @@ pub trait Vcpu: Sized + 'static {
     /// CR0, CR3, CR4 and EFER as the guest sees them.
     fn paging(&mut self) -> Paging;
 
-    /// The bytes at RIP. Without them the guest can only try again, which this prepares.
+    /// Fetches the instruction bytes at RIP. If that is impossible, this requests a TLB flush, and
+    /// the caller should let the guest retry the instruction.
     fn instruction(&mut self) -> Option<Fetched>;
 
-    /// Ends the instruction that exited, with its interrupt shadow, and honours single-stepping.
+    /// Skips the instruction that exited: advances RIP, ends any interrupt shadow, and raises the
+    /// single-step #DB if RFLAGS.TF is set.
     fn skip(&mut self);
 
-    /// Likewise for [`Exit::Mmio`], whose length the caller found.
+    /// Like [`Vcpu::skip`], after [`Exit::Mmio`], where the caller has decoded the `length`.
     fn skip_bytes(&mut self, length: u8);
 
-    /// Makes the instruction that exited fault.
+    /// Injects `exception` as a fault of the instruction that exited.
     fn raise(&mut self, exception: Exception);
 
-    /// Internal to Hardtack's crates. What the emulator needs for any instruction but a plain move.
-    /// Without it, those count as not emulated.
+    /// Internal to Hardtack's crates. The state that the emulator needs for any instruction but a
+    /// plain move. With `None`, such instructions are not emulated.
     #[doc(hidden)]
     #[inline]
     fn emulated(&mut self) -> Option<&mut dyn Emulated> {
@@ -187,7 +197,7 @@ pub trait Vcpu: Sized + 'static {
     /// Sets what the guest reads from CR8.
     fn set_cr8(&mut self, value: u8);
 
-    /// Sets EFER, but for LMA.
+    /// Sets EFER, except for LMA.
     fn set_efer(&mut self, value: u64);
 
     /// The PAT.
@@ -203,65 +213,74 @@ pub trait Vcpu: Sized + 'static {
     #[must_use]
     fn set_xcr0(&mut self, value: u64) -> bool;
 
-    /// Sets what is added to the host's TSC to give the guest's.
+    /// Sets the TSC offset, which is added to the host's TSC to give the guest's.
     fn set_tsc_offset(&mut self, offset: u64);
 
-    /// Holds `vector` out to the guest, in place of the last offer. The guest takes it once its
-    /// interrupts are on, with no exit that the caller sees.
+    /// Makes `vector` the guest's pending external interrupt, or with `None` withdraws the previous
+    /// *offer*. It is delivered once the guest has interrupts enabled, with no exit that the caller
+    /// sees: by V_IRQ on AMD-V, and by event injection and interrupt-window exiting on VT-x.
     fn offer(&mut self, vector: Option<Vector>);
 
-    /// The offered interrupt, once, if the guest has taken it. Ask before each new offer.
+    /// The offered interrupt, if it has been delivered to the guest: the caller's cue to
+    /// acknowledge it at the interrupt controller. Each is returned once. Call this before each new
+    /// offer.
     fn taken(&mut self) -> Option<Vector>;
 
-    /// Like [`Vcpu::offer`], for the local APIC. A CPU that shadows part of the APIC lets the guest
-    /// go on without exits, and tells of it by [`Vcpu::ended`] and [`Vcpu::written_cr8`].
+    /// Like [`Vcpu::offer`], for the local APIC's interrupt. With a TPR shadow or virtual-interrupt
+    /// delivery (APICv), the guest's CR8 writes and EOIs need no exit. [`Vcpu::written_cr8`] and
+    /// [`Vcpu::ended`] report them.
     #[inline]
     fn offer_apic(&mut self, offer: ApicOffer) {
         self.offer(offer.pending);
     }
 
-    /// Whether the guest has also ended the interrupt that [`Vcpu::taken`] just gave.
+    /// Whether the guest has also sent the EOI for the interrupt that [`Vcpu::taken`] just
+    /// returned. Only APICv's EOI virtualization allows that without an exit.
     #[inline]
     fn ended(&mut self) -> bool {
         false
     }
 
-    /// What the guest wrote to CR8 without an exit, once. Ask before using the task priority.
+    /// The value that the guest has written to CR8 without an exit, through the TPR shadow. Each is
+    /// returned once. Call this before using the task priority.
     #[inline]
     fn written_cr8(&mut self) -> Option<u8> {
         None
     }
 
-    /// Whether [`Vcpu::lend_apic`] does anything.
+    /// Whether posted interrupts are in use. If not, [`Vcpu::lend_apic`] does nothing.
     #[inline]
     fn posts_interrupts(&self) -> bool {
         false
     }
 
-    /// Lets the CPU run the guest's x2APIC, and opens `posted`. This is the last thing before an
-    /// entry, for an APIC that holds nothing but the edge-triggered interrupt on offer, if any.
+    /// Hands the guest's x2APIC over to the CPU (APICv with posted interrupts), and opens `posted`
+    /// to senders. Call this last before an entry, and only if the APIC holds nothing but the
+    /// offered interrupt, if any, which must be edge-triggered.
     #[inline]
     fn lend_apic(&mut self, _posted: &'static Posted) {}
 
-    /// Ends the loan and the offer, before any other question about interrupts. `give` gets each
-    /// vector that the APIC now holds and whether it is in service. Those that are come first.
+    /// Undoes [`Vcpu::lend_apic`] and withdraws the offer. Call this before any other method about
+    /// interrupts. `give` gets each vector of the virtual APIC: first those in service (ISR) with
+    /// `true`, then those requested (IRR and PIR) with `false`.
     #[inline]
     fn recall_apic(&mut self, _give: impl FnMut(Vector, bool)) {}
 
-    /// Whether the CPU has a timer that runs with the guest, and costs less than the host's.
+    /// Whether the CPU has the VMX preemption timer, which is cheaper than the host's APIC timer.
     #[inline]
     fn has_timer(&self) -> bool {
         false
     }
 
-    /// Asks that timer for [`Exit::Timer`] when the host's TSC reads `tsc`, in place of the last
-    /// request. It counts only inside [`Vcpu::run`], and may come early; the caller then asks again.
+    /// Arms the preemption timer to give [`Exit::Timer`] when the host's TSC reads `tsc`, or with
+    /// `None` disarms it. It counts only inside [`Vcpu::run`], and may fire early; the caller then
+    /// arms it again.
     #[inline]
     fn set_timer(&mut self, _tsc: Option<u64>) {}
 
-    /// Sends an NMI.
+    /// Injects an NMI, if the guest can take one.
     fn send_nmi(&mut self) -> NmiStatus;
 
-    /// Whether an exception or NMI waits that would end a halt.
+    /// Whether an exception or an NMI is pending that would end a halt.
     fn has_event(&mut self) -> bool;
 }

@@ -7,7 +7,8 @@ use hardtack_types::Instant;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 /// The ratios are fixed-point numbers with this many bits of fraction.
 const FRACTION: u32 = 48;
-/// A TSC that is up to this far before a clock's origin is behind, and not a century ahead.
+/// A TSC up to this far below a clock's origin counts as lagging, not as having wrapped to a
+/// century ahead.
 const SKEW: u64 = 1 << 52;
 
 /// Converts between the TSC, which all CPUs share, and the host's nanoseconds.
@@ -49,7 +50,7 @@ impl Clock {
         Self::tsc()
     }
 
-    /// What the TSC read `time` ago, had it run that long.
+    /// What the TSC read `time` ago. It wraps if the TSC has not run that long.
     pub fn tsc_before(&self, time: Duration) -> u64 {
         Self::tsc().wrapping_sub(self.ticks(Instant::ZERO.after(time).as_nanos()))
     }
@@ -72,13 +73,13 @@ impl Clock {
         Instant::from_nanos(if ticks > SKEW.wrapping_neg() { 0 } else { self.nanos(ticks) })
     }
 
-    /// The length of `ticks`, rounded down.
+    /// Converts `ticks` to nanoseconds, rounding down.
     #[inline]
     pub fn nanos(&self, ticks: u64) -> u64 {
         scale(ticks, self.nanos_per_tick)
     }
 
-    /// How many ticks are sure to last `nanos`. Rounding grows with the value, so convert the time
+    /// Converts `nanos` to ticks, rounding up. The error grows with the value, so convert the time
     /// that is left, not the deadline.
     #[inline]
     pub fn ticks(&self, nanos: u64) -> u64 {

@@ -1,4 +1,4 @@
-//! What both backends work out about the instruction that a guest is at.
+//! Helpers that both backends use to find the instruction at a guest's RIP.
 
 use hardtack_emulate::{CodeSize, length_of};
 use hardtack_types::{GuestVirtAddr, Width};
@@ -18,7 +18,8 @@ pub fn size(long: bool, big: bool, efer: impl FnOnce() -> u64) -> CodeSize {
     }
 }
 
-/// Where the instruction at `rip` is. The code segment's base is read only if it matters.
+/// The linear address of the instruction at `rip`. The code segment's base is read only if it
+/// matters.
 #[inline(always)]
 pub fn address(size: CodeSize, rip: u64, base: impl FnOnce() -> u64) -> GuestVirtAddr {
     GuestVirtAddr(match size {
@@ -28,7 +29,7 @@ pub fn address(size: CodeSize, rip: u64, base: impl FnOnce() -> u64) -> GuestVir
 }
 
 /// After a #UD exit: the instruction's length if it is the other vendor's hypercall, which has this
-/// `opcode`. Any other gets its #UD.
+/// `opcode`. For any other instruction, this injects the #UD.
 #[inline]
 pub fn foreign_hypercall(vcpu: &mut impl Vcpu, opcode: &[u8]) -> Option<u8> {
     let size = vcpu.code_size();

@@ -10,7 +10,7 @@ pub struct Leaf {
     pub edx: u32,
 }
 
-/// A CPU's answers by leaf and subleaf: [`host`], a guest's table, or a part made up for a test.
+/// A source of CPUID results by leaf and subleaf: [`host`], a guest's table, or a test's fake CPU.
 pub trait Source: Fn(u32, u32) -> Leaf {}
 
 impl<F: Fn(u32, u32) -> Leaf> Source for F {}
@@ -21,7 +21,7 @@ pub const EXTENDED: u32 = 0x8000_0000;
 /// The bits that tell basic leaves, a hypervisor's and extended ones apart.
 const RANGE: u32 = 0xc000_0000;
 
-/// This CPU's answer, or zeros for a leaf beyond its last.
+/// Runs CPUID on this CPU. Gives zeros for a leaf beyond the highest of its range.
 pub fn host(leaf: u32, subleaf: u32) -> Leaf {
     use core::arch::x86_64::{__cpuid, __cpuid_count};
 
@@ -56,7 +56,7 @@ pub enum Register {
 }
 
 impl Leaf {
-    /// One result.
+    /// The value in `register`.
     pub fn register(&mut self, register: Register) -> &mut u32 {
         match register {
             Register::Eax => &mut self.eax,
@@ -78,12 +78,12 @@ pub struct Feature {
 }
 
 impl Feature {
-    /// Whether `cpu` has it.
+    /// Whether `cpu` has the feature.
     pub fn on(self, cpu: &impl Source) -> bool {
         *cpu(self.leaf, self.subleaf).register(self.register) >> self.bit & 1 != 0
     }
 
-    /// Whether this CPU has it.
+    /// Whether the current CPU has the feature.
     pub fn here(self) -> bool {
         self.on(&host)
     }

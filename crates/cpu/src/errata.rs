@@ -1,5 +1,6 @@
-//! Features that some models offer and get wrong, or have and do not offer. The models and
-//! revisions agree with Linux 7.2's. All of this is internal to Hardtack's crates.
+//! CPU errata: features that some models advertise but get wrong, or have but do not advertise. The
+//! models and microcode revisions agree with Linux 7.2's. All of this is internal to Hardtack's
+//! crates.
 
 use core::ops::RangeInclusive;
 
@@ -13,11 +14,11 @@ crate::features! {
 }
 
 const ANY: RangeInclusive<u8> = 0..=0xf;
-/// AMD's leaf of later features, and the leaf that a CPU must have for guests to be shown it.
+/// AMD's second leaf of extended features. Guests see it on any CPU that has the cache leaf below.
 const AMD_FEATURES_2: u32 = 0x8000_0021;
 const AMD_CACHES: u32 = 0x8000_001d;
 
-/// Model, steppings, and the first revision whose TSC-deadline timer does not misfire.
+/// Model, steppings, and the first microcode revision whose TSC-deadline timer does not misfire.
 const TSC_DEADLINE_FIXED: [(u32, RangeInclusive<u8>, u32); 18] = [
     (HASWELL, ANY, 0x22),
     (HASWELL_L, ANY, 0x20),
@@ -39,7 +40,7 @@ const TSC_DEADLINE_FIXED: [(u32, RangeInclusive<u8>, u32); 18] = [
     (KABY_LAKE_L, ANY, 0x52),
 ];
 
-/// Likewise, for INVLPG to flush global entries while PCIDs are on.
+/// Model, steppings, and the first revision whose INVLPG flushes global entries while PCIDs are on.
 const PCID_FIXED: [(u32, RangeInclusive<u8>, u32); 6] = [
     (ALDER_LAKE, ANY, 0x2e),
     (ALDER_LAKE_L, ANY, 0x42c),
@@ -68,22 +69,23 @@ const RDSEED_FIXED: [u32; 9] = [
 
 #[doc(hidden)]
 impl Facts {
-    /// The microcode that would mend this CPU's TSC-deadline timer, if it is faulty.
+    /// The microcode revision that would fix this CPU's TSC-deadline timer, if it is faulty.
     pub fn microcode_for_tsc_deadline(&self) -> Option<u32> {
         self.intel_fix(&TSC_DEADLINE_FIXED).filter(|_| !self.virtualized())
     }
 
-    /// Whether its deepest C-state can be trusted. Silvermont's and Airmont's freeze machines.
+    /// Whether this CPU's deepest C-state can be trusted. Silvermont's and Airmont's freeze
+    /// machines.
     pub fn has_sound_c_states(&self) -> bool {
         self.intel_model().is_some_and(|model| !SILVERMONTS.contains(&model))
     }
 
-    /// What the microcode revision's MSR reads as.
+    /// The value of the microcode revision MSR.
     pub fn microcode_msr(&self) -> u64 {
         u64::from(self.readings.microcode) << if self.vendor == Vendor::Amd { 0 } else { 32 }
     }
 
-    /// This CPU's `answer` for a leaf, as it would be if it told the truth.
+    /// Corrects this CPU's `answer` for a leaf: hides broken features, and adds unadvertised ones.
     pub fn correct_cpuid(&self, leaf: u32, subleaf: u32, mut answer: Leaf) -> Leaf {
         let (zen, is_amd) = (self.zen(), self.vendor == Vendor::Amd);
         let is_cyan_skillfish = zen == Some(2) && (self.model, self.stepping) == (0x47, 0);
@@ -105,25 +107,25 @@ impl Facts {
             cpuid::RDSEED,
             false,
         );
-        // Every CPU is set up so at boot.
+        // Boot makes LFENCE serializing on every AMD CPU.
         set_if(is_amd, cpuid::LFENCE_SERIALIZES, true);
         set_if(zen == Some(2) && !self.virtualized(), NULL_SELECTOR_CLEARS_BASE, true);
-        // Those two bits, and what the microcode adds against speculation, are in a leaf that
-        // Zen 1 and 2 stop short of.
+        // Those two bits, and the mitigation bits that microcode adds, are in a leaf beyond the
+        // highest of Zen 1 and 2.
         if is_amd && leaf == EXTENDED && answer.eax >= AMD_CACHES {
             answer.eax = answer.eax.max(AMD_FEATURES_2);
         }
         answer
     }
 
-    /// The revision that `fixes` has for this CPU, if it runs an older one.
+    /// The microcode revision that `fixes` lists for this CPU, if the CPU runs an older one.
     fn intel_fix(&self, fixes: &[(u32, RangeInclusive<u8>, u32)]) -> Option<u32> {
         let (own_model, stepping) = (self.intel_model()?, u8::try_from(self.stepping).ok()?);
         let fix = fixes.iter().find(|fix| fix.0 == own_model && fix.1.contains(&stepping))?;
         Some(fix.2).filter(|&revision| self.readings.microcode < revision)
     }
 
-    /// Whether it runs one of `fixes`, or a later revision for the same part.
+    /// Whether this CPU runs one of `fixes`, or a later revision for the same part.
     pub(crate) fn has_amd_fix(&self, fixes: &[u32]) -> bool {
         let revision = self.readings.microcode;
         fixes.iter().any(|&first| amd::is_same_part(revision, first) && revision >= first)

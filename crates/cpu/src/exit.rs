@@ -1,14 +1,15 @@
-//! Why a guest left, and the exceptions it can be sent back with.
+//! VM exits, and the exceptions that a handler can inject in response.
 
 use hardtack_types::{GuestPhysAddr, GuestVirtAddr, Width};
 
 use crate::spec::vector;
 
-/// Why a guest left. Where an instruction is the cause, it has not run, and the handler ends it
-/// with [`Vcpu::skip`](crate::Vcpu::skip) or [`Vcpu::raise`](crate::Vcpu::raise).
+/// The reason for a VM exit. If an instruction caused it, the instruction has not run, and the
+/// handler finishes it with [`Vcpu::skip`](crate::Vcpu::skip) or
+/// [`Vcpu::raise`](crate::Vcpu::raise).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// The host has an interrupt, NMI or SMI, which it takes on leaving the inner loop.
+    /// A host interrupt, NMI or SMI. The host services it on leaving the inner loop.
     HostEvent,
     /// The time given to [`Vcpu::set_timer`](crate::Vcpu::set_timer) has come.
     Timer,
@@ -30,19 +31,21 @@ pub enum Exit {
     Xsetbv,
     /// `in`, `out`, `ins` or `outs`.
     Port(PortAccess),
-    /// An instruction reached for an address that is not RAM. It has no length yet.
+    /// An instruction accessed an address that is not RAM. The caller must decode it to find its
+    /// length.
     Mmio {
         /// The first byte that is not RAM.
         at: GuestPhysAddr,
-        /// It was a write.
+        /// The access is a write.
         write: bool,
     },
-    /// The CPU itself reached for an address that is not RAM: for code, a page table or an
-    /// interrupt's frame.
+    /// The CPU itself accessed an address that is not RAM: in an instruction fetch, a page walk or
+    /// the delivery of an event.
     NotRam(GuestPhysAddr),
-    /// The guest spins, and someone else could use the CPU.
+    /// The guest is in a PAUSE loop (PLE, or AMD's pause filter), so another task could use the
+    /// CPU.
     Spinning,
-    /// The guest locks the memory bus, which stalls every CPU. The next entry lets it go on.
+    /// The guest takes a bus lock, which stalls every CPU. The next entry lets it continue.
     BusLock,
     /// NMIs are unmasked again, after [`NmiStatus::Masked`](crate::NmiStatus::Masked).
     NmiWindow,
@@ -50,9 +53,9 @@ pub enum Exit {
     Shutdown,
     /// A machine check, which the host must handle.
     MachineCheck,
-    /// The CPU refuses the guest's state, for breaking this rule.
+    /// VM entry failed. The text names the consistency check that the guest's state violates.
     Refused(&'static str),
-    /// An exit that the backend did not ask for, by the vendor's number.
+    /// An exit that the backend did not ask for, with the vendor's exit code.
     Unknown(u64),
 }
 
@@ -81,7 +84,7 @@ pub enum Exception {
 }
 
 impl Exception {
-    /// Its vector, and the error code that it has outside real mode.
+    /// The vector, and the error code that is pushed outside real mode.
     pub fn parts(self) -> (u8, Option<u32>) {
         match self {
             Self::InvalidOpcode => (vector::UD, None),

@@ -1,8 +1,8 @@
-//! The CPU as the rest of Hardtack sees it, whoever made it.
+//! The vendor-neutral view of the CPU that the rest of Hardtack uses.
 //!
 //! A vendor's crate implements [`Backend`] and [`Vcpu`], the boot crate implements [`Platform`],
-//! and the run loop is written once over the three. This crate also holds what the backends have
-//! in common: the registers that stay loaded while the host runs, and the speculation defences.
+//! and the run loop is written once over the three. This crate also holds what the backends have in
+//! common: the registers that stay loaded while the host runs, and the speculation mitigations.
 //!
 //! ```
 //! use hardtack_cpu::State;

@@ -61,8 +61,8 @@ pub const GUEST_OWNED: [u32; 10] = [
     KERNEL_GS_BASE,
 ];
 
-/// `rdmsr` or `wrmsr` is the first instruction, which is how [`recovery`] knows it. Only
-/// success clears ESI.
+/// Defines an MSR access that may fault. `rdmsr` or `wrmsr` is its first instruction, which is how
+/// [`recovery`] recognizes it. Only success clears ESI.
 macro_rules! attempt {
     ($name:ident, $instruction:literal) => {
         #[unsafe(naked)]
@@ -79,14 +79,15 @@ unsafe extern "sysv64" fn give_up() {
     naked_asm!("ret")
 }
 
-/// Where the host's #GP handler resumes if the fault at `rip` was a tolerated one.
+/// The exception fixup: where the host's #GP handler resumes, if `rip` is an MSR access that is
+/// allowed to fault.
 pub fn recovery(rip: u64) -> Option<u64> {
     let address = |function: unsafe extern "sysv64" fn()| function as usize as u64;
     (rip == address(attempt_read) || rip == address(attempt_write)).then_some(address(give_up))
 }
 
 /// # Safety
-/// That of the access that `function` makes.
+/// The MSR access that `function` makes must be safe.
 unsafe fn attempt(function: unsafe extern "sysv64" fn(), msr: u32, value: u64) -> Option<u64> {
     let (mut low, mut high, mut faulted) = (low32(value), high32(value), 1u32);
     // SAFETY: the caller's promise. Either function changes only the registers named here.
@@ -119,7 +120,7 @@ pub unsafe fn try_set(msr: u32, bits: u64) -> bool {
     written.and(try_read(msr)).is_some_and(|new| new & bits == bits)
 }
 
-/// Writes an MSR that the CPU may not have, and returns whether it took the write.
+/// Writes an MSR that the CPU may not have, and returns whether the write succeeded.
 ///
 /// # Safety
 /// The value must not change how the host's memory is reached.

@@ -4,28 +4,28 @@ use hardtack_types::Instant;
 
 use crate::Clock;
 
-/// The address of a host CPU.
+/// The APIC ID of a host CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ApicId(pub u32);
 
-/// One host CPU's timer and interrupts. The host runs with interrupts off, but for inside
-/// [`Platform::take_interrupts`], and [`Platform::sleep`] and [`Vcpu::run`](crate::Vcpu::run), which
-/// any interrupt ends.
+/// One host CPU's timer and interrupts. The host runs with interrupts disabled, except inside
+/// [`Platform::take_interrupts`], [`Platform::sleep`] and [`Vcpu::run`](crate::Vcpu::run). Any
+/// interrupt ends the last two.
 pub trait Platform {
     /// The machine's clock.
     fn clock(&self) -> &Clock;
 
-    /// Interrupts this CPU at `deadline`, instead of at the last one asked for. The interrupt may
-    /// come early; the caller then asks again.
+    /// Arms this CPU's one-shot timer for `deadline`, replacing the previous one. The interrupt may
+    /// come early; the caller then arms it again.
     fn set_timer(&mut self, deadline: Instant);
 
-    /// Halts until an interrupt, which may be waiting already.
+    /// Halts until an interrupt, which may be pending already.
     fn sleep(&mut self);
 
-    /// Takes the interrupts that are waiting, and no others.
+    /// Services pending interrupts, without waiting for any.
     fn take_interrupts(&mut self);
 
-    /// Interrupts `cpu`, which may be this one.
+    /// Sends a wake-up IPI to `cpu`, which may be this one.
     fn kick(&self, cpu: ApicId);
 
     /// Sends `cpu` the [notification](crate::Posted::NOTIFICATION) of a posted interrupt.
@@ -41,7 +41,7 @@ pub trait Platform {
     /// Fresh random bytes.
     fn entropy(&mut self) -> [u8; 32];
 
-    /// Runs the host's machine-check handler, for a machine check that came as an exit.
+    /// Runs the host's machine-check handler, for a #MC that was reported as a VM exit.
     fn machine_check(&mut self);
 
     /// Whether no CPU's TSC can be seen to lag behind another's. Internal to Hardtack's crates.

@@ -1,4 +1,4 @@
-//! Interrupts that reach a running vCPU without an exit.
+//! Posted interrupts, which reach a running vCPU without an exit.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
@@ -6,25 +6,27 @@ use core::sync::atomic::Ordering::SeqCst;
 use hardtack_types::{Vector, low8};
 use static_assertions::const_assert_eq;
 
-/// A notification is on its way. The CPU clears this bit before it takes the requests.
+/// The outstanding-notification bit (ON). The CPU clears it before it reads the requests.
 const OUTSTANDING: u64 = 1 << 0;
-/// The CPU does not have the vCPU's APIC. An IOMMU reads this bit as "suppress notifications".
+/// Senders may not post, as APICv is not running the vCPU's APIC. An IOMMU reads this bit as
+/// "suppress notification" (SN).
 const CLOSED: u64 = 1 << 1;
-/// Those below are an error, which only the APIC in software reports.
+/// Lower vectors are illegal, and only the software APIC reports that error.
 const FIRST_VECTOR: u8 = 16;
 
 /// One vCPU's posted-interrupt descriptor (Intel SDM vol. 3, "Posted-Interrupt Processing").
 ///
-/// It is open only while the vCPU's APIC is [lent](crate::Vcpu::lend_apic) to its CPU. Each request
-/// is taken exactly once: by that CPU, by [`Posted::close`], or back by a sender.
+/// It is open only while the CPU runs the vCPU's APIC
+/// ([`Vcpu::lend_apic`](crate::Vcpu::lend_apic)). Each request is consumed exactly once: by that
+/// CPU, by [`Self::close`], or by a sender that withdraws it.
 ///
 /// The manual aligns it to 64 bytes, and Bochs to a page.
 #[derive(Debug)]
 #[repr(C, align(4096))]
 pub struct Posted {
-    /// A bit for each vector.
+    /// The posted-interrupt requests (PIR): a bit for each vector.
     pub requests: [AtomicU64; 4],
-    /// Bit 0 is the CPU's to clear.
+    /// Bit 0 is "outstanding notification", which the CPU clears. Bit 1 is set while it is closed.
     pub control: AtomicU64,
 }
 const_assert_eq!(core::mem::offset_of!(Posted, control), 32);
@@ -36,19 +38,19 @@ impl Default for Posted {
 }
 
 impl Posted {
-    /// The host interrupt that makes a CPU in a guest take the requests. Anywhere else it is
-    /// harmless.
+    /// The notification vector: the host interrupt that makes a CPU in guest mode process the
+    /// requests. Outside guest mode it is harmless.
     pub const NOTIFICATION: Vector = Vector(0xf1);
 
-    /// Requests an edge-triggered interrupt, and has `notify` send [`Self::NOTIFICATION`] if that is
-    /// needed. Returns false if the interrupt must go by mail instead.
+    /// Posts an edge-triggered interrupt, and calls `notify` to send [`Self::NOTIFICATION`] if none
+    /// is outstanding. Returns false if the interrupt must go through the vCPU's mailbox instead.
     #[inline]
     #[must_use]
     pub fn post(&self, vector: Vector, notify: impl FnOnce()) -> bool {
         self.is_open() && vector.0 >= FIRST_VECTOR && self.request(vector, notify, || ())
     }
 
-    /// Tests let the receiver act between the steps, by `meanwhile`.
+    /// Calls `meanwhile` between its steps, so that tests can interleave the receiver's.
     #[inline]
     fn request(&self, vector: Vector, notify: impl FnOnce(), mut meanwhile: impl FnMut()) -> bool {
         let Some(word) = self.requests.get(usize::from(vector.0 / 64)) else { return false };
@@ -80,7 +82,7 @@ impl Posted {
         self.control.store(0, SeqCst);
     }
 
-    /// Turns senders away, and gives `take` the requests that the CPU has not taken.
+    /// Stops senders from posting, and gives `take` the requests that the CPU has not processed.
     #[inline]
     pub fn close(&self, mut take: impl FnMut(Vector)) {
         self.control.store(CLOSED, SeqCst);

@@ -1,7 +1,8 @@
-//! The guest registers that neither extension switches.
+//! The guest registers that neither AMD-V nor VT-x switches on entry and exit: XSAVE state, XCR0,
+//! PKRU, DR0 to DR3, TSC_AUX and SPEC_CTRL.
 //!
 //! The host is soft-float, has no user mode and sets no breakpoints, so these stay loaded while it
-//! runs. They move only when another vCPU gets the CPU.
+//! runs. They are switched lazily, only when another vCPU gets the CPU.
 
 mod operands;
 
@@ -15,19 +16,19 @@ use zerocopy::FromZeros;
 use crate::spec::{cr4, xcr0};
 use crate::{cpuid, msr};
 
-/// Which of those registers a CPU has.
+/// Which of the [`Resident`] registers a CPU has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ExtendedState {
     /// The XCR0 bits that are switched, and so may be offered. None without XSAVE.
     pub components: u64,
     /// Whether there is a TSC_AUX.
     pub tsc_aux: bool,
-    /// Whether there is a SPEC_CTRL that guests own. The backend decides that.
+    /// Whether SPEC_CTRL is passed through and switched with the vCPU. The backend decides that.
     pub spec_ctrl: bool,
 }
 
 impl ExtendedState {
-    /// That of `cpu`.
+    /// Detects which registers `cpu` has.
     pub fn of(cpu: &impl cpuid::Source) -> Self {
         let supported = if cpuid::XSAVE.on(cpu) { u64::from(cpu(0xd, 0).eax) } else { 0 };
         let fits = |component: &u32| {
@@ -44,7 +45,7 @@ impl ExtendedState {
         }
     }
 
-    /// Sets the bits of this CPU's CR4 that switching them needs.
+    /// Sets the bits of this CPU's CR4 that saving and loading the registers needs.
     ///
     /// # Safety
     /// `self` must describe this CPU.
@@ -88,7 +89,8 @@ struct SaveArea {
 const_assert_eq!(core::mem::offset_of!(SaveArea, mxcsr), 24);
 const_assert_eq!(size_of::<SaveArea>(), 3072);
 
-/// One vCPU's copy of those registers. While it is loaded, the CPU's are the true ones.
+/// One vCPU's lazily switched registers: XSAVE state, XCR0, PKRU, DR0 to DR3, TSC_AUX and
+/// SPEC_CTRL. They stay *resident* in the CPU across exits, and this copy is then stale.
 pub struct Resident {
     area: &'static mut SaveArea,
     xcr0: u64,
@@ -96,7 +98,7 @@ pub struct Resident {
     breakpoints: [u64; 4],
     tsc_aux: u64,
     spec_ctrl: u64,
-    /// What the CPU has, while this is loaded on one.
+    /// Which registers the CPU has, while the state is loaded on one.
     loaded: Option<ExtendedState>,
 }
 
@@ -117,18 +119,18 @@ impl Resident {
         Ok(this)
     }
 
-    /// Whether the CPU holds it.
+    /// Whether the state is loaded in the CPU.
     #[inline]
     pub fn is_loaded(&self) -> bool {
         self.loaded.is_some()
     }
 
-    /// Does what INIT does, to state that is not loaded.
+    /// Applies an INIT. The state must not be loaded.
     pub fn init(&mut self) {
         self.breakpoints = [0; 4];
     }
 
-    /// Clears everything, in state that is not loaded.
+    /// Applies a power-on reset. The state must not be loaded.
     pub fn power_on(&mut self) {
         self.area.zero();
         (self.area.x87_control, self.area.mxcsr) = (0x37f, 0x1f80);
@@ -153,7 +155,7 @@ impl Resident {
         allowed
     }
 
-    /// Puts the state into the CPU, over all that the last vCPU left.
+    /// Loads the state into the CPU, overwriting all that the previous vCPU left.
     ///
     /// # Safety
     /// `cpu` must describe this CPU, and be [enabled](ExtendedState::enable) on it.
@@ -194,7 +196,7 @@ impl Resident {
         self.loaded = Some(cpu);
     }
 
-    /// Takes the state out of the CPU, if it is loaded.
+    /// Saves the state from the CPU, if it is loaded.
     #[inline(never)]
     pub fn save(&mut self) {
         let Some(cpu) = self.loaded.take() else { return };

@@ -1,7 +1,7 @@
-//! Defences against speculative execution, decided once for each CPU.
+//! Mitigations for speculative-execution vulnerabilities, chosen once for each CPU.
 //!
-//! A CPU maps one guest at a time, so the costly barriers are paid on leaving that guest's data
-//! and not at each exit. Sibling threads are placement's concern: nothing here reaches one.
+//! A CPU maps one guest at a time, so the costly barriers are paid on leaving that guest's data and
+//! not at each exit. Nothing here protects against an SMT sibling: that is up to vCPU placement.
 //!
 //! | when | what |
 //! |---|---|
@@ -45,14 +45,15 @@ pub use weaknesses::Weaknesses;
 use crate::cpuid::AUTO_IBRS;
 pub use crate::{after_exit, before_entry};
 
-/// What one CPU does about speculation. Displays as what is on and what stays open.
+/// The mitigations that one CPU uses. Displays as those that are on, and the vulnerabilities that
+/// stay unmitigated ("open").
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Plan {
     facts: Facts,
     mitigations_on: bool,
     defences: Defences,
     open: Weaknesses,
-    /// The part of `open` that newer microcode would close.
+    /// The part of `unmitigated` that newer microcode would fix.
     outdated: Weaknesses,
 }
 
@@ -74,18 +75,18 @@ impl Plan {
         plan
     }
 
-    /// What is on. [`after_exit!`] and [`before_entry!`] test its bits.
+    /// The enabled mitigations. [`after_exit!`] and [`before_entry!`] test these bits.
     pub fn defences(&self) -> Defences {
         self.defences
     }
 
-    /// The CPU that it is for. Internal to Hardtack's crates.
+    /// The CPU that the plan is for. Internal to Hardtack's crates.
     #[doc(hidden)]
     pub fn facts(&self) -> &Facts {
         &self.facts
     }
 
-    /// What this CPU has and nothing defends against.
+    /// The vulnerabilities that this CPU has and that nothing mitigates.
     pub fn open(&self) -> Weaknesses {
         self.open
     }
@@ -98,8 +99,8 @@ impl Plan {
             | bit(Defences::BHI_DIS_S, spec_ctrl::BHI_DIS_S)
     }
 
-    /// If the CPU has `weakness`, turns on the `defence` that closes it. Without the `microcode`
-    /// that the defence takes, it stays open.
+    /// If the CPU has `vulnerability`, enables `mitigation` for it. Without the `microcode` support
+    /// that the mitigation needs, it stays unmitigated.
     fn close(&mut self, weakness: Weaknesses, defence: Defences, microcode: bool) {
         if !self.open.contains(weakness) {
             return;
@@ -116,7 +117,7 @@ impl Plan {
         let facts = self.facts;
         let ibpb = facts.has_ibpb();
 
-        // With no retpolines, whatever IBRS does not cover takes a barrier.
+        // The host has no retpolines, so whatever IBRS does not cover needs an IBPB.
         let (isolation, offered) = if facts.vendor == Vendor::Amd {
             if facts.has(AUTO_IBRS) {
                 self.close(Weaknesses::SPECTRE_V2, Defences::AUTO_IBRS, true);
@@ -144,7 +145,7 @@ impl Plan {
         self.close(Weaknesses::PBRSB, Defences::REFILL_ONE_RETURN, true);
 
         // Legacy IBRS gives SPEC_CTRL to the guest. SERIALIZE came with Alder Lake's and Sapphire
-        // Rapids' cores, as did the longer history.
+        // Rapids' cores, as did the longer branch history.
         let history =
             if facts.has(feature::BHI_CTRL) && self.defences.contains(Defences::ENHANCED_IBRS) {
                 Defences::BHI_DIS_S
@@ -190,7 +191,7 @@ impl Plan {
 
     fn guard_zen(&mut self) {
         self.close(Weaknesses::DIV0, Defences::CLEAR_DIVIDER, true);
-        // A hypervisor keeps these registers to itself.
+        // An outer hypervisor does not pass these MSRs through.
         let native = !self.facts.virtualized();
         self.close(Weaknesses::FPDSS, Defences::FPDSS_FIX, native);
         self.close(Weaknesses::ZENBLEED, Defences::ZENBLEED_FIX, native);

@@ -6,7 +6,7 @@ use hardtack_emulate::Registers;
 
 use crate::spec::{attribute, cr0, gpr, rflags};
 
-/// A segment register with its hidden part.
+/// A segment register with its hidden part (the descriptor cache), laid out as in a VMCB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is named as in the manuals")]
 pub struct SegmentState {
@@ -18,7 +18,7 @@ pub struct SegmentState {
 }
 
 impl SegmentState {
-    /// The descriptor's privilege level, which in SS is the CPU's.
+    /// The descriptor's privilege level, which for SS is the CPL.
     pub fn privilege(&self) -> u8 {
         hardtack_types::low8((self.attributes >> 5 & 3).into())
     }

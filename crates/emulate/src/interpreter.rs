@@ -1,9 +1,10 @@
-//! Internal to Hardtack's crates. Runs one instruction that reached for a device, flags and all.
+//! Internal to Hardtack's crates. Emulates one instruction that accessed a device, including its
+//! effect on the flags.
 //!
 //! [`decode_mmio`](crate::decode_mmio) is the fast path, for plain moves that the CPU has already
 //! allowed. This is for the rest. It takes nothing from the exit on trust: it checks each operand's
-//! segment and page as a CPU would, before it touches any of them. So an instruction that faults has
-//! no effect on a device, and one that another vCPU has just changed gains no right.
+//! segment and page as a CPU would, before it touches any of them. So an instruction that faults
+//! has no effect on a device, and one that another vCPU has just changed gains no privilege.
 //!
 //! Hosts build this crate for speed, and this module must be small. So each function is generic or
 //! `#[inline]`, which has it compiled with the settings of the crate that calls it.
@@ -20,7 +21,7 @@ use hardtack_types::{GuestPhysAddr, GuestVirtAddr, Width};
 pub use self::decode::Instruction;
 use crate::{CodeSize, Paging, Registers};
 
-/// The part of a vCPU's state that an instruction can use. After a [`Fault`] it is to be dropped.
+/// The part of a vCPU's state that an instruction can use. After a [`Fault`] it must be discarded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the rest are named by their registers")]
 pub struct Cpu {
@@ -35,7 +36,7 @@ pub struct Cpu {
     pub gdt: (u64, u32),
     /// Which of `segments` the instruction has loaded.
     pub loaded_segment: Option<u8>,
-    /// The size of the code that is running.
+    /// The default operand size of the code segment: 16, 32 or 64 bits.
     pub size: CodeSize,
     /// The current privilege level.
     pub privilege: u8,
@@ -45,7 +46,7 @@ pub struct Cpu {
     pub has_lzcnt: bool,
 }
 
-/// A segment register with its hidden part.
+/// A segment register with its hidden part (the descriptor cache).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is named as in the manuals")]
 pub struct Descriptor {
@@ -61,7 +62,8 @@ pub trait Bus {
     /// Accesses RAM or a device, within one page.
     fn memory(&mut self, at: GuestPhysAddr, width: Width, value: Option<u64>) -> u64;
 
-    /// Accesses a port, unless the CPU has not allowed just this access.
+    /// Accesses a port. Returns `None` unless this is the very access that the CPU has checked and
+    /// exited for.
     fn port(&mut self, port: u16, width: Width, value: Option<u64>) -> Option<u64>;
 
     /// Accesses an MMX register, or half of an XMM register.
@@ -90,13 +92,13 @@ pub enum Fault {
     Divide,
     /// #NP, with its error code.
     NotPresent(u16),
-    /// #SS, likewise.
+    /// #SS, with its error code.
     Stack(u16),
-    /// #GP, likewise.
+    /// #GP, with its error code.
     GeneralProtection(u16),
     /// #PF, with the address and error code.
     Page(GuestVirtAddr, u32),
-    /// Another vCPU has changed the instruction or the page tables. The guest is to try again.
+    /// Another vCPU has changed the instruction or the page tables. The guest should retry.
     Changed,
     /// A far jump leads to a gate or a task, which is not emulated.
     Unsupported,

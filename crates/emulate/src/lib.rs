@@ -1,8 +1,8 @@
 //! Finds and decodes the instruction that a guest exited on, for either vendor.
 //!
 //! The walker and the decoders read guest RAM and never write it. Another vCPU can change the
-//! instruction or the page tables between the exit and the read, so every result is the guest's
-//! claim: check it against what the hardware reported.
+//! instruction or the page tables between the exit and the read, so every result is untrusted:
+//! check it against what the hardware reported.
 //!
 //! ```
 //! use hardtack_emulate::{CodeSize, decode_mmio};

@@ -52,7 +52,8 @@ impl Mmio {
         !matches!(self.operation, Operation::Store(_))
     }
 
-    /// The value that it writes to memory, if it writes. Ask before [`complete`](Self::complete).
+    /// The value that it writes to memory, if it writes. Call this before
+    /// [`complete`](Self::complete).
     #[inline]
     pub fn stored(&self, registers: &Registers) -> Option<u64> {
         match self.operation {
@@ -97,8 +98,8 @@ impl Mmio {
     }
 }
 
-/// [`decode_mmio`] that remembers its last answer. A driver reaches its devices through a few
-/// accessors, so the next instruction is mostly the same.
+/// [`decode_mmio`] with a cache of one entry. A driver reaches its devices through a few accessors,
+/// so the next instruction is mostly the same.
 #[derive(Default)]
 pub struct MmioDecoder(Option<(Fetched, Mmio)>);
 

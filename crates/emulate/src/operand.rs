@@ -26,7 +26,7 @@ pub enum Segment {
 pub struct Register {
     /// The index into [`Registers`].
     pub number: u8,
-    /// How much of it.
+    /// How much of the register is accessed.
     pub width: Width,
     /// It is AH, CH, DH or BH.
     pub high_byte: bool,

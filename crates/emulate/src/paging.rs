@@ -20,7 +20,7 @@ pub struct Paging {
     pub efer: u64,
 }
 
-/// Why a linear address leads nowhere.
+/// Why a linear address cannot be translated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 // As wide as an address, so that a walk's result comes back in two registers.
 #[repr(u64)]
@@ -76,7 +76,8 @@ impl Deref for Fetched {
 }
 
 impl Paging {
-    /// Where `address` leads, which need not be RAM. Outside long mode it wraps at 4 GiB.
+    /// Translates `address` to a guest-physical one, which need not be RAM. Outside long mode it
+    /// wraps at 4 GiB.
     ///
     /// This is for accesses that the CPU has already allowed: it checks neither permissions nor
     /// reserved bits, and sets no accessed or dirty bit. PAE's four top entries are read from
@@ -110,8 +111,8 @@ impl Paging {
         Ok(Fetched::new(bytes, MAX_LENGTH))
     }
 
-    /// Whether the instruction at `address` is `opcode` without a prefix. If that is not plain at
-    /// once, [`Self::fetch`] tells.
+    /// A fast check that the instruction at `address` is `opcode` without a prefix. It also returns
+    /// false near the end of a page, so fall back on [`Self::fetch`].
     #[inline(always)]
     pub fn finds_bare(&self, ram: &impl GuestRam, address: GuestVirtAddr, opcode: &[u8]) -> bool {
         const WORD: usize = size_of::<u64>();
@@ -121,7 +122,7 @@ impl Paging {
             && bytes.starts_with(opcode)
     }
 
-    /// Only `room` bytes are left in the page from `at`.
+    /// Fetches across a page boundary, with only `room` bytes left in the page from `at`.
     #[cold]
     fn fetch_across(
         &self,
@@ -138,8 +139,8 @@ impl Paging {
     }
 }
 
-/// Without paging, or with two, three or five levels. The registers come apart, so that a caller
-/// need not store them for it.
+/// The uncommon modes: no paging, or two, three or five levels. The registers are separate
+/// arguments, so that the fast path need not spill them to memory for the call.
 #[cold]
 fn translate_rarely(
     ram: &impl GuestRam,
@@ -190,7 +191,7 @@ fn check_canonical(address: u64, shift: u32) -> Result<(), WalkError> {
     }
 }
 
-/// From CR3, or from an entry of a fifth level.
+/// Walks four levels from `root`, which is CR3 or an entry of a fifth level.
 #[inline(never)]
 fn walk_four_levels(
     ram: &impl GuestRam,
@@ -233,7 +234,8 @@ fn present(entry: u64) -> Result<u64, WalkError> {
     if entry & PRESENT != 0 { Ok(entry) } else { Err(WalkError::NotMapped) }
 }
 
-/// `address`'s place in a page of `1 << shift` bytes. The low bits of `page` are flags.
+/// The physical address of `address` in a page of `1 << shift` bytes. The low bits of `page` are
+/// flags.
 #[inline]
 fn within(page: u64, shift: u32, address: u64) -> GuestPhysAddr {
     let frame = u64::MAX << shift;

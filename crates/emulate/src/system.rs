@@ -1,4 +1,4 @@
-//! What a CPU without next-RIP save or decode assists does not say about an intercept.
+//! Decodes intercepted instructions, for a CPU without next-RIP save or decode assists.
 
 use hardtack_types::Width;
 

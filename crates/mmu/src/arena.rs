@@ -1,4 +1,4 @@
-//! The stand-in for a heap: values placed once at boot, which live for ever.
+//! A bump allocator in place of a heap: values are allocated once at boot, and never freed.
 
 use core::mem::MaybeUninit;
 
@@ -15,7 +15,8 @@ const FIRST_GROWTH: u64 = 16 * KIB;
 pub struct Arena<'pool> {
     pool: &'pool FramePool,
     spare: &'static mut [u8],
-    /// It grows by more each time, so that a large arena has few extents.
+    /// The size of the next allocation from the pool. It increases, so that a large arena has few
+    /// extents.
     growth: u64,
     extents: heapless::Vec<Extent, MAX_EXTENTS>,
 }
@@ -26,12 +27,12 @@ impl<'pool> Arena<'pool> {
         Self { pool, spare: &mut [], growth: FIRST_GROWTH, extents: heapless::Vec::new() }
     }
 
-    /// All the pages it has taken so far.
+    /// All the pages that the arena has taken so far.
     pub fn extents(&self) -> &[Extent] {
         &self.extents
     }
 
-    /// Whole pages, untouched: they hold whatever the machine's last owner left there.
+    /// Whole pages, not zeroed: they hold whatever the machine's last owner left there.
     pub fn pages(&mut self, bytes: u64) -> Result<&'static mut [u8], OutOfMemory> {
         let frames = self.pool.take(bytes)?;
         if !self.extents.iter_mut().any(|extent| extent.absorb(frames.extent())) {
@@ -74,7 +75,8 @@ impl<'pool> Arena<'pool> {
         self.try_map(items, |_, item| Ok(item))
     }
 
-    /// Like [`Self::collect`], of what `make` makes of each item. Internal to Hardtack's crates.
+    /// Like [`Self::collect`], but maps each item through `make`, which may allocate too. Internal
+    /// to Hardtack's crates.
     #[doc(hidden)]
     pub fn try_map<I, T, E: From<OutOfMemory>>(
         &mut self,
@@ -104,7 +106,8 @@ impl<'pool> Arena<'pool> {
         Ok(unsafe { core::slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
     }
 
-    /// For `count` values of `size` bytes. One copy of this serves every type.
+    /// Allocates bytes for `count` values of `size` bytes. It is not generic, so that one copy
+    /// serves every type.
     #[inline(never)]
     fn room(
         &mut self,

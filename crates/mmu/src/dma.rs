@@ -8,18 +8,18 @@ use zerocopy::FromBytes;
 use crate::guest::MAX_REGIONS;
 use crate::{Arena, GuestMemory, OutOfMemory, Region};
 
-/// An address as a device sees it.
+/// A bus address: where a device finds a byte of memory.
 #[derive(Clone, Copy, Debug)]
 pub struct DmaAddress(u64);
 
 impl DmaAddress {
-    /// For a register or a descriptor.
+    /// The raw address, to write to a device's register or descriptor.
     pub fn get(self) -> u64 {
         self.0
     }
 }
 
-/// Bytes that lie together in a [`Dma`], or in the RAM of a [`DmaMap`]'s guest.
+/// Physically contiguous bytes in a [`Dma`], or in the RAM of a [`DmaMap`]'s guest.
 #[derive(Clone, Copy, Debug)]
 pub struct DmaRange {
     start: u64,
@@ -33,37 +33,38 @@ impl DmaRange {
         fits.then(|| Self { start: start.wrapping_add(offset), len })
     }
 
-    /// Its first byte.
+    /// The address of the first byte.
     pub fn start(self) -> DmaAddress {
         DmaAddress(self.start)
     }
 
-    /// The address after its last.
+    /// The address after the last byte.
     pub fn end(self) -> u64 {
         self.start.wrapping_add(self.len.into())
     }
 
-    /// Its length.
+    /// The length in bytes.
     pub fn bytes(self) -> u32 {
         self.len
     }
 
-    /// Some of it.
+    /// The `len` bytes at `offset`, unless they are none or out of bounds.
     pub fn part(self, offset: u64, len: u32) -> Option<Self> {
         Self::within(self.start, self.len.into(), offset, len)
     }
 }
 
-/// Where one guest's RAM is, for a task that points devices at it and cannot reach it itself.
+/// Translates one guest's physical addresses to DMA addresses, for a task that programs devices and
+/// does not map that guest's RAM itself.
 pub struct DmaMap(heapless::Vec<Region, MAX_REGIONS>);
 
 impl DmaMap {
-    /// That of `memory`, which never changes.
+    /// The map of `memory`, whose layout never changes.
     pub fn of(memory: &GuestMemory) -> Self {
         Self(memory.regions().iter().copied().collect())
     }
 
-    /// The `len` bytes from `at`, if they are all RAM and lie together on the machine.
+    /// The `len` bytes from `at`, if they are all RAM and are physically contiguous.
     #[inline]
     pub fn locate(&self, at: GuestPhysAddr, len: u32) -> Option<DmaRange> {
         self.0.iter().find_map(|Region { at: base, extent }| {
@@ -72,8 +73,8 @@ impl DmaMap {
     }
 }
 
-/// Whole pages, zero at first. No reference points into them: access is by copy. One that does not
-/// lie within them reads as zero and writes nothing.
+/// A DMA buffer of whole pages, initially zero. No reference points into them: access is by copy.
+/// An access that is out of bounds reads as zero and writes nothing.
 pub struct Dma {
     start: *mut u8,
     len: usize,
@@ -83,19 +84,19 @@ pub struct Dma {
 unsafe impl Send for Dma {}
 
 impl Dma {
-    /// At least `len` bytes.
+    /// Allocates a buffer of at least `len` bytes.
     pub fn new(arena: &mut Arena, len: usize) -> Result<Self, OutOfMemory> {
         let pages = arena.pages(len as u64)?;
         pages.fill(0);
         Ok(Self { start: pages.as_mut_ptr(), len })
     }
 
-    /// All of it.
+    /// The whole buffer.
     pub fn range(&self) -> DmaRange {
         DmaRange { start: self.address(0).0, len: low32(self.len as u64) }
     }
 
-    /// That of the byte at `offset`.
+    /// The DMA address of the byte at `offset`.
     #[inline]
     pub fn address(&self, offset: usize) -> DmaAddress {
         DmaAddress(self.start.wrapping_add(offset).expose_provenance() as u64)
@@ -110,7 +111,7 @@ impl Dma {
         self.at(offset, size_of::<T>()).map(<*mut u8>::cast::<T>).filter(|at| at.is_aligned())
     }
 
-    /// One load, before any that follow: for an index or a flag that says what else is ready.
+    /// A volatile load with acquire ordering: for an index or a flag that says what else is ready.
     pub fn load<T: FromBytes>(&self, offset: usize) -> T {
         // SAFETY: the place is aligned and ours, and any bits are a `T`.
         let value = self
@@ -120,7 +121,7 @@ impl Dma {
         value
     }
 
-    /// One store, after all that came before.
+    /// A volatile store with release ordering.
     pub fn store<T: FromBytes>(&mut self, offset: usize, value: T) {
         fence(Ordering::Release);
         if let Some(at) = self.aligned::<T>(offset) {
@@ -137,7 +138,7 @@ impl Dma {
         }
     }
 
-    /// Copies into a buffer that the device does not have.
+    /// Copies into a buffer that the device does not own at present.
     pub fn write(&mut self, offset: usize, from: &[u8]) {
         if let Some(at) = self.at(offset, from.len()) {
             // SAFETY: as in `read`.
@@ -145,7 +146,7 @@ impl Dma {
         }
     }
 
-    /// Only while the device is stopped.
+    /// Zeroes the buffer. The device must be stopped.
     pub fn clear(&mut self) {
         // SAFETY: the bytes are ours.
         unsafe { self.start.write_bytes(0, self.len) };

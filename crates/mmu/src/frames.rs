@@ -10,11 +10,11 @@ const MAX_FREE_RANGES: usize = 512;
 const MAX_PREFERRED_RANGES: usize = 16;
 const ANYWHERE: Range<u64> = 0..u64::MAX;
 
-/// No free RAM is large enough, or it lies in more pieces than can be kept track of.
+/// There is no suitable RAM for an allocation, for one of these reasons:
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory;
 
-/// A run of whole pages of the machine. It names them and owns nothing.
+/// A contiguous range of host-physical pages. It describes them, and does not own them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     start: u64,
@@ -50,7 +50,7 @@ impl Extent {
         self.start..self.end
     }
 
-    /// Grows over `next` if that begins where this ends.
+    /// Extends this over `next` if that begins where this ends, and returns whether it did.
     pub(crate) fn absorb(&mut self, next: Self) -> bool {
         let adjacent = self.end == next.start;
         if adjacent {
@@ -65,12 +65,12 @@ impl Extent {
 pub struct Frames(Extent);
 
 impl Frames {
-    /// Where they are.
+    /// The pages' addresses.
     pub const fn extent(&self) -> Extent {
         self.0
     }
 
-    /// Gives the pages up for their bytes.
+    /// Converts the pages into a byte slice.
     pub fn into_bytes(self) -> &'static mut [u8] {
         let start = core::ptr::with_exposed_provenance_mut(hardtack_types::to_usize(self.0.start));
         // SAFETY: `Frames` is the sole owner of this RAM for ever, and is consumed here. RAM
@@ -133,7 +133,7 @@ impl FramePool {
         }
     }
 
-    /// A full list forgets the range, which wastes it and is safe.
+    /// Adds `range` to the free list. A full list drops it, which wastes the RAM and is safe.
     fn keep(&self, range: Range<u64>) {
         if !range.is_empty() {
             let _ = self.free.borrow_mut().push(range);
@@ -180,8 +180,8 @@ impl FramePool {
             .ok_or(OutOfMemory)
     }
 
-    /// Takes one aligned piece of up to `most` bytes. Scraps come last, so that the whole has few
-    /// pieces however fragmented the RAM is.
+    /// Takes one aligned run of up to `most` bytes. Small fragments are used last, so that a
+    /// guest's RAM has few regions however fragmented the pool is.
     pub(crate) fn take_piece(&self, align: u64, most: u64) -> Result<Frames, OutOfMemory> {
         let halved = |&least: &u64| (least > align).then(|| (least / 2).max(align));
         let sizes = core::iter::successors(Some(most.max(align)), halved);

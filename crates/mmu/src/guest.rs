@@ -12,12 +12,12 @@ use crate::{Access, Extent, Format, FramePool, OutOfMemory, PageSize, PageTable}
 pub(crate) const MAX_REGIONS: usize = 64;
 const LARGE: u64 = PageSize::Large as u64;
 
-/// A stretch of guest RAM that is contiguous on the machine too.
+/// A range of guest RAM that is contiguous in host-physical memory too.
 #[derive(Clone, Copy, Debug)]
 pub struct Region {
-    /// Where the guest sees it.
+    /// The guest-physical address.
     pub at: GuestPhysAddr,
-    /// Where it is.
+    /// The host-physical pages.
     pub extent: Extent,
 }
 
@@ -27,7 +27,8 @@ pub struct Region {
 /// copy or by atomic.
 pub struct GuestMemory {
     regions: heapless::Vec<Region, MAX_REGIONS>,
-    /// Where the region at the guest's address 0 is, and its length. It is most guests' only one.
+    /// The host address and the length of the region at guest address 0, for the fast path. It is
+    /// most guests' only region.
     low: (HostPhysAddr, u64),
     root: HostPhysAddr,
     format: TypeId,
@@ -66,12 +67,12 @@ impl GuestMemory {
         Ok(Self { regions, low, root: table.root(), format: TypeId::of::<F>() })
     }
 
-    /// The RAM, in the guest's order.
+    /// The regions, in the order of the ranges that they were allocated for.
     pub fn regions(&self) -> &[Region] {
         &self.regions
     }
 
-    /// The nested table, if it is of format `F`.
+    /// The root of the nested page table, if the table is of format `F`.
     pub fn root<F: 'static>(&self) -> Option<HostPhysAddr> {
         (self.format == TypeId::of::<F>()).then_some(self.root)
     }
@@ -146,7 +147,7 @@ impl GuestMemory {
         Ok(())
     }
 
-    /// Like [`Self::pieces`], without a call for the usual one piece.
+    /// Like [`Self::pieces`], with an inline fast path for an access within the lowest region.
     #[inline(always)]
     fn visit(
         &self,
@@ -210,7 +211,8 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         }
         return;
     }
-    // Descriptors and instructions: a string move takes longer to start than these to finish.
+    // The size of virtqueue descriptors and of fetched instructions: a string move takes longer to
+    // start than these to finish.
     if (9..=16).contains(&len) {
         // SAFETY: the caller's promise, and both words lie within `len`.
         unsafe {

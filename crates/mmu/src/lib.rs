@@ -1,8 +1,8 @@
 //! Who owns which RAM, and who can see it: frames, arenas, page tables and guest memory.
 //!
-//! Every host address space maps what it maps one to one, so a frame's physical address is also
-//! its pointer. That lets this crate run unchanged in a test, over memory from the heap. It
-//! touches page tables, CR3 and the stack pointer, and holds no policy.
+//! Every host address space is an identity mapping, so a frame's physical address is also its
+//! pointer. That lets this crate run unchanged in a test, over memory from the heap. It touches
+//! page tables, CR3 and the stack pointer, and holds no policy.
 //!
 //! ```
 //! use hardtack_mmu::{Arena, FramePool};

@@ -26,7 +26,7 @@ impl Format for Host {
     }
 }
 
-/// A one-to-one view of chosen parts of the machine.
+/// A host address space, which identity-maps chosen parts of physical memory.
 ///
 /// Since an address means the same in every space that maps it, moving between spaces cannot
 /// make a reference point to something else. Following one that is not mapped is a fatal fault.
@@ -76,7 +76,7 @@ impl AddressSpace {
     }
 }
 
-/// A stack, above a guard page that belongs to no one and so is in no guest's address space.
+/// A stack, above a guard page that has no owner and so is in no guest's address space.
 pub struct Stack(Extent);
 
 impl Stack {
@@ -117,7 +117,8 @@ impl Stack {
     }
 }
 
-/// Where one task runs: its guest's address space, and a stack that only that space maps.
+/// A protection domain, in which one task runs: its guest's address space, and a stack that only
+/// that space maps.
 pub struct Domain {
     root: HostPhysAddr,
     stack: Stack,

@@ -16,9 +16,9 @@ pub mod entry {
     pub const USER: u64 = 1 << 2;
     /// PWT and PCD together: PAT entry 3.
     pub const UNCACHED: u64 = 3 << 3;
-    /// Preset, this spares the CPU a locked write.
+    /// Accessed. Setting it in advance spares the CPU a locked write.
     pub const ACCESSED: u64 = 1 << 5;
-    /// Likewise.
+    /// Dirty. Setting it in advance spares the CPU a locked write.
     pub const DIRTY: u64 = 1 << 6;
     /// The entry maps a large page. EPT has it in the same place.
     pub const LARGE: u64 = 1 << 7;
@@ -68,8 +68,8 @@ pub trait Format {
     fn leaf(access: Access) -> u64;
 }
 
-/// A table that only grows. Its pages come from the pool and are in no arena, so no address space
-/// but the boot map can reach them.
+/// A page table to which mappings are only ever added. Its pages come from the pool and are in no
+/// arena, so no address space but the boot map can reach them.
 pub struct PageTable<F> {
     root: HostPhysAddr,
     largest: PageSize,
@@ -99,7 +99,7 @@ impl<F: Format> PageTable<F> {
         self.map_with(pool, from, to, F::leaf(access))
     }
 
-    /// Likewise, with the leaves' `flags` given as bits.
+    /// Like [`Self::map`], with the leaves' `flags` given as bits.
     pub(crate) fn map_with(
         &mut self,
         pool: &FramePool,
@@ -119,7 +119,8 @@ impl<F: Format> PageTable<F> {
         Ok(())
     }
 
-    /// Makes sure of one leaf at `from`, and returns how far beyond `from` it reaches.
+    /// Maps one page at `from` unless one is there, and returns how far beyond `from` that page
+    /// reaches.
     fn map_page(
         &mut self,
         pool: &FramePool,
@@ -150,7 +151,7 @@ impl<F: Format> PageTable<F> {
         Ok(PAGE_SIZE)
     }
 
-    /// Where `from` leads, with the size and flags of its page.
+    /// The address that `from` maps to, with the size and flags of its page.
     pub fn translate(&self, from: u64) -> Option<(HostPhysAddr, u64, u64)> {
         let mut table = self.root;
         for span in SPANS {

@@ -11,7 +11,7 @@ pub const PRIVILEGE: u64 = FIRST + 1;
 pub const PEEK: u64 = FIRST + 2;
 pub const UNUSED: u64 = FIRST + 3;
 
-/// Depends on every bit of the arguments, and on their order.
+/// A hash that depends on every bit of the arguments, and on their order.
 pub fn mix(arguments: [u64; 4]) -> u64 {
     arguments.into_iter().fold(0, |sum, argument| sum.rotate_left(7).wrapping_add(argument))
 }

@@ -1,4 +1,4 @@
-//! Putting a test into a guest's cleared RAM.
+//! Loads a test into a guest's cleared RAM.
 
 use core::ops::Range;
 

@@ -1,4 +1,4 @@
-//! A test guest's memory, on which it and the host agree.
+//! A test guest's memory map, which it shares with the host.
 
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -9,7 +9,7 @@ use hardtack_types::KIB;
 /// Every guest's RAM, then a piece that only the first has.
 pub const RAM: [Range<u64>; 2] = [0..RAM_GRANULE, HIGH_RAM..HIGH_RAM + RAM_GRANULE];
 
-/// Mapped one to one, and open to ring 3.
+/// Identity-mapped, and accessible from ring 3.
 pub const DIRECT: Range<u64> = BOARD..APIC;
 /// The [`Board`].
 pub const BOARD: u64 = 0x1000;
@@ -34,14 +34,14 @@ pub const IO_APIC: u64 = 0x4_1000;
 /// The entropy device's configuration space, and its BAR.
 pub const CONFIG: u64 = 0x4_2000;
 pub const BAR: u64 = 0x4_3000;
-/// A page that the guest points where it likes.
+/// A virtual page that the guest maps to any physical page that it likes.
 pub const WINDOW: u64 = 0x4_4000;
 pub const READ_ONLY_BAR: u64 = 0x4_8000;
 
 /// Where the copy of the image's code is in RAM.
 pub const CODE: u64 = DIRECT.end;
 
-/// What the host, the start-up code and the vCPUs leave for each other.
+/// The shared variables through which the host, the start-up code and the vCPUs communicate.
 #[repr(C)]
 pub struct Board {
     /// The start-up code calls `enter(main)` on `stack`.
@@ -52,9 +52,10 @@ pub struct Board {
     pub tlb_tags: AtomicU64,
     /// The address of the page-table entry of [`WINDOW`].
     pub window_entry: AtomicU64,
-    /// What the second vCPU is to call, until it has.
+    /// A function for the second vCPU to call. It clears this when the call has returned.
     pub errand: AtomicU64,
-    /// How often the host has had the CPU back, and how often it has unloaded this vCPU.
+    /// How often the vCPU's task has returned to the host's scheduler, and how often the host has
+    /// unloaded the vCPU.
     pub turns: AtomicU32,
     pub unloads: AtomicU32,
     /// The OR of the general registers at the flat entry.

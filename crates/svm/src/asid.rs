@@ -3,13 +3,14 @@
 //! Within a generation no ASID is given out twice, and each generation begins with a flush of the
 //! whole TLB. So taking a new ASID is all that flushing one guest needs.
 
-/// A vCPU's claim to an ASID. The default is no claim.
+/// The generation in which a vCPU got its ASID. The default is never current, so assigning it
+/// forces a new ASID, which amounts to a TLB flush.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Lease {
     generation: u64,
 }
 
-/// One CPU's ASIDs.
+/// Hands out one CPU's ASIDs.
 pub(crate) struct Asids {
     generation: u64,
     unused: core::ops::Range<u32>,
@@ -17,18 +18,19 @@ pub(crate) struct Asids {
 }
 
 impl Asids {
-    /// The first lease begins a generation, as the TLB holds whatever ran before us.
+    /// The first allocation begins a new generation, as the TLB holds whatever ran before us.
     pub fn new(count: u32) -> Self {
         Self { generation: 1, unused: count..count, flush_owed: true }
     }
 
-    /// Whether a vCPU with `lease` may enter as it is.
+    /// Whether an ASID of `generation` is still valid, with no full flush outstanding.
     #[inline]
     pub fn honours(&self, lease: Lease) -> bool {
         lease.generation == self.generation && !self.flush_owed
     }
 
-    /// A new ASID, and whether the next entry must flush the whole TLB.
+    /// Returns the current generation, a new ASID, and whether the next entry must flush the whole
+    /// TLB.
     pub fn lease(&mut self) -> (Lease, u32, bool) {
         const FIRST_GUEST: u32 = 1;
         let asid = self.unused.next().unwrap_or_else(|| {
@@ -40,7 +42,7 @@ impl Asids {
         (Lease { generation: self.generation }, asid, self.flush_owed)
     }
 
-    /// An entry that flushed was not refused.
+    /// Records that a VMRUN which flushed the whole TLB has succeeded.
     pub fn flushed(&mut self) {
         self.flush_owed = false;
     }

@@ -1,4 +1,4 @@
-//! Switching the extension on and off for one CPU.
+//! Enabling and disabling AMD-V on one CPU.
 
 use core::arch::asm;
 use core::marker::PhantomData;
@@ -45,7 +45,7 @@ pub struct Svm {
 
 impl Svm {
     pub(crate) fn new(features: Features, plan: Plan, cpu: &impl cpuid::Source) -> Self {
-        // No defence of AMD's is a bit of SPEC_CTRL. Where the CPU keeps a guest's value in the
+        // No mitigation on AMD is a bit of SPEC_CTRL. Where the CPU keeps a guest's value in the
         // VMCB, switching the register as well does no harm.
         let spec_ctrl = plan.guest().spec_ctrl != 0 && plan.host_spec_ctrl() == 0;
         Self {
@@ -104,7 +104,7 @@ impl Backend for Svm {
             }
             msr::write(spec::msr::VM_HSAVE_PA, save_area.extent().start().0);
             if this.features.has(Offers::TSC_RATIO) {
-                // A hypervisor that ran before a kexec may have left another.
+                // A hypervisor that ran before a kexec may have left another ratio.
                 msr::write(spec::msr::TSC_RATIO, spec::msr::TSC_RATIO_ONE);
             }
         }

@@ -1,5 +1,5 @@
-//! VMRUN's consistency checks (15.5.1, 15.20, 15.25.4), in software. A refusal by the CPU names
-//! no field, and this does.
+//! VMRUN's consistency checks (15.5.1, 15.20, 15.25.4), in software. The CPU reports only
+//! VMEXIT_INVALID, and these name the field at fault.
 
 use hardtack_cpu::spec::{attribute, cr0, cr4, efer, vector};
 

@@ -1,4 +1,4 @@
-//! The inner loop: into the guest and out again.
+//! The inner loop, which is the exit fast path: VMRUN, and what surrounds it.
 
 use core::arch::asm;
 use core::mem::offset_of;
@@ -24,8 +24,8 @@ impl SvmVcpu {
         {
             return Exit::Refused(rule);
         }
-        // With the host's IF set, its interrupts end a guest's run. With GIF clear, they do not
-        // reach the host in between.
+        // With the host's IF set, a host interrupt causes a VM exit. With GIF clear, it stays
+        // pending between an exit and the next entry.
         // SAFETY: `cpu` shows that the extension is on.
         unsafe { asm!("clgi", "sti", "nop", options(nomem, nostack)) };
         let exit = loop {
@@ -41,8 +41,8 @@ impl SvmVcpu {
                 break exit;
             }
         };
-        // SAFETY: as above. What was held back is taken here, by gates that use nothing which the
-        // guest has loaded. A machine check's handler comes before any interrupt's.
+        // SAFETY: as above. Pending host interrupts are serviced here, by handlers that use nothing
+        // which the guest has loaded. A machine check's handler comes before any interrupt's.
         unsafe {
             match exit {
                 Exit::MachineCheck => asm!("cli", "stgi"),
@@ -58,8 +58,8 @@ impl SvmVcpu {
         if cpu.asids.honours(self.lease) { Ok(()) } else { self.renew(cpu) }
     }
 
-    /// Takes a new ASID. Whatever could make the state illegal also gives the old one up, so this
-    /// is the place to check it.
+    /// Allocates a new ASID. Every change that could make the state illegal also drops the old
+    /// ASID, so the consistency checks run here too.
     #[cold]
     fn renew(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
         let (lease, asid, flush) = cpu.asids.lease();
@@ -97,7 +97,7 @@ impl SvmVcpu {
         Exit::Refused(rule.unwrap_or("the CPU gives no reason, and no documented rule is broken"))
     }
 
-    /// Puts into the CPU what VMRUN does not switch.
+    /// Loads the guest registers that VMRUN does not switch.
     #[cold]
     fn load(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
         if cpu.occupied {
@@ -112,7 +112,7 @@ impl SvmVcpu {
         Ok(())
     }
 
-    /// Gives the CPU the fields that VMLOAD reads.
+    /// Loads FS, GS, TR, LDTR and the system-call MSRs from the VMCB, if this vCPU is loaded.
     pub(crate) fn reload_fields(&mut self) {
         if self.resident.is_loaded() {
             // SAFETY: only `load` loads, on a CPU with the extension on. VMLOAD changes FS, GS, TR,
@@ -122,10 +122,10 @@ impl SvmVcpu {
         }
     }
 
-    /// Brings the fields that VMLOAD reads up to date.
+    /// Saves FS, GS, TR, LDTR and the system-call MSRs to the VMCB, if this vCPU is loaded.
     pub(crate) fn refresh_loaded_fields(&mut self) {
         if self.resident.is_loaded() {
-            // SAFETY: only `load` loads, on a CPU with the extension on. The block is ours.
+            // SAFETY: only `load` loads, on a CPU with the extension on. The VMCB is ours.
             unsafe { asm!("vmsave rax", in("rax") self.vmcb.as_mut_ptr(), options(nostack)) };
         }
     }
@@ -151,7 +151,7 @@ impl SvmVcpu {
                 "mov [rax + 1*8], rcx", "mov [rax + 2*8], rdx", "mov [rax + 3*8], rbx",
                 "mov [rax + 5*8], rbp", "mov [rax + 6*8], rsi", "mov [rax + 7*8], rdi",
                 ".irp n, 8,9,10,11,12,13,14,15", r"mov [rax + \n*8], r\n", ".endr",
-                // Leave speculation no value of the guest's to work with.
+                // Clear the guest's values, so that speculative execution cannot use them.
                 ".irp r, ecx,edx,ebx,ebp,esi,edi,r8d,r9d,r10d,r11d,r12d,r13d,r14d,r15d",
                 r"xor \r, \r",
                 ".endr",

@@ -1,4 +1,4 @@
-//! Getting exceptions, interrupts and NMIs into a guest (15.20, 15.21).
+//! Injecting exceptions, interrupts and NMIs (15.20, 15.21).
 
 use hardtack_cpu::spec::{cr0, dr6, rflags, vector};
 use hardtack_cpu::{Exit, NmiStatus};
@@ -8,17 +8,18 @@ use crate::SvmVcpu;
 use crate::features::Offers;
 use crate::spec::{event, exit, interrupt};
 
-/// NMI masking on a CPU that does not track it for guests. The mask ends with the handler's IRET,
+/// NMI masking in software, on a CPU without virtual NMIs. The mask ends with the handler's IRET,
 /// whose intercept comes before the instruction has run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum NmiMask {
     #[default]
     Open,
-    /// In the handler. `wanted` says that another NMI waits.
+    /// In the NMI handler. `pending` says that another NMI waits.
     Closed { wanted: bool },
     /// About to run the IRET at `rip`. Any other RIP means that it has.
     Returning { rip: u64 },
-    /// Single-stepping that IRET, for the sake of an NMI that waits. The rest is what to restore.
+    /// Single-stepping over that IRET, to inject a pending NMI right after it. `rflags` and `dr6`
+    /// are the guest's own values.
     Stepping { rip: u64, rflags: u64, dr6: u64 },
 }
 
@@ -30,7 +31,7 @@ impl NmiMask {
 }
 
 impl SvmVcpu {
-    /// An exit can interrupt the delivery of an event, which then has to be sent again.
+    /// An exit can interrupt the delivery of an event (EXITINTINFO), which must then be reinjected.
     #[inline(always)]
     pub(crate) fn requeue_event(&mut self) {
         let interrupted = self.vmcb.exit_event;
@@ -43,7 +44,8 @@ impl SvmVcpu {
         self.vmcb.set_event(event::VALID | event::EXCEPTION | u64::from(vector) | code);
     }
 
-    /// Ends an instruction that the host did for the guest.
+    /// Completes an emulated instruction: sets RIP, ends any interrupt shadow and honours TF and
+    /// RF.
     #[inline(always)]
     pub(crate) fn retire(&mut self, next_rip: u64) {
         self.vmcb.set_rip(next_rip);
@@ -63,7 +65,7 @@ impl SvmVcpu {
     }
 
     /// Interrupts go by V_IRQ, which the CPU delivers by itself once the guest can take them. The
-    /// caller has weighed the task priority, as every write to it exits.
+    /// caller has already checked the task priority (TPR), as every write to it exits.
     #[inline]
     pub(crate) fn offer_interrupt(&mut self, vector: Option<Vector>) {
         const OFFER: u32 = interrupt::V_IRQ | interrupt::V_INTR_PRIO | interrupt::V_IGN_TPR;
@@ -131,14 +133,15 @@ impl SvmVcpu {
         self.vmcb.set_rflags(rflags | rflags::TF | rflags::RF);
     }
 
-    /// Looks at an exit during the step, and returns whether it only marks the step's end.
+    /// Handles an exit while an IRET is single-stepped. Returns whether the exit is only the step's
+    /// #DB.
     #[cold]
     pub(crate) fn end_step(&mut self, code: u32) -> bool {
         let NmiMask::Stepping { rip, rflags, dr6 } = self.nmi else { return false };
         if code != exit::DEBUG && self.vmcb.rip == rip {
             return false;
         }
-        // IRET has replaced the flags, ours with them.
+        // IRET has reloaded RFLAGS, which also removed the TF and RF that we set.
         self.nmi = NmiMask::Open;
         if code != exit::DEBUG {
             return false;

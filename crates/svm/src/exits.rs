@@ -1,4 +1,4 @@
-//! From exit codes to vendor-neutral exits. Those that need no policy end here.
+//! Decodes exit codes into vendor-neutral exits. Those that need no policy are handled here.
 
 use hardtack_cpu::spec::vector;
 use hardtack_cpu::{Exception, Exit, PortAccess, Vcpu, code};
@@ -121,7 +121,7 @@ impl SvmVcpu {
             exit::INVD | exit::WBINVD if self.vmcb.cpl != 0 => {
                 self.raise(Exception::GeneralProtection);
             }
-            // No device of a guest's is outside cache coherence, so there is nothing to flush.
+            // Every device of a guest is cache-coherent, so there is nothing to flush.
             exit::INVD | exit::WBINVD => {
                 self.measure_with_care(if code == exit::INVD {
                     opcode::INVD
@@ -140,8 +140,9 @@ impl SvmVcpu {
         None
     }
 
-    /// Finds where the intercepted instruction ends. Prefixes are legal on all of them, so without
-    /// next-RIP save that takes a look at it. If it is no longer there, the guest tries again.
+    /// Sets `next_rip` to the end of the intercepted instruction. Prefixes are legal on all of
+    /// them, so without next-RIP save (NRIPS) that means fetching it. If `opcode` is no longer
+    /// there, this returns `None` and the guest retries.
     #[inline(always)]
     fn measure(&mut self, opcode: &[u8]) -> Option<()> {
         if self.offers.contains(Offers::NEXT_RIP) {
@@ -158,7 +159,7 @@ impl SvmVcpu {
         self.measure_with_care(opcode)
     }
 
-    /// [`Self::measure`] without its short cuts, out of line.
+    /// The slow path of [`Self::measure`], which decodes prefixes.
     #[cold]
     fn measure_with_care(&mut self, opcode: &[u8]) -> Option<()> {
         self.next_rip = if self.offers.contains(Offers::NEXT_RIP) {

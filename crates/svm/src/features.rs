@@ -1,4 +1,4 @@
-//! What a CPU's AMD-V offers, or why it is of no use.
+//! Detects a CPU's AMD-V features, or why AMD-V cannot be used.
 
 use core::fmt;
 
@@ -21,7 +21,7 @@ bitflags::bitflags! {
     }
 }
 
-/// The features that we can do without, by the names that the banner and the command line use.
+/// The optional features, by the names that the banner and the command line use.
 const NAMES: [(Offers, &str); 6] = [
     (Offers::NEXT_RIP, "next-rip"),
     (Offers::CLEAN_BITS, "clean-bits"),
@@ -31,11 +31,11 @@ const NAMES: [(Offers, &str); 6] = [
     (Offers::IDLE_HLT, "idle-hlt"),
 ];
 
-/// What one CPU's AMD-V offers.
+/// One CPU's AMD-V features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
     pub(crate) offers: Offers,
-    /// The host's included.
+    /// The number of ASIDs, including the host's.
     pub(crate) asids: u32,
 }
 
@@ -44,11 +44,11 @@ pub struct Features {
 pub enum Unusable {
     /// The CPU is not AMD's.
     OtherVendor,
-    /// CPUID does not show it.
+    /// CPUID does not advertise SVM.
     Absent,
     /// VM_CR.SVMDIS is set.
     Disabled,
-    /// It lacks nested paging, or an ASID to run a guest in.
+    /// The CPU lacks nested paging, or an ASID to run a guest in.
     NoNestedPaging,
 }
 

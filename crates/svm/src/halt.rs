@@ -13,14 +13,16 @@ use crate::features::Offers;
 use crate::spec::{exit, interrupt};
 
 impl SvmVcpu {
-    /// The plain intercept is checked first and would hide the other, so only one is ever set.
+    /// Selects the plain HLT intercept if `every`, and otherwise Idle HLT. The plain one is checked
+    /// first and would hide the other, so only one is ever set.
     pub(crate) fn intercept_every_halt(&mut self, every: bool) {
         self.vmcb.intercept(exit::HLT, every);
         self.vmcb.intercept(exit::IDLE_HLT, !every);
     }
 
-    /// After a halt or a host interrupt. One that finds the guest on its way to `sti; hlt` costs it
-    /// an exit there.
+    /// Selects the plain intercept while a pending event is masked. Runs after a halt or a host
+    /// interrupt. An interrupt that finds the guest on its way to `sti; hlt` costs it one exit
+    /// there.
     #[inline(always)]
     pub(crate) fn choose_halt_intercept(&mut self) {
         if self.offers.contains(Offers::IDLE_HLT) {

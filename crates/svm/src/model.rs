@@ -1,5 +1,5 @@
-//! The CPU's side of the VMCB, for what no emulator has or checks: clean bits, next-RIP save,
-//! virtual NMIs and the idle HLT intercept.
+//! A model of the CPU's side of the VMCB, to test what no emulator has or checks: clean bits,
+//! next-RIP save, virtual NMIs and the Idle HLT intercept.
 
 pub mod fuzz;
 
@@ -40,7 +40,7 @@ fn cached(v: &Fields) -> Vec<(u32, Vec<u64>)> {
 }
 
 impl Model {
-    /// A vCPU in long mode at 0x5000, on a CPU with the features `offers`.
+    /// A vCPU in long mode at 0x5000, on a CPU with the feature bits `flags`.
     pub fn new(offers: u32) -> Self {
         let pool = FramePool::over(vec![0; 5 << 20].leak());
         let mut arena = Arena::new(&pool);

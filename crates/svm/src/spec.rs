@@ -11,7 +11,7 @@ pub mod msr {
 /// The CPUID leaf of the extension's features.
 pub const FEATURE_LEAF: u32 = 0x8000_000a;
 
-/// Exit codes. One below [`exit::LIMIT`] is also the number of the intercept bit that causes it.
+/// Exit codes. A code below [`exit::LIMIT`] is also the number of the intercept bit that causes it.
 pub mod exit {
     use hardtack_cpu::spec::vector;
 
@@ -102,7 +102,7 @@ pub mod fault {
     pub const TABLE_WALK: u64 = 1 << 33;
 }
 
-/// The groups of fields that the CPU may cache (15.15.3).
+/// VMCB clean bits: the groups of fields that the CPU may cache (15.15.3).
 pub mod clean {
     pub const INTERCEPTS: u32 = 1 << 0;
     pub const ASID: u32 = 1 << 2;

@@ -20,28 +20,29 @@ use crate::spec::{NESTED_PAGING, clean, event, exit, interrupt};
 use crate::vmcb::{self, Vmcb};
 use crate::{Npt, Svm};
 
-/// A guest counts as spinning after this many PAUSEs, each within this many cycles of the last.
+/// The pause filter: a guest counts as spinning after this many PAUSEs, each within
+/// [`PAUSE_FILTER_THRESHOLD`] cycles of the last.
 const SPIN: (u16, u16) = (3000, 128);
 
 /// One CPU of a guest, on AMD-V.
 #[repr(C)]
 pub struct SvmVcpu {
-    /// RSP is in the VMCB.
+    /// The general registers, except that RSP is in the VMCB.
     pub(crate) registers: Registers,
-    /// The plan's, for the entry code.
+    /// The bits of the enabled `Mitigations`, for the entry and exit assembly.
     pub(crate) defences: u32,
     pub(crate) vmcb: Vmcb,
     pub(crate) offers: Offers,
-    /// The clean bits that this CPU knows.
+    /// The VMCB clean bits that this CPU supports.
     pub(crate) cacheable: u32,
     pub(crate) lease: Lease,
-    /// Where the instruction that exited ends.
+    /// The RIP after the instruction that exited.
     pub(crate) next_rip: u64,
     pub(crate) offered: Option<Vector>,
     pub(crate) nmi: NmiMask,
     pub(crate) resident: Resident,
-    /// CR4.MCE is always set in hardware, or a machine check would shut the guest down unheard.
-    /// This is that bit while the guest believes it clear.
+    /// CR4.MCE is always set in hardware, or a machine check would shut the guest down without the
+    /// host's knowing. This holds that bit while the guest believes it clear.
     hidden_cr4: u64,
     permissions: &'static mut Permissions,
     pub(crate) memory: &'static GuestMemory,
@@ -69,7 +70,7 @@ impl SvmVcpu {
         })
     }
 
-    /// Sets all that confines the guest.
+    /// Sets up all that confines the guest: intercepts, permission maps and nested paging.
     fn confine(&mut self, cpu: &Svm) {
         self.offers = cpu.features.offers;
         for code in INTERCEPTS {
@@ -108,8 +109,9 @@ impl SvmVcpu {
         self.vmcb.rip.wrapping_add(length.into()) & width.mask()
     }
 
-    /// The instruction in memory is not the one that exited. Either another vCPU changed it or the
-    /// TLB is stale, and in both cases running it again after a flush is what a CPU might have done.
+    /// Lets the guest retry, when the instruction in memory is not the one that exited. Either
+    /// another vCPU changed it or the TLB is stale, and in both cases running it again after a
+    /// flush is what a CPU might have done.
     #[cold]
     pub(crate) fn retry<T>(&mut self) -> Option<T> {
         self.lease = Lease::default();

@@ -151,19 +151,20 @@ impl Vmcb {
         self.0
     }
 
-    /// Every field, at the price of marking them all dirty.
+    /// Mutable access to every field, at the price of clearing all clean bits.
     pub fn rewrite(&mut self) -> &mut Fields {
         self.0.clean = clean::NONE;
         self.0
     }
 
-    /// The CPU has just written the block, and its cache agrees with it in `groups`.
+    /// Sets the clean bits of `groups`. Call after an exit, when the CPU's cache agrees with the
+    /// VMCB.
     #[inline]
     pub fn mark_clean(&mut self, groups: u32) {
         self.0.clean = groups;
     }
 
-    /// Asks for the exit `code`, or stops asking.
+    /// Sets or clears the intercept that causes the exit `code`.
     #[inline]
     pub fn intercept(&mut self, code: u32, wanted: bool) {
         if let Some(word) = self.0.intercepts.get_mut(code as usize / 32) {
@@ -187,7 +188,7 @@ impl Vmcb {
 }
 
 impl Fields {
-    /// Whether the exit `code` is asked for.
+    /// Whether the intercept that causes the exit `code` is set.
     pub fn intercepts(&self, code: u32) -> bool {
         self.intercepts.get(code as usize / 32).is_some_and(|word| word >> (code % 32) & 1 != 0)
     }

@@ -1,4 +1,4 @@
-//! Switching the extension on and off for one CPU.
+//! Enabling and disabling VT-x on one CPU.
 
 use core::arch::asm;
 use core::marker::PhantomData;
@@ -41,7 +41,7 @@ impl Format for Ept {
     }
 }
 
-/// The host's registers that an exit loads, and that never change.
+/// The host registers that a VM exit loads, and that never change.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Host {
     pub cr0: u64,
@@ -77,7 +77,7 @@ pub struct Vmx {
     pub(crate) extended: ExtendedState,
     pub(crate) physical_bits: u32,
     pub(crate) host: Host,
-    /// Those that no vCPU has. Each keeps its own for good.
+    /// The unused VPIDs. A vCPU keeps its VPID for good.
     pub(crate) vpids: RangeInclusive<u16>,
     pub(crate) active: ActiveList,
     /// Some vCPU's registers and VMCS are loaded.
@@ -155,7 +155,8 @@ impl Backend for Vmx {
                 return Err(Unusable::Disabled);
             }
             if cpuid::XSAVES.here() {
-                // Guests run with this one, and a kernel that ran before a kexec may have set it.
+                // Guests run with the host's IA32_XSS, and a kernel that ran before a kexec may
+                // have set it.
                 msr::write(msr::XSS, 0);
             }
         }
@@ -201,5 +202,5 @@ impl Backend for Vmx {
     }
 }
 
-/// The page that a CPU keeps for itself, which only the boot map needs to reach.
+/// One CPU's VMXON region. Only the boot address space needs to map it.
 pub struct VmxonRegion(&'static mut Region);

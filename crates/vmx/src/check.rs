@@ -1,5 +1,5 @@
-//! The entry checks that the controls or a guest's state can fail (27.2.1, 27.3.1), in software. A refusal by the
-//! CPU names no field, and this does.
+//! VM entry's checks on the controls and the guest state (27.2.1, 27.3.1), in software. The CPU
+//! does not say which field is at fault, and these do.
 
 use hardtack_cpu::spec::{cr0, cr4, dr6, efer, rflags, vector};
 use hardtack_types::{PAGE_SIZE, high32, low8, low32};
@@ -37,7 +37,7 @@ fn first_broken(rules: &[(bool, &'static str)]) -> Option<&'static str> {
     rules.iter().find_map(|&(broken, rule)| broken.then_some(rule))
 }
 
-/// A field is read only under its control, as the CPU may not have it otherwise.
+/// A field is read only if its control is set, as the CPU may not have it otherwise.
 fn broken_control(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
     let pin = Pin::from_bits_truncate(low32(vmcs.read(control::PINBASED_EXEC_CONTROLS)));
     let [primary, secondary] =

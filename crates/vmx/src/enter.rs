@@ -1,4 +1,4 @@
-//! The inner loop: into the guest and out again.
+//! The inner loop, which is the exit fast path: VMLAUNCH or VMRESUME, and what surrounds it.
 
 use core::arch::asm;
 use core::mem::offset_of;
@@ -19,7 +19,7 @@ const TIMER_MARGIN: u64 = 2;
 const LONGEST_WAIT: u64 = u32::MAX as u64 - TIMER_MARGIN;
 
 bitflags::bitflags! {
-    /// What is seldom owed before the next entry.
+    /// Infrequent work that must be done before the next entry.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub(crate) struct Chores: u8 {
         const FLUSH = 1 << 0;
@@ -28,7 +28,7 @@ bitflags::bitflags! {
 }
 
 impl Vmx {
-    /// Where the host keeps bits of SPEC_CTRL set, loads those together with a `guest`'s.
+    /// If the host keeps bits of SPEC_CTRL set, writes the MSR with those and the `guest`'s bits.
     pub(crate) fn share_spec_ctrl(&self, guest: u64) {
         let host = self.plan.host_spec_ctrl();
         if host != 0 {
@@ -70,16 +70,16 @@ impl VmxVcpu {
                 break exit;
             }
         };
-        // Host interrupts that ended no entry have waited in the APIC until here. Their handlers
-        // are not to run on a machine that has failed.
+        // Service the host interrupts that caused no exit and are still pending in the APIC. Their
+        // handlers must not run after a machine check.
         if !matches!(exit, Exit::MachineCheck) {
-            // SAFETY: the gates use nothing that the guest has loaded, and keep every register.
+            // SAFETY: the handlers use nothing that the guest has loaded, and keep every register.
             unsafe { asm!("sti", "nop", "cli") };
         }
         exit
     }
 
-    /// Returns an exit that must be seen first.
+    /// Prepares an entry. Returns an exit if one must be reported first.
     ///
     /// # Safety
     /// The VMCS must be current.
@@ -89,9 +89,10 @@ impl VmxVcpu {
             return Some(Exit::BusLock);
         }
         self.deliver_interrupt();
-        // The timer stands still while the host runs, so each entry sets it afresh.
+        // The preemption timer stands still while the host runs, so each entry sets it afresh.
         if let Some(deadline) = self.deadline {
-            // Only zero is sure to end the entry before a guest's next exit sets it afresh again.
+            // Once the deadline has passed, only a count of zero is sure to fire before the guest's
+            // next exit reloads the timer.
             let count = deadline.checked_sub(Clock::tsc()).map_or(0, |left| {
                 (left >> cpu.features.timer_shift).min(LONGEST_WAIT).wrapping_add(TIMER_MARGIN)
             });
@@ -121,7 +122,7 @@ impl VmxVcpu {
         low32(vmread(ro::EXIT_REASON))
     }
 
-    /// The entry instruction itself failed.
+    /// Explains a VMLAUNCH or VMRESUME that itself failed (VMfail).
     #[cold]
     pub(crate) fn refused_at_once(&mut self, cpu: &Vmx) -> Exit {
         match vmread(ro::VM_INSTRUCTION_ERROR) {
@@ -137,7 +138,7 @@ impl VmxVcpu {
         }
     }
 
-    /// Names the broken rule if it can, and says `otherwise` if not.
+    /// Explains a failed entry by the check that it violates, or by `otherwise` if none is found.
     #[cold]
     pub(crate) fn refused(&mut self, cpu: &Vmx, otherwise: &'static str) -> Exit {
         // A failed entry launches nothing.
@@ -146,7 +147,7 @@ impl VmxVcpu {
         Exit::Refused(rule.flatten().unwrap_or(otherwise))
     }
 
-    /// Puts into the CPU what an entry does not switch.
+    /// Makes the VMCS current, and loads the guest registers that an entry does not switch.
     #[cold]
     fn load(&mut self, cpu: &mut Vmx) -> Result<(), &'static str> {
         if cpu.occupied {
@@ -199,7 +200,7 @@ impl VmxVcpu {
                 "mov [rax + 1*8], rcx", "mov [rax + 2*8], rdx", "mov [rax + 3*8], rbx",
                 "mov [rax + 5*8], rbp", "mov [rax + 6*8], rsi", "mov [rax + 7*8], rdi",
                 ".irp n, 8,9,10,11,12,13,14,15", r"mov [rax + \n*8], r\n", ".endr",
-                // Leave speculation no value of the guest's to work with.
+                // Clear the guest's values, so that speculative execution cannot use them.
                 "xor edx, edx",
                 "5:",
                 ".irp r, ecx,ebx,ebp,esi,edi,r8d,r9d,r10d,r11d,r12d,r13d,r14d,r15d",

@@ -1,4 +1,4 @@
-//! Getting exceptions and NMIs into a guest (27.6), and ending its instructions.
+//! Injecting exceptions and NMIs (27.6), and completing emulated instructions.
 
 use hardtack_cpu::spec::{cr0, dr6, rflags, vector};
 use hardtack_cpu::{NmiStatus, Vcpu};
@@ -12,13 +12,13 @@ use crate::instructions::vmread;
 use crate::spec::{Primary, UNBLOCKED_NMIS, blocking, debug, event};
 use crate::vmcs::Field;
 
-/// Without virtual NMIs nothing tells of a handler's IRET. It counts as over once the guest halts
-/// or has its interrupts on, or after this many looks.
+/// Without virtual NMIs, no exit reports the NMI handler's IRET. NMI blocking then counts as over
+/// once the guest halts or enables interrupts, or after this many attempts to inject an NMI.
 const NMI_PATIENCE: u16 = 1000;
 
 impl VmxVcpu {
-    /// Undoes what an exit with `qualification` has cut short. Returns whether that was the
-    /// delivery of an event.
+    /// Reinjects the event whose delivery the exit interrupted (IDT vectoring), or restores the NMI
+    /// blocking that an interrupted IRET has lifted. Returns whether a delivery was interrupted.
     #[inline(always)]
     pub(crate) fn resume_delivery(&mut self, qualification: u64) -> bool {
         let interrupted = vmread(ro::IDT_VECTORING_INFO);
@@ -76,7 +76,8 @@ impl VmxVcpu {
         self.inject(event::INT1 | u64::from(vector::DB));
     }
 
-    /// Ends an instruction of `length` that the host did for the guest.
+    /// Completes an emulated instruction of `length`: advances RIP, ends any interrupt shadow and
+    /// honours TF and RF.
     #[inline(always)]
     pub(crate) fn retire(&mut self, length: u64) {
         let rip = self.vmcs.get(Field::Rip);

@@ -1,4 +1,4 @@
-//! From exit reasons to vendor-neutral exits. Those that need no policy end here.
+//! Decodes exit reasons into vendor-neutral exits. Those that need no policy are handled here.
 
 use hardtack_cpu::spec::gpr::{RAX, RCX, RDX, RSP};
 use hardtack_cpu::spec::{cr0, vector};
@@ -33,7 +33,7 @@ impl VmxVcpu {
                 handle(self, Exit::Halt)
             }
             exit::PORT => handle(self, Exit::Port(port_access())),
-            // The next entry looks at the offer again.
+            // The next entry tries again to inject the offered interrupt.
             exit::INTERRUPT_WINDOW | exit::TPR_BELOW_THRESHOLD => None,
             _ => {
                 let exit = match reason {
@@ -83,7 +83,7 @@ impl VmxVcpu {
                 return Some(Exit::NmiWindow);
             }
             exit::RDMSR | exit::WRMSR => self.access_spec_ctrl(cpu, basic == exit::WRMSR),
-            // No device of a guest's is outside cache coherence, so there is nothing to flush.
+            // Every device of a guest is cache-coherent, so there is nothing to flush.
             exit::INVD | exit::WBINVD if self.privilege() == 0 => self.skip(),
             exit::INVD | exit::WBINVD | exit::RDPMC => self.raise(Exception::GeneralProtection),
             // These exit before the CPU looks at the privilege level.
@@ -113,7 +113,7 @@ impl VmxVcpu {
         Exit::Mmio { at, write: info & violation::WRITE != 0 }
     }
 
-    /// The guest kept the CPU from reaching an instruction boundary for too long.
+    /// A notify VM exit: the guest kept the CPU from reaching an instruction boundary for too long.
     fn notified(&mut self) -> Exit {
         let info = vmread(ro::EXIT_QUALIFICATION);
         self.resume_delivery(info);
@@ -179,7 +179,8 @@ impl VmxVcpu {
         self.vmcs.set(Field::Cr0Shadow, value);
     }
 
-    /// SPEC_CTRL exits where the host keeps bits of its own in it, or there is none.
+    /// Emulates SPEC_CTRL, which is intercepted if the host keeps bits of its own set in it, or if
+    /// the CPU has none.
     fn access_spec_ctrl(&mut self, cpu: &Vmx, write: bool) {
         let valid = cpu.plan.guest().spec_ctrl;
         let value = join32(low32(self.registers[RDX]), low32(self.registers[RAX]));

@@ -1,4 +1,4 @@
-//! What a CPU's VT-x offers, or why it is of no use (appendix A).
+//! Detects a CPU's VT-x features, or why VT-x cannot be used (appendix A).
 
 use core::fmt;
 
@@ -11,7 +11,7 @@ use crate::spec::{
 };
 
 bitflags::bitflags! {
-    /// The features that we can do without.
+    /// The optional features.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub(crate) struct Offers: u16 {
         const VPID = 1 << 0;
@@ -27,7 +27,7 @@ bitflags::bitflags! {
     }
 }
 
-/// The five words of controls.
+/// The five 32-bit control fields of a VMCS.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Controls {
     pub pin: u32,
@@ -59,7 +59,8 @@ impl Controls {
 }
 
 impl Word {
-    /// Its capability MSR: the controls that must be set, then those that may be.
+    /// The field's capability MSR. Its low half has the controls that must be set, and its high
+    /// half those that may be.
     fn msr(self) -> u32 {
         match self {
             Self::Pin => msr::IA32_VMX_TRUE_PINBASED_CTLS,
@@ -71,7 +72,7 @@ impl Word {
     }
 }
 
-/// Set for every guest.
+/// The controls that are set for every guest.
 const REQUIRED: [(Word, u32, &str); 20] = [
     (Word::Pin, Pin::EXTERNAL_INTERRUPT_EXITING.bits(), "external-interrupt exiting"),
     (Word::Pin, Pin::NMI_EXITING.bits(), "NMI exiting"),
@@ -95,7 +96,7 @@ const REQUIRED: [(Word, u32, &str); 20] = [
     (Word::Entry, Entry::LOAD_IA32_EFER.bits(), "loading of the guest's EFER"),
 ];
 
-/// Set now and then.
+/// The controls that must exist, but are set only at times.
 const SWITCHED: [(Word, u32, &str); 4] = [
     (Word::Primary, Primary::INTERRUPT_WINDOW_EXITING.bits(), "interrupt-window exiting"),
     (Word::Primary, Primary::CR8_LOAD_EXITING.bits(), "CR8-load exiting"),
@@ -140,11 +141,11 @@ const OPTIONAL: [(Offers, &str, Word, u32); 10] = [
     (Offers::NOTIFY, "notify", Word::Secondary, spec::NOTIFY_EXITING),
 ];
 
-/// What one CPU's VT-x offers.
+/// One CPU's VT-x features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
     pub(crate) offers: Offers,
-    /// The controls that do not depend on `offers`.
+    /// The controls that do not depend on `flags`.
     fixed: Controls,
     pub(crate) revision: u32,
     pub(crate) timer_shift: u8,
@@ -155,20 +156,20 @@ pub struct Features {
 pub enum Unusable {
     /// The CPU is AMD's.
     OtherVendor,
-    /// CPUID does not show it.
+    /// CPUID does not advertise VMX.
     Absent,
-    /// IA32_FEATURE_CONTROL is locked without it.
+    /// IA32_FEATURE_CONTROL is locked with VMX disabled.
     Disabled,
-    /// It lacks something that guests need.
+    /// The CPU lacks a VT-x feature that guests need.
     Lacks {
-        /// What that is.
+        /// The feature's name.
         name: &'static str,
         /// The capability MSR that says so.
         msr: u32,
-        /// The bit in it.
+        /// The feature's bit in that MSR.
         bit: u32,
     },
-    /// It does not allow the host's value of a control register.
+    /// VMX operation does not allow the host's value of a control register.
     FixedBit {
         /// The register's number.
         cr: u8,
@@ -234,7 +235,8 @@ impl Features {
         Ok(Self { offers, fixed, revision, timer_shift })
     }
 
-    /// Drops what `command_line` hides or fails to ask for, and what rests on something missing.
+    /// Drops the features that `command_line` disables or does not opt in to, and those that depend
+    /// on a missing one.
     pub(crate) fn chosen_by(mut self, command_line: &str) -> Self {
         for word in command_line.split_ascii_whitespace().filter_map(|w| w.strip_prefix("no-")) {
             let named = OPTIONAL.iter().filter(|(_, name, ..)| *name == word);
@@ -250,7 +252,7 @@ impl Features {
         self
     }
 
-    /// The controls of a vCPU that uses `offers`.
+    /// The controls of a vCPU that uses `flags`.
     pub(crate) fn controls(&self, offers: Offers) -> Controls {
         let mut controls = self.fixed;
         for (.., word, bits) in OPTIONAL.into_iter().filter(|(offer, ..)| offers.contains(*offer)) {

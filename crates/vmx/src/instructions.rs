@@ -26,7 +26,7 @@ pub(crate) fn vmread(field: u32) -> u64 {
 /// The current VMCS must be the caller's.
 #[inline(always)]
 pub(crate) unsafe fn vmwrite(field: u32, value: u64) {
-    // SAFETY: the caller's promise. Nothing comes of a field before an entry.
+    // SAFETY: the caller's promise. A field has no effect before an entry.
     unsafe {
         asm!("vmwrite {}, {}", in(reg) u64::from(field), in(reg) value, options(nostack, nomem))
     };
@@ -62,7 +62,7 @@ pub(crate) unsafe fn vmclear(address: u64) {
     unsafe { asm!("vmclear [{}]", in(reg) &raw const address, options(nostack)) };
 }
 
-/// Switches the extension off, which lets INIT in again.
+/// Leaves VMX operation, which unblocks INIT.
 ///
 /// # Safety
 /// It must be on, with no VMCS active, and `host` must describe this CPU.

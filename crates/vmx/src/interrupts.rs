@@ -1,4 +1,5 @@
-//! Getting an offered interrupt into a guest: by injection, or by virtual-interrupt delivery (30.2).
+//! Delivering the offered interrupt: by event injection, or by APICv's virtual-interrupt delivery
+//! (30.2).
 //!
 //! The guest's APIC stays in software. The virtual-APIC page holds its CR8 and the one vector on
 //! offer, which spares the exits for CR8, for the interrupt window and, where nothing waits for it,
@@ -19,31 +20,32 @@ use crate::features::Offers;
 use crate::spec::{Primary, X2APIC_EOI, blocking, event};
 use crate::vmcs::Field;
 
-/// A bit of the task priority's subclass, which decides nothing and which a move to CR8 clears.
+/// A marker that detects the guest's writes to CR8. It is a bit of the TPR's subclass, which
+/// affects no priority and which a move to CR8 clears.
 const SEEN: u32 = 1;
 
-/// Where the offered interrupt is.
+/// The state of the interrupt given to `Vcpu::offer` or `Vcpu::offer_apic`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 // A plain tag is quicker to compare than one hidden in a field.
 #[repr(u8)]
 pub(crate) enum Offer {
-    /// To be injected once interrupts are on.
+    /// To be injected once the guest has interrupts enabled, whatever its TPR.
     Unranked(Vector),
-    /// Likewise, once it outranks CR8 too.
+    /// To be injected once interrupts are enabled and its priority is above the TPR (CR8).
     Ranked(Vector),
     None,
-    /// In the virtual-APIC page, from where the CPU delivers it.
+    /// In the virtual-APIC page's IRR, for virtual-interrupt delivery.
     Virtual {
         vector: Vector,
         eoi_can_wait: bool,
     },
-    /// Injected, and the caller has yet to hear of it.
+    /// Injected, and not yet reported by `Vcpu::taken`.
     Injected(Vector),
-    /// Taken and ended, without an exit.
+    /// Delivered, and ended by an EOI, without an exit.
     Ended,
 }
 
-/// The CPU writes these while the guest runs.
+/// A register of the virtual-APIC page. The CPU writes these while the guest runs.
 #[derive(FromZeros)]
 #[repr(C, align(16))]
 pub(crate) struct Register(pub AtomicU32);
@@ -63,13 +65,13 @@ const_assert_eq!(offset_of!(VirtualApic, in_service), 0x100);
 const_assert_eq!(offset_of!(VirtualApic, requests), 0x200);
 const_assert_eq!(size_of::<VirtualApic>(), 0x1000);
 
-/// Whether `vector` is in a set that holds no other.
+/// Whether `vector` is in `set`, an IRR or ISR that must hold no other vector.
 #[inline(always)]
 pub(crate) fn holds(set: &[Register; 8], vector: Vector) -> bool {
     set.get(usize::from(vector.0 >> 5)).is_some_and(|word| word.0.load(Relaxed) != 0)
 }
 
-/// Adds `vector` to such a set, or removes it.
+/// Adds `vector` to `set` or removes it. The set must hold no other vector.
 #[inline(always)]
 pub(crate) fn put(set: &[Register; 8], vector: Vector, present: bool) {
     if let Some(word) = set.get(usize::from(vector.0 >> 5)) {
@@ -124,7 +126,8 @@ impl VmxVcpu {
             }
             Offer::None | Offer::Injected(_) | Offer::Ended => {}
         }
-        // This is made only under the controls that keep the write from the host's own APIC.
+        // This offer is made only with x2APIC virtualization on, so the EOI write that it passes
+        // through cannot reach the host's own APIC.
         if let Offer::Virtual { vector, eoi_can_wait } = offer {
             put(&self.apic.requests, vector, true);
             self.vmcs.set(Field::InterruptStatus, vector.0.into());
@@ -157,7 +160,7 @@ impl VmxVcpu {
     pub(crate) fn deliver_interrupt(&mut self) {
         let (Offer::Unranked(vector) | Offer::Ranked(vector)) = self.offer else { return };
         if matches!(self.offer, Offer::Ranked(_)) && vector.class() <= self.apic.cr8() {
-            // Without the shadow, every write to CR8 exits anyway.
+            // Without the TPR shadow, every write to CR8 exits anyway.
             let shadowed = self.offers.contains(Offers::TPR_SHADOW);
             return self.await_guest(false, if shadowed { vector.class() } else { 0 });
         }
@@ -171,7 +174,8 @@ impl VmxVcpu {
         }
     }
 
-    /// Asks for an exit when the interrupt `window` opens, or when CR8 falls below `class`.
+    /// Sets interrupt-window exiting to `window`, and the TPR threshold to `class`, which gives an
+    /// exit when CR8 falls below it.
     #[inline(always)]
     fn await_guest(&mut self, window: bool, class: u8) {
         self.vmcs.switch(Field::Primary, Primary::INTERRUPT_WINDOW_EXITING.bits(), window);

@@ -1,5 +1,5 @@
-//! The CPU's side of the VMCS, for what no emulator has or shows: how often fields are touched,
-//! flushes, speculation controls, bus locks and notify exits.
+//! A model of the CPU's side of the VMCS, to test what no emulator has or shows: how often fields
+//! are touched, flushes, speculation controls, bus locks and notify exits.
 
 pub mod fuzz;
 #[cfg(test)]
@@ -22,7 +22,7 @@ use crate::instructions::{CPU, Fields};
 use crate::spec::{Primary, event, exit};
 use crate::{Ept, Vmx, VmxVcpu, check};
 
-/// An Intel CPU with every feature, and 48 bits of physical address.
+/// The CPUID of an Intel CPU with every feature, and 48 bits of physical address.
 pub(crate) fn part(leaf: u32, _subleaf: u32) -> Leaf {
     let [ebx, edx, ecx] = [b"Genu", b"ineI", b"ntel"].map(|word| u32::from_le_bytes(*word));
     match leaf {
@@ -34,7 +34,7 @@ pub(crate) fn part(leaf: u32, _subleaf: u32) -> Leaf {
     }
 }
 
-/// Its MSRs. Every control may be set, and the reserved ones must be.
+/// That CPU's VMX capability MSRs. Every control may be set, and the reserved ones must be.
 pub(crate) fn capabilities(msr: u32) -> u64 {
     match msr {
         0x3a => 5,

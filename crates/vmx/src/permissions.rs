@@ -1,4 +1,5 @@
-//! The MSR bitmap (25.6.9), in which a set bit is an exit. Every port exits without one.
+//! The MSR bitmap (25.6.9), in which a set bit is an exit. Ports need no bitmap, as every port
+//! access exits.
 
 use hardtack_mmu::{Arena, OutOfMemory};
 use static_assertions::const_assert_eq;

@@ -1,5 +1,6 @@
-//! Posted interrupts. For one stay in the guest the virtual-APIC page is the whole truth: other CPUs
-//! add requests, and this one delivers, nests and ends them.
+//! Posted interrupts. From `Vcpu::lend_apic` to `Vcpu::recall_apic`, the virtual-APIC page holds
+//! the APIC's real IRR and ISR: other CPUs post requests, and this CPU delivers, nests and ends
+//! them without an exit.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -26,10 +27,12 @@ fn drain(set: &[Register; 8], mut take: impl FnMut(Vector)) {
 }
 
 impl VmxVcpu {
-    /// The offer, if there is one, stays in the page as a request like any other.
+    /// Enables posted-interrupt processing. The offered interrupt, if any, stays in the virtual IRR
+    /// like any other request.
     #[inline]
     pub(crate) fn borrow_apic(&mut self, posted: &'static Posted) {
-        // The feature brings the controls that keep the EOI from the host's own APIC.
+        // The feature implies x2APIC virtualization, so the EOI write that is passed through cannot
+        // reach the host's own APIC.
         if self.offers.contains(Offers::POSTED) {
             (self.offer, self.posted) = (Offer::None, Some(posted));
             self.vmcs.update(Field::Descriptor, address_of(posted));
@@ -48,7 +51,8 @@ impl VmxVcpu {
         self.let_cpu_post(false);
     }
 
-    /// Without the control, a late notification is an exit like any other host interrupt.
+    /// Switches posted-interrupt processing and EOI passthrough. While they are off, a late
+    /// notification is an exit like any other host interrupt.
     #[inline(always)]
     fn let_cpu_post(&mut self, on: bool) {
         self.vmcs.switch(Field::Pin, Pin::POSTED_INTERRUPTS.bits(), on);

@@ -1,4 +1,4 @@
-//! Filling a VMCS: what confines the guest, the host to come back to, and the guest's registers.
+//! Initializing a VMCS: the controls that confine the guest, the host state and the guest state.
 
 use hardtack_cpu::spec::{PAT_RESET, cr0, dr7, efer, vector};
 use hardtack_cpu::{Posted, Reset, SegmentState, State, Table, Vcpu, msr};
@@ -17,13 +17,15 @@ use crate::{Ept, Vmx, VmxVcpu};
 /// turn the host's caches off.
 pub(crate) const SHADOWED_CR0: u64 = cr0::NE | cr0::CD | cr0::NW;
 
-/// A guest could make the delivery of #DB and #AC loop for ever. #UD is for AMD's hypercall.
+/// The exception bitmap. A guest could make the delivery of #DB and #AC loop for ever. #UD is for
+/// AMD's hypercall.
 const EXCEPTIONS: u64 = 1 << vector::DB | 1 << vector::UD | 1 << vector::AC | 1 << vector::MC;
 
-/// PAUSEs within the first number of cycles of each other are a loop, and one that lasts the second
-/// is spinning. From Skylake on, a PAUSE alone takes 140.
+/// Pause-loop exiting (PLE): PAUSEs within this many cycles of each other are one loop. From
+/// Skylake on, a PAUSE alone takes 140.
 const SPIN: (u64, u64) = (1024, 1 << 16);
-/// The cycles for which a guest may keep its CPU from taking interrupts, beyond the CPU's own margin.
+/// The notify window: the cycles for which a guest may keep its CPU from taking interrupts, beyond
+/// the CPU's own margin.
 const NOTIFY_AFTER: u64 = 1 << 17;
 const NOTIFICATION: u64 = Posted::NOTIFICATION.0 as u64;
 
@@ -71,7 +73,7 @@ fn attributes(access: u64) -> u16 {
 }
 
 impl VmxVcpu {
-    /// Starts a vCPU that is not loaded from `state`.
+    /// Resets a vCPU to `state`. It must not be loaded.
     pub(crate) fn start_from(&mut self, cpu: &mut Vmx, reset: Reset, state: &State) {
         self.resident.init();
         if reset == Reset::PowerOn {
@@ -133,7 +135,7 @@ impl VmxVcpu {
         });
     }
 
-    /// Sets all that confines the guest.
+    /// Sets up all that confines the guest: the controls, the MSR bitmap and EPT.
     fn confine(&mut self, cpu: &mut Vmx, long_mode: bool) {
         self.vmcs.format(cpu.features.revision, &mut cpu.active);
         self.vpid = self.vpid.or_else(|| cpu.vpids.next());
@@ -192,7 +194,7 @@ impl VmxVcpu {
         });
     }
 
-    /// The segments and tables, with the rest left blank.
+    /// A [`State`] with only the segment and descriptor-table registers filled in.
     pub(crate) fn descriptors(&mut self) -> State {
         let mut state = State::default();
         self.vmcs.directly(|vmcs| {

@@ -102,7 +102,7 @@ pub mod error {
     pub const HOST_STATE: u64 = 8;
 }
 
-/// The three fields that describe an event.
+/// The format of the interruption-information fields of entries and exits, and of IDT vectoring.
 pub mod event {
     pub const VECTOR: u64 = 0xff;
     pub const TYPE: u64 = 7 << 8;
@@ -114,7 +114,8 @@ pub mod event {
     pub const VALID: u64 = 1 << 31;
 }
 
-/// In an exit's event or qualification: it cut short an IRET, which has unblocked NMIs already.
+/// "NMI unblocking due to IRET", in an exit's interruption information or qualification: the exit
+/// interrupted an IRET, which has unblocked NMIs already.
 pub const UNBLOCKED_NMIS: u64 = 1 << 12;
 
 /// The interruptibility state.

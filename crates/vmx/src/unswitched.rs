@@ -8,7 +8,7 @@ use hardtack_cpu::spec::dr6;
 
 const MSRS: [u32; 5] = [msr::STAR, msr::LSTAR, msr::CSTAR, msr::SFMASK, msr::KERNEL_GS_BASE];
 
-/// One vCPU's copy. While it is loaded, the CPU's are the true ones.
+/// One vCPU's system-call MSRs, CR2 and DR6. While they are loaded in the CPU, this copy is stale.
 #[derive(Default)]
 pub(crate) struct Unswitched {
     msrs: [u64; MSRS.len()],
@@ -18,7 +18,7 @@ pub(crate) struct Unswitched {
 }
 
 impl Unswitched {
-    /// Does what INIT does, to state that is not loaded.
+    /// Applies an INIT. The state must not be loaded.
     pub fn init(&mut self, cr2: u64) {
         (self.cr2, self.dr6) = (cr2, dr6::RESET);
     }

@@ -24,20 +24,20 @@ use crate::vmcs::{Field, Vmcs};
 /// One CPU of a guest, on VT-x.
 #[repr(C)]
 pub struct VmxVcpu {
-    /// RSP is in the VMCS.
+    /// The general registers, except that RSP is in the VMCS.
     pub(crate) registers: Registers,
-    /// The plan's, for the entry code.
+    /// The bits of the enabled `Mitigations`, for the entry and exit assembly.
     pub(crate) defences: u32,
     pub(crate) offers: Offers,
     pub(crate) chores: Chores,
     pub(crate) offer: Offer,
-    /// While the CPU has the guest's APIC.
+    /// The posted-interrupt descriptor, between `lend_apic` and `recall_apic`.
     pub(crate) posted: Option<&'static Posted>,
     /// The host's RSP and RIP, as the VMCS has them.
     pub(crate) way_back: [u64; 2],
-    /// The guest's, unless `resident` has it.
+    /// The guest's SPEC_CTRL, unless `resident` switches it.
     pub(crate) spec_ctrl: u64,
-    /// When the preemption timer is to end, on the host's TSC.
+    /// When the preemption timer is to fire, on the host's TSC.
     pub(crate) deadline: Option<u64>,
     pub(crate) vmcs: Vmcs,
     pub(crate) apic: &'static mut VirtualApic,
@@ -47,7 +47,7 @@ pub struct VmxVcpu {
     pub(crate) unswitched: Unswitched,
     pub(crate) pat: u64,
     pub(crate) vpid: Option<u16>,
-    /// Without virtual NMIs: how many more times the guest counts as being in its handler.
+    /// Without virtual NMIs: for how many more injection attempts NMIs count as blocked.
     pub(crate) nmi_patience: u16,
     pub(crate) watches_spinning: bool,
 }
@@ -80,8 +80,8 @@ impl VmxVcpu {
         })
     }
 
-    /// An entry takes PAE paging's top entries from the VMCS, where only the guest's own moves to
-    /// control registers put them.
+    /// Reloads PAE paging's PDPTEs. An entry takes them from the VMCS, which the CPU updates only
+    /// for control-register writes that do not exit.
     fn load_pdptes(&mut self) {
         let Paging { cr0, cr3, cr4, efer } = self.paging();
         if cr0 & cr0::PG == 0 || cr4 & cr4::PAE == 0 || efer & efer::LMA != 0 {
@@ -129,7 +129,7 @@ impl Vcpu for VmxVcpu {
     }
 
     fn watch_spinning(&mut self, _cpu: &Vmx) {
-        // Without the loop's detection every PAUSE would exit, which costs more than it saves.
+        // Without pause-loop exiting every PAUSE would exit, which costs more than it saves.
         self.watches_spinning = self.offers.contains(Offers::PAUSE_LOOP);
         let control = Secondary::PAUSE_LOOP_EXITING.bits();
         self.vmcs.switch(Field::Secondary, control, self.watches_spinning);
@@ -191,7 +191,7 @@ impl Vcpu for VmxVcpu {
         let at = code::address(self.code_size(), self.rip(), || self.vmcs.get(Field::CsBase));
         let fetched = self.paging().fetch(self.memory, at).ok();
         if fetched.is_none() {
-            // The CPU went by translations that the tables no longer hold.
+            // The CPU used stale TLB entries or PDPTEs. Flush them before the guest retries.
             self.load_pdptes();
             self.chores |= Chores::FLUSH;
         }
@@ -223,7 +223,8 @@ impl Vcpu for VmxVcpu {
         Some(self)
     }
 
-    /// Without MCE in hardware, a machine check would shut the guest down unheard.
+    /// CR4.MCE stays set in hardware, or a machine check would shut the guest down without the
+    /// host's knowing.
     fn set_cr4(&mut self, value: u64) {
         self.vmcs.set(Field::Cr4Shadow, value);
         self.vmcs.set(Field::Cr4, value | cr4::VMXE | cr4::MCE);

@@ -44,7 +44,7 @@ fields! {
     TprThreshold = control::TPR_THRESHOLD,
     Descriptor = control::POSTED_INTERRUPT_DESC_ADDR_FULL,
     HostCr3 = host::CR3,
-    // This changes too, and is never read.
+    // This also changes as the guest runs, but is never read.
     InterruptStatus = guest::INTERRUPT_STATUS,
 }
 
@@ -83,11 +83,12 @@ pub(crate) struct ActiveList {
 }
 
 impl ActiveList {
-    /// The address of an MSR list whose count is always zero.
+    /// The field that links the list: the address of the exit MSR-store area, whose count is always
+    /// zero.
     const NEXT: u32 = control::VMEXIT_MSR_STORE_ADDR_FULL;
     const END: u64 = u64::MAX;
 
-    /// Takes every VMCS from the CPU, which must come before VMXOFF.
+    /// Runs VMCLEAR on every VMCS, which must come before VMXOFF.
     ///
     /// # Safety
     /// None of them may be loaded, now or later.
@@ -104,23 +105,24 @@ impl ActiveList {
     }
 }
 
-/// While it is not loaded, the cache holds every [`Field`]. It stays active and launched all the
-/// same, as it never leaves its CPU: a switch of vCPUs costs a VMPTRLD, and no VMCLEAR or VMLAUNCH.
+/// A VMCS and its cache. While it is not loaded, the cache holds every [`Field`]. It stays active
+/// and launched all the same, as it never leaves its CPU: a switch of vCPUs costs a VMPTRLD, and no
+/// VMCLEAR or VMLAUNCH.
 #[repr(C)]
 pub(crate) struct Vmcs {
     /// The next entry is by VMRESUME.
     pub launched: bool,
-    /// It is loaded: current, and sure to stay so.
+    /// The VMCS is loaded: current, and sure to stay so.
     current: bool,
     stale: u32,
     dirty: u32,
     values: [u64; FIELDS],
     address: u64,
-    /// Until the CPU gets it.
+    /// The page, until `initialize` hands it to the CPU.
     blank: Option<&'static mut Region>,
 }
 
-/// Access to any field, past the cache.
+/// Uncached access to any field of the current VMCS.
 pub(crate) struct Direct(());
 
 impl Direct {
@@ -154,7 +156,7 @@ impl Vmcs {
         }
     }
 
-    /// Makes it current, and returns whether it now is.
+    /// Makes the VMCS current (VMPTRLD), and returns whether that succeeded.
     ///
     /// # Safety
     /// No other may be loaded on this CPU, now or before [`Self::unload`].
@@ -188,7 +190,8 @@ impl Vmcs {
         }
     }
 
-    /// Lets `work` use the fields that are not cached. It sees what was set in those that are.
+    /// Gives `work` uncached access to the VMCS, which is made current meanwhile if need be. Dirty
+    /// cached fields are written back first.
     pub fn directly<R>(&mut self, work: impl FnOnce(&Direct) -> R) -> Option<R> {
         let other = self.begin_visit()?;
         let result = work(&Direct(()));
@@ -199,7 +202,8 @@ impl Vmcs {
         Some(result)
     }
 
-    /// Returns the VMCS that was current.
+    /// Makes the VMCS current and writes dirty fields back. Returns the VMCS to make current again
+    /// afterwards, if any, inside an outer `Option` that is `None` on failure.
     #[inline(never)]
     fn begin_visit(&mut self) -> Option<Option<u64>> {
         let other = if self.current { None } else { vmptrst() };
@@ -244,7 +248,7 @@ impl Vmcs {
         self.update(field, if on { old | bits } else { old & !bits });
     }
 
-    /// Changes what a field reads as, and not the VMCS.
+    /// Changes a field's cached value, without writing it to the VMCS.
     #[inline(always)]
     pub fn note(&mut self, field: Field, value: u64) {
         self.stale &= !(field.bit() & VOLATILE);
@@ -253,14 +257,14 @@ impl Vmcs {
         }
     }
 
-    /// Writes what was set.
+    /// Writes the dirty fields to the VMCS.
     ///
     /// # Safety
-    /// It must be current.
+    /// The VMCS must be current.
     #[inline(always)]
     pub unsafe fn write_back(&mut self) {
         let mut dirty = core::mem::take(&mut self.dirty);
-        // Most exits change nothing else.
+        // Most exits change nothing but RIP.
         if let (true, [rip, ..]) = (dirty == Field::Rip.bit(), &self.values) {
             // SAFETY: the caller's promise.
             return unsafe { vmwrite(guest::RIP, *rip) };
@@ -276,7 +280,8 @@ impl Vmcs {
         }
     }
 
-    /// The guest has run. Every exit also clears the event's valid bit.
+    /// Invalidates the cached guest state after an exit. Every exit also clears the valid bit of
+    /// the event to inject.
     #[inline(always)]
     pub fn exited(&mut self) {
         (self.stale, self.launched) = (VOLATILE, true);

@@ -9,7 +9,7 @@ use hardtack_types::low8;
 use super::{ExtendedState, Resident, SaveArea};
 use crate::spec::xcr0;
 
-// Places in `SaveArea::rest` (Intel SDM vol. 1, 10.5.1 and 13.4.2).
+// Offsets in `SaveArea::rest` (Intel SDM vol. 1, 10.5.1 and 13.4.2).
 const REST: usize = offset_of!(SaveArea, rest);
 const X87_REGISTERS: usize = 32 - REST;
 const XMM_REGISTERS: usize = 160 - REST;

@@ -1,4 +1,4 @@
-//! Sets the bits that stay set, and believes only what reads back.
+//! Enables the mitigations that are MSR bits, and verifies each by reading it back.
 
 use core::fmt;
 
@@ -10,15 +10,16 @@ use super::{Defences as D, Plan, Weaknesses as W};
 use crate::msr;
 use crate::spec::efer;
 
-/// What came of [`Plan::apply`]. Displays as what is on, what was read back, what the CPU refused
-/// and what stays open.
+/// The result of [`Plan::apply`]. Displays as what is on, what was read back, what the CPU refused
+/// and what stays unmitigated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadBack {
-    /// The plan to run with: without what the CPU refused, and with that counted as open.
+    /// The plan to run with. The mitigations that the CPU refused are removed, and their
+    /// vulnerabilities count as unmitigated.
     pub plan: Plan,
     /// The defences whose bits read back as written.
     pub confirmed: D,
-    /// Those whose register faulted or did not keep its bits.
+    /// The mitigations whose MSR faulted or did not keep its bits.
     pub refused: D,
 }
 
@@ -26,11 +27,12 @@ pub struct ReadBack {
 enum Step {
     Set(u64),
     Clear(u64),
-    /// The register cannot be read.
+    /// A write to a write-only MSR.
     Command(u64),
 }
 
-/// Defences, the step that they rest on, and what they are there to close.
+/// Each mitigation, the MSR and the write that it depends on, and the vulnerabilities that it
+/// covers.
 const STEPS: &[(D, u32, Step, W)] = {
     use Step::{Clear, Command, Set};
     const INJECTION: W = W::SPECTRE_V2.union(W::RETBLEED);
@@ -59,7 +61,7 @@ trait Registers {
     fn read(&mut self, msr: u32) -> Option<u64>;
     fn write(&mut self, msr: u32, value: u64) -> bool;
 
-    /// Whether the step took.
+    /// Performs `step`, and returns whether it took effect.
     fn take(&mut self, msr: u32, step: Step) -> bool {
         let (mask, bits) = match step {
             Step::Set(bits) => (bits, bits),

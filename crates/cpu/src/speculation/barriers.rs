@@ -1,4 +1,4 @@
-//! What a CPU does as it moves between address spaces.
+//! The barriers between address spaces: IBPB and the L1D flush.
 
 use core::arch::asm;
 use core::arch::x86_64::__cpuid;
@@ -23,7 +23,7 @@ impl Plan {
     }
 
     /// Call between the last exit of one guest and the first entry of another, beside
-    /// [`Plan::leave_guest_data`], whose barrier serves for both where it has one.
+    /// [`Plan::leave_guest_data`], whose IBPB, if it issues one, serves for both.
     #[inline]
     pub fn switch_guest(&self) {
         let barriers = self.defences & (Defences::IBPB_BETWEEN_GUESTS | Defences::IBPB_ON_LEAVING);

@@ -34,43 +34,44 @@ super::labelled_flags! {
     Defences {
         /// SPEC_CTRL.IBRS stays set, and keeps the guest's predictions from the host.
         ENHANCED_IBRS = 1 << 7, "enhanced IBRS";
-        /// EFER bit 21 does the same on AMD.
+        /// EFER bit 21 stays set: AMD's equivalent of enhanced IBRS.
         AUTO_IBRS = 1 << 8, "automatic IBRS";
         /// IBRS is written after each exit, and the guest's SPEC_CTRL before each entry.
         LEGACY_IBRS = bit!(LEGACY_IBRS), "IBRS after exit";
-        /// After each exit, 32 calls overwrite the return stack.
+        /// After each exit, 32 calls overwrite the return stack buffer (RSB).
         REFILL_RETURNS = bit!(REFILL_RETURNS), "return-stack refill";
         /// After each exit, one call retires before any return.
         REFILL_ONE_RETURN = bit!(REFILL_ONE_RETURN), "one-call refill";
         /// SPEC_CTRL.BHI_DIS_S stays set, and keeps branch history out of the host's predictions.
         BHI_DIS_S = 1 << 9, "BHI_DIS_S";
-        /// After each exit, enough branches to fill the history of a core before Alder Lake.
+        /// After each exit, enough branches to fill the branch history (BHB) of a core before Alder
+        /// Lake.
         CLEAR_HISTORY = bit!(CLEAR_HISTORY), "branch-history clear";
-        /// The same for later cores.
+        /// The longer BHB-clearing sequence, for Alder Lake and later cores.
         CLEAR_LONG_HISTORY = bit!(CLEAR_LONG_HISTORY), "long branch-history clear";
-        /// A prediction barrier before the CPU maps more than one guest's data.
+        /// An IBPB before the CPU maps more than one guest's data.
         IBPB_ON_LEAVING = 1 << 10, "IBPB on leaving a guest";
-        /// A prediction barrier before another guest runs.
+        /// An IBPB before another guest runs.
         IBPB_BETWEEN_GUESTS = 1 << 11, "IBPB between guests";
-        /// The barrier leaves return predictions, so 32 calls follow it.
+        /// This CPU's IBPB does not clear return predictions, so an RSB refill follows it.
         REFILL_AFTER_IBPB = 1 << 12, "refill after IBPB";
         /// Before each entry, VERW clears the core's buffers.
         VERW = bit!(VERW), "VERW";
         /// FLUSH_CMD empties the L1 data cache on the way back to a guest.
         FLUSH_L1D = 1 << 13, "L1D flush";
-        /// Reading a buffer does so, where the microcode has no such command.
+        /// Reading a buffer evicts the L1 data cache, where the microcode has no FLUSH_CMD.
         EVICT_L1D = 1 << 14, "software L1D flush";
         /// Before each entry, a division replaces the last quotient.
         CLEAR_DIVIDER = bit!(CLEAR_DIVIDER), "divider clear";
-        /// Every transaction aborts, and CPUID stops offering them.
+        /// Every TSX transaction aborts, and CPUID stops advertising TSX.
         TSX_OFF = 1 << 15, "TSX off";
-        /// The microcode's defence of gather instructions is not disabled.
+        /// The microcode's mitigation for gather instructions is left enabled.
         GDS_MICROCODE = 1 << 16, "GDS microcode";
-        /// Nor is its defence of RDRAND and RDSEED.
+        /// The microcode's mitigation for RDRAND and RDSEED is left enabled.
         SRBDS_MICROCODE = 1 << 17, "SRBDS microcode";
-        /// Zen 5's own defence against SRSO from guests.
+        /// Zen 5's own mitigation for SRSO from guests.
         BP_SPEC_REDUCE = 1 << 18, "BP_SPEC_REDUCE";
-        /// Zen 2 predicts no branch where there is none.
+        /// Zen 2's chicken bit, which suppresses branch prediction on non-branch instructions.
         SPECTRAL_CHICKEN = 1 << 19, "spectral chicken";
         /// The DE_CFG bit that stands in for Zenbleed's microcode.
         ZENBLEED_FIX = 1 << 20, "Zenbleed fix";

@@ -1,4 +1,4 @@
-//! What one CPU says about itself, as plain data.
+//! One CPU's model, microcode revision and speculation features, as plain data.
 
 use hardtack_types::{high32, low32};
 
@@ -6,32 +6,34 @@ use super::spec::{self, Capabilities, LEAVES, amd, feature, intel, pred_cmd};
 use crate::cpuid::{self, Feature, Leaf, Source};
 use crate::msr;
 
-/// Whose list of models applies.
+/// The CPU's vendor, which decides what list of models applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
     /// Intel.
     Intel,
     /// AMD, and Hygon.
     Amd,
-    /// Taken to have each of Intel's weaknesses that it does not deny and that needs no list.
+    /// Any other. It is assumed to have each of Intel's vulnerabilities that does not depend on a
+    /// list of models, unless it reports itself immune.
     Other,
 }
 
-/// What takes an MSR to find out.
+/// The part of a [`Facts`] that is read from MSRs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Readings {
     /// IA32_ARCH_CAPABILITIES, or 0.
     pub arch_capabilities: u64,
     /// The microcode's revision.
     pub microcode: u32,
-    /// Whether PRED_CMD takes SBPB, which is how Zen 3 and 4 show their microcode for SRSO.
+    /// Whether PRED_CMD accepts SBPB, which is how Zen 3 and 4 show their microcode for SRSO.
     pub takes_sbpb: bool,
 }
 
-/// All that a [`Plan`](super::Plan) depends on.
+/// A CPU's model, microcode revision and speculation features: all that a [`Plan`](super::Plan)
+/// depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Facts {
-    /// Who made it.
+    /// The vendor.
     pub vendor: Vendor,
     /// The family, extension included.
     pub family: u32,
@@ -39,13 +41,13 @@ pub struct Facts {
     pub model: u32,
     /// The stepping.
     pub stepping: u32,
-    /// Its MSRs.
+    /// The values read from its MSRs.
     pub readings: Readings,
     leaves: [Leaf; LEAVES.len()],
 }
 
 impl Facts {
-    /// The facts of the CPU that gave these answers.
+    /// Identifies a CPU by its CPUID results and MSR values.
     pub fn new(cpu: &impl Source, mut readings: Readings) -> Self {
         let vendor = match &cpu(0, 0).ebx.to_le_bytes() {
             b"Genu" => Vendor::Intel,
@@ -69,7 +71,7 @@ impl Facts {
         facts
     }
 
-    /// The facts of this CPU. Needs ring 0, and the host's recovery from a refused MSR.
+    /// Identifies the current CPU. Needs ring 0, and the host's #GP fixup for MSR accesses.
     pub fn here() -> Self {
         let mut readings = Readings::default();
         let bare = Self::new(&cpuid::host, readings);
@@ -91,12 +93,13 @@ impl Facts {
         Self::new(&cpuid::host, readings)
     }
 
-    /// Whether another hypervisor runs this one.
+    /// Whether Hardtack runs nested, under another hypervisor.
     pub fn virtualized(&self) -> bool {
         self.has(cpuid::HYPERVISOR)
     }
 
-    /// Adds the bits that were defined after the part was made, and removes those that lie.
+    /// Adds the CPUID bits that were defined after the part was made, and removes those of broken
+    /// features.
     fn correct(&mut self) {
         let Readings { microcode, takes_sbpb, .. } = self.readings;
         let broken = |&(model, stepping, last)| {

@@ -1,12 +1,13 @@
-//! What a guest gets for its own defence: each control that the hardware has and that reaches the
-//! hardware, and no other. None of it depends on the host's own defences being on.
+//! The speculation controls that a guest gets for its own mitigations: each one that the hardware
+//! has and that is passed through, and no other. They do not depend on the host's mitigations being
+//! on.
 
 use super::spec::{Capabilities, feature, pred_cmd, spec_ctrl};
 use super::{Plan, Vendor, weaknesses};
 use crate::cpuid::{AUTO_IBRS, Feature, Leaf};
 
-/// The registers that go with [`Plan::guest_cpuid`]. Each write must reach the hardware, and any
-/// other bit is the guest's #GP.
+/// The registers that go with [`Plan::guest_cpuid`]. Each write must reach the hardware, and a
+/// write of any other bit raises #GP in the guest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GuestControls {
     /// The valid bits of SPEC_CTRL. With none, there is no such MSR.
@@ -44,7 +45,7 @@ const PRED_CMD_BITS: &[(Feature, u64)] = &[
 
 const OTHER_CONTROLS: &[Feature] = &[feature::L1D_FLUSH, feature::ARCH_CAPABILITIES, AUTO_IBRS];
 
-/// Bits that only describe the hardware.
+/// CPUID bits that only describe the hardware, and control nothing.
 const STATEMENTS: &[Feature] = &[
     feature::MD_CLEAR,
     feature::MCDT_NO,
@@ -64,7 +65,8 @@ const STATEMENTS: &[Feature] = &[
     feature::TSA_FILL_NO,
 ];
 
-/// Two name registers that the host keeps, and one is for a guest that is a hypervisor.
+/// Hidden from guests. Two enumerate MSRs that the host keeps to itself, and the third concerns
+/// only a nested hypervisor.
 const WITHHELD: Capabilities =
     Capabilities::TSX_CTRL.union(Capabilities::GDS_CTRL).union(Capabilities::SKIP_L1DFL_VMENTRY);
 
@@ -82,7 +84,7 @@ impl Plan {
         if !facts.has_ibrs() {
             capabilities.remove(Capabilities::IBRS_ALL);
         }
-        // No hardware sets this bit. A guest that misses it takes itself to be affected.
+        // No hardware sets this bit. Without it, a guest assumes that it is affected.
         if facts.vendor == Vendor::Intel
             && !facts.virtualized()
             && !weaknesses::has_its_within_a_guest(facts)
@@ -98,9 +100,9 @@ impl Plan {
         }
     }
 
-    /// The bits about speculation to set in a guest's answer for a leaf: this CPU's own, and those
-    /// that its model and microcode imply. They lie in leaves 7 (subleaves 0 and 2), 0x80000008
-    /// and 0x80000021, which the guest's highest leaf and subleaf must reach.
+    /// The speculation bits to set in a guest's CPUID result for a leaf: this CPU's own, and those
+    /// that its model and microcode imply. They lie in leaves 7 (subleaves 0 and 2), 0x80000008 and
+    /// 0x80000021, which the guest's highest leaf and subleaf must reach.
     pub fn guest_cpuid(&self, leaf: u32, subleaf: u32) -> Leaf {
         let controls = SPEC_CTRL_BITS.iter().chain(PRED_CMD_BITS).map(|(feature, _)| feature);
         let mut answer = Leaf::default();

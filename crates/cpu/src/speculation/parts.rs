@@ -1,5 +1,5 @@
-//! Real parts, by the registers that a plan depends on. The values are those of InstLatx64's public
-//! dumps, but where a comment says "constructed".
+//! Test data: real CPUs, by the registers that a plan depends on. The values are those of
+//! InstLatx64's public dumps, but where a comment says "constructed".
 
 use super::spec::{Capabilities as Caps, feature};
 use super::{Facts, Plan, Readings};

@@ -1,4 +1,5 @@
-//! Assembly text for the two places where no compiled code may run.
+//! The mitigation sequences around VM entry and exit, as assembly text: no compiled code may run
+//! there.
 //!
 //! Both macros expand to one template argument of `asm!` or `naked_asm!`, in Intel syntax.
 //! - The first operand names a [`Defences`](super::Defences) word: `"r8d"`, `"dword ptr [rsp + 8]"`
@@ -16,8 +17,8 @@
 /// Takes a `Defences` word's operand and, on VT-x, one of 64 bits that receives the guest's
 /// SPEC_CTRL under legacy IBRS. Changes only flags and 128 bytes below RSP; uses labels from 7700.
 ///
-/// The branch that skips it all is itself predicted. What runs in that shadow runs in the guest's
-/// own address space, since a move to CR3 serializes.
+/// The branch that skips it all is itself predicted. What runs speculatively past it runs in the
+/// guest's own address space, since a move to CR3 serializes.
 ///
 /// ```
 /// use hardtack_cpu::speculation::{Defences, after_exit};

@@ -1,4 +1,5 @@
-//! Which weaknesses a CPU has. Only those count by which a guest reaches beyond itself.
+//! Which vulnerabilities a CPU has. Only those count that let a guest affect or observe something
+//! outside itself.
 
 use super::spec::{Capabilities as Caps, amd, feature, intel};
 use super::{Facts, Vendor};
@@ -131,7 +132,7 @@ pub(super) fn has_its_within_a_guest(facts: &Facts) -> bool {
         )
 }
 
-/// What a model has that no register tells of.
+/// The vulnerabilities that a model has and that no register enumerates.
 fn listed(model: u32, stepping: u32) -> Weaknesses {
     use Weaknesses as W;
     use intel::*;
@@ -160,7 +161,7 @@ fn listed(model: u32, stepping: u32) -> Weaknesses {
     }
 }
 
-/// What a model lacks without saying so.
+/// The vulnerabilities that a model is immune to without enumerating that.
 fn spared(model: u32) -> Weaknesses {
     use Weaknesses as W;
     use intel::*;

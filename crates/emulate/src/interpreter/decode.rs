@@ -1,4 +1,4 @@
-//! From bytes to a row of the opcode map, with its sizes, address and immediate.
+//! Decodes bytes into a row of the opcode map, with its sizes, address and immediate.
 
 use hardtack_types::{Width, low8};
 
@@ -17,14 +17,14 @@ pub struct Instruction {
     pub is_locked: bool,
     pub(super) op: Op,
     pub(super) operands: [Operand; 4],
-    /// With its map.
+    /// The opcode's last byte, with its map in the bits above.
     pub(super) opcode: u16,
     /// The size of its registers, and that of each access to memory.
     pub(super) width: Width,
     pub(super) memory_width: Width,
     pub(super) address: Address,
     pub(super) address_size: Width,
-    /// That of the memory operand, or of the string at rSI.
+    /// The segment of the memory operand, or of the string at rSI.
     pub(super) segment: Segment,
     /// The register that ModRM or else the opcode names, and the one that VEX does.
     pub(super) reg: u8,
@@ -79,7 +79,7 @@ impl Instruction {
 
         let can_lock = has(Update, Update) && !op.is_shift();
         let is_another = match op {
-            // With nesting.
+            // `enter` with a nesting level.
             Op::Enter => reader.byte()? % 32 != 0,
             // `cmpxchg16b`.
             Op::CompareExchange8 => reader.has_rex(rex::W),

@@ -1,4 +1,4 @@
-//! One instruction: find every operand, load, compute, store.
+//! Executes one instruction: resolves every operand, loads, computes and stores.
 
 use hardtack_types::{Width, high32, join32, low16, low32};
 
@@ -11,7 +11,7 @@ use crate::reader::sign_extend;
 use crate::spec::{control, flag, gpr, prefix};
 use crate::{CodeSize, Register, Segment};
 
-/// An operand that has been found. Only a branch's target can still fault.
+/// A resolved operand. Only a branch's target can still fault.
 #[derive(Clone, Copy)]
 enum Location {
     Constant,
@@ -28,12 +28,12 @@ const fn register(number: u8, width: Width) -> Register {
     Register { number, width, high_byte: false }
 }
 
-/// One instruction under way.
+/// The execution of one instruction.
 struct Step<'a, B: ?Sized> {
     cpu: &'a mut Cpu,
     bus: &'a mut B,
     instruction: &'a Instruction,
-    /// How far a bit's number moves the memory operand.
+    /// How far the bit offset of `bt` and its like displaces the memory operand.
     displacement: u64,
 }
 
@@ -128,8 +128,8 @@ impl<B: Bus + ?Sized> Step<'_, B> {
         results
     }
 
-    /// Sets where `operand` is, and moves the pointer that it goes by. Returns its value, if that is
-    /// in the CPU.
+    /// Sets the `location` of `operand`, and advances rSI, rDI or rSP if the operand uses it.
+    /// Returns the operand's value, unless that must be read through the bus.
     fn find(&mut self, operand: Operand, location: &mut Location) -> Result<u64, Fault> {
         use Operand::*;
 

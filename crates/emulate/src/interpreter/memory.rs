@@ -1,4 +1,4 @@
-//! From a segment and an offset to bytes, with the checks of Intel SDM vol. 3, 5.6, 6.3 and 6.4.
+//! Segmentation and paging for an operand, with the checks of Intel SDM vol. 3, 5.6, 6.3 and 6.4.
 
 use hardtack_types::{GuestPhysAddr, GuestVirtAddr, PAGE_SIZE, Width, low8, low32};
 
@@ -7,11 +7,11 @@ use crate::spec::page::*;
 use crate::spec::{attribute, fault, flag};
 use crate::{CodeSize, Paging, Segment};
 
-/// An operand that the guest may access.
+/// The guest-physical location of a memory operand that has passed every check.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     first: u64,
-    /// Where its last byte is, which may be in another page.
+    /// An address in the page of its last byte, which may be another page.
     last: u64,
     width: Width,
 }
@@ -44,7 +44,7 @@ impl Descriptor {
         first > self.limit.into() && last <= self.pointer_width().mask()
     }
 
-    /// By the B bit.
+    /// The width of offsets in this segment, by its D/B bit.
     #[inline]
     pub(super) fn pointer_width(&self) -> Width {
         if self.attributes & attribute::BIG == 0 { Width::Word } else { Width::Dword }
@@ -104,7 +104,7 @@ impl Cpu {
         self.place(bus, (first, last), width, write)
     }
 
-    /// The same, from the linear addresses of its first and last bytes.
+    /// Like [`Self::locate`], from the linear addresses of the operand's first and last bytes.
     pub(super) fn place<B: Bus + ?Sized>(
         &self,
         bus: &mut B,
@@ -185,8 +185,8 @@ impl Cpu {
         }
     }
 
-    /// The cause of a page fault, unless the `rights` of all levels and the `leaf`'s protection key
-    /// allow the access.
+    /// The error-code bits of a page fault, unless the `rights` of all levels and the `leaf`'s
+    /// protection key allow the access.
     #[inline]
     fn refusal(&self, rights: u64, leaf: u64, write: bool) -> Option<u32> {
         let Paging { cr0, cr4, .. } = self.paging;

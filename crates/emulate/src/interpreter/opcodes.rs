@@ -113,11 +113,11 @@ pub(super) enum Operand {
     PopFrame,
     /// The general register that ModRM names.
     Reg,
-    /// The same, as a bit's number, which also moves the memory operand.
+    /// The same, as a bit offset, which also displaces the memory operand.
     BitNumber,
-    /// The one in the opcode's low bits.
+    /// The register in the opcode's low bits.
     OpcodeReg,
-    /// The one in a VEX prefix.
+    /// The register in a VEX prefix.
     VexReg,
     Ax,
     Cx,
@@ -154,9 +154,9 @@ pub(super) enum Size {
     Qword,
     /// The operand size.
     Full,
-    /// That, or a byte if the opcode is even.
+    /// The operand size, or a byte if the opcode is even.
     ByOpcode,
-    /// Likewise, but at most 32 bits.
+    /// Like `ByOpcode`, but at most 32 bits.
     Port,
     /// The operand size, where 64-bit code has 64 bits in place of 32.
     Stack,
@@ -170,7 +170,7 @@ pub(super) enum Size {
     Checksum,
 }
 
-// What stands above an opcode's last byte: its map.
+// The opcode maps, as bits above an opcode's last byte.
 pub(super) const MAP_0F: u16 = 0x100;
 pub(super) const MAP_0F38: u16 = 0x200;
 pub(super) const MAP_0F3A: u16 = 0x300;
@@ -229,7 +229,7 @@ const LOAD_XMM: &[Operand] = &[XmmHigh, XmmLow, LoadHigh, Load];
 const STORE_XMM: &[Operand] = &[StoreHigh, Store, XmmHigh, XmmLow];
 const LOAD_SCALAR: &[Operand] = &[XmmHigh, XmmLow, Nothing, Load];
 
-/// The first row that fits counts. Operands are found from the last to the first.
+/// The first row that matches is used. Operands are resolved from the last to the first.
 pub(super) static ROWS: &[Row] = &[
     // Arithmetic and logic.
     row(0x38, Cmp, ByOpcode, &[Load, Reg]),

@@ -8,7 +8,7 @@ use crate::spec::page::{CR0_PE, EFER_LMA};
 use crate::spec::{flag, selector};
 use crate::{CodeSize, Segment};
 
-// Places in `Cpu::segments`.
+// Indices into `Cpu::segments`.
 const CS: u8 = Segment::Cs as u8;
 const SS: u8 = Segment::Ss as u8;
 pub(super) const LDTR: u8 = 6;

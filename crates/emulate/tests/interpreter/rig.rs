@@ -1,4 +1,4 @@
-//! Instructions to try, and a machine to try them on.
+//! Generates test instructions, and provides a fake machine to run them on.
 
 use std::collections::BTreeMap;
 

@@ -57,7 +57,7 @@ pub fn interrupt(destination: u32, how: u32) {
     send(destination, how | u32::from(VECTOR));
 }
 
-/// How often this vCPU has taken [`VECTOR`].
+/// How often this vCPU has received [`VECTOR`].
 pub fn taken() -> u32 {
     Cpu::this().count(VECTOR)
 }

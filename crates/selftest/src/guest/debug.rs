@@ -1,4 +1,4 @@
-//! The exceptions that the host intercepts and must hand back.
+//! The exceptions that the host intercepts and must reinject.
 
 use core::hint::black_box;
 
@@ -13,7 +13,7 @@ use super::{SeqCst, check};
 use crate::calls::MIX;
 use crate::map;
 
-/// Notes the first #DB's RIP and DR6, and ends stepping.
+/// Records the first #DB's RIP and DR6, and stops single-stepping.
 fn note(frame: &mut Frame) {
     let [rip, cause] = &Cpu::this().notes;
     if rip.compare_exchange(0, frame.rip, SeqCst, SeqCst).is_ok() {

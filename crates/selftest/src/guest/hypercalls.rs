@@ -45,7 +45,8 @@ pub fn call(number: u64, [rbx, rcx, rdx, rsi]: [u64; 4]) -> u64 {
     result
 }
 
-/// Through the inner loop and the outer, by each vendor's instruction.
+/// A hypercall changes no register but RAX, on the fast path and the slow path, with either
+/// vendor's instruction.
 pub fn registers() {
     let mut before: [u64; 16] =
         core::array::from_fn(|n| 0x8103_0507_090b_0d0fu64.wrapping_mul(n as u64));
@@ -108,7 +109,7 @@ pub fn doorbell() {
     for question in 1..=3 {
         ops::store(page, question);
         check("a ring", call(RING, [0; 4]), 0);
-        // This makes no exit, so the host has to come by itself.
+        // This loop causes no exit, so the host must run the doorbell's handler unprompted.
         wait_for("an answer in the page", || ops::load(page + 4) == !question);
         ops::take_interrupts();
         check("the interrupts for completion", apic::taken(), question);

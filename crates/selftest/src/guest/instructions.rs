@@ -149,7 +149,7 @@ macro_rules! each {
     )+};
 }
 
-/// Those that would reach beyond the guest fault, or do nothing.
+/// Instructions that would affect the host either fault or do nothing.
 pub fn host_instructions() {
     each!(UD; "vmrun rax", "vmload rax", "vmsave rax", "clgi", "stgi", "skinit eax");
     each!(UD; "invlpga rax, ecx", "vmxoff", "vmlaunch", "vmresume", "vmfunc");

@@ -1,4 +1,4 @@
-//! Nothing of one guest shows in the next on its CPU, or in its own next boot.
+//! No state leaks from one guest to the next on its CPU, or to its own next boot.
 
 use core::ops::Range;
 use core::sync::atomic::AtomicU8;
@@ -12,10 +12,11 @@ use super::spec::{self, save_area, uart};
 use super::{SeqCst, at, board, check, pass, wait_for};
 use crate::map;
 
-/// What each guest fills its registers with. They differ in every bit that some register keeps.
+/// The marks: the byte patterns that the two guests fill their registers with. They differ in every
+/// bit that some register keeps.
 const FIRST: u8 = 0x55;
 const SECOND: u8 = 0x2a;
-/// How often the guests trade places.
+/// How often the CPU switches between the guests.
 const SWITCHES: u32 = 3;
 
 fn unloads() -> u32 {
@@ -162,7 +163,7 @@ fn check_power_on() -> Vectors {
     vectors
 }
 
-/// The company of [`next_guest`].
+/// Runs in the other guest during [`next_guest`], and keeps checking its own marks.
 pub fn hold_marks() {
     let vectors = Vectors::enable();
     put_marks(&vectors, FIRST);
@@ -188,7 +189,7 @@ fn ends_of_ram() -> impl Iterator<Item = u64> {
     map::RAM.into_iter().flat_map(|ram| [ram.start, ram.end - 4])
 }
 
-/// The boot before [`next_boot`].
+/// Runs in the boot before [`next_boot`], and leaves marks in registers, RAM and a device.
 pub fn litter() {
     put_marks(&Vectors::enable(), FIRST);
     ends_of_ram().for_each(|place| ops::store(ops::window(place), FIRST.into()));
@@ -204,7 +205,7 @@ pub fn next_boot() {
 }
 
 /// Moves the window between two pages for as long as `more` says, given the count of moves. Only a
-/// write to CR4 flushes the TLB, for which the backend may take a new tag.
+/// write to CR4 flushes the TLB, for which the backend may take a new ASID.
 fn remap(mark: u8, mut more: impl FnMut(u64) -> bool) {
     let page = |round: u64| map::SCRATCH + round % 2 * PAGE_SIZE;
     let content = |round| u32::from(mark) << 24 | low32(page(round));
@@ -217,7 +218,7 @@ fn remap(mark: u8, mut more: impl FnMut(u64) -> bool) {
     }
 }
 
-/// The company of [`asid_reuse`], which has other bytes at the same addresses.
+/// Runs in the other guest during [`asid_reuse`], with other bytes at the same addresses.
 pub fn remap_for_ever() {
     pass();
     remap(FIRST, |_| true);

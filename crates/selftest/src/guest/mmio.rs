@@ -70,7 +70,7 @@ macro_rules! compare {
     )+};
 }
 
-/// Likewise, with the flags of `mask` in R9. CF is set at the start.
+/// Like `compare!`, with the flags of `mask` in R9. CF is set at the start.
 macro_rules! compare_flags {
     ($width:ident, $mask:literal: $($instruction:literal),+) => {
         compare!($width: $(concat!("cmp rsi, r9; ", $instruction, "; pushfq; pop r9; and r9d, ", $mask)),+)
@@ -182,7 +182,7 @@ pub fn addresses() {
     check("an instruction that lies in two pages", across, 7);
 }
 
-/// An exchange stores, however its fault is reported.
+/// An exchange needs write permission, even if its exit is reported as a read.
 pub fn rights() {
     let at = map::READ_ONLY_BAR + DWORD % PAGE_SIZE;
     ops::store(DWORD, 1);

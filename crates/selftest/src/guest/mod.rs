@@ -10,7 +10,7 @@
     reason = "a panic fails a test"
 )]
 
-/// Runs instructions.
+/// `asm!`, without the `unsafe` block.
 macro_rules! run {
     ($($assembly:tt)*) => {{
         // SAFETY: this runs in a guest, which has nothing to lose but its test.
@@ -60,7 +60,7 @@ use crate::map::{self, Board, on_board};
 pub const PASSED: &str = "ok";
 pub const SKIPPED: &str = "skipped: ";
 
-/// How long a guest waits for what must happen.
+/// How long [`wait_for`] waits before it fails the test.
 const PATIENCE_SECONDS: u64 = 3;
 const START_UP_BYTES: usize = 0x400;
 
@@ -105,7 +105,7 @@ unsafe extern "C" {
     pub safe static START_UP: [u8; START_UP_BYTES];
 }
 
-/// Where the start-up code goes, on each vCPU.
+/// The entry point that the start-up code calls on each vCPU.
 #[expect(improper_ctypes_definitions, reason = "the start-up code only passes it on")]
 pub extern "sysv64" fn enter(main: fn()) -> ! {
     traps::install();
@@ -144,7 +144,7 @@ fn power_off() -> ! {
     run!("out dx, ax", "2: cli", "hlt", "jmp 2b", in("dx") port::PM1_CONTROL, in("ax") sleep, options(noreturn))
 }
 
-/// Says that all is well so far. Returning from a test does this too.
+/// Reports that the checks so far have passed. Returning from a test does this too.
 fn pass() {
     let _ = writeln!(Serial, "{PASSED}");
 }
@@ -158,7 +158,7 @@ fn fail(how: fmt::Arguments) -> ! {
     power_off()
 }
 
-/// Numbers are shown in hexadecimal.
+/// Fails the test unless `seen` is `expected`. Numbers are shown in hexadecimal.
 fn check<T: PartialEq + Debug>(what: impl fmt::Display, seen: T, expected: T) {
     if seen != expected {
         fail(format_args!("{what}: expected {expected:x?}, saw {seen:x?}"));

@@ -84,12 +84,12 @@ pub fn try_xsetbv(register: u32, value: u64) -> Option<Fault> {
     attempt!("xsetbv", in("ecx") register, in("eax") low32(value), in("edx") high32(value))
 }
 
-/// Leaves for the host's outer loop, which also looks at this vCPU's mail.
+/// Forces an exit to the host's outer loop, which also checks this vCPU's mailbox.
 pub fn exit() {
     inb(spec::ABSENT_PORT);
 }
 
-/// Lets in the interrupts that have been sent.
+/// Enables interrupts for long enough to receive those that have been sent.
 pub fn take_interrupts() {
     run!("sti");
     exit();
@@ -97,9 +97,9 @@ pub fn take_interrupts() {
     run!("cli");
 }
 
-/// Belongs in each loop that the host must be able to interrupt. It lets no interrupt into the guest,
-/// as STI's shadow covers the CLI. But Bochs, entered with interrupts off, holds the host's back too
-/// until the guest changes that flag.
+/// Belongs in each loop that the host must be able to interrupt. It lets no interrupt into the
+/// guest, as STI's shadow covers the CLI. But Bochs, entered with interrupts off, masks the host's
+/// too until the guest changes that flag.
 pub fn stay_interruptible() {
     run!("pushfq", "sti", "cli", "popfq");
 }

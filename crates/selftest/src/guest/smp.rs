@@ -12,7 +12,7 @@ use super::traps::Cpu;
 use super::{SeqCst, board, check, function, memory, ops, wait_for};
 use crate::map;
 
-/// The second vCPU's life: it runs errands.
+/// The second vCPU's main loop: it runs the functions that the first asks it to.
 fn serve() {
     loop {
         if let Some(errand) = function::<fn()>(board().errand.load(SeqCst)) {
@@ -130,7 +130,7 @@ pub fn wake() {
 
 const STREAM: u32 = 100;
 
-/// Takes a stream of IPIs while busy, and returns how many turns the host had meanwhile.
+/// Receives a stream of IPIs while busy, and returns how often the host's scheduler ran meanwhile.
 fn take_stream() -> u32 {
     start_other();
     on_both(apic::enable_x2apic);
@@ -166,7 +166,7 @@ pub fn posted() {
     ops::sleep();
     check("interrupts once they are on", apic::taken(), STREAM + 1);
 
-    // So must one that is in service, and hold its like back until the EOI.
+    // So must one that is in service, and it must block its priority class until the EOI.
     Cpu::this().hook(VECTOR, |_| ());
     run!("sti");
     on_other(|| apic::interrupt(0, 0));

@@ -5,7 +5,7 @@ pub const HYPERVISOR_LEAF: u32 = 0x4000_0000;
 pub const HYPERVISOR_SIGNATURE: u32 = u32::from_le_bytes(*b"KVMK");
 pub const XSAVE_LEAF: u32 = 0xd;
 
-/// In no CPU, and outside both vendors' permission maps.
+/// In no CPU, and outside both vendors' MSR bitmaps.
 pub const ABSENT_MSR: u32 = 0x1234_5678;
 /// AMD-V's control and save area, VT-x's basic information, a machine-check bank, the microcode
 /// loaders, a variable MTRR and AMD's top of memory.

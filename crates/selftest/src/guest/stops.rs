@@ -1,4 +1,4 @@
-//! Guests that end badly. The host checks the reason that it gives for each.
+//! Guests that crash, hang or reboot. The host checks the stop reason that it reports for each.
 
 use hardtack_cpu::spec::{dr7, vector};
 use hardtack_manifest::layout::{ACPI_RESET_VALUE, port};

@@ -14,7 +14,7 @@ use super::spec::{descriptor, selector};
 use super::{apic, at, fail, function};
 use crate::map;
 
-/// In R14, this says that a fault is expected, and that R15 is where to go on.
+/// In R14, this says that a fault is expected, and that R15 is the address to resume at.
 pub const EXPECTING: u64 = 0x7465_7374_5f6d_6521;
 /// The interrupt that brings ring 3 back to ring 0.
 const TO_RING_0: u8 = 0x80;
@@ -51,7 +51,7 @@ pub struct Cpu {
     counts: [AtomicU32; 256],
     hooks: [AtomicU64; 256],
     pub x2apic: AtomicBool,
-    /// For a hook to leave things in.
+    /// Scratch space for a hook's results.
     pub notes: [AtomicU64; 2],
 }
 
@@ -68,7 +68,7 @@ impl Cpu {
         self.counts[usize::from(vector)].load(SeqCst)
     }
 
-    /// Has `hook` deal with `vector`, its EOI included.
+    /// Installs `hook` as the handler of `vector`. It must send any EOI itself.
     pub fn hook(&self, vector: u8, hook: fn(&mut Frame)) {
         self.hooks[usize::from(vector)].store(hook as *const () as u64, SeqCst);
     }
@@ -131,7 +131,7 @@ extern "sysv64" fn handle(frame: &mut Frame) {
     }
 }
 
-/// Gives this vCPU its tables.
+/// Sets up this vCPU's IDT and TSS.
 pub fn install() {
     let describe = |address: u64, words: [u64; 2]| {
         at::<[AtomicU64; 2]>(address)
@@ -155,7 +155,7 @@ pub fn install() {
     run!("ltr {:x}", in(reg) selector);
 }
 
-/// Makes each delivery of `vector` start a stack afresh, at `top`.
+/// Makes each delivery of `vector` switch to the stack at `top`, through the IST.
 pub fn use_stack(vector: u8, top: u64) {
     Cpu::this().tss[descriptor::FIRST_IST_WORD].store(low32(top), SeqCst);
     let gate = at::<AtomicU64>(map::IDT + u64::from(vector) * descriptor::BYTES);

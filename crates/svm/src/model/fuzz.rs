@@ -1,7 +1,8 @@
-//! Any exit that a CPU can make, in any state of the guest's, and any answer of the run loop's.
+//! Fuzzes the backend with any exit that a CPU can make, in any guest state, and any response from
+//! the run loop.
 //!
-//! Every next entry is legal and confined, no clean bit is stale, an exit that was asked for is
-//! understood, and an interrupt is reported as taken exactly when it was.
+//! The invariants: every next entry is legal and confined, no clean bit is stale, an exit that was
+//! asked for is understood, and an interrupt is reported as taken exactly when it was.
 
 use std::cell::Cell;
 

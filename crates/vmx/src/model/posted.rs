@@ -61,7 +61,8 @@ impl Model {
         true
     }
 
-    /// The guest has its interrupts on.
+    /// Virtual-interrupt delivery to a guest that has interrupts enabled. Returns the vector, if
+    /// any.
     fn take(&mut self) -> Option<u8> {
         self.enter();
         let ([vector, serving], apic) = (self.status(|_, _| ()), &self.vcpu.apic);
