@@ -35,7 +35,9 @@ impl<'pool> Arena<'pool> {
     /// Whole pages, not zeroed: they hold whatever the machine's last owner left there.
     pub fn pages(&mut self, bytes: u64) -> Result<&'static mut [u8], OutOfMemory> {
         let frames = self.pool.take(bytes)?;
-        if !self.extents.iter_mut().any(|extent| extent.absorb(frames.extent())) {
+        if !self.extents.iter_mut().any(|extent| extent.try_extend(frames.extent())) {
+            // With the list full, only RAM that adjoins an extent is of use: `map_arena` would
+            // leave any other unmapped. The pool's next run is not such RAM.
             self.extents.push(frames.extent()).map_err(|_| OutOfMemory)?;
         }
         Ok(frames.into_bytes())
@@ -100,7 +102,7 @@ impl<'pool> Arena<'pool> {
 
     fn slots<T>(&mut self, count: usize) -> Result<&'static mut [MaybeUninit<T>], OutOfMemory> {
         const { assert!(align_of::<T>() as u64 <= PAGE_SIZE) };
-        let room = self.room(size_of::<T>(), count, align_of::<T>())?;
+        let room = self.alloc_bytes(size_of::<T>(), count, align_of::<T>())?;
         // SAFETY: `room` is exclusive for ever, aligned for `T` and holds `count` of them, and
         // `MaybeUninit` asks nothing of their contents.
         Ok(unsafe { core::slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) })
@@ -109,22 +111,25 @@ impl<'pool> Arena<'pool> {
     /// Allocates bytes for `count` values of `size` bytes. It is not generic, so that one copy
     /// serves every type.
     #[inline(never)]
-    fn room(
+    fn alloc_bytes(
         &mut self,
         size: usize,
         count: usize,
         align: usize,
     ) -> Result<&'static mut [u8], OutOfMemory> {
-        let bytes = size.checked_mul(count).ok_or(OutOfMemory)?.max(1);
-        let mut padding = self.spare.as_ptr().align_offset(align);
-        if padding.saturating_add(bytes) > self.spare.len() {
+        // A size that overflows is more than any pool holds.
+        let bytes = size.saturating_mul(count).max(1);
+        let padding = self.spare.as_ptr().align_offset(align);
+        self.spare = core::mem::take(&mut self.spare).get_mut(padding..).unwrap_or_default();
+        // New pages are aligned and large enough, so this goes round at most twice.
+        loop {
+            if let Some(room) = self.spare.split_off_mut(..bytes) {
+                return Ok(room);
+            }
             self.spare = self.pages(self.growth.max(bytes as u64))?;
             self.growth = self.growth.saturating_add(self.growth / 4);
             self.spare.fill(0);
-            padding = 0;
         }
-        self.spare.split_off_mut(..padding).ok_or(OutOfMemory)?;
-        self.spare.split_off_mut(..bytes).ok_or(OutOfMemory)
     }
 }
 
@@ -165,6 +170,12 @@ mod tests {
             assert!(ours.extents().iter().any(|extent| extent.range().contains(&value)));
             assert!(!theirs.extents().iter().any(|extent| extent.range().contains(&value)));
         }
+    }
+
+    #[test]
+    fn a_size_that_overflows_is_an_error() {
+        let pool = FramePool::over(vec![0; 1 << 20].leak());
+        assert_eq!(Arena::new(&pool).collect(core::iter::repeat(0u64)), Err(OutOfMemory));
     }
 
     #[test]

@@ -5,12 +5,19 @@ use core::ops::Range;
 
 use hardtack_types::{HostPhysAddr, PAGE_SIZE};
 
-/// A firmware map rarely has a hundred pieces of RAM, and each aligned allocation splits at most one.
+/// A firmware map rarely has a hundred pieces of RAM, and each aligned allocation splits at most
+/// one.
 const MAX_FREE_RANGES: usize = 512;
 const MAX_PREFERRED_RANGES: usize = 16;
 const ANYWHERE: Range<u64> = 0..u64::MAX;
 
 /// There is no suitable RAM for an allocation, for one of these reasons:
+///
+/// - No free run is large enough, at the alignment that is needed.
+/// - The free RAM is too fragmented. An [`Arena`](crate::Arena) and a
+///   [`GuestMemory`](crate::GuestMemory) each consist of at most 64 contiguous runs.
+/// - The memory would have to be mapped at an address beyond 48 bits, which a four-level
+///   [`PageTable`](crate::PageTable) cannot translate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OutOfMemory;
 
@@ -51,7 +58,7 @@ impl Extent {
     }
 
     /// Extends this over `next` if that begins where this ends, and returns whether it did.
-    pub(crate) fn absorb(&mut self, next: Self) -> bool {
+    pub(crate) fn try_extend(&mut self, next: Self) -> bool {
         let adjacent = self.end == next.start;
         if adjacent {
             self.end = next.end;
@@ -116,7 +123,7 @@ impl FramePool {
             }
             !touches
         });
-        self.keep(range);
+        self.push_free(range);
     }
 
     /// Takes every page that `range` touches out of the pool.
@@ -128,13 +135,13 @@ impl FramePool {
             let Some(index) = free.iter().position(overlaps) else { return };
             let run = free.swap_remove(index);
             drop(free);
-            self.keep(hole.end..run.end);
-            self.keep(run.start..hole.start);
+            self.push_free(hole.end..run.end);
+            self.push_free(run.start..hole.start);
         }
     }
 
     /// Adds `range` to the free list. A full list drops it, which wastes the RAM and is safe.
-    fn keep(&self, range: Range<u64>) {
+    fn push_free(&self, range: Range<u64>) {
         if !range.is_empty() {
             let _ = self.free.borrow_mut().push(range);
         }
@@ -164,25 +171,16 @@ impl FramePool {
 
     /// Takes `bytes`, rounded up to whole pages.
     pub fn take(&self, bytes: u64) -> Result<Frames, OutOfMemory> {
+        // A size that cannot be rounded up is more than any pool holds.
         let bytes = bytes.max(1).checked_next_multiple_of(PAGE_SIZE).ok_or(OutOfMemory)?;
-        self.take_run(PAGE_SIZE, bytes, bytes)
-    }
-
-    /// Takes one aligned run of `least` to `most` bytes, all three being multiples of `align`.
-    pub(crate) fn take_run(
-        &self,
-        align: u64,
-        least: u64,
-        most: u64,
-    ) -> Result<Frames, OutOfMemory> {
-        self.take_preferred(align, least, most)
-            .or_else(|| self.take_within(&ANYWHERE, align, least, most))
+        self.take_preferred(PAGE_SIZE, bytes, bytes)
+            .or_else(|| self.take_within(&ANYWHERE, PAGE_SIZE, bytes, bytes))
             .ok_or(OutOfMemory)
     }
 
     /// Takes one aligned run of up to `most` bytes. Small fragments are used last, so that a
     /// guest's RAM has few regions however fragmented the pool is.
-    pub(crate) fn take_piece(&self, align: u64, most: u64) -> Result<Frames, OutOfMemory> {
+    pub(crate) fn take_up_to(&self, align: u64, most: u64) -> Result<Frames, OutOfMemory> {
         let halved = |&least: &u64| (least > align).then(|| (least / 2).max(align));
         let sizes = core::iter::successors(Some(most.max(align)), halved);
         let near = sizes.clone().find_map(|least| self.take_preferred(align, least, most));
@@ -192,7 +190,8 @@ impl FramePool {
         .ok_or(OutOfMemory)
     }
 
-    /// Like [`Self::take_run`], but from the preferred ranges alone, if there are any.
+    /// Takes one aligned run of `least` to `most` bytes, all three being multiples of `align`. If
+    /// there are preferred ranges, it looks in those alone.
     pub(crate) fn take_preferred(&self, align: u64, least: u64, most: u64) -> Option<Frames> {
         let preferred = self.preferred.borrow();
         let windows = if preferred.is_empty() { &[ANYWHERE][..] } else { &preferred };
@@ -254,14 +253,14 @@ mod tests {
     fn scraps_are_taken_last_but_are_taken() {
         let scraps = (1..100).map(|n| 4 * n * MIB..(4 * n + 2) * MIB);
         let pool = pool(&Vec::from_iter(scraps.chain(core::iter::once(512 * MIB..700 * MIB))));
-        let piece = || pool.take_piece(2 * MIB, 256 * MIB).unwrap().extent().range();
+        let piece = || pool.take_up_to(2 * MIB, 256 * MIB).unwrap().extent().range();
         assert_eq!([piece(), piece()], [512 * MIB..700 * MIB, 4 * MIB..6 * MIB]);
     }
 
     #[test]
     fn a_piece_is_whole_if_it_can_be() {
         let pool = pool(&[2 * MIB..14 * MIB, 16 * MIB..64 * MIB]);
-        let piece = pool.take_piece(2 * MIB, 16 * MIB).unwrap();
+        let piece = pool.take_up_to(2 * MIB, 16 * MIB).unwrap();
         assert_eq!(piece.extent().range(), 16 * MIB..32 * MIB);
     }
 

@@ -50,13 +50,15 @@ impl GuestMemory {
                 // Stopping at each gibibyte boundary gives the next one its chance of a huge page.
                 let wanted = rest.end.wrapping_sub(at.0).min(GIB.wrapping_sub(at.0 % GIB));
                 let huge = (wanted == GIB).then(|| pool.take_preferred(GIB, GIB, GIB)).flatten();
-                let extent = huge.map_or_else(|| pool.take_piece(LARGE, wanted), Ok)?.extent();
+                let extent = huge.map_or_else(|| pool.take_up_to(LARGE, wanted), Ok)?.extent();
                 table.map(pool, at.0, extent, Access::All)?;
                 let merged = regions.last_mut().is_some_and(|last| {
                     last.at.checked_add(last.extent.bytes()) == Some(at)
-                        && last.extent.absorb(extent)
+                        && last.extent.try_extend(extent)
                 });
                 if !merged {
+                    // The pool gives its large runs first, so a full list means that the free
+                    // RAM is too fragmented to make up the guest's from `MAX_REGIONS` runs.
                     regions.push(Region { at, extent }).map_err(|_| OutOfMemory)?;
                 }
                 rest.start = at.0.saturating_add(extent.bytes());
@@ -79,8 +81,9 @@ impl GuestMemory {
 
     /// Fills `bytes` from `at` with zeros.
     pub fn clear(&self, at: GuestPhysAddr, bytes: u64) -> Result<(), NotRam> {
-        self.pieces(at, to_usize(bytes), |ram, piece| {
-            // SAFETY: `pieces` gives only RAM that we own and that no reference points into.
+        self.for_each_piece(at, to_usize(bytes), |ram, piece| {
+            // SAFETY: `for_each_piece` gives only RAM that we own and that no reference points
+            // into.
             unsafe {
                 asm!(
                     "rep stosq",
@@ -131,7 +134,7 @@ impl GuestMemory {
 
     /// Splits `len` bytes from `at` by region. `visit` gets each pointer and its part of `0..len`.
     #[inline(never)]
-    fn pieces(
+    fn for_each_piece(
         &self,
         at: GuestPhysAddr,
         len: usize,
@@ -147,7 +150,8 @@ impl GuestMemory {
         Ok(())
     }
 
-    /// Like [`Self::pieces`], with an inline fast path for an access within the lowest region.
+    /// Like [`Self::for_each_piece`], with an inline fast path for an access within the lowest
+    /// region.
     #[inline(always)]
     fn visit(
         &self,
@@ -155,7 +159,9 @@ impl GuestMemory {
         len: usize,
         mut visit: impl FnMut(*mut u8, Range<usize>),
     ) -> Result<(), NotRam> {
-        let Some(ram) = self.locate_low(at, len) else { return self.pieces(at, len, visit) };
+        let Some(ram) = self.locate_low(at, len) else {
+            return self.for_each_piece(at, len, visit);
+        };
         visit(ram, 0..len);
         Ok(())
     }

@@ -107,6 +107,8 @@ impl<F: Format> PageTable<F> {
         to: Extent,
         flags: u64,
     ) -> Result<(), OutOfMemory> {
+        // Four levels translate 48 bits. Host tables are identity mappings, so memory above that is
+        // of no use to them, and no frame can back a guest's address above it.
         if from.saturating_add(to.bytes()) > ENTRIES * ENTRIES * GIB {
             return Err(OutOfMemory);
         }
