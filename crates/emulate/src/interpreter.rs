@@ -23,12 +23,16 @@ use crate::{CodeSize, Paging, Registers};
 
 /// The part of a vCPU's state that an instruction can use. After a [`Fault`] it must be discarded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the rest are named by their registers")]
 pub struct Cpu {
+    /// The general registers, including RSP.
     pub registers: Registers,
+    /// RIP.
     pub rip: u64,
+    /// RFLAGS.
     pub rflags: u64,
+    /// CR0, CR3, CR4 and EFER.
     pub paging: Paging,
+    /// The rights of each protection key.
     pub pkru: u32,
     /// In the order of [`Segment`](crate::Segment), and then LDTR and TR.
     pub segments: [Descriptor; 8],
@@ -48,12 +52,14 @@ pub struct Cpu {
 
 /// A segment register with its hidden part (the descriptor cache).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is named as in the manuals")]
 pub struct Descriptor {
+    /// The visible part.
     pub selector: u16,
     /// Descriptor bits 40 to 47, then 52 to 55.
     pub attributes: u16,
+    /// The limit in bytes, whatever the granularity.
     pub limit: u32,
+    /// The linear base address.
     pub base: u64,
 }
 

@@ -90,7 +90,7 @@ impl Paging {
     ) -> Result<GuestPhysAddr, WalkError> {
         let Self { cr0, cr3, cr4, efer } = *self;
         if efer & EFER_LMA == 0 || cr4 & CR4_LA57 != 0 {
-            return translate_rarely(ram, address.0, cr0, cr3, cr4, efer);
+            return translate_slow(ram, address.0, cr0, cr3, cr4, efer);
         }
         let [.., level4, _] = SHIFTS;
         check_canonical(address.0, level4)?;
@@ -142,7 +142,7 @@ impl Paging {
 /// The uncommon modes: no paging, or two, three or five levels. The registers are separate
 /// arguments, so that the fast path need not spill them to memory for the call.
 #[cold]
-fn translate_rarely(
+fn translate_slow(
     ram: &impl GuestRam,
     address: u64,
     cr0: u64,
@@ -177,9 +177,9 @@ fn walk32(
     let directory = entry(cr3, large)?;
     if cr4 & CR4_PSE != 0 && directory & LARGE != 0 {
         let (high_bits, up) = PSE36;
-        return Ok(within(directory | (directory & high_bits) << up, large, address));
+        return Ok(address_in_page(directory | (directory & high_bits) << up, large, address));
     }
-    Ok(within(entry(directory, small)?, small, address))
+    Ok(address_in_page(entry(directory, small)?, small, address))
 }
 
 /// For tables whose top level is at `shift`.
@@ -202,7 +202,7 @@ fn walk_four_levels(
     let pointers = entry(ram, root & FRAME, address, level4)?;
     let directory = entry(ram, pointers & FRAME, address, gib1)?;
     if directory & LARGE != 0 {
-        return Ok(within(directory & FRAME, gib1, address));
+        return Ok(address_in_page(directory & FRAME, gib1, address));
     }
     walk_directory(ram, directory, address)
 }
@@ -224,9 +224,9 @@ fn walk_directory(
     let [kib4, mib2, ..] = SHIFTS;
     let table = entry(ram, directory & FRAME, address, mib2)?;
     if table & LARGE != 0 {
-        return Ok(within(table & FRAME, mib2, address));
+        return Ok(address_in_page(table & FRAME, mib2, address));
     }
-    Ok(within(entry(ram, table & FRAME, address, kib4)? & FRAME, kib4, address))
+    Ok(address_in_page(entry(ram, table & FRAME, address, kib4)? & FRAME, kib4, address))
 }
 
 #[inline]
@@ -237,7 +237,7 @@ fn present(entry: u64) -> Result<u64, WalkError> {
 /// The physical address of `address` in a page of `1 << shift` bytes. The low bits of `page` are
 /// flags.
 #[inline]
-fn within(page: u64, shift: u32, address: u64) -> GuestPhysAddr {
+fn address_in_page(page: u64, shift: u32, address: u64) -> GuestPhysAddr {
     let frame = u64::MAX << shift;
     GuestPhysAddr(page & frame | address & !frame)
 }

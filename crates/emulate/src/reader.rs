@@ -48,8 +48,8 @@ pub(crate) struct Reader<'a> {
     /// The last of REP and REPNE.
     pub repeat: Option<u8>,
     pub rex: Option<u8>,
-    pub other_operand_size: bool,
-    other_address_size: bool,
+    pub operand_size_override: bool,
+    address_size_override: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -65,8 +65,8 @@ impl<'a> Reader<'a> {
             lock: false,
             repeat: None,
             rex: None,
-            other_operand_size: false,
-            other_address_size: false,
+            operand_size_override: false,
+            address_size_override: false,
         };
         loop {
             let byte = this.byte()?;
@@ -80,8 +80,8 @@ impl<'a> Reader<'a> {
                 prefix::DS => this.segment = Some(Segment::Ds),
                 prefix::FS => this.segment = Some(Segment::Fs),
                 prefix::GS => this.segment = Some(Segment::Gs),
-                prefix::OPERAND_SIZE => this.other_operand_size = true,
-                prefix::ADDRESS_SIZE => this.other_address_size = true,
+                prefix::OPERAND_SIZE => this.operand_size_override = true,
+                prefix::ADDRESS_SIZE => this.address_size_override = true,
                 prefix::LOCK => this.lock = true,
                 prefix::REP | prefix::REPNE => this.repeat = Some(byte),
                 prefix::REX_FIRST..=prefix::REX_LAST if long => this.rex = Some(byte),
@@ -123,7 +123,7 @@ impl<'a> Reader<'a> {
     pub fn operand_size(&self) -> Width {
         if self.has_rex(rex::W) {
             Width::Qword
-        } else if (self.size == CodeSize::Bits16) == self.other_operand_size {
+        } else if (self.size == CodeSize::Bits16) == self.operand_size_override {
             Width::Dword
         } else {
             Width::Word
@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn address_size(&self) -> Width {
-        match (self.size, self.other_address_size) {
+        match (self.size, self.address_size_override) {
             (CodeSize::Bits16, false) | (CodeSize::Bits32, true) => Width::Word,
             (CodeSize::Bits64, false) => Width::Qword,
             _ => Width::Dword,

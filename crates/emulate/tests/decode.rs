@@ -1,4 +1,5 @@
-//! The decoders against iced-x86. Each property holds both ways: what one accepts, so does the other.
+//! The decoders against iced-x86. Each property holds both ways: what one accepts, so does the
+//! other.
 
 use hardtack_emulate::*;
 use hardtack_harness::{Input, check};

@@ -27,7 +27,7 @@ impl Op {
 
 /// Whether the condition in the low four bits of `opcode` holds (vol. 1, appendix B).
 #[inline]
-pub(super) fn holds(opcode: u16, rflags: u64) -> bool {
+pub(super) fn condition_holds(opcode: u16, rflags: u64) -> bool {
     /// Stands for SF != OF.
     const LESS: u64 = 1 << 1;
     const ANY_OF: [u64; 8] = [OF, CF, ZF, CF | ZF, SF, PF, LESS, LESS | ZF];

@@ -46,7 +46,7 @@ impl Instruction {
         let (opcode, mandatory, vex_reg) = read_opcode(reader, first)?;
         let (_, mut reg, _) = modrm::fields(reader.peek());
         let fits = |row: &&Row| {
-            row.opcode == opcode & !u16::from(row.free)
+            row.opcode == opcode & !u16::from(row.wildcard)
                 && row.regs >> reg & 1 != 0
                 && row.prefixes & mandatory != 0
         };
@@ -78,7 +78,7 @@ impl Instruction {
         let immediate = immediate.map_or(Ok(0), |width| reader.signed(width))?;
 
         let can_lock = has(Update, Update) && !op.is_shift();
-        let is_another = match op {
+        let is_unsupported_form = match op {
             // `enter` with a nesting level.
             Op::Enter => reader.byte()? % 32 != 0,
             // `cmpxchg16b`.
@@ -87,7 +87,7 @@ impl Instruction {
             Op::SignExtend => row.size == Size::FromDword && size != CodeSize::Bits64,
             _ => false,
         };
-        if is_another || reader.lock && !can_lock || vex_reg != 0 && !has(VexReg, VexReg) {
+        if is_unsupported_form || reader.lock && !can_lock || vex_reg != 0 && !has(VexReg, VexReg) {
             return Err(DecodeError::Unsupported);
         }
         Ok(Self {
@@ -118,13 +118,14 @@ impl Row {
     }
 }
 
-/// Returns the opcode with its map, the bit of its mandatory prefix, and the register that VEX names.
+/// Returns the opcode with its map, the bit of its mandatory prefix, and the register that VEX
+/// names.
 #[inline]
 fn read_opcode(reader: &mut Reader, first: u8) -> Result<(u16, u8, u8), DecodeError> {
     let mandatory = match reader.repeat {
         Some(prefix::REP) => PF3,
         Some(_) => PF2,
-        None if reader.other_operand_size => P66,
+        None if reader.operand_size_override => P66,
         None => NO_PREFIX,
     };
     let (map, mandatory, vex_reg) = match first {

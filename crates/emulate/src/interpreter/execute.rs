@@ -2,8 +2,8 @@
 
 use hardtack_types::{Width, high32, join32, low16, low32};
 
-use super::alu::{Alu, crc32c, holds};
-use super::memory::Place;
+use super::alu::{Alu, condition_holds, crc32c};
+use super::memory::PhysicalOperand;
 use super::opcodes::{Op, Operand, VEX};
 use super::segments::LDTR;
 use super::{Bus, Cpu, Fault, Instruction, VectorRegister};
@@ -18,7 +18,7 @@ enum Location {
     Register(Register),
     EdxEax,
     Rip,
-    Memory(Place),
+    Memory(PhysicalOperand),
     Port,
     Vector(VectorRegister),
 }
@@ -29,7 +29,7 @@ const fn register(number: u8, width: Width) -> Register {
 }
 
 /// The execution of one instruction.
-struct Step<'a, B: ?Sized> {
+struct Execution<'a, B: ?Sized> {
     cpu: &'a mut Cpu,
     bus: &'a mut B,
     instruction: &'a Instruction,
@@ -48,7 +48,7 @@ impl Cpu {
         let start = self.rip;
         let rip_width = if self.size == CodeSize::Bits64 { Width::Qword } else { Width::Dword };
         self.rip = start.wrapping_add(instruction.length.into()) & rip_width.mask();
-        let mut step = Step { cpu: self, bus, instruction, displacement: 0 };
+        let mut step = Execution { cpu: self, bus, instruction, displacement: 0 };
         let counter = register(gpr::CX, instruction.address_size);
         if instruction.repeat.is_some() && step.get(counter) == 0 {
             return Ok(());
@@ -65,7 +65,7 @@ impl Cpu {
     }
 }
 
-impl<B: Bus + ?Sized> Step<'_, B> {
+impl<B: Bus + ?Sized> Execution<'_, B> {
     fn run(&mut self) -> Result<(), Fault> {
         use Operand::*;
 
@@ -74,12 +74,12 @@ impl<B: Bus + ?Sized> Step<'_, B> {
         for ((&operand, location), value) in
             operands.iter().zip(&mut locations).zip(&mut values).rev()
         {
-            *value = self.find(operand, location)? & self.instruction.width.mask();
+            *value = self.resolve(operand, location)? & self.instruction.width.mask();
         }
         for ((operand, location), value) in operands.iter().zip(&locations).zip(&mut values).rev() {
-            let is_outside =
+            let is_on_bus =
                 matches!(location, Location::Memory(_) | Location::Port | Location::Vector(_));
-            if is_outside && !matches!(operand, Store | StoreHigh | StoreDi | Push | PortOut) {
+            if is_on_bus && !matches!(operand, Store | StoreHigh | StoreDi | Push | PortOut) {
                 *value = self.access(location, None)?;
             }
         }
@@ -130,7 +130,7 @@ impl<B: Bus + ?Sized> Step<'_, B> {
 
     /// Sets the `location` of `operand`, and advances rSI, rDI or rSP if the operand uses it.
     /// Returns the operand's value, unless that must be read through the bus.
-    fn find(&mut self, operand: Operand, location: &mut Location) -> Result<u64, Fault> {
+    fn resolve(&mut self, operand: Operand, location: &mut Location) -> Result<u64, Fault> {
         use Operand::*;
 
         let &Instruction { width, reg, immediate, .. } = self.instruction;
@@ -150,7 +150,9 @@ impl<B: Bus + ?Sized> Step<'_, B> {
             One => return Ok(1),
             Imm8 | Imm => return Ok(immediate),
             Imm16 => return Ok(low16(immediate).into()),
-            Condition => return Ok(holds(self.instruction.opcode, self.cpu.rflags).into()),
+            Condition => {
+                return Ok(condition_holds(self.instruction.opcode, self.cpu.rflags).into());
+            }
             Selector => {
                 return Ok(self.cpu.segments.get(number).map_or(0, |it| it.selector.into()));
             }
@@ -179,7 +181,7 @@ impl<B: Bus + ?Sized> Step<'_, B> {
                     XmmLow | XmmHigh => Location::Vector(VectorRegister::XmmHalf(
                         reg << 1 | u8::from(operand == XmmHigh),
                     )),
-                    _ => Location::Memory(self.find_memory(operand)?),
+                    _ => Location::Memory(self.resolve_memory(operand)?),
                 };
                 return Ok(0);
             }
@@ -193,13 +195,13 @@ impl<B: Bus + ?Sized> Step<'_, B> {
         Ok(value)
     }
 
-    fn find_memory(&mut self, operand: Operand) -> Result<Place, Fault> {
+    fn resolve_memory(&mut self, operand: Operand) -> Result<PhysicalOperand, Fault> {
         use Operand::*;
 
         let &Instruction { memory_width, address_size, segment, .. } = self.instruction;
         let (bytes, stack) = (u64::from(memory_width.bytes()), self.stack_pointer());
         let step = if self.cpu.rflags & flag::DF == 0 { bytes } else { bytes.wrapping_neg() };
-        let at = match operand {
+        let (segment, offset) = match operand {
             LoadSi => (segment, self.advance(register(gpr::SI, address_size), step)),
             LoadDi | StoreDi => (Segment::Es, self.advance(register(gpr::DI, address_size), step)),
             Push => {
@@ -221,14 +223,14 @@ impl<B: Bus + ?Sized> Step<'_, B> {
         };
         let write = matches!(operand, Store | StoreHigh | Update | StoreDi | Push);
         let width = if operand == LoadSelector { Width::Word } else { memory_width };
-        self.cpu.locate(self.bus, at, width, write)
+        self.cpu.locate(self.bus, segment, offset, width, write)
     }
 
     /// Writes `value` to an operand that is behind the bus, or without one reads it.
     fn access(&mut self, location: &Location, value: Option<u64>) -> Result<u64, Fault> {
         let (width, [_, _, rdx, ..]) = (self.instruction.memory_width, self.cpu.registers);
         match *location {
-            Location::Memory(place) => Ok(place.access(self.bus, value)),
+            Location::Memory(operand) => Ok(operand.access(self.bus, value)),
             Location::Port => self.bus.port(low16(rdx), width, value).ok_or(Fault::Changed),
             Location::Vector(register) => Ok(self.bus.vector(register, value)),
             _ => Ok(0),

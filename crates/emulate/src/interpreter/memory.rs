@@ -9,14 +9,14 @@ use crate::{CodeSize, Paging, Segment};
 
 /// The guest-physical location of a memory operand that has passed every check.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct PhysicalOperand {
     first: u64,
     /// An address in the page of its last byte, which may be another page.
     last: u64,
     width: Width,
 }
 
-impl Place {
+impl PhysicalOperand {
     /// Writes `value`, or without one reads. An operand in two pages goes byte by byte.
     pub fn access<B: Bus + ?Sized>(self, bus: &mut B, value: Option<u64>) -> u64 {
         let width = self.width;
@@ -78,12 +78,13 @@ impl Cpu {
     pub(super) fn locate<B: Bus + ?Sized>(
         &self,
         bus: &mut B,
-        (segment, offset): (Segment, u64),
+        segment: Segment,
+        offset: u64,
         width: Width,
         write: bool,
-    ) -> Result<Place, Fault> {
-        let (descriptor, span) =
-            (self.descriptor(segment), u64::from(width.bytes()).wrapping_sub(1));
+    ) -> Result<PhysicalOperand, Fault> {
+        let descriptor = self.descriptor(segment);
+        let span = u64::from(width.bytes()).wrapping_sub(1);
         let is_long = self.size == CodeSize::Bits64;
         let is_flat = is_long && !matches!(segment, Segment::Fs | Segment::Gs);
         let mask = if is_long { Width::Qword } else { Width::Dword }.mask();
@@ -101,22 +102,23 @@ impl Cpu {
                 _ => Fault::GeneralProtection(0),
             });
         }
-        self.place(bus, (first, last), width, write)
+        self.locate_linear(bus, first, last, width, write)
     }
 
     /// Like [`Self::locate`], from the linear addresses of the operand's first and last bytes.
-    pub(super) fn place<B: Bus + ?Sized>(
+    pub(super) fn locate_linear<B: Bus + ?Sized>(
         &self,
         bus: &mut B,
-        (first, last): (u64, u64),
+        first: u64,
+        last: u64,
         width: Width,
         write: bool,
-    ) -> Result<Place, Fault> {
+    ) -> Result<PhysicalOperand, Fault> {
         let last_page = last & !(PAGE_SIZE - 1);
         let is_split = last_page != first & !(PAGE_SIZE - 1);
         let first = self.translate(bus, first, write)?;
         let last = if is_split { self.translate(bus, last_page, write)? } else { first };
-        Ok(Place { first, last, width })
+        Ok(PhysicalOperand { first, last, width })
     }
 
     /// Like [`Paging::translate`], for an access that the CPU has not made. So this checks the
@@ -134,10 +136,12 @@ impl Cpu {
         let is_long = efer & EFER_LMA != 0;
         let is_wide = is_long || cr4 & CR4_PAE != 0;
         let ([small, _, gib1, level4, level5], [_, mib4]) = (SHIFTS, SHIFTS32);
-        let (mut table, mut shift) = match () {
-            () if is_long => (cr3 & FRAME, if cr4 & CR4_LA57 == 0 { level4 } else { level5 }),
-            () if is_wide => (cr3 & PAE_ROOT, gib1),
-            () => (cr3 & FRAME32, mib4),
+        let (mut table, mut shift) = if is_long {
+            (cr3 & FRAME, if cr4 & CR4_LA57 == 0 { level4 } else { level5 })
+        } else if is_wide {
+            (cr3 & PAE_ROOT, gib1)
+        } else {
+            (cr3 & FRAME32, mib4)
         };
         let (index, size) = if is_wide { (INDEX, Width::Qword) } else { (INDEX32, Width::Dword) };
         let fault = |cause: u32| {
@@ -166,7 +170,7 @@ impl Cpu {
                     return Err(fault(fault::PRESENT | fault::RESERVED));
                 }
                 rights &= entry;
-                if is_leaf && let Some(cause) = self.refusal(rights, entry, write) {
+                if is_leaf && let Some(cause) = self.permission_fault(rights, entry, write) {
                     return Err(fault(cause));
                 }
                 let marked = entry | ACCESSED | if is_leaf && write { DIRTY } else { 0 };
@@ -188,7 +192,7 @@ impl Cpu {
     /// The error-code bits of a page fault, unless the `rights` of all levels and the `leaf`'s
     /// protection key allow the access.
     #[inline]
-    fn refusal(&self, rights: u64, leaf: u64, write: bool) -> Option<u32> {
+    fn permission_fault(&self, rights: u64, leaf: u64, write: bool) -> Option<u32> {
         let Paging { cr0, cr4, .. } = self.paging;
         let (is_user, is_users_page) = (self.privilege == 3, rights & USER != 0);
         let needs_writable = write && (is_user || cr0 & CR0_WP != 0);
@@ -197,10 +201,10 @@ impl Cpu {
         if has_key && (key & KEY_NO_ACCESS != 0 || needs_writable && key & KEY_NO_WRITE != 0) {
             return Some(fault::PRESENT | fault::KEY);
         }
-        let is_foreign = match is_user {
+        let is_wrong_privilege = match is_user {
             true => !is_users_page,
             false => is_users_page && cr4 & CR4_SMAP != 0 && self.rflags & flag::AC == 0,
         };
-        (is_foreign || needs_writable && rights & WRITABLE == 0).then_some(fault::PRESENT)
+        (is_wrong_privilege || needs_writable && rights & WRITABLE == 0).then_some(fault::PRESENT)
     }
 }

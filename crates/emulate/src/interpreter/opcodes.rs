@@ -73,7 +73,8 @@ pub(super) enum Op {
     Adox,
     /// A move that then releases `c` bytes of the stack.
     Return,
-    /// `enter` without nesting: pushes `b`, points it at the frame, and takes `c` bytes of the stack.
+    /// `enter` without nesting: pushes `b`, points it at the frame, and takes `c` bytes of the
+    /// stack.
     Enter,
     /// Loads the selector `b` into the segment register that ModRM names, or into LDTR or TR.
     LoadSegment,
@@ -187,7 +188,7 @@ pub(super) const PF2: u8 = 1 << 3;
 pub(super) struct Row {
     pub opcode: u16,
     /// The bits of the opcode that may be anything.
-    pub free: u8,
+    pub wildcard: u8,
     /// A bit for each value that ModRM's `reg` field may have.
     pub regs: u8,
     pub prefixes: u8,
@@ -203,13 +204,13 @@ const fn row(opcode: u16, op: Op, size: Size, named: &[Operand]) -> Row {
         operands[index] = named[index];
         index += 1;
     }
-    let free = matches!(size, ByOpcode | Port) as u8;
-    Row { opcode, free, regs: u8::MAX, prefixes: u8::MAX, op, size, operands }
+    let wildcard = matches!(size, ByOpcode | Port) as u8;
+    Row { opcode, wildcard, regs: u8::MAX, prefixes: u8::MAX, op, size, operands }
 }
 
 impl Row {
-    const fn free(self, bits: u8) -> Self {
-        Self { free: self.free | bits, ..self }
+    const fn wildcard(self, bits: u8) -> Self {
+        Self { wildcard: self.wildcard | bits, ..self }
     }
 
     const fn reg(self, value: u8) -> Self {
@@ -233,8 +234,8 @@ const LOAD_SCALAR: &[Operand] = &[XmmHigh, XmmLow, Nothing, Load];
 pub(super) static ROWS: &[Row] = &[
     // Arithmetic and logic.
     row(0x38, Cmp, ByOpcode, &[Load, Reg]),
-    row(0x00, Arithmetic, ByOpcode, &[Update, Reg]).free(0x38),
-    row(0x02, Arithmetic, ByOpcode, &[Reg, Load]).free(0x38),
+    row(0x00, Arithmetic, ByOpcode, &[Update, Reg]).wildcard(0x38),
+    row(0x02, Arithmetic, ByOpcode, &[Reg, Load]).wildcard(0x38),
     row(0x80, Cmp, ByOpcode, &[Load, Imm]).reg(7),
     row(0x80, Arithmetic, ByOpcode, &[Update, Imm]),
     row(0x83, Cmp, Full, &[Load, Imm8]).reg(7),
@@ -254,7 +255,7 @@ pub(super) static ROWS: &[Row] = &[
     row(MAP_0F | 0xaf, Imul, Full, &[Nothing, Reg, Load, Reg]),
     row(MAP_0F38 | 0xf6, Adcx, ByRex, &[Reg, Load]).with(P66),
     row(MAP_0F38 | 0xf6, Adox, ByRex, &[Reg, Load]).with(PF3),
-    row(MAP_0F38 | 0xf0, Crc32, Checksum, &[Reg, Load]).with(PF2).free(0x01),
+    row(MAP_0F38 | 0xf0, Crc32, Checksum, &[Reg, Load]).with(PF2).wildcard(0x01),
     // Shifts and bits.
     row(0xc0, Shift, ByOpcode, &[Update, Imm8]),
     row(0xd0, Shift, ByOpcode, &[Update, One]),
@@ -292,8 +293,8 @@ pub(super) static ROWS: &[Row] = &[
     row(MAP_0F | 0xb7, Move, FromWord, &[Reg, Load]),
     row(MAP_0F | 0xbe, SignExtend, FromByte, &[Reg, Load]),
     row(MAP_0F | 0xbf, SignExtend, FromWord, &[Reg, Load]),
-    row(MAP_0F | 0x40, MoveIf, Full, &[Reg, Load, Condition]).free(0x0f),
-    row(MAP_0F | 0x90, Move, Byte, &[Store, Condition]).free(0x0f),
+    row(MAP_0F | 0x40, MoveIf, Full, &[Reg, Load, Condition]).wildcard(0x0f),
+    row(MAP_0F | 0x90, Move, Byte, &[Store, Condition]).wildcard(0x0f),
     row(MAP_0F | 0xc3, Move, ByRex, &[Store, Reg]).with(NO_PREFIX),
     row(MAP_0F38 | 0xf0, SwapBytes, Full, &[Reg, Load]).with(NO_PREFIX | P66),
     row(MAP_0F38 | 0xf1, SwapBytes, Full, &[Store, Reg]).with(NO_PREFIX | P66),
@@ -312,8 +313,8 @@ pub(super) static ROWS: &[Row] = &[
     row(0x6c, Move, Port, &[StoreDi, PortIn]),
     row(0x6e, Move, Port, &[PortOut, LoadSi]),
     // The stack, and near branches.
-    row(0x50, Move, Stack, &[Push, OpcodeReg]).free(0x07),
-    row(0x58, Move, Stack, &[OpcodeReg, Pop]).free(0x07),
+    row(0x50, Move, Stack, &[Push, OpcodeReg]).wildcard(0x07),
+    row(0x58, Move, Stack, &[OpcodeReg, Pop]).wildcard(0x07),
     row(0x68, Move, Stack, &[Push, Imm]),
     row(0x6a, Move, Stack, &[Push, Imm8]),
     row(0xff, Move, Stack, &[Push, Load]).reg(6),
@@ -342,7 +343,7 @@ pub(super) static ROWS: &[Row] = &[
     row(MAP_0F | 0x10, MovePair, Qword, LOAD_XMM).with(NO_PREFIX | P66),
     row(MAP_0F | 0x11, MovePair, Qword, STORE_XMM).with(NO_PREFIX | P66),
     row(MAP_0F | 0x28, MovePair, Qword, LOAD_XMM).with(NO_PREFIX | P66),
-    row(MAP_0F | 0x29, MovePair, Qword, STORE_XMM).with(NO_PREFIX | P66).free(0x02),
+    row(MAP_0F | 0x29, MovePair, Qword, STORE_XMM).with(NO_PREFIX | P66).wildcard(0x02),
     row(MAP_0F | 0x6f, MovePair, Qword, LOAD_XMM).with(P66 | PF3),
     row(MAP_0F | 0x7f, MovePair, Qword, STORE_XMM).with(P66 | PF3),
     row(MAP_0F | 0xe7, MovePair, Qword, STORE_XMM).with(P66),

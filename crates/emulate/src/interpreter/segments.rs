@@ -1,4 +1,4 @@
-//! Loading a segment register, with the checks of `mov`, `jmp`, `lldt` and `ltr` (Intel SDM vol. 2).
+//! Segment loads, with the checks of `mov`, `jmp`, `lldt` and `ltr` (Intel SDM vol. 2).
 
 use hardtack_types::{Width, low8, low16, low32};
 
@@ -54,7 +54,9 @@ impl Cpu {
                 _ => CodeSize::Bits32,
             };
         }
-        self.segments.get_mut(usize::from(index)).into_iter().for_each(|register| *register = new);
+        if let Some(register) = self.segments.get_mut(usize::from(index)) {
+            *register = new;
+        }
         self.loaded_segment = Some(index);
         Ok(())
     }
@@ -66,7 +68,8 @@ impl Cpu {
         index: u8,
         selector: u16,
     ) -> Result<Descriptor, Fault> {
-        let (code, is_system) = (selector & !selector::RPL, index >= LDTR);
+        let code = selector & !selector::RPL;
+        let is_system = index >= LDTR;
         let refused = Fault::GeneralProtection(code);
         let [.., ldt, _] = self.segments;
         let (base, limit) = match selector & selector::LOCAL {
@@ -120,8 +123,8 @@ impl Cpu {
         Ok(new)
     }
 
-    /// Writes one byte of a descriptor table, or without one reads eight. At any privilege level this
-    /// is a supervisor's access, which RFLAGS.AC does not exempt from SMAP.
+    /// Writes one byte of a descriptor table, or without one reads eight. At any privilege level
+    /// this is a supervisor's access, which RFLAGS.AC does not exempt from SMAP.
     fn access_table<B: Bus + ?Sized>(
         &mut self,
         bus: &mut B,
@@ -130,12 +133,12 @@ impl Cpu {
     ) -> Result<u64, Fault> {
         let mask = if self.is_long_mode() { Width::Qword } else { Width::Dword }.mask();
         let (width, span) = if value.is_some() { (Width::Byte, 0) } else { (Width::Qword, 7) };
-        let own = (self.privilege, self.rflags);
+        let saved = (self.privilege, self.rflags);
         (self.privilege, self.rflags) = (0, 0);
-        let place =
-            self.place(bus, (at & mask, at.wrapping_add(span) & mask), width, value.is_some());
-        (self.privilege, self.rflags) = own;
-        Ok(place?.access(bus, value.map(u64::from)))
+        let (first, last) = (at & mask, at.wrapping_add(span) & mask);
+        let operand = self.locate_linear(bus, first, last, width, value.is_some());
+        (self.privilege, self.rflags) = saved;
+        Ok(operand?.access(bus, value.map(u64::from)))
     }
 
     #[inline]
