@@ -6,8 +6,8 @@ use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, Format, FramePool, GuestMemory, OutOfMemory, PageSize};
 use hardtack_types::Vector;
 
-use crate::speculation::Plan;
-use crate::{Emulated, Exception, Exit, Posted, State};
+use crate::speculation::MitigationPlan;
+use crate::{Emulated, Exception, Exit, PostedInterruptDescriptor, State};
 
 /// A virtualization extension, switched on for one CPU. The value never leaves that CPU.
 pub trait Backend: Sized + 'static {
@@ -33,8 +33,8 @@ pub trait Backend: Sized + 'static {
     fn probe(command_line: &str) -> Result<Self::Features, Self::Unusable>;
 
     /// What the self-test may expect of a CPU with these features.
-    fn abilities(_features: Self::Features) -> Abilities {
-        Abilities::default()
+    fn abilities(_features: Self::Features) -> BackendCapabilities {
+        BackendCapabilities::default()
     }
 
     /// The largest page size for nested page tables, provided that the host's own tables have it.
@@ -49,7 +49,7 @@ pub trait Backend: Sized + 'static {
     /// been applied to it.
     fn enable(
         features: Self::Features,
-        plan: Plan,
+        plan: MitigationPlan,
         pages: Self::Pages,
     ) -> Result<Self, Self::Unusable>;
 
@@ -63,7 +63,7 @@ pub trait Backend: Sized + 'static {
 
 /// Backend behaviour that depends on optional CPU features.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Abilities {
+pub struct BackendCapabilities {
     /// A `hlt` with an interrupt pending does not exit (AMD's Idle HLT intercept).
     pub idle_halt: bool,
     /// The backend reports [`Exit::Spinning`]: pause-loop exiting (PLE), or AMD's pause filter.
@@ -258,7 +258,7 @@ pub trait Vcpu: Sized + 'static {
     /// to senders. Call this last before an entry, and only if the APIC holds nothing but the
     /// offered interrupt, if any, which must be edge-triggered.
     #[inline]
-    fn lend_apic(&mut self, _posted: &'static Posted) {}
+    fn lend_apic(&mut self, _posted: &'static PostedInterruptDescriptor) {}
 
     /// Undoes [`Vcpu::lend_apic`] and withdraws the offer. Call this before any other method about
     /// interrupts. `give` gets each vector of the virtual APIC: first those in service (ISR) with

@@ -65,15 +65,24 @@ impl Leaf {
             Register::Edx => &mut self.edx,
         }
     }
+
+    /// Sets or clears the bit of `feature`, which must belong to this leaf.
+    pub(crate) fn set(&mut self, feature: Feature, value: bool) {
+        let register = self.register(feature.register);
+        *register = *register & !(1 << feature.bit) | u32::from(value) << feature.bit;
+    }
 }
 
 /// One bit of CPUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "they say where the bit is")]
 pub struct Feature {
+    /// The leaf: EAX on input.
     pub leaf: u32,
+    /// The subleaf: ECX on input.
     pub subleaf: u32,
+    /// The result register that has the bit.
     pub register: Register,
+    /// The bit's number.
     pub bit: u8,
 }
 

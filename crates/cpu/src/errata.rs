@@ -7,7 +7,7 @@ use core::ops::RangeInclusive;
 use crate::cpuid::{self, EXTENDED, Feature, Leaf};
 use crate::speculation::spec::amd;
 use crate::speculation::spec::intel::*;
-use crate::speculation::{Facts, Vendor};
+use crate::speculation::{CpuIdentity, Vendor};
 
 crate::features! {
     0x8000_0021, 0, Eax: NULL_SELECTOR_CLEARS_BASE = 6;
@@ -68,7 +68,7 @@ const RDSEED_FIXED: [u32; 9] = [
 ];
 
 #[doc(hidden)]
-impl Facts {
+impl CpuIdentity {
     /// The microcode revision that would fix this CPU's TSC-deadline timer, if it is faulty.
     pub fn microcode_for_tsc_deadline(&self) -> Option<u32> {
         self.intel_fix(&TSC_DEADLINE_FIXED).filter(|_| !self.virtualized())
@@ -87,26 +87,20 @@ impl Facts {
 
     /// Corrects this CPU's `answer` for a leaf: hides broken features, and adds unadvertised ones.
     pub fn correct_cpuid(&self, leaf: u32, subleaf: u32, mut answer: Leaf) -> Leaf {
-        let (zen, is_amd) = (self.zen(), self.vendor == Vendor::Amd);
+        let zen = self.zen();
+        let is_amd = self.vendor == Vendor::Amd;
         let is_cyan_skillfish = zen == Some(2) && (self.model, self.stepping) == (0x47, 0);
         let is_zen5 = zen == Some(5) && self.family == amd::ZEN5 && !amd::is_zen6(self.model);
         let mut set_if = |condition: bool, feature: Feature, value: bool| {
             if condition && (feature.leaf, feature.subleaf) == (leaf, subleaf) {
-                let register = answer.register(feature.register);
-                *register = *register & !(1 << feature.bit) | u32::from(value) << feature.bit;
+                answer.set(feature, value);
             }
         };
         set_if(self.intel_fix(&PCID_FIXED).is_some(), cpuid::PCID, false);
-        set_if(
-            matches!(zen, Some(1 | 2)) && !self.has_amd_fix(&XSAVES_FIXED),
-            cpuid::XSAVES,
-            false,
-        );
-        set_if(
-            is_cyan_skillfish || is_zen5 && !self.has_amd_fix(&RDSEED_FIXED),
-            cpuid::RDSEED,
-            false,
-        );
+        let is_xsaves_broken = matches!(zen, Some(1 | 2)) && !self.has_amd_fix(&XSAVES_FIXED);
+        set_if(is_xsaves_broken, cpuid::XSAVES, false);
+        let is_rdseed_broken = is_cyan_skillfish || is_zen5 && !self.has_amd_fix(&RDSEED_FIXED);
+        set_if(is_rdseed_broken, cpuid::RDSEED, false);
         // Boot makes LFENCE serializing on every AMD CPU.
         set_if(is_amd, cpuid::LFENCE_SERIALIZES, true);
         set_if(zen == Some(2) && !self.virtualized(), NULL_SELECTOR_CLEARS_BASE, true);
@@ -135,17 +129,17 @@ impl Facts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::speculation::Readings;
+    use crate::speculation::MsrValues;
 
     const ALL: Leaf = Leaf { eax: !0, ebx: !0, ecx: !0, edx: !0 };
 
-    fn part(vendor: &[u8; 4], signature: u32, microcode: u32, is_guest: bool) -> Facts {
+    fn part(vendor: &[u8; 4], signature: u32, microcode: u32, is_guest: bool) -> CpuIdentity {
         let cpu = |leaf, _| match leaf {
             0 => Leaf { ebx: u32::from_le_bytes(*vendor), ..Leaf::default() },
             1 => Leaf { eax: signature, ecx: u32::from(is_guest) << 31, ..Leaf::default() },
             _ => Leaf::default(),
         };
-        Facts::new(&cpu, Readings { microcode, ..Readings::default() })
+        CpuIdentity::new(&cpu, MsrValues { microcode, ..MsrValues::default() })
     }
 
     #[test]
@@ -157,8 +151,8 @@ mod tests {
             (0x50654, 0x0200_0013, false, Some(0x0200_0014)),
             (0x50657, 0, false, None),
         ] {
-            let facts = part(b"Genu", signature, microcode, is_guest);
-            assert_eq!(facts.microcode_for_tsc_deadline(), needed, "{signature:#x}");
+            let identity = part(b"Genu", signature, microcode, is_guest);
+            assert_eq!(identity.microcode_for_tsc_deadline(), needed, "{signature:#x}");
         }
     }
 
@@ -178,15 +172,17 @@ mod tests {
             (b"Auth", 0x84_0f70, 0, cpuid::RDSEED, false),
             (b"Auth", 0x83_0f10, 0, cpuid::RDSEED, true),
         ] {
-            let facts = part(vendor, signature, microcode, false);
-            let corrected = |leaf, subleaf| facts.correct_cpuid(leaf, subleaf, ALL);
+            let identity = part(vendor, signature, microcode, false);
+            let corrected = |leaf, subleaf| identity.correct_cpuid(leaf, subleaf, ALL);
             assert_eq!(feature.on(&corrected), is_offered, "{signature:#x} {microcode:#x}");
         }
     }
 
     #[test]
     fn zen_1_and_2_reach_the_leaf_that_they_lack() {
-        let eax = |facts: Facts, leaf, eax| facts.correct_cpuid(leaf, 0, Leaf { eax, ..ALL }).eax;
+        let eax = |identity: CpuIdentity, leaf, eax| {
+            identity.correct_cpuid(leaf, 0, Leaf { eax, ..ALL }).eax
+        };
         let [zen1, zen2] = [0x80_0f11, 0x83_0f10].map(|zen| part(b"Auth", zen, 0, false));
         assert_eq!(eax(zen1, EXTENDED, 0x8000_001f), 0x8000_0021);
         assert_eq!([eax(zen1, 0x8000_0021, 0), eax(zen2, 0x8000_0021, 0)], [0x04, 0x44]);

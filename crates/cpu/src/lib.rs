@@ -20,6 +20,7 @@
 mod backend;
 mod clock;
 pub mod code;
+mod compat;
 pub mod cpuid;
 mod emulated;
 mod errata;
@@ -32,12 +33,13 @@ pub mod spec;
 pub mod speculation;
 mod state;
 
-pub use backend::{Abilities, ApicOffer, Backend, NmiStatus, Reset, Vcpu};
+pub use backend::{ApicOffer, Backend, BackendCapabilities, NmiStatus, Reset, Vcpu};
 pub use clock::Clock;
+pub use compat::{Abilities, Posted, Table};
 #[doc(hidden)]
 pub use emulated::Emulated;
 pub use exit::{Exception, Exit, PortAccess};
 pub use platform::{ApicId, Platform};
-pub use posted::Posted;
+pub use posted::PostedInterruptDescriptor;
 pub use resident::{ExtendedState, Resident};
-pub use state::{SegmentState, State, Table, write_registers};
+pub use state::{DescriptorTable, SegmentState, State, write_registers};

@@ -75,7 +75,7 @@ attempt!(attempt_read, "rdmsr");
 attempt!(attempt_write, "wrmsr");
 
 #[unsafe(naked)]
-unsafe extern "sysv64" fn give_up() {
+unsafe extern "sysv64" fn fixup() {
     naked_asm!("ret")
 }
 
@@ -83,7 +83,7 @@ unsafe extern "sysv64" fn give_up() {
 /// allowed to fault.
 pub fn recovery(rip: u64) -> Option<u64> {
     let address = |function: unsafe extern "sysv64" fn()| function as usize as u64;
-    (rip == address(attempt_read) || rip == address(attempt_write)).then_some(address(give_up))
+    (rip == address(attempt_read) || rip == address(attempt_write)).then_some(address(fixup))
 }
 
 /// # Safety

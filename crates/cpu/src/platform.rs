@@ -28,7 +28,8 @@ pub trait Platform {
     /// Sends a wake-up IPI to `cpu`, which may be this one.
     fn kick(&self, cpu: ApicId);
 
-    /// Sends `cpu` the [notification](crate::Posted::NOTIFICATION) of a posted interrupt.
+    /// Sends `cpu` the [notification](crate::PostedInterruptDescriptor::NOTIFICATION) of a posted
+    /// interrupt.
     fn notify(&self, cpu: ApicId);
 
     /// Records this CPU's heartbeat for the lockup detector, which interrupts a CPU that has been

@@ -23,21 +23,21 @@ const FIRST_VECTOR: u8 = 16;
 /// The manual aligns it to 64 bytes, and Bochs to a page.
 #[derive(Debug)]
 #[repr(C, align(4096))]
-pub struct Posted {
+pub struct PostedInterruptDescriptor {
     /// The posted-interrupt requests (PIR): a bit for each vector.
     pub requests: [AtomicU64; 4],
     /// Bit 0 is "outstanding notification", which the CPU clears. Bit 1 is set while it is closed.
     pub control: AtomicU64,
 }
-const_assert_eq!(core::mem::offset_of!(Posted, control), 32);
+const_assert_eq!(core::mem::offset_of!(PostedInterruptDescriptor, control), 32);
 
-impl Default for Posted {
+impl Default for PostedInterruptDescriptor {
     fn default() -> Self {
         Self { requests: Default::default(), control: CLOSED.into() }
     }
 }
 
-impl Posted {
+impl PostedInterruptDescriptor {
     /// The notification vector: the host interrupt that makes a CPU in guest mode process the
     /// requests. Outside guest mode it is harmless.
     pub const NOTIFICATION: Vector = Vector(0xf1);
@@ -50,16 +50,16 @@ impl Posted {
         self.is_open() && vector.0 >= FIRST_VECTOR && self.request(vector, notify, || ())
     }
 
-    /// Calls `meanwhile` between its steps, so that tests can interleave the receiver's.
+    /// Calls `preempt` between its steps, so that tests can interleave the receiver's.
     #[inline]
-    fn request(&self, vector: Vector, notify: impl FnOnce(), mut meanwhile: impl FnMut()) -> bool {
+    fn request(&self, vector: Vector, notify: impl FnOnce(), mut preempt: impl FnMut()) -> bool {
         let Some(word) = self.requests.get(usize::from(vector.0 / 64)) else { return false };
         let bit = 1 << (vector.0 % 64);
-        meanwhile();
+        preempt();
         word.fetch_or(bit, SeqCst);
-        meanwhile();
+        preempt();
         let control = self.control.fetch_or(OUTSTANDING, SeqCst);
-        meanwhile();
+        preempt();
         if control & CLOSED != 0 {
             return word.fetch_and(!bit, SeqCst) & bit == 0;
         }
@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn only_the_first_request_notifies_and_none_is_made_while_closed() {
-        let (posted, notifications) = (Posted::default(), Cell::new(0));
+        let (posted, notifications) = (PostedInterruptDescriptor::default(), Cell::new(0));
         let post = |vector| posted.post(Vector(vector), || notifications.update(|n| n + 1));
         assert!(!post(0x20));
         posted.open();
@@ -121,7 +121,8 @@ mod tests {
     #[test]
     fn a_request_arrives_once_whatever_the_receiver_does_meanwhile() {
         for mut script in 0..4u32.pow(9) {
-            let (posted, arrived, notified) = (Posted::default(), Cell::new(0), Cell::new(false));
+            let (posted, arrived, notified) =
+                (PostedInterruptDescriptor::default(), Cell::new(0), Cell::new(false));
             let process = || {
                 posted.control.fetch_and(!OUTSTANDING, SeqCst);
                 arrived.update(|n| n + posted.requests[3].swap(0, SeqCst).count_ones());

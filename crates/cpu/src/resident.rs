@@ -105,9 +105,8 @@ pub struct Resident {
 impl Resident {
     /// The state at power-on.
     pub fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        let area = arena.zeroed()?;
         let mut this = Self {
-            area,
+            area: arena.zeroed()?,
             xcr0: 0,
             pkru: 0,
             breakpoints: [0; 4],

@@ -5,221 +5,218 @@
 //!
 //! | when | what |
 //! |---|---|
-//! | once on each CPU | [`Facts::here`], [`Plan::decide`], [`Plan::apply`] |
+//! | once on each CPU | [`CpuIdentity::here`], [`MitigationPlan::decide`], [`MitigationPlan::apply`] |
 //! | after an exit, before the first `ret` | [`after_exit!`] |
-//! | before CR3 leaves a guest's address space | [`Plan::leave_guest_data`] |
-//! | before a guest runs, if another ran here last | [`Plan::switch_guest`] |
-//! | back in a guest's address space, before it runs | [`Plan::return_to_guest_data`] |
+//! | before CR3 leaves a guest's address space | [`MitigationPlan::leave_guest_data`] |
+//! | before a guest runs, if another ran here last | [`MitigationPlan::switch_guest`] |
+//! | back in a guest's address space, before it runs | [`MitigationPlan::return_to_guest_data`] |
 //! | last thing before an entry | [`before_entry!`] |
 //!
 //! ```
 //! use hardtack_cpu::cpuid;
-//! use hardtack_cpu::speculation::{Facts, Plan, Readings};
+//! use hardtack_cpu::speculation::{CpuIdentity, MitigationPlan, MsrValues};
 //!
-//! let facts = Facts::new(&cpuid::host, Readings::default());
-//! assert!(!Plan::decide(&facts, true).defences().is_empty());
-//! assert!(Plan::decide(&facts, false).defences().is_empty());
+//! let identity = CpuIdentity::new(&cpuid::host, MsrValues::default());
+//! assert!(!MitigationPlan::decide(&identity, true).mitigations().is_empty());
+//! assert!(MitigationPlan::decide(&identity, false).mitigations().is_empty());
 //! ```
 
 mod apply;
 mod barriers;
-mod defences;
-mod facts;
 mod guest;
+mod identity;
+mod mitigations;
 #[cfg(test)]
 mod parts;
 mod sequences;
 pub(crate) mod spec;
-mod weaknesses;
+mod vulnerabilities;
 
 use core::fmt;
 
-pub use apply::ReadBack;
+use self::{Mitigations as M, Vulnerabilities as V};
+pub use apply::MitigationReport;
 pub use barriers::FLUSH_BUFFER;
-pub use defences::Defences;
-pub use facts::{Facts, Readings, Vendor};
 pub use guest::GuestControls;
+pub use identity::{CpuIdentity, MsrValues, Vendor};
+pub use mitigations::Mitigations;
 use spec::{Capabilities as Caps, feature, spec_ctrl};
-pub use weaknesses::Weaknesses;
+pub use vulnerabilities::Vulnerabilities;
 
+pub use crate::compat::{Defences, Facts, Plan, ReadBack, Readings, Weaknesses};
 use crate::cpuid::AUTO_IBRS;
 pub use crate::{after_exit, before_entry};
 
 /// The mitigations that one CPU uses. Displays as those that are on, and the vulnerabilities that
 /// stay unmitigated ("open").
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Plan {
-    facts: Facts,
+pub struct MitigationPlan {
+    identity: CpuIdentity,
     mitigations_on: bool,
-    defences: Defences,
-    open: Weaknesses,
+    mitigations: Mitigations,
+    unmitigated: Vulnerabilities,
     /// The part of `unmitigated` that newer microcode would fix.
-    outdated: Weaknesses,
+    needs_microcode: Vulnerabilities,
 }
 
-impl Plan {
-    /// The plan for the CPU that `facts` describes. It uses nothing that the CPU does not offer.
-    pub fn decide(facts: &Facts, mitigations_on: bool) -> Self {
+impl MitigationPlan {
+    /// The plan for the CPU that `identity` describes. It uses nothing that the CPU does not offer.
+    pub fn decide(identity: &CpuIdentity, mitigations_on: bool) -> Self {
         let mut plan = Self {
-            facts: *facts,
+            identity: *identity,
             mitigations_on,
-            defences: Defences::empty(),
-            open: Weaknesses::of(facts),
-            outdated: Weaknesses::empty(),
+            mitigations: Mitigations::empty(),
+            unmitigated: Vulnerabilities::of(identity),
+            needs_microcode: Vulnerabilities::empty(),
         };
         if mitigations_on {
-            plan.guard_predictors();
-            plan.guard_buffers();
-            plan.guard_zen();
+            plan.mitigate_branch_prediction();
+            plan.mitigate_data_sampling();
+            plan.mitigate_zen_errata();
         }
         plan
     }
 
     /// The enabled mitigations. [`after_exit!`] and [`before_entry!`] test these bits.
-    pub fn defences(&self) -> Defences {
-        self.defences
+    pub fn mitigations(&self) -> Mitigations {
+        self.mitigations
     }
 
     /// The CPU that the plan is for. Internal to Hardtack's crates.
     #[doc(hidden)]
-    pub fn facts(&self) -> &Facts {
-        &self.facts
+    pub fn facts(&self) -> &CpuIdentity {
+        &self.identity
     }
 
     /// The vulnerabilities that this CPU has and that nothing mitigates.
-    pub fn open(&self) -> Weaknesses {
-        self.open
+    pub fn unmitigated(&self) -> Vulnerabilities {
+        self.unmitigated
     }
 
     /// The bits of SPEC_CTRL that must stay set while a guest runs. If there are any, the backend
     /// intercepts the guest's writes and adds them. If not, the guest may own the register.
     pub fn host_spec_ctrl(&self) -> u64 {
-        let bit = |defence, bit| if self.defences.contains(defence) { bit } else { 0 };
-        bit(Defences::ENHANCED_IBRS, spec_ctrl::IBRS)
-            | bit(Defences::BHI_DIS_S, spec_ctrl::BHI_DIS_S)
+        let bit = |mitigation, bit| if self.mitigations.contains(mitigation) { bit } else { 0 };
+        bit(Mitigations::ENHANCED_IBRS, spec_ctrl::IBRS)
+            | bit(Mitigations::BHI_DIS_S, spec_ctrl::BHI_DIS_S)
     }
 
     /// If the CPU has `vulnerability`, enables `mitigation` for it. Without the `microcode` support
     /// that the mitigation needs, it stays unmitigated.
-    fn close(&mut self, weakness: Weaknesses, defence: Defences, microcode: bool) {
-        if !self.open.contains(weakness) {
+    fn mitigate(&mut self, vulnerability: V, mitigation: M, microcode: bool) {
+        if !self.unmitigated.contains(vulnerability) {
             return;
         }
         if microcode {
-            self.open.remove(weakness);
-            self.defences |= defence;
-        } else if !self.facts.virtualized() {
-            self.outdated |= weakness;
+            self.unmitigated.remove(vulnerability);
+            self.mitigations |= mitigation;
+        } else if !self.identity.virtualized() {
+            self.needs_microcode |= vulnerability;
         }
     }
 
-    fn guard_predictors(&mut self) {
-        let facts = self.facts;
-        let ibpb = facts.has_ibpb();
+    fn mitigate_branch_prediction(&mut self) {
+        let cpu = self.identity;
+        let ibpb = cpu.has_ibpb();
 
         // The host has no retpolines, so whatever IBRS does not cover needs an IBPB.
-        let (isolation, offered) = if facts.vendor == Vendor::Amd {
-            if facts.has(AUTO_IBRS) {
-                self.close(Weaknesses::SPECTRE_V2, Defences::AUTO_IBRS, true);
+        let (isolation, offered) = if cpu.vendor == Vendor::Amd {
+            if cpu.has(AUTO_IBRS) {
+                self.mitigate(V::SPECTRE_V2, M::AUTO_IBRS, true);
             }
-            (Defences::IBPB_ON_LEAVING, ibpb)
-        } else if facts.capable(Caps::IBRS_ALL) {
-            (Defences::ENHANCED_IBRS, facts.has_ibrs())
+            (M::IBPB_ON_LEAVING, ibpb)
+        } else if cpu.capable(Caps::IBRS_ALL) {
+            (M::ENHANCED_IBRS, cpu.has_ibrs())
         } else {
-            (Defences::LEGACY_IBRS, facts.has_ibrs())
+            (M::LEGACY_IBRS, cpu.has_ibrs())
         };
-        self.close(Weaknesses::SPECTRE_V2, isolation, offered);
-        self.close(Weaknesses::RETBLEED, isolation, offered);
-        if facts.has(feature::BP_SPEC_REDUCE) {
-            self.close(Weaknesses::SRSO, Defences::BP_SPEC_REDUCE, true);
+        self.mitigate(V::SPECTRE_V2, isolation, offered);
+        self.mitigate(V::RETBLEED, isolation, offered);
+        if cpu.has(feature::BP_SPEC_REDUCE) {
+            self.mitigate(V::SRSO, M::BP_SPEC_REDUCE, true);
         }
-        self.close(
-            Weaknesses::SRSO,
-            Defences::IBPB_ON_LEAVING,
-            ibpb && facts.has(feature::IBPB_BRTYPE),
-        );
+        self.mitigate(V::SRSO, M::IBPB_ON_LEAVING, ibpb && cpu.has(feature::IBPB_BRTYPE));
 
-        if !self.defences.intersects(Defences::ENHANCED_IBRS | Defences::AUTO_IBRS) {
-            self.defences |= Defences::REFILL_RETURNS;
+        if !self.mitigations.intersects(M::ENHANCED_IBRS | M::AUTO_IBRS) {
+            self.mitigations |= M::REFILL_RETURNS;
         }
-        self.close(Weaknesses::PBRSB, Defences::REFILL_ONE_RETURN, true);
+        self.mitigate(V::PBRSB, M::REFILL_ONE_RETURN, true);
 
         // Legacy IBRS gives SPEC_CTRL to the guest. SERIALIZE came with Alder Lake's and Sapphire
         // Rapids' cores, as did the longer branch history.
-        let history =
-            if facts.has(feature::BHI_CTRL) && self.defences.contains(Defences::ENHANCED_IBRS) {
-                Defences::BHI_DIS_S
-            } else if facts.has(feature::SERIALIZE) {
-                Defences::CLEAR_LONG_HISTORY
-            } else {
-                Defences::CLEAR_HISTORY
-            };
-        self.close(Weaknesses::BHI, history, offered);
-
-        self.defences.set(Defences::IBPB_BETWEEN_GUESTS, ibpb);
-        let keeps_returns = facts.has(feature::AMD_IBPB) && !facts.has(feature::IBPB_RET);
-        self.defences.set(Defences::REFILL_AFTER_IBPB, keeps_returns);
-    }
-
-    fn guard_buffers(&mut self) {
-        let facts = self.facts;
-        let (md_clear, flush) = (facts.has(feature::MD_CLEAR), facts.has(feature::L1D_FLUSH));
-        // On parts without MDS, MD_CLEAR alone does not promise that VERW clears fill buffers.
-        let clears_all = md_clear && !facts.capable(Caps::MDS_NO);
-        let clears_fill_buffers = facts.capable(Caps::FB_CLEAR) || clears_all && flush;
-
-        self.close(Weaknesses::MDS, Defences::VERW, md_clear);
-        if facts.capable(Caps::TSX_CTRL) {
-            self.close(Weaknesses::TAA, Defences::TSX_OFF, true);
-        }
-        self.close(Weaknesses::TAA, Defences::VERW, clears_all);
-        self.close(Weaknesses::MMIO_STALE_DATA, Defences::VERW, clears_fill_buffers);
-        self.close(Weaknesses::RFDS, Defences::VERW, facts.capable(Caps::RFDS_CLEAR));
-        self.close(Weaknesses::TSA, Defences::VERW, facts.has(feature::VERW_CLEAR));
-        self.close(Weaknesses::GDS, Defences::GDS_MICROCODE, facts.capable(Caps::GDS_CTRL));
-        self.close(Weaknesses::SRBDS, Defences::SRBDS_MICROCODE, facts.has(feature::SRBDS_CTRL));
-
-        let l1d = if facts.capable(Caps::SKIP_L1DFL_VMENTRY) {
-            Defences::empty()
-        } else if flush {
-            Defences::FLUSH_L1D
+        let history = if cpu.has(feature::BHI_CTRL) && self.mitigations.contains(M::ENHANCED_IBRS) {
+            M::BHI_DIS_S
+        } else if cpu.has(feature::SERIALIZE) {
+            M::CLEAR_LONG_HISTORY
         } else {
-            Defences::EVICT_L1D
+            M::CLEAR_HISTORY
         };
-        self.close(Weaknesses::L1TF, l1d, true);
+        self.mitigate(V::BHI, history, offered);
+
+        self.mitigations.set(M::IBPB_BETWEEN_GUESTS, ibpb);
+        let keeps_returns = cpu.has(feature::AMD_IBPB) && !cpu.has(feature::IBPB_RET);
+        self.mitigations.set(M::REFILL_AFTER_IBPB, keeps_returns);
     }
 
-    fn guard_zen(&mut self) {
-        self.close(Weaknesses::DIV0, Defences::CLEAR_DIVIDER, true);
-        // An outer hypervisor does not pass these MSRs through.
-        let native = !self.facts.virtualized();
-        self.close(Weaknesses::FPDSS, Defences::FPDSS_FIX, native);
-        self.close(Weaknesses::ZENBLEED, Defences::ZENBLEED_FIX, native);
-        self.close(Weaknesses::ZEN2_ERRATUM, Defences::ZEN2_FIX, native);
-        self.close(Weaknesses::ZEN4_ERRATUM, Defences::ZEN4_FIX, native);
-        self.defences.set(Defences::SPECTRAL_CHICKEN, native && self.facts.zen() == Some(2));
-    }
+    fn mitigate_data_sampling(&mut self) {
+        let cpu = self.identity;
+        let (md_clear, flush) = (cpu.has(feature::MD_CLEAR), cpu.has(feature::L1D_FLUSH));
+        // On parts without MDS, MD_CLEAR alone does not promise that VERW clears fill buffers.
+        let clears_all = md_clear && !cpu.capable(Caps::MDS_NO);
+        let clears_fill_buffers = cpu.capable(Caps::FB_CLEAR) || clears_all && flush;
 
-    fn write_open(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lasting = self.open.difference(self.outdated);
-        if !lasting.is_empty() || self.outdated.is_empty() {
-            write!(f, "; open: {lasting}")?;
+        self.mitigate(V::MDS, M::VERW, md_clear);
+        if cpu.capable(Caps::TSX_CTRL) {
+            self.mitigate(V::TAA, M::TSX_OFF, true);
         }
-        if !self.outdated.is_empty() {
-            write!(f, "; open until a microcode update: {}", self.outdated)?;
+        self.mitigate(V::TAA, M::VERW, clears_all);
+        self.mitigate(V::MMIO_STALE_DATA, M::VERW, clears_fill_buffers);
+        self.mitigate(V::RFDS, M::VERW, cpu.capable(Caps::RFDS_CLEAR));
+        self.mitigate(V::TSA, M::VERW, cpu.has(feature::VERW_CLEAR));
+        self.mitigate(V::GDS, M::GDS_MICROCODE, cpu.capable(Caps::GDS_CTRL));
+        self.mitigate(V::SRBDS, M::SRBDS_MICROCODE, cpu.has(feature::SRBDS_CTRL));
+
+        let l1d = if cpu.capable(Caps::SKIP_L1DFL_VMENTRY) {
+            M::empty()
+        } else if flush {
+            M::FLUSH_L1D
+        } else {
+            M::EVICT_L1D
+        };
+        self.mitigate(V::L1TF, l1d, true);
+    }
+
+    fn mitigate_zen_errata(&mut self) {
+        self.mitigate(V::DIV0, M::CLEAR_DIVIDER, true);
+        // An outer hypervisor does not pass these MSRs through.
+        let native = !self.identity.virtualized();
+        self.mitigate(V::FPDSS, M::FPDSS_FIX, native);
+        self.mitigate(V::ZENBLEED, M::ZENBLEED_FIX, native);
+        self.mitigate(V::ZEN2_ERRATUM, M::ZEN2_FIX, native);
+        self.mitigate(V::ZEN4_ERRATUM, M::ZEN4_FIX, native);
+        self.mitigations.set(M::SPECTRAL_CHICKEN, native && self.identity.zen() == Some(2));
+    }
+
+    fn write_unmitigated(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let permanent = self.unmitigated.difference(self.needs_microcode);
+        if !permanent.is_empty() || self.needs_microcode.is_empty() {
+            write!(f, "; open: {permanent}")?;
+        }
+        if !self.needs_microcode.is_empty() {
+            write!(f, "; open until a microcode update: {}", self.needs_microcode)?;
         }
         Ok(())
     }
 }
 
-impl fmt::Display for Plan {
+impl fmt::Display for MitigationPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.mitigations_on {
-            write!(f, "on: {}", self.defences)?;
+            write!(f, "on: {}", self.mitigations)?;
         } else {
             f.write_str("mitigations off")?;
         }
-        self.write_open(f)
+        self.write_unmitigated(f)
     }
 }
 

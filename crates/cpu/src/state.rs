@@ -7,13 +7,16 @@ use hardtack_emulate::Registers;
 use crate::spec::{attribute, cr0, gpr, rflags};
 
 /// A segment register with its hidden part (the descriptor cache), laid out as in a VMCB.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is named as in the manuals")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, zerocopy::FromZeros)]
+#[repr(C)]
 pub struct SegmentState {
+    /// The visible part.
     pub selector: u16,
     /// Descriptor bits 40 to 47, then 52 to 55.
     pub attributes: u16,
+    /// The limit in bytes, whatever the granularity.
     pub limit: u32,
+    /// The linear base address.
     pub base: u64,
 }
 
@@ -26,9 +29,10 @@ impl SegmentState {
 
 /// GDTR or IDTR.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is named as in the manuals")]
-pub struct Table {
+pub struct DescriptorTable {
+    /// The table's linear address.
     pub base: u64,
+    /// The offset of its last byte.
     pub limit: u16,
 }
 
@@ -52,8 +56,8 @@ pub struct State {
     pub gs: SegmentState,
     pub ldtr: SegmentState,
     pub tr: SegmentState,
-    pub gdtr: Table,
-    pub idtr: Table,
+    pub gdtr: DescriptorTable,
+    pub idtr: DescriptorTable,
 }
 
 impl State {
@@ -64,7 +68,7 @@ impl State {
             limit: 0xffff,
             ..SegmentState::default()
         };
-        let table = Table { base: 0, limit: 0xffff };
+        let table = DescriptorTable { base: 0, limit: 0xffff };
         let (selector, base) = (u16::from(page) << 8, u64::from(page) << 12);
         Self {
             rflags: rflags::ALWAYS,
@@ -80,7 +84,7 @@ impl State {
     }
 
     /// Flat 32-bit protected mode with paging off and no IDT, in which every kind of kernel starts.
-    pub fn flat(code: u16, data: u16, gdtr: Table) -> Self {
+    pub fn flat(code: u16, data: u16, gdtr: DescriptorTable) -> Self {
         let segment = |selector, kind| SegmentState {
             selector,
             attributes: kind | attribute::PRESENT | attribute::BIG | attribute::GRANULAR,
@@ -91,7 +95,7 @@ impl State {
             cr0: cr0::PE | cr0::ET,
             cs: segment(code, attribute::CODE),
             gdtr,
-            idtr: Table::default(),
+            idtr: DescriptorTable::default(),
             ..Self::real_mode(0)
         }
         .with_data(segment(data, attribute::DATA))

@@ -6,45 +6,43 @@
 /// The generation in which a vCPU got its ASID. The default is never current, so assigning it
 /// forces a new ASID, which amounts to a TLB flush.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Lease {
-    generation: u64,
-}
+pub(crate) struct AsidGeneration(u64);
 
 /// Hands out one CPU's ASIDs.
-pub(crate) struct Asids {
+pub(crate) struct AsidAllocator {
     generation: u64,
     unused: core::ops::Range<u32>,
-    flush_owed: bool,
+    needs_flush: bool,
 }
 
-impl Asids {
+impl AsidAllocator {
     /// The first allocation begins a new generation, as the TLB holds whatever ran before us.
     pub fn new(count: u32) -> Self {
-        Self { generation: 1, unused: count..count, flush_owed: true }
+        Self { generation: 1, unused: count..count, needs_flush: true }
     }
 
     /// Whether an ASID of `generation` is still valid, with no full flush outstanding.
     #[inline]
-    pub fn honours(&self, lease: Lease) -> bool {
-        lease.generation == self.generation && !self.flush_owed
+    pub fn is_current(&self, generation: AsidGeneration) -> bool {
+        generation.0 == self.generation && !self.needs_flush
     }
 
     /// Returns the current generation, a new ASID, and whether the next entry must flush the whole
     /// TLB.
-    pub fn lease(&mut self) -> (Lease, u32, bool) {
+    pub fn allocate(&mut self) -> (AsidGeneration, u32, bool) {
         const FIRST_GUEST: u32 = 1;
         let asid = self.unused.next().unwrap_or_else(|| {
             self.generation = self.generation.wrapping_add(1);
             self.unused.start = FIRST_GUEST + 1;
-            self.flush_owed = true;
+            self.needs_flush = true;
             FIRST_GUEST
         });
-        (Lease { generation: self.generation }, asid, self.flush_owed)
+        (AsidGeneration(self.generation), asid, self.needs_flush)
     }
 
     /// Records that a VMRUN which flushed the whole TLB has succeeded.
     pub fn flushed(&mut self) {
-        self.flush_owed = false;
+        self.needs_flush = false;
     }
 }
 
@@ -64,16 +62,16 @@ mod tests {
             steps in prop::collection::vec((0..4usize, any::<bool>(), any::<bool>()), 0..200),
         ) {
             let mut tlb: HashMap<u32, (usize, u32)> = (0..count).map(|n| (n, (99, 0))).collect();
-            let mut asids = Asids::new(count);
-            let mut vcpus = [(Lease::default(), 0, 0); 4];
+            let mut asids = AsidAllocator::new(count);
+            let mut vcpus = [(AsidGeneration::default(), 0, 0); 4];
             for (index, remapped, refused) in steps {
-                let (lease, asid, version) = &mut vcpus[index];
+                let (generation, asid, version) = &mut vcpus[index];
                 if remapped {
-                    (*lease, *version) = (Lease::default(), *version + 1);
+                    (*generation, *version) = (AsidGeneration::default(), *version + 1);
                 }
                 let mut flush = false;
-                if !asids.honours(*lease) {
-                    (*lease, *asid, flush) = asids.lease();
+                if !asids.is_current(*generation) {
+                    (*generation, *asid, flush) = asids.allocate();
                 }
                 if refused {
                     continue;

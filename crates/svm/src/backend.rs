@@ -4,13 +4,13 @@ use core::arch::asm;
 use core::marker::PhantomData;
 
 use hardtack_cpu::spec::efer;
-use hardtack_cpu::speculation::Plan;
-use hardtack_cpu::{Abilities, Backend, ExtendedState, cpuid, msr};
+use hardtack_cpu::speculation::MitigationPlan;
+use hardtack_cpu::{Backend, BackendCapabilities, ExtendedState, cpuid, msr};
 use hardtack_mmu::{Access, Arena, Format, FramePool, Frames, GuestMemory, OutOfMemory, entry};
 use hardtack_types::PAGE_SIZE;
 
-use crate::asid::Asids;
-use crate::features::{Features, Offers, Unusable};
+use crate::asid::AsidAllocator;
+use crate::features::{Feature, Features, Unusable};
 use crate::{SvmVcpu, spec};
 
 /// The format of nested page tables, whose walks all count as user accesses.
@@ -34,17 +34,17 @@ impl Format for Npt {
 /// AMD-V, switched on for one CPU.
 pub struct Svm {
     pub(crate) features: Features,
-    pub(crate) plan: Plan,
+    pub(crate) plan: MitigationPlan,
     pub(crate) extended: ExtendedState,
     pub(crate) physical_bits: u32,
-    pub(crate) asids: Asids,
+    pub(crate) asids: AsidAllocator,
     /// Some vCPU's registers are loaded.
-    pub(crate) occupied: bool,
+    pub(crate) has_loaded_vcpu: bool,
     this_cpu_only: PhantomData<*const ()>,
 }
 
 impl Svm {
-    pub(crate) fn new(features: Features, plan: Plan, cpu: &impl cpuid::Source) -> Self {
+    pub(crate) fn new(features: Features, plan: MitigationPlan, cpu: &impl cpuid::Source) -> Self {
         // No mitigation on AMD is a bit of SPEC_CTRL. Where the CPU keeps a guest's value in the
         // VMCB, switching the register as well does no harm.
         let spec_ctrl = plan.guest().spec_ctrl != 0 && plan.host_spec_ctrl() == 0;
@@ -53,8 +53,8 @@ impl Svm {
             plan,
             extended: ExtendedState { spec_ctrl, ..ExtendedState::of(cpu) },
             physical_bits: cpuid::physical_bits(cpu),
-            asids: Asids::new(features.asids),
-            occupied: false,
+            asids: AsidAllocator::new(features.asids),
+            has_loaded_vcpu: false,
             this_cpu_only: PhantomData,
         }
     }
@@ -76,14 +76,14 @@ impl Backend for Svm {
 
     fn probe(command_line: &str) -> Result<Features, Unusable> {
         let vm_cr = || msr::try_read(spec::msr::VM_CR).unwrap_or(0);
-        Ok(Features::of(&cpuid::host, vm_cr)?.without(command_line))
+        Ok(Features::of(&cpuid::host, vm_cr)?.with_command_line(command_line))
     }
 
-    fn abilities(features: Features) -> Abilities {
-        Abilities {
-            idle_halt: features.has(Offers::IDLE_HLT),
-            spinning: features.has(Offers::PAUSE_FILTER),
-            bus_lock: features.has(Offers::BUS_LOCK),
+    fn abilities(features: Features) -> BackendCapabilities {
+        BackendCapabilities {
+            idle_halt: features.has(Feature::IDLE_HLT),
+            spinning: features.has(Feature::PAUSE_FILTER),
+            bus_lock: features.has(Feature::BUS_LOCK),
             posting: false,
             tlb_tags: features.asids,
         }
@@ -93,17 +93,18 @@ impl Backend for Svm {
         pool.take(PAGE_SIZE)
     }
 
-    fn enable(features: Features, plan: Plan, save_area: Frames) -> Result<Self, Unusable> {
+    fn enable(features: Features, plan: MitigationPlan, hsave: Frames) -> Result<Self, Unusable> {
         let this = Self::new(features, plan, &cpuid::host);
-        // SAFETY: only a probe that found the extension makes `features`, so its registers exist, and the CPU becomes the
-        // owner of `save_area`. None of the bits changes how the host reaches memory.
+        // SAFETY: only a probe that found the extension makes `features`, so its registers exist,
+        // and the CPU becomes the owner of `hsave`. None of the bits changes how the host
+        // reaches memory.
         unsafe {
             this.extended.enable();
             if !msr::try_set(msr::EFER, efer::SVME) {
                 return Err(Unusable::Disabled);
             }
-            msr::write(spec::msr::VM_HSAVE_PA, save_area.extent().start().0);
-            if this.features.has(Offers::TSC_RATIO) {
+            msr::write(spec::msr::VM_HSAVE_PA, hsave.extent().start().0);
+            if this.features.has(Feature::TSC_RATIO) {
                 // A hypervisor that ran before a kexec may have left another ratio.
                 msr::write(spec::msr::TSC_RATIO, spec::msr::TSC_RATIO_ONE);
             }

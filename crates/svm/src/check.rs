@@ -30,8 +30,8 @@ pub(crate) fn broken_rule(vmcb: &Fields, physical_bits: u32) -> Option<&'static 
         (long && vmcb.cr0 & cr0::PE == 0, "EFER.LME and CR0.PG are set without CR0.PE"),
         (long && vmcb.cs.attributes & both == both, "CS.L and CS.D are both set in long mode"),
         (!vmcb.intercepts(exit::VMRUN), "VMRUN is not intercepted"),
-        (beyond(vmcb.port_map | vmcb.msr_map), "a permission map lies beyond physical memory"),
-        (!is_injectable(vmcb.event), "the injected event has an illegal type or vector"),
+        (beyond(vmcb.iopm_base | vmcb.msrpm_base), "a permission map lies beyond physical memory"),
+        (!is_injectable(vmcb.event_inj), "the injected event has an illegal type or vector"),
         (vmcb.asid == 0, "the ASID is zero"),
         (vmcb.nested_control != NESTED_PAGING, "nested paging is not the only mode that is on"),
         (beyond(vmcb.nested_cr3), "the nested CR3 has bits beyond the physical address width"),
@@ -70,8 +70,8 @@ mod tests {
             (|v| v.cr0 &= !cr0::PE, "without CR0.PE"),
             (|v| v.cs.attributes |= attribute::BIG, "CS.L"),
             (|v| v.intercepts[4] = 0, "VMRUN"),
-            (|v| v.msr_map = 1 << 48, "permission map"),
-            (|v| v.event = event::VALID | event::EXCEPTION | 2, "injected event"),
+            (|v| v.msrpm_base = 1 << 48, "permission map"),
+            (|v| v.event_inj = event::VALID | event::EXCEPTION | 2, "injected event"),
             (|v| v.asid = 0, "ASID"),
             (|v| v.nested_control = 3, "nested paging"),
             (|v| v.nested_cr3 = 1 << 48, "nested CR3"),
@@ -79,7 +79,7 @@ mod tests {
         ];
         for (mistake, expected) in mistakes {
             let mut model = Model::new(0);
-            let vmcb = model.vcpu.vmcb.rewrite();
+            let vmcb = model.vcpu.vmcb.fields_mut();
             vmcb.asid = 1;
             assert_eq!(broken_rule(vmcb, 48), None);
             mistake(vmcb);

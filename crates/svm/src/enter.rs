@@ -8,7 +8,7 @@ use hardtack_cpu::spec::gpr::RAX;
 use hardtack_cpu::speculation::{after_exit, before_entry};
 use hardtack_types::low32;
 
-use crate::features::Offers;
+use crate::features::Feature;
 use crate::spec::{TLB_FLUSH_ALL, clean, exit};
 use crate::{Svm, SvmVcpu, check};
 
@@ -55,18 +55,18 @@ impl SvmVcpu {
     #[inline(always)]
     pub(crate) fn before_entry(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
         self.vmcb.set_rax(self.registers[RAX]);
-        if cpu.asids.honours(self.lease) { Ok(()) } else { self.renew(cpu) }
+        if cpu.asids.is_current(self.asid_generation) { Ok(()) } else { self.assign_asid(cpu) }
     }
 
     /// Allocates a new ASID. Every change that could make the state illegal also drops the old
     /// ASID, so the consistency checks run here too.
     #[cold]
-    fn renew(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
-        let (lease, asid, flush) = cpu.asids.lease();
+    fn assign_asid(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
+        let (asid_generation, asid, flush) = cpu.asids.allocate();
         self.vmcb.set_asid(asid);
         self.vmcb.set_tlb_control(if flush { TLB_FLUSH_ALL } else { 0 });
         check::broken_rule(&self.vmcb, cpu.physical_bits).map_or(Ok(()), Err)?;
-        self.lease = lease;
+        self.asid_generation = asid_generation;
         Ok(())
     }
 
@@ -85,7 +85,7 @@ impl SvmVcpu {
             self.vmcb.set_tlb_control(0);
             cpu.asids.flushed();
         }
-        self.vmcb.mark_clean(self.cacheable);
+        self.vmcb.mark_clean(self.supported_clean_bits);
         self.registers[RAX] = self.vmcb.rax;
         self.requeue_event();
         self.decode(code, handle)
@@ -93,27 +93,27 @@ impl SvmVcpu {
 
     #[cold]
     fn refused(&mut self, cpu: &Svm) -> Exit {
-        let rule = check::broken_rule(self.vmcb.rewrite(), cpu.physical_bits);
+        let rule = check::broken_rule(self.vmcb.fields_mut(), cpu.physical_bits);
         Exit::Refused(rule.unwrap_or("the CPU gives no reason, and no documented rule is broken"))
     }
 
     /// Loads the guest registers that VMRUN does not switch.
     #[cold]
     fn load(&mut self, cpu: &mut Svm) -> Result<(), &'static str> {
-        if cpu.occupied {
+        if cpu.has_loaded_vcpu {
             return Err("another vCPU's registers are still loaded");
         }
-        cpu.occupied = true;
-        self.cacheable =
-            if cpu.features.has(Offers::CLEAN_BITS) { clean::ALL } else { clean::NONE };
+        cpu.has_loaded_vcpu = true;
+        self.supported_clean_bits =
+            if cpu.features.has(Feature::CLEAN_BITS) { clean::ALL } else { clean::NONE };
         // SAFETY: `Svm::enable` prepared CR4 for `extended`.
         unsafe { self.resident.load(cpu.extended) };
-        self.reload_fields();
+        self.vmload();
         Ok(())
     }
 
     /// Loads FS, GS, TR, LDTR and the system-call MSRs from the VMCB, if this vCPU is loaded.
-    pub(crate) fn reload_fields(&mut self) {
+    pub(crate) fn vmload(&mut self) {
         if self.resident.is_loaded() {
             // SAFETY: only `load` loads, on a CPU with the extension on. VMLOAD changes FS, GS, TR,
             // LDTR and the system-call MSRs, and the host uses none of them: no gate of its IDT has
@@ -123,7 +123,7 @@ impl SvmVcpu {
     }
 
     /// Saves FS, GS, TR, LDTR and the system-call MSRs to the VMCB, if this vCPU is loaded.
-    pub(crate) fn refresh_loaded_fields(&mut self) {
+    pub(crate) fn vmsave(&mut self) {
         if self.resident.is_loaded() {
             // SAFETY: only `load` loads, on a CPU with the extension on. The VMCB is ours.
             unsafe { asm!("vmsave rax", in("rax") self.vmcb.as_mut_ptr(), options(nostack)) };
@@ -144,7 +144,7 @@ impl SvmVcpu {
                 "mov rcx, [rdi + 1*8]", "mov rdx, [rdi + 2*8]", "mov rbx, [rdi + 3*8]",
                 "mov rbp, [rdi + 5*8]", "mov rsi, [rdi + 6*8]",
                 ".irp n, 8,9,10,11,12,13,14,15", r"mov r\n, [rdi + \n*8]", ".endr",
-                before_entry!("dword ptr [rdi + {DEFENCES}]"),
+                before_entry!("dword ptr [rdi + {MITIGATIONS}]"),
                 "mov rdi, [rdi + 7*8]",
                 "vmrun rax",
                 "pop rax",
@@ -155,10 +155,10 @@ impl SvmVcpu {
                 ".irp r, ecx,edx,ebx,ebp,esi,edi,r8d,r9d,r10d,r11d,r12d,r13d,r14d,r15d",
                 r"xor \r, \r",
                 ".endr",
-                after_exit!("dword ptr [rax + {DEFENCES}]"),
+                after_exit!("dword ptr [rax + {MITIGATIONS}]"),
                 "pop rbx",
                 "pop rbp",
-                DEFENCES = const offset_of!(Self, defences),
+                MITIGATIONS = const offset_of!(Self, mitigations),
                 inout("rax") self.vmcb.as_mut_ptr() => _,
                 inout("rdi") &raw mut *self => _,
                 out("r12") _, out("r13") _, out("r14") _, out("r15") _,

@@ -6,7 +6,7 @@ use hardtack_emulate::{CodeSize, CrAccess, CrOperation, decode_cr, length_of, op
 use hardtack_types::{GuestPhysAddr, GuestVirtAddr, Width, low16};
 
 use crate::SvmVcpu;
-use crate::features::Offers;
+use crate::features::Feature;
 use crate::spec::{event, exit, fault, ioio};
 
 /// Intercepted for every guest. The host's safety rests on all but CPUID, VMMCALL and #UD. #DB and
@@ -53,7 +53,7 @@ impl SvmVcpu {
         code: u32,
         mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
     ) -> Option<Exit> {
-        if self.nmi.is_stepping() && self.end_step(code) {
+        if self.nmi.is_stepping() && self.end_iret_step(code) {
             return handle(self, Exit::NmiWindow);
         }
         match code {
@@ -62,20 +62,20 @@ impl SvmVcpu {
                 handle(self, Exit::HostEvent)
             }
             exit::CPUID => {
-                self.measure(opcode::CPUID)?;
+                self.find_next_rip(opcode::CPUID)?;
                 handle(self, Exit::Cpuid)
             }
             exit::VMMCALL => {
-                self.measure(opcode::VMMCALL)?;
+                self.find_next_rip(opcode::VMMCALL)?;
                 handle(self, Exit::Hypercall)
             }
             exit::MSR if self.vmcb.exit_info1 & 1 != 0 => {
-                self.measure(opcode::WRMSR)?;
+                self.find_next_rip(opcode::WRMSR)?;
                 handle(self, Exit::WriteMsr)
             }
             exit::HLT | exit::IDLE_HLT => {
                 self.choose_halt_intercept();
-                self.measure(opcode::HLT)?;
+                self.find_next_rip(opcode::HLT)?;
                 handle(self, Exit::Halt)
             }
             exit::IOIO => {
@@ -100,13 +100,13 @@ impl SvmVcpu {
             exit::MACHINE_CHECK => return Some(Exit::MachineCheck),
             exit::SHUTDOWN => return Some(Exit::Shutdown),
             exit::PAUSE => return Some(Exit::Spinning),
-            exit::MSR => return self.measure_with_care(opcode::RDMSR).map(|()| Exit::ReadMsr),
-            exit::XSETBV => return self.measure_with_care(opcode::XSETBV).map(|()| Exit::Xsetbv),
+            exit::MSR => return self.find_next_rip_slow(opcode::RDMSR).map(|()| Exit::ReadMsr),
+            exit::XSETBV => return self.find_next_rip_slow(opcode::XSETBV).map(|()| Exit::Xsetbv),
             exit::READ_CR4 | exit::WRITE_CR4 | exit::WRITE_CR8 => return self.move_cr(code),
             exit::INVALID_OPCODE => return self.invalid_opcode(),
             exit::IRET => return self.iret(),
             exit::BUS_LOCK => {
-                self.vmcb.set_bus_locks(1);
+                self.vmcb.set_bus_lock_counter(1);
                 return Some(Exit::BusLock);
             }
             // Delivering either can raise it again before the CPU looks for a host interrupt.
@@ -123,11 +123,8 @@ impl SvmVcpu {
             }
             // Every device of a guest is cache-coherent, so there is nothing to flush.
             exit::INVD | exit::WBINVD => {
-                self.measure_with_care(if code == exit::INVD {
-                    opcode::INVD
-                } else {
-                    opcode::WBINVD
-                })?;
+                let opcode = if code == exit::INVD { opcode::INVD } else { opcode::WBINVD };
+                self.find_next_rip_slow(opcode)?;
                 self.skip();
             }
             exit::RDPMC => self.raise(Exception::GeneralProtection),
@@ -144,8 +141,8 @@ impl SvmVcpu {
     /// them, so without next-RIP save (NRIPS) that means fetching it. If `opcode` is no longer
     /// there, this returns `None` and the guest retries.
     #[inline(always)]
-    fn measure(&mut self, opcode: &[u8]) -> Option<()> {
-        if self.offers.contains(Offers::NEXT_RIP) {
+    fn find_next_rip(&mut self, opcode: &[u8]) -> Option<()> {
+        if self.features.contains(Feature::NEXT_RIP) {
             self.next_rip = self.vmcb.next_rip;
             return Some(());
         }
@@ -156,13 +153,13 @@ impl SvmVcpu {
             self.next_rip = rip.wrapping_add(opcode.len() as u64);
             return Some(());
         }
-        self.measure_with_care(opcode)
+        self.find_next_rip_slow(opcode)
     }
 
-    /// The slow path of [`Self::measure`], which decodes prefixes.
+    /// The slow path of [`Self::find_next_rip`], which decodes prefixes.
     #[cold]
-    fn measure_with_care(&mut self, opcode: &[u8]) -> Option<()> {
-        self.next_rip = if self.offers.contains(Offers::NEXT_RIP) {
+    fn find_next_rip_slow(&mut self, opcode: &[u8]) -> Option<()> {
+        self.next_rip = if self.features.contains(Feature::NEXT_RIP) {
             self.vmcb.next_rip
         } else {
             let length = length_of(&self.instruction()?, self.code_size(), opcode);
@@ -191,7 +188,7 @@ impl SvmVcpu {
     #[inline(always)]
     fn nested_page_fault(&self) -> Exit {
         let (info, at) = (self.vmcb.exit_info1, GuestPhysAddr(self.vmcb.exit_info2));
-        if info & (fault::FETCH | fault::TABLE_WALK) | self.vmcb.exit_event & event::VALID != 0 {
+        if info & (fault::FETCH | fault::TABLE_WALK) | self.vmcb.exit_int_info & event::VALID != 0 {
             return Exit::NotRam(at);
         }
         Exit::Mmio { at, write: info & fault::WRITE != 0 }

@@ -9,7 +9,7 @@ use crate::spec::{FEATURE_LEAF, msr};
 bitflags::bitflags! {
     /// The bits of CPUID 0x8000000A EDX that we use.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) struct Offers: u32 {
+    pub(crate) struct Feature: u32 {
         const NPT = 1 << 0;
         const NEXT_RIP = 1 << 3;
         const TSC_RATIO = 1 << 4;
@@ -22,19 +22,19 @@ bitflags::bitflags! {
 }
 
 /// The optional features, by the names that the banner and the command line use.
-const NAMES: [(Offers, &str); 6] = [
-    (Offers::NEXT_RIP, "next-rip"),
-    (Offers::CLEAN_BITS, "clean-bits"),
-    (Offers::PAUSE_FILTER, "pause-filter"),
-    (Offers::V_NMI, "vnmi"),
-    (Offers::BUS_LOCK, "bus-lock"),
-    (Offers::IDLE_HLT, "idle-hlt"),
+const NAMES: [(Feature, &str); 6] = [
+    (Feature::NEXT_RIP, "next-rip"),
+    (Feature::CLEAN_BITS, "clean-bits"),
+    (Feature::PAUSE_FILTER, "pause-filter"),
+    (Feature::V_NMI, "vnmi"),
+    (Feature::BUS_LOCK, "bus-lock"),
+    (Feature::IDLE_HLT, "idle-hlt"),
 ];
 
 /// One CPU's AMD-V features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
-    pub(crate) offers: Offers,
+    pub(crate) flags: Feature,
     /// The number of ASIDs, including the host's.
     pub(crate) asids: u32,
 }
@@ -61,23 +61,22 @@ impl Features {
             return Err(Unusable::Disabled);
         }
         let leaf = cpu(FEATURE_LEAF, 0);
-        let this = Self { offers: Offers::from_bits_truncate(leaf.edx), asids: leaf.ebx };
-        (this.has(Offers::NPT) && this.asids >= 2).then_some(this).ok_or(Unusable::NoNestedPaging)
+        let this = Self { flags: Feature::from_bits_truncate(leaf.edx), asids: leaf.ebx };
+        (this.has(Feature::NPT) && this.asids >= 2).then_some(this).ok_or(Unusable::NoNestedPaging)
     }
 
-    pub(crate) fn without(mut self, command_line: &str) -> Self {
+    pub(crate) fn with_command_line(mut self, command_line: &str) -> Self {
         for word in command_line.split_ascii_whitespace().filter_map(|w| w.strip_prefix("no-")) {
-            NAMES
-                .iter()
-                .filter(|(_, name)| *name == word)
-                .for_each(|(bit, _)| self.offers.remove(*bit));
+            if let Some(&(flag, _)) = NAMES.iter().find(|(_, name)| *name == word) {
+                self.flags.remove(flag);
+            }
         }
         self
     }
 
     #[inline]
-    pub(crate) fn has(&self, feature: Offers) -> bool {
-        self.offers.contains(feature)
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        self.flags.contains(feature)
     }
 }
 
@@ -141,7 +140,10 @@ mod tests {
     #[test]
     fn the_banner_says_what_is_missing_or_turned_off() {
         assert_eq!(
-            probe(true, 0, 0x0010_04ff).unwrap().without("quiet no-clean-bits no-npt").to_string(),
+            probe(true, 0, 0x0010_04ff)
+                .unwrap()
+                .with_command_line("quiet no-clean-bits no-npt")
+                .to_string(),
             "nested paging, 16 ASIDs, next-rip, pause-filter; \
              without clean-bits, vnmi, bus-lock, idle-hlt"
         );

@@ -1,15 +1,15 @@
 //! Which of the two intercepts for `hlt` is set.
 //!
-//! The Idle HLT intercept spares `sti; hlt` its exit when a virtual interrupt or NMI is pending. But
-//! a pending event that is masked ends no halt, so `cli; hlt` can then stop the CPU in guest mode,
-//! and nothing in the VMCB tells of that. The host's next interrupt ends such a halt, as an SMI does
-//! on a PC, and the lockup detector sends one to a CPU that stays silent. The guest then halts again,
-//! and by that time the plain intercept is set.
+//! The Idle HLT intercept spares `sti; hlt` its exit when a virtual interrupt or NMI is pending.
+//! But a pending event that is masked ends no halt, so `cli; hlt` can then stop the CPU in guest
+//! mode, and nothing in the VMCB tells of that. The host's next interrupt ends such a halt, as an
+//! SMI does on a PC, and the lockup detector sends one to a CPU that stays silent. The guest then
+//! halts again, and by that time the plain intercept is set.
 
 use hardtack_cpu::spec::rflags;
 
 use crate::SvmVcpu;
-use crate::features::Offers;
+use crate::features::Feature;
 use crate::spec::{exit, interrupt};
 
 impl SvmVcpu {
@@ -25,13 +25,13 @@ impl SvmVcpu {
     /// there.
     #[inline(always)]
     pub(crate) fn choose_halt_intercept(&mut self) {
-        if self.offers.contains(Offers::IDLE_HLT) {
-            self.follow_masked_events();
+        if self.features.contains(Feature::IDLE_HLT) {
+            self.update_halt_intercept();
         }
     }
 
     #[inline(never)]
-    fn follow_masked_events(&mut self) {
+    fn update_halt_intercept(&mut self) {
         let has = |bits| self.vmcb.interrupt_control & bits == bits;
         let is_masked = has(interrupt::V_IRQ) && self.vmcb.rflags & rflags::IF == 0
             || has(interrupt::V_NMI | interrupt::V_NMI_MASK);

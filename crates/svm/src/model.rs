@@ -4,12 +4,12 @@
 pub mod fuzz;
 
 use hardtack_cpu::spec::{attribute, cr0, cr4, dr6, efer, rflags, vector};
-use hardtack_cpu::speculation::{Facts, Plan, Readings};
-use hardtack_cpu::{Exception, Exit, NmiStatus, Reset, State, Table, Vcpu, cpuid};
+use hardtack_cpu::speculation::{CpuIdentity, MitigationPlan, MsrValues};
+use hardtack_cpu::{DescriptorTable, Exception, Exit, NmiStatus, Reset, State, Vcpu, cpuid};
 use hardtack_mmu::{Arena, FramePool, GuestMemory, PageSize};
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, MIB, Vector};
 
-use crate::features::{Features, Offers};
+use crate::features::{Feature, Features};
 use crate::spec::{clean, event, exit, interrupt};
 use crate::vmcb::Fields;
 use crate::{Npt, Svm, SvmVcpu};
@@ -27,7 +27,7 @@ fn cached(v: &Fields) -> Vec<(u32, Vec<u64>)> {
     let segments = [v.es, v.cs, v.ss, v.ds].map(|s| s.base ^ u64::from(s.attributes));
     vec![
         (0, intercepts.chain([v.tsc_offset, v.pause_count.into()]).collect()),
-        (1, vec![v.port_map, v.msr_map]),
+        (1, vec![v.iopm_base, v.msrpm_base]),
         (2, vec![v.asid.into()]),
         (3, vec![v.interrupt_control.into(), v.interrupt_vector.into()]),
         (4, vec![v.nested_cr3, v.pat]),
@@ -41,7 +41,7 @@ fn cached(v: &Fields) -> Vec<(u32, Vec<u64>)> {
 
 impl Model {
     /// A vCPU in long mode at 0x5000, on a CPU with the feature bits `flags`.
-    pub fn new(offers: u32) -> Self {
+    pub fn new(flags: u32) -> Self {
         let pool = FramePool::over(vec![0; 5 << 20].leak());
         let mut arena = Arena::new(&pool);
         let memory = GuestMemory::new::<Npt>(&pool, &[0..2 * MIB, 0..0], PageSize::Large).unwrap();
@@ -49,17 +49,17 @@ impl Model {
         for (at, entry) in [(0x1000, 0x2003), (0x2000, 0x3003), (0x3000, 0x83)] {
             memory.store_u32(GuestPhysAddr(at), entry).unwrap();
         }
-        let features = Features { offers: Offers::from_bits_retain(offers), asids: 4 };
+        let features = Features { flags: Feature::from_bits_retain(flags), asids: 4 };
         let part = |_, _| cpuid::Leaf { eax: 48, ..Default::default() };
-        let plan = Plan::decide(&Facts::new(&part, Readings::default()), true);
+        let plan = MitigationPlan::decide(&CpuIdentity::new(&part, MsrValues::default()), true);
         let mut cpu = Svm::new(features, plan, &part);
         let mut vcpu = SvmVcpu::new(&mut arena, memory).unwrap();
-        let mut state = State::flat(8, 16, Table::default());
+        let mut state = State::flat(8, 16, DescriptorTable::default());
         state.cs.attributes ^= attribute::BIG | attribute::LONG;
         (state.cr0, state.cr3, state.cr4) = (cr0::PE | cr0::PG, 0x1000, cr4::PAE);
         (state.efer, state.rip) = (efer::LME | efer::LMA, 0x5000);
         vcpu.reset(&mut cpu, Reset::PowerOn, &state);
-        vcpu.cacheable = clean::ALL;
+        vcpu.supported_clean_bits = clean::ALL;
         Self { vcpu, cpu, memory, cache: None }
     }
 
@@ -71,8 +71,8 @@ impl Model {
         for (old, new) in self.cache.iter().flatten().zip(cached(vmcb)) {
             assert!(vmcb.clean >> new.0 & 1 == 0 || *old == new, "group {} is stale", new.0);
         }
-        let vmcb = self.vcpu.vmcb.rewrite();
-        (vmcb.exit_event, vmcb.exit_info1) = (0, 0);
+        let vmcb = self.vcpu.vmcb.fields_mut();
+        (vmcb.exit_int_info, vmcb.exit_info1) = (0, 0);
         let code = guest(vmcb);
         assert!(code >= exit::LIMIT || vmcb.intercepts(code), "{code:#x} is not intercepted");
         vmcb.exit_code = code.into();
@@ -89,7 +89,7 @@ impl Model {
     }
 }
 
-const NEXT_RIP: u32 = Offers::NEXT_RIP.bits();
+const NEXT_RIP: u32 = Feature::NEXT_RIP.bits();
 const EXCEPTION: u64 = event::VALID | event::EXCEPTION;
 
 #[test]
@@ -122,7 +122,7 @@ fn every_change_clears_its_clean_bit() {
 #[test]
 fn lengths_come_from_the_cpu_or_from_the_code() {
     let mut model = Model::new(NEXT_RIP);
-    model.vcpu.vmcb.rewrite().next_rip = 0x5007;
+    model.vcpu.vmcb.fields_mut().next_rip = 0x5007;
     assert_eq!(model.exit(exit::CPUID), Some(Exit::Cpuid));
     model.vcpu.skip();
     assert_eq!(model.vcpu.rip(), 0x5007);
@@ -145,7 +145,7 @@ fn an_instruction_that_changed_runs_again_after_a_flush() {
 }
 
 #[test]
-fn a_refused_entry_leaves_the_flush_owed() {
+fn a_refused_entry_leaves_the_flush_pending() {
     let mut model = Model::new(0);
     assert!(matches!(model.exit(exit::INVALID), Some(Exit::Refused(_))));
     for expected in [1, 0] {
@@ -169,10 +169,10 @@ fn interrupted_events_are_sent_again_unless_an_instruction_made_them() {
     for (interrupted, sent) in cases {
         let mut model = Model::new(0);
         model.run(|vmcb| {
-            vmcb.exit_event = interrupted;
+            vmcb.exit_int_info = interrupted;
             exit::INTR
         });
-        assert_eq!(model.vcpu.vmcb.event, sent);
+        assert_eq!(model.vcpu.vmcb.event_inj, sent);
     }
 }
 
@@ -181,7 +181,7 @@ fn an_exception_that_can_raise_itself_leaves_the_inner_loop() {
     for (code, sent) in [(exit::DEBUG, 1), (exit::ALIGNMENT_CHECK, event::HAS_CODE | 17)] {
         let mut model = Model::new(0);
         assert_eq!(model.exit(code), Some(Exit::HostEvent));
-        assert_eq!(model.vcpu.vmcb.event, EXCEPTION | sent);
+        assert_eq!(model.vcpu.vmcb.event_inj, EXCEPTION | sent);
     }
 }
 
@@ -190,7 +190,7 @@ fn real_mode_faults_have_no_error_code() {
     let mut model = Model::new(0);
     model.vcpu.reset(&mut model.cpu, Reset::Init, &State::real_mode(1));
     model.vcpu.raise(Exception::GeneralProtection);
-    assert_eq!(model.vcpu.vmcb.event, EXCEPTION | u64::from(vector::GP));
+    assert_eq!(model.vcpu.vmcb.event_inj, EXCEPTION | u64::from(vector::GP));
 }
 
 #[test]
@@ -217,13 +217,13 @@ fn a_second_nmi_waits_until_the_iret_has_run() {
         exit::DEBUG
     });
     assert_eq!(stepped, Some(Exit::NmiWindow));
-    assert_eq!((model.vcpu.vmcb.dr6, model.vcpu.vmcb.event), (dr6::RESET, 0));
+    assert_eq!((model.vcpu.vmcb.dr6, model.vcpu.vmcb.event_inj), (dr6::RESET, 0));
     assert_eq!(model.vcpu.send_nmi(), NmiStatus::Taken);
 }
 
 #[test]
 fn virtual_nmis_need_no_intercept() {
-    let mut model = Model::new(Offers::V_NMI.bits());
+    let mut model = Model::new(Feature::V_NMI.bits());
     assert_eq!([(); 2].map(|()| model.vcpu.send_nmi()), [NmiStatus::Taken, NmiStatus::Busy]);
     assert!(model.vcpu.has_event() && !model.vcpu.vmcb.intercepts(exit::IRET));
     model.run(|vmcb| {
@@ -246,8 +246,8 @@ fn halt_exit(vmcb: &Fields) -> Option<u32> {
 }
 
 /// Runs 1,000 rounds of `cli`, self-IPI, `sti; hlt`, and returns the interrupts and halt exits.
-fn halt_rounds(offers: u32) -> (u32, u32) {
-    let mut model = Model::new(offers | NEXT_RIP);
+fn halt_rounds(flags: u32) -> (u32, u32) {
+    let mut model = Model::new(flags | NEXT_RIP);
     let (mut interrupts, mut halts) = (0, 0);
     for _ in 0..1000 {
         model.vcpu.offer(Some(Vector(0x40)));
@@ -264,7 +264,7 @@ fn halt_rounds(offers: u32) -> (u32, u32) {
         });
         interrupts += u32::from(model.vcpu.taken() == Some(Vector(0x40)));
     }
-    let idle = if offers == 0 { exit::HLT } else { exit::IDLE_HLT };
+    let idle = if flags == 0 { exit::HLT } else { exit::IDLE_HLT };
     assert_eq!(model.exit(idle), Some(Exit::Halt), "a halt with nothing pending exits");
     (interrupts, halts)
 }
@@ -272,18 +272,18 @@ fn halt_rounds(offers: u32) -> (u32, u32) {
 #[test]
 fn idle_hlt_spares_the_exit_and_neither_way_loses_an_interrupt() {
     assert_eq!(halt_rounds(0), (1000, 1000));
-    assert_eq!(halt_rounds(Offers::IDLE_HLT.bits()), (1000, 0));
+    assert_eq!(halt_rounds(Feature::IDLE_HLT.bits()), (1000, 0));
 }
 
 #[test]
 fn a_halt_that_idle_hlt_hid_exits_after_the_hosts_next_interrupt() {
     let with_interrupts_off: fn(&mut Model) = |model| model.vcpu.offer(Some(Vector(0x40)));
     let in_an_nmi_handler: fn(&mut Model) = |model| {
-        model.vcpu.vmcb.rewrite().interrupt_control |= interrupt::V_NMI_MASK;
+        model.vcpu.vmcb.fields_mut().interrupt_control |= interrupt::V_NMI_MASK;
         assert_eq!(model.vcpu.send_nmi(), NmiStatus::Taken);
     };
     for leave_pending in [with_interrupts_off, in_an_nmi_handler] {
-        let mut model = Model::new((Offers::IDLE_HLT | Offers::V_NMI).bits());
+        let mut model = Model::new((Feature::IDLE_HLT | Feature::V_NMI).bits());
         model.code(&[0xf4]);
         leave_pending(&mut model);
         assert_eq!(halt_exit(&model.vcpu.vmcb), None, "the CPU halts in guest mode");

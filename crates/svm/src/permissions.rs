@@ -10,13 +10,13 @@ const MSRS_PER_RANGE: u32 = 0x2000;
 
 #[derive(FromZeros)]
 #[repr(C, align(4096))]
-pub(crate) struct Permissions {
+pub(crate) struct PermissionMaps {
     ports: [u8; 0x3000],
     msrs: [[u8; 0x800]; 4],
 }
-const_assert_eq!(size_of::<Permissions>(), 0x5000);
+const_assert_eq!(size_of::<PermissionMaps>(), 0x5000);
 
-impl Permissions {
+impl PermissionMaps {
     /// Maps that intercept everything.
     pub fn new(arena: &mut Arena) -> Result<&'static mut Self, OutOfMemory> {
         let this: &mut Self = arena.zeroed()?;
@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn only_the_named_msrs_open() {
         let pool = FramePool::over(vec![0; 1 << 16].leak());
-        let maps = Permissions::new(&mut Arena::new(&pool)).unwrap();
+        let maps = PermissionMaps::new(&mut Arena::new(&pool)).unwrap();
         for msr in [0x175, 0xc000_0082, 0xc001_1fff, 0x2000, 0x4b56_4d01] {
             maps.allow(msr);
         }

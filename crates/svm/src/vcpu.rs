@@ -3,26 +3,27 @@
 use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, attribute, cr4, dr6, dr7, efer, rflags};
 use hardtack_cpu::{
-    Emulated, Exception, Exit, NmiStatus, Reset, Resident, SegmentState, State, Table, Vcpu, code,
-    msr,
+    DescriptorTable, Emulated, Exception, Exit, NmiStatus, Reset, Resident, SegmentState, State,
+    Vcpu, code, msr,
 };
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_types::{Vector, Width, low16};
 use zerocopy::FromZeros;
 
-use crate::asid::Lease;
+use crate::asid::AsidGeneration;
 use crate::events::NmiMask;
 use crate::exits::INTERCEPTS;
-use crate::features::Offers;
-use crate::permissions::Permissions;
+use crate::features::Feature;
+use crate::permissions::PermissionMaps;
 use crate::spec::{NESTED_PAGING, clean, event, exit, interrupt};
 use crate::vmcb::{self, Vmcb};
 use crate::{Npt, Svm};
 
 /// The pause filter: a guest counts as spinning after this many PAUSEs, each within
 /// [`PAUSE_FILTER_THRESHOLD`] cycles of the last.
-const SPIN: (u16, u16) = (3000, 128);
+const PAUSE_FILTER_COUNT: u16 = 3000;
+const PAUSE_FILTER_THRESHOLD: u16 = 128;
 
 /// One CPU of a guest, on AMD-V.
 #[repr(C)]
@@ -30,12 +31,12 @@ pub struct SvmVcpu {
     /// The general registers, except that RSP is in the VMCB.
     pub(crate) registers: Registers,
     /// The bits of the enabled `Mitigations`, for the entry and exit assembly.
-    pub(crate) defences: u32,
+    pub(crate) mitigations: u32,
     pub(crate) vmcb: Vmcb,
-    pub(crate) offers: Offers,
+    pub(crate) features: Feature,
     /// The VMCB clean bits that this CPU supports.
-    pub(crate) cacheable: u32,
-    pub(crate) lease: Lease,
+    pub(crate) supported_clean_bits: u32,
+    pub(crate) asid_generation: AsidGeneration,
     /// The RIP after the instruction that exited.
     pub(crate) next_rip: u64,
     pub(crate) offered: Option<Vector>,
@@ -44,7 +45,7 @@ pub struct SvmVcpu {
     /// CR4.MCE is always set in hardware, or a machine check would shut the guest down without the
     /// host's knowing. This holds that bit while the guest believes it clear.
     hidden_cr4: u64,
-    permissions: &'static mut Permissions,
+    permissions: &'static mut PermissionMaps,
     pub(crate) memory: &'static GuestMemory,
 }
 
@@ -55,32 +56,32 @@ impl SvmVcpu {
     ) -> Result<Self, OutOfMemory> {
         Ok(Self {
             registers: [0; 16],
-            defences: 0,
+            mitigations: 0,
             vmcb: Vmcb::new(arena.zeroed()?),
-            offers: Offers::empty(),
-            cacheable: clean::NONE,
-            lease: Lease::default(),
+            features: Feature::empty(),
+            supported_clean_bits: clean::NONE,
+            asid_generation: AsidGeneration::default(),
             next_rip: 0,
             offered: None,
-            nmi: NmiMask::Open,
+            nmi: NmiMask::Unmasked,
             resident: Resident::new(arena)?,
             hidden_cr4: 0,
-            permissions: Permissions::new(arena)?,
+            permissions: PermissionMaps::new(arena)?,
             memory,
         })
     }
 
     /// Sets up all that confines the guest: intercepts, permission maps and nested paging.
-    fn confine(&mut self, cpu: &Svm) {
-        self.offers = cpu.features.offers;
+    fn init_controls(&mut self, cpu: &Svm) {
+        self.features = cpu.features.flags;
         for code in INTERCEPTS {
             self.vmcb.intercept(code, true);
         }
-        self.intercept_every_halt(!self.offers.contains(Offers::IDLE_HLT));
-        self.vmcb.intercept(exit::BUS_LOCK, self.offers.contains(Offers::BUS_LOCK));
+        self.intercept_every_halt(!self.features.contains(Feature::IDLE_HLT));
+        self.vmcb.intercept(exit::BUS_LOCK, self.features.contains(Feature::BUS_LOCK));
         self.vmcb.intercept(exit::IRET, false);
 
-        self.defences = cpu.plan.defences().bits();
+        self.mitigations = cpu.plan.mitigations().bits();
         let optional = [
             cpu.extended.tsc_aux.then_some(msr::TSC_AUX),
             cpu.extended.spec_ctrl.then_some(msr::SPEC_CTRL),
@@ -90,14 +91,14 @@ impl SvmVcpu {
         for msr in msr::GUEST_OWNED.into_iter().chain(optional.into_iter().flatten()) {
             self.permissions.allow(msr);
         }
-        let vmcb = self.vmcb.rewrite();
-        (vmcb.port_map, vmcb.msr_map) = self.permissions.addresses();
+        let vmcb = self.vmcb.fields_mut();
+        (vmcb.iopm_base, vmcb.msrpm_base) = self.permissions.addresses();
         // With a table of another format nested paging stays off, and the checker refuses entry.
         if let Some(root) = self.memory.root::<Npt>() {
             (vmcb.nested_control, vmcb.nested_cr3) = (NESTED_PAGING, root.0);
         }
         vmcb.interrupt_control = interrupt::V_INTR_MASKING;
-        if self.offers.contains(Offers::V_NMI) {
+        if self.features.contains(Feature::V_NMI) {
             vmcb.interrupt_control |= interrupt::V_NMI_ENABLE;
         }
     }
@@ -114,7 +115,7 @@ impl SvmVcpu {
     /// flush is what a CPU might have done.
     #[cold]
     pub(crate) fn retry<T>(&mut self) -> Option<T> {
-        self.lease = Lease::default();
+        self.asid_generation = AsidGeneration::default();
         None
     }
 }
@@ -129,9 +130,9 @@ impl Vcpu for SvmVcpu {
 
     fn unload(&mut self, cpu: &mut Svm) {
         if self.resident.is_loaded() {
-            self.refresh_loaded_fields();
+            self.vmsave();
             self.resident.save();
-            cpu.occupied = false;
+            cpu.has_loaded_vcpu = false;
         }
     }
 
@@ -140,35 +141,39 @@ impl Vcpu for SvmVcpu {
         self.resident.init();
         if reset == Reset::PowerOn {
             self.resident.power_on();
-            self.vmcb.rewrite().zero();
+            self.vmcb.fields_mut().zero();
             self.vmcb.set_pat(PAT_RESET);
         }
-        self.confine(cpu);
-        (self.registers, self.offered, self.nmi) = (state.registers, None, NmiMask::Open);
+        self.init_controls(cpu);
+        self.registers = state.registers;
+        self.offered = None;
+        self.nmi = NmiMask::Unmasked;
 
-        let table = |Table { base, limit }| vmcb::Segment {
+        let table = |DescriptorTable { base, limit }| SegmentState {
             base,
             limit: limit.into(),
-            ..FromZeros::new_zeroed()
+            ..SegmentState::default()
         };
-        let vmcb = self.vmcb.rewrite();
-        (vmcb.es, vmcb.cs, vmcb.ss) = (state.es.into(), state.cs.into(), state.ss.into());
-        (vmcb.ds, vmcb.fs, vmcb.gs) = (state.ds.into(), state.fs.into(), state.gs.into());
-        (vmcb.ldtr, vmcb.tr) = (state.ldtr.into(), state.tr.into());
+        let vmcb = self.vmcb.fields_mut();
+        (vmcb.es, vmcb.cs, vmcb.ss) = (state.es, state.cs, state.ss);
+        (vmcb.ds, vmcb.fs, vmcb.gs) = (state.ds, state.fs, state.gs);
+        (vmcb.ldtr, vmcb.tr) = (state.ldtr, state.tr);
         (vmcb.gdtr, vmcb.idtr) = (table(state.gdtr), table(state.idtr));
         (vmcb.rip, vmcb.rflags, vmcb.cpl) = (state.rip, state.rflags, state.ss.privilege());
         (vmcb.cr0, vmcb.cr2, vmcb.cr3) = (state.cr0, state.cr2, state.cr3);
-        (vmcb.dr6, vmcb.dr7, vmcb.efer) = (dr6::RESET, dr7::RESET, state.efer | efer::SVME);
-        (vmcb.rsp, vmcb.event, vmcb.interrupt_state) = (state.registers[RSP], 0, 0);
+        vmcb.efer = state.efer | efer::SVME;
+        (vmcb.dr6, vmcb.dr7) = (dr6::RESET, dr7::RESET);
+        vmcb.rsp = state.registers[RSP];
+        (vmcb.event_inj, vmcb.interrupt_state) = (0, 0);
         self.set_cr4(state.cr4);
     }
 
     fn state(&mut self) -> State {
-        self.refresh_loaded_fields();
+        self.vmsave();
         self.registers[RSP] = self.vmcb.rsp;
         let Paging { cr0, cr3, cr4, efer } = self.paging();
         let table =
-            |from: vmcb::Segment| Table { base: from.base, limit: low16(from.limit.into()) };
+            |SegmentState { base, limit, .. }| DescriptorTable { base, limit: low16(limit.into()) };
         let vmcb = &self.vmcb;
         State {
             registers: self.registers,
@@ -179,14 +184,14 @@ impl Vcpu for SvmVcpu {
             cr3,
             cr4,
             efer,
-            es: vmcb.es.into(),
-            cs: vmcb.cs.into(),
-            ss: vmcb.ss.into(),
-            ds: vmcb.ds.into(),
-            fs: vmcb.fs.into(),
-            gs: vmcb.gs.into(),
-            ldtr: vmcb.ldtr.into(),
-            tr: vmcb.tr.into(),
+            es: vmcb.es,
+            cs: vmcb.cs,
+            ss: vmcb.ss,
+            ds: vmcb.ds,
+            fs: vmcb.fs,
+            gs: vmcb.gs,
+            ldtr: vmcb.ldtr,
+            tr: vmcb.tr,
             gdtr: table(vmcb.gdtr),
             idtr: table(vmcb.idtr),
         }
@@ -194,9 +199,10 @@ impl Vcpu for SvmVcpu {
 
     fn watch_spinning(&mut self, cpu: &Svm) {
         // Without the filter every PAUSE would exit, which costs more than it saves.
-        if cpu.features.has(Offers::PAUSE_FILTER) {
-            let vmcb = self.vmcb.rewrite();
-            (vmcb.pause_count, vmcb.pause_threshold) = SPIN;
+        if cpu.features.has(Feature::PAUSE_FILTER) {
+            let vmcb = self.vmcb.fields_mut();
+            vmcb.pause_count = PAUSE_FILTER_COUNT;
+            vmcb.pause_threshold = PAUSE_FILTER_THRESHOLD;
             self.vmcb.intercept(exit::PAUSE, true);
         }
     }
@@ -229,7 +235,7 @@ impl Vcpu for SvmVcpu {
 
     fn segment_base(&mut self, segment: Segment) -> u64 {
         if matches!(segment, Segment::Fs | Segment::Gs) {
-            self.refresh_loaded_fields();
+            self.vmsave();
         }
         match segment {
             Segment::Es => self.vmcb.es.base,
@@ -284,7 +290,7 @@ impl Vcpu for SvmVcpu {
         self.hidden_cr4 = !value & cr4::MCE;
         self.vmcb.set_cr4(value | cr4::MCE);
         self.vmcb.intercept(exit::READ_CR4, self.hidden_cr4 != 0);
-        self.lease = Lease::default();
+        self.asid_generation = AsidGeneration::default();
     }
 
     #[inline]
@@ -295,7 +301,7 @@ impl Vcpu for SvmVcpu {
 
     fn set_efer(&mut self, value: u64) {
         self.vmcb.set_efer(value & !efer::LMA | self.vmcb.efer & efer::LMA | efer::SVME);
-        self.lease = Lease::default();
+        self.asid_generation = AsidGeneration::default();
     }
 
     fn pat(&mut self) -> u64 {
@@ -304,7 +310,7 @@ impl Vcpu for SvmVcpu {
 
     fn set_pat(&mut self, value: u64) {
         self.vmcb.set_pat(value);
-        self.lease = Lease::default();
+        self.asid_generation = AsidGeneration::default();
     }
 
     fn xcr0(&self) -> u64 {
@@ -335,7 +341,7 @@ impl Vcpu for SvmVcpu {
 
     #[inline]
     fn has_event(&mut self) -> bool {
-        self.vmcb.event & event::VALID != 0 || self.has_virtual_nmi()
+        self.vmcb.event_inj & event::VALID != 0 || self.has_virtual_nmi()
     }
 }
 
@@ -346,12 +352,12 @@ impl Emulated for SvmVcpu {
     }
 
     fn load_segment(&mut self, index: u8, segment: SegmentState) {
-        self.refresh_loaded_fields();
-        let vmcb::Fields { es, cs, ss, ds, fs, gs, ldtr, tr, .. } = self.vmcb.rewrite();
+        self.vmsave();
+        let vmcb::Fields { es, cs, ss, ds, fs, gs, ldtr, tr, .. } = self.vmcb.fields_mut();
         if let Some(register) = [es, cs, ss, ds, fs, gs, ldtr, tr].get_mut(usize::from(index)) {
-            **register = segment.into();
+            **register = segment;
         }
-        self.reload_fields();
+        self.vmload();
     }
 
     fn begin_shadow(&mut self) {

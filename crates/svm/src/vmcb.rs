@@ -12,27 +12,6 @@ use zerocopy::FromZeros;
 
 use crate::spec::{clean, exit};
 
-#[derive(Clone, Copy, FromZeros)]
-#[repr(C)]
-pub(crate) struct Segment {
-    pub selector: u16,
-    pub attributes: u16,
-    pub limit: u32,
-    pub base: u64,
-}
-
-impl From<SegmentState> for Segment {
-    fn from(SegmentState { selector, attributes, limit, base }: SegmentState) -> Self {
-        Self { selector, attributes, limit, base }
-    }
-}
-
-impl From<Segment> for SegmentState {
-    fn from(Segment { selector, attributes, limit, base }: Segment) -> Self {
-        Self { selector, attributes, limit, base }
-    }
-}
-
 #[derive(FromZeros)]
 #[repr(C, align(4096))]
 pub(crate) struct Fields {
@@ -40,8 +19,8 @@ pub(crate) struct Fields {
     _0x018: [u8; 0x24],
     pub pause_threshold: u16,
     pub pause_count: u16,
-    pub port_map: u64,
-    pub msr_map: u64,
+    pub iopm_base: u64,
+    pub msrpm_base: u64,
     pub tsc_offset: u64,
     pub asid: u32,
     pub tlb_control: u8,
@@ -52,29 +31,29 @@ pub(crate) struct Fields {
     pub exit_code: u64,
     pub exit_info1: u64,
     pub exit_info2: u64,
-    pub exit_event: u64,
+    pub exit_int_info: u64,
     pub nested_control: u64,
     _0x098: [u8; 0x10],
-    pub event: u64,
+    pub event_inj: u64,
     pub nested_cr3: u64,
     _0x0b8: [u8; 8],
     pub clean: u32,
     _0x0c4: [u8; 4],
     pub next_rip: u64,
     _0x0d0: [u8; 0x50],
-    pub bus_locks: u16,
+    pub bus_lock_counter: u16,
     _0x122: [u8; 0x2de],
 
-    pub es: Segment,
-    pub cs: Segment,
-    pub ss: Segment,
-    pub ds: Segment,
-    pub fs: Segment,
-    pub gs: Segment,
-    pub gdtr: Segment,
-    pub ldtr: Segment,
-    pub idtr: Segment,
-    pub tr: Segment,
+    pub es: SegmentState,
+    pub cs: SegmentState,
+    pub ss: SegmentState,
+    pub ds: SegmentState,
+    pub fs: SegmentState,
+    pub gs: SegmentState,
+    pub gdtr: SegmentState,
+    pub ldtr: SegmentState,
+    pub idtr: SegmentState,
+    pub tr: SegmentState,
     _0x4a0: [u8; 0x2b],
     pub cpl: u8,
     _0x4cc: [u8; 4],
@@ -108,11 +87,13 @@ macro_rules! offsets {
 }
 
 const_assert_eq!(size_of::<Fields>(), 4096);
+const_assert_eq!(offset_of!(SegmentState, attributes), 2);
+const_assert_eq!(offset_of!(SegmentState, base), 8);
 offsets! {
-    pause_threshold = 0x3c, port_map = 0x40, tsc_offset = 0x50, asid = 0x58, tlb_control = 0x5c,
-    interrupt_control = 0x60, interrupt_state = 0x68, exit_code = 0x70, exit_event = 0x88,
-    nested_control = 0x90, event = 0xa8, nested_cr3 = 0xb0, clean = 0xc0, next_rip = 0xc8,
-    bus_locks = 0x120, es = 0x400, gdtr = 0x460, tr = 0x490, cpl = 0x4cb, efer = 0x4d0,
+    pause_threshold = 0x3c, iopm_base = 0x40, tsc_offset = 0x50, asid = 0x58, tlb_control = 0x5c,
+    interrupt_control = 0x60, interrupt_state = 0x68, exit_code = 0x70, exit_int_info = 0x88,
+    nested_control = 0x90, event_inj = 0xa8, nested_cr3 = 0xb0, clean = 0xc0, next_rip = 0xc8,
+    bus_lock_counter = 0x120, es = 0x400, gdtr = 0x460, tr = 0x490, cpl = 0x4cb, efer = 0x4d0,
     cr4 = 0x548, dr7 = 0x560, rip = 0x578, rsp = 0x5d8, rax = 0x5f8, cr2 = 0x640, pat = 0x668,
     _spec_ctrl = 0x6e0
 }
@@ -152,7 +133,7 @@ impl Vmcb {
     }
 
     /// Mutable access to every field, at the price of clearing all clean bits.
-    pub fn rewrite(&mut self) -> &mut Fields {
+    pub fn fields_mut(&mut self) -> &mut Fields {
         self.0.clean = clean::NONE;
         self.0
     }
@@ -181,8 +162,8 @@ impl Vmcb {
         CONTROL_REGISTERS: set_cr4(cr4: u64), set_efer(efer: u64);
         DEBUG_REGISTERS: set_dr6(dr6: u64);
         CR2: set_cr2(cr2: u64);
-        NONE: set_tlb_control(tlb_control: u8), set_event(event: u64),
-            set_interrupt_state(interrupt_state: u64), set_bus_locks(bus_locks: u16),
+        NONE: set_tlb_control(tlb_control: u8), set_event_inj(event_inj: u64),
+            set_interrupt_state(interrupt_state: u64), set_bus_lock_counter(bus_lock_counter: u16),
             set_rflags(rflags: u64), set_rip(rip: u64), set_rsp(rsp: u64), set_rax(rax: u64);
     }
 }

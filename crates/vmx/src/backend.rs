@@ -5,8 +5,8 @@ use core::marker::PhantomData;
 use core::ops::RangeInclusive;
 
 use hardtack_cpu::spec::cr4;
-use hardtack_cpu::speculation::{Defences, Plan};
-use hardtack_cpu::{Abilities, Backend, ExtendedState, cpuid, msr};
+use hardtack_cpu::speculation::{MitigationPlan, Mitigations};
+use hardtack_cpu::{Backend, BackendCapabilities, ExtendedState, cpuid, msr};
 use hardtack_mmu::{Access, Arena, Format, FramePool, GuestMemory, OutOfMemory, PageSize};
 use x86::dtables::{DescriptorTablePointer, sgdt, sidt};
 use x86::msr::{
@@ -15,7 +15,7 @@ use x86::msr::{
 use x86::segmentation;
 
 use crate::VmxVcpu;
-use crate::features::{Features, Offers, Unusable, check_fixed};
+use crate::features::{Feature, Features, Unusable, check_fixed};
 use crate::instructions::vmxoff;
 use crate::spec::{ept, feature_control};
 use crate::vmcs::{ActiveList, Region, address_of};
@@ -43,7 +43,7 @@ impl Format for Ept {
 
 /// The host registers that a VM exit loads, and that never change.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Host {
+pub(crate) struct HostState {
     pub cr0: u64,
     pub cr4: u64,
     pub efer: u64,
@@ -53,7 +53,7 @@ pub(crate) struct Host {
     pub idt: u64,
 }
 
-impl Host {
+impl HostState {
     fn here() -> Self {
         let (mut gdt, mut idt) =
             <(DescriptorTablePointer<u64>, DescriptorTablePointer<u64>)>::default();
@@ -73,33 +73,33 @@ impl Host {
 /// VT-x, switched on for one CPU.
 pub struct Vmx {
     pub(crate) features: Features,
-    pub(crate) plan: Plan,
+    pub(crate) plan: MitigationPlan,
     pub(crate) extended: ExtendedState,
     pub(crate) physical_bits: u32,
-    pub(crate) host: Host,
+    pub(crate) host: HostState,
     /// The unused VPIDs. A vCPU keeps its VPID for good.
     pub(crate) vpids: RangeInclusive<u16>,
     pub(crate) active: ActiveList,
     /// Some vCPU's registers and VMCS are loaded.
-    pub(crate) occupied: bool,
+    pub(crate) has_loaded_vcpu: bool,
     this_cpu_only: PhantomData<*const ()>,
 }
 
 impl Vmx {
-    pub(crate) fn new(features: Features, plan: Plan, cpu: &impl cpuid::Source) -> Self {
+    pub(crate) fn new(features: Features, plan: MitigationPlan, cpu: &impl cpuid::Source) -> Self {
         // The guest's SPEC_CTRL can stay loaded only if the host wants nothing of the register.
         let spec_ctrl = plan.guest().spec_ctrl != 0
             && plan.host_spec_ctrl() == 0
-            && !plan.defences().contains(Defences::LEGACY_IBRS);
+            && !plan.mitigations().contains(Mitigations::LEGACY_IBRS);
         Self {
             features,
             plan,
             extended: ExtendedState { spec_ctrl, ..ExtendedState::of(cpu) },
             physical_bits: cpuid::physical_bits(cpu),
-            host: Host::default(),
+            host: HostState::default(),
             vpids: 1..=u16::MAX,
             active: ActiveList::default(),
-            occupied: false,
+            has_loaded_vcpu: false,
             this_cpu_only: PhantomData,
         }
     }
@@ -123,27 +123,31 @@ impl Backend for Vmx {
     }
 
     fn probe(command_line: &str) -> Result<Features, Unusable> {
-        Ok(Features::of(&cpuid::host, &read_msr)?.chosen_by(command_line))
+        Ok(Features::of(&cpuid::host, &read_msr)?.with_command_line(command_line))
     }
 
-    fn abilities(features: Features) -> Abilities {
-        Abilities {
-            spinning: features.offers.contains(Offers::PAUSE_LOOP),
-            bus_lock: features.offers.contains(Offers::BUS_LOCK),
-            posting: features.offers.contains(Offers::POSTED),
-            ..Abilities::default()
+    fn abilities(features: Features) -> BackendCapabilities {
+        BackendCapabilities {
+            spinning: features.flags.contains(Feature::PAUSE_LOOP),
+            bus_lock: features.flags.contains(Feature::BUS_LOCK),
+            posting: features.flags.contains(Feature::POSTED),
+            ..BackendCapabilities::default()
         }
     }
 
     fn largest_page(features: Features) -> PageSize {
-        if features.offers.contains(Offers::HUGE_PAGES) { PageSize::Huge } else { PageSize::Large }
+        if features.flags.contains(Feature::HUGE_PAGES) { PageSize::Huge } else { PageSize::Large }
     }
 
     fn pages(pool: &FramePool) -> Result<VmxonRegion, OutOfMemory> {
         Arena::new(pool).zeroed().map(VmxonRegion)
     }
 
-    fn enable(features: Features, plan: Plan, region: VmxonRegion) -> Result<Self, Unusable> {
+    fn enable(
+        features: Features,
+        plan: MitigationPlan,
+        region: VmxonRegion,
+    ) -> Result<Self, Unusable> {
         let mut this = Self::new(features, plan, &cpuid::host);
         // SAFETY: `extended` describes this CPU, and none of the bits changes how the host reaches
         // memory. A locked register refuses the write, and may be right already.
@@ -160,20 +164,14 @@ impl Backend for Vmx {
                 msr::write(msr::XSS, 0);
             }
         }
-        this.host = Host::here();
+        this.host = HostState::here();
         this.host.cr4 |= cr4::VMXE;
-        check_fixed(
-            0,
-            this.host.cr0,
-            read_msr(IA32_VMX_CR0_FIXED0),
-            read_msr(IA32_VMX_CR0_FIXED1),
-        )?;
-        check_fixed(
-            4,
-            this.host.cr4,
-            read_msr(IA32_VMX_CR4_FIXED0),
-            read_msr(IA32_VMX_CR4_FIXED1),
-        )?;
+        for (cr, value, fixed0, fixed1) in [
+            (0, this.host.cr0, IA32_VMX_CR0_FIXED0, IA32_VMX_CR0_FIXED1),
+            (4, this.host.cr4, IA32_VMX_CR4_FIXED0, IA32_VMX_CR4_FIXED1),
+        ] {
+            check_fixed(cr, value, read_msr(fixed0), read_msr(fixed1))?;
+        }
 
         region.0.revision = features.revision;
         // SAFETY: only a probe that found the extension makes `features`, the checks above rule

@@ -7,7 +7,7 @@ use x86::vmx::vmcs::{control, guest};
 
 use crate::reset::segment_fields;
 use crate::spec::{Entry, Pin, Primary, Secondary, blocking, ept, event, flags, pdpte, rights};
-use crate::vmcs::Direct;
+use crate::vmcs::{PDPTES, Uncached};
 
 /// The CR4 bits that the host sets or that a guest can be offered.
 const CR4_KNOWN: u64 = 0x0077_3fff;
@@ -29,7 +29,7 @@ const SEGMENTS: [(u16, bool, &str); 8] = [
 ];
 
 /// The first rule that `vmcs` breaks, on a CPU with `physical_bits` of address.
-pub(crate) fn broken_rule(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
+pub(crate) fn broken_rule(vmcs: &Uncached, physical_bits: u32) -> Option<&'static str> {
     broken_control(vmcs, physical_bits).or_else(|| broken_state(vmcs, physical_bits))
 }
 
@@ -38,23 +38,21 @@ fn first_broken(rules: &[(bool, &'static str)]) -> Option<&'static str> {
 }
 
 /// A field is read only if its control is set, as the CPU may not have it otherwise.
-fn broken_control(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
-    let pin = Pin::from_bits_truncate(low32(vmcs.read(control::PINBASED_EXEC_CONTROLS)));
-    let [primary, secondary] =
-        [control::PRIMARY_PROCBASED_EXEC_CONTROLS, control::SECONDARY_PROCBASED_EXEC_CONTROLS]
-            .map(|field| low32(vmcs.read(field)));
-    let primary = Primary::from_bits_truncate(primary);
-    let secondary = Secondary::from_bits_truncate(secondary);
-    let (shadow, posted) =
-        (primary.contains(Primary::USE_TPR_SHADOW), pin.contains(Pin::POSTED_INTERRUPTS));
+fn broken_control(vmcs: &Uncached, physical_bits: u32) -> Option<&'static str> {
+    let bits = |field| low32(vmcs.read(field));
+    let pin = Pin::from_bits_truncate(bits(control::PINBASED_EXEC_CONTROLS));
+    let primary = Primary::from_bits_truncate(bits(control::PRIMARY_PROCBASED_EXEC_CONTROLS));
+    let secondary = Secondary::from_bits_truncate(bits(control::SECONDARY_PROCBASED_EXEC_CONTROLS));
+    let shadow = primary.contains(Primary::USE_TPR_SHADOW);
+    let posted = pin.contains(Pin::POSTED_INTERRUPTS);
     let delivers = secondary.contains(Secondary::VIRTUAL_INTERRUPT_DELIVERY);
-    let astray = |field, alignment: u64| {
+    let is_bad = |field, alignment: u64| {
         let address = vmcs.read(field);
         !address.is_multiple_of(alignment) || address >> physical_bits != 0
     };
     first_broken(&[
         (vmcs.read(control::EPTP_FULL) & 0xfff != ept::POINTER, "the EPT pointer is invalid"),
-        (astray(control::MSR_BITMAPS_ADDR_FULL, PAGE_SIZE), "the MSR bitmap's address is invalid"),
+        (is_bad(control::MSR_BITMAPS_ADDR_FULL, PAGE_SIZE), "the MSR bitmap's address is invalid"),
         (
             secondary.contains(Secondary::ENABLE_VPID) && vmcs.read(control::VPID) == 0,
             "the VPID is 0",
@@ -64,20 +62,20 @@ fn broken_control(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
             "NMI-window exiting is on without virtual NMIs",
         ),
         (
-            shadow && astray(control::VIRT_APIC_ADDR_FULL, PAGE_SIZE),
+            shadow && is_bad(control::VIRT_APIC_ADDR_FULL, PAGE_SIZE),
             "the virtual-APIC page's address is invalid",
         ),
         (shadow && vmcs.read(control::TPR_THRESHOLD) > 15, "the TPR threshold is above 15"),
         (delivers && !shadow, "virtual-interrupt delivery is on without the TPR shadow"),
         (posted && !delivers, "posted interrupts are on without virtual-interrupt delivery"),
         (
-            posted && astray(control::POSTED_INTERRUPT_DESC_ADDR_FULL, 64),
+            posted && is_bad(control::POSTED_INTERRUPT_DESC_ADDR_FULL, 64),
             "the posted-interrupt descriptor's address is invalid",
         ),
     ])
 }
 
-fn broken_state(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
+fn broken_state(vmcs: &Uncached, physical_bits: u32) -> Option<&'static str> {
     let [cr0, cr3, cr4, efer, rip, rflags, cs, ss, blocked, event] = [
         guest::CR0,
         guest::CR3,
@@ -95,7 +93,7 @@ fn broken_state(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
     let long = has(control::VMENTRY_CONTROLS, Entry::IA32E_MODE_GUEST.bits());
     let (protected, paged, pae) = (cr0 & cr0::PE != 0, cr0 & cr0::PG != 0, cr4 & cr4::PAE != 0);
     let (code64, shadow) = (long && cs & rights::LONG != 0, blocked & blocking::SHADOW != 0);
-    let (open, stepping) = (rflags & rflags::IF != 0, rflags & rflags::TF != 0);
+    let (interrupts_on, stepping) = (rflags & rflags::IF != 0, rflags & rflags::TF != 0);
     let injects = |kind| event & (event::VALID | event::TYPE) == event::VALID | kind;
     let needs_code = protected && WITH_CODE.unbounded_shr(low8(event).into()) & 1 != 0;
     let tracks_nmis = has(control::PINBASED_EXEC_CONTROLS, Pin::VIRTUAL_NMIS.bits());
@@ -105,7 +103,6 @@ fn broken_state(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
         let entry = vmcs.read(field);
         entry & pdpte::PRESENT != 0 && entry & pdpte::RESERVED | entry >> physical_bits != 0
     };
-    let pdptes = [guest::PDPTE0_FULL, guest::PDPTE1_FULL, guest::PDPTE2_FULL, guest::PDPTE3_FULL];
 
     let rules = [
         (
@@ -138,7 +135,7 @@ fn broken_state(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
         ),
         (rflags & flags::VM != 0 && (long || !protected), "RFLAGS.VM is set in long or real mode"),
         (
-            injects(event::INTERRUPT) && (shadow || !open),
+            injects(event::INTERRUPT) && (shadow || !interrupts_on),
             "an interrupt is injected while they are blocked",
         ),
         (
@@ -146,14 +143,14 @@ fn broken_state(vmcs: &Direct, physical_bits: u32) -> Option<&'static str> {
             "an NMI is injected while they are blocked",
         ),
         (
-            blocked & blocking::STI != 0 && (!open || blocked & blocking::MOV_SS != 0),
+            blocked & blocking::STI != 0 && (!interrupts_on || blocked & blocking::MOV_SS != 0),
             "blocking by STI comes with RFLAGS.IF clear, or with blocking by MOV SS",
         ),
         (
             shadow && stepping != step_pending,
             "the pending single step differs from RFLAGS.TF in an interrupt shadow",
         ),
-        (paged && pae && !long && pdptes.into_iter().any(bad_pdpte), "a PDPTE has a reserved bit"),
+        (paged && pae && !long && PDPTES.into_iter().any(bad_pdpte), "a PDPTE has a reserved bit"),
     ];
     first_broken(&rules).or_else(|| {
         segment_fields().zip(&SEGMENTS).find_map(|([_, access, limit, _], &(types, user, rule))| {

@@ -8,7 +8,7 @@ use hardtack_cpu::{Clock, Exit, msr};
 use hardtack_types::low32;
 use x86::vmx::vmcs::{guest, host, ro};
 
-use crate::features::Offers;
+use crate::features::Feature;
 use crate::instructions::{invvpid, vmread, vmwrite, write_msr};
 use crate::spec::error;
 use crate::vmcs::Field;
@@ -16,20 +16,20 @@ use crate::{Vmx, VmxVcpu, check};
 
 /// The preemption timer's first tick may come at once, and some CPUs mishandle a value of one.
 const TIMER_MARGIN: u64 = 2;
-const LONGEST_WAIT: u64 = u32::MAX as u64 - TIMER_MARGIN;
+const MAX_TIMER_COUNT: u64 = u32::MAX as u64 - TIMER_MARGIN;
 
 bitflags::bitflags! {
     /// Infrequent work that must be done before the next entry.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) struct Chores: u8 {
-        const FLUSH = 1 << 0;
+    pub(crate) struct PendingWork: u8 {
+        const FLUSH_TLB = 1 << 0;
         const REPORT_BUS_LOCK = 1 << 1;
     }
 }
 
 impl Vmx {
     /// If the host keeps bits of SPEC_CTRL set, writes the MSR with those and the `guest`'s bits.
-    pub(crate) fn share_spec_ctrl(&self, guest: u64) {
+    pub(crate) fn write_spec_ctrl(&self, guest: u64) {
         let host = self.plan.host_spec_ctrl();
         if host != 0 {
             // SAFETY: the register governs only prediction, and the plan knows its valid bits.
@@ -58,7 +58,7 @@ impl VmxVcpu {
                 break exit;
             }
             if !self.enter() {
-                break self.refused_at_once(cpu);
+                break self.vm_instruction_error(cpu);
             }
             let reason = self.after_exit();
             if let Some(exit) = self.decode(
@@ -85,7 +85,7 @@ impl VmxVcpu {
     /// The VMCS must be current.
     #[inline(always)]
     pub(crate) unsafe fn before_entry(&mut self, cpu: &Vmx) -> Option<Exit> {
-        if !self.chores.is_empty() && self.do_chores() {
+        if !self.pending_work.is_empty() && self.do_pending_work() {
             return Some(Exit::BusLock);
         }
         self.deliver_interrupt();
@@ -94,7 +94,7 @@ impl VmxVcpu {
             // Once the deadline has passed, only a count of zero is sure to fire before the guest's
             // next exit reloads the timer.
             let count = deadline.checked_sub(Clock::tsc()).map_or(0, |left| {
-                (left >> cpu.features.timer_shift).min(LONGEST_WAIT).wrapping_add(TIMER_MARGIN)
+                (left >> cpu.features.timer_shift).min(MAX_TIMER_COUNT).wrapping_add(TIMER_MARGIN)
             });
             // SAFETY: the caller's promise.
             unsafe { vmwrite(guest::VMX_PREEMPTION_TIMER_VALUE, count) };
@@ -106,13 +106,16 @@ impl VmxVcpu {
 
     /// Returns whether there is a bus lock to report.
     #[cold]
-    fn do_chores(&mut self) -> bool {
-        let chores = core::mem::replace(&mut self.chores, Chores::empty());
+    fn do_pending_work(&mut self) -> bool {
+        let work = core::mem::replace(&mut self.pending_work, PendingWork::empty());
         // Without a VPID, every entry flushes.
-        if chores.contains(Chores::FLUSH) && self.offers.contains(Offers::VPID) {
-            self.vpid.into_iter().for_each(invvpid);
+        if work.contains(PendingWork::FLUSH_TLB)
+            && self.features.contains(Feature::VPID)
+            && let Some(vpid) = self.vpid
+        {
+            invvpid(vpid);
         }
-        chores.contains(Chores::REPORT_BUS_LOCK)
+        work.contains(PendingWork::REPORT_BUS_LOCK)
     }
 
     /// Returns the exit's reason.
@@ -124,7 +127,7 @@ impl VmxVcpu {
 
     /// Explains a VMLAUNCH or VMRESUME that itself failed (VMfail).
     #[cold]
-    pub(crate) fn refused_at_once(&mut self, cpu: &Vmx) -> Exit {
+    pub(crate) fn vm_instruction_error(&mut self, cpu: &Vmx) -> Exit {
         match vmread(ro::VM_INSTRUCTION_ERROR) {
             error::CONTROLS => {
                 self.refused(cpu, "a control field is invalid (VM-instruction error 7)")
@@ -142,27 +145,28 @@ impl VmxVcpu {
     #[cold]
     pub(crate) fn refused(&mut self, cpu: &Vmx, otherwise: &'static str) -> Exit {
         // A failed entry launches nothing.
-        self.vmcs.relaunch();
-        let rule = self.vmcs.directly(|vmcs| check::broken_rule(vmcs, cpu.physical_bits));
+        self.vmcs.force_vmlaunch();
+        let rule = self.vmcs.uncached(|vmcs| check::broken_rule(vmcs, cpu.physical_bits));
         Exit::Refused(rule.flatten().unwrap_or(otherwise))
     }
 
     /// Makes the VMCS current, and loads the guest registers that an entry does not switch.
     #[cold]
     fn load(&mut self, cpu: &mut Vmx) -> Result<(), &'static str> {
-        if cpu.occupied {
+        if cpu.has_loaded_vcpu {
             return Err("another vCPU's registers are still loaded");
         }
-        // SAFETY: `occupied` keeps other VMCSs out, and `Vmx::enable` prepared CR4 for `extended`.
+        // SAFETY: `has_loaded_vcpu` keeps other VMCSs out, and `Vmx::enable` prepared CR4 for
+        // `extended`.
         unsafe {
             if !self.vmcs.load() {
                 return Err("the VMCS cannot be loaded, or the vCPU was never reset");
             }
             self.resident.load(cpu.extended);
         }
-        cpu.occupied = true;
+        cpu.has_loaded_vcpu = true;
         self.unswitched.load();
-        cpu.share_spec_ctrl(self.spec_ctrl);
+        cpu.write_spec_ctrl(self.spec_ctrl);
         Ok(())
     }
 
@@ -181,15 +185,15 @@ impl VmxVcpu {
                 "push rbx",
                 "push rdi",
                 "lea rax, [rip + 4f]",
-                "cmp rsp, [rdi + {WAY_BACK}]", "jne 6f",
-                "cmp rax, [rdi + {WAY_BACK} + 8]", "je 2f",
-                "6: mov [rdi + {WAY_BACK}], rsp", "mov ecx, {HOST_RSP}", "vmwrite rcx, rsp",
-                "mov [rdi + {WAY_BACK} + 8], rax", "mov ecx, {HOST_RIP}", "vmwrite rcx, rax",
+                "cmp rsp, [rdi + {HOST_RSP_RIP}]", "jne 6f",
+                "cmp rax, [rdi + {HOST_RSP_RIP} + 8]", "je 2f",
+                "6: mov [rdi + {HOST_RSP_RIP}], rsp", "mov ecx, {HOST_RSP}", "vmwrite rcx, rsp",
+                "mov [rdi + {HOST_RSP_RIP} + 8], rax", "mov ecx, {HOST_RIP}", "vmwrite rcx, rax",
 
                 "2: mov rax, [rdi]", "mov rcx, [rdi + 1*8]", "mov rdx, [rdi + 2*8]",
                 "mov rbx, [rdi + 3*8]", "mov rbp, [rdi + 5*8]", "mov rsi, [rdi + 6*8]",
                 ".irp n, 8,9,10,11,12,13,14,15", r"mov r\n, [rdi + \n*8]", ".endr",
-                before_entry!("dword ptr [rdi + {DEFENCES}]", "qword ptr [rdi + {SPEC_CTRL}]"),
+                before_entry!("dword ptr [rdi + {MITIGATIONS}]", "qword ptr [rdi + {SPEC_CTRL}]"),
                 "cmp byte ptr [rdi + {LAUNCHED}], 0",
                 "mov rdi, [rdi + 7*8]",
                 "je 3f", "vmresume", "jmp 7f",
@@ -206,12 +210,12 @@ impl VmxVcpu {
                 ".irp r, ecx,ebx,ebp,esi,edi,r8d,r9d,r10d,r11d,r12d,r13d,r14d,r15d",
                 r"xor \r, \r",
                 ".endr",
-                after_exit!("dword ptr [rax + {DEFENCES}]", "qword ptr [rax + {SPEC_CTRL}]"),
+                after_exit!("dword ptr [rax + {MITIGATIONS}]", "qword ptr [rax + {SPEC_CTRL}]"),
                 "pop rbx",
                 "pop rbp",
-                DEFENCES = const offset_of!(Self, defences),
+                MITIGATIONS = const offset_of!(Self, mitigations),
                 SPEC_CTRL = const offset_of!(Self, spec_ctrl),
-                WAY_BACK = const offset_of!(Self, way_back),
+                HOST_RSP_RIP = const offset_of!(Self, host_rsp_rip),
                 LAUNCHED = const offset_of!(Self, vmcs.launched),
                 HOST_RSP = const host::RSP,
                 HOST_RIP = const host::RIP,

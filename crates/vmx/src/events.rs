@@ -7,36 +7,36 @@ use hardtack_types::{high32, low32};
 use x86::vmx::vmcs::ro;
 
 use crate::VmxVcpu;
-use crate::features::Offers;
+use crate::features::Feature;
 use crate::instructions::vmread;
 use crate::spec::{Primary, UNBLOCKED_NMIS, blocking, debug, event};
 use crate::vmcs::Field;
 
 /// Without virtual NMIs, no exit reports the NMI handler's IRET. NMI blocking then counts as over
 /// once the guest halts or enables interrupts, or after this many attempts to inject an NMI.
-const NMI_PATIENCE: u16 = 1000;
+const NMI_BLOCKING_TIMEOUT: u16 = 1000;
 
 impl VmxVcpu {
     /// Reinjects the event whose delivery the exit interrupted (IDT vectoring), or restores the NMI
     /// blocking that an interrupted IRET has lifted. Returns whether a delivery was interrupted.
     #[inline(always)]
-    pub(crate) fn resume_delivery(&mut self, qualification: u64) -> bool {
+    pub(crate) fn requeue_event(&mut self, qualification: u64) -> bool {
         let interrupted = vmread(ro::IDT_VECTORING_INFO);
         if interrupted & event::VALID | qualification & UNBLOCKED_NMIS != 0 {
-            self.resend(interrupted);
+            self.reinject(interrupted);
         }
         interrupted & event::VALID != 0
     }
 
     /// An event that an instruction caused comes again by itself, as RIP has not moved.
     #[cold]
-    fn resend(&mut self, interrupted: u64) {
-        let tracks_nmis = self.offers.contains(Offers::V_NMI);
+    fn reinject(&mut self, interrupted: u64) {
+        let tracks_nmis = self.features.contains(Feature::V_NMI);
         if interrupted & event::VALID == 0 {
-            return self.vmcs.switch(Field::Blocking, blocking::NMI, tracks_nmis);
+            return self.vmcs.set_bits(Field::Interruptibility, blocking::NMI, tracks_nmis);
         }
         match interrupted & event::TYPE {
-            event::NMI => self.vmcs.switch(Field::Blocking, blocking::NMI, false),
+            event::NMI => self.vmcs.set_bits(Field::Interruptibility, blocking::NMI, false),
             event::INTERRUPT | event::EXCEPTION => {}
             _ => return,
         }
@@ -47,7 +47,7 @@ impl VmxVcpu {
     /// Delivery ends an interrupt shadow. Ending it here keeps the entry legal when the guest was
     /// single-stepping through one, and the exit has consumed the pending trap (27.3.1.5).
     fn inject(&mut self, event: u64) {
-        self.vmcs.switch(Field::Blocking, blocking::SHADOW, false);
+        self.vmcs.set_bits(Field::Interruptibility, blocking::SHADOW, false);
         self.vmcs.set(Field::Event, event::VALID | event);
     }
 
@@ -65,13 +65,13 @@ impl VmxVcpu {
         let kept = self.unswitched.dr6() & !dr6::BREAKPOINTS | debug::RTM;
         self.unswitched
             .set_dr6((kept | causes & debug::ACTIVE_HIGH) & !(causes & debug::ACTIVE_LOW));
-        self.vmcs.switch(Field::Dr7, debug::GENERAL_DETECT, false);
+        self.vmcs.set_bits(Field::Dr7, debug::GENERAL_DETECT, false);
         self.inject_exception(vector::DB, None);
     }
 
     /// `int1` is a trap, whose exit comes with RIP still at it.
     pub(crate) fn inject_int1(&mut self) {
-        let length = self.vmcs.get(Field::Length);
+        let length = self.vmcs.get(Field::InstructionLength);
         self.vmcs.set(Field::EventLength, length);
         self.inject(event::INT1 | u64::from(vector::DB));
     }
@@ -83,44 +83,44 @@ impl VmxVcpu {
         let rip = self.vmcs.get(Field::Rip);
         let next = rip.wrapping_add(length);
         self.vmcs.set(Field::Rip, next);
-        let blocked = self.vmcs.get(Field::Blocking);
+        let blocked = self.vmcs.get(Field::Interruptibility);
         if blocked & blocking::SHADOW != 0 {
-            self.vmcs.set(Field::Blocking, blocked & !blocking::SHADOW);
+            self.vmcs.set(Field::Interruptibility, blocked & !blocking::SHADOW);
         }
         if self.rflags() & (rflags::TF | rflags::RF) != 0 || high32(rip ^ next) != 0 {
-            self.retire_with_care(rip, next);
+            self.retire_slow(rip, next);
         }
     }
 
     #[cold]
-    fn retire_with_care(&mut self, rip: u64, next: u64) {
+    fn retire_slow(&mut self, rip: u64, next: u64) {
         if high32(rip ^ next) != 0 && self.code_size() != CodeSize::Bits64 {
             self.vmcs.set(Field::Rip, low32(next).into());
         }
-        self.vmcs.switch(Field::Rflags, rflags::RF, false);
+        self.vmcs.set_bits(Field::Rflags, rflags::RF, false);
         if self.rflags() & rflags::TF != 0 {
             self.inject_debug(dr6::SINGLE_STEP);
         }
     }
 
     pub(crate) fn inject_nmi(&mut self) -> NmiStatus {
-        let blocked = self.vmcs.get(Field::Blocking);
+        let blocked = self.vmcs.get(Field::Interruptibility);
         if self.has_event() {
             return NmiStatus::Busy;
         }
-        if !self.offers.contains(Offers::V_NMI) {
-            self.nmi_patience = self.nmi_patience.saturating_sub(1);
-            if self.nmi_patience != 0 && self.rflags() & rflags::IF == 0 {
+        if !self.features.contains(Feature::V_NMI) {
+            self.nmi_blocking_left = self.nmi_blocking_left.saturating_sub(1);
+            if self.nmi_blocking_left != 0 && self.rflags() & rflags::IF == 0 {
                 return NmiStatus::MaskedForNow;
             }
         } else if blocked & blocking::NMI != 0 {
-            self.vmcs.switch(Field::Primary, Primary::NMI_WINDOW_EXITING.bits(), true);
+            self.vmcs.set_bits(Field::Primary, Primary::NMI_WINDOW_EXITING.bits(), true);
             return NmiStatus::Masked;
         }
         if blocked & blocking::SHADOW != 0 {
             return NmiStatus::Busy;
         }
-        self.nmi_patience = NMI_PATIENCE;
+        self.nmi_blocking_left = NMI_BLOCKING_TIMEOUT;
         self.inject(event::NMI | u64::from(vector::NMI));
         NmiStatus::Taken
     }

@@ -7,7 +7,7 @@ use hardtack_emulate::{CodeSize, opcode};
 use hardtack_types::{GuestPhysAddr, Width, high32, join32, low8, low16, low32, to_usize};
 use x86::vmx::vmcs::ro;
 
-use crate::enter::Chores;
+use crate::enter::PendingWork;
 use crate::instructions::{forward_interrupt, forward_nmi, vmread};
 use crate::spec::{CONTEXT_INVALID, Primary, event, exit, mov_cr, port, violation};
 use crate::vmcs::Field;
@@ -26,10 +26,10 @@ impl VmxVcpu {
         match reason {
             exit::CPUID => handle(self, Exit::Cpuid),
             exit::VMCALL => handle(self, Exit::Hypercall),
-            exit::WRMSR if !self.names_spec_ctrl() => handle(self, Exit::WriteMsr),
+            exit::WRMSR if !self.msr_is_spec_ctrl() => handle(self, Exit::WriteMsr),
             exit::TIMER => handle(self, Exit::Timer),
             exit::HLT => {
-                self.nmi_patience = 0;
+                self.nmi_blocking_left = 0;
                 handle(self, Exit::Halt)
             }
             exit::PORT => handle(self, Exit::Port(port_access())),
@@ -46,7 +46,7 @@ impl VmxVcpu {
     }
 
     #[inline(always)]
-    fn names_spec_ctrl(&self) -> bool {
+    fn msr_is_spec_ctrl(&self) -> bool {
         low32(self.registers[RCX]) == msr::SPEC_CTRL
     }
 
@@ -61,7 +61,7 @@ impl VmxVcpu {
             exit::BUS_LOCK => return Some(Exit::BusLock),
             _ if reason != basic => {
                 if reason & exit::LOCKED_BUS != 0 {
-                    self.chores |= Chores::REPORT_BUS_LOCK;
+                    self.pending_work |= PendingWork::REPORT_BUS_LOCK;
                 }
                 return self.decode(cpu, basic, |_, exit| Some(exit));
             }
@@ -69,17 +69,17 @@ impl VmxVcpu {
                 forward_interrupt(&cpu.host, low8(vmread(ro::VMEXIT_INTERRUPTION_INFO)));
                 return Some(Exit::HostEvent);
             }
-            exit::RDMSR if !self.names_spec_ctrl() => return Some(Exit::ReadMsr),
+            exit::RDMSR if !self.msr_is_spec_ctrl() => return Some(Exit::ReadMsr),
             exit::EXCEPTION => return self.exception(),
             exit::INIT => return Some(Exit::HostEvent),
             exit::TRIPLE_FAULT => return Some(Exit::Shutdown),
             exit::PAUSE => return Some(Exit::Spinning),
             exit::XSETBV => return Some(Exit::Xsetbv),
             exit::MOV_CR => return self.move_cr(),
-            exit::NOTIFY => return Some(self.notified()),
+            exit::NOTIFY => return Some(self.notify_exit()),
             exit::TASK_SWITCH => return Some(Exit::Refused("VT-x does no hardware task switch")),
             exit::NMI_WINDOW => {
-                self.vmcs.switch(Field::Primary, Primary::NMI_WINDOW_EXITING.bits(), false);
+                self.vmcs.set_bits(Field::Primary, Primary::NMI_WINDOW_EXITING.bits(), false);
                 return Some(Exit::NmiWindow);
             }
             exit::RDMSR | exit::WRMSR => self.access_spec_ctrl(cpu, basic == exit::WRMSR),
@@ -105,7 +105,7 @@ impl VmxVcpu {
     fn ept_violation(&mut self) -> Exit {
         let info = vmread(ro::EXIT_QUALIFICATION);
         let at = GuestPhysAddr(vmread(ro::GUEST_PHYSICAL_ADDR_FULL));
-        if self.resume_delivery(info)
+        if self.requeue_event(info)
             || info & (violation::OPERAND | violation::FETCH) != violation::OPERAND
         {
             return Exit::NotRam(at);
@@ -114,9 +114,9 @@ impl VmxVcpu {
     }
 
     /// A notify VM exit: the guest kept the CPU from reaching an instruction boundary for too long.
-    fn notified(&mut self) -> Exit {
+    fn notify_exit(&mut self) -> Exit {
         let info = vmread(ro::EXIT_QUALIFICATION);
-        self.resume_delivery(info);
+        self.requeue_event(info);
         match info & CONTEXT_INVALID {
             0 => Exit::HostEvent,
             _ => Exit::Refused("the guest stalled the CPU, and a notify exit lost its state"),
@@ -145,7 +145,7 @@ impl VmxVcpu {
     /// AMD's hypercall instruction is a #UD here.
     fn invalid_opcode(&mut self) -> Option<Exit> {
         let length = code::foreign_hypercall(self, opcode::VMMCALL)?;
-        self.vmcs.note(Field::Length, length.into());
+        self.vmcs.set_cached(Field::InstructionLength, length.into());
         Some(Exit::Hypercall)
     }
 
@@ -189,7 +189,7 @@ impl VmxVcpu {
         }
         if write {
             self.spec_ctrl = value;
-            cpu.share_spec_ctrl(value);
+            cpu.write_spec_ctrl(value);
         } else {
             self.registers[RAX] = low32(self.spec_ctrl).into();
             self.registers[RDX] = high32(self.spec_ctrl).into();

@@ -7,13 +7,13 @@ use hardtack_types::{high32, low8, low32};
 use x86::msr;
 
 use crate::spec::{
-    self, Entry, Leave, Pin, Primary, Secondary, basic, capability, feature_control,
+    self, Entry, Pin, Primary, Secondary, VmExit, basic, capability, feature_control,
 };
 
 bitflags::bitflags! {
     /// The optional features.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) struct Offers: u16 {
+    pub(crate) struct Feature: u16 {
         const VPID = 1 << 0;
         const V_NMI = 1 << 1;
         const TIMER = 1 << 2;
@@ -38,7 +38,7 @@ pub(crate) struct Controls {
 }
 
 #[derive(Clone, Copy)]
-enum Word {
+enum Control {
     Pin,
     Primary,
     Secondary,
@@ -47,18 +47,18 @@ enum Word {
 }
 
 impl Controls {
-    fn word(&mut self, word: Word) -> &mut u32 {
+    fn word(&mut self, word: Control) -> &mut u32 {
         match word {
-            Word::Pin => &mut self.pin,
-            Word::Primary => &mut self.primary,
-            Word::Secondary => &mut self.secondary,
-            Word::Exit => &mut self.exit,
-            Word::Entry => &mut self.entry,
+            Control::Pin => &mut self.pin,
+            Control::Primary => &mut self.primary,
+            Control::Secondary => &mut self.secondary,
+            Control::Exit => &mut self.exit,
+            Control::Entry => &mut self.entry,
         }
     }
 }
 
-impl Word {
+impl Control {
     /// The field's capability MSR. Its low half has the controls that must be set, and its high
     /// half those that may be.
     fn msr(self) -> u32 {
@@ -73,35 +73,35 @@ impl Word {
 }
 
 /// The controls that are set for every guest.
-const REQUIRED: [(Word, u32, &str); 20] = [
-    (Word::Pin, Pin::EXTERNAL_INTERRUPT_EXITING.bits(), "external-interrupt exiting"),
-    (Word::Pin, Pin::NMI_EXITING.bits(), "NMI exiting"),
-    (Word::Primary, Primary::USE_TSC_OFFSETTING.bits(), "TSC offsetting"),
-    (Word::Primary, Primary::HLT_EXITING.bits(), "HLT exiting"),
-    (Word::Primary, Primary::MWAIT_EXITING.bits(), "MWAIT exiting"),
-    (Word::Primary, Primary::RDPMC_EXITING.bits(), "RDPMC exiting"),
-    (Word::Primary, Primary::UNCOND_IO_EXITING.bits(), "unconditional I/O exiting"),
-    (Word::Primary, Primary::USE_MSR_BITMAPS.bits(), "MSR bitmaps"),
-    (Word::Primary, Primary::MONITOR_EXITING.bits(), "MONITOR exiting"),
-    (Word::Primary, Primary::SECONDARY_CONTROLS.bits(), "secondary controls"),
-    (Word::Secondary, Secondary::ENABLE_EPT.bits(), "EPT"),
-    (Word::Secondary, Secondary::WBINVD_EXITING.bits(), "WBINVD exiting"),
-    (Word::Secondary, Secondary::UNRESTRICTED_GUEST.bits(), "unrestricted guests"),
-    (Word::Exit, Leave::SAVE_DEBUG_CONTROLS.bits(), "saving of debug controls"),
-    (Word::Exit, Leave::HOST_ADDRESS_SPACE_SIZE.bits(), "64-bit hosts"),
-    (Word::Exit, Leave::ACK_INTERRUPT_ON_EXIT.bits(), "acknowledging of interrupts on exit"),
-    (Word::Exit, Leave::SAVE_IA32_EFER.bits(), "saving of EFER"),
-    (Word::Exit, Leave::LOAD_IA32_EFER.bits(), "loading of the host's EFER"),
-    (Word::Entry, Entry::LOAD_DEBUG_CONTROLS.bits(), "loading of debug controls"),
-    (Word::Entry, Entry::LOAD_IA32_EFER.bits(), "loading of the guest's EFER"),
+const REQUIRED: [(Control, u32, &str); 20] = [
+    (Control::Pin, Pin::EXTERNAL_INTERRUPT_EXITING.bits(), "external-interrupt exiting"),
+    (Control::Pin, Pin::NMI_EXITING.bits(), "NMI exiting"),
+    (Control::Primary, Primary::USE_TSC_OFFSETTING.bits(), "TSC offsetting"),
+    (Control::Primary, Primary::HLT_EXITING.bits(), "HLT exiting"),
+    (Control::Primary, Primary::MWAIT_EXITING.bits(), "MWAIT exiting"),
+    (Control::Primary, Primary::RDPMC_EXITING.bits(), "RDPMC exiting"),
+    (Control::Primary, Primary::UNCOND_IO_EXITING.bits(), "unconditional I/O exiting"),
+    (Control::Primary, Primary::USE_MSR_BITMAPS.bits(), "MSR bitmaps"),
+    (Control::Primary, Primary::MONITOR_EXITING.bits(), "MONITOR exiting"),
+    (Control::Primary, Primary::SECONDARY_CONTROLS.bits(), "secondary controls"),
+    (Control::Secondary, Secondary::ENABLE_EPT.bits(), "EPT"),
+    (Control::Secondary, Secondary::WBINVD_EXITING.bits(), "WBINVD exiting"),
+    (Control::Secondary, Secondary::UNRESTRICTED_GUEST.bits(), "unrestricted guests"),
+    (Control::Exit, VmExit::SAVE_DEBUG_CONTROLS.bits(), "saving of debug controls"),
+    (Control::Exit, VmExit::HOST_ADDRESS_SPACE_SIZE.bits(), "64-bit hosts"),
+    (Control::Exit, VmExit::ACK_INTERRUPT_ON_EXIT.bits(), "acknowledging of interrupts on exit"),
+    (Control::Exit, VmExit::SAVE_IA32_EFER.bits(), "saving of EFER"),
+    (Control::Exit, VmExit::LOAD_IA32_EFER.bits(), "loading of the host's EFER"),
+    (Control::Entry, Entry::LOAD_DEBUG_CONTROLS.bits(), "loading of debug controls"),
+    (Control::Entry, Entry::LOAD_IA32_EFER.bits(), "loading of the guest's EFER"),
 ];
 
 /// The controls that must exist, but are set only at times.
-const SWITCHED: [(Word, u32, &str); 4] = [
-    (Word::Primary, Primary::INTERRUPT_WINDOW_EXITING.bits(), "interrupt-window exiting"),
-    (Word::Primary, Primary::CR8_LOAD_EXITING.bits(), "CR8-load exiting"),
-    (Word::Primary, Primary::CR8_STORE_EXITING.bits(), "CR8-store exiting"),
-    (Word::Entry, Entry::IA32E_MODE_GUEST.bits(), "64-bit guests"),
+const SWITCHED: [(Control, u32, &str); 4] = [
+    (Control::Primary, Primary::INTERRUPT_WINDOW_EXITING.bits(), "interrupt-window exiting"),
+    (Control::Primary, Primary::CR8_LOAD_EXITING.bits(), "CR8-load exiting"),
+    (Control::Primary, Primary::CR8_STORE_EXITING.bits(), "CR8-store exiting"),
+    (Control::Entry, Entry::IA32E_MODE_GUEST.bits(), "64-bit guests"),
 ];
 
 /// Instructions that a guest's CPUID shows, and that are a #UD without their secondary control.
@@ -123,28 +123,28 @@ const EPT: [(u64, &str); 5] = [
 const POSTED: &str = "posted-interrupts";
 
 /// Each optional feature's name in the banner and on the command line, and its controls.
-const OPTIONAL: [(Offers, &str, Word, u32); 10] = [
-    (Offers::HUGE_PAGES, "1g-pages", Word::Secondary, 0),
-    (Offers::VPID, "vpid", Word::Secondary, Secondary::ENABLE_VPID.bits()),
-    (Offers::V_NMI, "vnmi", Word::Pin, Pin::VIRTUAL_NMIS.bits()),
-    (Offers::TIMER, "preemption-timer", Word::Pin, Pin::VMX_PREEMPTION_TIMER.bits()),
-    (Offers::PAUSE_LOOP, "pause-loop", Word::Secondary, Secondary::PAUSE_LOOP_EXITING.bits()),
-    (Offers::TPR_SHADOW, "tpr-shadow", Word::Primary, Primary::USE_TPR_SHADOW.bits()),
+const OPTIONAL: [(Feature, &str, Control, u32); 10] = [
+    (Feature::HUGE_PAGES, "1g-pages", Control::Secondary, 0),
+    (Feature::VPID, "vpid", Control::Secondary, Secondary::ENABLE_VPID.bits()),
+    (Feature::V_NMI, "vnmi", Control::Pin, Pin::VIRTUAL_NMIS.bits()),
+    (Feature::TIMER, "preemption-timer", Control::Pin, Pin::VMX_PREEMPTION_TIMER.bits()),
+    (Feature::PAUSE_LOOP, "pause-loop", Control::Secondary, Secondary::PAUSE_LOOP_EXITING.bits()),
+    (Feature::TPR_SHADOW, "tpr-shadow", Control::Primary, Primary::USE_TPR_SHADOW.bits()),
     (
-        Offers::VIRTUAL_INTERRUPTS,
+        Feature::VIRTUAL_INTERRUPTS,
         "virtual-interrupts",
-        Word::Secondary,
+        Control::Secondary,
         Secondary::VIRTUAL_INTERRUPT_DELIVERY.union(Secondary::VIRTUALIZE_X2APIC).bits(),
     ),
-    (Offers::POSTED, POSTED, Word::Pin, Pin::POSTED_INTERRUPTS.bits()),
-    (Offers::BUS_LOCK, "bus-lock", Word::Secondary, spec::BUS_LOCK_DETECTION),
-    (Offers::NOTIFY, "notify", Word::Secondary, spec::NOTIFY_EXITING),
+    (Feature::POSTED, POSTED, Control::Pin, Pin::POSTED_INTERRUPTS.bits()),
+    (Feature::BUS_LOCK, "bus-lock", Control::Secondary, spec::BUS_LOCK_DETECTION),
+    (Feature::NOTIFY, "notify", Control::Secondary, spec::NOTIFY_EXITING),
 ];
 
 /// One CPU's VT-x features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
-    pub(crate) offers: Offers,
+    pub(crate) flags: Feature,
     /// The controls that do not depend on `flags`.
     fixed: Controls,
     pub(crate) revision: u32,
@@ -194,13 +194,13 @@ impl Features {
             0 => Err(Unusable::Lacks { name, msr, bit: bit.trailing_zeros() }),
             _ => Ok(()),
         };
-        let need_control = |word: Word, bit, name| need(word.msr(), u64::from(bit) << 32, name);
-        let allows = |word: Word, bits| high32(read(word.msr())) & bits == bits;
+        let need_control = |word: Control, bit, name| need(word.msr(), u64::from(bit) << 32, name);
+        let allows = |word: Control, bits| high32(read(word.msr())) & bits == bits;
         need(msr::IA32_VMX_BASIC, basic::TRUE_CONTROLS, "the true capability MSRs")?;
 
         let mut fixed = Controls::default();
-        let instructions = INSTRUCTIONS.iter().filter(|(feature, ..)| feature.on(cpu));
-        let instructions = instructions.map(|&(_, bit, name)| (Word::Secondary, bit.bits(), name));
+        let shown = INSTRUCTIONS.iter().filter(|(feature, ..)| feature.on(cpu));
+        let instructions = shown.map(|&(_, bit, name)| (Control::Secondary, bit.bits(), name));
         for (word, bit, name) in REQUIRED.into_iter().chain(instructions) {
             need_control(word, bit, name)?;
             *fixed.word(word) |= bit | low32(read(word.msr()));
@@ -210,9 +210,9 @@ impl Features {
             fixed.primary & (Primary::CR3_LOAD_EXITING | Primary::CR3_STORE_EXITING).bits();
         if cr3_exits != 0 {
             let (name, bit) = ("moves of CR3 without an exit", cr3_exits.trailing_zeros());
-            return Err(Unusable::Lacks { name, msr: Word::Primary.msr(), bit });
+            return Err(Unusable::Lacks { name, msr: Control::Primary.msr(), bit });
         }
-        if allows(Word::Secondary, Secondary::ENCLS_EXITING.bits()) {
+        if allows(Control::Secondary, Secondary::ENCLS_EXITING.bits()) {
             fixed.secondary |= Secondary::ENCLS_EXITING.bits();
         }
         for (bit, name) in EPT {
@@ -220,46 +220,47 @@ impl Features {
         }
 
         let offered = OPTIONAL.iter().filter(|&&(.., word, bits)| allows(word, bits));
-        let mut offers: Offers = offered.map(|(offer, ..)| *offer).collect();
+        let mut flags: Feature = offered.map(|(flag, ..)| *flag).collect();
+        let ept_vpid = read(msr::IA32_VMX_EPT_VPID_CAP);
         let flushes = capability::INVVPID | capability::INVVPID_SINGLE;
-        for (offer, works) in [
-            (Offers::VPID, read(msr::IA32_VMX_EPT_VPID_CAP) & flushes == flushes),
-            (Offers::HUGE_PAGES, read(msr::IA32_VMX_EPT_VPID_CAP) & capability::HUGE_PAGES != 0),
-            (Offers::V_NMI, allows(Word::Primary, Primary::NMI_WINDOW_EXITING.bits())),
-            (Offers::TIMER, !spec::BROKEN_TIMERS.contains(&cpu(1, 0).eax)),
+        for (flag, works) in [
+            (Feature::VPID, ept_vpid & flushes == flushes),
+            (Feature::HUGE_PAGES, ept_vpid & capability::HUGE_PAGES != 0),
+            (Feature::V_NMI, allows(Control::Primary, Primary::NMI_WINDOW_EXITING.bits())),
+            (Feature::TIMER, !spec::BROKEN_TIMERS.contains(&cpu(1, 0).eax)),
         ] {
-            offers.set(offer, works && offers.contains(offer));
+            flags.set(flag, works && flags.contains(flag));
         }
         let revision = low32(read(msr::IA32_VMX_BASIC) & basic::REVISION);
         let timer_shift = low8(read(msr::IA32_VMX_MISC) & spec::TIMER_SHIFT);
-        Ok(Self { offers, fixed, revision, timer_shift })
+        Ok(Self { flags, fixed, revision, timer_shift })
     }
 
     /// Drops the features that `command_line` disables or does not opt in to, and those that depend
     /// on a missing one.
-    pub(crate) fn chosen_by(mut self, command_line: &str) -> Self {
+    pub(crate) fn with_command_line(mut self, command_line: &str) -> Self {
         for word in command_line.split_ascii_whitespace().filter_map(|w| w.strip_prefix("no-")) {
             let named = OPTIONAL.iter().filter(|(_, name, ..)| *name == word);
-            named.for_each(|(offer, ..)| self.offers.remove(*offer));
+            named.for_each(|(flag, ..)| self.flags.remove(*flag));
         }
-        if !self.offers.contains(Offers::TPR_SHADOW) {
-            self.offers.remove(Offers::VIRTUAL_INTERRUPTS);
+        if !self.flags.contains(Feature::TPR_SHADOW) {
+            self.flags.remove(Feature::VIRTUAL_INTERRUPTS);
         }
         let asked = command_line.split_ascii_whitespace().any(|word| word == POSTED);
-        if !asked || !self.offers.contains(Offers::VIRTUAL_INTERRUPTS) {
-            self.offers.remove(Offers::POSTED);
+        if !asked || !self.flags.contains(Feature::VIRTUAL_INTERRUPTS) {
+            self.flags.remove(Feature::POSTED);
         }
         self
     }
 
     /// The controls of a vCPU that uses `flags`.
-    pub(crate) fn controls(&self, offers: Offers) -> Controls {
+    pub(crate) fn controls(&self, flags: Feature) -> Controls {
         let mut controls = self.fixed;
-        for (.., word, bits) in OPTIONAL.into_iter().filter(|(offer, ..)| offers.contains(*offer)) {
+        for (.., word, bits) in OPTIONAL.into_iter().filter(|(flag, ..)| flags.contains(*flag)) {
             *controls.word(word) |= bits;
         }
         // Otherwise a guest's CR8 would be the host's task priority.
-        if !offers.contains(Offers::TPR_SHADOW) {
+        if !flags.contains(Feature::TPR_SHADOW) {
             controls.primary |= (Primary::CR8_LOAD_EXITING | Primary::CR8_STORE_EXITING).bits();
         }
         controls
@@ -278,7 +279,7 @@ impl fmt::Display for Features {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("EPT")?;
         for (wanted, mut separator) in [(true, ", "), (false, "; without ")] {
-            for (_, name, ..) in OPTIONAL.iter().filter(|row| self.offers.contains(row.0) == wanted)
+            for (_, name, ..) in OPTIONAL.iter().filter(|row| self.flags.contains(row.0) == wanted)
             {
                 write!(f, "{separator}{name}")?;
                 separator = ", ";
@@ -323,11 +324,11 @@ impl fmt::Display for Unusable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{capabilities, part};
+    use crate::model::{capabilities, fake_cpuid};
 
     /// Probes a CPU that has everything, but for `bits` of one MSR being flipped.
     fn probe(msr: u32, bits: u64) -> Result<Features, Unusable> {
-        Features::of(&part, &|read| capabilities(read) ^ if read == msr { bits } else { 0 })
+        Features::of(&fake_cpuid, &|read| capabilities(read) ^ if read == msr { bits } else { 0 })
     }
 
     #[test]
@@ -357,10 +358,12 @@ mod tests {
 
     #[test]
     fn no_control_is_set_that_the_cpu_does_not_allow() {
-        for word in [Word::Pin, Word::Primary, Word::Secondary, Word::Exit, Word::Entry] {
+        for word in
+            [Control::Pin, Control::Primary, Control::Secondary, Control::Exit, Control::Entry]
+        {
             for bit in (0..32).filter(|bit| capabilities(word.msr()) >> bit & 1 == 0) {
                 match probe(word.msr(), 1 << 32 << bit) {
-                    Ok(cpu) => assert_eq!(*cpu.controls(cpu.offers).word(word) >> bit & 1, 0),
+                    Ok(cpu) => assert_eq!(*cpu.controls(cpu.flags).word(word) >> bit & 1, 0),
                     Err(Unusable::Lacks { msr, bit: named, .. }) => {
                         assert_eq!((msr, named), (word.msr(), 32 + bit));
                     }
@@ -375,7 +378,7 @@ mod tests {
         assert_eq!(
             probe(0x48c, 1 << 41 | 1 << 17)
                 .unwrap()
-                .chosen_by("quiet no-tpr-shadow no-ept")
+                .with_command_line("quiet no-tpr-shadow no-ept")
                 .to_string(),
             "EPT, vnmi, preemption-timer, pause-loop, bus-lock, notify; \
              without 1g-pages, vpid, tpr-shadow, virtual-interrupts, posted-interrupts"

@@ -7,7 +7,7 @@ pub(crate) use hardtack_cpu::msr::write as write_msr;
 use hardtack_cpu::spec::cr4;
 use hardtack_types::to_usize;
 
-use crate::backend::Host;
+use crate::backend::HostState;
 
 const SINGLE_CONTEXT: u64 = 1;
 
@@ -66,7 +66,7 @@ pub(crate) unsafe fn vmclear(address: u64) {
 ///
 /// # Safety
 /// It must be on, with no VMCS active, and `host` must describe this CPU.
-pub(crate) unsafe fn vmxoff(host: &Host) {
+pub(crate) unsafe fn vmxoff(host: &HostState) {
     // SAFETY: the caller's promise.
     unsafe { asm!("vmxoff", "mov cr4, {}", in(reg) host.cr4 & !cr4::VMXE, options(nostack)) };
 }
@@ -86,12 +86,14 @@ pub(crate) fn forward_nmi() {
     unsafe { asm!("int 2") };
 }
 
-/// Runs the host's handler for an interrupt that an exit has acknowledged, on a frame like the CPU's.
+/// Runs the host's handler for an interrupt that an exit has acknowledged, on a frame like the
+/// CPU's.
 #[inline(always)]
-pub(crate) fn forward_interrupt(host: &Host, vector: u8) {
+pub(crate) fn forward_interrupt(host: &HostState, vector: u8) {
     let idt = core::ptr::with_exposed_provenance::<[u64; 2]>(to_usize(host.idt));
     // SAFETY: the host's IDT is mapped everywhere, and has a gate without an IST for each vector.
-    // Its handlers keep every register and end in IRET, and interrupts are off as a gate leaves them.
+    // Its handlers keep every register and end in IRET, and interrupts are off as a gate leaves
+    // them.
     unsafe {
         let [low, high] = idt.add(vector.into()).read_volatile();
         asm!(

@@ -27,7 +27,7 @@ mod interrupts;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(unused))]
 mod model;
-mod permissions;
+mod msr_bitmap;
 mod posted;
 mod reset;
 mod spec;

@@ -11,8 +11,8 @@ mod tests;
 
 use hardtack_cpu::cpuid::Leaf;
 use hardtack_cpu::spec::{attribute, cr0, cr4, efer};
-use hardtack_cpu::speculation::{Facts, Plan, Readings};
-use hardtack_cpu::{Exit, Reset, State, Table, Vcpu};
+use hardtack_cpu::speculation::{CpuIdentity, MitigationPlan, MsrValues};
+use hardtack_cpu::{DescriptorTable, Exit, Reset, State, Vcpu};
 use hardtack_mmu::{Arena, FramePool, GuestMemory, PageSize};
 use hardtack_types::{GuestPhysAddr, GuestRam, MIB};
 use x86::vmx::vmcs::{control, ro};
@@ -23,7 +23,7 @@ use crate::spec::{Primary, event, exit};
 use crate::{Ept, Vmx, VmxVcpu, check};
 
 /// The CPUID of an Intel CPU with every feature, and 48 bits of physical address.
-pub(crate) fn part(leaf: u32, _subleaf: u32) -> Leaf {
+pub(crate) fn fake_cpuid(leaf: u32, _subleaf: u32) -> Leaf {
     let [ebx, edx, ecx] = [b"Genu", b"ineI", b"ntel"].map(|word| u32::from_le_bytes(*word));
     match leaf {
         0 => Leaf { eax: 0x20, ebx, ecx, edx },
@@ -51,7 +51,7 @@ pub(crate) fn capabilities(msr: u32) -> u64 {
 
 /// Long mode at 0x5000.
 pub(crate) fn long_mode() -> State {
-    let mut state = State::flat(8, 16, Table::default());
+    let mut state = State::flat(8, 16, DescriptorTable::default());
     state.cs.attributes ^= attribute::BIG | attribute::LONG;
     (state.cr0, state.cr3, state.cr4) = (cr0::PE | cr0::PG, 0x1000, cr4::PAE);
     (state.efer, state.rip) = (efer::LME | efer::LMA, 0x5000);
@@ -67,13 +67,18 @@ pub(crate) struct Model {
 impl Model {
     /// A vCPU in [`long_mode`], on a CPU that was booted with `command_line`.
     pub fn new(command_line: &str) -> Self {
-        Self::on(command_line, Readings::default())
+        Self::on(command_line, MsrValues::default())
     }
 
-    pub fn on(command_line: &str, readings: Readings) -> Self {
+    pub fn on(command_line: &str, readings: MsrValues) -> Self {
         CPU.take();
-        let features = Features::of(&part, &capabilities).unwrap().chosen_by(command_line);
-        let cpu = Vmx::new(features, Plan::decide(&Facts::new(&part, readings), true), &part);
+        let features =
+            Features::of(&fake_cpuid, &capabilities).unwrap().with_command_line(command_line);
+        let cpu = Vmx::new(
+            features,
+            MitigationPlan::decide(&CpuIdentity::new(&fake_cpuid, readings), true),
+            &fake_cpuid,
+        );
         let (vcpu, memory) = Self::vcpu();
         let mut this = Self { vcpu, cpu, memory };
         this.reset(Reset::PowerOn, &long_mode());
@@ -107,7 +112,7 @@ impl Model {
     /// Makes a legal entry, and exits for `reason` with these `changes` to the fields.
     pub fn exit(&mut self, reason: u32, changes: &[(u32, u64)]) -> Option<Exit> {
         let before = self.enter();
-        assert_eq!(self.vcpu.vmcs.directly(|vmcs| check::broken_rule(vmcs, 48)), Some(None));
+        assert_eq!(self.vcpu.vmcs.uncached(|vmcs| check::broken_rule(vmcs, 48)), Some(None));
         let event = before[&control::VMENTRY_INTERRUPTION_INFO_FIELD] & !event::VALID;
         CPU.with_borrow_mut(|cpu| {
             let vmcs = cpu.current.unwrap();

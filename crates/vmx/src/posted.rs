@@ -4,18 +4,18 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use hardtack_cpu::Posted;
+use hardtack_cpu::PostedInterruptDescriptor;
 use hardtack_types::{Vector, low8};
 
 use crate::VmxVcpu;
-use crate::features::Offers;
-use crate::interrupts::{Offer, Register};
+use crate::features::Feature;
+use crate::interrupts::{ApicRegister, Offer};
 use crate::spec::{Pin, X2APIC_EOI};
 use crate::vmcs::{Field, address_of};
 
 /// Empties `set`, lowest vector first.
 #[inline(always)]
-fn drain(set: &[Register; 8], mut take: impl FnMut(Vector)) {
+fn drain(set: &[ApicRegister; 8], mut take: impl FnMut(Vector)) {
     for (index, word) in (0u8..8).zip(set) {
         let mut bits = word.0.load(Relaxed);
         word.0.store(0, Relaxed);
@@ -30,32 +30,32 @@ impl VmxVcpu {
     /// Enables posted-interrupt processing. The offered interrupt, if any, stays in the virtual IRR
     /// like any other request.
     #[inline]
-    pub(crate) fn borrow_apic(&mut self, posted: &'static Posted) {
+    pub(crate) fn start_posting(&mut self, posted: &'static PostedInterruptDescriptor) {
         // The feature implies x2APIC virtualization, so the EOI write that is passed through cannot
         // reach the host's own APIC.
-        if self.offers.contains(Offers::POSTED) {
+        if self.features.contains(Feature::POSTED) {
             (self.offer, self.posted) = (Offer::None, Some(posted));
-            self.vmcs.update(Field::Descriptor, address_of(posted));
-            self.let_cpu_post(true);
+            self.vmcs.update(Field::PostedDescriptor, address_of(posted));
+            self.set_posting_controls(true);
             posted.open();
         }
     }
 
     #[inline]
-    pub(crate) fn return_apic(&mut self, mut give: impl FnMut(Vector, bool)) {
+    pub(crate) fn stop_posting(&mut self, mut give: impl FnMut(Vector, bool)) {
         let Some(posted) = self.posted.take() else { return };
-        drain(&self.apic.in_service, |vector| give(vector, true));
-        drain(&self.apic.requests, |vector| give(vector, false));
+        drain(&self.apic.isr, |vector| give(vector, true));
+        drain(&self.apic.irr, |vector| give(vector, false));
         posted.close(|vector| give(vector, false));
         self.vmcs.set(Field::InterruptStatus, 0);
-        self.let_cpu_post(false);
+        self.set_posting_controls(false);
     }
 
     /// Switches posted-interrupt processing and EOI passthrough. While they are off, a late
     /// notification is an exit like any other host interrupt.
     #[inline(always)]
-    fn let_cpu_post(&mut self, on: bool) {
-        self.vmcs.switch(Field::Pin, Pin::POSTED_INTERRUPTS.bits(), on);
-        self.permissions.allow_writes(X2APIC_EOI, on);
+    fn set_posting_controls(&mut self, on: bool) {
+        self.vmcs.set_bits(Field::Pin, Pin::POSTED_INTERRUPTS.bits(), on);
+        self.msr_bitmap.allow_writes(X2APIC_EOI, on);
     }
 }

@@ -1,16 +1,16 @@
 //! Initializing a VMCS: the controls that confine the guest, the host state and the guest state.
 
 use hardtack_cpu::spec::{PAT_RESET, cr0, dr7, efer, vector};
-use hardtack_cpu::{Posted, Reset, SegmentState, State, Table, Vcpu, msr};
+use hardtack_cpu::{PostedInterruptDescriptor, Reset, SegmentState, State, Vcpu, msr};
 use hardtack_emulate::Segment;
 use hardtack_types::{low16, low32};
 use x86::vmx::vmcs::{control, guest, host};
 
-use crate::backend::Host;
-use crate::features::{Controls, Offers};
+use crate::backend::HostState;
+use crate::features::{Controls, Feature};
 use crate::spec::{self, Entry, Secondary, ept, rights};
 use crate::unswitched::Unswitched;
-use crate::vmcs::{Direct, Field, address_of};
+use crate::vmcs::{Field, Uncached, address_of};
 use crate::{Ept, Vmx, VmxVcpu};
 
 /// The guest reads these bits of CR0 from a shadow. VT-x needs NE set, and the other two would
@@ -23,11 +23,13 @@ const EXCEPTIONS: u64 = 1 << vector::DB | 1 << vector::UD | 1 << vector::AC | 1 
 
 /// Pause-loop exiting (PLE): PAUSEs within this many cycles of each other are one loop. From
 /// Skylake on, a PAUSE alone takes 140.
-const SPIN: (u64, u64) = (1024, 1 << 16);
+const PLE_GAP_CYCLES: u64 = 1024;
+/// A loop that lasts this long counts as spinning, and exits.
+const PLE_WINDOW_CYCLES: u64 = 1 << 16;
 /// The notify window: the cycles for which a guest may keep its CPU from taking interrupts, beyond
 /// the CPU's own margin.
-const NOTIFY_AFTER: u64 = 1 << 17;
-const NOTIFICATION: u64 = Posted::NOTIFICATION.0 as u64;
+const NOTIFY_WINDOW_CYCLES: u64 = 1 << 17;
+const NOTIFICATION: u64 = PostedInterruptDescriptor::NOTIFICATION.0 as u64;
 
 /// An exit loads TR without reading a descriptor, from any selector but null. The host never leaves
 /// ring 0 and has no IST, so nothing looks at the TSS, whose base is zero and not mapped.
@@ -78,20 +80,24 @@ impl VmxVcpu {
         self.resident.init();
         if reset == Reset::PowerOn {
             self.resident.power_on();
-            (self.unswitched, self.pat, self.spec_ctrl) = (Unswitched::default(), PAT_RESET, 0);
-            self.watches_spinning = false;
+            self.unswitched = Unswitched::default();
+            self.pat = PAT_RESET;
+            self.spec_ctrl = 0;
+            self.ple_enabled = false;
             self.vmcs.set(Field::TscOffset, 0);
         }
         self.unswitched.init(state.cr2);
-        (self.registers, self.deadline, self.nmi_patience) = (state.registers, None, 0);
-        self.confine(cpu, state.efer & efer::LMA != 0);
+        self.registers = state.registers;
+        self.deadline = None;
+        self.nmi_blocking_left = 0;
+        self.init_controls(cpu, state.efer & efer::LMA != 0);
         self.reset_interrupts();
 
         for (field, value) in [
             (Field::Rip, state.rip),
             (Field::Rsp, state.registers[hardtack_cpu::spec::gpr::RSP]),
             (Field::Rflags, state.rflags),
-            (Field::Blocking, 0),
+            (Field::Interruptibility, 0),
             (Field::Event, 0),
             (Field::Cr0, state.cr0 & !SHADOWED_CR0 | cr0::NE),
             (Field::Cr0Shadow, state.cr0),
@@ -105,7 +111,7 @@ impl VmxVcpu {
         for (index, segment) in [es, cs, ss, ds, fs, gs, ldtr, tr].into_iter().enumerate() {
             self.write_segment(index, segment);
         }
-        self.vmcs.directly(|vmcs| {
+        self.vmcs.uncached(|vmcs| {
             vmcs.write(guest::GDTR_BASE, gdtr.base);
             vmcs.write(guest::GDTR_LIMIT, gdtr.limit.into());
             vmcs.write(guest::IDTR_BASE, idtr.base);
@@ -130,20 +136,20 @@ impl VmxVcpu {
             self.vmcs.set(Field::SsRights, access);
         }
         let values = [segment.selector.into(), access, segment.limit.into(), base];
-        self.vmcs.directly(|vmcs| {
+        self.vmcs.uncached(|vmcs| {
             fields.into_iter().zip(values).for_each(|(field, value)| vmcs.write(field, value));
         });
     }
 
     /// Sets up all that confines the guest: the controls, the MSR bitmap and EPT.
-    fn confine(&mut self, cpu: &mut Vmx, long_mode: bool) {
-        self.vmcs.format(cpu.features.revision, &mut cpu.active);
+    fn init_controls(&mut self, cpu: &mut Vmx, long_mode: bool) {
+        self.vmcs.initialize(cpu.features.revision, &mut cpu.active);
         self.vpid = self.vpid.or_else(|| cpu.vpids.next());
-        self.offers = cpu.features.offers;
+        self.features = cpu.features.flags;
         if self.vpid.is_none() {
-            self.offers.remove(Offers::VPID);
+            self.features.remove(Feature::VPID);
         }
-        self.defences = cpu.plan.defences().bits();
+        self.mitigations = cpu.plan.mitigations().bits();
 
         let (guest, host_bits) = (cpu.plan.guest(), cpu.plan.host_spec_ctrl());
         let optional = [
@@ -153,11 +159,11 @@ impl VmxVcpu {
             guest.flush_cmd.then_some(msr::FLUSH_CMD),
         ];
         for msr in msr::GUEST_OWNED.into_iter().chain(optional.into_iter().flatten()) {
-            self.permissions.allow(msr);
+            self.msr_bitmap.allow(msr);
         }
 
-        let mut used = self.offers.difference(Offers::TIMER | Offers::POSTED);
-        used.set(Offers::PAUSE_LOOP, self.watches_spinning);
+        let mut used = self.features.difference(Feature::TIMER | Feature::POSTED);
+        used.set(Feature::PAUSE_LOOP, self.ple_enabled);
         let mut controls = cpu.features.controls(used);
         if long_mode {
             // From here on each exit makes this control follow EFER.LMA (28.2).
@@ -169,25 +175,25 @@ impl VmxVcpu {
 
         // With a table of another format the pointer is null, and the CPU refuses entry.
         let tables = self.memory.root::<Ept>().map_or(0, |root| root.0 | ept::POINTER);
-        let (bitmap, apic) = (address_of(self.permissions), address_of(self.apic));
-        let (offers, vpid) = (self.offers, self.vpid.unwrap_or(0));
-        self.vmcs.directly(|vmcs| {
+        let (bitmap, apic) = (address_of(self.msr_bitmap), address_of(self.apic));
+        let (features, vpid) = (self.features, self.vpid.unwrap_or(0));
+        self.vmcs.uncached(|vmcs| {
             write_constants(vmcs, controls, &cpu.host);
             vmcs.write(control::EPTP_FULL, tables);
             vmcs.write(control::MSR_BITMAPS_ADDR_FULL, bitmap);
-            for (offer, field, value) in [
-                (Offers::VPID, control::VPID, vpid.into()),
-                (Offers::TPR_SHADOW, control::VIRT_APIC_ADDR_FULL, apic),
-                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT0_FULL, 0),
-                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT1_FULL, 0),
-                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT2_FULL, 0),
-                (Offers::VIRTUAL_INTERRUPTS, control::EOI_EXIT3_FULL, 0),
-                (Offers::POSTED, control::POSTED_INTERRUPT_NOTIFICATION_VECTOR, NOTIFICATION),
-                (Offers::PAUSE_LOOP, control::PLE_GAP, SPIN.0),
-                (Offers::PAUSE_LOOP, control::PLE_WINDOW, SPIN.1),
-                (Offers::NOTIFY, spec::NOTIFY_WINDOW, NOTIFY_AFTER),
+            for (flag, field, value) in [
+                (Feature::VPID, control::VPID, vpid.into()),
+                (Feature::TPR_SHADOW, control::VIRT_APIC_ADDR_FULL, apic),
+                (Feature::VIRTUAL_INTERRUPTS, control::EOI_EXIT0_FULL, 0),
+                (Feature::VIRTUAL_INTERRUPTS, control::EOI_EXIT1_FULL, 0),
+                (Feature::VIRTUAL_INTERRUPTS, control::EOI_EXIT2_FULL, 0),
+                (Feature::VIRTUAL_INTERRUPTS, control::EOI_EXIT3_FULL, 0),
+                (Feature::POSTED, control::POSTED_INTERRUPT_NOTIFICATION_VECTOR, NOTIFICATION),
+                (Feature::PAUSE_LOOP, control::PLE_GAP, PLE_GAP_CYCLES),
+                (Feature::PAUSE_LOOP, control::PLE_WINDOW, PLE_WINDOW_CYCLES),
+                (Feature::NOTIFY, spec::NOTIFY_WINDOW, NOTIFY_WINDOW_CYCLES),
             ] {
-                if offers.contains(offer) {
+                if features.contains(flag) {
                     vmcs.write(field, value);
                 }
             }
@@ -197,23 +203,23 @@ impl VmxVcpu {
     /// A [`State`] with only the segment and descriptor-table registers filled in.
     pub(crate) fn descriptors(&mut self) -> State {
         let mut state = State::default();
-        self.vmcs.directly(|vmcs| {
+        self.vmcs.uncached(|vmcs| {
             let State { es, cs, ss, ds, fs, gs, ldtr, tr, gdtr, idtr, .. } = &mut state;
             for (fields, segment) in segment_fields().zip([es, cs, ss, ds, fs, gs, ldtr, tr]) {
                 let [selector, access, limit, base] = fields.map(|field| vmcs.read(field));
                 let (selector, limit) = (low16(selector), low32(limit));
                 *segment = SegmentState { selector, attributes: attributes(access), limit, base };
             }
-            let table =
-                |base, limit| Table { base: vmcs.read(base), limit: low16(vmcs.read(limit)) };
-            *gdtr = table(guest::GDTR_BASE, guest::GDTR_LIMIT);
-            *idtr = table(guest::IDTR_BASE, guest::IDTR_LIMIT);
+            (gdtr.base, gdtr.limit) =
+                (vmcs.read(guest::GDTR_BASE), low16(vmcs.read(guest::GDTR_LIMIT)));
+            (idtr.base, idtr.limit) =
+                (vmcs.read(guest::IDTR_BASE), low16(vmcs.read(guest::IDTR_LIMIT)));
         });
         state
     }
 }
 
-fn write_constants(vmcs: &Direct, controls: Controls, host: &Host) {
+fn write_constants(vmcs: &Uncached, controls: Controls, host: &HostState) {
     ALWAYS_ZERO.into_iter().for_each(|field| vmcs.write(field, 0));
     for (field, value) in [
         (control::VMEXIT_CONTROLS, controls.exit.into()),

@@ -1,7 +1,7 @@
 //! VT-x's numbers (Intel SDM vol. 3, appendices A to C), beyond those of the `x86` crate.
 
 pub use x86::vmx::vmcs::control::{
-    EntryControls as Entry, ExitControls as Leave, PinbasedControls as Pin,
+    EntryControls as Entry, ExitControls as VmExit, PinbasedControls as Pin,
     PrimaryControls as Primary, SecondaryControls as Secondary,
 };
 

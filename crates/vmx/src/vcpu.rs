@@ -3,8 +3,8 @@
 use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, efer, rflags};
 use hardtack_cpu::{
-    ApicOffer, Emulated, Exception, Exit, NmiStatus, Posted, Reset, Resident, SegmentState, State,
-    Vcpu, code,
+    ApicOffer, Emulated, Exception, Exit, NmiStatus, PostedInterruptDescriptor, Reset, Resident,
+    SegmentState, State, Vcpu, code,
 };
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
@@ -12,14 +12,14 @@ use hardtack_types::{GuestPhysAddr, GuestRam, Vector, low8};
 use x86::vmx::vmcs::guest;
 
 use crate::Vmx;
-use crate::enter::Chores;
-use crate::features::Offers;
+use crate::enter::PendingWork;
+use crate::features::Feature;
 use crate::interrupts::{Offer, VirtualApic};
-use crate::permissions::Permissions;
+use crate::msr_bitmap::MsrBitmap;
 use crate::reset::SHADOWED_CR0;
 use crate::spec::{Pin, Secondary, blocking, event, pdpte, rights};
 use crate::unswitched::Unswitched;
-use crate::vmcs::{Field, Vmcs};
+use crate::vmcs::{Field, PDPTES, Vmcs};
 
 /// One CPU of a guest, on VT-x.
 #[repr(C)]
@@ -27,29 +27,29 @@ pub struct VmxVcpu {
     /// The general registers, except that RSP is in the VMCS.
     pub(crate) registers: Registers,
     /// The bits of the enabled `Mitigations`, for the entry and exit assembly.
-    pub(crate) defences: u32,
-    pub(crate) offers: Offers,
-    pub(crate) chores: Chores,
+    pub(crate) mitigations: u32,
+    pub(crate) features: Feature,
+    pub(crate) pending_work: PendingWork,
     pub(crate) offer: Offer,
     /// The posted-interrupt descriptor, between `lend_apic` and `recall_apic`.
-    pub(crate) posted: Option<&'static Posted>,
+    pub(crate) posted: Option<&'static PostedInterruptDescriptor>,
     /// The host's RSP and RIP, as the VMCS has them.
-    pub(crate) way_back: [u64; 2],
+    pub(crate) host_rsp_rip: [u64; 2],
     /// The guest's SPEC_CTRL, unless `resident` switches it.
     pub(crate) spec_ctrl: u64,
     /// When the preemption timer is to fire, on the host's TSC.
     pub(crate) deadline: Option<u64>,
     pub(crate) vmcs: Vmcs,
     pub(crate) apic: &'static mut VirtualApic,
-    pub(crate) permissions: &'static mut Permissions,
+    pub(crate) msr_bitmap: &'static mut MsrBitmap,
     pub(crate) memory: &'static GuestMemory,
     pub(crate) resident: Resident,
     pub(crate) unswitched: Unswitched,
     pub(crate) pat: u64,
     pub(crate) vpid: Option<u16>,
     /// Without virtual NMIs: for how many more injection attempts NMIs count as blocked.
-    pub(crate) nmi_patience: u16,
-    pub(crate) watches_spinning: bool,
+    pub(crate) nmi_blocking_left: u16,
+    pub(crate) ple_enabled: bool,
 }
 
 impl VmxVcpu {
@@ -59,24 +59,24 @@ impl VmxVcpu {
     ) -> Result<Self, OutOfMemory> {
         Ok(Self {
             registers: [0; 16],
-            defences: 0,
-            offers: Offers::empty(),
-            chores: Chores::empty(),
+            mitigations: 0,
+            features: Feature::empty(),
+            pending_work: PendingWork::empty(),
             offer: Offer::None,
             posted: None,
-            way_back: [0; 2],
+            host_rsp_rip: [0; 2],
             spec_ctrl: 0,
             deadline: None,
             vmcs: Vmcs::new(arena.zeroed()?),
             apic: arena.zeroed()?,
-            permissions: Permissions::new(arena)?,
+            msr_bitmap: MsrBitmap::new(arena)?,
             memory,
             resident: Resident::new(arena)?,
             unswitched: Unswitched::default(),
             pat: PAT_RESET,
             vpid: None,
-            nmi_patience: 0,
-            watches_spinning: false,
+            nmi_blocking_left: 0,
+            ple_enabled: false,
         })
     }
 
@@ -87,10 +87,8 @@ impl VmxVcpu {
         if cr0 & cr0::PG == 0 || cr4 & cr4::PAE == 0 || efer & efer::LMA != 0 {
             return;
         }
-        let fields =
-            [guest::PDPTE0_FULL, guest::PDPTE1_FULL, guest::PDPTE2_FULL, guest::PDPTE3_FULL];
-        self.vmcs.directly(|vmcs| {
-            for (field, at) in fields.into_iter().zip((cr3 & pdpte::TABLE..).step_by(8)) {
+        self.vmcs.uncached(|vmcs| {
+            for (field, at) in PDPTES.into_iter().zip((cr3 & pdpte::TABLE..).step_by(8)) {
                 vmcs.write(field, self.memory.load_u64(GuestPhysAddr(at)).unwrap_or(0));
             }
         });
@@ -110,8 +108,8 @@ impl Vcpu for VmxVcpu {
         if self.resident.is_loaded() {
             self.resident.save();
             self.unswitched.save();
-            cpu.share_spec_ctrl(0);
-            cpu.occupied = false;
+            cpu.write_spec_ctrl(0);
+            cpu.has_loaded_vcpu = false;
         }
     }
 
@@ -130,9 +128,9 @@ impl Vcpu for VmxVcpu {
 
     fn watch_spinning(&mut self, _cpu: &Vmx) {
         // Without pause-loop exiting every PAUSE would exit, which costs more than it saves.
-        self.watches_spinning = self.offers.contains(Offers::PAUSE_LOOP);
+        self.ple_enabled = self.features.contains(Feature::PAUSE_LOOP);
         let control = Secondary::PAUSE_LOOP_EXITING.bits();
-        self.vmcs.switch(Field::Secondary, control, self.watches_spinning);
+        self.vmcs.set_bits(Field::Secondary, control, self.ple_enabled);
     }
 
     #[inline]
@@ -172,7 +170,7 @@ impl Vcpu for VmxVcpu {
             Segment::Fs => guest::FS_BASE,
             Segment::Gs => guest::GS_BASE,
         };
-        self.vmcs.directly(|vmcs| vmcs.read(field)).unwrap_or(0)
+        self.vmcs.uncached(|vmcs| vmcs.read(field)).unwrap_or(0)
     }
 
     #[inline]
@@ -193,14 +191,14 @@ impl Vcpu for VmxVcpu {
         if fetched.is_none() {
             // The CPU used stale TLB entries or PDPTEs. Flush them before the guest retries.
             self.load_pdptes();
-            self.chores |= Chores::FLUSH;
+            self.pending_work |= PendingWork::FLUSH_TLB;
         }
         fetched
     }
 
     #[inline(always)]
     fn skip(&mut self) {
-        let length = self.vmcs.get(Field::Length);
+        let length = self.vmcs.get(Field::InstructionLength);
         self.retire(length);
     }
 
@@ -229,7 +227,7 @@ impl Vcpu for VmxVcpu {
         self.vmcs.set(Field::Cr4Shadow, value);
         self.vmcs.set(Field::Cr4, value | cr4::VMXE | cr4::MCE);
         self.load_pdptes();
-        self.chores |= Chores::FLUSH;
+        self.pending_work |= PendingWork::FLUSH_TLB;
     }
 
     #[inline]
@@ -240,7 +238,7 @@ impl Vcpu for VmxVcpu {
     fn set_efer(&mut self, value: u64) {
         let active = self.vmcs.get(Field::Efer) & efer::LMA;
         self.vmcs.set(Field::Efer, value & !efer::LMA | active);
-        self.chores |= Chores::FLUSH;
+        self.pending_work |= PendingWork::FLUSH_TLB;
     }
 
     fn pat(&mut self) -> u64 {
@@ -265,17 +263,17 @@ impl Vcpu for VmxVcpu {
 
     #[inline]
     fn offer(&mut self, vector: Option<Vector>) {
-        self.hold_out(vector.map_or(Offer::None, Offer::Unranked));
+        self.set_offer(vector.map_or(Offer::None, Offer::Inject));
     }
 
     #[inline(always)]
     fn offer_apic(&mut self, offer: ApicOffer) {
-        self.hold_out(match offer.requested {
+        self.set_offer(match offer.requested {
             None => Offer::None,
-            Some(vector) if self.offers.contains(Offers::VIRTUAL_INTERRUPTS) => {
+            Some(vector) if self.features.contains(Feature::VIRTUAL_INTERRUPTS) => {
                 Offer::Virtual { vector, eoi_can_wait: offer.eoi_can_wait }
             }
-            Some(vector) => Offer::Ranked(vector),
+            Some(vector) => Offer::InjectAboveTpr(vector),
         });
     }
 
@@ -296,28 +294,28 @@ impl Vcpu for VmxVcpu {
 
     #[inline]
     fn posts_interrupts(&self) -> bool {
-        self.offers.contains(Offers::POSTED)
+        self.features.contains(Feature::POSTED)
     }
 
     #[inline]
-    fn lend_apic(&mut self, posted: &'static Posted) {
-        self.borrow_apic(posted);
+    fn lend_apic(&mut self, posted: &'static PostedInterruptDescriptor) {
+        self.start_posting(posted);
     }
 
     #[inline]
     fn recall_apic(&mut self, give: impl FnMut(Vector, bool)) {
-        self.return_apic(give);
+        self.stop_posting(give);
     }
 
     #[inline]
     fn has_timer(&self) -> bool {
-        self.offers.contains(Offers::TIMER)
+        self.features.contains(Feature::TIMER)
     }
 
     #[inline]
     fn set_timer(&mut self, tsc: Option<u64>) {
         self.deadline = tsc.filter(|_| self.has_timer());
-        self.vmcs.switch(Field::Pin, Pin::VMX_PREEMPTION_TIMER.bits(), self.deadline.is_some());
+        self.vmcs.set_bits(Field::Pin, Pin::VMX_PREEMPTION_TIMER.bits(), self.deadline.is_some());
     }
 
     fn send_nmi(&mut self) -> NmiStatus {
@@ -341,11 +339,11 @@ impl Emulated for VmxVcpu {
     }
 
     fn begin_shadow(&mut self) {
-        self.vmcs.switch(Field::Blocking, blocking::MOV_SS, true);
+        self.vmcs.set_bits(Field::Interruptibility, blocking::MOV_SS, true);
     }
 
     fn fault(&mut self, vector: u8, code: Option<u32>) {
-        self.vmcs.switch(Field::Rflags, rflags::RF, true);
+        self.vmcs.set_bits(Field::Rflags, rflags::RF, true);
         self.inject_exception(vector, code);
     }
 

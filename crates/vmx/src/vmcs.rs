@@ -21,7 +21,7 @@ fields! {
     Rip = guest::RIP,
     Rsp = guest::RSP,
     Rflags = guest::RFLAGS,
-    Blocking = guest::INTERRUPTIBILITY_STATE,
+    Interruptibility = guest::INTERRUPTIBILITY_STATE,
     Cr0 = guest::CR0,
     Cr3 = guest::CR3,
     Efer = guest::IA32_EFER_FULL,
@@ -29,7 +29,7 @@ fields! {
     CsRights = guest::CS_ACCESS_RIGHTS,
     CsBase = guest::CS_BASE,
     SsRights = guest::SS_ACCESS_RIGHTS,
-    Length = ro::VMEXIT_INSTRUCTION_LEN,
+    InstructionLength = ro::VMEXIT_INSTRUCTION_LEN,
 
     Event = control::VMENTRY_INTERRUPTION_INFO_FIELD,
     EventCode = control::VMENTRY_EXCEPTION_ERR_CODE,
@@ -42,7 +42,7 @@ fields! {
     Secondary = control::SECONDARY_PROCBASED_EXEC_CONTROLS,
     TscOffset = control::TSC_OFFSET_FULL,
     TprThreshold = control::TPR_THRESHOLD,
-    Descriptor = control::POSTED_INTERRUPT_DESC_ADDR_FULL,
+    PostedDescriptor = control::POSTED_INTERRUPT_DESC_ADDR_FULL,
     HostCr3 = host::CR3,
     // This also changes as the guest runs, but is never read.
     InterruptStatus = guest::INTERRUPT_STATUS,
@@ -55,6 +55,11 @@ impl Field {
     }
 }
 
+/// The fields that hold PAE paging's four top entries.
+pub(crate) const PDPTES: [u32; 4] =
+    [guest::PDPTE0_FULL, guest::PDPTE1_FULL, guest::PDPTE2_FULL, guest::PDPTE3_FULL];
+
+/// The cached fields that an exit makes stale.
 const VOLATILE: u32 = Field::Event.bit() - 1;
 static_assertions::const_assert_eq!(Field::Rip as usize, 0);
 
@@ -95,8 +100,8 @@ impl ActiveList {
     pub unsafe fn clear(self) {
         let mut next = self.head;
         while let Some(address) = next {
-            // SAFETY: `Vmcs::format` gave the page up, and by the caller's promise nobody counts on
-            // which VMCS is current.
+            // SAFETY: `Vmcs::initialize` gave the page up, and by the caller's promise nobody
+            // counts on which VMCS is current.
             unsafe {
                 next = vmptrld(address).then(|| vmread(Self::NEXT)).filter(|&at| at != Self::END);
                 vmclear(address);
@@ -119,38 +124,38 @@ pub(crate) struct Vmcs {
     values: [u64; FIELDS],
     address: u64,
     /// The page, until `initialize` hands it to the CPU.
-    blank: Option<&'static mut Region>,
+    unclaimed: Option<&'static mut Region>,
 }
 
 /// Uncached access to any field of the current VMCS.
-pub(crate) struct Direct(());
+pub(crate) struct Uncached(());
 
-impl Direct {
+impl Uncached {
     pub fn read(&self, field: u32) -> u64 {
         vmread(field)
     }
 
     pub fn write(&self, field: u32, value: u64) {
-        // SAFETY: only `Vmcs::directly` makes one, and lends it while its own VMCS is current.
+        // SAFETY: only `Vmcs::uncached` makes one, and lends it while its own VMCS is current.
         unsafe { vmwrite(field, value) };
     }
 }
 
 impl Vmcs {
     pub fn new(region: &'static mut Region) -> Self {
-        let (address, blank) = (address_of(&raw mut *region), Some(region));
+        let (address, unclaimed) = (address_of(&raw mut *region), Some(region));
         let values = [0; FIELDS];
-        Self { launched: false, current: false, stale: 0, dirty: 0, values, address, blank }
+        Self { launched: false, current: false, stale: 0, dirty: 0, values, address, unclaimed }
     }
 
     /// Hands the page to the CPU whose list is `active`, unless that has been done.
-    pub fn format(&mut self, revision: u32, active: &mut ActiveList) {
-        if let Some(region) = self.blank.take() {
+    pub fn initialize(&mut self, revision: u32, active: &mut ActiveList) {
+        if let Some(region) = self.unclaimed.take() {
             region.revision = revision;
             // SAFETY: the page is ours, and this was the last reference to it.
             unsafe { vmclear(address_of(&raw mut *region)) };
             let next = active.head.unwrap_or(ActiveList::END);
-            if self.directly(|vmcs| vmcs.write(ActiveList::NEXT, next)).is_some() {
+            if self.uncached(|vmcs| vmcs.write(ActiveList::NEXT, next)).is_some() {
                 active.head = Some(self.address);
             }
         }
@@ -161,8 +166,8 @@ impl Vmcs {
     /// # Safety
     /// No other may be loaded on this CPU, now or before [`Self::unload`].
     pub unsafe fn load(&mut self) -> bool {
-        // SAFETY: the caller's promise, and `format` gave the page up.
-        self.current = self.blank.is_none() && unsafe { vmptrld(self.address) };
+        // SAFETY: the caller's promise, and `initialize` gave the page up.
+        self.current = self.unclaimed.is_none() && unsafe { vmptrld(self.address) };
         self.current
     }
 
@@ -179,7 +184,7 @@ impl Vmcs {
     }
 
     /// Makes the next entry a VMLAUNCH, whatever became of the last.
-    pub fn relaunch(&mut self) {
+    pub fn force_vmlaunch(&mut self) {
         if self.current {
             self.launched = false;
             // SAFETY: the page is ours, and it was the current one.
@@ -192,9 +197,9 @@ impl Vmcs {
 
     /// Gives `work` uncached access to the VMCS, which is made current meanwhile if need be. Dirty
     /// cached fields are written back first.
-    pub fn directly<R>(&mut self, work: impl FnOnce(&Direct) -> R) -> Option<R> {
-        let other = self.begin_visit()?;
-        let result = work(&Direct(()));
+    pub fn uncached<R>(&mut self, work: impl FnOnce(&Uncached) -> R) -> Option<R> {
+        let other = self.make_current()?;
+        let result = work(&Uncached(()));
         if let Some(other) = other {
             // SAFETY: the other's owner finds it current as before.
             unsafe { vmptrld(other) };
@@ -205,10 +210,10 @@ impl Vmcs {
     /// Makes the VMCS current and writes dirty fields back. Returns the VMCS to make current again
     /// afterwards, if any, inside an outer `Option` that is `None` on failure.
     #[inline(never)]
-    fn begin_visit(&mut self) -> Option<Option<u64>> {
+    fn make_current(&mut self) -> Option<Option<u64>> {
         let other = if self.current { None } else { vmptrst() };
-        // SAFETY: `format` gave the page up, and `directly` makes the other current again.
-        let here = self.current || self.blank.is_none() && unsafe { vmptrld(self.address) };
+        // SAFETY: `initialize` gave the page up, and `uncached` makes the other current again.
+        let here = self.current || self.unclaimed.is_none() && unsafe { vmptrld(self.address) };
         // SAFETY: it is current.
         here.then(|| unsafe { self.write_back() }).map(|()| other)
     }
@@ -229,7 +234,7 @@ impl Vmcs {
 
     #[inline(always)]
     pub fn set(&mut self, field: Field, value: u64) {
-        self.note(field, value);
+        self.set_cached(field, value);
         self.dirty |= field.bit();
     }
 
@@ -243,14 +248,14 @@ impl Vmcs {
 
     /// Sets or clears `bits` of a field.
     #[inline(always)]
-    pub fn switch(&mut self, field: Field, bits: impl Into<u64>, on: bool) {
+    pub fn set_bits(&mut self, field: Field, bits: impl Into<u64>, on: bool) {
         let (old, bits) = (self.get(field), bits.into());
         self.update(field, if on { old | bits } else { old & !bits });
     }
 
     /// Changes a field's cached value, without writing it to the VMCS.
     #[inline(always)]
-    pub fn note(&mut self, field: Field, value: u64) {
+    pub fn set_cached(&mut self, field: Field, value: u64) {
         self.stale &= !(field.bit() & VOLATILE);
         if let Some(slot) = self.values.get_mut(field as usize) {
             *slot = value;
@@ -285,6 +290,6 @@ impl Vmcs {
     #[inline(always)]
     pub fn exited(&mut self) {
         (self.stale, self.launched) = (VOLATILE, true);
-        self.note(Field::Event, 0);
+        self.set_cached(Field::Event, 0);
     }
 }

@@ -6,21 +6,21 @@ use super::spec::{
     bp_cfg, de_cfg, de_cfg2, feature, flush_cmd, fp_cfg, mcu_opt_ctrl, pred_cmd, spec_ctrl,
     tsx_ctrl,
 };
-use super::{Defences as D, Plan, Weaknesses as W};
+use super::{MitigationPlan, Mitigations as M, Vulnerabilities as V};
 use crate::msr;
 use crate::spec::efer;
 
-/// The result of [`Plan::apply`]. Displays as what is on, what was read back, what the CPU refused
-/// and what stays unmitigated.
+/// The result of [`MitigationPlan::apply`]. Displays as what is on, what was read back, what the
+/// CPU refused and what stays unmitigated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ReadBack {
+pub struct MitigationReport {
     /// The plan to run with. The mitigations that the CPU refused are removed, and their
     /// vulnerabilities count as unmitigated.
-    pub plan: Plan,
-    /// The defences whose bits read back as written.
-    pub confirmed: D,
+    pub plan: MitigationPlan,
+    /// The mitigations whose bits read back as written.
+    pub confirmed: M,
     /// The mitigations whose MSR faulted or did not keep its bits.
-    pub refused: D,
+    pub refused: M,
 }
 
 #[derive(Clone, Copy)]
@@ -33,36 +33,36 @@ enum Step {
 
 /// Each mitigation, the MSR and the write that it depends on, and the vulnerabilities that it
 /// covers.
-const STEPS: &[(D, u32, Step, W)] = {
+const STEPS: &[(M, u32, Step, V)] = {
     use Step::{Clear, Command, Set};
-    const INJECTION: W = W::SPECTRE_V2.union(W::RETBLEED);
+    const INJECTION: V = V::SPECTRE_V2.union(V::RETBLEED);
     &[
-        (D::ENHANCED_IBRS, msr::SPEC_CTRL, Set(spec_ctrl::IBRS), INJECTION),
-        (D::LEGACY_IBRS, msr::SPEC_CTRL, Set(spec_ctrl::IBRS), INJECTION),
-        (D::AUTO_IBRS, msr::EFER, Set(efer::AUTO_IBRS), W::SPECTRE_V2),
-        (D::BHI_DIS_S, msr::SPEC_CTRL, Set(spec_ctrl::BHI_DIS_S), W::BHI),
-        (D::IBPB_ON_LEAVING, msr::PRED_CMD, Command(pred_cmd::IBPB), INJECTION.union(W::SRSO)),
-        (D::IBPB_BETWEEN_GUESTS, msr::PRED_CMD, Command(pred_cmd::IBPB), W::SPECTRE_V2),
-        (D::FLUSH_L1D, msr::FLUSH_CMD, Command(flush_cmd::L1D), W::L1TF),
-        (D::TSX_OFF, tsx_ctrl::MSR, Set(tsx_ctrl::RTM_DISABLE | tsx_ctrl::CPUID_CLEAR), W::TAA),
-        (D::GDS_MICROCODE, mcu_opt_ctrl::MSR, Clear(mcu_opt_ctrl::GDS_MITG_DIS), W::GDS),
-        (D::SRBDS_MICROCODE, mcu_opt_ctrl::MSR, Clear(mcu_opt_ctrl::RNGDS_MITG_DIS), W::SRBDS),
-        (D::BP_SPEC_REDUCE, bp_cfg::MSR, Set(bp_cfg::BP_SPEC_REDUCE), W::SRSO),
-        (D::SPECTRAL_CHICKEN, de_cfg2::MSR, Set(de_cfg2::SUPPRESS_BP_ON_NON_BRANCH), W::RETBLEED),
-        (D::ZENBLEED_FIX, msr::AMD_DE_CFG, Set(de_cfg::ZEN2_FP_BACKUP_FIX), W::ZENBLEED),
-        (D::FPDSS_FIX, fp_cfg::MSR, Set(fp_cfg::ZEN1_DENORMAL_FIX), W::FPDSS),
-        (D::ZEN2_FIX, bp_cfg::MSR, Set(bp_cfg::ZEN2_FIX), W::ZEN2_ERRATUM),
-        (D::ZEN4_FIX, bp_cfg::MSR, Set(bp_cfg::ZEN4_SHARED_BTB_FIX), W::ZEN4_ERRATUM),
+        (M::ENHANCED_IBRS, msr::SPEC_CTRL, Set(spec_ctrl::IBRS), INJECTION),
+        (M::LEGACY_IBRS, msr::SPEC_CTRL, Set(spec_ctrl::IBRS), INJECTION),
+        (M::AUTO_IBRS, msr::EFER, Set(efer::AUTO_IBRS), V::SPECTRE_V2),
+        (M::BHI_DIS_S, msr::SPEC_CTRL, Set(spec_ctrl::BHI_DIS_S), V::BHI),
+        (M::IBPB_ON_LEAVING, msr::PRED_CMD, Command(pred_cmd::IBPB), INJECTION.union(V::SRSO)),
+        (M::IBPB_BETWEEN_GUESTS, msr::PRED_CMD, Command(pred_cmd::IBPB), V::SPECTRE_V2),
+        (M::FLUSH_L1D, msr::FLUSH_CMD, Command(flush_cmd::L1D), V::L1TF),
+        (M::TSX_OFF, tsx_ctrl::MSR, Set(tsx_ctrl::RTM_DISABLE | tsx_ctrl::CPUID_CLEAR), V::TAA),
+        (M::GDS_MICROCODE, mcu_opt_ctrl::MSR, Clear(mcu_opt_ctrl::GDS_MITG_DIS), V::GDS),
+        (M::SRBDS_MICROCODE, mcu_opt_ctrl::MSR, Clear(mcu_opt_ctrl::RNGDS_MITG_DIS), V::SRBDS),
+        (M::BP_SPEC_REDUCE, bp_cfg::MSR, Set(bp_cfg::BP_SPEC_REDUCE), V::SRSO),
+        (M::SPECTRAL_CHICKEN, de_cfg2::MSR, Set(de_cfg2::SUPPRESS_BP_ON_NON_BRANCH), V::RETBLEED),
+        (M::ZENBLEED_FIX, msr::AMD_DE_CFG, Set(de_cfg::ZEN2_FP_BACKUP_FIX), V::ZENBLEED),
+        (M::FPDSS_FIX, fp_cfg::MSR, Set(fp_cfg::ZEN1_DENORMAL_FIX), V::FPDSS),
+        (M::ZEN2_FIX, bp_cfg::MSR, Set(bp_cfg::ZEN2_FIX), V::ZEN2_ERRATUM),
+        (M::ZEN4_FIX, bp_cfg::MSR, Set(bp_cfg::ZEN4_SHARED_BTB_FIX), V::ZEN4_ERRATUM),
     ]
 };
 
 /// A CPU's MSRs, any of which may fault.
-trait Registers {
+trait MsrAccess {
     fn read(&mut self, msr: u32) -> Option<u64>;
     fn write(&mut self, msr: u32, value: u64) -> bool;
 
     /// Performs `step`, and returns whether it took effect.
-    fn take(&mut self, msr: u32, step: Step) -> bool {
+    fn perform(&mut self, msr: u32, step: Step) -> bool {
         let (mask, bits) = match step {
             Step::Set(bits) => (bits, bits),
             Step::Clear(bits) => (bits, 0),
@@ -78,30 +78,32 @@ trait Registers {
 
 struct ThisCpu;
 
-impl Registers for ThisCpu {
+impl MsrAccess for ThisCpu {
     fn read(&mut self, msr: u32) -> Option<u64> {
         msr::try_read(msr)
     }
 
     fn write(&mut self, msr: u32, value: u64) -> bool {
-        // SAFETY: `Plan::apply` is promised a plan that fits this CPU, whose steps then change
-        // prediction and TSX alone. `Plan::idle` writes only SPEC_CTRL, which does on any CPU.
+        // SAFETY: `MitigationPlan::apply` is promised a plan that fits this CPU, whose steps then
+        // change prediction and TSX alone. `MitigationPlan::idle` writes only SPEC_CTRL, which does
+        // on any CPU.
         unsafe { msr::try_write(msr, value) }
     }
 }
 
-impl Plan {
+impl MitigationPlan {
     /// Decides this CPU's plan, and applies it.
-    pub fn apply_here(mitigations_on: bool) -> ReadBack {
-        // SAFETY: the facts are this CPU's.
-        unsafe { Self::decide(&super::Facts::here(), mitigations_on).apply() }
+    pub fn apply_here(mitigations_on: bool) -> MitigationReport {
+        // SAFETY: the identity is this CPU's.
+        unsafe { Self::decide(&super::CpuIdentity::here(), mitigations_on).apply() }
     }
 
-    /// Sets this CPU up, before its first guest runs. From then on use [`ReadBack::plan`].
+    /// Sets this CPU up, before its first guest runs. From then on use [`MitigationReport::plan`].
     ///
     /// # Safety
-    /// The plan must come from this CPU's facts: on another model the same bits mean other things.
-    pub unsafe fn apply(&self) -> ReadBack {
+    /// The plan must come from this CPU's identity: on another model the same bits mean other
+    /// things.
+    pub unsafe fn apply(&self) -> MitigationReport {
         self.apply_to(&mut ThisCpu)
     }
 
@@ -115,8 +117,8 @@ impl Plan {
     }
 
     #[inline]
-    fn idle_on<R: Registers>(&self, cpu: &mut R, halt: impl FnOnce(&mut R)) {
-        if !self.defences.contains(D::LEGACY_IBRS) {
+    fn idle_on<R: MsrAccess>(&self, cpu: &mut R, halt: impl FnOnce(&mut R)) {
+        if !self.mitigations.contains(M::LEGACY_IBRS) {
             return halt(cpu);
         }
         cpu.write(msr::SPEC_CTRL, 0);
@@ -124,38 +126,39 @@ impl Plan {
         cpu.write(msr::SPEC_CTRL, spec_ctrl::IBRS);
     }
 
-    fn apply_to(&self, cpu: &mut impl Registers) -> ReadBack {
-        let mut result = ReadBack { plan: *self, confirmed: D::empty(), refused: D::empty() };
-        for &(defence, msr, step, closes) in STEPS {
-            if !self.defences.contains(defence) {
+    fn apply_to(&self, cpu: &mut impl MsrAccess) -> MitigationReport {
+        let mut result =
+            MitigationReport { plan: *self, confirmed: M::empty(), refused: M::empty() };
+        for &(mitigation, msr, step, covers) in STEPS {
+            if !self.mitigations.contains(mitigation) {
                 continue;
             }
             // Some client parts have a switch for developers that overrides TSX_CTRL.
-            let overridden = defence == D::TSX_OFF
-                && self.facts.has(feature::SRBDS_CTRL)
-                && !cpu.take(mcu_opt_ctrl::MSR, Step::Clear(mcu_opt_ctrl::RTM_ALLOW));
-            if !cpu.take(msr, step) || overridden {
-                result.refused |= defence;
-                result.plan.defences.remove(defence);
-                result.plan.open |= closes & W::of(&self.facts);
+            let overridden = mitigation == M::TSX_OFF
+                && self.identity.has(feature::SRBDS_CTRL)
+                && !cpu.perform(mcu_opt_ctrl::MSR, Step::Clear(mcu_opt_ctrl::RTM_ALLOW));
+            if !cpu.perform(msr, step) || overridden {
+                result.refused |= mitigation;
+                result.plan.mitigations.remove(mitigation);
+                result.plan.unmitigated |= covers & V::of(&self.identity);
             } else if !matches!(step, Step::Command(_)) {
-                result.confirmed |= defence;
+                result.confirmed |= mitigation;
             }
         }
         result
     }
 }
 
-impl fmt::Display for ReadBack {
+impl fmt::Display for MitigationReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.plan.mitigations_on {
             return self.plan.fmt(f);
         }
-        write!(f, "on: {}; read back: {}", self.plan.defences, self.confirmed)?;
+        write!(f, "on: {}; read back: {}", self.plan.mitigations, self.confirmed)?;
         if !self.refused.is_empty() {
             write!(f, "; refused: {}", self.refused)?;
         }
-        self.plan.write_open(f)
+        self.plan.write_unmitigated(f)
     }
 }
 
@@ -167,12 +170,12 @@ mod tests {
     use crate::speculation::parts::{self, Part};
 
     /// Holds the registers that it starts with, and faults on any other.
-    struct Model {
+    struct FakeMsrs {
         values: BTreeMap<u32, u64>,
         ignores_writes: bool,
     }
 
-    impl Registers for Model {
+    impl MsrAccess for FakeMsrs {
         fn read(&mut self, msr: u32) -> Option<u64> {
             self.values.get(&msr).copied()
         }
@@ -187,8 +190,8 @@ mod tests {
         part: Part,
         values: &[(u32, u64)],
         ignores_writes: bool,
-    ) -> (ReadBack, Vec<(u32, u64)>) {
-        let mut cpu = Model { values: values.iter().copied().collect(), ignores_writes };
+    ) -> (MitigationReport, Vec<(u32, u64)>) {
+        let mut cpu = FakeMsrs { values: values.iter().copied().collect(), ignores_writes };
         (part.plan().apply_to(&mut cpu), cpu.values.into_iter().collect())
     }
 
@@ -217,14 +220,14 @@ mod tests {
             let before: Vec<_> = registers.iter().map(|&(msr, value, _)| (msr, value)).collect();
             let after: Vec<_> = registers.iter().map(|&(msr, _, value)| (msr, value)).collect();
             let (result, values) = apply(part, &before, false);
-            assert_eq!((result.plan, result.refused, values), (part.plan(), D::empty(), after));
+            assert_eq!((result.plan, result.refused, values), (part.plan(), M::empty(), after));
         }
     }
 
     #[test]
     fn legacy_ibrs_is_off_while_idle_and_enhanced_ibrs_stays() {
         for (part, while_idle) in [(parts::SKYLAKE_UPDATED, 0), (parts::I5_13500, 1)] {
-            let mut cpu = Model { values: [(0x48, 1)].into(), ignores_writes: false };
+            let mut cpu = FakeMsrs { values: [(0x48, 1)].into(), ignores_writes: false };
             let mut seen = None;
             part.plan().idle_on(&mut cpu, |cpu| seen = cpu.read(0x48));
             assert_eq!((seen, cpu.read(0x48)), (Some(while_idle), Some(1)));
@@ -245,8 +248,10 @@ mod tests {
     #[test]
     fn a_register_that_faults_is_never_used_again() {
         let (result, _) = apply(parts::SKYLAKE_UPDATED, &[], false);
-        assert_eq!(result.plan.defences(), D::REFILL_RETURNS | D::VERW);
-        assert!(result.plan.open().contains(W::SPECTRE_V2 | W::RETBLEED | W::L1TF | W::SRBDS));
+        assert_eq!(result.plan.mitigations(), M::REFILL_RETURNS | M::VERW);
+        assert!(
+            result.plan.unmitigated().contains(V::SPECTRE_V2 | V::RETBLEED | V::L1TF | V::SRBDS)
+        );
     }
 
     #[test]
@@ -255,16 +260,16 @@ mod tests {
         part.leaf7[1] |= 1 << feature::SRBDS_CTRL.bit;
         let registers = [(0x48, 1), (0x49, 0), (0x122, 3), (0x123, 2)];
         assert_eq!(apply(part, &registers, false).1[3], (0x123, 0));
-        assert_eq!(apply(part, &registers, true).0.refused, D::TSX_OFF);
+        assert_eq!(apply(part, &registers, true).0.refused, M::TSX_OFF);
     }
 
     #[test]
     fn emulators_and_an_empty_plan_need_no_register() {
         for part in [parts::QEMU_MAX, parts::BOCHS_HASWELL, parts::BOCHS_TRINITY] {
-            assert_eq!(apply(part, &[], false).0.refused, D::empty());
+            assert_eq!(apply(part, &[], false).0.refused, M::empty());
         }
-        let off = Plan::decide(&parts::ZEN2.facts(), false);
-        let result = off.apply_to(&mut Model { values: BTreeMap::new(), ignores_writes: false });
-        assert_eq!((result.refused, result.to_string()), (D::empty(), off.to_string()));
+        let off = MitigationPlan::decide(&parts::ZEN2.identity(), false);
+        let result = off.apply_to(&mut FakeMsrs { values: BTreeMap::new(), ignores_writes: false });
+        assert_eq!((result.refused, result.to_string()), (M::empty(), off.to_string()));
     }
 }

@@ -3,11 +3,11 @@
 //! on.
 
 use super::spec::{Capabilities, feature, pred_cmd, spec_ctrl};
-use super::{Plan, Vendor, weaknesses};
+use super::{MitigationPlan, Vendor, vulnerabilities};
 use crate::cpuid::{AUTO_IBRS, Feature, Leaf};
 
-/// The registers that go with [`Plan::guest_cpuid`]. Each write must reach the hardware, and a
-/// write of any other bit raises #GP in the guest.
+/// The registers that go with [`MitigationPlan::guest_cpuid`]. Each write must reach the hardware,
+/// and a write of any other bit raises #GP in the guest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GuestControls {
     /// The valid bits of SPEC_CTRL. With none, there is no such MSR.
@@ -46,7 +46,7 @@ const PRED_CMD_BITS: &[(Feature, u64)] = &[
 const OTHER_CONTROLS: &[Feature] = &[feature::L1D_FLUSH, feature::ARCH_CAPABILITIES, AUTO_IBRS];
 
 /// CPUID bits that only describe the hardware, and control nothing.
-const STATEMENTS: &[Feature] = &[
+const INFORMATIONAL_BITS: &[Feature] = &[
     feature::MD_CLEAR,
     feature::MCDT_NO,
     feature::IBRS_ALWAYS_ON,
@@ -70,33 +70,31 @@ const STATEMENTS: &[Feature] = &[
 const WITHHELD: Capabilities =
     Capabilities::TSX_CTRL.union(Capabilities::GDS_CTRL).union(Capabilities::SKIP_L1DFL_VMENTRY);
 
-impl Plan {
+impl MitigationPlan {
     /// The controls that a guest on this CPU gets.
     pub fn guest(&self) -> GuestControls {
-        let facts = &self.facts;
+        let cpu = &self.identity;
         let valid = |bits: &[(Feature, u64)]| {
-            bits.iter()
-                .filter(|(feature, _)| facts.has(*feature))
-                .fold(0, |all, (_, bit)| all | bit)
+            bits.iter().filter(|(feature, _)| cpu.has(*feature)).fold(0, |all, (_, bit)| all | bit)
         };
         let mut capabilities =
-            Capabilities::from_bits_truncate(facts.readings.arch_capabilities).difference(WITHHELD);
-        if !facts.has_ibrs() {
+            Capabilities::from_bits_truncate(cpu.readings.arch_capabilities).difference(WITHHELD);
+        if !cpu.has_ibrs() {
             capabilities.remove(Capabilities::IBRS_ALL);
         }
         // No hardware sets this bit. Without it, a guest assumes that it is affected.
-        if facts.vendor == Vendor::Intel
-            && !facts.virtualized()
-            && !weaknesses::has_its_within_a_guest(facts)
+        if cpu.vendor == Vendor::Intel
+            && !cpu.virtualized()
+            && !vulnerabilities::has_its_within_a_guest(cpu)
         {
             capabilities.insert(Capabilities::ITS_NO);
         }
         GuestControls {
             spec_ctrl: valid(SPEC_CTRL_BITS),
             pred_cmd: valid(PRED_CMD_BITS),
-            flush_cmd: facts.has(feature::L1D_FLUSH),
-            arch_capabilities: facts.has(feature::ARCH_CAPABILITIES).then_some(capabilities.bits()),
-            auto_ibrs: facts.has(AUTO_IBRS),
+            flush_cmd: cpu.has(feature::L1D_FLUSH),
+            arch_capabilities: cpu.has(feature::ARCH_CAPABILITIES).then_some(capabilities.bits()),
+            auto_ibrs: cpu.has(AUTO_IBRS),
         }
     }
 
@@ -106,9 +104,9 @@ impl Plan {
     pub fn guest_cpuid(&self, leaf: u32, subleaf: u32) -> Leaf {
         let controls = SPEC_CTRL_BITS.iter().chain(PRED_CMD_BITS).map(|(feature, _)| feature);
         let mut answer = Leaf::default();
-        for &feature in controls.chain(OTHER_CONTROLS).chain(STATEMENTS) {
-            if (feature.leaf, feature.subleaf) == (leaf, subleaf) && self.facts.has(feature) {
-                *answer.register(feature.register) |= 1 << feature.bit;
+        for &feature in controls.chain(OTHER_CONTROLS).chain(INFORMATIONAL_BITS) {
+            if (feature.leaf, feature.subleaf) == (leaf, subleaf) && self.identity.has(feature) {
+                answer.set(feature, true);
             }
         }
         answer

@@ -2,7 +2,7 @@
 //! InstLatx64's public dumps, but where a comment says "constructed".
 
 use super::spec::{Capabilities as Caps, feature};
-use super::{Facts, Plan, Readings};
+use super::{CpuIdentity, MitigationPlan, MsrValues};
 use crate::cpuid::Leaf;
 
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +14,7 @@ pub struct Part {
     pub leaf7: [u32; 3],
     /// EBX of leaf 0x80000008, and EAX and ECX of leaf 0x80000021.
     pub extended: [u32; 3],
-    pub readings: Readings,
+    pub readings: MsrValues,
 }
 
 impl Part {
@@ -31,12 +31,12 @@ impl Part {
         Leaf { eax, ebx, ecx, edx }
     }
 
-    pub fn facts(&self) -> Facts {
-        Facts::new(&|leaf, subleaf| self.cpuid(leaf, subleaf), self.readings)
+    pub fn identity(&self) -> CpuIdentity {
+        CpuIdentity::new(&|leaf, subleaf| self.cpuid(leaf, subleaf), self.readings)
     }
 
-    pub fn plan(&self) -> Plan {
-        Plan::decide(&self.facts(), true)
+    pub fn plan(&self) -> MitigationPlan {
+        MitigationPlan::decide(&self.identity(), true)
     }
 
     const fn with_capabilities(mut self, more: Caps) -> Self {
@@ -52,7 +52,7 @@ impl Part {
 }
 
 const fn intel(leaf1: [u32; 2], leaf7: [u32; 3], microcode: u32, arch_capabilities: u64) -> Part {
-    let readings = Readings { arch_capabilities, microcode, takes_sbpb: false };
+    let readings = MsrValues { arch_capabilities, microcode, takes_sbpb: false };
     Part { vendor: b"Genu", leaf1, leaf7, extended: [0; 3], readings }
 }
 

@@ -3,20 +3,21 @@
 use proptest::prelude::*;
 
 use super::parts::*;
-use super::{Defences as D, Weaknesses as W, *};
+use super::{Mitigations as M, Vulnerabilities as V, *};
 use crate::cpuid::{Feature, HYPERVISOR, Leaf};
 
-/// The part has exactly these defences, and these weaknesses open for good or until new microcode.
+/// The part has exactly these mitigations, and these vulnerabilities open for good or until new
+/// microcode.
 #[track_caller]
-fn check(part: Part, defences: D, lasting: W, outdated: W) {
+fn check(part: Part, mitigations: M, permanent: V, needs_microcode: V) {
     let plan = part.plan();
     assert_eq!(
-        (plan.defences, plan.open - plan.outdated, plan.outdated),
-        (defences, lasting, outdated)
+        (plan.mitigations, plan.unmitigated - plan.needs_microcode, plan.needs_microcode),
+        (mitigations, permanent, needs_microcode)
     );
 }
 
-const NONE: W = W::empty();
+const NONE: V = V::empty();
 
 fn virtualized(mut part: Part) -> Part {
     part.leaf1[1] |= 1 << HYPERVISOR.bit;
@@ -25,63 +26,64 @@ fn virtualized(mut part: Part) -> Part {
 
 #[test]
 fn skylake() {
-    let on = D::LEGACY_IBRS | D::REFILL_RETURNS | D::IBPB_BETWEEN_GUESTS | D::VERW | D::FLUSH_L1D;
-    check(SKYLAKE, on, W::ITLB_MULTIHIT, W::GDS | W::SRBDS);
-    check(SKYLAKE_UPDATED, on | D::SRBDS_MICROCODE, W::ITLB_MULTIHIT, W::GDS);
-    let outdated = W::SPECTRE_V2 | W::RETBLEED | W::MDS | W::MMIO_STALE_DATA | W::GDS | W::SRBDS;
-    check(SKYLAKE_2015, D::REFILL_RETURNS | D::EVICT_L1D, W::ITLB_MULTIHIT, outdated);
+    let on = M::LEGACY_IBRS | M::REFILL_RETURNS | M::IBPB_BETWEEN_GUESTS | M::VERW | M::FLUSH_L1D;
+    check(SKYLAKE, on, V::ITLB_MULTIHIT, V::GDS | V::SRBDS);
+    check(SKYLAKE_UPDATED, on | M::SRBDS_MICROCODE, V::ITLB_MULTIHIT, V::GDS);
+    let needs_microcode =
+        V::SPECTRE_V2 | V::RETBLEED | V::MDS | V::MMIO_STALE_DATA | V::GDS | V::SRBDS;
+    check(SKYLAKE_2015, M::REFILL_RETURNS | M::EVICT_L1D, V::ITLB_MULTIHIT, needs_microcode);
     assert_eq!(SKYLAKE.plan().host_spec_ctrl(), 0);
 }
 
 #[test]
 fn cascade_lake_and_ice_lake() {
-    let on = D::ENHANCED_IBRS | D::REFILL_ONE_RETURN | D::CLEAR_HISTORY | D::IBPB_BETWEEN_GUESTS;
-    let updated = on | D::VERW | D::GDS_MICROCODE;
-    check(CASCADE_LAKE, on, W::ITS | W::ITLB_MULTIHIT, W::TAA | W::MMIO_STALE_DATA | W::GDS);
-    check(CASCADE_LAKE_UPDATED, updated | D::TSX_OFF, W::ITS | W::ITLB_MULTIHIT, NONE);
-    check(ICE_LAKE, on, NONE, W::MMIO_STALE_DATA | W::GDS);
+    let on = M::ENHANCED_IBRS | M::REFILL_ONE_RETURN | M::CLEAR_HISTORY | M::IBPB_BETWEEN_GUESTS;
+    let updated = on | M::VERW | M::GDS_MICROCODE;
+    check(CASCADE_LAKE, on, V::ITS | V::ITLB_MULTIHIT, V::TAA | V::MMIO_STALE_DATA | V::GDS);
+    check(CASCADE_LAKE_UPDATED, updated | M::TSX_OFF, V::ITS | V::ITLB_MULTIHIT, NONE);
+    check(ICE_LAKE, on, NONE, V::MMIO_STALE_DATA | V::GDS);
     check(ICE_LAKE_UPDATED, updated, NONE, NONE);
 }
 
 #[test]
 fn hybrid_parts() {
-    let on = D::ENHANCED_IBRS | D::REFILL_ONE_RETURN | D::IBPB_BETWEEN_GUESTS;
-    check(ALDER_LAKE, on | D::CLEAR_LONG_HISTORY, NONE, W::RFDS);
-    check(I5_13500, on | D::BHI_DIS_S, NONE, W::RFDS);
-    check(I5_13500_UPDATED, on | D::BHI_DIS_S | D::VERW, NONE, NONE);
-    check(LUNAR_LAKE, D::ENHANCED_IBRS | D::IBPB_BETWEEN_GUESTS, NONE, NONE);
+    let on = M::ENHANCED_IBRS | M::REFILL_ONE_RETURN | M::IBPB_BETWEEN_GUESTS;
+    check(ALDER_LAKE, on | M::CLEAR_LONG_HISTORY, NONE, V::RFDS);
+    check(I5_13500, on | M::BHI_DIS_S, NONE, V::RFDS);
+    check(I5_13500_UPDATED, on | M::BHI_DIS_S | M::VERW, NONE, NONE);
+    check(LUNAR_LAKE, M::ENHANCED_IBRS | M::IBPB_BETWEEN_GUESTS, NONE, NONE);
     assert_eq!(I5_13500.plan().host_spec_ctrl(), 0x401);
 }
 
 #[test]
 fn zen_before_automatic_ibrs() {
-    let on = D::REFILL_RETURNS | D::CLEAR_DIVIDER | D::FPDSS_FIX;
-    check(ZEN1, on, NONE, W::SPECTRE_V2 | W::RETBLEED | W::SRSO);
+    let on = M::REFILL_RETURNS | M::CLEAR_DIVIDER | M::FPDSS_FIX;
+    check(ZEN1, on, NONE, V::SPECTRE_V2 | V::RETBLEED | V::SRSO);
 
-    let on = D::REFILL_RETURNS | D::IBPB_ON_LEAVING | D::IBPB_BETWEEN_GUESTS | D::REFILL_AFTER_IBPB;
-    check(ZEN2, on | D::SPECTRAL_CHICKEN | D::ZEN2_FIX | D::ZENBLEED_FIX, NONE, NONE);
-    check(ZEN2_UPDATED, on | D::SPECTRAL_CHICKEN | D::ZEN2_FIX, NONE, NONE);
-    check(virtualized(ZEN2), on, W::SRSO | W::ZENBLEED | W::ZEN2_ERRATUM, NONE);
-    check(ZEN3, on, NONE, W::SRSO | W::TSA);
-    check(ZEN3_UPDATED, on | D::VERW, NONE, NONE);
+    let on = M::REFILL_RETURNS | M::IBPB_ON_LEAVING | M::IBPB_BETWEEN_GUESTS | M::REFILL_AFTER_IBPB;
+    check(ZEN2, on | M::SPECTRAL_CHICKEN | M::ZEN2_FIX | M::ZENBLEED_FIX, NONE, NONE);
+    check(ZEN2_UPDATED, on | M::SPECTRAL_CHICKEN | M::ZEN2_FIX, NONE, NONE);
+    check(virtualized(ZEN2), on, V::SRSO | V::ZENBLEED | V::ZEN2_ERRATUM, NONE);
+    check(ZEN3, on, NONE, V::SRSO | V::TSA);
+    check(ZEN3_UPDATED, on | M::VERW, NONE, NONE);
 }
 
 #[test]
 fn zen_with_automatic_ibrs() {
-    let on = D::AUTO_IBRS | D::IBPB_BETWEEN_GUESTS;
-    check(ZEN4, on | D::ZEN4_FIX, NONE, W::SRSO | W::TSA);
-    check(ZEN4_UPDATED, on | D::ZEN4_FIX | D::IBPB_ON_LEAVING | D::VERW, NONE, NONE);
-    check(ZEN5, on | D::IBPB_ON_LEAVING, NONE, W::TSA);
-    check(ZEN5_SERVER, on | D::BP_SPEC_REDUCE, NONE, W::TSA);
+    let on = M::AUTO_IBRS | M::IBPB_BETWEEN_GUESTS;
+    check(ZEN4, on | M::ZEN4_FIX, NONE, V::SRSO | V::TSA);
+    check(ZEN4_UPDATED, on | M::ZEN4_FIX | M::IBPB_ON_LEAVING | M::VERW, NONE, NONE);
+    check(ZEN5, on | M::IBPB_ON_LEAVING, NONE, V::TSA);
+    check(ZEN5_SERVER, on | M::BP_SPEC_REDUCE, NONE, V::TSA);
 }
 
 #[test]
 fn emulators_get_only_what_runs_anywhere() {
     let as_family_15 = Part { leaf1: [0x0006_0fb1, QEMU_MAX.leaf1[1]], ..QEMU_MAX };
-    check(QEMU_MAX, D::REFILL_RETURNS, W::SPECTRE_V2, NONE);
-    check(as_family_15, D::REFILL_RETURNS, W::SPECTRE_V2, NONE);
-    check(BOCHS_TRINITY, D::REFILL_RETURNS, NONE, W::SPECTRE_V2 | W::RETBLEED);
-    assert_eq!(BOCHS_HASWELL.plan().defences(), D::REFILL_RETURNS | D::EVICT_L1D);
+    check(QEMU_MAX, M::REFILL_RETURNS, V::SPECTRE_V2, NONE);
+    check(as_family_15, M::REFILL_RETURNS, V::SPECTRE_V2, NONE);
+    check(BOCHS_TRINITY, M::REFILL_RETURNS, NONE, V::SPECTRE_V2 | V::RETBLEED);
+    assert_eq!(BOCHS_HASWELL.plan().mitigations(), M::REFILL_RETURNS | M::EVICT_L1D);
     for plan in [QEMU_MAX, BOCHS_TRINITY, BOCHS_HASWELL].map(|part| part.plan()) {
         assert_eq!(plan.guest(), GuestControls::default());
         // This is user mode, where any MSR would fault.
@@ -94,7 +96,7 @@ fn emulators_get_only_what_runs_anywhere() {
 #[test]
 fn a_switch_of_guests_adds_no_second_barrier() {
     let plan = ZEN2.plan();
-    assert!(plan.defences().contains(D::IBPB_ON_LEAVING | D::IBPB_BETWEEN_GUESTS));
+    assert!(plan.mitigations().contains(M::IBPB_ON_LEAVING | M::IBPB_BETWEEN_GUESTS));
     // This is user mode, where the barrier would fault.
     plan.switch_guest();
 }
@@ -102,18 +104,18 @@ fn a_switch_of_guests_adds_no_second_barrier() {
 #[test]
 fn microcode_whose_ibrs_crashes_is_not_used_or_offered() {
     let kaby_lake = |microcode| {
-        let readings = Readings { microcode, ..SKYLAKE.readings };
+        let readings = MsrValues { microcode, ..SKYLAKE.readings };
         Part { leaf1: [0x0009_06e9, SKYLAKE.leaf1[1]], readings, ..SKYLAKE }.plan()
     };
-    assert!(kaby_lake(0x80).open().contains(W::SPECTRE_V2));
+    assert!(kaby_lake(0x80).unmitigated().contains(V::SPECTRE_V2));
     assert_eq!((kaby_lake(0x80).guest().spec_ctrl, kaby_lake(0x80).guest().pred_cmd), (0, 0));
-    assert!(kaby_lake(0x84).defences().contains(D::LEGACY_IBRS));
+    assert!(kaby_lake(0x84).mitigations().contains(M::LEGACY_IBRS));
 }
 
 #[test]
 fn a_hypervisor_may_hide_what_the_hardware_has() {
     let plan = virtualized(SKYLAKE).plan();
-    assert!(plan.defences().contains(D::CLEAR_HISTORY) && plan.open().contains(W::ITS));
+    assert!(plan.mitigations().contains(M::CLEAR_HISTORY) && plan.unmitigated().contains(V::ITS));
 }
 
 #[test]
@@ -129,7 +131,7 @@ fn the_banner_is_a_line() {
         "on: enhanced IBRS, IBPB between guests; open: nothing"
     );
     assert_eq!(
-        Plan::decide(&ZEN3.facts(), false).to_string(),
+        MitigationPlan::decide(&ZEN3.identity(), false).to_string(),
         "mitigations off; open: Spectre v2, SRSO, TSA"
     );
 }
@@ -181,7 +183,7 @@ fn any_part() -> impl Strategy<Value = Part> {
     let vendor = prop::sample::select(&[b"Genu", b"Auth", b"Hygo", b"Cent"][..]);
     (vendor, signature, any::<(u32, [u32; 3], [u32; 3], u64, u32, bool)>()).prop_map(
         |(vendor, eax, (ecx, leaf7, extended, arch_capabilities, microcode, takes_sbpb))| {
-            let readings = Readings { arch_capabilities, microcode, takes_sbpb };
+            let readings = MsrValues { arch_capabilities, microcode, takes_sbpb };
             Part { vendor, leaf1: [eax, ecx], leaf7, extended, readings }
         },
     )
@@ -197,31 +199,31 @@ proptest! {
         let capable = |bit| has(feature::ARCH_CAPABILITIES) && caps.contains(bit);
         let ibrs = has(feature::IBRS_IBPB) || has(feature::AMD_IBRS);
         let ibpb = has(feature::IBRS_IBPB) || has(feature::AMD_IBPB);
-        let amd = part.facts().vendor == Vendor::Amd;
+        let amd = part.identity().vendor == Vendor::Amd;
         let chicken_bits =
-            D::SPECTRAL_CHICKEN | D::ZENBLEED_FIX | D::FPDSS_FIX | D::ZEN2_FIX | D::ZEN4_FIX;
-        for (defences, offered) in [
-            (D::LEGACY_IBRS | D::ENHANCED_IBRS, !amd && ibrs),
-            (D::IBPB_ON_LEAVING | D::IBPB_BETWEEN_GUESTS, ibpb),
-            (D::AUTO_IBRS, has(AUTO_IBRS)),
-            (D::BHI_DIS_S, has(feature::BHI_CTRL)),
-            (D::FLUSH_L1D, has(feature::L1D_FLUSH)),
-            (D::TSX_OFF, capable(Caps::TSX_CTRL)),
-            (D::GDS_MICROCODE, capable(Caps::GDS_CTRL)),
-            (D::SRBDS_MICROCODE, has(feature::SRBDS_CTRL)),
-            (D::BP_SPEC_REDUCE, amd && has(feature::BP_SPEC_REDUCE)),
+            M::SPECTRAL_CHICKEN | M::ZENBLEED_FIX | M::FPDSS_FIX | M::ZEN2_FIX | M::ZEN4_FIX;
+        for (mitigations, offered) in [
+            (M::LEGACY_IBRS | M::ENHANCED_IBRS, !amd && ibrs),
+            (M::IBPB_ON_LEAVING | M::IBPB_BETWEEN_GUESTS, ibpb),
+            (M::AUTO_IBRS, has(AUTO_IBRS)),
+            (M::BHI_DIS_S, has(feature::BHI_CTRL)),
+            (M::FLUSH_L1D, has(feature::L1D_FLUSH)),
+            (M::TSX_OFF, capable(Caps::TSX_CTRL)),
+            (M::GDS_MICROCODE, capable(Caps::GDS_CTRL)),
+            (M::SRBDS_MICROCODE, has(feature::SRBDS_CTRL)),
+            (M::BP_SPEC_REDUCE, amd && has(feature::BP_SPEC_REDUCE)),
             (chicken_bits, amd && !has(HYPERVISOR)),
         ] {
-            prop_assert!(offered || !part.plan().defences().intersects(defences), "{}", defences);
+            prop_assert!(offered || !part.plan().mitigations().intersects(mitigations), "{}", mitigations);
         }
-        prop_assert!(part.plan().open.contains(part.plan().outdated));
+        prop_assert!(part.plan().unmitigated.contains(part.plan().needs_microcode));
     }
 
     #[test]
     fn with_mitigations_off_the_host_does_nothing_and_guests_lose_nothing(part in any_part()) {
-        let (on, off) = (part.plan(), Plan::decide(&part.facts(), false));
-        prop_assert_eq!((off.defences(), off.host_spec_ctrl()), (D::empty(), 0));
-        prop_assert!(off.open().contains(on.open()));
+        let (on, off) = (part.plan(), MitigationPlan::decide(&part.identity(), false));
+        prop_assert_eq!((off.mitigations(), off.host_spec_ctrl()), (M::empty(), 0));
+        prop_assert!(off.unmitigated().contains(on.unmitigated()));
         prop_assert_eq!(on.guest(), off.guest());
         for (leaf, subleaf) in spec::LEAVES {
             prop_assert_eq!(on.guest_cpuid(leaf, subleaf), off.guest_cpuid(leaf, subleaf));

@@ -15,7 +15,7 @@ use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, Vector};
 use super::Model;
 use crate::check::broken_rule;
 use crate::exits::INTERCEPTS;
-use crate::features::Offers;
+use crate::features::Feature;
 use crate::spec::{event, exit, interrupt};
 use crate::vmcb::Fields;
 
@@ -43,7 +43,7 @@ pub fn harness(input: &mut Input) {
     // A model's memory is never freed.
     thread_local!(static MODEL: Cell<Option<Model>> = const { Cell::new(None) });
     let mut model = MODEL.take().unwrap_or_else(|| Model::new(0));
-    model.cpu.features.offers = Offers::from_bits_truncate(input.u32());
+    model.cpu.features.flags = Feature::from_bits_truncate(input.u32());
     model.vcpu.reset(&mut model.cpu, Reset::PowerOn, &State::real_mode(0));
     model.vcpu.watch_spinning(&model.cpu);
     while input.more() {
@@ -125,7 +125,7 @@ fn run_guest(input: &mut Input, vmcb: &mut Fields) {
     (vmcb.exit_info1, vmcb.exit_info2) = (input.number(), input.number());
     if input.once_in(4) {
         let kind = input.pick(&[event::INTERRUPT, event::NMI, event::EXCEPTION, event::SOFTWARE]);
-        vmcb.exit_event = event::VALID | kind | input.number() & !event::TYPE;
+        vmcb.exit_int_info = event::VALID | kind | input.number() & !event::TYPE;
     }
 }
 

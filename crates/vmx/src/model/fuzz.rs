@@ -7,14 +7,14 @@
 use std::cell::Cell;
 
 use hardtack_cpu::spec::{cr0, cr4, dr6, efer, rflags, vector};
-use hardtack_cpu::{Exception, Exit, Reset, State, Table, Vcpu, msr};
+use hardtack_cpu::{DescriptorTable, Exception, Exit, Reset, State, Vcpu, msr};
 use hardtack_emulate::opcode;
 use hardtack_harness::Input;
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, Vector};
 use x86::vmx::vmcs::{control, guest, ro};
 
-use super::{Model, capabilities, long_mode, part};
-use crate::features::{Features, Offers};
+use super::{Model, capabilities, fake_cpuid, long_mode};
+use crate::features::{Feature, Features};
 use crate::instructions::{CPU, Fields};
 use crate::spec::{Pin, Primary, Secondary, blocking, event, exit, mov_cr};
 
@@ -43,9 +43,9 @@ pub fn harness(input: &mut Input) {
     // A model's memory is never freed.
     thread_local!(static MODEL: Cell<Option<Model>> = const { Cell::new(None) });
     let mut model = MODEL.take().unwrap_or_else(|| Model::new(""));
-    let mut features = Features::of(&part, &capabilities).unwrap();
-    features.offers &= !Offers::from_bits_truncate(input.u16());
-    model.cpu.features = features.chosen_by("");
+    let mut features = Features::of(&fake_cpuid, &capabilities).unwrap();
+    features.flags &= !Feature::from_bits_truncate(input.u16());
+    model.cpu.features = features.with_command_line("");
     start(input, &mut model, Reset::PowerOn);
     let confinement = CONFINING.map(|field| model.enter()[&field]);
     while input.more() {
@@ -59,7 +59,7 @@ pub fn harness(input: &mut Input) {
 }
 
 fn start(input: &mut Input, model: &mut Model, reset: Reset) {
-    let flat = State::flat(8, 16, Table::default());
+    let flat = State::flat(8, 16, DescriptorTable::default());
     model.reset(reset, &input.pick(&[long_mode(), flat, State::real_mode(0)]));
 }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::backend::Host;
+use crate::backend::HostState;
 
 pub(crate) type Fields = BTreeMap<u32, u64>;
 
@@ -73,7 +73,7 @@ pub(crate) unsafe fn vmclear(address: u64) {
     });
 }
 
-pub(crate) unsafe fn vmxoff(_host: &Host) {
+pub(crate) unsafe fn vmxoff(_host: &HostState) {
     CPU.with_borrow_mut(|cpu| {
         assert!(cpu.active.is_empty(), "VMXOFF would corrupt {:x?}", cpu.active);
         cpu.is_off = true;
@@ -88,7 +88,7 @@ pub(crate) fn forward_nmi() {
     CPU.with_borrow_mut(|cpu| cpu.nmis += 1);
 }
 
-pub(crate) fn forward_interrupt(_host: &Host, vector: u8) {
+pub(crate) fn forward_interrupt(_host: &HostState, vector: u8) {
     CPU.with_borrow_mut(|cpu| cpu.interrupts.push(vector));
 }
 

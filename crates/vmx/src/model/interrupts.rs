@@ -8,7 +8,7 @@ use hardtack_types::Vector;
 use x86::vmx::vmcs::{control, guest, ro};
 
 use super::{Model, long_mode};
-use crate::interrupts::{holds, put};
+use crate::interrupts::{has_vector, set_vector};
 use crate::spec::{Primary, Secondary, X2APIC_EOI, blocking, event, exit};
 
 const VECTOR: Vector = Vector(0x41);
@@ -23,16 +23,16 @@ impl Model {
     /// Virtual-interrupt delivery (30.2.2).
     fn deliver(&mut self) {
         assert_eq!(self.enter()[&guest::INTERRUPT_STATUS], VECTOR.0.into());
-        assert_eq!(self.vcpu.apic.requests[2].0.load(Relaxed), 2);
-        put(&self.vcpu.apic.requests, VECTOR, false);
-        put(&self.vcpu.apic.in_service, VECTOR, true);
+        assert_eq!(self.vcpu.apic.irr[2].0.load(Relaxed), 2);
+        set_vector(&self.vcpu.apic.irr, VECTOR, false);
+        set_vector(&self.vcpu.apic.isr, VECTOR, true);
     }
 
     /// Whether a write to the EOI register stays in the guest. It must never reach the host's.
     fn eoi_is_open(&mut self) -> bool {
         let virtualized = Secondary::VIRTUALIZE_X2APIC | Secondary::VIRTUAL_INTERRUPT_DELIVERY;
         let controls = self.enter()[&control::SECONDARY_PROCBASED_EXEC_CONTROLS];
-        let open = self.vcpu.permissions.open()[1].contains(&X2APIC_EOI);
+        let open = self.vcpu.msr_bitmap.open()[1].contains(&X2APIC_EOI);
         assert!(!open || !controls & u64::from(virtualized.bits()) == 0);
         open
     }
@@ -63,7 +63,7 @@ fn a_withdrawn_offer_asks_for_no_exit_and_is_not_taken() {
         model.exit(exit::INTERRUPT, &[]);
         model.vcpu.offer(None);
         assert!(!model.has(Primary::INTERRUPT_WINDOW_EXITING) && !model.eoi_is_open());
-        assert!(!holds(&model.vcpu.apic.requests, VECTOR));
+        assert!(!has_vector(&model.vcpu.apic.irr, VECTOR));
         assert_eq!(model.vcpu.taken(), None);
     }
 }
@@ -72,12 +72,12 @@ fn a_withdrawn_offer_asks_for_no_exit_and_is_not_taken() {
 fn cr8_holds_the_apics_interrupt_back_but_not_the_8259s() {
     let mut model = Model::new("no-virtual-interrupts");
     model.exit(exit::INTERRUPT, &[STI]);
-    model.vcpu.apic.task_priority.0.store(0x40, Relaxed);
+    model.vcpu.apic.tpr.0.store(0x40, Relaxed);
     assert_eq!([(); 2].map(|()| model.vcpu.written_cr8()), [Some(4), None]);
     model.offer(false);
     assert_eq!((model.event(), model.enter()[&control::TPR_THRESHOLD]), (None, 4));
     assert_eq!(model.exit(exit::TPR_BELOW_THRESHOLD, &[]), None);
-    model.vcpu.apic.task_priority.0.store(0x30, Relaxed);
+    model.vcpu.apic.tpr.0.store(0x30, Relaxed);
     assert_eq!((model.event(), model.enter()[&control::TPR_THRESHOLD]), (Some(0x41), 0));
 
     model.exit(exit::INTERRUPT, &[]);
@@ -107,7 +107,7 @@ fn a_virtual_interrupt_is_taken_and_ended_without_an_exit() {
         assert_eq!(model.vcpu.taken(), None);
         assert!(model.eoi_is_open() && !model.has(Primary::INTERRUPT_WINDOW_EXITING));
         model.deliver();
-        put(&model.vcpu.apic.in_service, VECTOR, false);
+        set_vector(&model.vcpu.apic.isr, VECTOR, false);
         model.exit(exit::HLT, &[(guest::INTERRUPT_STATUS, 0)]);
         assert_eq!((model.vcpu.taken(), model.vcpu.ended()), (Some(VECTOR), true));
         assert!(model.vcpu.taken().is_none() && !model.eoi_is_open());
@@ -123,7 +123,7 @@ fn an_eoi_exits_if_something_waits_for_it_or_the_apic_knows_of_the_interrupt() {
         model.deliver();
         model.exit(exit::INTERRUPT, &[(guest::INTERRUPT_STATUS, 0x4100)]);
         assert_eq!((model.vcpu.taken(), model.vcpu.ended()), (Some(VECTOR), false));
-        assert!(!model.eoi_is_open() && !holds(&model.vcpu.apic.in_service, VECTOR));
+        assert!(!model.eoi_is_open() && !has_vector(&model.vcpu.apic.isr, VECTOR));
         assert_eq!(model.enter()[&guest::INTERRUPT_STATUS], 0);
     }
 }
@@ -135,7 +135,7 @@ fn a_reset_leaves_nothing_in_the_virtual_apic() {
     model.offer(true);
     model.deliver();
     model.reset(Reset::Init, &long_mode());
-    assert!(!model.eoi_is_open() && !holds(&model.vcpu.apic.in_service, VECTOR));
+    assert!(!model.eoi_is_open() && !has_vector(&model.vcpu.apic.isr, VECTOR));
     assert_eq!((model.vcpu.taken(), model.vcpu.apic.cr8()), (None, 0));
 }
 

@@ -3,24 +3,24 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hardtack_cpu::{ApicOffer, Posted, Reset, Vcpu};
+use hardtack_cpu::{ApicOffer, PostedInterruptDescriptor, Reset, Vcpu};
 use hardtack_types::Vector;
 use proptest::prelude::*;
 use x86::vmx::vmcs::{control, guest};
 
 use super::{Model, long_mode};
 use crate::instructions::{CPU, Fields};
-use crate::interrupts::Register;
-use crate::spec::{Leave, Pin, Secondary, X2APIC_EOI, exit};
+use crate::interrupts::ApicRegister;
+use crate::spec::{Pin, Secondary, VmExit, X2APIC_EOI, exit};
 
 const OPT_IN: &str = "posted-interrupts";
 
-fn set(registers: &[Register; 8], vector: u8, present: bool) {
+fn set(registers: &[ApicRegister; 8], vector: u8, present: bool) {
     let (word, bit) = (&registers[usize::from(vector / 32)].0, 1 << (vector % 32));
     word.store(word.load(SeqCst) & !bit | if present { bit } else { 0 }, SeqCst);
 }
 
-fn highest(registers: &[Register; 8]) -> u8 {
+fn highest(registers: &[ApicRegister; 8]) -> u8 {
     let has = |vector: &u8| registers[usize::from(vector / 32)].0.load(SeqCst) >> (vector % 32) & 1;
     (0..=255).rfind(|vector| has(vector) != 0).unwrap_or(0)
 }
@@ -42,20 +42,20 @@ impl Model {
     }
 
     /// The notification arrives. Returns whether the guest goes on.
-    fn notify(&mut self, posted: &'static Posted) -> bool {
+    fn notify(&mut self, posted: &'static PostedInterruptDescriptor) -> bool {
         let fields = self.enter();
         if !has(&fields, control::PINBASED_EXEC_CONTROLS, Pin::POSTED_INTERRUPTS.bits()) {
             return false;
         }
         let delivery = Secondary::VIRTUAL_INTERRUPT_DELIVERY.bits();
         assert!(has(&fields, control::SECONDARY_PROCBASED_EXEC_CONTROLS, delivery));
-        assert!(has(&fields, control::VMEXIT_CONTROLS, Leave::ACK_INTERRUPT_ON_EXIT.bits()));
+        assert!(has(&fields, control::VMEXIT_CONTROLS, VmExit::ACK_INTERRUPT_ON_EXIT.bits()));
         assert_eq!(fields[&control::POSTED_INTERRUPT_NOTIFICATION_VECTOR], 0xf1);
         assert_eq!(fields[&control::POSTED_INTERRUPT_DESC_ADDR_FULL], &raw const *posted as u64);
         posted.control.fetch_and(!1, SeqCst);
         let requests = posted.requests.each_ref().map(|word| word.swap(0, SeqCst));
         for vector in (0..=255).filter(|v| requests[usize::from(v / 64)] >> (v % 64) & 1 != 0) {
-            set(&self.vcpu.apic.requests, vector, true);
+            set(&self.vcpu.apic.irr, vector, true);
             self.status(|requested, _| *requested = vector.max(*requested));
         }
         true
@@ -67,17 +67,17 @@ impl Model {
         self.enter();
         let ([vector, serving], apic) = (self.status(|_, _| ()), &self.vcpu.apic);
         (vector >> 4 > serving >> 4).then(|| {
-            set(&apic.in_service, vector, true);
-            set(&apic.requests, vector, false);
-            self.status(|rvi, svi| (*rvi, *svi) = (highest(&apic.requests), vector));
+            set(&apic.isr, vector, true);
+            set(&apic.irr, vector, false);
+            self.status(|rvi, svi| (*rvi, *svi) = (highest(&apic.irr), vector));
             vector
         })
     }
 
     fn end(&mut self) {
         self.enter();
-        assert!(self.vcpu.permissions.open()[1].contains(&X2APIC_EOI));
-        let in_service = &self.vcpu.apic.in_service;
+        assert!(self.vcpu.msr_bitmap.open()[1].contains(&X2APIC_EOI));
+        let in_service = &self.vcpu.apic.isr;
         self.status(|_, serving| {
             set(in_service, *serving, false);
             *serving = highest(in_service);
@@ -95,11 +95,11 @@ impl Model {
     }
 
     #[track_caller]
-    fn assert_closed(&mut self, posted: &'static Posted) {
+    fn assert_closed(&mut self, posted: &'static PostedInterruptDescriptor) {
         assert!(!posted.post(Vector(0x40), || ()) && !self.notify(posted));
-        assert!(!self.vcpu.permissions.open()[1].contains(&X2APIC_EOI));
+        assert!(!self.vcpu.msr_bitmap.open()[1].contains(&X2APIC_EOI));
         let apic = &self.vcpu.apic;
-        assert_eq!([highest(&apic.requests), highest(&apic.in_service)], [0; 2]);
+        assert_eq!([highest(&apic.irr), highest(&apic.isr)], [0; 2]);
         assert_eq!(self.enter()[&guest::INTERRUPT_STATUS], 0);
     }
 }
@@ -137,7 +137,7 @@ proptest! {
             1..4,
         ),
     ) {
-        let (mut model, posted) = (Model::new(OPT_IN), &*Box::leak(Box::<Posted>::default()));
+        let (mut model, posted) = (Model::new(OPT_IN), &*Box::leak(Box::<PostedInterruptDescriptor>::default()));
         for (offered, steps) in stays {
             let requested = offered.map(Vector);
             model.vcpu.offer_apic(ApicOffer { requested, pending: requested, eoi_can_wait: true });

@@ -1,8 +1,8 @@
 //! Exits, registers and exceptions.
 
 use hardtack_cpu::spec::{cr0, cr4, dr6, gpr, rflags};
-use hardtack_cpu::speculation::Readings;
-use hardtack_cpu::{Backend, Clock, Exception, Exit, Reset, State, Table, Vcpu, msr};
+use hardtack_cpu::speculation::MsrValues;
+use hardtack_cpu::{Backend, Clock, DescriptorTable, Exception, Exit, Reset, State, Vcpu, msr};
 use hardtack_emulate::Segment;
 use hardtack_types::{GuestPhysAddr, GuestRam};
 use x86::vmx::vmcs::{control, guest, ro};
@@ -60,7 +60,7 @@ fn no_msr_is_switched_by_a_list_and_only_the_guests_own_are_open() {
     let extra = [msr::SPEC_CTRL, msr::PRED_CMD, msr::FLUSH_CMD, msr::TSC_AUX];
     let mut open = [&msr::GUEST_OWNED[..], &extra].concat();
     open.sort();
-    assert_eq!(model.vcpu.permissions.open(), [open.clone(), open]);
+    assert_eq!(model.vcpu.msr_bitmap.open(), [open.clone(), open]);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn the_guest_cannot_clear_cr4_mce_or_see_it_set() {
 #[test]
 fn turning_pae_on_loads_the_pdptes() {
     let mut model = Model::new("");
-    let flat = State::flat(8, 16, Table::default());
+    let flat = State::flat(8, 16, DescriptorTable::default());
     model.reset(Reset::Init, &State { cr0: cr0::PE | cr0::PG, cr3: 0x7020, ..flat });
     model.memory.store_u32(GuestPhysAddr(0x7038), 0x9001).unwrap();
     model.vcpu.set_cr4(cr4::PAE);
@@ -189,7 +189,7 @@ fn a_debug_exit_is_folded_into_dr6_even_in_an_interrupt_shadow() {
 
 #[test]
 fn rip_wraps_outside_64_bit_code() {
-    let flat = State::flat(8, 16, Table::default());
+    let flat = State::flat(8, 16, DescriptorTable::default());
     for (state, next) in [(flat, 1), (long_mode(), 0x1_0000_0001)] {
         let mut model = Model::new("");
         model.reset(Reset::Init, &State { rip: 0xffff_ffff, ..state });
@@ -300,8 +300,9 @@ fn a_bus_lock_is_reported_even_behind_another_exit() {
 #[test]
 fn the_hosts_bits_of_spec_ctrl_stay_set_and_unseen() {
     const IBRS_ALL: u64 = 1 << 1;
-    let mut model = Model::on("", Readings { arch_capabilities: IBRS_ALL, ..Readings::default() });
-    assert!(!model.vcpu.permissions.open().concat().contains(&msr::SPEC_CTRL));
+    let mut model =
+        Model::on("", MsrValues { arch_capabilities: IBRS_ALL, ..MsrValues::default() });
+    assert!(!model.vcpu.msr_bitmap.open().concat().contains(&msr::SPEC_CTRL));
     let mut access = |reason, value| {
         model.vcpu.registers[..3].copy_from_slice(&[value, msr::SPEC_CTRL.into(), 0]);
         assert_eq!(model.exit(reason, &[]), None);
@@ -316,7 +317,10 @@ fn the_hosts_bits_of_spec_ctrl_stay_set_and_unseen() {
 #[test]
 fn under_legacy_ibrs_the_entry_code_alone_switches_spec_ctrl() {
     let model = Model::new("");
-    assert_ne!(model.vcpu.defences & hardtack_cpu::speculation::Defences::LEGACY_IBRS.bits(), 0);
+    assert_ne!(
+        model.vcpu.mitigations & hardtack_cpu::speculation::Mitigations::LEGACY_IBRS.bits(),
+        0
+    );
     assert!(!model.cpu.extended.spec_ctrl);
 }
 

@@ -2,7 +2,7 @@
 
 use core::arch::asm;
 
-use crate::speculation::Defences as D;
+use crate::speculation::Mitigations as M;
 
 /// Words of stack that are painted before a run.
 const DEPTH: usize = 32;
@@ -28,7 +28,7 @@ struct Frame {
 /// Assembler macros shadow instructions of the same name. These count `call`, `jmp`, `div` and
 /// `verw` (keeping the flags) and then run the real one, and put the frame in SPEC_CTRL's place.
 macro_rules! run {
-    ($defences:expr, $sequence:expr) => {{
+    ($mitigations:expr, $sequence:expr) => {{
         let mut frame = Frame::START;
         // SAFETY: the block writes the frame, the stack below RSP and the declared registers.
         unsafe {
@@ -65,7 +65,7 @@ macro_rules! run {
                 ".irp name, count,call,jmp,div,verw,rdmsr,wrmsr", ".purgem \\name", ".endr",
                 depth = const DEPTH,
                 inout("rdi") &raw mut frame => _,
-                inout("rax") u64::from($defences.bits()) => _,
+                inout("rax") u64::from($mitigations.bits()) => _,
                 inout("rdx") PAINT => _,
                 out("r12") _, out("r13") _, out("r14") _, out("r15") _,
                 clobber_abi("sysv64"),
@@ -95,67 +95,67 @@ impl Frame {
 }
 
 // The operands are relative to RSP, which is the hardest case: the sequences move it.
-fn exit(defences: D) -> Frame {
-    run!(defences, after_exit!("dword ptr [rsp]", "qword ptr [rsp + 8]"))
+fn exit(mitigations: M) -> Frame {
+    run!(mitigations, after_exit!("dword ptr [rsp]", "qword ptr [rsp + 8]"))
 }
 
-fn entry(defences: D) -> Frame {
-    run!(defences, before_entry!("dword ptr [rsp]", "qword ptr [rsp + 8]"))
+fn entry(mitigations: M) -> Frame {
+    run!(mitigations, before_entry!("dword ptr [rsp]", "qword ptr [rsp + 8]"))
 }
 
 const IN_ASSEMBLY: u32 = 0x7f;
 
 #[test]
 fn every_combination_keeps_the_registers_and_the_stack() {
-    for defences in (0..=IN_ASSEMBLY).map(D::from_bits_retain) {
-        for (frame, limit) in [(exit(defences), 128), (entry(defences), 32)] {
+    for mitigations in (0..=IN_ASSEMBLY).map(M::from_bits_retain) {
+        for (frame, limit) in [(exit(mitigations), 128), (entry(mitigations), 32)] {
             assert_eq!((frame.registers, frame.stack_drift), (Frame::START.registers, 0));
             // Counting takes one word more.
-            assert!(frame.stack_used() <= limit + 8, "{defences}: {}", frame.stack_used());
+            assert!(frame.stack_used() <= limit + 8, "{mitigations}: {}", frame.stack_used());
         }
     }
 }
 
 #[test]
-fn other_defences_run_nothing() {
-    let others = D::from_bits_truncate(!IN_ASSEMBLY);
+fn other_mitigations_run_nothing() {
+    let others = M::from_bits_truncate(!IN_ASSEMBLY);
     assert_eq!([exit(others), entry(others)], [Frame::START; 2]);
 }
 
 #[test]
-fn each_defence_makes_its_calls_and_jumps() {
-    for (defence, calls, jumps) in [
-        (D::REFILL_RETURNS, 32, 0),
-        (D::REFILL_ONE_RETURN, 1, 0),
-        (D::CLEAR_HISTORY, 1 + 5, 1 + 5 * 5),
-        (D::CLEAR_LONG_HISTORY, 1 + 12, 1 + 12 * 7),
-        (D::REFILL_ONE_RETURN | D::CLEAR_HISTORY, 2 + 5, 1 + 5 * 5),
+fn each_mitigation_makes_its_calls_and_jumps() {
+    for (mitigation, calls, jumps) in [
+        (M::REFILL_RETURNS, 32, 0),
+        (M::REFILL_ONE_RETURN, 1, 0),
+        (M::CLEAR_HISTORY, 1 + 5, 1 + 5 * 5),
+        (M::CLEAR_LONG_HISTORY, 1 + 12, 1 + 12 * 7),
+        (M::REFILL_ONE_RETURN | M::CLEAR_HISTORY, 2 + 5, 1 + 5 * 5),
     ] {
-        let frame = exit(defence);
-        assert_eq!((frame.calls, frame.jumps), (calls, jumps), "{defence}");
+        let frame = exit(mitigation);
+        assert_eq!((frame.calls, frame.jumps), (calls, jumps), "{mitigation}");
     }
 }
 
 #[test]
 fn buffers_are_cleared_before_entry() {
-    let cleared = |defences| (entry(defences).divisions, entry(defences).verws);
-    assert_eq!(cleared(D::CLEAR_DIVIDER), (1, 0));
-    assert_eq!(cleared(D::VERW), (0, 1));
-    assert_eq!(cleared(D::all()), (1, 1));
+    let cleared = |mitigations| (entry(mitigations).divisions, entry(mitigations).verws);
+    assert_eq!(cleared(M::CLEAR_DIVIDER), (1, 0));
+    assert_eq!(cleared(M::VERW), (0, 1));
+    assert_eq!(cleared(M::all()), (1, 1));
 }
 
 #[test]
 fn legacy_ibrs_swaps_spec_ctrl() {
     let values = |frame: Frame| (frame.msr_number, frame.guest_spec_ctrl, frame.hardware_spec_ctrl);
-    assert_eq!(values(exit(D::LEGACY_IBRS)), (0x48, 4, 1));
-    assert_eq!(values(entry(D::LEGACY_IBRS)), (0x48, 2, 2));
+    assert_eq!(values(exit(M::LEGACY_IBRS)), (0x48, 4, 1));
+    assert_eq!(values(entry(M::LEGACY_IBRS)), (0x48, 2, 2));
 }
 
 #[test]
 fn the_short_forms_run_as_they_are_on_a_register_that_they_borrow() {
-    let defences = (D::all() - D::LEGACY_IBRS).bits();
+    let mitigations = (M::all() - M::LEGACY_IBRS).bits();
     let after: u32;
     // SAFETY: they change only flags and the stack below RSP.
-    unsafe { asm!(before_entry!("ecx"), after_exit!("ecx"), inout("ecx") defences => after) };
-    assert_eq!(after, defences);
+    unsafe { asm!(before_entry!("ecx"), after_exit!("ecx"), inout("ecx") mitigations => after) };
+    assert_eq!(after, mitigations);
 }

@@ -1,11 +1,11 @@
-//! The defences that a plan chooses from.
+//! The mitigations that a plan chooses from.
 
-use crate::defence_bit as bit;
+use crate::mitigation_bit as bit;
 
 /// The bits that assembly text tests, as literals that `concat!` takes.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! defence_bit {
+macro_rules! mitigation_bit {
     (REFILL_RETURNS) => {
         0x01
     };
@@ -30,8 +30,8 @@ macro_rules! defence_bit {
 }
 
 super::labelled_flags! {
-    /// A set of defences, laid out as a `u32`.
-    Defences {
+    /// A set of mitigations, laid out as a `u32`.
+    Mitigations {
         /// SPEC_CTRL.IBRS stays set, and keeps the guest's predictions from the host.
         ENHANCED_IBRS = 1 << 7, "enhanced IBRS";
         /// EFER bit 21 stays set: AMD's equivalent of enhanced IBRS.

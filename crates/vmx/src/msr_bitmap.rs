@@ -12,13 +12,13 @@ type Map = [[u8; 0x400]; 2];
 
 #[derive(FromZeros)]
 #[repr(C, align(4096))]
-pub(crate) struct Permissions {
+pub(crate) struct MsrBitmap {
     reads: Map,
     writes: Map,
 }
-const_assert_eq!(size_of::<Permissions>(), 0x1000);
+const_assert_eq!(size_of::<MsrBitmap>(), 0x1000);
 
-impl Permissions {
+impl MsrBitmap {
     /// A bitmap that intercepts everything.
     pub fn new(arena: &mut Arena) -> Result<&'static mut Self, OutOfMemory> {
         let this: &mut Self = arena.zeroed()?;
@@ -49,7 +49,7 @@ fn set(map: &mut Map, msr: u32, allowed: bool) {
 }
 
 #[cfg(test)]
-impl Permissions {
+impl MsrBitmap {
     /// The MSRs that can be read, and those that can be written.
     pub fn open(&self) -> [Vec<u32>; 2] {
         [&self.reads, &self.writes].map(|map| {
@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn only_the_named_msrs_open() {
         let pool = FramePool::over(vec![0; 1 << 16].leak());
-        let map = Permissions::new(&mut Arena::new(&pool)).unwrap();
+        let map = MsrBitmap::new(&mut Arena::new(&pool)).unwrap();
         for msr in [0x175, 0xc000_1fff, 0x2000, 0xc000_2000, 0x4b56_4d01] {
             map.allow(msr);
         }

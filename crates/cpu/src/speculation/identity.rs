@@ -18,9 +18,9 @@ pub enum Vendor {
     Other,
 }
 
-/// The part of a [`Facts`] that is read from MSRs.
+/// The part of a [`CpuIdentity`] that is read from MSRs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Readings {
+pub struct MsrValues {
     /// IA32_ARCH_CAPABILITIES, or 0.
     pub arch_capabilities: u64,
     /// The microcode's revision.
@@ -29,10 +29,10 @@ pub struct Readings {
     pub takes_sbpb: bool,
 }
 
-/// A CPU's model, microcode revision and speculation features: all that a [`Plan`](super::Plan)
-/// depends on.
+/// A CPU's model, microcode revision and speculation features: all that a
+/// [`MitigationPlan`](super::MitigationPlan) depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Facts {
+pub struct CpuIdentity {
     /// The vendor.
     pub vendor: Vendor,
     /// The family, extension included.
@@ -42,13 +42,13 @@ pub struct Facts {
     /// The stepping.
     pub stepping: u32,
     /// The values read from its MSRs.
-    pub readings: Readings,
+    pub readings: MsrValues,
     leaves: [Leaf; LEAVES.len()],
 }
 
-impl Facts {
+impl CpuIdentity {
     /// Identifies a CPU by its CPUID results and MSR values.
-    pub fn new(cpu: &impl Source, mut readings: Readings) -> Self {
+    pub fn new(cpu: &impl Source, mut readings: MsrValues) -> Self {
         let vendor = match &cpu(0, 0).ebx.to_le_bytes() {
             b"Genu" => Vendor::Intel,
             _ if cpuid::is_amd(cpu) => Vendor::Amd,
@@ -63,17 +63,17 @@ impl Facts {
         let [version, ..] = &mut leaves;
         version.ebx = 0;
 
-        let mut facts = Self { vendor, family, model, stepping, readings, leaves };
+        let mut identity = Self { vendor, family, model, stepping, readings, leaves };
         // A hypervisor's model and revision need not be the hardware's.
-        if !facts.virtualized() {
-            facts.correct();
+        if !identity.virtualized() {
+            identity.correct();
         }
-        facts
+        identity
     }
 
     /// Identifies the current CPU. Needs ring 0, and the host's #GP fixup for MSR accesses.
     pub fn here() -> Self {
-        let mut readings = Readings::default();
+        let mut readings = MsrValues::default();
         let bare = Self::new(&cpuid::host, readings);
         if bare.has(feature::ARCH_CAPABILITIES) {
             readings.arch_capabilities = msr::try_read(msr::ARCH_CAPABILITIES).unwrap_or(0);
@@ -101,7 +101,7 @@ impl Facts {
     /// Adds the CPUID bits that were defined after the part was made, and removes those of broken
     /// features.
     fn correct(&mut self) {
-        let Readings { microcode, takes_sbpb, .. } = self.readings;
+        let MsrValues { microcode, takes_sbpb, .. } = self.readings;
         let broken = |&(model, stepping, last)| {
             (self.intel_model(), self.stepping) == (Some(model), stepping) && microcode <= last
         };
@@ -129,8 +129,7 @@ impl Facts {
     fn set(&mut self, feature: Feature, value: bool) {
         let mut leaves = LEAVES.iter().zip(&mut self.leaves);
         if let Some((_, leaf)) = leaves.find(|(at, _)| **at == (feature.leaf, feature.subleaf)) {
-            let register = leaf.register(feature.register);
-            *register = *register & !(1 << feature.bit) | u32::from(value) << feature.bit;
+            leaf.set(feature, value);
         }
     }
 
