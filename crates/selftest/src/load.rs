@@ -9,7 +9,7 @@ use hardtack_types::{GuestPhysAddr, GuestRam, NotRam, PAGE_SIZE};
 use crate::guest;
 use crate::map::{self, on_board};
 
-const OPEN: u64 = entry::PRESENT | entry::WRITABLE | entry::USER;
+const USER_WRITABLE: u64 = entry::PRESENT | entry::WRITABLE | entry::USER;
 /// The bytes of ECAM that each slot has.
 const SLOT_CONFIG: u64 = 8 * PAGE_SIZE;
 const CONFIG: u64 = layout::ECAM.start + SLOT_CONFIG * slot::RNG as u64;
@@ -28,10 +28,10 @@ impl<M: GuestRam> Tables<'_, M> {
         let mut table = map::TABLES.start;
         for shift in [39, 30, 21] {
             let at = slot(table, shift);
-            table = self.memory.load_u64(GuestPhysAddr(at))? & !OPEN;
+            table = self.memory.load_u64(GuestPhysAddr(at))? & !USER_WRITABLE;
             if table == 0 {
                 table = self.unused.next().ok_or(NotRam)?.wrapping_mul(PAGE_SIZE);
-                store(self.memory, at, table | OPEN)?;
+                store(self.memory, at, table | USER_WRITABLE)?;
             }
         }
         store(self.memory, slot(table, 12), leaf).map(|()| slot(table, 12))
@@ -39,7 +39,8 @@ impl<M: GuestRam> Tables<'_, M> {
 
     fn map(&mut self, linear: u64, physical: Range<u64>) -> Result<(), NotRam> {
         physical.clone().step_by(hardtack_types::to_usize(PAGE_SIZE)).try_for_each(|page| {
-            self.set(linear.wrapping_add(page.wrapping_sub(physical.start)), page | OPEN).map(drop)
+            self.set(linear.wrapping_add(page.wrapping_sub(physical.start)), page | USER_WRITABLE)
+                .map(drop)
         })
     }
 }
@@ -66,10 +67,10 @@ pub fn load(memory: &impl GuestRam, main: fn(), tsc_hz: u64, tlb_tags: u32) -> R
         (map::BAR, BAR),
         ((&raw const guest::mmio::NEAR_BAR).addr() as u64, BAR),
     ] {
-        tables.set(linear, device | OPEN | entry::UNCACHED)?;
+        tables.set(linear, device | USER_WRITABLE | entry::UNCACHED)?;
     }
 
-    tables.set(map::READ_ONLY_BAR, BAR | OPEN & !entry::WRITABLE | entry::UNCACHED)?;
+    tables.set(map::READ_ONLY_BAR, BAR | USER_WRITABLE & !entry::WRITABLE | entry::UNCACHED)?;
 
     let board = [
         (on_board!(enter), guest::enter as *const () as u64),

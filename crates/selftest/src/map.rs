@@ -53,13 +53,13 @@ pub struct Board {
     /// The address of the page-table entry of [`WINDOW`].
     pub window_entry: AtomicU64,
     /// A function for the second vCPU to call. It clears this when the call has returned.
-    pub errand: AtomicU64,
+    pub remote_call: AtomicU64,
     /// How often the vCPU's task has returned to the host's scheduler, and how often the host has
     /// unloaded the vCPU.
     pub turns: AtomicU32,
     pub unloads: AtomicU32,
     /// The OR of the general registers at the flat entry.
-    pub leftovers: AtomicU32,
+    pub initial_registers: AtomicU32,
     /// What the real-mode or the PAE code saw.
     pub seen: [AtomicU32; 4],
 }

@@ -14,8 +14,8 @@ use crate::calls::MIX;
 use crate::map;
 
 /// Records the first #DB's RIP and DR6, and stops single-stepping.
-fn note(frame: &mut Frame) {
-    let [rip, cause] = &Cpu::this().notes;
+fn record_debug_trap(frame: &mut Frame) {
+    let [rip, cause] = &Cpu::this().results;
     if rip.compare_exchange(0, frame.rip, SeqCst, SeqCst).is_ok() {
         cause.store(get!("dr6") & (dr6::BREAKPOINTS | dr6::SINGLE_STEP), SeqCst);
     }
@@ -24,12 +24,12 @@ fn note(frame: &mut Frame) {
 }
 
 /// The RIP and the cause of the first #DB since the last call.
-fn noted() -> [u64; 2] {
-    Cpu::this().notes.each_ref().map(|note| note.swap(0, SeqCst))
+fn take_debug_trap() -> [u64; 2] {
+    Cpu::this().results.each_ref().map(|result| result.swap(0, SeqCst))
 }
 
 pub fn registers() {
-    Cpu::this().hook(vector::DB, note);
+    Cpu::this().hook(vector::DB, record_debug_trap);
     check("DR6 and DR7 at power-on", [get!("dr6"), get!("dr7")], [dr6::RESET, dr7::RESET]);
     let (code, data) = (target as *const () as u64, map::SCRATCH);
     let control = dr7::RESET | EXECUTE_0 | WRITE_DWORD_1;
@@ -40,12 +40,12 @@ pub fn registers() {
     let after_exit = [get!("dr0"), get!("dr1"), get!("dr7")];
 
     target();
-    let breakpoint = noted();
+    let breakpoint = take_debug_trap();
     ops::load(data);
-    let read = noted();
+    let read = take_debug_trap();
     let after_write: u64;
     run!("lea {0}, [rip + 2f]", "mov dword ptr [{1}], 1", "2:", out(reg) after_write, in(reg) data);
-    let write = noted();
+    let write = take_debug_trap();
     set!("dr7", dr7::RESET);
 
     check("DR0, DR1 and DR7 after an exit", after_exit, [code, data, control]);
@@ -77,10 +77,10 @@ pub fn single_step() {
                 out("r8") _,
                 out("r9") next,
             );
-            check(concat!("RIP and DR6 after ", $instruction), noted(), [next, dr6::SINGLE_STEP]);
+            check(concat!("RIP and DR6 after ", $instruction), take_debug_trap(), [next, dr6::SINGLE_STEP]);
         };
     }
-    Cpu::this().hook(vector::DB, note);
+    Cpu::this().hook(vector::DB, record_debug_trap);
     step!("nop", 0);
     step!("cpuid", 0);
     step!("rdmsr", 0);
@@ -92,7 +92,7 @@ pub fn single_step() {
     // `vmmcall`, which it counts as a step (`em_hypercall`). The first run lets it do so unstepped.
     vmcall_with(black_box(0));
     let next = vmcall_with(black_box(rflags::TF));
-    check("RIP and DR6 after vmcall", noted(), [next, dr6::SINGLE_STEP]);
+    check("RIP and DR6 after vmcall", take_debug_trap(), [next, dr6::SINGLE_STEP]);
     step!("vmmcall", MIX);
     step!("wbinvd", 0);
     // The trap comes in an interrupt shadow, which VT-x is particular about.

@@ -157,7 +157,7 @@ fn check_marks(vectors: &Vectors, when: &str, mark: u8) {
 }
 
 fn check_power_on() -> Vectors {
-    check("the general registers at power-on, ORed", board().leftovers.load(SeqCst), 0);
+    check("the general registers at power-on, ORed", board().initial_registers.load(SeqCst), 0);
     let vectors = Vectors::enable();
     check_marks(&vectors, "at power-on", 0);
     vectors

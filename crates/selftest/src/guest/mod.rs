@@ -61,7 +61,7 @@ pub const PASSED: &str = "ok";
 pub const SKIPPED: &str = "skipped: ";
 
 /// How long [`wait_for`] waits before it fails the test.
-const PATIENCE_SECONDS: u64 = 3;
+const WAIT_TIMEOUT_SECONDS: u64 = 3;
 const START_UP_BYTES: usize = 0x400;
 
 core::arch::global_asm!(
@@ -77,7 +77,7 @@ core::arch::global_asm!(
     GDT = const map::GDT,
     GDT_BYTES = const map::GDT_BYTES,
     HYPERVISOR_LEAF = const spec::HYPERVISOR_LEAF,
-    LEFTOVERS = const on_board!(leftovers),
+    INITIAL_REGISTERS = const on_board!(initial_registers),
     LME = const efer::LME,
     LOCAL_APIC = const layout::LOCAL_APIC.0,
     MAIN = const on_board!(main),
@@ -125,7 +125,7 @@ fn board() -> &'static Board {
 }
 
 /// The function whose address was stored as `address`, unless that is zero.
-fn function<F: Copy>(address: u64) -> Option<F> {
+fn as_function<F: Copy>(address: u64) -> Option<F> {
     // SAFETY: callers name the type of function pointer that was stored.
     (address != 0).then(|| unsafe { core::mem::transmute_copy(&address) })
 }
@@ -172,7 +172,7 @@ fn millisecond() -> u64 {
 
 /// Spins until `done`.
 fn wait_for(what: impl fmt::Display, mut done: impl FnMut() -> bool) {
-    let deadline = Clock::tsc() + PATIENCE_SECONDS * 1000 * millisecond();
+    let deadline = Clock::tsc() + WAIT_TIMEOUT_SECONDS * 1000 * millisecond();
     loop {
         ops::stay_interruptible();
         let late = Clock::tsc() > deadline;
@@ -180,7 +180,7 @@ fn wait_for(what: impl fmt::Display, mut done: impl FnMut() -> bool) {
             return;
         }
         if late {
-            fail(format_args!("expected {what}, saw none in {PATIENCE_SECONDS} s"));
+            fail(format_args!("expected {what}, saw none in {WAIT_TIMEOUT_SECONDS} s"));
         }
     }
 }

@@ -9,43 +9,43 @@ use hardtack_types::{PAGE_SIZE, low32};
 use super::apic::{self, VECTOR};
 use super::spec::apic::*;
 use super::traps::Cpu;
-use super::{SeqCst, board, check, function, memory, ops, wait_for};
+use super::{SeqCst, as_function, board, check, memory, ops, wait_for};
 use crate::map;
 
 /// The second vCPU's main loop: it runs the functions that the first asks it to.
-fn serve() {
+fn serve_remote_calls() {
     loop {
-        if let Some(errand) = function::<fn()>(board().errand.load(SeqCst)) {
-            errand();
-            board().errand.store(0, SeqCst);
+        if let Some(function) = as_function::<fn()>(board().remote_call.load(SeqCst)) {
+            function();
+            board().remote_call.store(0, SeqCst);
         }
         ops::stay_interruptible();
         spin_loop();
     }
 }
 
-fn ask(errand: fn()) {
-    board().errand.store(errand as *const () as u64, SeqCst);
+fn start_on_other(function: fn()) {
+    board().remote_call.store(function as *const () as u64, SeqCst);
 }
 
 fn is_done() -> bool {
     spin_loop();
-    board().errand.load(SeqCst) == 0
+    board().remote_call.load(SeqCst) == 0
 }
 
-fn on_other(errand: fn()) {
-    ask(errand);
+fn on_other(function: fn()) {
+    start_on_other(function);
     wait_for("an answer from the second vCPU", is_done);
 }
 
-fn on_both(errand: fn()) {
-    errand();
-    on_other(errand);
+fn on_both(function: fn()) {
+    function();
+    on_other(function);
 }
 
 /// Starts the second vCPU, or starts it again.
 fn start_other() {
-    board().main.store(serve as *const () as u64, SeqCst);
+    board().main.store(serve_remote_calls as *const () as u64, SeqCst);
     board().stack.store(map::CPUS + 2 * map::CPU_BYTES, SeqCst);
     board().seen[0].store(0, SeqCst);
     apic::enable();
@@ -75,8 +75,8 @@ pub fn start() {
         Clock::tsc()
     };
     let before = tsc();
-    on_other(|| Cpu::this().notes[0].store(Clock::tsc(), SeqCst));
-    let (theirs, after) = (Cpu::number(1).notes[0].load(SeqCst), tsc());
+    on_other(|| Cpu::this().results[0].store(Clock::tsc(), SeqCst));
+    let (theirs, after) = (Cpu::number(1).results[0].load(SeqCst), tsc());
     check(
         "the second vCPU's TSC, between two of the first's",
         theirs,
@@ -88,7 +88,7 @@ pub fn start() {
 /// that run this form a ring through all of the machine's.
 pub fn tsc_warp() {
     fn compare() {
-        let (theirs, own) = (&Cpu::number(1 - u64::from(id())).notes[0], &Cpu::this().notes[0]);
+        let (theirs, own) = (&Cpu::number(1 - u64::from(id())).results[0], &Cpu::this().results[0]);
         let (end, mut warp) = (Clock::tsc() + board().tsc_hz.load(SeqCst) / 100, 0);
         while own.load(SeqCst) < end {
             let (earlier, now) = (theirs.load(SeqCst), Clock::ordered_tsc());
@@ -99,7 +99,7 @@ pub fn tsc_warp() {
         check("the ticks by which the TSC is behind the other CPU's", warp, 0);
     }
     start_other();
-    ask(compare);
+    start_on_other(compare);
     compare();
     wait_for("an answer from the second vCPU", is_done);
 }
@@ -109,7 +109,7 @@ pub fn wake() {
     start_other();
     on_both(apic::enable_x2apic);
     for round in 1..=10 {
-        ask(|| {
+        start_on_other(|| {
             apic::interrupt(0, 0);
             ops::sleep();
         });
@@ -118,7 +118,7 @@ pub fn wake() {
         wait_for("an end of the second vCPU's halt", is_done);
         check("each vCPU's interrupts", counts(), [round; 2]);
     }
-    ask(|| run!("hlt"));
+    start_on_other(|| run!("hlt"));
     // One that comes before the halt ends nothing.
     wait_for("an end of the second vCPU's halt by NMI", || {
         let before = Cpu::number(1).count(vector::NMI);

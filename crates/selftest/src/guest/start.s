@@ -35,7 +35,7 @@ hardtack_selftest_start_up:
     .irp register, ebx, ecx, edx, esi, edi, ebp, esp
     or %\register, %eax
     .endr
-    mov %eax, {LEFTOVERS}
+    mov %eax, {INITIAL_REGISTERS}
 .Lprotected:
     mov ${DATA}, %eax
     .irp segment, ds, es, ss
@@ -55,7 +55,7 @@ hardtack_selftest_start_up:
     ljmp ${CODE64}, $(1f - .Lstart + {START})
 .code64
 1:  .irp number, 8, 9, 10, 11, 12, 13, 14, 15
-    or %r\number\()d, {LEFTOVERS}
+    or %r\number\()d, {INITIAL_REGISTERS}
     .endr
     mov {STACK}, %rsp
     mov {MAIN}, %rdi

@@ -11,7 +11,7 @@ use hardtack_types::{high32, low8, low32};
 
 use super::ops::get;
 use super::spec::{descriptor, selector};
-use super::{apic, at, fail, function};
+use super::{apic, as_function, at, fail};
 use crate::map;
 
 /// In R14, this says that a fault is expected, and that R15 is the address to resume at.
@@ -52,7 +52,7 @@ pub struct Cpu {
     hooks: [AtomicU64; 256],
     pub x2apic: AtomicBool,
     /// Scratch space for a hook's results.
-    pub notes: [AtomicU64; 2],
+    pub results: [AtomicU64; 2],
 }
 
 impl Cpu {
@@ -113,7 +113,7 @@ extern "sysv64" fn handle(frame: &mut Frame) {
     let (cpu, vector) =
         (Cpu::this(), low8((frame.after_stub - stubs as *const () as u64) / STUB - 1));
     cpu.counts[usize::from(vector)].fetch_add(1, SeqCst);
-    if let Some(hook) = function::<fn(&mut Frame)>(cpu.hooks[usize::from(vector)].load(SeqCst)) {
+    if let Some(hook) = as_function::<fn(&mut Frame)>(cpu.hooks[usize::from(vector)].load(SeqCst)) {
         return hook(frame);
     }
     match vector {
