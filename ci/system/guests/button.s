@@ -16,7 +16,7 @@ _start:
 1:  in ax, dx
     test ax, 1 << 8
     jz 1b
-    out dx, ax                  # which clears it
+    out dx, ax                  # writing it back clears it
     loop 1b
     mov dx, 0x604               # S5
     mov ax, 5 << 10 | 1 << 13

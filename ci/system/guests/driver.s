@@ -1,4 +1,4 @@
-# A Multiboot kernel with habits that Linux does not have. It sets its APIC up by instructions that
+# A Multiboot kernel that uses devices as Linux does not. It sets its APIC up by instructions that
 # test and modify it in place. Then it prints a line of 160 bytes, 16 at each interrupt of the UART,
 # whose IIR it never reads. It powers off at the end, and has a triple fault if a check fails.
 .intel_syntax noprefix
@@ -28,7 +28,7 @@ _start:
     mov dword ptr [gates + 8 * VECTOR + 2], 0x8e00 << 16 | 0x10
     lgdt [gdt_pointer]
     lidt [idt_pointer]
-    mov al, 0xff                # the 8259 stays out of it
+    mov al, 0xff                # mask the 8259
     out 0x21, al
     mov dword ptr [IO_APIC], 0x10 + 2 * 4
     mov dword ptr [IO_APIC + 0x10], VECTOR

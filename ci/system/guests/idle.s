@@ -5,7 +5,7 @@
 
 .globl _start
 _start:
-    mov al, 0xff                # none from the 8259s
+    mov al, 0xff                # mask the 8259s
     out 0x21, al
     out 0xa1, al
 1:  sti

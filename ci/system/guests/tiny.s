@@ -35,7 +35,7 @@ _start:
     mov esi, [esi]
     call print
 
-    # The first 4 MiB one to one, and the IO-APIC's 2 MiB at 4 MiB.
+    # The first 4 MiB identity-mapped, and the IO-APIC's 2 MiB at 4 MiB.
     mov dword ptr [pointers], offset directory + 1
     mov dword ptr [directory], 0x83
     mov dword ptr [directory + 8], 0x200083

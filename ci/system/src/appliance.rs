@@ -9,7 +9,7 @@ use hardtack_bake::source::Recipe;
 
 use crate::{Bochs, Machine, Qemu, checkout, folder, hardtack, pack_programs, sh};
 
-/// The recipe of a guest that names no other.
+/// The default recipe for a guest.
 pub const BUSYBOX: &str = "images/guests/busybox.toml";
 
 /// The folder of a recipe's products. `recipe` is relative to the checkout.
@@ -22,13 +22,13 @@ pub fn products(recipe: &str) -> PathBuf {
 /// Keys, and their values in TOML.
 type Table = BTreeMap<&'static str, String>;
 
-/// An appliance file in the making. Methods that set a guest's keys set the last guest's, and paths
-/// are relative to the test's [`folder`].
+/// A builder for an appliance file. Methods that set a guest's keys act on the guest added last,
+/// and paths are relative to the test's [`folder`].
 #[derive(Default)]
 #[must_use]
 pub struct Appliance {
     host: Table,
-    /// Whole tables, in TOML.
+    /// The `[networks.NAME]` tables, in TOML.
     networks: String,
     guests: Vec<(&'static str, Table)>,
 }
@@ -39,7 +39,7 @@ impl Appliance {
         Self::default().and_guest(name)
     }
 
-    /// Adds a BusyBox guest, whose kernel is `quiet` as printing takes an emulator long.
+    /// Adds a BusyBox guest, whose kernel is `quiet` as console output is slow in an emulator.
     pub fn and_guest(mut self, name: &'static str) -> Self {
         self.guests.push((name, Table::new()));
         self.recipe(BUSYBOX).options("quiet").set("memory", "'256M'")

@@ -6,16 +6,16 @@ use std::time::Duration;
 use hardtack_bake::bochs;
 
 use crate::Machine;
-use crate::process::{Emulator, Process, Turn};
+use crate::process::{Emulator, Permit, Process};
 
-const LIMIT: Duration = Duration::from_mins(20);
+const RUN_TIMEOUT: Duration = Duration::from_mins(20);
 
-/// A Bochs machine in the making.
+/// A builder for a Bochs machine.
 #[must_use]
 pub struct Bochs {
     guests: Vec<String>,
     machine: bochs::Machine,
-    limit: Duration,
+    run_timeout: Duration,
 }
 
 impl Bochs {
@@ -26,15 +26,15 @@ impl Bochs {
         Self {
             guests: guests.iter().map(|&name| name.into()).collect(),
             machine: bochs::Machine { cpus: 1, ..machine },
-            limit: LIMIT,
+            run_timeout: RUN_TIMEOUT,
         }
     }
 
-    /// The same for Linux itself, with 512 MiB.
+    /// A machine with VT-x, one CPU and 512 MiB that boots Linux directly.
     pub fn linux(kernel: &Path, initrd: &Path) -> Self {
         let machine = bochs::Machine::new(kernel.into(), 512 << 20);
         let machine = bochs::Machine { initrd: Some(initrd.into()), ..machine };
-        Self { guests: Vec::new(), machine, limit: LIMIT }
+        Self { guests: Vec::new(), machine, run_timeout: RUN_TIMEOUT }
     }
 
     /// Names the guests that will appear on its serial port.
@@ -66,17 +66,17 @@ impl Bochs {
         self
     }
 
-    /// Lets it run for long enough to boot a distribution.
+    /// Raises the timeout enough to boot a distribution.
     pub fn slow(self) -> Self {
-        Self { limit: Duration::from_mins(60), ..self }
+        Self { run_timeout: Duration::from_mins(60), ..self }
     }
 
-    /// Waits for its turn, and powers it on.
+    /// Waits for a free emulator slot, and powers the machine on.
     #[track_caller]
     pub fn boot(self) -> Machine {
-        let (turn, log) = (Turn::take(1, self.limit), Process::log(&self.machine));
+        let (permit, log) = (Permit::take(1, self.run_timeout), Process::log(&self.machine));
         let (bochs, serial) = self.machine.start().unwrap_or_else(|error| panic!("{error}"));
         let keys = serial.try_clone().unwrap();
-        Machine::new(Process::new(Emulator::Bochs(bochs), keys, serial, log, turn), self.guests)
+        Machine::new(Process::new(Emulator::Bochs(bochs), keys, serial, log, permit), self.guests)
     }
 }

@@ -51,7 +51,8 @@ pub fn cargo(arguments: &[&str], env: &[(&str, &Path)]) {
     output(cargo.args(arguments).envs(FULL_HOST).envs(env.iter().copied()).current_dir(checkout()));
 }
 
-/// Runs the `hardtack` command. Through cargo, it would wait for every other test's build.
+/// Runs the `hardtack` command directly. Through `cargo run`, it would wait for every other test's
+/// build.
 #[track_caller]
 pub fn hardtack(arguments: &[&str]) -> String {
     output(Command::new(command()).args(arguments).envs(FULL_HOST).current_dir(checkout()))
@@ -100,7 +101,7 @@ fn output(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim_end().into()
 }
 
-/// Waits for something that the serial port does not announce.
+/// Polls for a condition that the serial port does not announce, with a timeout of two minutes.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_mins(2);

@@ -1,4 +1,5 @@
-//! Debian's kernel, KVM and QEMU in an initramfs: a test bed for Hardtack, and the benchmark's rival.
+//! Debian's kernel, KVM and QEMU in an initramfs: a test bed for Hardtack, and the benchmark's
+//! baseline.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,22 +16,22 @@ mount -t devtmpfs devtmpfs /dev
 ";
 
 /// The software of an emulated machine that runs Linux KVM.
-pub struct Rig {
+pub struct KvmHost {
     kernel: PathBuf,
     initrd: PathBuf,
     guests: &'static [&'static str],
 }
 
-impl Rig {
-    /// One that loads KVM and `modules` and runs `script`, with the test's `files` in its root.
-    /// QEMU's firmware is in `/firmware`.
+impl KvmHost {
+    /// A system that loads KVM and `modules` and runs `script`, with the test's `files` in its
+    /// root. QEMU's firmware is in `/firmware`.
     #[track_caller]
     pub fn new(files: &str, modules: &str, script: &str) -> Self {
         Self::with_programs(&[], files, modules, script)
     }
 
-    /// One in which the `hardtack` command runs `image`, whose guests are `guests`, with `options`.
-    /// It powers off once that has succeeded.
+    /// A system in which the `hardtack` command runs `image`, whose guests are `guests`, with
+    /// `options`. It powers off once that has succeeded.
     #[track_caller]
     pub fn hardtack_run(image: &Path, guests: &'static [&'static str], options: &str) -> Self {
         sh(&format!(
@@ -67,8 +68,8 @@ impl Rig {
             debian = debian.display(),
         ));
         let programs = pack_programs(&[&["qemu-system-x86_64"], programs].concat());
-        sh(&format!("cat '{}/initrd' '{}' >rig.cpio", busybox.display(), programs.display()));
-        Self { kernel: debian.join("kernel"), initrd: folder().join("rig.cpio"), guests: &[] }
+        sh(&format!("cat '{}/initrd' '{}' >kvm-host.cpio", busybox.display(), programs.display()));
+        Self { kernel: debian.join("kernel"), initrd: folder().join("kvm-host.cpio"), guests: &[] }
     }
 
     /// Prepares a machine with AMD-V and one CPU.

@@ -1,9 +1,9 @@
 //! The harness of the system tests: bakes an appliance with the `hardtack` command, boots it in
 //! QEMU or Bochs and talks to it over the serial port, as an operator would.
 //!
-//! A test's files and its machines' transcripts are in `target/system/<test>/`. Whatever goes
-//! wrong is a panic that shows the transcript's end. Nothing here uses a network: `ci/setup` fetches
-//! the guests.
+//! A test's files and its machines' transcripts are in `target/system/<test>/`. Any failure is a
+//! panic that prints the end of the transcript. Nothing here uses a network: `ci/setup` fetches the
+//! guests.
 //!
 //! ```no_run
 //! use hardtack_system_tests::Appliance;
@@ -34,7 +34,7 @@ pub use host::{
     cargo, checkout, command, commands_of, folder, hardtack, pack_programs, sh, stock_image,
     target, until,
 };
-pub use kvm::Rig;
+pub use kvm::KvmHost;
 pub use machine::{Guest, Machine};
 pub use qemu::Qemu;
 pub use terminal::on_terminal;

@@ -10,20 +10,20 @@ use crate::process::Process;
 use crate::transcript::Transcript;
 
 const FATAL: &str = "hardtack: fatal: ";
-/// Ctrl-], which starts the console's chords.
-const CHORD: char = '\x1d';
+/// Ctrl-], the console's escape key.
+const ESCAPE_KEY: char = '\x1d';
 /// The lines of a transcript that a failure shows.
-const TAIL: usize = 40;
-/// How many looks at the CPUs make one measurement, and the time between them.
+const TAIL_LINES: usize = 40;
+/// How many samples of the CPUs' state make one measurement, and the time between them.
 const SAMPLES: u32 = 50;
-const SAMPLE_GAP: Duration = Duration::from_millis(13);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(13);
 
 /// `r ID COMMAND` prints each line of the command's output as `<ID.NUMBER|text|>`, then its status
 /// as `<ID.end|status|>`. The frames set those lines apart from the echo of what was typed, and
 /// from an unfinished line that the console shows before it shows it whole.
 const RUNNER: &str = r#"r() { o=$(eval "$2" 2>&1 </dev/null); s=$? n=0; printf '%s\n' "$o" | while IFS= read -r l; do printf '<%s|%s|>\n' $1.$((n+=1)) "$l"; done; echo "<$1.end|$s|>"; }"#;
 
-/// A running machine. Dropping it pulls the plug.
+/// A running machine. Dropping it kills the emulator, like a power cut.
 ///
 /// The host and each guest are read separately, each from where its last wait ended. Any wait fails
 /// at once on a fatal line or a reset of the machine that was not waited for.
@@ -35,7 +35,7 @@ pub struct Machine {
     keyboard: usize,
     /// The first line that `expect` has not passed.
     host_line: usize,
-    /// The first line that has not been checked for trouble.
+    /// The first line that has not been checked for a fatal error or a reset.
     checked_line: usize,
     /// The length of the transcript when keys were last typed.
     typed_at: usize,
@@ -47,7 +47,7 @@ struct GuestState {
     name: String,
     /// The first line that its waits have not passed.
     line: usize,
-    /// The line at which its present run began.
+    /// The line at which its current boot began.
     run: usize,
     logged_in: bool,
 }
@@ -87,7 +87,7 @@ impl Machine {
         self.checked_line = self.checked_line.max(self.host_line);
         let line = self.lines()[number].clone();
         for guest in &mut self.guests {
-            if ["started", "restarted"].iter().any(|word| line == guest.notice(word)) {
+            if ["started", "restarted"].iter().any(|word| line == guest.event_line(word)) {
                 (guest.line, guest.run, guest.logged_in) = (number, number, false);
             }
         }
@@ -104,7 +104,7 @@ impl Machine {
                 .contains(&&**line)
         };
         self.expect_lines("a reboot or a halt", |lines| lines.iter().any(is_last));
-        let started = |guest: &GuestState| self.lines().contains(&guest.notice("started"));
+        let started = |guest: &GuestState| self.lines().contains(&guest.event_line("started"));
         assert!(!self.guests.iter().any(started), "a guest started");
         line
     }
@@ -112,7 +112,7 @@ impl Machine {
     /// Asks for the status, and returns a guest's rows by their labels.
     #[track_caller]
     pub fn status(&mut self, guest: &str) -> BTreeMap<String, String> {
-        self.type_keys(&format!("{CHORD}s"));
+        self.type_keys(&format!("{ESCAPE_KEY}s"));
         self.expect("hardtack: image: ");
         let mut tables = BTreeMap::<_, BTreeMap<_, _>>::new();
         for _ in 0..self.guests.len() {
@@ -159,15 +159,15 @@ impl Machine {
         self.check(self.lines().len());
     }
 
-    /// Waits until `condition` holds nine tenths of the time for whether each CPU is halted. The
+    /// Waits until `condition`, which gets each CPU's halted flag, holds in 90% of the samples. The
     /// serial port is not read meanwhile.
     #[track_caller]
     pub fn watch_cpus(&mut self, what: &str, condition: impl Fn(&[bool]) -> bool) {
         let mut monitor = Monitor::connect(self.process.monitor()).expect("QEMU is running");
-        let deadline = Instant::now() + self.process.patience();
+        let deadline = Instant::now() + self.process.wait_timeout();
         while Instant::now() < deadline {
             let sample = |_| {
-                thread::sleep(SAMPLE_GAP);
+                thread::sleep(SAMPLE_INTERVAL);
                 u32::from(condition(&monitor.halted().expect("QEMU is running")))
             };
             if (0..SAMPLES).map(sample).sum::<u32>() >= SAMPLES * 9 / 10 {
@@ -180,7 +180,7 @@ impl Machine {
     /// Runs a command of QEMU's monitor, and returns its answer.
     pub fn monitor(&mut self, command: &str) -> String {
         let monitor = Monitor::connect(self.process.monitor());
-        monitor.and_then(|mut monitor| monitor.ask(command)).expect("QEMU is running")
+        monitor.and_then(|mut monitor| monitor.run(command)).expect("QEMU is running")
     }
 
     /// Each CPU's EFER.SVME.
@@ -189,7 +189,7 @@ impl Machine {
         self.monitor("info registers -a").split("EFER=").skip(1).map(is_on).collect()
     }
 
-    /// Whether QEMU has come far enough to have a monitor.
+    /// Whether QEMU's monitor accepts connections yet.
     pub fn has_monitor(&self) -> bool {
         Monitor::connect(self.process.monitor()).is_ok()
     }
@@ -200,7 +200,7 @@ impl Machine {
         self.process.type_keys(keys);
     }
 
-    /// Gives a guest the keyboard, and logs in if this run of it has not been logged in to.
+    /// Gives a guest the keyboard, and logs in unless that has been done since its last boot.
     #[track_caller]
     pub fn guest(&mut self, name: &str) -> Guest<'_> {
         let index =
@@ -228,22 +228,22 @@ impl Machine {
     #[track_caller]
     fn receive(&mut self, what: &str) -> bool {
         self.check(self.lines().len());
-        let patience = self.process.patience();
-        match self.process.output.recv_timeout(patience) {
-            Ok(bytes) if !patience.is_zero() => self.transcript.push(&bytes),
+        let wait_timeout = self.process.wait_timeout();
+        match self.process.output.recv_timeout(wait_timeout) {
+            Ok(bytes) if !wait_timeout.is_zero() => self.transcript.push(&bytes),
             Err(RecvTimeoutError::Disconnected) => return false,
             _ => panic!("timed out waiting for `{what}`"),
         }
         true
     }
 
-    /// Fails on trouble in the lines before number `end`.
+    /// Panics on a fatal error or an unexpected reset in the lines before number `end`.
     #[track_caller]
     fn check(&mut self, end: usize) {
         for number in self.checked_line..end {
             let (earlier, line) = (&self.lines()[..number], &self.lines()[number]);
             assert!(!line.contains(FATAL), "unexpected `{line}`");
-            let starts = self.guests.iter().any(|guest| *line == guest.notice("started"));
+            let starts = self.guests.iter().any(|guest| *line == guest.event_line("started"));
             assert!(!(starts && earlier.contains(line)), "the machine reset itself");
         }
         self.checked_line = self.checked_line.max(end);
@@ -257,14 +257,14 @@ impl Drop for Machine {
             let mut whole = Transcript::default();
             whole.push(&fs::read(&self.process.transcript).unwrap_or_default());
             eprintln!("The end of {}:", self.process.transcript.display());
-            let tail = whole.since(whole.lines.len().saturating_sub(TAIL));
+            let tail = whole.since(whole.lines.len().saturating_sub(TAIL_LINES));
             tail.for_each(|(_, line)| eprintln!("  {line}"));
         }
     }
 }
 
 impl GuestState {
-    fn notice(&self, event: &str) -> String {
+    fn event_line(&self, event: &str) -> String {
         format!("hardtack: {} {event}", self.name)
     }
 }
@@ -313,7 +313,7 @@ impl Guest<'_> {
     #[track_caller]
     fn wait<T>(&mut self, what: &str, found: impl Fn(&str) -> Option<T>) -> T {
         let (index, prefix) = (self.index, format!("[{}] ", self.state().name));
-        let stopped = self.state().notice("stopped: ");
+        let stopped = self.state().event_line("stopped: ");
         let (number, value) = self.machine.wait(what, |machine| {
             let guest = &machine.guests[index];
             let mut own =
@@ -348,7 +348,7 @@ impl Guest<'_> {
     #[track_caller]
     fn take_keyboard(&mut self) {
         if self.machine.keyboard != self.index {
-            self.machine.type_keys(&format!("{CHORD}{}", self.index + 1));
+            self.machine.type_keys(&format!("{ESCAPE_KEY}{}", self.index + 1));
             let answer = format!("hardtack: keyboard: {}\r\n", self.state().name);
             self.machine.expect_bytes(&answer);
             self.machine.keyboard = self.index;

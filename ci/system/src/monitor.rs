@@ -1,4 +1,4 @@
-//! QEMU's monitor, which sees the machine's CPUs from outside.
+//! A client for QEMU's human monitor, which shows the state of the emulated CPUs.
 
 use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -6,39 +6,39 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::Duration;
 
 const PROMPT: &[u8] = b"(qemu) ";
-const PATIENCE: Duration = Duration::from_mins(1);
+const READ_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Monitor(UnixStream);
 
 impl Monitor {
     pub fn connect(name: &str) -> io::Result<Self> {
         let mut this = Self(UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?);
-        this.0.set_read_timeout(Some(PATIENCE))?;
-        this.answer()?;
+        this.0.set_read_timeout(Some(READ_TIMEOUT))?;
+        this.reply()?;
         Ok(this)
     }
 
     /// Whether each CPU is in HLT at this moment.
     pub fn halted(&mut self) -> io::Result<Vec<bool>> {
-        let registers = self.ask("info registers -a")?;
+        let registers = self.run("info registers -a")?;
         let flags = registers.split(" HLT=").skip(1);
         let halted: Vec<_> = flags.map(|flag| flag.starts_with('1')).collect();
         if halted.is_empty() { Err(io::Error::other(registers)) } else { Ok(halted) }
     }
 
-    pub fn ask(&mut self, command: &str) -> io::Result<String> {
+    pub fn run(&mut self, command: &str) -> io::Result<String> {
         writeln!(self.0, "{command}")?;
-        self.answer()
+        self.reply()
     }
 
-    fn answer(&mut self) -> io::Result<String> {
-        let (mut answer, mut buffer) = (Vec::new(), [0; 4096]);
-        while !answer.ends_with(PROMPT) {
+    fn reply(&mut self) -> io::Result<String> {
+        let (mut reply, mut buffer) = (Vec::new(), [0; 4096]);
+        while !reply.ends_with(PROMPT) {
             match self.0.read(&mut buffer)? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                length => answer.extend(&buffer[..length]),
+                length => reply.extend(&buffer[..length]),
             }
         }
-        Ok(String::from_utf8_lossy(&answer).into())
+        Ok(String::from_utf8_lossy(&reply).into())
     }
 }

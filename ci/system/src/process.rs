@@ -1,4 +1,4 @@
-//! A running emulator. No more of them run at once than this machine can bear, and each is ended.
+//! A running emulator. A semaphore limits how many run at once, and each is killed when dropped.
 
 use std::fmt::Debug;
 use std::fs::File;
@@ -14,40 +14,40 @@ use hardtack_bake::bochs;
 
 use crate::folder;
 
-/// How many machines run at once. With one more than two cores, neither idles while a guest does.
-const SEATS: usize = 3;
+/// How many machines run at once. Three keep two cores busy even while one guest is idle.
+const SLOTS: usize = 3;
 
-static FREE: Mutex<usize> = Mutex::new(SEATS);
+static FREE: Mutex<usize> = Mutex::new(SLOTS);
 static FREED: Condvar = Condvar::new();
 
-/// The right to run one machine for a while.
-pub(crate) struct Turn {
-    seats: usize,
-    limit: Duration,
+/// The slots that one machine holds while it runs, and the timeout for its whole run.
+pub(crate) struct Permit {
+    slots: usize,
+    run_timeout: Duration,
 }
 
-impl Turn {
+impl Permit {
     pub fn ordinary() -> Self {
         Self::take(1, Duration::from_mins(6))
     }
 
-    /// Beside no other heavy one, and for longer.
+    /// Takes enough slots to exclude other heavy machines, and has a longer timeout.
     pub fn heavy() -> Self {
-        Self::take(SEATS - 1, Duration::from_mins(15))
+        Self::take(SLOTS - 1, Duration::from_mins(15))
     }
 
-    pub fn take(seats: usize, limit: Duration) -> Self {
+    pub fn take(slots: usize, run_timeout: Duration) -> Self {
         // One queue, so that ordinary machines do not keep overtaking a heavy one.
         static QUEUE: Mutex<()> = Mutex::new(());
         let _first = QUEUE.lock().unwrap();
-        *FREED.wait_while(FREE.lock().unwrap(), |free| *free < seats).unwrap() -= seats;
-        Self { seats, limit }
+        *FREED.wait_while(FREE.lock().unwrap(), |free| *free < slots).unwrap() -= slots;
+        Self { slots, run_timeout }
     }
 }
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
-        *FREE.lock().unwrap() += self.seats;
+        *FREE.lock().unwrap() += self.slots;
         FREED.notify_all();
     }
 }
@@ -68,7 +68,7 @@ pub(crate) struct Process {
     pub output: Receiver<Vec<u8>>,
     pub transcript: PathBuf,
     started: Instant,
-    turn: Turn,
+    permit: Permit,
 }
 
 fn transcript() -> PathBuf {
@@ -88,7 +88,7 @@ impl Process {
         keys: impl Write + Send + 'static,
         mut serial: impl Read + Send + 'static,
         mut log: File,
-        turn: Turn,
+        permit: Permit,
     ) -> Self {
         // With no buffer here, a test that stops reading stalls the UART.
         let (sender, output) = mpsc::sync_channel(0);
@@ -100,7 +100,7 @@ impl Process {
             }
         });
         let (keys, started) = (Box::new(keys), Instant::now());
-        Self { emulator, keys, output, transcript: transcript(), started, turn }
+        Self { emulator, keys, output, transcript: transcript(), started, permit }
     }
 
     /// The name of QEMU's monitor.
@@ -117,12 +117,15 @@ impl Process {
         let _ = self.keys.write_all(keys.as_bytes());
     }
 
-    /// How long the next event may take. Half the limit without one means that it has hung.
-    pub fn patience(&self) -> Duration {
-        self.turn.limit.saturating_sub(self.started.elapsed()).min(self.turn.limit / 2)
+    /// How long the next event may take. Half the run's timeout without one counts as a hang.
+    pub fn wait_timeout(&self) -> Duration {
+        self.permit
+            .run_timeout
+            .saturating_sub(self.started.elapsed())
+            .min(self.permit.run_timeout / 2)
     }
 
-    /// Ends the emulator, and lets its last words reach the transcript's file.
+    /// Kills the emulator, and drains its remaining output into the transcript's file.
     pub fn stop(&mut self) {
         match &mut self.emulator {
             Emulator::Qemu { child, .. } => drop((child.kill(), child.wait())),

@@ -6,9 +6,9 @@ use std::process::{self, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Machine;
-use crate::process::{Emulator, Process, Turn};
+use crate::process::{Emulator, Permit, Process};
 
-/// A QEMU command line in the making.
+/// A builder for a QEMU command line.
 #[derive(Clone)]
 #[must_use]
 pub struct Qemu {
@@ -25,7 +25,7 @@ impl Qemu {
     /// A machine for these guests, with nothing to boot yet.
     ///
     /// It has a CPU to spare, which keeps guests off CPU 0: in QEMU 10.0, XRSTOR on any CPU
-    /// rewrites that one's SVM state without a lock.
+    /// rewrites CPU 0's SVM state without a lock.
     pub fn new(guests: &[&str]) -> Self {
         let names = guests.iter().map(|&name| name.into()).collect();
         Self {
@@ -53,18 +53,18 @@ impl Qemu {
         self
     }
 
-    /// Gives an option once more.
+    /// Adds an option, keeping its earlier values.
     pub fn also(mut self, option: &'static str, value: &str) -> Self {
         self.options.push((option, value.into()));
         self
     }
 
-    /// Makes a tick of the TSC an instruction. With an x2APIC, that would make QEMU abort.
+    /// Makes the TSC count instructions (`-icount`). x2APIC is off, as QEMU would abort with both.
     pub fn counting(self) -> Self {
         self.set("-icount", "shift=0,sleep=off").set("-cpu", "max,-x2apic")
     }
 
-    /// Gives it more of this machine, and for longer.
+    /// Reserves more emulator slots for the machine, and gives it a longer timeout.
     pub fn heavy(self) -> Self {
         Self { heavy: true, ..self }
     }
@@ -91,14 +91,14 @@ impl Qemu {
         Self { wrapper: wrapper.map(String::from).into(), ..self }
     }
 
-    /// Waits for its turn, and powers it on.
+    /// Waits for a free emulator slot, and powers the machine on.
     pub fn boot(self) -> Machine {
         static BOOTS: AtomicUsize = AtomicUsize::new(0);
-        let turn = if self.heavy { Turn::heavy() } else { Turn::ordinary() };
+        let permit = if self.heavy { Permit::heavy() } else { Permit::ordinary() };
         let monitor =
             format!("hardtack-{}-{}", process::id(), BOOTS.fetch_add(1, Ordering::Relaxed));
 
-        // setpriv becomes QEMU, which then dies with the test even if that is killed.
+        // setpriv execs QEMU, which then dies with the test even if that is killed.
         let mut command = Command::new("env");
         command
             .args(&self.wrapper)
@@ -115,7 +115,7 @@ impl Qemu {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone().unwrap());
         let mut child = command.spawn().unwrap();
         let (keys, serial) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
-        let process = Process::new(Emulator::Qemu { child, monitor }, keys, serial, log, turn);
+        let process = Process::new(Emulator::Qemu { child, monitor }, keys, serial, log, permit);
         Machine::new(process, self.guests)
     }
 }

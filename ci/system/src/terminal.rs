@@ -3,13 +3,13 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use crate::process::{Emulator, Process, Turn};
+use crate::process::{Emulator, Permit, Process};
 use crate::{Machine, folder};
 
 /// Runs `script` in the test's [`folder`] on a pseudo-terminal, and reads that as the serial port
 /// of a machine with these `guests`. Its "power-off" is the script's successful end.
 pub fn on_terminal(script: &str, guests: &[&str]) -> Machine {
-    let turn = Turn::ordinary();
+    let permit = Permit::ordinary();
     fs::write(folder().join("script"), script).unwrap();
     // When `script` dies with the test, the terminal hangs up on all that it started.
     let mut command = Command::new("setpriv");
@@ -22,5 +22,5 @@ pub fn on_terminal(script: &str, guests: &[&str]) -> Machine {
     let (keys, screen) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
     let emulator = Emulator::Qemu { child, monitor: String::new() };
     let guests = guests.iter().map(|&name| name.into()).collect();
-    Machine::new(Process::new(emulator, keys, screen, log, turn), guests)
+    Machine::new(Process::new(emulator, keys, screen, log, permit), guests)
 }

@@ -30,7 +30,7 @@ impl Transcript {
     }
 }
 
-/// Drops escape sequences, and text that a carriage return leads to being written again.
+/// Drops escape sequences, and text that is overwritten after a carriage return.
 fn visible(line: &[u8]) -> String {
     let line = String::from_utf8_lossy(line);
     let mut characters = line.trim_end_matches(['\r', '\n']).chars();

@@ -1,4 +1,4 @@
-//! What exits cost, by images/bench/exits.s, and which there are when a guest only computes.
+//! The cost of exits, measured by images/bench/exits.s, and the exit rates of a CPU-bound guest.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hardtack_system_tests::{Appliance, Bochs, Machine, Qemu, checkout, sh};
 
-use crate::kvm::{QEMU, Rig};
+use crate::kvm::{KvmHost, QEMU};
 use crate::linux::{self, Device, Host, NAMES};
 use crate::table::{DONE, Figure, Row, figures, rows};
 
@@ -19,29 +19,29 @@ pub fn appliance(guests: usize) -> Appliance {
     })
 }
 
-fn rig(vcpus: usize) -> Rig {
+fn kvm_host(vcpus: usize) -> KvmHost {
     let guest = format!("-serial stdio -smp {vcpus} -m 16M -kernel /exits.elf");
-    Rig::new("exits.elf", "", &format!("{QEMU} {guest}"))
+    KvmHost::new("exits.elf", "", &format!("{QEMU} {guest}"))
 }
 
-/// In both emulators a tick of the TSC is an instruction.
+/// In both emulators the TSC counts instructions.
 fn instructions(emulator: &str, machine: Machine, last: &str) -> Vec<Figure> {
     let rename = |it: Figure| Figure::new(&format!("{emulator}: {}", it.name), it.value, "instr.");
     figures(machine, last, 1).into_iter().map(rename).collect()
 }
 
-/// Counting makes KVM hang on a machine with several CPUs, so it has no figure for an IPI.
+/// `-icount` makes KVM hang on a machine with several CPUs, so KVM has no figure for an IPI.
 pub fn on_qemu() -> Vec<Row> {
     let measure = |qemu: Qemu| instructions("QEMU, AMD-V", qemu.counting().heavy().boot(), DONE);
     let ours = measure(appliance(1).set("cpus", "2").qemu().set("-smp", "3"));
-    rows(ours, &measure(rig(1).qemu()), &[])
+    rows(ours, &measure(kvm_host(1).qemu()), &[])
 }
 
 fn on_bochs(emulator: &str, model: &str, vcpus: usize, last: &str) -> Vec<Row> {
     let measure = |bochs: Bochs| instructions(emulator, bochs.model(model).boot(), last);
-    // This guest does not meet the bug for which Linux must do without virtual interrupts.
+    // This guest does not hit the Bochs bug that makes Linux need `no-virtual-interrupts`.
     let ours = appliance(1).set("cpus", &vcpus.to_string()).bochs().cpus(vcpus + 1).append("");
-    rows(measure(ours), &measure(rig(vcpus).bochs().cpus(vcpus)), &[])
+    rows(measure(ours), &measure(kvm_host(vcpus).bochs().cpus(vcpus)), &[])
 }
 
 pub fn on_vt_x() -> Vec<Row> {

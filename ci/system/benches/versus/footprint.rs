@@ -1,4 +1,4 @@
-//! What the host itself takes: time to boot, memory and code.
+//! The host's own footprint: boot time, memory and code size.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,8 +12,8 @@ use crate::exits;
 use crate::linux::{Device, GUEST_MIB, Host, Job, MACHINE_MIB, NAMES};
 use crate::table::{DONE, Figure, Row, figures, rows};
 
-/// The least of three times until `count` lines have `words` in them: from power-on, or else from
-/// the line that starts with `first`.
+/// The best of three runs' times until `count` lines have `words` in them: from power-on, or else
+/// from the line that starts with `first`.
 fn millis(first: Option<&str>, words: &str, count: usize, qemu: &Qemu) -> u64 {
     let time = |_| {
         let (mut start, mut machine) = (Instant::now(), qemu.clone().boot());
@@ -38,7 +38,7 @@ pub fn boot() -> Vec<Row> {
     rows(ours, &kvm, &bare)
 }
 
-/// The MiB that the banner does not give to the payload or the guests, or call unused.
+/// The host's own MiB: the banner's total, less the payload, the guests and unused RAM.
 fn own_memory(machine: &mut Machine) -> u64 {
     let line = machine.expect("hardtack: memory: ");
     let numbers = Vec::from_iter(line.split([' ', ',', ';']).filter_map(|word| word.parse().ok()));
@@ -76,7 +76,7 @@ fn text_with(features: &str) -> u64 {
     object::File::parse(host.elf()).unwrap().section_by_name(".text").unwrap().size()
 }
 
-/// The smallest hosts, and what each feature adds to the least that it needs.
+/// The smallest hosts, and what each feature adds to the smallest host that can have it.
 pub fn code() -> Vec<Row> {
     let figure = |name: &str, bytes: u64| Figure::new(name, bytes.div_ceil(1024), "KiB");
     let mut sizes = BTreeMap::from([("svm", text_with("'svm'"))]);
@@ -114,7 +114,8 @@ pub fn scale() -> Vec<Row> {
         let cpuid = counted.iter().filter(|figure| figure.name == "CPUID");
         add("CPUID", cpuid.map(|figure| figure.value).max().unwrap(), "instr.");
 
-        // Guests that booted would take turns with those that are being loaded.
+        // The guests stay idle, as booting ones would compete for the CPU with those that are being
+        // loaded.
         let _files = Job::new(&[""], &[]);
         let idle = |appliance: Appliance, &name| {
             (appliance.and_guest(name).assembled("idle.s", "multiboot"))

@@ -55,7 +55,7 @@ fn compare(scripts: &[&str], device: Device) -> Vec<Row> {
     let hosts = [Host::Hardtack, Host::Kvm, Host::Bare];
     let machines = hosts.iter().filter(|&&host| host != Host::Bare || scripts.len() == 1);
     let machines = Vec::from_iter(machines.map(|&host| job.on(host, device)));
-    // They take turns, so that a slow spell of this machine's is shared.
+    // The runs are interleaved, so that load on this machine affects all hosts alike.
     let mut runs: [Vec<Vec<Figure>>; 3] = Default::default();
     for _ in 0..RUNS {
         for (machine, runs) in machines.iter().zip(&mut runs) {

@@ -5,7 +5,7 @@ use std::fs;
 
 use hardtack_system_tests::{Appliance, BUSYBOX, Qemu, folder, pack_programs, products, sh};
 
-use crate::kvm::{QEMU, Rig};
+use crate::kvm::{KvmHost, QEMU};
 use crate::table::DONE;
 
 pub const NAMES: [&str; 16] =
@@ -13,7 +13,7 @@ pub const NAMES: [&str; 16] =
 pub const GUEST_MIB: u64 = 384;
 pub const MACHINE_MIB: u64 = 1536;
 
-/// At 10.0.2.100, port 1 takes whatever comes and port 2 sends without end.
+/// At 10.0.2.100, port 1 discards what it receives and port 2 sends zeros endlessly.
 const LAN: &str = "user,id=lan,restrict=on,guestfwd=tcp:10.0.2.100:1-cmd:dd of=/dev/null bs=1M,\
                    guestfwd=tcp:10.0.2.100:2-cmd:cat /dev/zero";
 
@@ -28,7 +28,7 @@ grep -E '^(MemFree|Cached|Mapped):' /proc/meminfo | tr -s ' '
 pub enum Host {
     Hardtack,
     Kvm,
-    /// The first guest has the machine.
+    /// No hypervisor: the first guest's kernel runs directly on the machine.
     Bare,
 }
 
@@ -68,7 +68,7 @@ impl Job {
     pub fn on(&self, host: Host, device: Device) -> Qemu {
         let qemu = match host {
             Host::Hardtack => self.appliance(device).qemu(),
-            Host::Kvm => self.rig(device).qemu().set("-smp", &(self.guests + 1).to_string()),
+            Host::Kvm => self.kvm_host(device).qemu().set("-smp", &(self.guests + 1).to_string()),
             Host::Bare => Qemu::new(&[])
                 .file("-kernel", &folder().join("kernel"))
                 .file("-initrd", &folder().join("initrd"))
@@ -112,7 +112,7 @@ impl Job {
 
     /// Each vCPU has a CPU to itself, and never CPU 0. QEMU's other threads, vhost's among them,
     /// run wherever Linux likes.
-    fn rig(&self, device: Device) -> Rig {
+    fn kvm_host(&self, device: Device) -> KvmHost {
         let (modules, mut script) = match device {
             Device::None | Device::Disk => ("", String::new()),
             Device::Link | Device::Uplink => (
@@ -154,7 +154,7 @@ impl Job {
             GUEST_MIB={GUEST_MIB}; {KVM_MEMORY}echo memory is counted"
         )
         .unwrap();
-        Rig::new("kernel initrd", modules, &script)
+        KvmHost::new("kernel initrd", modules, &script)
     }
 }
 

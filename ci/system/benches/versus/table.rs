@@ -1,4 +1,4 @@
-//! From what guests print to the rows of the table.
+//! Turns the guests' output into the rows of the table.
 
 use std::fmt;
 
@@ -68,7 +68,7 @@ pub fn rows(ours: Vec<Figure>, kvm: &[Figure], bare: &[Figure]) -> Vec<Row> {
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Figure { name, value, unit } = &self.ours;
-        // Of a rate, more is better.
+        // For a rate, higher is better.
         let power = if unit.ends_with("/s") { 1 } else { -1 };
         let ratio = self.kvm.map(|kvm| format!("{:.1}", (*value as f64 / kvm as f64).powi(power)));
         let [kvm, bare] = [self.kvm, self.bare].map(|value| value.map(|value| value.to_string()));

@@ -1,5 +1,5 @@
 //! `fill-ram MIB`: runs in a guest. Stamps each page of that much RAM with its number, then prints
-//! how many pages still bear their own, so that two addresses that share a frame would show.
+//! how many pages still hold their own number, so that two addresses that share a frame would show.
 
 #![forbid(unsafe_code)]
 

@@ -4,16 +4,18 @@ use crate::support::{assert_linux_works, assert_passes, assert_uses, linux, self
 
 /// The tests that need what QEMU's AMD-V gets wrong. Through KVM the self-test cannot tell that it
 /// is on QEMU, so it does not skip them itself.
-const SPOILED: [&str; 4] = ["cr4-shadow", "vmcs-instructions", "alignment-check", "debug-loop"];
-/// What KVM cannot offer on QEMU.
-const LACKS: [&str; 4] = ["idle-hlt", "ipi-posted", "pause-loop", "bus-lock"];
+const BROKEN_BY_EMULATOR: [&str; 4] =
+    ["cr4-shadow", "vmcs-instructions", "alignment-check", "debug-loop"];
+/// The tests that are skipped, as KVM cannot offer their features on QEMU.
+const UNSUPPORTED: [&str; 4] = ["idle-hlt", "ipi-posted", "pause-loop", "bus-lock"];
 
 #[test]
 fn the_selftest_passes() {
-    let rig = selftest(&format!("--cpus 2 --append selftest=-{}", SPOILED.join(",-")));
-    let mut machine = rig.qemu().boot();
+    let kvm_host =
+        selftest(&format!("--cpus 2 --append selftest=-{}", BROKEN_BY_EMULATOR.join(",-")));
+    let mut machine = kvm_host.qemu().boot();
     assert_uses(&mut machine, "AMD-V", &["clean-bits"]);
-    assert_passes(machine, &SPOILED, &LACKS);
+    assert_passes(machine, &BROKEN_BY_EMULATOR, &UNSUPPORTED);
 }
 
 #[test]

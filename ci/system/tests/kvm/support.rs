@@ -1,19 +1,19 @@
-//! What is run and checked with either extension.
+//! The images and checks that the AMD-V and VT-x tests share.
 
-use hardtack_system_tests::{Appliance, Machine, Rig, stock_image};
+use hardtack_system_tests::{Appliance, KvmHost, Machine, stock_image};
 
 const REPORT: &str = "hardtack: selftest: ";
 
 /// Runs the self-test, with these options of `hardtack run`.
-pub fn selftest(options: &str) -> Rig {
+pub fn selftest(options: &str) -> KvmHost {
     let image = stock_image(&["build", "--package", "appliance", "--features", "selftest"]);
-    Rig::hardtack_run(&image, &[], options)
+    KvmHost::hardtack_run(&image, &[], options)
 }
 
 /// Runs a BusyBox guest named `linux`.
-pub fn linux(options: &str) -> Rig {
+pub fn linux(options: &str) -> KvmHost {
     let image = Appliance::with_guest("linux").bake();
-    Rig::hardtack_run(&image, &["linux"], options)
+    KvmHost::hardtack_run(&image, &["linux"], options)
 }
 
 /// Checks that `hardtack run` chose KVM, and that the host uses these features of its `extension`.

@@ -2,18 +2,18 @@
 
 use crate::support::{assert_linux_works, assert_passes, assert_uses, linux, selftest};
 
-/// What KVM cannot offer on Bochs 2.7.
-const LACKS: [&str; 4] = ["idle-hlt", "ipi-posted", "pause-loop", "bus-lock"];
-/// An entry in Bochs 2.7 never clears the blocking of NMIs, which so leaks between KVM's two VMCSs.
-const SPOILED: &str = "nmi-blocking";
+/// The tests that are skipped, as KVM cannot offer their features on Bochs 2.7.
+const UNSUPPORTED: [&str; 4] = ["idle-hlt", "ipi-posted", "pause-loop", "bus-lock"];
+/// A VM entry in Bochs 2.7 never clears NMI blocking, so it leaks between KVM's two VMCSs.
+const BROKEN_BY_EMULATOR: &str = "nmi-blocking";
 
 #[test]
 #[ignore = "slow"]
 fn the_selftest_passes() {
-    let rig = selftest(&format!("--cpus 2 --append selftest=-{SPOILED}"));
-    let mut machine = rig.bochs().cpus(1).memory(1 << 30).slow().boot();
+    let kvm_host = selftest(&format!("--cpus 2 --append selftest=-{BROKEN_BY_EMULATOR}"));
+    let mut machine = kvm_host.bochs().cpus(1).memory(1 << 30).slow().boot();
     assert_uses(&mut machine, "VT-x", &["1g-pages", "vpid", "virtual-interrupts"]);
-    assert_passes(machine, &[SPOILED], &LACKS);
+    assert_passes(machine, &[BROKEN_BY_EMULATOR], &UNSUPPORTED);
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn from_busybox(qemu: Qemu, options: &str) -> Qemu {
 }
 
 #[track_caller]
-fn assert_came_in_high(machine: &Machine) {
+fn assert_entered_high_with_5_level_paging(machine: &Machine) {
     assert!(load_address(machine) >= 1 << 32);
     assert!(machine.lines().iter().any(|line| line.contains("left 5-level paging")));
 }
@@ -44,7 +44,10 @@ fn kexec_load_on_bios() {
 fn kexec_file_load_on_uefi_above_4_gib_with_five_levels() {
     tiny().bake();
     let qemu = from_busybox(machine().uefi("").set("-m", "5G"), FILE_LOAD);
-    assert_came_in_high(&assert_boots(qemu, &["boot: kexec on UEFI", "framebuffer"]));
+    assert_entered_high_with_5_level_paging(&assert_boots(
+        qemu,
+        &["boot: kexec on UEFI", "framebuffer"],
+    ));
 }
 
 #[test]
@@ -101,7 +104,7 @@ fn assert_debian_enters(qemu: Qemu, options: &str, firmware: &str) {
     let machine =
         assert_boots(from_debian(qemu, options), &[&format!("boot: kexec on {firmware}")]);
     assert!(machine.lines().iter().any(|line| line.contains("the NIC has received")));
-    assert_came_in_high(&machine);
+    assert_entered_high_with_5_level_paging(&machine);
 }
 
 #[test]
@@ -130,5 +133,5 @@ fn debian_on_bios_by_kexec_file_load_and_again_after_a_reset() {
     for _ in 0..2 {
         assert_runs(&mut machine, &["boot: kexec on BIOS"]);
     }
-    assert_came_in_high(&machine);
+    assert_entered_high_with_5_level_paging(&machine);
 }

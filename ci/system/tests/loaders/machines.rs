@@ -1,4 +1,5 @@
-//! Machines that lack something, have a lot of something, or were left in a state.
+//! Machines that lack something, have a lot of something, or have devices that the loader left
+//! running.
 
 use std::fs;
 
@@ -91,7 +92,8 @@ fn x2apic_mode_is_left_if_the_firmware_or_the_operator_asks() {
     assert_boots(qemu().set("-acpitable", &format!("file={}", dmar.display())), &["; xAPIC"]);
 }
 
-/// The console, which ends the run, is on CPU 1 here. QEMU names the CPU of each write to a port.
+/// The console service, which starts the shutdown, is on CPU 1 here. QEMU names the CPU of each
+/// write to a port.
 #[test]
 fn the_boot_cpu_resets_the_machine_and_turns_it_off() {
     for (ending, register) in [("reboot", "'piix-reset-control'"), ("poweroff", "'acpi-cnt'")] {
@@ -160,7 +162,7 @@ fn dma_and_iommus_that_were_left_on_are_turned_off() {
     }
 }
 
-/// QEMU ignores an update, so its revision stays what it was told to be.
+/// QEMU ignores an update, so its revision stays at the `ucode-rev` property.
 #[test]
 fn microcode_is_offered_to_the_cpu_that_it_is_for() {
     let container =

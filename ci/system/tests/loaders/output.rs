@@ -40,7 +40,7 @@ fn a_wrong_port_is_named_on_one_that_is_there() {
     assert_boots(qemu, &words);
 }
 
-/// The second has an interrupt, and the third is polled.
+/// `ttyS1` has an interrupt, and `ttyS2` is polled.
 #[test]
 fn other_ports_take_input() {
     let image = Appliance::with_guest("tiny").tiny("multiboot", "spin").bake();
@@ -102,7 +102,7 @@ fn uefis_framebuffer_shows_the_console() {
     assert_shown(qemu.set("-m", "512M").uefi("").boot(), framebuffer_text);
 }
 
-/// The machine's one port is where the host does not look.
+/// The machine's only serial port is at an address that the host does not probe.
 #[test]
 fn with_no_serial_port_the_screen_has_it_all() {
     let qemu = tiny().set_host("when_all_stopped", "'halt'").qemu();

@@ -4,8 +4,8 @@ use hardtack_system_tests::{Appliance, Machine, until};
 
 use crate::support::acpi_table;
 
-/// It has interrupts off, so it hears no button.
-fn deaf(appliance: Appliance) -> Appliance {
+/// A guest that spins with interrupts off, and so ignores its power button.
+fn unresponsive(appliance: Appliance) -> Appliance {
     appliance.tiny("multiboot", "spin")
 }
 
@@ -17,7 +17,8 @@ fn press(machine: &mut Machine, grace: u32) {
 #[test]
 fn a_guest_that_does_not_answer_is_named() {
     for chipset in ["pc", "q35"] {
-        let appliance = deaf(Appliance::with_guest("deaf")).set_host("power_button_grace", "'1s'");
+        let appliance =
+            unresponsive(Appliance::with_guest("deaf")).set_host("power_button_grace", "'1s'");
         let appliance = appliance.set("restart", "'always'").set_host("when_all_stopped", "'halt'");
         let mut machine = appliance.qemu().set("-machine", chipset).boot();
         machine.expect("[deaf] spinning");
@@ -40,7 +41,7 @@ fn a_guest_that_answers_is_not_waited_for_or_restarted() {
     assert!(!machine.lines().iter().any(|line| line.contains("restarted")));
 }
 
-/// The press comes while it is booting.
+/// The button is pressed while Debian is still booting.
 #[test]
 #[ignore = "slow"]
 fn debian_shuts_down_cleanly() {
@@ -77,8 +78,8 @@ fn power_off_and_reboot_leave_the_extension_off() {
     }
 }
 
-/// The guest makes no exit of its own, and its CPU is not taken for lost. The table describes the
-/// same registers of a q35 as the built-in driver uses.
+/// The guest makes no exit of its own, and the lockup detector must not report its CPU. The WDAT
+/// describes the same registers of a q35 as the built-in driver uses.
 #[test]
 #[ignore = "slow"]
 fn the_chipsets_watchdog_is_fed_and_a_quiet_guest_is_left_alone() {
@@ -91,7 +92,7 @@ fn the_chipsets_watchdog_is_fed_and_a_quiet_guest_is_left_alone() {
     let wdat = acpi_table("WDAT", &Vec::from_iter(wdat.into_iter().flat_map(u32::to_le_bytes)));
 
     for (name, table) in [("Intel's TCO", None), ("ACPI's WDAT", Some(wdat))] {
-        let appliance = deaf(Appliance::with_guest("deaf")).set_host("watchdog", "'15s'");
+        let appliance = unresponsive(Appliance::with_guest("deaf")).set_host("watchdog", "'15s'");
         let mut qemu = appliance.qemu().set("-machine", "q35");
         if let Some(table) = table {
             qemu = qemu.set("-acpitable", &format!("file={}", table.display()));

@@ -1,4 +1,5 @@
-//! Booting from a network: QEMU's closed one with its own TFTP, or a real dnsmasq's.
+//! Booting from a network: QEMU's isolated user network with its built-in TFTP, or one with a real
+//! dnsmasq.
 
 use hardtack_system_tests::{Qemu, folder, sh};
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use hardtack_system_tests::{Appliance, Machine, Qemu, cargo, checkout, folder, sh};
 
-/// One guest that says a few lines and powers off.
+/// One guest that prints a few lines and powers off.
 pub fn tiny() -> Appliance {
     Appliance::with_guest("tiny").tiny("multiboot", "stop")
 }
@@ -36,7 +36,7 @@ pub fn assert_boots(qemu: Qemu, words: &[&str]) -> Machine {
     machine
 }
 
-/// Where the banner says that the host is.
+/// The host's load address, from the banner.
 pub fn load_address(machine: &Machine) -> u64 {
     let line = machine.lines().iter().find_map(|line| line.strip_prefix("hardtack: boot: "));
     let digits = line.unwrap().split_once(" at 0x").unwrap().1.split([',', ';']).next();

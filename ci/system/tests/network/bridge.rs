@@ -3,7 +3,7 @@
 use hardtack_system_tests::{Appliance, Qemu};
 
 use crate::lan::{Lan, ROUTER6, Settings};
-use crate::support::fetch_and_return;
+use crate::support::download_and_upload;
 
 /// Two LANs, the inner one a VLAN, and between them a guest that routes. `inner` is on the inner.
 #[test]
@@ -26,9 +26,9 @@ fn a_firewall_guest_stands_between_two_nics() {
     // The guest is on its LAN, with that LAN's lease, over IPv4 and IPv6.
     let guest = &mut machine.guest("inner");
     guest.run("until ip route | grep -q default; do sleep 0.1; done");
-    fetch_and_return(guest, &inner, "files.example", 100_000);
+    download_and_upload(guest, &inner, "files.example", 100_000);
     let address = guest.run("ip -4 -o address show eth0 | tr -s ' /' '\\n' | grep -m 1 ^192");
-    assert_eq!(inner.note(|record| record.clients[0].clone()), address);
+    assert_eq!(inner.with_record(|record| record.clients[0].clone()), address);
     guest.run(&format!(
         "ip address add 2001:db8::2/64 dev eth0; until ping -c 1 -W 1 {ROUTER6}; do sleep 0.2; done"
     ));
@@ -43,15 +43,15 @@ fn a_firewall_guest_stands_between_two_nics() {
     ));
     let guest = &mut machine.guest("inner");
     guest.run("arp -s 192.0.2.254 02:00:00:00:00:fe; ip route add 198.51.100.7 via 192.0.2.254");
-    fetch_and_return(guest, &outer, "198.51.100.7", 300_000);
-    assert_eq!(outer.note(|record| record.clients[0].clone()), address);
+    download_and_upload(guest, &outer, "198.51.100.7", 300_000);
+    assert_eq!(outer.with_record(|record| record.clients[0].clone()), address);
 
     machine.guest("firewall").run("ip route add prohibit 198.51.100.7");
     let refusal = machine.guest("inner").run("! wget -qO- http://198.51.100.7/1");
     assert!(refusal.contains("No route to host"), "{refusal}");
     let mac = machine.guest("inner").run("tr -d : </sys/class/net/eth0/address");
     let saw = |lan: &Lan| {
-        lan.note(|record| {
+        lan.with_record(|record| {
             record.sources.iter().any(|seen| seen.map(|byte| format!("{byte:02x}")).concat() == mac)
         })
     };

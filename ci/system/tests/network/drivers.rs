@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use hardtack_system_tests::{Appliance, Qemu};
 
 use crate::lan::{Lan, Settings};
-use crate::support::{curl, fetch_and_return, sum};
+use crate::support::{curl, download_and_upload, sum};
 
 const MODELS: [&str; 4] = ["e1000", "e1000e", "igb", "virtio-net-pci"];
 
@@ -47,8 +47,8 @@ fn each_nic_works(prepare: impl Fn(Qemu) -> Qemu, place: impl Fn(Qemu, u8) -> (Q
     for (n, lan) in lans.iter().enumerate() {
         let server = format!("198.51.100.{}", 10 + n);
         machine.guest("web").run(&format!("ip route add {server} via 10.9.{n}.1"));
-        // Each ring goes round more than once.
-        fetch_and_return(&mut machine.guest("web"), lan, &server, 500_000 + n);
+        // Each descriptor ring wraps more than once.
+        download_and_upload(&mut machine.guest("web"), lan, &server, 500_000 + n);
     }
     for state in ["off", "on"] {
         (0..4).for_each(|n| drop(machine.monitor(&format!("set_link n{n} {state}"))));
@@ -59,7 +59,12 @@ fn each_nic_works(prepare: impl Fn(Qemu) -> Qemu, place: impl Fn(Qemu, u8) -> (Q
         });
     }
     for (n, lan) in lans.iter().enumerate() {
-        fetch_and_return(&mut machine.guest("web"), lan, &format!("198.51.100.{}", 10 + n), 20_000);
+        download_and_upload(
+            &mut machine.guest("web"),
+            lan,
+            &format!("198.51.100.{}", 10 + n),
+            20_000,
+        );
     }
 
     machine.guest("web").run("httpd -h /tmp");

@@ -1,4 +1,4 @@
-//! The world beyond a NIC: a router with DHCP and DNS, and a server behind it, on a Unix socket.
+//! A simulated LAN for a NIC: a router with DHCP and DNS, and a server behind it, on a Unix socket.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -25,7 +25,9 @@ use crate::services::{self, Record};
 pub const ROUTER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 pub const ROUTER6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
 const PING_ID: u16 = 7;
-const PATIENCE: Duration = Duration::from_mins(3);
+const EXPECT_TIMEOUT: Duration = Duration::from_mins(3);
+/// How long the stack waits for an event when smoltcp has no timer running.
+const IDLE_TIMEOUT: Duration = Duration::from_mins(3);
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -33,10 +35,10 @@ pub struct Settings {
     pub server: Ipv4Addr,
     /// Frames without this tag are ignored.
     pub vlan: Option<u16>,
-    /// Of the leases, whose addresses start at 192.0.2.100.
+    /// The prefix length of the leases, whose addresses start at 192.0.2.100.
     pub prefix: u8,
     pub lease_seconds: u32,
-    /// The link's, which leases then name. The server's own is far larger.
+    /// The link's MTU, which DHCP leases then include. The server's own MTU is far larger.
     pub mtu: Option<u16>,
 }
 
@@ -55,7 +57,7 @@ impl Default for Settings {
 enum Event {
     Frame(Vec<u8>),
     Connect(SocketAddrV4, UnixStream),
-    /// No bytes end a stream.
+    /// Data to send on a connection. An empty vector closes it.
     Bytes(SocketHandle, Vec<u8>),
     Datagram(SocketAddrV4, Vec<u8>),
     Ping(Ipv4Addr, usize),
@@ -70,7 +72,7 @@ pub struct Lan {
 }
 
 impl Lan {
-    /// It serves the first machine that is plugged in, until that ends.
+    /// Starts a LAN that serves the first machine to connect, until that machine exits.
     pub fn new(settings: Settings) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let socket =
@@ -81,15 +83,15 @@ impl Lan {
         let lan = Self { socket, events, record: Arc::default() };
         let this = lan.clone();
         thread::spawn(move || {
-            let (cable, _) = listener.accept().unwrap();
-            let (mut reader, events) = (cable.try_clone().unwrap(), this.events.clone());
+            let (link, _) = listener.accept().unwrap();
+            let (mut reader, events) = (link.try_clone().unwrap(), this.events.clone());
             thread::spawn(move || {
                 while read_frame(&mut reader)
                     .is_ok_and(|frame| events.send(Event::Frame(frame)).is_ok())
                 {}
                 events.send(Event::Unplugged)
             });
-            Stack::new(this, settings, cable).run(&inbox);
+            Stack::new(this, settings, link).run(&inbox);
         });
         lan
     }
@@ -134,12 +136,13 @@ impl Lan {
     #[track_caller]
     pub fn expect<T>(&self, what: &str, found: impl Fn(&Record) -> Option<T>) -> T {
         let (record, changed) = &*self.record;
-        let waited =
-            changed.wait_timeout_while(record.lock().unwrap(), PATIENCE, |r| found(r).is_none());
+        let waited = changed
+            .wait_timeout_while(record.lock().unwrap(), EXPECT_TIMEOUT, |r| found(r).is_none());
         found(&waited.unwrap().0).unwrap_or_else(|| panic!("timed out waiting for {what}"))
     }
 
-    pub fn note<T>(&self, change: impl FnOnce(&mut Record) -> T) -> T {
+    /// Reads or changes the record, and wakes any thread that waits in [`expect`](Self::expect).
+    pub fn with_record<T>(&self, change: impl FnOnce(&mut Record) -> T) -> T {
         let result = change(&mut self.record.0.lock().unwrap());
         self.record.1.notify_all();
         result
@@ -147,14 +150,14 @@ impl Lan {
 }
 
 /// QEMU puts a length before each frame.
-fn read_frame(cable: &mut UnixStream) -> io::Result<Vec<u8>> {
+fn read_frame(link: &mut UnixStream) -> io::Result<Vec<u8>> {
     let mut len = [0; 4];
-    cable.read_exact(&mut len)?;
+    link.read_exact(&mut len)?;
     let mut frame = vec![0; u32::from_be_bytes(len) as usize];
-    cable.read_exact(&mut frame).map(|()| frame)
+    link.read_exact(&mut frame).map(|()| frame)
 }
 
-struct Cable {
+struct Link {
     stream: UnixStream,
     tag: Vec<u8>,
     mtu: Option<u16>,
@@ -163,7 +166,7 @@ struct Cable {
     arrived: VecDeque<Vec<u8>>,
 }
 
-impl Cable {
+impl Link {
     fn mtu(&self) -> usize {
         self.mtu.unwrap_or(1500).into()
     }
@@ -177,7 +180,7 @@ impl phy::RxToken for Frame {
     }
 }
 
-impl phy::TxToken for &mut Cable {
+impl phy::TxToken for &mut Link {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
         let mut frame = vec![0; len];
         let result = write(&mut frame);
@@ -192,7 +195,7 @@ impl phy::TxToken for &mut Cable {
     }
 }
 
-impl phy::Device for Cable {
+impl phy::Device for Link {
     type RxToken<'a> = Frame;
     type TxToken<'a> = &'a mut Self;
 
@@ -222,12 +225,12 @@ struct Connection {
 struct Stack {
     lan: Lan,
     settings: Settings,
-    cable: Cable,
+    link: Link,
     interface: Interface,
     sockets: SocketSet<'static>,
     ports: Vec<SocketHandle>,
     pings: SocketHandle,
-    listeners: [SocketHandle; services::STREAMS.len()],
+    listeners: [SocketHandle; services::TCP_SERVICES.len()],
     connections: Vec<Connection>,
 }
 
@@ -253,9 +256,9 @@ impl Stack {
             .flatten()
             .collect();
         let (sent, reassembly, arrived) = Default::default();
-        let mut cable = Cable { stream, tag, mtu: settings.mtu, sent, reassembly, arrived };
+        let mut link = Link { stream, tag, mtu: settings.mtu, sent, reassembly, arrived };
         let config = Config::new(EthernetAddress([0x52, 0x55, 0, 0, 0, 1]).into());
-        let mut interface = Interface::new(config, &mut cable, Instant::now());
+        let mut interface = Interface::new(config, &mut link, Instant::now());
         interface.update_ip_addrs(|addresses| {
             let own = [(ROUTER.into(), 24), (settings.server.into(), 32), (ROUTER6.into(), 64)];
             addresses.extend(own.map(|(address, prefix)| IpCidr::new(address, prefix)));
@@ -268,25 +271,25 @@ impl Stack {
             socket.bind(port).unwrap();
             sockets.add(socket)
         };
-        let ports = services::PORTS.map(bind).into();
-        let listeners = services::STREAMS.map(|(port, _)| listen(&mut sockets, port));
+        let ports = services::UDP_PORTS.map(bind).into();
+        let listeners = services::TCP_SERVICES.map(|(port, _)| listen(&mut sockets, port));
         let buffer =
             || icmp::PacketBuffer::new(vec![icmp::PacketMetadata::EMPTY], vec![0; 1 << 16]);
         let mut socket = icmp::Socket::new(buffer(), buffer());
         socket.bind(icmp::Endpoint::Ident(PING_ID)).unwrap();
         let (pings, connections) = (sockets.add(socket), Vec::new());
-        Self { lan, settings, cable, interface, sockets, ports, pings, listeners, connections }
+        Self { lan, settings, link, interface, sockets, ports, pings, listeners, connections }
     }
 
     fn run(mut self, inbox: &Receiver<Event>) {
         loop {
             let delay = self.interface.poll_delay(Instant::now(), &self.sockets);
-            match inbox.recv_timeout(delay.map_or(PATIENCE, Into::into)) {
+            match inbox.recv_timeout(delay.map_or(IDLE_TIMEOUT, Into::into)) {
                 Ok(Event::Unplugged) => return,
                 Ok(event) => self.handle(event),
                 Err(_) => {}
             }
-            self.interface.poll(Instant::now(), &mut self.cable, &mut self.sockets);
+            self.interface.poll(Instant::now(), &mut self.link, &mut self.sockets);
             self.serve_datagrams();
             self.serve_streams();
         }
@@ -296,14 +299,16 @@ impl Stack {
         match event {
             Event::Frame(mut frame) => {
                 assert!(
-                    frame.len() <= 14 + self.cable.mtu() + self.cable.tag.len(),
+                    frame.len() <= 14 + self.link.mtu() + self.link.tag.len(),
                     "a frame of {} bytes",
                     frame.len()
                 );
-                if frame[12..].starts_with(&self.cable.tag) {
-                    frame.drain(12..12 + self.cable.tag.len());
-                    self.lan.note(|record| record.sources.insert(frame[6..12].try_into().unwrap()));
-                    self.cable.arrived.extend(self.cable.reassembly.add(frame));
+                if frame[12..].starts_with(&self.link.tag) {
+                    frame.drain(12..12 + self.link.tag.len());
+                    self.lan.with_record(|record| {
+                        record.sources.insert(frame[6..12].try_into().unwrap())
+                    });
+                    self.link.arrived.extend(self.link.reassembly.add(frame));
                 }
             }
             Event::Connect(to, stream) => {
@@ -352,26 +357,26 @@ impl Stack {
         if let Ok(([0, _, _, _, _, _, _, _, data @ ..], _)) =
             self.sockets.get_mut::<icmp::Socket>(self.pings).recv()
         {
-            self.lan.note(|record| record.echoes.push(data.len()));
+            self.lan.with_record(|record| record.echoes.push(data.len()));
         }
         for &handle in &self.ports {
             let socket = self.sockets.get_mut::<udp::Socket>(handle);
             let port = socket.endpoint().port;
             while let Ok((bytes, from)) = socket.recv() {
-                let answer = self
-                    .lan
-                    .note(|record| services::answer(port, bytes, from, self.settings, record));
+                let answer = self.lan.with_record(|record| {
+                    services::answer(port, bytes, from, self.settings, record)
+                });
                 answer.inspect(|(bytes, to)| socket.send_slice(bytes, *to).unwrap());
             }
         }
     }
 
     fn serve_streams(&mut self) {
-        for (nth, (port, serve)) in services::STREAMS.into_iter().enumerate() {
+        for (nth, (port, serve)) in services::TCP_SERVICES.into_iter().enumerate() {
             let listener = self.listeners[nth];
             if let Some(client) = self.sockets.get::<tcp::Socket>(listener).remote_endpoint() {
                 let ((ours, theirs), lan) = (UnixStream::pair().unwrap(), self.lan.clone());
-                self.lan.note(|record| record.clients.push(client.addr.to_string()));
+                self.lan.with_record(|record| record.clients.push(client.addr.to_string()));
                 thread::spawn(move || serve(theirs, &lan));
                 self.adopt(listener, ours);
                 self.listeners[nth] = listen(&mut self.sockets, port);

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use hardtack_system_tests::Appliance;
 
 use crate::lan::{Lan, Settings};
-use crate::support::fetch_and_return;
+use crate::support::download_and_upload;
 
 /// Both lengths of header, with and without a descriptor of its own, in rings of several sizes.
 const MODELS: [&str; 4] = [
@@ -39,8 +39,13 @@ fn each_kind_of_legacy_nic_works() {
     for (n, (lan, server)) in lans.iter().enumerate() {
         let guest = &mut machine.guest("web");
         guest.run(&format!("ip route add {server} via 10.9.{n}.1"));
-        // The longest ring goes round.
-        fetch_and_return(guest, lan, &server.to_string(), if n == 0 { 1_600_000 } else { 400_000 });
+        // Even the longest ring wraps.
+        download_and_upload(
+            guest,
+            lan,
+            &server.to_string(),
+            if n == 0 { 1_600_000 } else { 400_000 },
+        );
     }
     assert_eq!(machine.lines().iter().find(|line| line.contains("resetting")), None);
 }

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use hardtack_system_tests::Appliance;
 
 use crate::lan::{Lan, Settings};
-use crate::services::MANY;
-use crate::support::{curl, fetch_and_return, sum};
+use crate::services::MANY_ADDRESSES;
+use crate::support::{curl, download_and_upload, sum};
 
 const UPLINK: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
 const LEN: usize = 200_000;
@@ -39,11 +39,11 @@ fn long_packets_pass_an_uplink_with_a_small_mtu() {
     web.run("ping -c 1 -W 60 -s 3000 10.174.0.1");
     web.run("nslookup 10.174.0.9 | grep 'name = web.hardtack.internal'");
     assert_eq!(web.run(&ask_over_tcp("web")), "10 174 0 9");
-    assert_eq!(web.run(&ask_over_tcp("many.example")), format!("203 0 113 {MANY}"));
+    assert_eq!(web.run(&ask_over_tcp("many.example")), format!("203 0 113 {MANY_ADDRESSES}"));
 
     // A guest that ignores the MTU. The LAN fails on a frame that is too long.
     web.run("ip link set eth0 mtu 1500; ping -c 1 -W 60 -s 3000 files.example");
-    fetch_and_return(web, &lan, "files.example", LEN);
+    download_and_upload(web, &lan, "files.example", LEN);
     web.run("httpd -h /tmp");
     for port in [8080, 9007] {
         assert_eq!(curl(lan.expose(SocketAddrV4::new(UPLINK, port))), sum(LEN));

@@ -6,12 +6,12 @@ use std::time::SystemTime;
 use hardtack_system_tests::{Appliance, until};
 
 use crate::lan::{Lan, Settings};
-use crate::support::{curl, fetch_and_return, sum};
+use crate::support::{curl, download_and_upload, sum};
 
 const UPLINK: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 100);
 /// Nine seconds before 32 bits of milliseconds, microseconds, nanoseconds and PM timer ticks all
 /// wrap at once, after 27 years.
-const AGED: &str = "clock-start=858993450";
+const LONG_UPTIME: &str = "clock-start=858993450";
 const LEN: usize = 2_000_000;
 
 #[test]
@@ -24,7 +24,7 @@ fn guests_reach_each_other_and_the_world_and_are_reached() {
         .set("net", "[{ address = '10.174.0.9' }]")
         .set_host("syslog", "'198.51.100.7'");
     let mut machine =
-        lan.plug(appliance.qemu().set("-append", AGED), "uplink", "virtio-net-pci").boot();
+        lan.plug(appliance.qemu().set("-append", LONG_UPTIME), "uplink", "virtio-net-pci").boot();
     let title = machine.expect("hardtack: image: ").replace("hardtack: ", "");
     machine.expect(
         "hardtack: network default: address 192.0.2.100/32, gateway 192.0.2.1, DNS 192.0.2.1",
@@ -41,7 +41,7 @@ fn guests_reach_each_other_and_the_world_and_are_reached() {
         "{features}"
     );
     web.run("grep -q 'MSI.*virtio.-input' /proc/interrupts");
-    fetch_and_return(web, &lan, "files.example", LEN);
+    download_and_upload(web, &lan, "files.example", LEN);
     web.run("ping -c 1 -W 60 files.example");
     let hops = web.run("traceroute -nI -q 1 -w 60 files.example | awk 'NR > 1 { print $2 }'");
     assert_eq!(hops, "10.174.0.1\n198.51.100.7");
@@ -56,7 +56,8 @@ fn guests_reach_each_other_and_the_world_and_are_reached() {
     assert!(mean > 3000, "frames of {mean} bytes were cut on their way");
     assert_eq!(db.run(&format!("wget -qO- http://{UPLINK}:8080/file | sha256sum")), sum(LEN));
 
-    // Nothing listens on the forwarded UDP port, which the guest has seen all the same.
+    // Nothing listens on the forwarded UDP port, so the datagram shows in the guest's NoPorts
+    // counter.
     lan.send(SocketAddrV4::new(UPLINK, 6969), b"knock");
     machine
         .guest("web")
@@ -95,6 +96,7 @@ fn guests_reach_each_other_and_the_world_and_are_reached() {
     ] {
         lan.expect(line, |record| record.syslog.iter().find(|logged| *logged == line).map(drop));
     }
-    let (clients, sources) = lan.note(|record| (record.clients.clone(), record.sources.len()));
+    let (clients, sources) =
+        lan.with_record(|record| (record.clients.clone(), record.sources.len()));
     assert_eq!((clients, sources), (vec![UPLINK.to_string(); 2], 1), "only the host shows outside");
 }

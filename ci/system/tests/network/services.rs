@@ -1,4 +1,4 @@
-//! What a [`Lan`] answers, and what it remembers.
+//! The services of a [`Lan`], and its record of what it has received.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -12,11 +12,11 @@ use crate::lan::{Lan, ROUTER, Settings};
 use crate::support::noise;
 
 /// UDP ports: the one that the LAN sends from, DNS, DHCP and syslog.
-pub const PORTS: [u16; 4] = [4000, 53, 67, 514];
+pub const UDP_PORTS: [u16; 4] = [4000, 53, 67, 514];
 /// TCP ports, each with what serves a connection.
-pub const STREAMS: [(u16, Service); 2] = [(80, http), (53, dns_over_tcp)];
+pub const TCP_SERVICES: [(u16, Service); 2] = [(80, http), (53, dns_over_tcp)];
 /// `many.example` has the addresses from 203.0.113.1 to this, in an answer of 3 KB.
-pub const MANY: u8 = 200;
+pub const MANY_ADDRESSES: u8 = 200;
 
 type Service = fn(UnixStream, &Lan) -> io::Result<()>;
 
@@ -99,7 +99,9 @@ fn dns(query: &[u8], server: Ipv4Addr) -> Vec<u8> {
     let question = &query[12..end];
     let (code, mut addresses) = match &question[..question.len() - 4] {
         b"\x05files\x07example\0" => (0, vec![server.octets()]),
-        b"\x04many\x07example\0" => (0, (1..=MANY).map(|last| [203, 0, 113, last]).collect()),
+        b"\x04many\x07example\0" => {
+            (0, (1..=MANY_ADDRESSES).map(|last| [203, 0, 113, last]).collect())
+        }
         _ => (3, vec![]),
     };
     addresses.retain(|_| question.ends_with(&[0, 1, 0, 1]));
@@ -131,7 +133,7 @@ fn http(stream: UnixStream, lan: &Lan) -> io::Result<()> {
     let mut body = noise(path[1..].parse().unwrap());
     if method == "PUT" {
         reader.read_exact(&mut body)?;
-        lan.note(|record| record.uploads.push(std::mem::take(&mut body)));
+        lan.with_record(|record| record.uploads.push(std::mem::take(&mut body)));
     }
     write!(&stream, "HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n", body.len())?;
     (&stream).write_all(&body)

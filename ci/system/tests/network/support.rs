@@ -1,4 +1,4 @@
-//! Data, and the ways in which it is moved and compared.
+//! Test data, and helpers that transfer and compare it.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use hardtack_system_tests::{Guest, folder, sh};
 
 use crate::lan::Lan;
 
-/// Bytes that repeat nowhere, so that a misplaced segment shows.
+/// Pseudo-random bytes, so that a misplaced segment shows.
 pub fn noise(len: usize) -> Vec<u8> {
     let step = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     std::iter::successors(Some(len as u64), step)
@@ -23,7 +23,7 @@ pub fn sum(len: usize) -> String {
 
 /// Has a BusyBox guest fetch `len` bytes from `server` into `/tmp/file`, and send them back.
 #[track_caller]
-pub fn fetch_and_return(guest: &mut Guest, lan: &Lan, server: &str, len: usize) {
+pub fn download_and_upload(guest: &mut Guest, lan: &Lan, server: &str, len: usize) {
     let fetched =
         guest.run(&format!("wget -qO /tmp/file http://{server}/{len} && sha256sum </tmp/file"));
     assert_eq!(fetched, sum(len));

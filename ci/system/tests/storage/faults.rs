@@ -1,11 +1,11 @@
-//! Disks that fail, and disks that do not answer.
+//! Disks that fail, and disks that time out.
 
 use std::thread;
 use std::time::Duration;
 
 use hardtack_system_tests::{Appliance, Machine, Qemu, folder, sh};
 
-use crate::support::{ALL, CLOUD, Disk, complaints};
+use crate::support::{ALL, CLOUD, Disk, disk_errors};
 
 /// Each disk, with the guest's name for it.
 fn disks() -> impl Iterator<Item = (Disk, &'static str)> {
@@ -21,7 +21,7 @@ fn prepare(driver: &str) -> Qemu {
     disks().fold(appliance.qemu(), |qemu, (disk, _)| disk.attach(qemu, driver))
 }
 
-/// Each disk gets an I/O error by these `rules` of blkdebug's.
+/// Boots with I/O errors injected into each disk by these blkdebug `rules`.
 fn boot_with_errors(rules: &[&str]) -> Machine {
     let section = |rule: &&str| format!("[inject-error]\nerrno = \"5\"\n{rule}\n");
     let path = folder().join("faults");
@@ -30,7 +30,7 @@ fn boot_with_errors(rules: &[&str]) -> Machine {
 }
 
 /// Writes and flushes a mebibyte of `device`, and checks that it reads back.
-fn works(machine: &mut Machine, device: &str) {
+fn assert_works(machine: &mut Machine, device: &str) {
     machine.guest("linux").run(&format!(
         "head -c 1048576 /bin/busybox >/tmp/a && dd if=/tmp/a of=/dev/{device} bs=1M seek=9 conv=fsync && \
          dd if=/dev/{device} bs=1M skip=9 count=1 iflag=direct | cmp - /tmp/a"
@@ -43,8 +43,8 @@ fn write(device: &str) -> String {
 }
 
 fn expect_failed_fsync(machine: &mut Machine, device: &str) {
-    let said = machine.guest("linux").run(&format!("! {} conv=fsync", write(device)));
-    assert!(said.contains("Input/output error"), "{device}: {said}");
+    let output = machine.guest("linux").run(&format!("! {} conv=fsync", write(device)));
+    assert!(output.contains("Input/output error"), "{device}: {output}");
 }
 
 /// Waits until each disk has a line with `text`.
@@ -71,7 +71,7 @@ fn a_flush_that_fails_once_is_an_error_and_a_write_that_does_is_tried_again() {
         if disk.device.starts_with("virtio-blk") {
             machine.guest("linux").run(&format!("! {} seek=2304", write(device)));
         }
-        works(&mut machine, device);
+        assert_works(&mut machine, device);
     }
     expect_of_each(&mut machine, "it reported an error");
 }
@@ -87,17 +87,17 @@ fn a_bad_sector_is_an_error_and_the_disk_goes_on() {
     for (_, device) in disks() {
         let guest = &mut machine.guest("linux");
         let read = format!("dd if=/dev/{device} of=/dev/null iflag=direct");
-        // Beside sound reads and a cached write, which must not suffer.
+        // Concurrent good reads and a cached write must not be affected.
         guest.run(&write(device));
         let errors = guest.run(&format!(
             "{read} bs=4k count=1000 & ! {read} bs=1M skip=8 count=1 && \
              ! dd if=/bin/busybox of=/dev/{device} bs=1M seek=8 count=1 oflag=direct && wait $!"
         ));
         assert_eq!(errors.matches("Input/output error").count(), 2, "{errors}");
-        works(&mut machine, device);
+        assert_works(&mut machine, device);
     }
     expect_of_each(&mut machine, "it reported an error");
-    assert!(!complaints(&machine).iter().any(|line| line.contains("may have lost")));
+    assert!(!disk_errors(&machine).iter().any(|line| line.contains("may have lost")));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_bad_sector_is_an_error_and_the_disk_goes_on() {
 fn silence_is_an_error_and_a_reset_brings_the_disk_back_without_hiding_cached_writes() {
     let mut machine = prepare("").heavy().boot();
     for (disk, device) in disks() {
-        works(&mut machine, device);
+        assert_works(&mut machine, device);
         machine.guest("linux").run(&write(device));
         // After one read of 4K, the next waits 50 s.
         machine.monitor(&format!("block_set_io_throttle {} 80 0 0 0 0 0", disk.name));
@@ -113,11 +113,11 @@ fn silence_is_an_error_and_a_reset_brings_the_disk_back_without_hiding_cached_wr
         assert!(machine.guest("linux").run(&format!("! {read}")).contains("Input/output error"));
         machine.monitor(&format!("block_set_io_throttle {} 0 0 0 0 0 0", disk.name));
         expect_failed_fsync(&mut machine, device);
-        works(&mut machine, device);
+        assert_works(&mut machine, device);
     }
     expect_of_each(&mut machine, "did not answer in 30 s");
     expect_of_each(&mut machine, "may have lost unflushed writes");
-    assert_eq!(complaints(&machine).len(), 2 * disks().count());
+    assert_eq!(disk_errors(&machine).len(), 2 * disks().count());
 }
 
 #[test]
@@ -139,5 +139,5 @@ fn a_read_outlasts_a_freeze_of_the_whole_machine() {
     sh("kill -CONT $(cat pid)");
     let statuses = guest.run(&each("until test -s /tmp/$disk; do sleep 1; done; cat /tmp/$disk;"));
     assert_eq!(statuses, ["0"; 6].join("\n"));
-    assert_eq!(complaints(&machine), [""; 0]);
+    assert_eq!(disk_errors(&machine), [""; 0]);
 }

@@ -1,17 +1,22 @@
-//! Pulling the plug under a guest that writes to three controllers at once.
+//! Power cuts, by killing the emulator, while a guest writes to three controllers at once.
 //!
-//! The emulator's page cache outlasts it, so this shows that nothing is acknowledged before the
-//! disk has it. That a flush reaches the medium is shown against the model in `hardtack-storage`.
+//! This machine's page cache survives the kill, so this shows that nothing is acknowledged before
+//! the disk has it. That a flush reaches the medium is shown against the model in
+//! `hardtack-storage`.
+//!
+//! Each test prints the seed of its random delays. `HARDTACK_TEST_SEED=N` repeats those delays,
+//! though not the emulator's own timing.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, DefaultHasher, Hasher, RandomState};
 use std::time::Duration;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use hardtack_system_tests::{BUSYBOX, Qemu, folder, products, sh};
 
-use crate::support::{ALL, CLOUD, Set, attach_all, on_all};
+use crate::support::{ALL, CLOUD, DiskSet, attach_all, on_all};
 
-/// Replays what the last kill left, deletes it, and names each new file once it is flushed.
+/// Mounts each disk, which replays its journal, and deletes the previous boot's files. Then writes
+/// new files, and prints each one's name after its fsync.
 const WRITER: &str = r#"#!/bin/sh
 read -r boot </proc/sys/kernel/random/boot_id
 for disk in vda vdb vdc; do
@@ -23,11 +28,31 @@ for disk in vda vdb vdc; do
 done
 wait
 "#;
-/// Leaves out what takes an emulated kernel long to set up.
-const HASTE: &str = "mitigations=off cryptomgr.notests lsm=capability audit=0 nosoftlockup \
+/// Kernel options that skip initialization which is slow in an emulator.
+const FAST_BOOT_OPTIONS: &str = "mitigations=off cryptomgr.notests lsm=capability audit=0 nosoftlockup \
     initcall_blacklist=tracer_init_tracefs,init_kprobe_trace,trace_eval_init,slab_sysfs_init,\
     load_system_certificate_list,bpf_kfunc_init,kfunc_init,bpf_tcp_ca_kfunc_init";
-const LATEST_KILL_MILLIS: u64 = 500;
+const MAX_KILL_DELAY_MILLIS: u64 = 500;
+const SEED_VARIABLE: &str = "HARDTACK_TEST_SEED";
+
+/// Takes the seed from the environment, or else picks a random one, and prints it.
+fn seed() -> u64 {
+    let seed: u64 = match env::var(SEED_VARIABLE) {
+        Ok(text) => text.parse().unwrap_or_else(|_| panic!("{SEED_VARIABLE} must be a number")),
+        Err(_) => RandomState::new().hash_one(0),
+    };
+    println!("to replay these kills, set {SEED_VARIABLE}={seed}");
+    seed
+}
+
+/// How long the guest goes on writing before the kill of this `round`.
+fn kill_delay(seed: u64, round: usize) -> Duration {
+    // Unlike `RandomState`, `DefaultHasher::new` has the same keys in every process.
+    let mut hasher = DefaultHasher::new();
+    hasher.write_u64(seed);
+    hasher.write_usize(round);
+    Duration::from_millis(hasher.finish() % MAX_KILL_DELAY_MILLIS)
+}
 
 fn flushed<'a>(lines: impl Iterator<Item = &'a str>, disk: &str) -> Vec<&'a str> {
     let prefix = format!("[linux] flushed {disk} ");
@@ -45,7 +70,8 @@ fn unpack_kernel() {
     sh("zstd -d kernel.zst");
 }
 
-fn survives_kills(set: Set, count: usize) {
+fn survives_kills(set: DiskSet, count: usize) {
+    let seed = seed();
     let before = set.map(|(disk, _)| disk.make());
     fs::write(folder().join("writer"), WRITER).unwrap();
     sh("printf '%s\\n' ::sysinit:/etc/rc ::once:/etc/writer >inittab");
@@ -57,7 +83,7 @@ fn survives_kills(set: Set, count: usize) {
         .set("initrd", "'initrd'")
         .set("files", files)
         .set("memory", "'128M'")
-        .options(&format!("quiet {HASTE}"))
+        .options(&format!("quiet {FAST_BOOT_OPTIONS}"))
         .bake();
     let transcript = || fs::read(folder().join("transcript.txt")).unwrap_or_default();
 
@@ -67,15 +93,15 @@ fn survives_kills(set: Set, count: usize) {
         machine.expect_lines("a flush on each disk", |lines| {
             set.iter().all(|(_, disk)| !flushed(lines.iter().map(String::as_str), disk).is_empty())
         });
-        thread::sleep(Duration::from_millis(RandomState::new().hash_one(0) % LATEST_KILL_MILLIS));
+        thread::sleep(kill_delay(seed, round));
         drop(machine);
 
-        let said = String::from_utf8_lossy(&transcript()[earlier..]).into_owned();
+        let output = String::from_utf8_lossy(&transcript()[earlier..]).into_owned();
         for ((disk, device), before) in set.into_iter().zip(&before) {
             disk.check_ext4();
             assert!(disk.outside() == *before, "{} after kill {round}", disk.name);
             sh("rm -rf files; mkdir files; debugfs -R 'rdump / files' copy");
-            let names = flushed(said.lines(), device);
+            let names = flushed(output.lines(), device);
             assert!(!names.is_empty());
             for name in names {
                 let found = fs::read(folder().join("files").join(name)).unwrap();

@@ -1,4 +1,4 @@
-//! Disks that last, and guests that set themselves up.
+//! Persistent storage, and the provisioning of guests.
 
 mod faults;
 mod fill;

@@ -2,12 +2,12 @@
 
 use hardtack_system_tests::{Appliance, folder, pack_programs, sh};
 
-use crate::support::{ALL, CLOUD, Disk, NVME, Set, UUID, VIRTIO};
-use crate::support::{attach_all, complaints, expect_all, on_all};
+use crate::support::{ALL, CLOUD, Disk, DiskSet, NVME, UUID, VIRTIO};
+use crate::support::{attach_all, disk_errors, expect_all, on_all};
 
 /// Each job writes, and then reads back and verifies. Those with an offset are beyond the file
-/// system. On sectors of 4K, `skewed` has buffers that must be bounced. `stream` gives polling
-/// its chance, which depends on the machine's speed.
+/// system. On sectors of 4K, `skewed` has buffers that must be bounced. `stream` may trigger
+/// adaptive polling, depending on the machine's speed.
 const JOBS: &str = "
 [global]
 thread
@@ -56,7 +56,7 @@ size=2M
 ";
 
 /// The device `sibling` shares the first disk's controller, and is known by `serial`.
-fn fio_and_ext4(set: Set, sibling: &str, serial: &str) {
+fn fio_and_ext4(set: DiskSet, sibling: &str, serial: &str) {
     let before = set.map(|(disk, _)| disk.make());
     pack_programs(&["fio", "fallocate"]);
     std::fs::write(folder().join("root/jobs"), JOBS).unwrap();
@@ -96,7 +96,7 @@ fn fio_and_ext4(set: Set, sibling: &str, serial: &str) {
     let counts = Vec::from_iter(counts.split(' ').flat_map(str::parse::<u64>));
     assert!(counts[0] > 1000 && counts[1] > 3 * 2 * (6 << 20) && counts[2] == 0, "{counts:?}");
 
-    // It crashes with a read under way, which the emulator holds back.
+    // The guest resets with a read in flight, which QEMU's throttling delays.
     machine.monitor(&format!("block_set_io_throttle {first} 1 0 0 0 0 0"));
     let read = "dd if=/dev/vda of=/dev/null bs=4k count=1 iflag=direct";
     machine.guest("linux").send(&format!(
@@ -107,8 +107,8 @@ fn fio_and_ext4(set: Set, sibling: &str, serial: &str) {
     machine.monitor(&format!("block_set_io_throttle {first} 0 0 0 0 0 0"));
     machine.expect("hardtack: linux restarted");
 
-    // Hundreds of commands each, and none is said to be polled: all ended with an interrupt.
-    assert_eq!(complaints(&machine), [""; 0]);
+    // Each disk ran hundreds of commands and none fell back to polling, so interrupts work.
+    assert_eq!(disk_errors(&machine), [""; 0]);
     drop(machine);
     assert_eq!(sh("tail -c 512 second.raw | head -n 1"), "whole");
     for ((disk @ Disk { name, .. }, _), before) in set.into_iter().zip(before) {
@@ -151,7 +151,8 @@ fn data_outlasts_an_upgrade_and_the_way_back() {
     let recipes = ["images/guests/busybox.toml", "ci/system/guests/busybox-6.18.toml"];
     for (boot, release) in [0, 1, 0].into_iter().enumerate() {
         sh(&format!("echo system {release} >system; echo data {release} >data"));
-        // `root` follows the pattern. `stranded` has its root on a partition.
+        // `root` has a baked root and a data partition, as recommended. `stranded` has its root on
+        // a partition.
         let appliance = Appliance::with_guest("root")
             .recipe(recipes[release])
             .set("disks", "['system', { partition = 'virtio', image = 'data' }]")
@@ -165,10 +166,10 @@ fn data_outlasts_an_upgrade_and_the_way_back() {
         guest.run(&format!("printf x | dd of=/dev/vdb bs=1 seek={}", 7 + boot));
         guest.send("poweroff");
         machine.expect_power_off();
-        let said = |text| machine.lines().iter().filter(|line| line.contains(text)).count();
-        assert_eq!(said("filling"), if boot == 0 { 2 } else { 0 });
+        let count = |text| machine.lines().iter().filter(|line| line.contains(text)).count();
+        assert_eq!(count("filling"), if boot == 0 { 2 } else { 0 });
         let stranded = "stranded: partition \"nvme\" was filled for another kernel";
-        assert_eq!([said(stranded), said("another kernel")], [release; 2]);
+        assert_eq!([count(stranded), count("another kernel")], [release; 2]);
     }
     assert!([NVME, VIRTIO].map(Disk::outside) == before);
 }

@@ -2,7 +2,7 @@
 
 use hardtack_system_tests::{Appliance, Qemu, folder, sh};
 
-use crate::support::{CLOUD, SCSI, attach_all, complaints, on_all};
+use crate::support::{CLOUD, SCSI, attach_all, disk_errors, on_all};
 
 /// As OpenStack gives a volume.
 const VOLUME: &str = "5f3c1c9e-8a54-4d0b-9b6e-1f2a3b4c5d6e";
@@ -49,7 +49,7 @@ fn disks_are_found_at_any_target_and_lun_and_behind_the_legacy_interface() {
         );
         assert_eq!(machine.guest("linux").run(&copy), "biscuit");
     }
-    assert_eq!(complaints(&machine), [""; 0]);
+    assert_eq!(disk_errors(&machine), [""; 0]);
     let listed = |line: &&String| line.contains("(virtio-scsi ") && line.contains(": serial ");
     assert_eq!(machine.lines().iter().filter(listed).count(), 5, "all but the CD-ROM");
     drop(machine);

@@ -8,14 +8,14 @@ use hardtack_system_tests::{Appliance, Machine, Qemu, folder, sh};
 pub const UUID: &str = "0FC63DAF-1111-4772-8E79-3D69D8477DE4";
 const MIB: usize = 1 << 20;
 
-/// The file `NAME.raw`: noise, but for the blank partition `NAME`, from 2 to 34 MiB. Its neighbours
-/// are `before` and `NAME-after`.
+/// The file `NAME.raw`: random bytes, except for the blank partition `NAME`, from 2 to 34 MiB. Its
+/// neighbours are `before` and `NAME-after`.
 #[derive(Clone, Copy)]
 pub struct Disk {
     pub name: &'static str,
-    /// The device of QEMU's that it needs before its own.
+    /// The QEMU `-device` for its controller, if it needs a separate one.
     pub controller: Option<&'static str>,
-    /// QEMU's, each of which has the serial number `NAME`.
+    /// The QEMU `-device` for the disk, which gets the serial number `NAME`.
     pub device: &'static str,
     pub sector: u32,
 }
@@ -44,13 +44,14 @@ const LEGACY_BLK: Disk = Disk {
 };
 
 /// Disks, each with the guest's name for its partition in [`on_all`].
-pub type Set = [(Disk, &'static str); 3];
-pub const ALL: Set = [(NVME, "vda"), (AHCI, "vdb"), (VIRTIO, "vdc")];
-/// Those that only providers have.
-pub const CLOUD: Set = [(SCSI, "vda"), (LEGACY_SCSI, "vdb"), (LEGACY_BLK, "vdc")];
+pub type DiskSet = [(Disk, &'static str); 3];
+pub const ALL: DiskSet = [(NVME, "vda"), (AHCI, "vdb"), (VIRTIO, "vdc")];
+/// The kinds of disk that only cloud providers have.
+pub const CLOUD: DiskSet = [(SCSI, "vda"), (LEGACY_SCSI, "vdb"), (LEGACY_BLK, "vdc")];
 
 impl Disk {
-    /// Returns what [`outside`](Self::outside) must stay.
+    /// Creates the file. Returns the bytes [`outside`](Self::outside) the partition, which must
+    /// never change.
     pub fn make(self) -> Vec<u8> {
         let Self { name, sector, .. } = self;
         let per_mib = (1 << 20) / sector;
@@ -78,12 +79,13 @@ impl Disk {
         bytes
     }
 
-    /// `driver` goes before the file's name. The monitor knows the disk by its name.
+    /// Adds the disk to `qemu`. `driver` is a block driver's prefix for the file's name, such as
+    /// `blkdebug:`. The monitor knows the disk by its name.
     pub fn attach(self, qemu: Qemu, driver: &str) -> Qemu {
         let Self { name, controller, device, sector } = self;
         let file = folder().join(format!("{name}.raw"));
-        // The page cache outlasts the emulator, so its flushes would only take time. A
-        // `driver` must see them.
+        // The page cache survives the emulator, so real flushes would only waste time. They stay on
+        // for a `driver`, which must see them.
         let skips = if driver.is_empty() { "on" } else { "off" };
         let options = format!("if=none,format=raw,discard=on,werror=report,cache.no-flush={skips}");
         let sizes = format!("logical_block_size={sector},physical_block_size={sector}");
@@ -107,13 +109,13 @@ impl Disk {
 }
 
 /// A guest with a partition on each controller, which starts as 24 MiB of ext4, and then `others`.
-pub fn on_all(set: Set, others: &str) -> Appliance {
+pub fn on_all(set: DiskSet, others: &str) -> Appliance {
     sh("mkdir -p data; echo biscuit >data/ration; mke2fs -qF -t ext4 -b 4096 -d data fs 24M");
     let disks = set.map(|(disk, _)| format!("{{ partition = '{}', image = 'fs' }}", disk.name));
     Appliance::with_guest("linux").set("disks", &format!("[{}, {others}]", disks.join(", ")))
 }
 
-pub fn attach_all(set: Set, qemu: Qemu, driver: &str) -> Qemu {
+pub fn attach_all(set: DiskSet, qemu: Qemu, driver: &str) -> Qemu {
     set.iter().fold(qemu, |qemu, (disk, _)| disk.attach(qemu, driver))
 }
 
@@ -125,8 +127,8 @@ pub fn expect_all(machine: &mut Machine, texts: &[&str]) {
     });
 }
 
-/// What the host has said of its disks since a guest started. That is only ever trouble.
-pub fn complaints(machine: &Machine) -> Vec<&String> {
+/// The host's lines about its disks since a guest started. Every such line reports a fault.
+pub fn disk_errors(machine: &Machine) -> Vec<&String> {
     let later = machine.lines().iter().skip_while(|line| !line.ends_with(" started"));
     later.filter(|line| line.starts_with("hardtack: disk ")).collect()
 }

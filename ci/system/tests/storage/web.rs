@@ -25,7 +25,7 @@ fn serves_its_page(boots: usize) {
         let sockets = machine.monitor("info usernet");
         let (_, forward) = sockets.split_once("127.0.0.1").unwrap();
         let port = forward.split_whitespace().next().unwrap();
-        // The server says so just before it listens.
+        // The server prints its line just before it listens.
         let curl = "curl --noproxy '*' -fsS --max-time 60 --retry 7 --retry-all-errors";
         let fetch = |path| sh(&format!("{curl} http://127.0.0.1:{port}/{path}"));
         assert_eq!(fetch(""), page.trim_end());

@@ -1,4 +1,4 @@
-//! The benchmark's image. Counted instructions repeat, so they can be guarded.
+//! The benchmark's image. Instruction counts are deterministic, so a test can catch regressions.
 
 use hardtack_system_tests::{Qemu, stock_image};
 

@@ -1,13 +1,13 @@
-//! VT-x, and a second opinion on AMD-V, in Bochs. Tests start in the order of their names, which puts
-//! the longest one early.
+//! VT-x, and a second implementation of AMD-V, in Bochs. Tests start in the order of their names,
+//! which puts the longest one early.
 
 use hardtack_system_tests::{Appliance, Bochs, Machine, checkout, command, sh};
 
 use crate::kernels::assert_clean_log;
 use crate::selftest::{NEED_TWO_CPUS, assert_passes, assert_report, image};
 
-/// What no model of Bochs 2.7 has.
-const LACKS: [&str; 3] = ["idle-hlt", "ipi-posted", "bus-lock"];
+/// The tests that are skipped, as no CPU model of Bochs 2.7 has their features.
+const UNSUPPORTED: [&str; 3] = ["idle-hlt", "ipi-posted", "bus-lock"];
 
 fn selftest(cpus: usize) -> Bochs {
     Bochs::new(&image(), &[]).cpus(cpus)
@@ -24,53 +24,53 @@ fn boot_with(bochs: Bochs, start: &str, text: &str) -> Machine {
 
 #[test]
 fn the_selftest_passes_on_one_cpu() {
-    assert_passes(selftest(1).boot(), 1, &[&LACKS[..], &NEED_TWO_CPUS].concat());
+    assert_passes(selftest(1).boot(), 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS].concat());
 }
 
 #[test]
 fn the_selftest_passes_on_two_cpus() {
     let all = "1g-pages, vpid, vnmi, preemption-timer, pause-loop, tpr-shadow, virtual-interrupts;";
-    assert_passes(boot_with(selftest(2), "VT-x", all), 2, &LACKS);
+    assert_passes(boot_with(selftest(2), "VT-x", all), 2, &UNSUPPORTED);
 }
 
 #[test]
 fn the_selftest_passes_with_every_fallback() {
     let words = "no-1g-pages no-vpid no-vnmi no-preemption-timer no-pause-loop no-tpr-shadow";
     let machine = boot_with(selftest(2).append(words), "VT-x", "EPT; without");
-    assert_passes(machine, 2, &[&LACKS[..], &["pause-loop"]].concat());
+    assert_passes(machine, 2, &[&UNSUPPORTED[..], &["pause-loop"]].concat());
 }
 
 #[test]
 fn the_selftest_passes_with_the_tpr_shadow_alone() {
     let sandy_bridge = selftest(1).model("corei7_sandy_bridge_2600k");
     let machine = boot_with(sandy_bridge, "VT-x", "tpr-shadow; without");
-    assert_passes(machine, 1, &[&LACKS[..], &NEED_TWO_CPUS, &["pause-loop"]].concat());
+    assert_passes(machine, 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS, &["pause-loop"]].concat());
 }
 
 #[test]
 fn the_selftest_passes_with_speculation_controls() {
     let machine = boot_with(selftest(1).model("tigerlake"), "speculation", "back: enhanced IBRS");
-    assert_passes(machine, 1, &[&LACKS[..], &NEED_TWO_CPUS].concat());
+    assert_passes(machine, 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS].concat());
 }
 
 #[test]
 fn the_selftest_passes_on_amd_v_with_next_rip_save() {
     /// The tests that need what Bochs's AMD-V gets wrong.
-    const SPOILED: [&[&str]; 4] = [
+    const BROKEN_BY_EMULATOR: [&[&str]; 4] = [
         // VMRUN does not load CR2.
         &["string-io", "next-guest", "next-boot"],
         // An intercepted #DB does not update DR6.
         &["debug-registers", "single-step"],
         // V_IRQ waits until the guest itself turns interrupts from off to on.
         &["cr8", "apic-timer", "sti-hlt", "ioapic-level", "smp-wake", "ipi-busy"],
-        // A guest's triple fault is the machine's.
+        // A guest's triple fault acts on the whole machine.
         &["triple-fault"],
     ];
-    let sound = |name: &&str| !SPOILED.concat().contains(name);
-    let names = Vec::from_iter(hardtack_selftest::names().filter(sound));
-    let words = format!("selftest=-{}", SPOILED.concat().join(",-"));
+    let is_usable = |name: &&str| !BROKEN_BY_EMULATOR.concat().contains(name);
+    let names = Vec::from_iter(hardtack_selftest::names().filter(is_usable));
+    let words = format!("selftest=-{}", BROKEN_BY_EMULATOR.concat().join(",-"));
     let trinity = selftest(2).model("trinity_apu").append(&words);
-    assert_report(boot_with(trinity, "AMD-V", "ASIDs, next-rip"), 2, &names, &LACKS);
+    assert_report(boot_with(trinity, "AMD-V", "ASIDs, next-rip"), 2, &names, &UNSUPPORTED);
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn two_guests_share_one_cpu() {
     let appliance = Appliance::with_guest("a").and_guest("b");
     let mut machine = appliance.set_host("cores", "'shared'").bochs().slow().boot();
 
-    // Both keep different values in vector registers, through many switches.
+    // Both keep different values in vector registers, through many context switches.
     let sum = |scale| format!("awk 'BEGIN {{ while (n++ < 40000) s += n * {scale}; print s }}'");
     machine.guest("b");
     machine.guest("a").run(&format!("{} >/tmp/sum 2>&1 &", sum(0.5)));

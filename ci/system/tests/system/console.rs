@@ -41,8 +41,9 @@ fn two_floods_tear_no_line() {
         lines[first..].windows(2).filter(|pair| pair[0].get(..3) != pair[1].get(..3)).count() >= 200
     });
 
-    // An unfinished line may be shown, but never a line's rest alone. Where the host says that it
-    // dropped output, a line may have a gap, and still holds nothing of the other guest's.
+    // An unfinished line may be shown, but never the tail of a line without its start. Where the
+    // host says that it dropped output, a line may have a gap, and still holds nothing of the other
+    // guest's.
     for line in &machine.lines()[first..] {
         let is_of = |name| {
             let text = line.strip_prefix(&format!("[{name}] "));

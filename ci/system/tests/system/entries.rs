@@ -1,4 +1,4 @@
-//! The plainest way in, to a Linux guest. The test binary `loaders` has the others.
+//! The simplest boot path, with a Linux guest. The test binary `loaders` covers the others.
 
 use hardtack_system_tests::Appliance;
 

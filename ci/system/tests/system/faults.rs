@@ -16,8 +16,9 @@ fn spinner() -> Appliance {
     Appliance::with_guest("tiny").tiny("multiboot", "spin")
 }
 
-/// An image of a host in which the function with these `parts` in its name begins with the code
-/// that `patch` makes, given a way to find how far from there another function lies.
+/// Builds an image with a patched host. Each function whose symbol contains all of `parts` starts
+/// with the code that `patch` returns. `patch` gets a closure that gives the offset from that
+/// function to another.
 fn broken(
     appliance: Appliance,
     parts: &[&str],
@@ -73,7 +74,7 @@ fn a_panic_is_reported_with_registers_and_the_machine_reboots() {
     machine.expect("hardtack: version ");
 }
 
-/// QEMU's NMI goes to the boot CPU, so the one guest runs there, and never leaves of its own accord.
+/// QEMU's NMI goes to the boot CPU, so the one guest runs there, and makes no exit of its own.
 #[test]
 fn nmis_reach_the_host_from_a_running_guest() {
     let mut machine = spinner().qemu().set("-smp", "1").boot();
@@ -85,8 +86,8 @@ fn nmis_reach_the_host_from_a_running_guest() {
     assert!(!machine.lines().iter().any(|line| line.contains("stopped")));
 }
 
-/// On the console's CPU. QEMU hands one on a guest's CPU to the guest, whatever is intercepted, so
-/// that way in is left to the backend's model.
+/// The machine check is on the console's CPU. On a guest's CPU, QEMU delivers it to the guest
+/// despite the intercept, so only the backend's model tests that path.
 #[test]
 fn a_machine_check_stops_the_machine_and_names_its_bank() {
     let mut machine = spinner().set_host("reboot_after_fatal", "'never'").boot();

@@ -8,8 +8,8 @@ use hardtack_system_tests::{
 
 use crate::tool::prelude;
 
-/// Defines `home NAME`, which moves to a user's folders that have only the guests, the toolchain and
-/// the registry's downloads.
+/// Defines `home NAME`, which switches to a fresh user's Cargo home and cache. They have only the
+/// guests, the toolchain and the registry's downloads.
 fn homes() -> String {
     format!(
         r#"top='{top}' cargo_home=${{CARGO_HOME:-$HOME/.cargo}}
@@ -31,8 +31,8 @@ fn clone(to: &str) {
     sh(&format!("git clone --quiet '{}' '{to}'", checkout().display()));
 }
 
-/// Saves compiling other people's crates again at the next run. Cargo would take ours for unchanged
-/// too, whatever the commit.
+/// Options for `cargo install` that keep compiled dependencies between runs. Our own crates'
+/// fingerprints are deleted, as Cargo would treat them as unchanged, whatever the commit.
 fn install_options() -> String {
     let root = folder().join("root");
     let target = target().join("installs").join(folder().file_name().unwrap());
@@ -54,7 +54,7 @@ fn walk_through(port: u16) {
         homes() + "home first\n" + &prelude(&format!("{}/root/bin/hardtack", folder().display()));
     let commands = commands_of("README.md", "hardtack new");
     let (before, run) = commands.split_at(commands.find("hardtack run").unwrap());
-    // The compiler is not held to an emulator's time limit.
+    // The build runs outside the terminal, so that the emulator's timeout does not apply to it.
     let quiet = prelude.replace("stty erase ^H; before=$(state)", "");
     sh(&format!("{quiet}{before}sed -i s/8080/{port}/ appliance.toml"));
     assert_answers(&mut on_terminal(&format!("{prelude}cd shop; {run}"), &["busybox"]));

@@ -20,6 +20,13 @@ fn boot_with(options: &str) -> Machine {
 }
 
 const READ_DISK: &str = "grep -qx 100000 /dev/vda";
+/// Sets the RTC's alarm, and polls for up to a minute until the RTC's interrupt count changes.
+/// The alarm is two seconds ahead, as the next second may begin while Linux is setting it.
+const AWAIT_RTC_ALARM: &str = "before=$(grep rtc0 /proc/interrupts); \
+    echo +2 >/sys/class/rtc/rtc0/wakealarm; \
+    for try in $(seq 600); do \
+        grep -qxF \"$before\" /proc/interrupts || break; usleep 100000; \
+    done";
 
 #[test]
 fn intx() {
@@ -27,7 +34,7 @@ fn intx() {
     let guest = &mut machine.guest("linux");
     assert_raises(guest, "IO-APIC.*fasteoi.*virtio1", READ_DISK);
     assert_raises(guest, "IO-APIC.*fasteoi.*virtio0", "head -c 4096 /dev/hwrng >/dev/null");
-    assert_raises(guest, "IO-APIC.*rtc0", "echo +1 >/sys/class/rtc/rtc0/wakealarm; sleep 3");
+    assert_raises(guest, "IO-APIC.*rtc0", AWAIT_RTC_ALARM);
     assert_clean_log(guest);
 }
 

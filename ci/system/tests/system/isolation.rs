@@ -23,7 +23,7 @@ fn and_rogue(appliance: Appliance, kind: &str) -> Appliance {
 }
 
 /// The rogue is the second guest, and the keyboard returns to the first.
-fn let_rogue_loose(machine: &mut Machine) {
+fn run_rogue(machine: &mut Machine) {
     machine.expect_lines("the rogue", |lines| lines.iter().any(|line| line == "[rogue] ready"));
     machine.type_keys("\x1d2");
     machine.expect_bytes("hardtack: keyboard: rogue\r\n");
@@ -51,7 +51,7 @@ fn a_neighbours_work_is_unchanged(kind: &str) {
          done >/tmp/sums 2>&1 &",
     );
 
-    let_rogue_loose(&mut machine);
+    run_rogue(&mut machine);
 
     let guest = &mut machine.guest("good");
     guest.run("n=$(wc -l </tmp/sums); until [ $(wc -l </tmp/sums) -gt $((n + 1)) ]; do :; done");
@@ -77,7 +77,7 @@ fn a_rogue_at_every_port_and_page_does_its_neighbour_no_harm() {
 fn a_rogue_does_vt_x_no_harm() {
     let good = Appliance::with_guest("good").assembled("stamp.s", "stamp");
     let mut machine = and_rogue(good, "quick").bochs().cpus(3).slow().boot();
-    let_rogue_loose(&mut machine);
+    run_rogue(&mut machine);
     assert!(!machine.lines().iter().any(|line| line.starts_with("hardtack: good stopped")));
 }
 
@@ -131,7 +131,7 @@ fn host_roots(machine: &mut Machine) -> Vec<u64> {
     }
 }
 
-/// Which pages are whose is told by what the guests wrote in them, and not by the host.
+/// Each page's owner is identified by the stamp that the guest wrote in it, not by asking the host.
 #[test]
 fn no_cpu_maps_another_guests_ram() {
     sh("truncate -s 1M disk");

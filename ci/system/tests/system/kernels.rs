@@ -1,15 +1,16 @@
-//! Stock kernels find a machine that they have no complaint about.
+//! Stock kernels boot with no errors or warnings about the virtual machine.
 
 use std::time::UNIX_EPOCH;
 
 use hardtack_system_tests::{Appliance, BUSYBOX, Guest, Machine};
 
-/// The kernel's log is whole, and free of what a faulty machine causes.
+/// The kernel's log is complete, and has none of the errors that faulty hardware or firmware
+/// causes.
 #[track_caller]
 pub fn assert_clean_log(guest: &mut Guest) {
     guest.run("dmesg | grep -q 'Linux version'");
-    let complaints = "unchecked MSR|Firmware Bug|ACPI( BIOS)? (Error|Warning|Exception)|Call Trace";
-    assert_eq!(guest.run(&format!("dmesg | awk '/{complaints}/'")), "");
+    let errors = "unchecked MSR|Firmware Bug|ACPI( BIOS)? (Error|Warning|Exception)|Call Trace";
+    assert_eq!(guest.run(&format!("dmesg | awk '/{errors}/'")), "");
 }
 
 fn assert_real_date(guest: &mut Guest, command: &str) {
@@ -20,7 +21,7 @@ fn assert_real_date(guest: &mut Guest, command: &str) {
     assert!((before - SLACK..=after + SLACK).contains(&date), "`{command}`: {date} at {before}");
 }
 
-fn is_at_home(recipe: &str, release: &str) -> Machine {
+fn boot_and_check(recipe: &str, release: &str) -> Machine {
     let appliance = Appliance::with_guest("linux").recipe(recipe);
     let mut machine = appliance.set("cmdline", "'console=ttyS0'").boot();
     let guest = &mut machine.guest("linux");
@@ -49,15 +50,15 @@ const USES_KEYS: &str = "grep -qw ospke /proc/cpuinfo";
 
 #[test]
 fn linux_6_1() {
-    is_at_home("ci/system/guests/busybox-6.1.toml", "6.1.").guest("linux").run(USES_KEYS);
+    boot_and_check("ci/system/guests/busybox-6.1.toml", "6.1.").guest("linux").run(USES_KEYS);
 }
 
 #[test]
 fn linux_6_12() {
-    is_at_home(BUSYBOX, "6.12.").guest("linux").run(USES_KEYS);
+    boot_and_check(BUSYBOX, "6.12.").guest("linux").run(USES_KEYS);
 }
 
 #[test]
 fn linux_6_18() {
-    is_at_home("ci/system/guests/busybox-6.18.toml", "6.18.");
+    boot_and_check("ci/system/guests/busybox-6.18.toml", "6.18.");
 }

@@ -49,12 +49,13 @@ fn by_default_a_crash_restarts_and_a_power_off_ends_it_all() {
     stop(&mut machine, "linux", "halt -f", "every CPU halted with interrupts off");
     machine.expect("hardtack: linux restarted");
 
-    let blamed = "cat /sys/class/watchdog/watchdog0/bootstatus";
-    assert_eq!(machine.guest("linux").run(blamed), "0");
-    let neglect = "killall -9 watchdog; until watchdog -F -T 2 -t 999 /dev/watchdog; do :; done";
-    stop(&mut machine, "linux", neglect, "its watchdog ran out");
+    let boot_status = "cat /sys/class/watchdog/watchdog0/bootstatus";
+    assert_eq!(machine.guest("linux").run(boot_status), "0");
+    let starve_watchdog =
+        "killall -9 watchdog; until watchdog -F -T 2 -t 999 /dev/watchdog; do :; done";
+    stop(&mut machine, "linux", starve_watchdog, "its watchdog ran out");
     machine.expect("hardtack: linux restarted");
-    assert_eq!(machine.guest("linux").run(blamed), "32");
+    assert_eq!(machine.guest("linux").run(boot_status), "32");
     assert_eq!(machine.status("linux")["restarts"], "3");
     stop(&mut machine, "linux", "poweroff", "power-off");
     machine.expect_power_off();

@@ -1,4 +1,4 @@
-//! What the builder lets through at its limits also runs, and size costs it no memory.
+//! Appliances at the builder's limits also run, and large inputs do not raise its memory use.
 
 use hardtack_system_tests::{Appliance, command, folder, sh};
 
@@ -32,7 +32,7 @@ fn a_guest_has_the_most_vcpus() {
     machine.expect_power_off();
 }
 
-/// On one CPU, as each that the builder has adds a few mebibytes.
+/// The builder is pinned to one CPU, as it uses a few more mebibytes for each CPU that it has.
 #[test]
 fn the_builder_packs_far_more_than_its_memory() {
     let _ = Appliance::with_guest("tiny").tiny("pvh", "once");

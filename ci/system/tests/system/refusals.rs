@@ -10,11 +10,11 @@ fn assert_refused(qemu: Qemu, words: &[&str]) {
     assert!(words.iter().all(|word| line.contains(word)), "expected {words:?} in `{line}`");
 }
 
-/// A machine that boots an image with this done to it.
-fn spoiled(spoil: impl Fn(&mut Vec<u8>)) -> Qemu {
+/// A machine that boots an image after `corrupt` has modified it.
+fn corrupted(corrupt: impl Fn(&mut Vec<u8>)) -> Qemu {
     let image = Appliance::with_guest("a").and_guest("b").recipe(LINUX_6_1).bake();
     let mut bytes = fs::read(&image).unwrap();
-    spoil(&mut bytes);
+    corrupt(&mut bytes);
     fs::write(&image, bytes).unwrap();
     Qemu::new(&["a", "b"]).file("-kernel", &image)
 }
@@ -46,7 +46,7 @@ fn too_little_ram() {
 
 #[test]
 fn a_truncated_image() {
-    assert_refused(spoiled(|bytes| bytes.truncate(bytes.len() * 3 / 4)), &["truncated"]);
+    assert_refused(corrupted(|bytes| bytes.truncate(bytes.len() * 3 / 4)), &["truncated"]);
 }
 
 #[test]
@@ -57,5 +57,5 @@ fn a_damaged_image() {
         bytes[place] ^= 1;
         bytes[place + 4096] ^= 1;
     };
-    assert_refused(spoiled(flip), &["damaged"]);
+    assert_refused(corrupted(flip), &["damaged"]);
 }

@@ -34,8 +34,8 @@ pub fn assert_report(mut machine: Machine, cpus: usize, names: &[&str], skipped:
     assert_eq!(Vec::from_iter(report.map(without_reason)), Vec::from_iter(outcomes.chain(totals)));
 }
 
-/// What QEMU's AMD-V lacks.
-const LACKS: [&str; 8] = [
+/// The tests that are skipped on QEMU's AMD-V.
+const UNSUPPORTED: [&str; 8] = [
     "cr4-shadow",
     "vmcs-instructions",
     "alignment-check",
@@ -56,12 +56,12 @@ fn qemu(cpus: usize) -> Qemu {
 
 #[test]
 fn passes_on_one_cpu() {
-    assert_passes(qemu(1).boot(), 1, &[&LACKS[..], &NEED_TWO_CPUS].concat());
+    assert_passes(qemu(1).boot(), 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS].concat());
 }
 
 #[test]
 fn passes_on_two_cpus() {
-    assert_passes(qemu(2).boot(), 2, &LACKS);
+    assert_passes(qemu(2).boot(), 2, &UNSUPPORTED);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Guests that take turns on a CPU.
+//! Guests that share a CPU in time slices.
 
 use hardtack_system_tests::Appliance;
 
@@ -11,7 +11,7 @@ fn a_guest_that_spins_with_interrupts_off_starves_nobody() {
     let mut machine = appliance.set_host("cores", "'shared'").qemu().set("-smp", "1").boot();
     machine.expect("[hog] spinning");
 
-    // Both keep different values in vector registers, through many switches.
+    // Both keep different values in vector registers, through many context switches.
     let sum = |scale| format!("awk 'BEGIN {{ while (n++ < 40000) s += n * {scale}; print s }}'");
     machine.guest("b");
     machine.guest("a").run(&format!("{} >/tmp/sum 2>&1 &", sum(0.5)));

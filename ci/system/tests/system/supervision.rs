@@ -1,10 +1,10 @@
-//! Deadlines, pauses between restarts, the order of the guests, and what an operator can see.
+//! Boot deadlines, restart backoff, start and shutdown order, and the status table.
 
 use std::fs;
 
 use hardtack_system_tests::{Appliance, folder};
 
-/// Each guest has a CPU but the boot CPU, and the banner says which.
+/// Each guest has a CPU other than the boot CPU, and the banner says which.
 #[test]
 fn a_guest_waits_for_one_that_is_not_ready_and_the_status_says_so() {
     let appliance = Appliance::with_guest("later").tiny("pvh", "once").set("after", "'stuck'");
@@ -18,7 +18,7 @@ fn a_guest_waits_for_one_that_is_not_ready_and_the_status_says_so() {
     assert!(stuck["state"].starts_with("not ready, up 0d 00:"), "{stuck:?}");
     assert_eq!((&*stuck["restarts"], &*stuck["CPUs"], &*stuck["memory"]), ("0", "2", "16 MiB"));
 
-    // It has left only to print, and to select and read one register.
+    // The guest has exited only to print, and to select and read one register.
     let printed = stuck["console"].strip_suffix(" bytes, 0 dropped").unwrap();
     assert!(stuck["exits"].ends_with(&format!("{printed} port, 2 mmio")), "{stuck:?}");
 }

@@ -4,8 +4,8 @@ use std::fs;
 
 use hardtack_system_tests::{Appliance, Machine, command, commands_of, folder, on_terminal, sh};
 
-/// Defines `hardtack` as `program`, kept to an emulated CPU and a closed network, and `intact`,
-/// which checks that the terminal is as it was.
+/// Defines `hardtack` as `program`, restricted to an emulated CPU and an isolated network, and
+/// `intact`, which checks that the terminal is as it was.
 pub fn prelude(program: &str) -> String {
     format!(
         r#"hardtack() {{
@@ -67,7 +67,7 @@ fn the_machine_has_what_the_appliance_names_and_a_killed_run_leaves_the_terminal
     machine.expect("failed");
     machine.expect("intact");
 
-    // Now it is `hardtack` that is told to end.
+    // This time the `hardtack` process gets the signal, not QEMU.
     machine.expect("[tiny] spinning");
     let qemu = fs::read_to_string(folder().join("pid")).unwrap();
     sh(&format!("kill -TERM $(sed -n 's/^PPid://p' /proc/{}/status)", qemu.trim()));
