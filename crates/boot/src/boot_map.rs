@@ -3,27 +3,23 @@
 use core::cell::RefCell;
 use core::ops::Range;
 
-use hardtack_cpu::cpuid;
 use hardtack_cpu::spec::cr4;
 use hardtack_mmu::{Access, AddressSpace, Arena, Extent, FramePool, OutOfMemory, PageSize, entry};
-use hardtack_types::{GIB, HostPhysAddr, MIB, PAGE_SIZE};
+use hardtack_platform::internal::{Register, constant, host_range, physical_limit, read_cr4};
+use hardtack_platform::symbol;
+use hardtack_types::{GIB, KIB, MIB, PAGE_SIZE};
 
-use crate::register::Register;
-use crate::{cpu, image};
-
+/// For the first page tables: 4 GiB of 2 MiB pages, and wherever the image, the firmware's
+/// tables and the screen are.
+pub(crate) const EARLY_FRAMES: u64 = 192 * KIB;
 /// Where the IO-APICs and the local APIC are, unless the firmware has moved them.
 const INTERRUPT_CONTROLLERS: Range<u64> = 0xfec0_0000..0xff00_0000;
 
-/// The end of the addresses that the CPU has and that can be mapped one to one.
-pub(crate) fn reach() -> u64 {
-    1 << cpuid::physical_bits(&cpuid::host).min(47)
-}
-
 pub(crate) struct BootMap {
-    space: RefCell<AddressSpace>,
+    pub space: RefCell<AddressSpace>,
     /// Pages of the image, for the tables that are needed before it is known what RAM is free.
     early: FramePool,
-    reach: u64,
+    limit: u64,
 }
 
 impl BootMap {
@@ -37,20 +33,20 @@ impl BootMap {
     ) -> Result<Self, OutOfMemory> {
         let early = FramePool::default();
         // SAFETY: the image sets these pages aside.
-        unsafe { early.add(image::early_frames()) };
+        unsafe { early.add(early_frames()) };
         let mut space = AddressSpace::new(&early, largest_page)?;
         // Small pages for the first mebibyte, whose memory types are mixed.
         space.map(&early, Extent::covering(0..MIB), Access::All)?;
         space.map(&early, Extent::covering(INTERRUPT_CONTROLLERS), Access::Device)?;
-        space.map(&early, image::stack_guard(), Access::ReadOnly)?;
+        space.map(&early, stack_guard(), Access::ReadOnly)?;
         if let Some(framebuffer) = framebuffer {
             space.map_write_combining(&early, framebuffer)?;
         }
-        for range in [0..4 * GIB, image::host()] {
+        for range in [0..4 * GIB, host_range()] {
             space.map(&early, Extent::covering(range), Access::All)?;
         }
         let mut root = space.root().0;
-        if cpu::read_cr4() & cr4::LA57 != 0 {
+        if read_cr4() & cr4::LA57 != 0 {
             let top = Arena::new(&early).pages(PAGE_SIZE)?;
             let first = (root | entry::PRESENT | entry::WRITABLE).to_le_bytes();
             top.fill(0);
@@ -59,11 +55,7 @@ impl BootMap {
         }
         // SAFETY: the loader's tables and ours both map the host one to one.
         unsafe { core::arch::asm!("mov cr3, {}", in(reg) root, options(nostack, preserves_flags)) };
-        Ok(Self { space: space.into(), early, reach: reach() })
-    }
-
-    pub fn root(&self) -> HostPhysAddr {
-        self.space.borrow().root()
+        Ok(Self { space: space.into(), early, limit: physical_limit() })
     }
 
     /// Adds `extent`, with tables from `pool`.
@@ -73,7 +65,7 @@ impl BootMap {
 
     /// Adds `extent` before there is a pool, if it can be had.
     pub fn map_early(&self, extent: Extent, access: Access) -> Option<()> {
-        (extent.range().end <= self.reach).then(|| self.map(&self.early, extent, access).ok())?
+        (extent.range().end <= self.limit).then(|| self.map(&self.early, extent, access).ok())?
     }
 
     /// The first of `bytes` of registers, if they can be had.
@@ -90,6 +82,18 @@ impl BootMap {
         let range = start..start.checked_add(len as u64).filter(|_| start != 0)?;
         self.map_early(Extent::covering(range.clone()), Access::All)?;
         // SAFETY: it is mapped, and the caller's promise.
-        Some(unsafe { image::constant(range) })
+        Some(unsafe { constant(range) })
     }
+}
+
+/// The page below the boot stack.
+fn stack_guard() -> Extent {
+    let start = symbol!(hardtack_stack_guard);
+    Extent::covering(start..start.saturating_add(PAGE_SIZE))
+}
+
+/// Pages of the image that nothing else uses.
+fn early_frames() -> Range<u64> {
+    let start = symbol!(hardtack_early_frames);
+    start..start.saturating_add(EARLY_FRAMES)
 }

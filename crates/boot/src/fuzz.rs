@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use hardtack_cpu::ApicId;
 use hardtack_harness::Input;
+use hardtack_platform::internal::{Acpi, PhysMemory, parse_wdat};
 use hardtack_types::{low32, to_usize};
 use r_efi::efi;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::acpi::{Acpi, Memory};
 use crate::params::BootParams;
 use crate::smbios;
-use crate::watchdog::wdat;
 
 /// Structures, of which number `n` lies at `(n + 1) << 16`. They are never freed.
 #[derive(Default)]
@@ -34,7 +33,7 @@ impl Firmware {
         self.add(input, [name, &len, &vec![0; skip - 8], body].concat())
     }
 
-    fn memory(&self) -> impl Memory {
+    fn memory(&self) -> impl PhysMemory {
         |at, len| {
             let part = self.parts.get(to_usize(at >> 16).checked_sub(1)?)?;
             part.get(to_usize(at & 0xffff)..)?.get(..len)
@@ -97,7 +96,7 @@ fn acpi(input: &mut Input, firmware: &mut Firmware) {
     if firmware.is_sound {
         let listed = ids.iter().filter(|&&id| id != 0xff).map(|&id| ApicId(id.into()));
         assert!(acpi.cpus().take(listed.clone().count()).eq(listed));
-        input.reach("a way to power off", acpi.soft_off() == Some([5, 1]));
+        input.reach("a way to power off", acpi.s5_sleep_types() == Some([5, 1]));
     }
     let found =
         acpi.cpus().count() + acpi.io_apics().count() + acpi.memory_of(input.below(2)).count();
@@ -109,7 +108,13 @@ fn acpi(input: &mut Input, firmware: &mut Firmware) {
     registers.into_iter().chain(acpi.controls()).flatten().for_each(|at| _ = at.pages(4));
     _ = (acpi.isa_line(input.u8()), acpi.sci(), acpi.node_of(ApicId(input.below(2))));
     _ = acpi.opts_out_of_x2apic();
-    _ = (acpi.console(), acpi.handover(), acpi.century(), acpi.soft_off(), acpi.has_fixed_button());
+    _ = (
+        acpi.console(),
+        acpi.handover(),
+        acpi.century(),
+        acpi.s5_sleep_types(),
+        acpi.has_fixed_button(),
+    );
 }
 
 fn parameters(input: &mut Input, firmware: &mut Firmware) {
@@ -190,7 +195,7 @@ fn watchdog(input: &mut Input, _: &mut Firmware) {
         table.extend([input.mostly(&[0x460]), input.u64()].as_bytes());
     }
     input.mangle(&mut table);
-    let Some(found) = wdat::parse(&table, Duration::from_secs(input.number())) else { return };
+    let Some(found) = parse_wdat(&table, Duration::from_secs(input.number())) else { return };
     assert!(found.pages().all(|pages| pages.bytes() <= 8192));
     input.reach("a watchdog", !found.to_string().is_empty());
 }

@@ -1,14 +1,12 @@
-//! From a boot loader to a running machine: entry points, memory, ACPI, clocks and CPUs.
-//!
-//! This is the only crate that touches the machine's chipset, interrupt controllers, serial
-//! port and screen. It holds no policy: once the boot CPU is up it calls the function that
-//! [`entry!`] names.
+//! From a boot loader to a running machine: the entry points, the loader's parameters, UEFI and the
+//! boot map. Nothing in this crate runs once the function that [`entry!`] names has been called.
 //!
 //! ```no_run
-//! fn start(machine: hardtack_boot::Machine) -> ! {
-//!     hardtack_boot::say(format_args!("{} bytes free", machine.pool.free()));
+//! fn start(machine: hardtack_platform::Machine) -> ! {
+//!     hardtack_platform::say(format_args!("started by {}", machine.origin));
 //!     machine.power.off()
 //! }
+//! // In a host: `hardtack_boot::entry!(start);`
 //! ```
 
 #![cfg_attr(not(any(test, fuzzing)), no_std)]
@@ -16,65 +14,19 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
-mod acpi;
-mod apic;
 mod boot_map;
-mod calibrate;
-mod cmos;
-mod cpu;
-mod devices;
-mod entropy;
-mod errata;
-mod fatal;
+mod compat;
+mod discover;
+mod entry;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod image;
-mod leftovers;
-mod machine;
-mod mce;
-mod outlets;
 mod params;
-mod park;
-mod part;
 mod payload;
-pub mod pci;
-mod power;
-mod register;
-mod report;
-mod roster;
-mod routing;
-mod screen;
-mod serial;
+mod quiesce;
 mod smbios;
-mod smp;
-mod timer;
-mod trace;
-mod trampoline;
-mod traps;
-mod tsc;
-mod tuning;
 mod uefi;
-mod vigil;
-mod watchdog;
 
-pub use cmos::read_cmos;
-pub use cpu::Cpu;
-pub use devices::{DEVICE_BELL, DISK_BELL, DiskInterrupt, Interrupt};
-pub use entropy::gather as gather_entropy;
-pub use fatal::fatal;
-pub use image::code_and_constants;
-pub use machine::{Machine, Origin};
-pub use outlets::Outlets;
-#[doc(hidden)]
-pub use park::park;
-pub use power::Power;
-pub use report::{halt, say};
-pub use screen::Screen;
-pub use serial::Serial;
-pub use smp::{Cpus, Job, MAX_CPUS};
-pub use traps::{IO_BELL, nmis, panicked};
-pub use tuning::{Microcode, Speed};
-pub use vigil::next_look;
+pub use compat::*;
 
 /// Makes `$start`, a `fn(Machine) -> !`, the image's start, and reports its panics.
 #[macro_export]

@@ -3,13 +3,11 @@
 use core::mem::offset_of;
 use core::ops::Range;
 
+use hardtack_platform::internal::{PhysMemory, Surface, field, options};
 use hardtack_types::{PAGE_SIZE, high32, join32, low32, to_usize};
 use r_efi::efi;
 use static_assertions::const_assert_eq;
 use zerocopy::FromBytes;
-
-use crate::acpi::{Memory, field};
-use crate::screen::Surface;
 
 /// The longest command line that is kept.
 pub(crate) const COMMAND_LINE: usize = 2047;
@@ -110,11 +108,6 @@ const_assert_eq!(offset_of!(BootParams, command_line), 0x228);
 const_assert_eq!(offset_of!(BootParams, setup_data), 0x250);
 const_assert_eq!(offset_of!(BootParams, e820), E820_TABLE);
 
-/// The values of each `name=` on a command line.
-pub(crate) fn options<'a>(line: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
-    line.split_ascii_whitespace().filter_map(move |word| word.strip_prefix(name)?.strip_prefix('='))
-}
-
 impl BootParams {
     /// Clears what a loader took from the image's PE header, if it copied more than it should.
     pub fn sanitized(self) -> Self {
@@ -140,7 +133,7 @@ impl BootParams {
         self.efi.signature.starts_with(b"EL")
     }
 
-    pub fn command_line(&self, memory: &impl Memory) -> CommandLine {
+    pub fn command_line(&self, memory: &impl PhysMemory) -> CommandLine {
         let start = join32(self.command_line_high, self.command_line);
         let bytes =
             (start..u64::MAX).take(COMMAND_LINE).map_while(|at| memory(at, 1)?.first().copied());
@@ -166,7 +159,7 @@ impl BootParams {
     }
 
     /// The places that the loader gives for ACPI's root, the most reliable first.
-    pub fn rsdps(&self, memory: &impl Memory, command_line: &str) -> impl Iterator<Item = u64> {
+    pub fn rsdps(&self, memory: &impl PhysMemory, command_line: &str) -> impl Iterator<Item = u64> {
         let typed = options(command_line, "acpi_rsdp").last();
         let typed = typed.and_then(|at| u64::from_str_radix(at.strip_prefix("0x")?, 16).ok());
         let listed = [efi::ACPI_20_TABLE_GUID, efi::ACPI_10_TABLE_GUID]
@@ -175,7 +168,7 @@ impl BootParams {
     }
 
     /// The places that UEFI gives for SMBIOS's entry point.
-    pub fn smbios_entries(&self, memory: &impl Memory) -> impl Iterator<Item = u64> {
+    pub fn smbios_entries(&self, memory: &impl PhysMemory) -> impl Iterator<Item = u64> {
         let listed = [efi::SMBIOS3_TABLE_GUID, efi::SMBIOS_TABLE_GUID]
             .map(|guid| self.efi_table(memory, guid));
         // Under Linux the second has become a virtual address, and kexec passes the true one.
@@ -183,12 +176,12 @@ impl BootParams {
         [saved].into_iter().chain(listed).flatten()
     }
 
-    fn efi_table(&self, memory: &impl Memory, guid: efi::Guid) -> Option<u64> {
+    fn efi_table(&self, memory: &impl PhysMemory, guid: efi::Guid) -> Option<u64> {
         let mut tables = self.efi_tables(memory)?.chunks(size_of::<efi::ConfigurationTable>());
         field(tables.find(|table| table.starts_with(guid.as_bytes()))?, size_of_val(&guid))
     }
 
-    fn efi_tables(&self, memory: &impl Memory) -> Option<&'static [u8]> {
+    fn efi_tables(&self, memory: &impl PhysMemory) -> Option<&'static [u8]> {
         use efi::SystemTable as System;
         let system = join32(self.efi.system_table_high, self.efi.system_table);
         let system =
@@ -205,7 +198,11 @@ impl BootParams {
         )
     }
 
-    fn setup_data(&self, memory: &impl Memory, kind: u32) -> impl Iterator<Item = &'static [u8]> {
+    fn setup_data(
+        &self,
+        memory: &impl PhysMemory,
+        kind: u32,
+    ) -> impl Iterator<Item = &'static [u8]> {
         let mut next = self.setup_data;
         let records = core::iter::from_fn(move || {
             let header = memory(next, SETUP_DATA_HEADER)?;
@@ -218,7 +215,7 @@ impl BootParams {
     }
 
     /// The memory map: each range, and whether it is RAM for us. They may overlap.
-    pub fn ranges(&self, memory: &impl Memory) -> impl Iterator<Item = (Range<u64>, bool)> {
+    pub fn ranges(&self, memory: &impl PhysMemory) -> impl Iterator<Item = (Range<u64>, bool)> {
         let first = self.e820.iter().take(self.e820_count.into());
         let more = self.setup_data(memory, MORE_E820).flat_map(|data| data.as_chunks().0);
         let e820 = first.chain(more).filter_map(|entry: &[u8; E820_ENTRY]| {
@@ -300,7 +297,7 @@ mod tests {
     use super::*;
 
     /// Memory that holds these 64-bit words at these addresses.
-    fn memory(parts: &[(usize, &[u64])]) -> impl Memory + use<> {
+    fn memory(parts: &[(usize, &[u64])]) -> impl PhysMemory + use<> {
         let ram = vec![0; 0x8000].leak();
         for (at, words) in parts {
             let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));

@@ -3,16 +3,15 @@
 use core::fmt;
 use core::ops::Range;
 
-use hardtack_manifest::{ELSEWHERE, Error, Payload};
+use hardtack_manifest::{Error, PAYLOAD_IN_INITRD, Payload};
 use hardtack_mmu::FramePool;
+use hardtack_platform::internal::{PhysMemory, host_range};
+use hardtack_platform::symbol;
 use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 
-use crate::acpi::Memory;
-use crate::image;
-
 /// Why there is no payload. Its text gives the cause and the remedy.
-pub(crate) enum Lost {
-    Unsound(Error),
+pub(crate) enum PayloadError {
+    Damaged(Error),
     NoInitrd,
     ForeignInitrd,
     /// It would lie here, where not all is RAM.
@@ -21,42 +20,46 @@ pub(crate) enum Lost {
 
 /// Whether the `page` after the host says that the payload comes as the initrd. A whole image never
 /// looks at one, so a signature on it covers all that runs.
-pub(crate) fn is_elsewhere(page: &[u8]) -> bool {
-    page.starts_with(ELSEWHERE)
+pub(crate) fn is_in_initrd(page: &[u8]) -> bool {
+    page.starts_with(PAYLOAD_IN_INITRD)
 }
 
 /// The payload, as far as it is there. The `initrd` is a whole image, or its payload alone.
 pub(crate) fn find(
-    memory: &impl Memory,
+    memory: &impl PhysMemory,
     ram: &FramePool,
     initrd: Range<u64>,
-) -> Result<&'static [u8], Lost> {
+) -> Result<&'static [u8], PayloadError> {
     let page = |at| memory(at, to_usize(PAGE_SIZE)).unwrap_or_default();
-    let mut room = image::host().end..u64::MAX;
-    if is_elsewhere(page(room.start)) {
+    let mut room = host_range().end..u64::MAX;
+    if is_in_initrd(page(room.start)) {
         if initrd.is_empty() {
-            return Err(Lost::NoInitrd);
+            return Err(PayloadError::NoInitrd);
         }
-        let mut starts =
-            [0, image::file_len()].map(|at| initrd.start.saturating_add(at)).into_iter();
+        let mut starts = [0, file_len()].map(|at| initrd.start.saturating_add(at)).into_iter();
         let begins = |at| Payload::total_len(page(at)) != Err(Error::Missing);
         let start =
             starts.find(|&at| at < initrd.end && at.is_multiple_of(PAGE_SIZE) && begins(at));
-        room = start.ok_or(Lost::ForeignInitrd)?..initrd.end;
+        room = start.ok_or(PayloadError::ForeignInitrd)?..initrd.end;
     }
-    let len = Payload::total_len(page(room.start)).map_err(Lost::Unsound)?;
+    let len = Payload::total_len(page(room.start)).map_err(PayloadError::Damaged)?;
     let range = room.start..room.start.saturating_add(len).min(room.end);
     // A loader that runs out of RAM may start what it has all the same.
     let whole_pages = range.start..range.end & !(PAGE_SIZE - 1);
     let len = whole_pages.end.saturating_sub(range.start);
     let bytes = (ram.free_within(&whole_pages) == len).then(|| memory(range.start, to_usize(len)));
-    bytes.flatten().ok_or(Lost::NoRoom(range))
+    bytes.flatten().ok_or(PayloadError::NoRoom(range))
 }
 
-impl fmt::Display for Lost {
+/// The bytes of an image's file before its payload.
+fn file_len() -> u64 {
+    host_range().end.wrapping_sub(symbol!(hardtack_image_start))
+}
+
+impl fmt::Display for PayloadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unsound(error) => error.fmt(f),
+            Self::Damaged(error) => error.fmt(f),
             Self::NoInitrd => f.write_str(
                 "this is an image's small kernel, and it has no initrd: give the loader the whole \
                  image as that, or boot the whole image itself",

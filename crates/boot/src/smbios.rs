@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::acpi::{Memory, field};
+use hardtack_platform::internal::{PhysMemory, field};
 
 const BIOS_AREA: Range<u64> = 0xf_0000..0x10_0000;
 const SYSTEM: u8 = 1;
@@ -13,7 +13,10 @@ const NO_UUIDS: [[u8; 16]; 3] =
     [[0; 16], [0xff; 16], [0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0, 7, 0, 8, 0, 9]];
 
 /// Looks behind the entry points that UEFI has `listed`, and then for the BIOS's.
-pub(crate) fn uuid(memory: &impl Memory, listed: impl Iterator<Item = u64>) -> Option<[u8; 16]> {
+pub(crate) fn uuid(
+    memory: &impl PhysMemory,
+    listed: impl Iterator<Item = u64>,
+) -> Option<[u8; 16]> {
     let mut rest = listed.chain(BIOS_AREA.step_by(16)).find_map(|at| table(memory, at))?;
     loop {
         let [kind, len] = field::<[u8; 2]>(rest, 0)?;
@@ -40,7 +43,7 @@ pub(crate) fn parse_uuid(text: &str) -> Option<[u8; 16]> {
 }
 
 /// 5.2.1 and 5.2.2.
-fn table(memory: &impl Memory, at: u64) -> Option<&'static [u8]> {
+fn table(memory: &impl PhysMemory, at: u64) -> Option<&'static [u8]> {
     let entry = memory(at, 0x20)?;
     let (checked, start, len) = if entry.starts_with(b"_SM3_") {
         (entry.get(..0x18)?, field(entry, 0x10)?, field::<u32>(entry, 0xc)? as usize)

@@ -6,12 +6,14 @@
 use core::ffi::c_void;
 use core::ptr::{self, null_mut};
 
+use hardtack_platform::internal::{constant, host_range};
 use hardtack_types::{PAGE_SIZE, to_usize};
 use r_efi::efi::{self, BootServices, Guid, Handle, Status, SystemTable};
 use r_efi::protocols::{graphics_output as gop, load_file2, loaded_image};
 use zerocopy::FromZeros;
 
 use crate::params::{BootParams, COMMAND_LINE};
+use crate::{discover, payload};
 
 /// The vendor media path at which loaders offer Linux its initrd, and the node that ends a path.
 const INITRD_GUID: Guid = Guid::from_fields(
@@ -36,7 +38,7 @@ const CONSOLE_OUT_GUID: Guid = Guid::from_fields(
 const MAX_SCREENS: usize = 32;
 /// The map grows as it is allocated for, and as drivers stop.
 const MAP_SLACK: usize = 8192;
-/// Each attempt to leave can make a driver change the map.
+/// Each attempt to exit_boot_services can make a driver change the map.
 const ATTEMPTS: usize = 8;
 
 type Failure = (Status, &'static str);
@@ -70,10 +72,9 @@ pub(crate) extern "sysv64" fn start(
         params.set_command_line(&command_line);
     }
     firmware.find_screen(&mut params);
-    match firmware.load_initrd(&mut params).and_then(|()| firmware.leave(&mut params)) {
-        Ok(()) => {
-            crate::machine::start(ptr::from_ref(&params).expose_provenance() as u64, checksum)
-        }
+    match firmware.load_initrd(&mut params).and_then(|()| firmware.exit_boot_services(&mut params))
+    {
+        Ok(()) => discover::start(ptr::from_ref(&params).expose_provenance() as u64, checksum),
         Err((status, message)) => {
             ["hardtack: fatal: ", message, "\r\n"]
                 .into_iter()
@@ -173,9 +174,9 @@ impl Firmware {
         let (mut device, mut size) = (null_mut(), 0);
         // SAFETY: see the top of the file. The loader placed the page after the host.
         unsafe {
-            let end = crate::image::host().end;
-            let page = crate::image::constant(end..end.saturating_add(PAGE_SIZE));
-            if !crate::payload::is_elsewhere(page)
+            let end = host_range().end;
+            let page = constant(end..end.saturating_add(PAGE_SIZE));
+            if !payload::is_in_initrd(page)
                 || (self.services.locate_device_path)(&mut guid, &mut rest, &mut device).is_error()
             {
                 return Ok(());
@@ -196,7 +197,7 @@ impl Firmware {
     }
 
     /// Takes the final memory map, and ends the boot services.
-    fn leave(&self, params: &mut BootParams) -> Result<(), Failure> {
+    fn exit_boot_services(&self, params: &mut BootParams) -> Result<(), Failure> {
         const STUCK: &str = "the firmware will not hand the machine over: update it";
         let (mut key, mut stride, mut version) = (0, 0, 0);
         let mut read = |mut size: usize, map: *mut c_void| {

@@ -10,11 +10,11 @@
 //!
 //! ```no_run
 //! # #[cfg(feature = "network")]
-//! fn find(machine: &hardtack_boot::Machine, arena: &mut hardtack_mmu::Arena) {
+//! fn find(machine: &hardtack_platform::Machine, arena: &mut hardtack_mmu::Arena) {
 //!     let mut bus = hardtack_drivers::Bus::new(machine, Default::default());
 //!     for function in machine.pci() {
 //!         if let Ok((adapter, model)) = hardtack_drivers::nic::probe(&mut bus, arena, function) {
-//!             hardtack_boot::say(format_args!("{function}: {model}, {}", adapter.mac));
+//!             hardtack_platform::say(format_args!("{function}: {model}, {}", adapter.mac));
 //!         }
 //!     }
 //! }

@@ -225,7 +225,7 @@ impl Function {
     }
 }
 
-/// What drivers do with it, as with [`hardtack_boot::pci::Function`].
+/// What drivers do with it, as with [`hardtack_platform::pci::Function`].
 impl Function {
     pub fn id(self) -> (u16, u16) {
         (self.read16(pci::VENDOR_ID), self.read16(pci::DEVICE_ID))

@@ -3,9 +3,9 @@
 #[cfg(not(test))]
 pub use {
     core::ptr::{read_volatile, write_volatile},
-    hardtack_boot::pci::Function,
-    hardtack_boot::{DiskInterrupt, Interrupt, Machine},
     hardtack_cpu::Clock,
+    hardtack_platform::pci::Function,
+    hardtack_platform::{DiskInterrupt, Interrupt, Machine},
 };
 
 #[cfg(test)]

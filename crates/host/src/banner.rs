@@ -1,31 +1,14 @@
-//! What the host found, and what it did with it.
+//! The boot banner: what the host found, and where it put the guests.
 
 use core::fmt::{self, Display};
 
-use hardtack_boot::{Cpus, Machine, Microcode, say};
 use hardtack_cpu::{Backend, cpuid};
-use hardtack_manifest::Payload;
-use hardtack_manifest::network::Label;
 use hardtack_mmu::PageSize;
+use hardtack_platform::{Cpus, Machine, Microcode, say};
 use hardtack_types::MIB;
 
-use crate::start::{Layout, Survey};
-
-/// The image's name and hash.
-#[derive(Clone, Copy)]
-pub(crate) struct Title(Label, u64);
-
-impl Title {
-    pub fn of(payload: &Payload) -> Self {
-        Self(payload.host().name, payload.hash())
-    }
-}
-
-impl Display for Title {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "image: {}, hash {:016x}", self.0, self.1)
-    }
-}
+use crate::cpu_info::CpuInfo;
+use crate::plan::BootPlan;
 
 /// The CPU's brand, without its padding.
 fn brand() -> impl Display {
@@ -43,10 +26,10 @@ fn counted(count: usize, thing: &str) -> impl Display {
     fmt::from_fn(move |f| write!(f, "{count} {thing}{}", if count == 1 { "" } else { "s" }))
 }
 
-pub(crate) fn machine<B: Backend>(machine: &Machine, cpus: &Cpus<Survey<B>>, update: &Microcode) {
+pub(crate) fn machine<B: Backend>(machine: &Machine, cpus: &Cpus<CpuInfo<B>>, update: &Microcode) {
     processor(machine, cpus.reports().count());
     // The cores of a hybrid part differ, so say each thing again wherever it changes.
-    let mut last = None::<Survey<B>>;
+    let mut last = None::<CpuInfo<B>>;
     for (number, (_, cpu)) in cpus.reports().enumerate() {
         if last.as_ref().is_none_or(|last| last.microcode != cpu.microcode) {
             let how: &dyn Display = if number == 0 { update } else { &"" };
@@ -83,9 +66,9 @@ fn from_cpu(number: usize, subject: &str, what: &dyn Display) {
 }
 
 /// `free` is what the pool had before the guests took theirs.
-pub(crate) fn guests(machine: &Machine, layout: &Layout, free: u64) {
+pub(crate) fn guests(machine: &Machine, plan: &BootPlan, free: u64) {
     let left = machine.pool.free();
-    let for_guests: u64 = layout.guests.iter().map(hardtack_vmm::Guest::ram_needed).sum();
+    let for_guests: u64 = plan.guests.iter().map(hardtack_vmm::Guest::ram_needed).sum();
     say(format_args!(
         "memory: {} MiB: image {}, guests and disks {}, host {}, unused {}; pages of up to {}",
         machine.ram.div_ceil(MIB),
@@ -95,18 +78,18 @@ pub(crate) fn guests(machine: &Machine, layout: &Layout, free: u64) {
         left / MIB,
         if machine.largest_page == PageSize::Huge { "1 GiB" } else { "2 MiB" },
     ));
-    for (guest, seats) in layout.guests.iter().zip(&layout.placement.guests) {
+    for (guest, placed) in plan.guests.iter().zip(&plan.placement.guests) {
         let cpus = fmt::from_fn(|f| {
-            f.write_str(if seats.cpus.len() == 1 { "CPU" } else { "CPUs" })?;
-            seats.cpus.iter().try_for_each(|cpu| write!(f, " {cpu}"))
+            f.write_str(if placed.cpus.len() == 1 { "CPU" } else { "CPUs" })?;
+            placed.cpus.iter().try_for_each(|cpu| write!(f, " {cpu}"))
         });
         let (name, memory, disks) =
             (&guest.name, guest.memory / MIB, counted(guest.disks.len(), "disk"));
-        say(format_args!("{name}: {cpus}, {memory} MiB on node {}, {disks}", seats.node));
+        say(format_args!("{name}: {cpus}, {memory} MiB on node {}, {disks}", placed.node));
     }
-    let listens = layout.payload.host().console_input;
-    let keys = if listens { "Ctrl-] then ? lists its keys" } else { "it takes no keys" };
-    say(format_args!("console: CPU {}; {keys}", layout.placement.io));
+    let takes_input = plan.payload.host().console_input;
+    let keys = if takes_input { "Ctrl-] then ? lists its keys" } else { "it takes no keys" };
+    say(format_args!("console: CPU {}; {keys}", plan.placement.io));
     if !machine.power.has_button() {
         say(format_args!(
             "ACPI lists no fixed power button: shut the machine down from its guests"

@@ -1,137 +1,94 @@
-//! One CPU's life, and the machine's end.
+//! What one CPU does from its launch to the machine's end.
 
 use core::sync::atomic::{AtomicUsize, Ordering};
 use core::time::Duration;
 
-use hardtack_boot::{Cpu, Job, Power, park, say};
+use hardtack_cpu::Backend;
 use hardtack_cpu::speculation::FLUSH_BUFFER;
-use hardtack_cpu::{Backend, Platform};
-use hardtack_manifest::{WhenAllStopped, WhenOff};
 use hardtack_mmu::{Arena, Domain, OutOfMemory};
-use hardtack_sync::Lock;
-use hardtack_vmm::{Scheduler, Seat};
+use hardtack_platform::internal::park;
+use hardtack_platform::{Cpu, Job, Machine};
+use hardtack_vmm::{Scheduler, TaskSlot};
 
-use crate::start::{Survey, or_fatal};
+use crate::cpu_info::CpuInfo;
+use crate::plan::or_fatal;
 
-/// How long the last CPU waits for the others to switch their extension off.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How often a halted machine looks at its power button, whose interrupt it may not have.
-const BUTTON_POLL: Duration = Duration::from_millis(250);
+/// How long a CPU with an epilogue waits for the others to switch their extension off.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What all CPUs with work share.
-pub(crate) struct Shared {
+/// Ends the machine's run, given how many CPUs did not finish. Every address space must map it.
+pub type Epilogue = &'static (dyn Fn(Cpu, usize) + Sync);
+
+/// What all CPUs with tasks share.
+pub struct JobGroup {
     /// How many of them have not finished.
-    working: AtomicUsize,
-    filler: &'static [u8; FLUSH_BUFFER],
-    power: Power,
-    ending: WhenAllStopped,
-    /// What a guest or the power button has asked for instead.
-    pub wish: Lock<WhenOff>,
+    running: AtomicUsize,
+    flush_buffer: &'static [u8; FLUSH_BUFFER],
 }
 
-impl Shared {
-    pub fn new(
-        common: &mut Arena,
-        power: Power,
-        ending: WhenAllStopped,
-    ) -> Result<&'static Self, OutOfMemory> {
-        let filler = common.zeroed()?;
-        Ok(common.place(Self {
-            working: 0.into(),
-            filler,
-            power,
-            ending,
-            wish: Lock::default(),
-        })?)
+impl JobGroup {
+    /// `common` is the arena that every address space maps.
+    pub fn new(common: &mut Arena) -> Result<&'static Self, OutOfMemory> {
+        let flush_buffer = common.zeroed()?;
+        Ok(common.place(Self { running: 0.into(), flush_buffer })?)
     }
 
-    fn end(&self, mut cpu: Cpu) {
-        if !cpu.wait(PATIENCE, || self.working.load(Ordering::Acquire) == 0) {
-            say(format_args!("{} CPUs did not finish", self.working.load(Ordering::Acquire)));
-        }
-        let announce = |action| say(format_args!("all guests have stopped; {action}"));
-        let ending = match *self.wish.lock() {
-            WhenOff::Nothing => self.ending,
-            WhenOff::PowerOff => WhenAllStopped::PowerOff,
-            WhenOff::Reboot => WhenAllStopped::Reboot,
-        };
-        match ending {
-            WhenAllStopped::PowerOff => {
-                announce("powering off");
-                self.power.off()
-            }
-            WhenAllStopped::Reboot => {
-                announce("rebooting");
-                self.power.reboot()
-            }
-            WhenAllStopped::Halt => {
-                announce("halting");
-                while !self.power.button_was_pressed() {
-                    let now = cpu.clock().now();
-                    cpu.keep_watch(now);
-                    cpu.set_timer(now.after(BUTTON_POLL));
-                    cpu.sleep();
-                }
-                say(format_args!("power button pressed: powering off"));
-                self.power.off()
-            }
-        }
+    /// The job of CPU `number`, which `info` describes: to run `slots`, and then any `epilogue`.
+    pub fn job<B: Backend>(
+        &'static self,
+        machine: &Machine,
+        number: usize,
+        info: CpuInfo<B>,
+        slots: &'static mut [TaskSlot<B, Cpu>],
+        epilogue: Option<Epilogue>,
+    ) -> Result<CpuJob<B>, OutOfMemory> {
+        self.running.fetch_add(1, Ordering::Relaxed);
+        let pages = B::pages(&machine.pool)?;
+        Ok(CpuJob(Some(Role::Busy(Work { group: self, number, info, pages, slots, epilogue }))))
     }
 }
 
-/// The tasks of one CPU, and what it needs to run them.
-pub struct Work<B: Backend> {
-    /// The CPU's number.
-    pub number: usize,
-    /// Its tasks.
-    pub seats: &'static mut [Seat<B, Cpu>],
-    /// What it found out about itself.
-    pub survey: Survey<B>,
-    /// For its extension.
-    pub pages: B::Pages,
-}
+/// One CPU's work, until it starts. Only the boot map need map it.
+pub struct CpuJob<B: Backend>(Option<Role<B>>);
 
-impl<B: Backend> Work<B> {
-    /// Switches the extension on, runs the tasks until all are done, and switches it off.
-    pub fn run(self, cpu: Cpu, filler: &'static [u8; FLUSH_BUFFER]) -> Cpu {
-        let (features, plan) = (self.survey.features(self.number), self.survey.speculation.plan);
-        let backend = or_fatal(B::enable(features, plan, self.pages));
-        cpu.set_on_duty(true);
-        let cpu = Scheduler::run(self.seats, backend, cpu, plan, filler);
-        cpu.set_on_duty(false);
-        cpu
-    }
-}
-
-pub(crate) enum CpuJob<B: Backend> {
-    /// Sleeps for good, outside the boot map.
+enum Role<B: Backend> {
+    Busy(Work<B>),
     Idle(Domain),
-    /// With the console, it finishes last and `ends` the machine's run.
-    Busy { work: Option<Work<B>>, shared: &'static Shared, ends: bool },
+}
+
+struct Work<B: Backend> {
+    group: &'static JobGroup,
+    number: usize,
+    info: CpuInfo<B>,
+    /// For the extension.
+    pages: B::Pages,
+    slots: &'static mut [TaskSlot<B, Cpu>],
+    epilogue: Option<Epilogue>,
 }
 
 impl<B: Backend> CpuJob<B> {
-    pub fn idle(domain: Domain) -> Self {
-        Self::Idle(domain)
-    }
-
-    pub fn busy(work: Work<B>, shared: &'static Shared, ends: bool) -> Self {
-        shared.working.fetch_add(1, Ordering::Relaxed);
-        Self::Busy { work: Some(work), shared, ends }
+    /// To sleep for good in `domain`, outside the boot map.
+    pub(crate) fn idle(domain: Domain) -> Self {
+        Self(Some(Role::Idle(domain)))
     }
 }
 
 impl<B: Backend> Job for CpuJob<B> {
     fn run(&mut self, cpu: Cpu) {
-        let (work, shared, ends) = match self {
-            Self::Idle(domain) => return domain.run(|| park()).unwrap_or(()),
-            Self::Busy { work, shared, ends } => (work.take(), shared, *ends),
+        let Work { group, number, info, pages, slots, epilogue } = match self.0.take() {
+            Some(Role::Busy(work)) => work,
+            Some(Role::Idle(mut idle)) => return idle.run(|| park()).unwrap_or(()),
+            None => return,
         };
-        let Some(work) = work else { return };
-        let cpu = work.run(cpu, shared.filler);
-        shared.working.fetch_sub(1, Ordering::Release);
-        if ends {
-            shared.end(cpu);
+        let plan = info.speculation.plan;
+        let backend = or_fatal(B::enable(info.features(number), plan, pages));
+        cpu.set_monitored(true);
+        let cpu = Scheduler::run(slots, backend, cpu, plan, group.flush_buffer);
+        cpu.set_monitored(false);
+        group.running.fetch_sub(1, Ordering::Release);
+        if let Some(epilogue) = epilogue {
+            cpu.wait(FINISH_TIMEOUT, || group.running.load(Ordering::Acquire) == 0);
+            epilogue(cpu, group.running.load(Ordering::Acquire));
         }
     }
 }

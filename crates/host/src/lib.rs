@@ -32,7 +32,7 @@
 //!
 //! Each backend, driver and kind of device is a feature, and the builder turns on those that the
 //! appliance uses. This crate only composes: it checks the image, places the guests, gives each an
-//! address space and hands every CPU its tasks.
+//! address space, starts the services and hands every CPU its tasks.
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
@@ -42,17 +42,16 @@
 #[cfg(not(any(feature = "svm", feature = "vmx")))]
 compile_error!("a host needs a backend: turn on the feature `svm` or `vmx` of hardtack");
 
-mod assemble;
+mod address_space;
 mod banner;
-mod console;
+mod bring_up;
+mod builder;
+mod cpu_info;
+mod guest;
 mod job;
-#[cfg_attr(not(feature = "network"), path = "no_network.rs")]
-mod network;
+mod plan;
+mod services;
 mod start;
-mod status;
-#[cfg_attr(not(feature = "storage"), path = "no_storage.rs")]
-mod storage;
-mod supervise;
 
 #[doc(inline)]
 pub use hardtack_vmm::{device, hypercall};
@@ -62,6 +61,7 @@ pub use hardtack_vmm::{device, hypercall};
 static FEATURES: &str = concat!("hardtack features: ", env!("HARDTACK_FEATURES"), "\0");
 
 /// The pieces of the host, for the self-test, which brings its own guests and tasks.
+/// Internal to Hardtack's crates.
 #[doc(hidden)]
 pub mod parts {
     #[cfg(feature = "svm")]
@@ -69,13 +69,15 @@ pub mod parts {
     #[cfg(feature = "vmx")]
     pub use hardtack_vmx::Vmx;
 
-    pub use crate::assemble::{Home, TASK_STACK, Tenant, house};
-    pub use crate::job::Work;
-    #[cfg(feature = "network")]
-    pub use crate::network::find_nics;
-    pub use crate::start::{Survey, bring_up};
+    pub use crate::address_space::{AddressSpaceBuilder, TASK_STACK};
+    pub use crate::bring_up::bring_up;
+    pub use crate::cpu_info::CpuInfo;
+    pub use crate::guest::{BuiltGuest, GuestSpec, build_guest};
+    pub use crate::job::{CpuJob, Epilogue, JobGroup};
     #[cfg(feature = "storage")]
-    pub use crate::storage::list_disks;
+    pub use crate::services::block::list_disks;
+    #[cfg(feature = "network")]
+    pub use crate::services::nics::find_nics;
 }
 
 /// What [`main!`] expands to needs these.

@@ -16,7 +16,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Its own, of one for each kind.
+    /// Picks this kind's element.
     pub fn of<T>(self, [open, closed, pair]: &[T; 3]) -> &T {
         match self {
             Self::Open => open,
@@ -40,7 +40,7 @@ pub enum Start {
 
 /// Other guest code that a test needs.
 #[derive(Clone, Copy)]
-pub enum Company {
+pub enum Companion {
     None,
     /// Runs in the same guest's previous boot.
     After(fn()),
@@ -53,7 +53,7 @@ pub enum Company {
 pub enum Need {
     Nothing,
     TwoCpus,
-    /// Those, and posted interrupts.
+    /// Two CPUs, and posted interrupts.
     Posting,
     /// No halt exit.
     IdleHalt,
@@ -67,7 +67,7 @@ pub enum Need {
 
 /// How the report of a guest's stop starts, if it turned itself off or the host stopped it.
 pub const POWER_OFF: &str = "power-off";
-pub const DISMISSED: &str = "the host ended it";
+pub const KILLED: &str = "the host ended it";
 const NOT_RAM: &str = "code, a stack or a table at 0x200";
 
 #[derive(Clone, Copy)]
@@ -76,15 +76,15 @@ pub struct Test {
     pub main: fn(),
     pub kind: Kind,
     pub start: Start,
-    pub company: Company,
+    pub companion: Companion,
     pub need: Need,
     /// How the report of its stop must start.
     pub end: &'static str,
 }
 
 const fn test(name: &'static str, main: fn()) -> Test {
-    let (kind, start, company, need) = (Kind::Open, Start::Flat, Company::None, Need::Nothing);
-    Test { name, main, kind, start, company, need, end: POWER_OFF }
+    let (kind, start, companion, need) = (Kind::Open, Start::Flat, Companion::None, Need::Nothing);
+    Test { name, main, kind, start, companion, need, end: POWER_OFF }
 }
 
 const fn stop(name: &'static str, main: fn(), end: &'static str) -> Test {
@@ -151,10 +151,10 @@ pub static TESTS: &[Test] = &[
     Test { need: Need::BusLock, ..test("bus-lock", instructions::bus_lock) },
     stop("triple-fault", stops::triple_fault, "triple fault"),
     stop("cli-hlt", stops::halt, "every CPU halted"),
-    stop("cli-spin", stops::spin, DISMISSED),
+    stop("cli-spin", stops::spin, KILLED),
     Test {
         need: Need::NotQemu("QEMU aborts at a watchpoint on an exception's frame"),
-        ..stop("debug-loop", stops::debug_loop, DISMISSED)
+        ..stop("debug-loop", stops::debug_loop, KILLED)
     },
     stop("reboot", stops::reboot, "reboot (ACPI"),
     stop("code-outside-memory", stops::code_outside, NOT_RAM),
@@ -162,14 +162,17 @@ pub static TESTS: &[Test] = &[
     stop("mmio-not-emulated", stops::not_emulated, "an instruction that is not emulated"),
     Test { start: Start::Illegal, ..stop("refused-entry", || (), "the CPU refused to enter it") },
     Test {
-        company: Company::Beside(isolation::remap_for_ever),
+        companion: Companion::Beside(isolation::remap_for_ever),
         ..test("asid-reuse", isolation::asid_reuse)
     },
     Test {
-        company: Company::Beside(isolation::hold_marks),
+        companion: Companion::Beside(isolation::hold_marks),
         ..test("next-guest", isolation::next_guest)
     },
-    Test { company: Company::After(isolation::litter), ..test("next-boot", isolation::next_boot) },
+    Test {
+        companion: Companion::After(isolation::litter),
+        ..test("next-boot", isolation::next_boot)
+    },
 ];
 
 #[cfg(test)]

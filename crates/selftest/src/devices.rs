@@ -2,29 +2,29 @@
 
 use core::time::Duration;
 
-use hardtack::parts::{Home, find_nics, list_disks};
-use hardtack_boot::{Machine, gather_entropy, say};
+use hardtack::parts::{AddressSpaceBuilder, find_nics, list_disks};
 use hardtack_cpu::ApicId;
 use hardtack_drivers::{disk, driver_for, nic};
 use hardtack_manifest::network::{Choice, Plan, Uplink};
 use hardtack_mmu::OutOfMemory;
 use hardtack_net::{Adapter, Fabric, Log, Parts};
+use hardtack_platform::{Machine, gather_entropy, say};
 use zerocopy::FromZeros;
 
 /// The word of the loader's command line that lets the self-test drive the devices.
 const PROBE: &str = "probe-devices";
-/// A little longer than a network takes to say that it has no link, or no DHCP server.
+/// A little longer than a network takes to say that it has no channel, or no DHCP server.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(41);
 
 /// Lists the devices, and on request drives them. `cpu` is the boot CPU, which this runs on.
 pub fn report(machine: &Machine, cpu: ApicId) -> Result<(), OutOfMemory> {
     list(machine);
-    if !machine.is_told(PROBE) {
+    if !machine.has_option(PROBE) {
         say(format_args!("devices: not driven; `{PROBE}` takes leases and reads partition tables"));
         return Ok(());
     }
     // The boot map reaches the devices, so this address space is never entered.
-    let mut io = Home::new(machine)?;
+    let mut io = AddressSpaceBuilder::new(machine)?;
     list_disks(machine, &mut io, cpu)?;
     take_leases(machine, &mut io, cpu)
 }
@@ -50,7 +50,11 @@ fn list(machine: &Machine) {
 }
 
 /// Asks for a DHCP lease on every NIC at once, as a network with that `nic` would.
-fn take_leases(machine: &Machine, io: &mut Home, cpu: ApicId) -> Result<(), OutOfMemory> {
+fn take_leases(
+    machine: &Machine,
+    io: &mut AddressSpaceBuilder,
+    cpu: ApicId,
+) -> Result<(), OutOfMemory> {
     let adapters = find_nics(machine, io, cpu)?;
     let (plan, log) = (io.arena.zeroed::<Plan>()?, &*io.arena.zeroed::<Log>()?);
     plan.uplinks = adapters.iter().zip(b'a'..=b'z').map(uplink_on).collect();

@@ -19,16 +19,16 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
-mod assemble;
+mod builder;
 mod calls;
 mod catalog;
 mod devices;
-mod examiner;
 mod guest;
 mod load;
 mod map;
-mod subject;
-mod tally;
+mod report;
+mod runner;
+mod test_guest;
 mod verdict;
 
 /// The names of the tests, in the order in which they run.
@@ -41,7 +41,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 pub mod private {
     pub use hardtack::private::{Backend, entry};
 
-    pub use crate::assemble::start;
+    pub use crate::builder::start;
 }
 
 /// Makes this crate the self-test's host. It picks among `backends` by the CPU's vendor.

@@ -51,7 +51,7 @@ fn store(memory: &impl GuestRam, at: u64, value: u64) -> Result<(), NotRam> {
 
 /// Makes the guest call `main`. It gets the host's code and constants, but none of its statics.
 pub fn load(memory: &impl GuestRam, main: fn(), tsc_hz: u64, tlb_tags: u32) -> Result<(), NotRam> {
-    let code = hardtack_boot::code_and_constants();
+    let code = hardtack_platform::code_and_constants();
     memory.write(GuestPhysAddr(map::CODE), code)?;
     memory.write(GuestPhysAddr(map::START), &guest::START_UP)?;
 

@@ -1,13 +1,13 @@
-//! From what a guest said and how it stopped, to whether it passed.
+//! Judging a test by its guest's output and by how the guest stopped.
 
 use core::fmt::{self, Write};
 
-use hardtack_cpu::Abilities;
-use hardtack_vmm::Link;
+use hardtack_cpu::BackendCapabilities;
+use hardtack_vmm::ControlChannel;
 
-use crate::catalog::{DISMISSED, Need};
+use crate::catalog::{KILLED, Need};
 use crate::guest::{PASSED, SKIPPED};
-use crate::subject::Exits;
+use crate::test_guest::Exits;
 
 pub type Text = heapless::String<256>;
 
@@ -27,16 +27,16 @@ pub enum Verdict {
 
 /// What a CPU is, as far as tests care.
 #[derive(Clone, Copy)]
-pub struct Bench {
-    pub abilities: Abilities,
+pub struct Testbed {
+    pub abilities: BackendCapabilities,
     pub alone: bool,
     pub qemu: bool,
 }
 
-impl Bench {
+impl Testbed {
     /// Why a test with this need cannot run.
     pub fn lacks(&self, need: Need) -> Option<&'static str> {
-        let Abilities { idle_halt, spinning, bus_lock, posting, .. } = self.abilities;
+        let BackendCapabilities { idle_halt, spinning, bus_lock, posting, .. } = self.abilities;
         match need {
             Need::TwoCpus | Need::Posting if self.alone => Some("it needs two CPUs"),
             Need::Posting if !posting => Some("posted interrupts are not in use"),
@@ -52,23 +52,23 @@ impl Bench {
 /// The console's view of one boot.
 #[derive(Default)]
 pub struct Transcript {
-    said: Text,
+    output: Text,
     notices: Text,
 }
 
 impl Transcript {
     /// Takes what the guest has written, and returns whether that is a line at least.
-    pub fn listen(&mut self, link: &Link) -> bool {
-        while let Some(byte) = link.output.pop() {
-            let _cut_short = self.said.push(byte.into());
+    pub fn read_output(&mut self, channel: &ControlChannel) -> bool {
+        while let Some(byte) = channel.output.pop() {
+            let _cut_short = self.output.push(byte.into());
         }
-        self.said.contains('\n')
+        self.output.contains('\n')
     }
 
     /// Takes the rest, once the guest is off.
-    pub fn finish(&mut self, link: &Link) {
-        self.listen(link);
-        let mut bytes = core::iter::from_fn(|| link.notices.pop());
+    pub fn finish(&mut self, channel: &ControlChannel) {
+        self.read_output(channel);
+        let mut bytes = core::iter::from_fn(|| channel.notices.pop());
         // Each notice starts with its place in the output.
         while bytes.by_ref().take(size_of::<u64>()).count() != 0 {
             for byte in bytes.by_ref().take_while(|&byte| byte != b'\n').chain([b'\n']) {
@@ -79,7 +79,7 @@ impl Transcript {
 
     /// Judges a guest that had to stop with `end`, and before that to pass if it `ran`.
     pub fn judge(&self, end: &str, ran: bool) -> Verdict {
-        if let Some(line) = self.said.lines().find(|&line| line != PASSED) {
+        if let Some(line) = self.output.lines().find(|&line| line != PASSED) {
             return match line.strip_prefix(SKIPPED) {
                 Some(why) => Verdict::Skipped(text(format_args!("{why}"))),
                 None => Verdict::Failed(text(format_args!("{line}"))),
@@ -88,10 +88,10 @@ impl Transcript {
         let after = |mark| self.notices.split_once(mark).and_then(|(_, rest)| rest.lines().next());
         let stop = after(" stopped: ").unwrap_or("none");
         let place = fmt::from_fn(|f| after(": rip ").map_or(Ok(()), |at| write!(f, ", at {at}")));
-        let finished = !ran || !self.said.is_empty();
+        let finished = !ran || !self.output.is_empty();
         Verdict::Failed(match stop {
             _ if stop.starts_with(end) && finished => return Verdict::Passed,
-            DISMISSED => text(format_args!("expected \"{end}\", saw it hang{place}")),
+            KILLED => text(format_args!("expected \"{end}\", saw it hang{place}")),
             _ if stop.starts_with(end) => text(format_args!("saw \"{stop}\" too soon{place}")),
             _ => text(format_args!("expected \"{end}\", saw \"{stop}\"{place}")),
         })
@@ -121,10 +121,10 @@ impl Verdict {
 mod tests {
     use super::*;
 
-    fn judge(said: &str, stop: &str, end: &str) -> String {
+    fn judge(output: &str, stop: &str, end: &str) -> String {
         let notices =
             text(format_args!("a started\na stopped: {stop}\na: vCPU 0: rip 8:12\ncr0\n"));
-        format!("{:?}", Transcript { said: said.try_into().unwrap(), notices }.judge(end, true))
+        format!("{:?}", Transcript { output: output.try_into().unwrap(), notices }.judge(end, true))
     }
 
     #[test]
@@ -138,9 +138,9 @@ mod tests {
 
     #[test]
     fn a_guest_that_the_host_ended_hung_unless_it_was_meant_to() {
-        assert!(judge("ok\n", DISMISSED, "power-off").contains("hang, at 8:12"));
-        assert!(judge("", DISMISSED, DISMISSED).contains("hang"));
-        assert_eq!(judge("ok\n", DISMISSED, DISMISSED), "Passed");
+        assert!(judge("ok\n", KILLED, "power-off").contains("hang, at 8:12"));
+        assert!(judge("", KILLED, KILLED).contains("hang"));
+        assert_eq!(judge("ok\n", KILLED, KILLED), "Passed");
     }
 
     #[test]

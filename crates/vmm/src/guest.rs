@@ -3,7 +3,7 @@
 use core::fmt::Write;
 use core::time::Duration;
 
-use hardtack_cpu::Posted;
+use hardtack_cpu::PostedInterruptDescriptor;
 use hardtack_manifest::layout::slot;
 use hardtack_manifest::{Disk, Identity, Name, Section, limit};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
@@ -28,7 +28,7 @@ use crate::machine::virtio::Entropy;
 use crate::scheduler::Waker;
 
 const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
-const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::FIRST_OUTSIDE as usize);
+const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::FIRST_CUSTOM as usize);
 
 /// A guest's NICs, in slot order.
 pub type Nics = heapless::Vec<Nic, { limit::NICS }>;
@@ -49,7 +49,7 @@ pub struct Parts {
     pub payload: &'static [u8],
     /// The guest's console rings and statistics.
     pub link: &'static ControlChannel,
-    /// The console service.
+    /// The console service and the supervisor, which share a doorbell.
     pub console: Waker,
     /// The guest's NICs.
     pub nics: Nics,
@@ -98,19 +98,6 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
-        let supervisor = parts.console;
-        Self::with_supervisor(arena, parts, wakers, supervisor)
-    }
-
-    /// Likewise, and `supervisor` is woken at each change of the guest's stage.
-    /// Internal to Hardtack's crates.
-    #[doc(hidden)]
-    pub fn with_supervisor(
-        arena: &mut Arena,
-        parts: Parts,
-        wakers: &[Waker],
-        supervisor: Waker,
-    ) -> Result<&'static Self, BuildError> {
         let Parts { config, identity, memory, payload, link: channel, console, .. } = parts;
         let mut devices = Devices::default();
         devices.attach_virtio(arena, slot::RNG, Rng::new(Random::new([0; 32])), Entropy)?;
@@ -153,16 +140,12 @@ impl Guest {
 
         let vcpus = wakers.iter().zip(&channel.vitals.exits);
         let vcpus = arena.try_map(vcpus, |arena, (&waker, counters)| {
-            let (mailbox, posted) = (Mailbox::default(), arena.place(Posted::default())?);
+            let (mailbox, posted) =
+                (Mailbox::default(), arena.place(PostedInterruptDescriptor::default())?);
             Ok::<_, OutOfMemory>(VcpuHandle { mailbox, posted, address: 0.into(), waker, counters })
         })?;
         let machine = Machine {
-            reporter: Reporter {
-                channel,
-                console,
-                supervisor,
-                name: Lock::new(config.name.clone()),
-            },
+            reporter: Reporter { channel, console, name: Lock::new(config.name.clone()) },
             config,
             memory,
             interrupts: InterruptController::new(vcpus),

@@ -34,6 +34,15 @@ pub fn host() -> (Vec<u8>, BTreeMap<u64, Function>) {
     (bytes, functions)
 }
 
+/// The addresses of the functions with all these `parts` in their mangled names. There must be one,
+/// so that no test goes on passing after a rename.
+pub fn find(functions: &BTreeMap<u64, Function>, parts: &[&str]) -> Vec<u64> {
+    let has_parts = |function: &Function| parts.iter().all(|part| function.name.contains(part));
+    let found = Vec::from_iter(functions.iter().filter(|(_, f)| has_parts(f)).map(|(&at, _)| at));
+    assert!(!found.is_empty(), "no function of the host is named {parts:?}");
+    found
+}
+
 #[test]
 fn the_smallest_host_has_under_300_kib_of_code() {
     let tiny = Appliance::with_guest("tiny").tiny("pvh", "once");
@@ -69,17 +78,25 @@ fn only_the_state_switch_touches_x87_or_vector_registers() {
 #[test]
 fn the_inner_loop_reaches_no_indirect_branch_and_no_panic_and_moves_no_state() {
     let (_, functions) = host();
-    let loops = functions.iter().filter(|(_, function)| function.name.contains("4vcpu5inner3run"));
-    let mut queue: Vec<_> =
-        loops.map(|(&address, function)| (address, function.name.clone())).collect();
+    // Before the loop, a vCPU that has just been given the CPU loads its state.
+    let loaders = ["hardtack_svm5enter", "hardtack_vmx5enter"].map(|module| {
+        let [loader] = find(&functions, &[module, "$4load17h"])[..] else {
+            panic!("two in {module}")
+        };
+        loader
+    });
+    let loops = find(&functions, &["4vcpu8fastpath3run"]).into_iter();
+    let mut queue = Vec::from_iter(loops.map(|at| (at, false, functions[&at].name.clone())));
     let (mut seen, mut faults, mut enters) =
         (BTreeSet::new(), Vec::new(), BTreeSet::<Mnemonic>::new());
-    while let Some((address, path)) = queue.pop() {
-        for instruction in functions[&address].code.iter().filter(|_| !seen.contains(&address)) {
+    while let Some((address, is_loading, path)) = queue.pop() {
+        if !seen.insert((address, is_loading)) {
+            continue;
+        }
+        for instruction in &functions[&address].code {
             enters.extend(ENTRIES.iter().find(|&&entry| entry == instruction.mnemonic()));
-            // Before the loop, a vCPU that has just been given the CPU loads its state.
             let name = format!("{:?}", instruction.mnemonic());
-            if STATE.iter().any(|start| name.starts_with(start)) && !path.contains("4load") {
+            if STATE.iter().any(|start| name.starts_with(start)) && !is_loading {
                 faults.push(format!("{name} in {path}"));
             }
             if matches!(
@@ -92,11 +109,14 @@ fn the_inner_loop_reaches_no_indirect_branch_and_no_panic_and_moves_no_state() {
                 if callee.name.contains("panic") || callee.name.contains("fail") {
                     faults.push(format!("{} in {path}", callee.name));
                 } else if start != address {
-                    queue.push((start, format!("{path} > {}", callee.name)));
+                    queue.push((
+                        start,
+                        is_loading || loaders.contains(&start),
+                        format!("{path} > {}", callee.name),
+                    ));
                 }
             }
         }
-        seen.insert(address);
     }
     assert_eq!(enters.len(), ENTRIES.len(), "an inner loop was not found: {enters:?}");
     assert!(faults.is_empty(), "{faults:#?}");

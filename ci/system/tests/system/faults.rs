@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use hardtack_system_tests::{Appliance, Bochs, Qemu, folder, hardtack};
 
-use crate::binary::host;
+use crate::binary::{find, host};
 
-const CONSOLE: &[&str] = &["ConsoleTask", "3run"];
-const INNER_LOOP: &[&str] = &["5inner3run"];
+const CONSOLE: &[&str] = &["ConsoleService", "3run"];
+const FAST_PATH: &[&str] = &["8fastpath3run"];
 /// cli; jmp .
 const HANG: [u8; 3] = [0xfa, 0xeb, 0xfe];
 
@@ -26,9 +26,7 @@ fn broken(
 ) -> PathBuf {
     let (mut elf, functions) = host();
     let offsets = |parts: &[&str]| {
-        let all = functions.values();
-        let named = all.filter(|function| parts.iter().all(|part| function.name.contains(part)));
-        Vec::from_iter(named.map(|function| function.offset))
+        Vec::from_iter(find(&functions, parts).iter().map(|at| functions[at].offset))
     };
     // Each backend has its own copy.
     for start in offsets(parts) {
@@ -113,7 +111,7 @@ fn a_machine_check_stops_the_machine_and_names_its_bank() {
 #[test]
 fn a_guests_cpu_that_hangs_is_named() {
     let appliance = spinner().set_host("watchdog", "'2s'");
-    let mut machine = qemu(broken(appliance, INNER_LOOP, |_| HANG.into())).boot();
+    let mut machine = qemu(broken(appliance, FAST_PATH, |_| HANG.into())).boot();
     machine.expect("hardtack: fatal: the CPU with APIC ID 1 has not answered for 2 s");
     machine.expect("hardtack: rebooting in 30 s");
 }
@@ -129,7 +127,7 @@ fn the_consoles_cpu_is_watched_by_the_others() {
 
 #[test]
 fn the_chipset_resets_a_machine_whose_only_cpu_hangs() {
-    let image = broken(spinner().set_host("watchdog", "'2s'"), INNER_LOOP, |_| HANG.into());
+    let image = broken(spinner().set_host("watchdog", "'2s'"), FAST_PATH, |_| HANG.into());
     let mut machine = qemu(image).set("-machine", "q35").set("-smp", "1").boot();
     machine.expect("hardtack: watchdog: a silent CPU after 2 s; Intel's TCO after 4 s");
     machine.expect("hardtack: the chipset's watchdog caused the last reset");
@@ -138,7 +136,7 @@ fn the_chipset_resets_a_machine_whose_only_cpu_hangs() {
 #[test]
 #[ignore = "slow"]
 fn a_cpu_that_hangs_in_vt_x_tells_where() {
-    let image = broken(spinner().set_host("watchdog", "'2s'"), INNER_LOOP, |_| HANG.into());
+    let image = broken(spinner().set_host("watchdog", "'2s'"), FAST_PATH, |_| HANG.into());
     let mut machine = Bochs::new(&image, &["tiny"]).cpus(2).boot();
     machine.expect("hardtack: fatal: the CPU with APIC ID 1 has not answered for 2 s");
     machine.expect("hardtack: rip ");
@@ -149,8 +147,7 @@ fn a_cpu_that_hangs_in_vt_x_tells_where() {
 #[ignore = "slow"]
 fn a_machine_reboots_out_of_vt_x() {
     let ud2 = [0x0f, 0x0b];
-    let image =
-        broken(spinner().set_host("reboot_after_fatal", "'0s'"), INNER_LOOP, |_| ud2.into());
+    let image = broken(spinner().set_host("reboot_after_fatal", "'0s'"), FAST_PATH, |_| ud2.into());
     let mut machine = Bochs::new(&image, &["tiny"]).cpus(1).boot();
     machine.expect("hardtack: fatal: exception #UD");
     machine.expect("hardtack: rebooting in 0 s");

@@ -24,6 +24,7 @@ const PROFILE: &[&str] = &[
     "package.hardtack-console.opt-level='z'",
     "package.hardtack-cpu.opt-level='z'",
     "package.hardtack-placement.opt-level='z'",
+    "package.hardtack-platform.opt-level='z'",
     "package.rand_chacha.opt-level='z'",
     "package.smoltcp.opt-level='z'",
     "package.hardtack-emulate.opt-level=3",

@@ -17,7 +17,7 @@ use crate::machine::ports::Port;
 /// The most devices on ports and in memory that one guest can have.
 pub const MAX_MAPPED: usize = 16;
 /// The most custom virtio devices that one guest can have.
-pub const MAX_VIRTIO: usize = (slot::WATCHDOG - slot::FIRST_OUTSIDE) as usize;
+pub const MAX_VIRTIO: usize = (slot::WATCHDOG - slot::FIRST_CUSTOM) as usize;
 const _: () = assert!(slot::COUNT as usize + MAX_MAPPED <= MAX_DEVICES);
 
 /// Puts devices on one guest's board.
@@ -55,7 +55,7 @@ impl<'a, 'pool> Board<'a, 'pool> {
         arena: &'a mut Arena<'pool>,
         devices: &'a mut Devices,
     ) -> Self {
-        let free_slots = slot::FIRST_OUTSIDE..slot::WATCHDOG;
+        let free_slots = slot::FIRST_CUSTOM..slot::WATCHDOG;
         Self { guest, arena, devices, mapped: heapless::Vec::new(), free_slots }
     }
 

@@ -41,6 +41,7 @@ pub(crate) struct Attached<D: ?Sized = dyn BusDevice> {
     /// Its bit in a set of devices.
     pub index: u8,
     pub location: Location,
+    pub reads_have_effects: bool,
     /// The start and size of what it decodes. A torn pair sends one access to the wrong device,
     /// which is all that a guest can expect while it moves a BAR.
     window: [AtomicU64; 2],
@@ -90,9 +91,10 @@ impl Devices {
         device: D,
     ) -> Result<&'static Attached<D>, OutOfMemory> {
         let index = hardtack_types::low8(self.all.len() as u64);
+        let (window, reads_have_effects) = (Default::default(), device.reads_have_effects());
         let state = Lock::new(State { irq: false, device });
         let attached =
-            &*arena.place(Attached { index, location, window: Default::default(), state })?;
+            &*arena.place(Attached { index, location, reads_have_effects, window, state })?;
         self.all.extend([attached as &Attached]);
         Ok(attached)
     }

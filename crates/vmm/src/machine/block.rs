@@ -4,7 +4,7 @@ use hardtack_mmu::Dma;
 use hardtack_sync::{Receiver, Sender};
 use hardtack_types::Instant;
 use hardtack_vdev::disk::Counts;
-use hardtack_vdev::disk::remote::{Answer, Limits, Line, Request, Shape, Span};
+use hardtack_vdev::disk::remote::{BlockBackend, Completion, Geometry, Limits, Request, Span};
 use hardtack_vdev::virtio::{Device, RemoteBlk, VirtioPci};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -23,7 +23,7 @@ pub struct BlockChannel {
     /// The block service, at the other end.
     pub task: Waker,
     /// The disk's size and sector size, as the guest sees them.
-    pub shape: Shape,
+    pub shape: Geometry,
     /// The limits of one request.
     pub limits: Limits,
 }
@@ -36,17 +36,17 @@ impl VirtioBackend for HostDrive {
     type Device = Disk;
 
     fn update(&mut self, disk: &mut Disk, io: &dyn DeviceIo) -> Status {
-        let BlockChannel { sender, task, .. } = disk.line_mut();
+        let BlockChannel { sender, task, .. } = disk.backend_mut();
         if sender.must_wake() {
             io.wake(task);
         }
         count_requests(disk.take_counts(), io);
-        let deadline = disk.pace_mut().deadline();
+        let deadline = disk.polling_mut().deadline();
         Status { deadline, is_polling: deadline != Instant::NEVER, ..Status::IDLE }
     }
 
     fn poll(&mut self, pci: &mut VirtioPci<Disk>, reason: PollReason, _: &dyn DeviceIo) {
-        pci.device_mut().pace_mut().poll(reason == PollReason::Idle);
+        pci.device_mut().polling_mut().poll(reason == PollReason::Idle);
         pci.wake(0);
     }
 
@@ -54,7 +54,7 @@ impl VirtioBackend for HostDrive {
     fn serve(&mut self, pci: &mut VirtioPci<Disk>, io: &dyn DeviceIo) {
         let start = io.now();
         serve(pci, io);
-        pci.device_mut().pace_mut().end_pass(start, io.now());
+        pci.device_mut().polling_mut().end_pass(start, io.now());
     }
 
     /// The drive does DMA straight to the guest's RAM. Every request completes in the end.
@@ -74,7 +74,7 @@ pub(super) fn count_requests(counts: Counts, io: &dyn DeviceIo) {
     }
 }
 
-impl Line for BlockChannel {
+impl BlockBackend for BlockChannel {
     fn send(&mut self, request: Request, spans: &[Span]) -> bool {
         let fill = |record: &mut [u8]| {
             request.write_to_prefix(record).map_err(drop)?;
@@ -83,13 +83,13 @@ impl Line for BlockChannel {
         self.sender.send(size_of_val(spans).saturating_add(size_of::<Request>()), fill) == Ok(true)
     }
 
-    fn receive(&mut self, listens: bool) -> Option<Answer> {
+    fn receive(&mut self, listens: bool) -> Option<Completion> {
         if !listens && self.receiver.is_empty() {
             return None;
         }
-        let answer = Answer::try_read_from_bytes(self.receiver.peek()?).ok();
+        let completion = Completion::try_read_from_bytes(self.receiver.peek()?).ok();
         self.receiver.pop();
-        answer
+        completion
     }
 
     fn stash(&mut self, at: usize, from: &[u8]) {

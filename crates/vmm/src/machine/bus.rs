@@ -92,7 +92,7 @@ impl<P: Platform> Bus<'_, P> {
     }
 
     /// The fixed addresses come first, as a guest can put a BAR anywhere.
-    #[inline]
+    #[inline(always)]
     pub fn read_mmio(mut self, at: GuestPhysAddr, width: Width) -> u64 {
         if at.0 & !(PAGE_SIZE - 1) == IO_APIC.0 {
             self.state.machine.interrupts.chipset.lock().read_ioapic(at.page_offset(), width)
@@ -123,7 +123,12 @@ impl<P: Platform> Bus<'_, P> {
         let Some((attached, offset)) = self.state.machine.devices.at(is_port, at) else {
             return u64::MAX;
         };
-        self.with_device(attached, |device, io| device.read(offset, width, io))
+        let state = &mut *attached.state.lock();
+        let value = state.device.read(offset, width, self);
+        if attached.reads_have_effects {
+            self.update(attached, state);
+        }
+        value
     }
 
     #[inline]
@@ -166,13 +171,14 @@ impl<P: Platform> Bus<'_, P> {
 /// Work outside accesses. An error stops the guest.
 impl<P: Platform> Bus<'_, P> {
     /// Polls the devices whose deadline has come, and gives each busy one a slice.
-    #[inline]
+    #[inline(always)]
     pub fn run_due_work(mut self, now: Instant) -> Result<(), StopReason> {
         if now >= self.state.pending.chipset_due {
             self.chipset(|chipset, router| chipset.advance(now, &mut |m| router.send(m)));
         }
         if now >= self.state.pending.devices_due {
-            self.poll(self.state.pending.expired(now), PollReason::Deadline)?;
+            let expired = self.state.pending.expired(now);
+            self.reborrow().poll(expired, PollReason::Deadline)?;
         }
         match self.state.pending.busy {
             0 => Ok(()),
@@ -181,7 +187,7 @@ impl<P: Platform> Bus<'_, P> {
     }
 
     /// For the BSP, when its doorbell has rung: takes what the host's services have sent.
-    #[inline]
+    #[inline(always)]
     pub fn take_host_events(mut self) -> Result<(), StopReason> {
         let machine = self.state.machine;
         let channel = machine.reporter.channel;
@@ -199,7 +205,7 @@ impl<P: Platform> Bus<'_, P> {
         }
         for &(flag, devices) in &machine.devices.signals {
             if flag.load(Ordering::Relaxed) && flag.swap(false, Ordering::AcqRel) {
-                self.poll(devices, PollReason::Backend)?;
+                self.reborrow().poll(devices, PollReason::Backend)?;
             }
         }
         Ok(())
@@ -207,7 +213,7 @@ impl<P: Platform> Bus<'_, P> {
 
     /// Polls each of a set of devices.
     #[inline(never)]
-    pub fn poll(&mut self, set: u64, reason: PollReason) -> Result<(), StopReason> {
+    pub fn poll(mut self, set: u64, reason: PollReason) -> Result<(), StopReason> {
         let all = &self.state.machine.devices.all;
         members(set).map_while(|index| all.get(index)).try_for_each(|attached| {
             self.with_device(attached, |device, io| device.poll(reason, io))
@@ -217,6 +223,12 @@ impl<P: Platform> Bus<'_, P> {
 
 /// Locking a device, and following what was done to it.
 impl<P: Platform> Bus<'_, P> {
+    /// A copy for a call that is not inlined, which lets the original stay in registers.
+    #[inline(always)]
+    fn reborrow(&mut self) -> Bus<'_, P> {
+        Bus { state: self.state, platform: self.platform }
+    }
+
     #[inline]
     pub fn router(&self) -> InterruptRouter<'_, P> {
         let BusState { machine, vcpu, .. } = *self.state;

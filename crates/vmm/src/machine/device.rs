@@ -22,7 +22,12 @@ pub(crate) trait BusDevice: Send {
         u64::MAX
     }
 
-    /// Writes likewise.
+    /// Whether a read can change its [`Status`]. If not, no update follows one.
+    fn reads_have_effects(&self) -> bool {
+        true
+    }
+
+    /// Writes at such an offset.
     fn write(&mut self, _offset: u64, _width: Width, _value: u64, _io: &dyn DeviceIo) {}
 
     /// Reads a PCI function's configuration space.

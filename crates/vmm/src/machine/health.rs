@@ -59,6 +59,10 @@ impl BusDevice for HealthMonitor {
         self.watchdog.read_bar(offset)
     }
 
+    fn reads_have_effects(&self) -> bool {
+        false
+    }
+
     fn write(&mut self, offset: u64, width: Width, value: u64, io: &dyn DeviceIo) {
         self.watchdog.write_bar(offset, width, value, io.now());
     }

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use core::time::Duration;
 
-use hardtack_cpu::{Platform, Posted};
+use hardtack_cpu::{Platform, PostedInterruptDescriptor};
 use hardtack_sync::{Lock, Mailbox};
 use hardtack_types::{Instant, Vector, low8};
 use hardtack_vdev::chipset::Chipset;
@@ -19,7 +19,7 @@ const PENDING: u32 = 1 << 8;
 /// How other CPUs reach one vCPU.
 pub(crate) struct VcpuHandle {
     pub mailbox: Mailbox,
-    pub posted: &'static Posted,
+    pub posted: &'static PostedInterruptDescriptor,
     /// Its local APIC's [`Address`].
     pub address: AtomicU64,
     pub waker: Waker,

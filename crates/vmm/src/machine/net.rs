@@ -2,8 +2,8 @@
 
 use core::sync::atomic::Ordering;
 
-use hardtack_sync::{Cable, Plug};
-use hardtack_vdev::virtio::{Fault, Features, Net, VirtioPci, Wire};
+use hardtack_sync::{NetChannel, NetEndpoint};
+use hardtack_vdev::virtio::{Fault, Features, Net, NetBackend, VirtioPci};
 
 use super::device::{DeviceIo, PollReason, PowerOn, Status};
 use super::virtio::VirtioBackend;
@@ -12,7 +12,7 @@ use crate::scheduler::Waker;
 /// What the host provides for one NIC.
 pub struct Nic {
     /// The guest's end of the channel.
-    pub plug: Plug,
+    pub plug: NetEndpoint,
     /// The network service, at the other end.
     pub switch: Waker,
     /// The NIC's MAC address.
@@ -28,7 +28,7 @@ impl VirtioBackend for SwitchPort {
 
     /// Wakes the switch if it waits for the frames that were sent, or for the room that was made.
     fn update(&mut self, net: &mut Net<Nic>, io: &dyn DeviceIo) -> Status {
-        let Nic { plug, switch, .. } = net.wire_mut();
+        let Nic { plug, switch, .. } = net.backend_mut();
         if plug.sender.must_wake() | plug.receiver.must_wake() {
             io.wake(switch);
         }
@@ -41,12 +41,12 @@ impl VirtioBackend for SwitchPort {
 
     /// The switch then forgets what it learnt in the last boot.
     fn reset(&mut self, net: &mut Net<Nic>, _: &PowerOn) {
-        net.wire_mut().plug.state.boots.fetch_add(1, Ordering::Release);
+        net.backend_mut().plug.state.boots.fetch_add(1, Ordering::Release);
     }
 }
 
-impl Wire for Nic {
-    const RECORD: usize = Cable::RECORD;
+impl NetBackend for Nic {
+    const RECORD: usize = NetChannel::RECORD;
 
     fn send(
         &mut self,
@@ -66,12 +66,12 @@ impl Wire for Nic {
 
     #[cold]
     fn note_overrun(&mut self) {
-        let _has_room = self.plug.sender.send(Cable::OVERRUN, |_| Ok::<_, Fault>(()));
+        let _has_room = self.plug.sender.send(NetChannel::OVERRUN, |_| Ok::<_, Fault>(()));
     }
 
     /// The switch adds nothing while there are no features, so the queue runs dry.
     fn expect(&mut self, features: Features) {
-        let Plug { receiver, state, .. } = &mut self.plug;
+        let NetEndpoint { receiver, state, .. } = &mut self.plug;
         state.features.store(0, Ordering::SeqCst);
         while receiver.pop() {}
         state.features.store(features.bits().to_ne().try_into().unwrap_or(0), Ordering::Release);

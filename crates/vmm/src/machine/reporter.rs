@@ -12,8 +12,8 @@ use crate::stats::Stage;
 
 pub(crate) struct Reporter {
     pub channel: &'static ControlChannel,
+    /// It wakes the supervisor too.
     pub console: Waker,
-    pub supervisor: Waker,
     /// The guest's name. The lock gives the ring of notices one producer at a time.
     pub name: Lock<Name>,
 }
@@ -27,6 +27,6 @@ impl Reporter {
 
     pub fn set_stage(&self, platform: &impl Platform, stage: Stage) {
         self.channel.vitals.enter(stage, platform.host_time());
-        self.supervisor.wake(platform);
+        self.console.wake(platform);
     }
 }

@@ -151,14 +151,14 @@ fn row(leaf: u32, subleaf: u32) -> usize {
 }
 
 impl Cpuid {
-    /// The table for a vCPU that runs on `host`. `defences` gives the speculation controls' bits.
-    pub fn new(host: &impl Source, defences: &impl Source, position: Position) -> Self {
+    /// The table for a vCPU that runs on `host`. `mitigations` gives the speculation controls' bits.
+    pub fn new(host: &impl Source, mitigations: &impl Source, position: Position) -> Self {
         let mut this = Self::default();
         for leaf in LEAVES.into_iter().flatten() {
             for subleaf in 0..subleaves(leaf).max(1).into() {
                 let Some(entry) = this.entry(leaf, subleaf) else { break };
                 let (real, mask, extra) =
-                    (host(leaf, subleaf), passed(leaf, subleaf), defences(leaf, subleaf));
+                    (host(leaf, subleaf), passed(leaf, subleaf), mitigations(leaf, subleaf));
                 *entry = Leaf {
                     eax: real.eax & mask.eax | extra.eax,
                     ebx: real.ebx & mask.ebx | extra.ebx,

@@ -1,7 +1,7 @@
 //! One CPU's scheduler. There is no tick: the one timer is set for the nearest deadline, and a task
 //! that has the CPU to itself is never disturbed.
 
-use hardtack_cpu::speculation::{FLUSH_BUFFER, Plan};
+use hardtack_cpu::speculation::{FLUSH_BUFFER, MitigationPlan};
 use hardtack_cpu::{Backend, Platform};
 use hardtack_mmu::Domain;
 use hardtack_sync::Doorbell;
@@ -66,7 +66,7 @@ impl<B: Backend, P: Platform> Scheduler<B, P> {
         slots: &'static mut [TaskSlot<B, P>],
         backend: B,
         platform: P,
-        plan: Plan,
+        plan: MitigationPlan,
         flush_buffer: &'static [u8; FLUSH_BUFFER],
     ) -> P {
         let (shared, until) = (slots.len() > 1, Instant::NEVER);

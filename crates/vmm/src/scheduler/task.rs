@@ -1,6 +1,6 @@
 //! What the scheduler runs: vCPUs and host services, each as a task that works in short steps.
 
-use hardtack_cpu::speculation::Plan;
+use hardtack_cpu::speculation::MitigationPlan;
 use hardtack_cpu::{ApicId, Platform};
 use hardtack_sync::Doorbell;
 use hardtack_types::Instant;
@@ -46,7 +46,7 @@ pub struct Context<B, P> {
     /// This CPU.
     pub platform: P,
     /// This CPU's speculation mitigations.
-    pub(crate) plan: Plan,
+    pub(crate) plan: MitigationPlan,
     /// Other tasks use this CPU, so return whenever an interrupt may have been taken.
     pub(crate) shared: bool,
     /// The end of the time slice.

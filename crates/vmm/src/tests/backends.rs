@@ -6,16 +6,16 @@ mod network {
     use std::time::Duration;
 
     use hardtack_manifest::layout::slot::FIRST_NIC;
-    use hardtack_sync::{Cable, Plug};
+    use hardtack_sync::{NetChannel, NetEndpoint};
     use hardtack_types::Instant;
 
     use crate::Nic;
     use crate::tests::rig::{IO_CPU, Rig, waker};
 
-    fn with_nic() -> (Rig, Plug, crate::Waker) {
+    fn with_nic() -> (Rig, NetEndpoint, crate::Waker) {
         let (mut ours, switch) = (None, waker(IO_CPU));
         let mut rig = Rig::boot(|parts, arena| {
-            let (plug, other) = arena.zeroed::<Cable>().unwrap().split();
+            let (plug, other) = arena.zeroed::<NetChannel>().unwrap().split();
             ours = Some(other);
             parts.nics.extend([Nic { plug, switch, mac: [2; 6], mtu: 1500 }]);
         });
@@ -59,7 +59,7 @@ mod storage {
     use hardtack_mmu::Dma;
     use hardtack_sync::{Pipe, Receiver, Sender};
     use hardtack_types::{Instant, Width};
-    use hardtack_vdev::disk::remote::{Answer, Limits, Request, Shape};
+    use hardtack_vdev::disk::remote::{Completion, Geometry, Limits, Request};
     use zerocopy::{IntoBytes, TryFromBytes};
 
     use crate::tests::rig::{IO_CPU, Rig, waker};
@@ -91,7 +91,7 @@ mod storage {
                 receiver,
                 bounce: Dma::new(arena, 4096).unwrap(),
                 task: waker(IO_CPU),
-                shape: Shape { size: 1 << 20, sector: 512, read_only: false, discards: false },
+                shape: Geometry { size: 1 << 20, sector: 512, read_only: false, discards: false },
                 limits: Limits { bytes: 4096, spans: 8, is_paged: false },
             });
         });
@@ -103,9 +103,9 @@ mod storage {
 
     fn complete(rig: &mut Rig, mut requests: Receiver, mut completions: Sender) {
         let (request, _) = Request::try_read_from_prefix(requests.peek().unwrap()).unwrap();
-        let completion = Answer { tag: request.tag, succeeded: true };
+        let completion = Completion { tag: request.tag, succeeded: true };
         let fill = |to: &mut [u8]| completion.write_to(to).map_err(drop);
-        assert_eq!(completions.send(size_of::<Answer>(), fill), Ok(true));
+        assert_eq!(completions.send(size_of::<Completion>(), fill), Ok(true));
         rig.channel.storage.store(true, Ordering::Release);
         let _first_ring = rig.wakers[0].bell.ring();
         rig.settle();

@@ -102,8 +102,8 @@ fn custom_devices_have_a_timer_and_hear_of_each_start_and_stop() {
         };
     });
     rig.enable_interrupts().route(5, 0x35);
-    rig.start_virtio(slot::FIRST_OUTSIDE, 1);
-    rig.submit(slot::FIRST_OUTSIDE, 0, &[(0x2_0000, 8, true)]);
+    rig.start_virtio(slot::FIRST_CUSTOM, 1);
+    rig.submit(slot::FIRST_CUSTOM, 0, &[(0x2_0000, 8, true)]);
     rig.exit(Exit::Halt, &[]);
     let Poll::Sleep(due) = rig.wait(SECOND / 2) else { panic!("the vCPU does not sleep") };
     assert_eq!((due.as_nanos() / 1000, rig.completed(0), events()), (1_000_000, 0, [0x10; 2]));

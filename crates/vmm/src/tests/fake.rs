@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hardtack_cpu::spec::rflags;
-use hardtack_cpu::speculation::{Facts, Plan, Readings};
+use hardtack_cpu::speculation::{CpuIdentity, MitigationPlan, MsrValues};
 use hardtack_cpu::{ApicId, Backend, Clock, Exception, Exit, NmiStatus, Platform, Reset, State};
 use hardtack_cpu::{Vcpu, cpuid};
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
@@ -23,9 +23,12 @@ impl Format for FakeFormat {
     }
 }
 
-/// A plan with no defences, which runs no privileged instruction.
-pub fn plan() -> Plan {
-    Plan::decide(&Facts::new(&|_, _| cpuid::Leaf::default(), Readings::default()), false)
+/// A plan with no mitigations, which runs no privileged instruction.
+pub fn plan() -> MitigationPlan {
+    MitigationPlan::decide(
+        &CpuIdentity::new(&|_, _| cpuid::Leaf::default(), MsrValues::default()),
+        false,
+    )
 }
 
 pub struct FakeBackend;
@@ -50,7 +53,7 @@ impl Backend for FakeBackend {
         Ok(())
     }
 
-    fn enable(_: bool, _: Plan, (): ()) -> Result<Self, bool> {
+    fn enable(_: bool, _: MitigationPlan, (): ()) -> Result<Self, bool> {
         Ok(Self)
     }
 

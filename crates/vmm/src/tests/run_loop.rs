@@ -7,7 +7,7 @@ use hardtack_types::{Instant, Width};
 
 use super::rig::{Rig, SECOND};
 use crate::Poll;
-use crate::hypercall::{FIRST, FORBIDDEN};
+use crate::hypercall::{FIRST, FORBIDDEN, INVALID, REGISTER_PAGE, RING};
 
 #[test]
 fn frequent_exits_stay_in_the_fast_path_and_all_are_counted() {
@@ -50,6 +50,19 @@ fn a_hypercall_reaches_the_appliance_only_from_whom_it_allows() {
         rig.exit(Exit::Hypercall, &[(gpr::RAX, FIRST), (gpr::RBX, 40), (gpr::RCX, 2)]);
         assert_eq!(rig.register(gpr::RAX), result);
     }
+}
+
+#[test]
+fn the_next_boot_has_no_hypercall_page() {
+    let mut rig = Rig::boot(|parts, _| parts.config.hypercalls = Hypercalls::Kernel);
+    let call = |rig: &mut Rig, number| {
+        rig.exit(Exit::Hypercall, &[(gpr::RAX, number), (gpr::RBX, 0x5000)]);
+        rig.register(gpr::RAX)
+    };
+    assert_eq!([call(&mut rig, REGISTER_PAGE), call(&mut rig, RING)], [0; 2]);
+    rig.port_out(0xcf9, Width::Byte, 6);
+    rig.settle();
+    assert_eq!(call(&mut rig, RING), INVALID & 0xffff_ffff);
 }
 
 #[test]

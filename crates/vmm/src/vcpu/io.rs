@@ -16,6 +16,7 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn read_mmio(&mut self, at: GuestPhysAddr, width: Width) -> u64 {
         if !self.is_apic(at) {
             return self.bus().read_mmio(at, width);

@@ -1,6 +1,6 @@
 //! All of a vCPU that the backend does not hold.
 
-use hardtack_cpu::speculation::Plan;
+use hardtack_cpu::speculation::MitigationPlan;
 use hardtack_cpu::{Clock, Platform, cpuid};
 use hardtack_emulate::MmioDecoder;
 use hardtack_types::Instant;
@@ -96,7 +96,7 @@ impl VcpuState {
 
     /// Starts afresh, on the CPU that `plan` is for.
     #[inline(never)]
-    pub fn power_on(&mut self, epoch: Epoch, platform: &impl Platform, plan: &Plan) {
+    pub fn power_on(&mut self, epoch: Epoch, platform: &impl Platform, plan: &MitigationPlan) {
         let position = Position { index: self.index, count: self.guest.machine.config.cpus };
         let host = |leaf, sub| plan.facts().correct_cpuid(leaf, sub, cpuid::host(leaf, sub));
         *self = Self {

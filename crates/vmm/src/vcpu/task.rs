@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use hardtack_cpu::spec::gpr;
-use hardtack_cpu::{Backend, Platform, Reset, State, Table, Vcpu};
+use hardtack_cpu::{Backend, DescriptorTable, Platform, Reset, State, Vcpu};
 use hardtack_manifest::Entry;
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::Instant;
@@ -138,10 +138,12 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
     #[cold]
     fn between_boots<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
         let Context { backend, platform, plan, shared, .. } = context;
-        let (Guest { machine, lifecycle, .. }, index) = (self.state.guest, self.state.index);
+        let (Guest { machine, lifecycle, hypercall_page, .. }, index) =
+            (self.state.guest, self.state.index);
         platform.keep_watch(platform.host_time());
         if !self.is_parked() {
             self.state.activity = Activity::Parked;
+            *hypercall_page.lock() = None;
             lifecycle.park(machine, platform, index);
         }
         let epoch = match lifecycle.join(machine, platform, index, self.bsp.as_mut()) {
@@ -168,7 +170,7 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
 }
 
 fn entry_state(entry: &Entry) -> State {
-    let gdt = Table { base: entry.gdt_base.into(), limit: entry.gdt_limit };
+    let gdt = DescriptorTable { base: entry.gdt_base.into(), limit: entry.gdt_limit };
     let mut state = State::flat(Entry::CODE_SELECTOR, Entry::DATA_SELECTOR, gdt);
     state.rip = entry.eip.into();
     state.registers[gpr::RAX] = entry.eax.into();

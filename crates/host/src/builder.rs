@@ -1,0 +1,138 @@
+//! Putting the host together: first the services, then the guests, then each CPU's tasks.
+
+use core::time::Duration;
+
+use hardtack_cpu::Backend;
+use hardtack_manifest::{layout, limit};
+use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
+use hardtack_platform::{Cpus, IO_BELL, Machine, read_cmos};
+use hardtack_sync::Doorbell;
+use hardtack_types::{KIB, low8};
+use hardtack_vdev::rtc;
+use hardtack_vmm::device::Attach;
+use hardtack_vmm::hypercall::Hypercalls;
+use hardtack_vmm::{BuildError, TaskSlot, VcpuTask, Waker};
+
+use crate::address_space::{AddressSpaceBuilder, TASK_STACK};
+use crate::cpu_info::CpuInfo;
+use crate::guest::{BuiltGuest, GuestSpec, NewMemory, build_guest};
+use crate::job::{CpuJob, Epilogue, JobGroup};
+use crate::plan::BootPlan;
+use crate::services::{self, MachineShutdown, ServiceTask, Setup};
+
+/// Enough to report an NMI or a machine check.
+const IDLE_STACK: u64 = 8 * KIB;
+
+struct Builder<'pool> {
+    machine: &'pool Machine,
+    /// Every address space maps this arena.
+    common: Arena<'pool>,
+    /// The services' address space.
+    io: AddressSpaceBuilder<'pool>,
+    guests: heapless::Vec<BuiltGuest<'pool>, { limit::GUESTS }>,
+}
+
+/// Puts everything together, and returns a job for each CPU.
+#[inline(never)]
+pub(crate) fn build<B: Backend, H: Hypercalls>(
+    machine: &Machine,
+    plan: &BootPlan,
+    cpus: &Cpus<CpuInfo<B>>,
+    attach: Attach,
+) -> Result<&'static mut [CpuJob<B>], BuildError> {
+    let (common, io) = (Arena::new(&machine.pool), AddressSpaceBuilder::new(machine)?);
+    let mut builder = Builder { machine, common, io, guests: heapless::Vec::new() };
+    let (mut services, epilogue) =
+        builder.build_services_and_guests(plan, GuestMemory::new::<B::Nested>, attach)?;
+    let Builder { common, io, guests, .. } = &mut builder;
+    let (group, mut idle) = (JobGroup::new(common)?, AddressSpaceBuilder::new(machine)?);
+
+    let each_cpu = cpus.reports().zip(cpus.stacks()).enumerate();
+    let jobs =
+        Arena::new(&machine.pool).try_map(each_cpu, |_, (number, ((id, info), stack))| {
+            machine.prefer_node(machine.node_of(id));
+            let mut slots = heapless::Vec::<_, { limit::GUESTS + services::COUNT }>::new();
+            for BuiltGuest { space, guest, wakers } in guests.iter_mut() {
+                if let Some((index, waker)) =
+                    wakers.iter().enumerate().find(|(_, vcpu)| vcpu.cpu == id)
+                {
+                    let task = VcpuTask::<B, H>::new(&mut space.arena, guest, low8(index as u64))?;
+                    slots.extend([TaskSlot::vcpu(
+                        task,
+                        space.domain(stack, TASK_STACK)?,
+                        waker.bell,
+                    )]);
+                }
+            }
+            let is_io = number == usize::from(plan.placement.io);
+            for task in if is_io { core::mem::take(&mut services) } else { &mut [] } {
+                let bell = task.bell;
+                slots.extend([TaskSlot::io(task, io.domain(stack, TASK_STACK)?, bell)]);
+            }
+            if slots.is_empty() {
+                return Ok(CpuJob::idle(idle.domain(stack, IDLE_STACK)?));
+            }
+            let count = slots.len();
+            let slots = common.collect(slots.into_iter().take(count))?;
+            group.job(machine, number, info, slots, is_io.then_some(epilogue))
+        })?;
+
+    let spaces = builder.guests.into_iter().map(|guest| guest.space).chain([builder.io, idle]);
+    for space in spaces {
+        space.finish(&builder.common)?;
+    }
+    Ok(jobs)
+}
+
+impl Builder<'_> {
+    /// The part that is the same on either backend. The services take their RAM before the guests
+    /// do, since some controllers reach only the low 4 GiB.
+    #[inline(never)]
+    fn build_services_and_guests(
+        &mut self,
+        plan: &BootPlan,
+        new_memory: NewMemory,
+        attach: Attach,
+    ) -> Result<(&'static mut [ServiceTask], Epilogue), BuildError> {
+        let Self { machine, common, io, guests } = self;
+        let each_guest = plan.guests.iter().zip(&plan.placement.guests);
+        let specs = Arena::new(&machine.pool).try_map(each_guest, |_, (config, placed)| {
+            let wakers = common.try_map(&placed.cpus, |common, &cpu| {
+                Ok::<_, OutOfMemory>(Waker {
+                    bell: common.place(Doorbell::new())?,
+                    cpu: plan.apic_id(cpu),
+                })
+            })?;
+            machine.prefer_node(placed.node);
+            GuestSpec::new(&machine.pool, config.clone(), wakers)
+        })?;
+
+        let console = Waker { bell: &IO_BELL, cpu: plan.apic_id(plan.placement.io) };
+        machine.prefer_node(machine.node_of(console.cpu));
+        let shutdown = &*common.place(MachineShutdown::default())?;
+        let services = services::build(&mut Setup::new(machine, plan, io, specs, shutdown)?)?;
+
+        let date = date(machine);
+        for (spec, placed) in specs.iter_mut().zip(&plan.placement.guests) {
+            machine.prefer_node(placed.node);
+            let ram = layout::ram(spec.config.memory);
+            guests.extend([build_guest(machine, spec, &ram, new_memory, console, attach, date)?]);
+        }
+        let (power, default) = (machine.power, plan.payload.host().when_all_stopped);
+        let epilogue =
+            common.place(move |cpu, stuck| shutdown.finish(cpu, stuck, power, default))?;
+        Ok((ServiceTask::group(services, &mut io.arena, guests)?, epilogue))
+    }
+}
+
+/// The time since 1970 at which the host's clock began. Without an RTC, that was 1970.
+fn date(machine: &Machine) -> Duration {
+    let century = machine.century_register();
+    let seconds = read_cmos(century).and_then(|(time, centuries)| {
+        let register = |index: u8| time.get(usize::from(index)).copied().or(centuries).unwrap_or(0);
+        rtc::Reading::new(century, register).unix_seconds()
+    });
+    // The reading is half a second old on average.
+    let now = Duration::from_secs(seconds.unwrap_or(0)).saturating_add(Duration::from_millis(500));
+    now.saturating_sub(Duration::from_nanos(machine.clock().now().as_nanos()))
+}

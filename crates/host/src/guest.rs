@@ -1,0 +1,91 @@
+//! Giving a guest its RAM, its state and an address space that holds nothing of another's.
+
+use core::ops::Range;
+use core::time::Duration;
+
+use hardtack_manifest::{Identity, limit};
+use hardtack_mmu::{Access, Arena, Extent, FramePool, GuestMemory, OutOfMemory, PageSize};
+use hardtack_platform::Machine;
+use hardtack_vmm::device::Attach;
+use hardtack_vmm::{BlockChannels, BuildError, ControlChannel, Guest, Nics, Parts, Waker};
+
+use crate::address_space::AddressSpaceBuilder;
+
+/// [`GuestMemory::new`] for a backend's format of nested tables.
+pub type NewMemory = fn(&FramePool, &[Range<u64>], PageSize) -> Result<GuestMemory, OutOfMemory>;
+
+/// A guest that has no RAM yet. The services add its NICs and disks.
+pub struct GuestSpec {
+    pub(crate) config: hardtack_manifest::Guest,
+    /// Its console rings and statistics.
+    pub channel: &'static ControlChannel,
+    pub(crate) wakers: &'static [Waker],
+    pub(crate) nics: Nics,
+    pub(crate) disks: BlockChannels,
+    /// What its address space must map for `nics` and `disks`.
+    pub(crate) shared_pages: heapless::Vec<Extent, { limit::NICS + 2 * limit::DISKS }>,
+}
+
+impl GuestSpec {
+    /// One with a vCPU for each of `wakers`.
+    pub fn new(
+        pool: &FramePool,
+        config: hardtack_manifest::Guest,
+        wakers: &'static [Waker],
+    ) -> Result<Self, OutOfMemory> {
+        let (channel, (nics, disks, shared_pages)) =
+            (Arena::new(pool).zeroed()?, Default::default());
+        Ok(Self { config, channel, wakers, nics, disks, shared_pages })
+    }
+}
+
+/// A guest whose vCPUs have yet to get their tasks.
+pub struct BuiltGuest<'pool> {
+    /// Its address space.
+    pub space: AddressSpaceBuilder<'pool>,
+    /// The guest itself.
+    pub guest: &'static Guest,
+    /// Its vCPUs' doorbells and CPUs.
+    pub wakers: &'static [Waker],
+}
+
+/// Builds the guest of `spec`, with RAM at `ram`. `date` is when the host's clock began.
+#[inline(never)]
+pub fn build_guest<'pool>(
+    machine: &'pool Machine,
+    spec: &mut GuestSpec,
+    ram: &[Range<u64>],
+    new_memory: NewMemory,
+    console: Waker,
+    attach: Attach,
+    date: Duration,
+) -> Result<BuiltGuest<'pool>, BuildError> {
+    let mut space = AddressSpaceBuilder::new(machine)?;
+    for section in spec.config.sections() {
+        let bytes = machine.payload.get(section.range()).unwrap_or_default();
+        space.map(Extent::holding(bytes), Access::ReadOnly)?;
+    }
+    let memory = new_memory(&machine.pool, ram, machine.largest_page)?;
+    let ram = memory.regions().iter().map(|region| region.extent);
+    for pages in ram.chain([Extent::holding(spec.channel)]).chain(spec.shared_pages.clone()) {
+        space.map(pages, Access::Data)?;
+    }
+    let parts = Parts {
+        config: spec.config.clone(),
+        identity: machine
+            .uuid
+            .map(|uuid| Identity::new(uuid, &spec.config.name))
+            .unwrap_or_default(),
+        memory,
+        payload: machine.payload,
+        link: spec.channel,
+        console,
+        nics: core::mem::take(&mut spec.nics),
+        leases: core::mem::take(&mut spec.disks),
+        attach,
+        date,
+        clock_start: machine.clock_start,
+    };
+    let guest = Guest::new(&mut space.arena, parts, spec.wakers)?;
+    Ok(BuiltGuest { space, guest, wakers: spec.wakers })
+}

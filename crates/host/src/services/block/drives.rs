@@ -1,0 +1,125 @@
+//! Finding the machine's drives, and what is on them.
+
+use core::fmt::{Display, Write};
+
+use hardtack_cpu::ApicId;
+use hardtack_drivers::{Bus, Error, disk, why_unsupported};
+use hardtack_mmu::{Access, Arena, OutOfMemory};
+use hardtack_platform::{Machine, say};
+use hardtack_storage::gpt::Table;
+use hardtack_storage::{Claim, DriveScheduler, Geometry, IO_CHUNK};
+use hardtack_types::{GIB, Instant, MIB};
+
+use crate::address_space::AddressSpaceBuilder;
+
+/// One of the machine's drives that has been taken over.
+pub struct Drive {
+    pub name: heapless::String<40>,
+    pub scheduler: &'static mut DriveScheduler,
+    /// No error of the drive's is logged before this.
+    pub quiet_until: Instant,
+}
+
+pub type Drives = heapless::Vec<Drive, 32>;
+
+/// One disk of one guest, and what on the drives matches it.
+pub struct WantedDisk {
+    pub guest: usize,
+    pub index: usize,
+    pub claim: Claim,
+}
+
+/// Takes the machine's disks over, lists them and their partitions, and shuts them down. None is
+/// sent a write or a flush.
+pub fn list_disks(
+    machine: &Machine,
+    io: &mut AddressSpaceBuilder,
+    cpu: ApicId,
+) -> Result<(), OutOfMemory> {
+    for drive in &mut scan(machine, io, cpu, &mut [])?.0 {
+        let _nothing_to_flush = drive.scheduler.close(&|| machine.clock().now());
+    }
+    machine.prefer_node(machine.node_of(cpu));
+    Ok(())
+}
+
+/// Takes the drives over, and matches what is on them against `wanted`. Also returns a buffer for
+/// blocking I/O. The pool is left preferring the low 4 GiB, as some controllers reach no further.
+pub fn scan(
+    machine: &Machine,
+    io: &mut AddressSpaceBuilder,
+    cpu: ApicId,
+    wanted: &mut [WantedDisk],
+) -> Result<(Drives, &'static mut [u8; IO_CHUNK]), OutOfMemory> {
+    machine.pool.prefer(core::iter::once(0..4 * GIB));
+    let (mut drives, buffer) = (probe(machine, io, cpu)?, Arena::new(&machine.pool).zeroed()?);
+    for (number, drive) in drives.iter_mut().enumerate() {
+        read_partitions(number, drive, wanted, &|| machine.clock().now(), buffer);
+    }
+    Ok((drives, buffer))
+}
+
+/// Takes over every drive that has a driver, and names those that have none.
+fn probe(
+    machine: &Machine,
+    io: &mut AddressSpaceBuilder,
+    cpu: ApicId,
+) -> Result<Drives, OutOfMemory> {
+    let (mut bus, mut drives) = (Bus::new(machine, cpu), Drives::new());
+    for function in machine.pci().filter(|function| matches!(function.class(), [disk::CLASS, ..])) {
+        let (vendor, device) = function.id();
+        let log_error = |error| {
+            let why: &dyn Display = match &error {
+                Error::OutOfMemory => &"the machine has too little RAM",
+                Error::Unsupported => &why_unsupported(function),
+                Error::Failed(why) => why,
+            };
+            say(format_args!("disk {function}: {vendor:04x}:{device:04x} is not used: {why}"));
+        };
+        let mut add = |driver: &str, scheduler: Result<&'static mut DriveScheduler, Error>| {
+            let mut name = heapless::String::new();
+            let _fits = write!(name, "disk {} ({driver} {function})", drives.len());
+            let drive = Drive { name, scheduler: scheduler?, quiet_until: Instant::ZERO };
+            drives.push(drive).map_err(|_| Error::Failed("there are too many"))
+        };
+        let found = &mut |driver: &str, scheduler| add(driver, scheduler).unwrap_or_else(log_error);
+        disk::probe(&mut bus, &mut io.arena, function, found).unwrap_or_else(log_error);
+    }
+    bus.windows().iter().try_for_each(|&window| io.map(window, Access::Device))?;
+    Ok(drives)
+}
+
+/// Lists every disk and partition of drive `number`, and shows each to each claim.
+fn read_partitions(
+    number: usize,
+    Drive { name, scheduler, .. }: &mut Drive,
+    wanted: &mut [WantedDisk],
+    clock: &dyn Fn() -> Instant,
+    buffer: &mut [u8; IO_CHUNK],
+) {
+    for (disk, serial) in scheduler.facts.disks.clone() {
+        let serial = scheduler.long_serial(disk.number).unwrap_or(&serial);
+        let Geometry { size, sector, .. } = disk.shape;
+        say(format_args!("{name}: serial \"{serial}\", {} MiB in sectors of {sector}", size / MIB));
+        let mut is_a_guests = false;
+        for WantedDisk { claim, .. } in wanted.iter_mut() {
+            is_a_guests |= claim.see_disk(number, disk, serial);
+        }
+        let table = match Table::read(&mut scheduler.blocking(disk, clock), buffer) {
+            Ok(table) => table,
+            Err(why) => {
+                say(format_args!("{name}: {why}"));
+                continue;
+            }
+        };
+        if table.is_backup {
+            say(format_args!("{name}: its GPT is damaged, so the backup is used: repair it"));
+        }
+        for partition in table.partitions() {
+            say(format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid));
+            for WantedDisk { claim, .. } in wanted.iter_mut() {
+                claim.see_partition(number, disk, &partition, is_a_guests);
+            }
+        }
+    }
+}

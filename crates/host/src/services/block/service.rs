@@ -1,0 +1,158 @@
+//! Setting up the guests' block channels, and running the drives.
+
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use hardtack_cpu::Platform;
+use hardtack_mmu::{Access, Arena, Dma, DmaMap, DmaRange, Extent, OutOfMemory};
+use hardtack_platform::{Cpu, DISK_BELL, say};
+use hardtack_storage::{BOUNCE_SLOTS, Claim, Client, Grant, IO_CHUNK, Limits, Pipes};
+use hardtack_sync::{Doorbell, Receiver, Sender};
+use hardtack_types::Instant;
+use hardtack_vmm::{BlockChannel, BuildError, Poll, Waker};
+
+use super::drives::{self, Drives, WantedDisk};
+use super::grants::{grant, has_all_disks};
+use crate::guest::BuiltGuest;
+use crate::services::log::HostLog;
+use crate::services::service::{GuestHandle, Service, Setup};
+
+/// A guest can provoke any number of errors, so only a drive's latest is logged, this often.
+const ERROR_RATE_LIMIT: Duration = Duration::from_secs(10);
+
+pub(in crate::services) struct BlockService {
+    drives: Drives,
+    /// Each becomes a [`Client`] of its drive once its guest has RAM.
+    host_ends: &'static mut [Option<HostEnd>],
+    guests: &'static [GuestHandle],
+    log: &'static HostLog,
+}
+
+/// The service's end of one block channel.
+struct HostEnd {
+    drive: usize,
+    guest: usize,
+    grant: Grant,
+    limits: Limits,
+    bounce: DmaRange,
+    requests: Receiver,
+    completions: Sender,
+}
+
+impl Service for BlockService {
+    fn new(setup: &mut Setup) -> Result<Option<Self>, BuildError> {
+        let Setup { machine, plan, cpu, guests, log, .. } = *setup;
+        let wanted = plan.guests.iter().enumerate().flat_map(|(guest, config)| {
+            config.disks.iter().enumerate().filter_map(move |(index, disk)| {
+                Some(WantedDisk { guest, index, claim: Claim::new(disk.target?, disk.read_only) })
+            })
+        });
+        let (count, mut scratch) = (wanted.clone().count(), Arena::new(&machine.pool));
+        if count == 0 {
+            return Ok(None);
+        }
+        let wanted = scratch.collect(wanted.take(count))?;
+        let (mut drives, buffer) = drives::scan(machine, setup.io, cpu, wanted)?;
+
+        // No partition of a guest is filled unless it can have them all.
+        let checked =
+            plan.guests.iter().enumerate().map(|(n, guest)| has_all_disks(n, guest, wanted));
+        let (can_start, clock) = (scratch.collect(checked)?, &|| machine.clock().now());
+        let wanted = wanted.iter().filter(|disk| can_start.get(disk.guest) == Some(&true));
+        let granted = wanted.filter_map(|disk| {
+            Some((disk.guest, disk.index, grant(disk, &mut drives, plan, clock, buffer)?))
+        });
+        let granted = &*scratch.collect(granted)?;
+
+        let ram_end = machine.pool.ranges().map(|range| range.end).max().unwrap_or(0);
+        let limits = scratch.collect(drives.iter_mut().enumerate().map(|(number, drive)| {
+            let clients = granted.iter().filter(|(.., (on, _))| *on == number).count();
+            if clients == 0 {
+                let _nothing_to_flush = drive.scheduler.close(clock);
+            }
+            drive.scheduler.limits(clients, ram_end)
+        }))?;
+        let host_ends = scratch.try_map(granted, |_, &(guest, index, (drive, grant))| {
+            let Some((&limits, spec)) = limits.get(drive).zip(setup.specs.get_mut(guest)) else {
+                return Ok::<_, OutOfMemory>(None);
+            };
+            let pipes = Arena::new(&machine.pool).zeroed::<Pipes>()?;
+            let buffer = Dma::new(&mut Arena::new(&machine.pool), BOUNCE_SLOTS * IO_CHUNK)?;
+            let (shared, bounce) = (Extent::holding(pipes), buffer.range());
+            setup.io.map(shared, Access::Data)?;
+            spec.shared_pages
+                .extend([shared, Extent::covering(bounce.start().get()..bounce.end())]);
+            let ((sender, requests), (completions, receiver)) =
+                (pipes.requests.split(), pipes.answers.split());
+            let (task, shape) = (Waker { bell: &DISK_BELL, cpu }, grant.shape);
+            if let Some(disk) = spec.disks.get_mut(index) {
+                *disk =
+                    Some(BlockChannel { sender, receiver, bounce: buffer, task, shape, limits });
+            }
+            Ok(Some(HostEnd { drive, guest, grant, limits, bounce, requests, completions }))
+        })?;
+        machine.prefer_node(machine.node_of(cpu));
+        Ok(Some(Self { drives, host_ends, guests, log }))
+    }
+
+    /// Tells each drive where its guests' RAM is, and forgets the drives that no guest uses.
+    fn connect(&mut self, arena: &mut Arena, guests: &[BuiltGuest]) -> Result<(), OutOfMemory> {
+        let host_ends = core::mem::take(&mut self.host_ends);
+        for (number, drive) in core::mem::take(&mut self.drives).into_iter().enumerate() {
+            let count = host_ends.iter().flatten().filter(|end| end.drive == number).count();
+            let own = host_ends.iter_mut().filter_map(|end| end.take_if(|end| end.drive == number));
+            let clients = own.take(count).filter_map(|end| {
+                let HostEnd {
+                    guest, grant, limits, bounce, requests, completions: answers, ..
+                } = end;
+                let ram = DmaMap::of(guests.get(guest)?.guest.memory());
+                Some(Client { guest, grant, ram, bounce, limits, requests, answers })
+            });
+            let clients = arena.collect(clients)?;
+            drive.scheduler.admit(arena, clients)?;
+            self.drives.extend((count != 0).then_some(drive));
+        }
+        Ok(())
+    }
+
+    fn doorbell(&self) -> &'static Doorbell {
+        &DISK_BELL
+    }
+
+    fn run(&mut self, cpu: &Cpu, _: Instant) -> Poll {
+        let (mut due, mut log_due) = (Instant::NEVER, Instant::NEVER);
+        // Answering before looking spares a second look at each drive before sleeping.
+        DISK_BELL.answer();
+        for drive in &mut self.drives {
+            let now = cpu.host_time();
+            due = due.min(drive.scheduler.poll(now, &mut |guest| {
+                if let Some(GuestHandle { channel, bsp }) = self.guests.get(guest) {
+                    channel.storage.store(true, Ordering::Release);
+                    bsp.wake(cpu);
+                }
+            }));
+            if let Some(why) = drive.scheduler.trouble().take_if(|_| now >= drive.quiet_until) {
+                self.log.write(format_args!("{}: {why}", drive.name));
+                drive.quiet_until = now.after(ERROR_RATE_LIMIT);
+            } else if drive.scheduler.trouble().is_some() {
+                log_due = log_due.min(drive.quiet_until);
+            }
+        }
+        if due != Instant::NEVER || !self.log.is_closed.load(Ordering::Relaxed) {
+            return if due <= cpu.host_time() {
+                Poll::Again
+            } else {
+                Poll::Sleep(due.min(log_due))
+            };
+        }
+        for drive in &mut self.drives {
+            if let Some(why) = drive.scheduler.trouble() {
+                say(format_args!("{}: {why}", drive.name));
+            }
+            if let Err(why) = drive.scheduler.close(&|| cpu.host_time()) {
+                say(format_args!("{}: its last flush failed: {why}", drive.name));
+            }
+        }
+        Poll::Done
+    }
+}

@@ -1,0 +1,182 @@
+//! The supervisor's decisions, as a state machine.
+
+use core::time::Duration;
+
+use hardtack_manifest::WhenOff;
+use hardtack_types::Instant;
+
+use super::shutdown::{Shutdown, Step};
+
+/// What the supervisor knows of one guest.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct GuestState {
+    /// The guests that come after it may start.
+    pub settled: bool,
+    /// It has stopped for good, and asked this of the machine.
+    pub finished: Option<WhenOff>,
+}
+
+/// What the supervisor wants done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// Say that the machine shuts down, and which guest asked for it if the button did not.
+    Announce(Option<usize>),
+    Release(usize),
+    AskToStop(usize),
+    ForceToStop(usize),
+}
+
+/// One guest's dependencies, and how far its start and its shutdown have come.
+pub(crate) struct SupervisedGuest {
+    /// A bit for each guest that it comes after, directly or not.
+    after: u64,
+    released: bool,
+    shutdown: Shutdown,
+}
+
+impl SupervisedGuest {
+    pub fn new(after: u64, grace: Duration) -> Self {
+        Self { after, released: after == 0, shutdown: Shutdown::new(grace) }
+    }
+}
+
+pub(crate) struct Supervisor<'a> {
+    guests: &'a mut [SupervisedGuest],
+    /// How the shutdown ends, once it has begun.
+    pub ending: WhenOff,
+}
+
+/// The result of a poll.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// Poll again at this time, or when a guest has news.
+    Watching(Instant),
+    /// Every guest has stopped for good.
+    Finished,
+    /// Every guest has, or was told to in vain.
+    Abandoned,
+}
+
+fn bit(index: usize) -> u64 {
+    1 << (index % 64)
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(guests: &'a mut [SupervisedGuest]) -> Self {
+        Self { guests, ending: WhenOff::Nothing }
+    }
+
+    /// Calls `act` for each action that is due. `pressed` is whether the power button ever was.
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        pressed: bool,
+        state: &dyn Fn(usize) -> GuestState,
+        act: &mut dyn FnMut(Action),
+    ) -> Progress {
+        let (mut settled, mut alive, mut needed, mut requested) = (0, 0, 0, None);
+        for (index, supervised) in self.guests.iter().enumerate() {
+            let guest = state(index);
+            settled |= if guest.settled { bit(index) } else { 0 };
+            match guest.finished {
+                None => alive |= bit(index),
+                Some(WhenOff::Nothing) => {}
+                Some(ending) => requested = requested.or(Some((ending, Some(index)))),
+            }
+            if guest.finished.is_none() && !supervised.shutdown.is_abandoned() {
+                needed |= supervised.after;
+            }
+        }
+        if let Some((ending, by)) = pressed.then_some((WhenOff::PowerOff, None)).or(requested)
+            && core::mem::replace(&mut self.ending, ending) == WhenOff::Nothing
+        {
+            act(Action::Announce(by));
+        }
+
+        let (shutting_down, mut due, mut is_waiting) =
+            (self.ending != WhenOff::Nothing, Instant::NEVER, false);
+        let living =
+            self.guests.iter_mut().enumerate().filter(|&(index, _)| alive & bit(index) != 0);
+        for (index, supervised) in living {
+            if !shutting_down && !supervised.released && supervised.after & !settled == 0 {
+                supervised.released = true;
+                act(Action::Release(index));
+            }
+            match supervised.shutdown.step(shutting_down && needed & bit(index) == 0, now) {
+                None => {}
+                Some(Step::Ask) => act(Action::AskToStop(index)),
+                Some(Step::Force) => act(Action::ForceToStop(index)),
+                // The guests that it came after need wait no longer.
+                Some(Step::Abandon) => due = now,
+            }
+            (due, is_waiting) = (
+                due.min(supervised.shutdown.due),
+                is_waiting || !supervised.shutdown.is_abandoned(),
+            );
+        }
+        match (alive, is_waiting) {
+            (0, _) => Progress::Finished,
+            (_, true) => Progress::Watching(due),
+            (_, false) => Progress::Abandoned,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Action::*;
+    use super::*;
+
+    const GRACE: Duration = Duration::from_secs(3);
+    const BOOTING: GuestState = GuestState { settled: false, finished: None };
+    const READY: GuestState = GuestState { settled: true, finished: None };
+    const OFF: GuestState = GuestState { settled: true, finished: Some(WhenOff::Nothing) };
+
+    /// The first guest comes after the second, which comes after the third.
+    fn chain() -> Supervisor<'static> {
+        Supervisor::new(
+            Vec::from([0b110, 0b100, 0].map(|after| SupervisedGuest::new(after, GRACE))).leak(),
+        )
+    }
+
+    fn poll(
+        it: &mut Supervisor,
+        second: u64,
+        pressed: bool,
+        state: [GuestState; 3],
+    ) -> (Vec<Action>, Progress) {
+        let (now, mut actions) = (Instant::ZERO.after(Duration::from_secs(second)), Vec::new());
+        let progress =
+            it.poll(now, pressed, &|guest| state[guest], &mut |action| actions.push(action));
+        (actions, progress)
+    }
+
+    #[test]
+    fn a_guest_starts_once_those_before_it_are_ready_or_gone() {
+        let it = &mut chain();
+        assert_eq!(poll(it, 0, false, [BOOTING; 3]), (vec![], Progress::Watching(Instant::NEVER)));
+        assert_eq!(poll(it, 1, false, [BOOTING, BOOTING, READY]).0, [Release(1)]);
+        assert_eq!(poll(it, 2, false, [BOOTING, OFF, READY]).0, [Release(0)]);
+        assert_eq!(poll(it, 3, false, [OFF; 3]), (vec![], Progress::Finished));
+    }
+
+    #[test]
+    fn a_shutdown_goes_backwards_starts_nobody_and_outlasts_a_stuck_guest() {
+        let it = &mut chain();
+        assert_eq!(poll(it, 0, true, [READY; 3]).0, [Announce(None), AskToStop(0)]);
+        assert_eq!(poll(it, 3, true, [READY; 3]).0, [ForceToStop(0)]);
+        assert_eq!(poll(it, 18, true, [READY; 3]).0, []);
+        assert_eq!(poll(it, 18, true, [READY; 3]).0, [AskToStop(1)]);
+        assert_eq!(poll(it, 19, true, [READY, OFF, READY]).0, [AskToStop(2)]);
+        assert_eq!(poll(it, 20, true, [READY, OFF, OFF]), (vec![], Progress::Abandoned));
+    }
+
+    #[test]
+    fn a_chosen_guest_reboots_the_machine_unless_the_button_is_pressed() {
+        let (it, chosen) = (&mut chain(), GuestState { finished: Some(WhenOff::Reboot), ..OFF });
+        assert_eq!(poll(it, 0, false, [READY, chosen, READY]).0, [Announce(Some(1)), AskToStop(0)]);
+        assert_eq!(it.ending, WhenOff::Reboot);
+        assert_eq!(poll(it, 1, true, [OFF, chosen, READY]).0, [AskToStop(2)]);
+        assert_eq!(it.ending, WhenOff::PowerOff);
+    }
+}

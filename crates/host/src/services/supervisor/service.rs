@@ -1,0 +1,82 @@
+//! Connects the supervisor's policy to the guests and to the machine's power button.
+
+use core::fmt;
+use core::time::Duration;
+
+use hardtack_manifest::Name;
+use hardtack_platform::{Cpu, Power};
+use hardtack_types::Instant;
+use hardtack_vmm::{BuildError, ControlChannel, Poll};
+
+use super::policy::{Action, GuestState, Progress, SupervisedGuest, Supervisor};
+use crate::services::log::HostLog;
+use crate::services::machine_shutdown::{Guests, MachineShutdown};
+use crate::services::service::{GuestHandle, Service, Setup};
+
+/// For a power button whose interrupt cannot be routed.
+const BUTTON_POLL: Duration = Duration::from_millis(20);
+
+pub(in crate::services) struct SupervisorService {
+    supervisor: Supervisor<'static>,
+    guests: &'static [GuestHandle],
+    names: &'static [Name],
+    grace: Duration,
+    power: Power,
+    button_interrupts: bool,
+    log: &'static HostLog,
+    shutdown: &'static MachineShutdown,
+}
+
+impl Service for SupervisorService {
+    fn new(setup: &mut Setup) -> Result<Option<Self>, BuildError> {
+        let Setup { machine, plan, guests, log, shutdown, .. } = *setup;
+        let (arena, grace) = (&mut setup.io.arena, plan.payload.host().power_button_grace);
+        let supervised =
+            plan.guests.iter().map(|g| SupervisedGuest::new(g.supervision.after, grace));
+        let supervisor = Supervisor::new(arena.collect(supervised)?);
+        let names = arena.collect(plan.guests.iter().map(|guest| guest.name.clone()))?;
+        let (power, button_interrupts) = (machine.power, machine.route_power_button(setup.cpu));
+        Ok(Some(Self { supervisor, guests, names, grace, power, button_interrupts, log, shutdown }))
+    }
+
+    fn run(&mut self, cpu: &Cpu, now: Instant) -> Poll {
+        let Self { guests, names, grace, log, .. } = *self;
+        let state = |guest: usize| {
+            guests.get(guest).map_or_else(GuestState::default, |GuestHandle { channel, .. }| {
+                GuestState {
+                    // In this order, so that a guest that has settled by stopping is seen to have stopped.
+                    settled: channel.vitals.has_settled(),
+                    finished: channel.is_finished().then(|| channel.when_off()),
+                }
+            })
+        };
+        let mut act = |action| {
+            let (guest, request): (_, fn(&ControlChannel)) = match action {
+                Action::Release(guest) => (guest, ControlChannel::release),
+                Action::AskToStop(guest) => (guest, ControlChannel::ask_to_stop),
+                Action::ForceToStop(guest) => (guest, ControlChannel::force_to_stop),
+                Action::Announce(guest) => {
+                    let cause = fmt::from_fn(|f| match guest.and_then(|guest| names.get(guest)) {
+                        Some(name) => write!(f, "{name} takes the machine down"),
+                        None => f.write_str("power button pressed"),
+                    });
+                    let grace = grace.as_secs();
+                    return log.write(format_args!("{cause}: guests have {grace} s to shut down"));
+                }
+            };
+            if let Some(GuestHandle { channel, bsp }) = guests.get(guest) {
+                request(channel);
+                bsp.wake(cpu);
+            }
+        };
+        let (guests, due) =
+            match self.supervisor.poll(now, self.power.button_was_pressed(), &state, &mut act) {
+                Progress::Watching(due) => (Guests::Running, due),
+                Progress::Finished => (Guests::Stopped, Instant::NEVER),
+                Progress::Abandoned => (Guests::Abandoned, Instant::NEVER),
+            };
+        *self.shutdown.guests.lock() = guests;
+        *self.shutdown.action.lock() = self.supervisor.ending;
+        Poll::Sleep(if self.button_interrupts { due } else { due.min(now.after(BUTTON_POLL)) })
+    }
+}

@@ -1,0 +1,137 @@
+//! One host CPU: the state that all of them share, and what the run loop asks of it.
+
+use core::arch::asm;
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, dr7, efer};
+use hardtack_cpu::{ApicId, Clock, Platform, cpuid, msr};
+use hardtack_types::Instant;
+
+use crate::apic::LocalApic;
+use crate::cpu_registers::{CpuRegisters, ThisCpu};
+use crate::heartbeat::Heartbeat;
+use crate::percpu::PerCpu;
+use crate::timer::{ApicTimer, Clocks, Timer};
+use crate::wait::wait;
+use crate::{entropy, errata, lockup_detector, mce, msr_reset, traps, tsc};
+
+const LFENCE_SERIALIZES: u64 = 1 << 1;
+/// As at reset, but that entry 1 is write-combining, as address spaces expect.
+const PAT: u64 = PAT_RESET & !0xff00 | 0x0100;
+
+/// This CPU's CR4.
+pub fn read_cr4() -> u64 {
+    let value;
+    // SAFETY: reading it has no effect.
+    unsafe { asm!("mov {}, cr4", out(reg) value, options(nomem, nostack, preserves_flags)) };
+    value
+}
+
+/// Gives this CPU the tables and control registers that every host CPU has, whatever ran before.
+pub fn prepare_cpu() {
+    traps::install();
+    let cr0 = cr0::PE | cr0::MP | cr0::ET | cr0::NE | cr0::WP | cr0::PG;
+    // The depth of paging cannot change while paging is on.
+    let cr4 = cr4::PAE | cr4::MCE | read_cr4() & cr4::LA57;
+    // SAFETY: the page tables in use mean the same with these values. Clearing CR4.PGE also drops
+    // a previous kernel's global mappings.
+    unsafe {
+        asm!("mov cr4, {}", "mov cr0, {}", "mov dr7, {}", in(reg) cr4, in(reg) cr0, in(reg) dr7::RESET);
+        msr::try_write(msr::EFER, efer::LME | efer::LMA | efer::NXE);
+        msr::write(msr::PAT, PAT);
+    }
+    msr_reset::reset(&ThisCpu);
+    errata::work_around(&ThisCpu);
+    mce::enable(&ThisCpu);
+    if cpuid::is_amd(&cpuid::host) && !cpuid::LFENCE_SERIALIZES.here() {
+        // Without it, guests see the TSC step back between CPUs.
+        ThisCpu.change(msr::AMD_DE_CFG, LFENCE_SERIALIZES, LFENCE_SERIALIZES);
+    }
+}
+
+/// The host CPU that this value is on: its timer, its heartbeat and its IPIs.
+pub struct Cpu {
+    timer: Timer<ApicTimer>,
+    heartbeat: &'static Heartbeat,
+}
+
+impl Cpu {
+    pub(crate) fn new(apic: LocalApic, clocks: Clocks) -> Self {
+        let PerCpu { local, heartbeat, .. } = PerCpu::here();
+        local.install();
+        apic.start_timer(clocks.one_shot.is_none());
+        let interrupts = &local.timer_interrupts;
+        Self { timer: Timer::new(ApicTimer { apic, clocks, interrupts }), heartbeat }
+    }
+
+    /// Sets whether the lockup detector expects [heartbeats](Platform::beat) from this CPU.
+    pub fn set_monitored(&self, is_monitored: bool) {
+        self.heartbeat.is_monitored.store(is_monitored, Ordering::Relaxed);
+    }
+
+    /// Spins until `done`, and returns whether that came within `limit`.
+    pub fn wait(&self, limit: Duration, done: impl FnMut() -> bool) -> bool {
+        wait(self.clock(), limit, done)
+    }
+}
+
+impl Platform for Cpu {
+    #[inline]
+    fn clock(&self) -> &Clock {
+        &self.timer.hardware.clocks.tsc
+    }
+
+    #[inline]
+    fn set_timer(&mut self, deadline: Instant) {
+        self.timer.set(deadline);
+    }
+
+    #[inline]
+    fn sleep(&mut self) {
+        // SAFETY: the handlers keep every register. STI's shadow covers HLT, so an interrupt that
+        // is waiting ends the halt instead of slipping in before it.
+        unsafe { asm!("sti", "hlt", "cli") };
+    }
+
+    #[inline]
+    fn take_interrupts(&mut self) {
+        // SAFETY: the handlers keep every register. STI's shadow ends after the NOP.
+        unsafe { asm!("sti", "nop", "cli") };
+    }
+
+    #[inline]
+    fn kick(&self, cpu: ApicId) {
+        self.timer.hardware.apic.kick(cpu);
+    }
+
+    #[inline]
+    fn notify(&self, cpu: ApicId) {
+        self.timer.hardware.apic.notify(cpu);
+    }
+
+    #[inline(always)]
+    fn beat(&self) {
+        self.heartbeat.beat();
+    }
+
+    #[inline]
+    fn keep_watch(&self, now: Instant) {
+        self.beat();
+        if now >= lockup_detector::next_lockup_check() {
+            lockup_detector::check(now);
+        }
+    }
+
+    fn entropy(&mut self) -> [u8; 32] {
+        entropy::gather()
+    }
+
+    fn machine_check(&mut self) {
+        mce::machine_check()
+    }
+
+    fn tscs_agree(&self) -> bool {
+        tsc::all_agree()
+    }
+}

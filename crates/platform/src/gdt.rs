@@ -1,0 +1,32 @@
+//! The host's GDT, of which each CPU has a copy that doubles as its per-CPU pointer.
+
+use core::sync::atomic::AtomicU32;
+
+use x86::dtables::{DescriptorTablePointer, lgdt};
+
+/// Null, 32-bit code, 64-bit code and data, marked accessed so that the CPU never writes them.
+pub(crate) static GDT: [u64; 4] =
+    [0, 0x00cf_9b00_0000_ffff, 0x00af_9b00_0000_ffff, 0x00cf_9300_0000_ffff];
+pub(crate) const CODE32: u16 = 0x08;
+pub(crate) const CODE64: u16 = 0x10;
+pub(crate) const DATA: u16 = 0x18;
+
+/// What an interrupt's stub can find of the CPU that it runs on. FS and GS are the guest's, so the
+/// pointer is GDTR, and each CPU has its own copy of the GDT here.
+#[repr(C)]
+pub(crate) struct CpuLocal {
+    gdt: [u64; 4],
+    pub timer_interrupts: AtomicU32,
+}
+
+impl CpuLocal {
+    pub const fn new() -> Self {
+        Self { gdt: GDT, timer_interrupts: AtomicU32::new(0) }
+    }
+
+    /// Makes it this CPU's, which must come before the CPU first takes an interrupt.
+    pub fn install(&'static self) {
+        // SAFETY: the descriptors are those already in use, and every address space maps per-CPU data.
+        unsafe { lgdt(&DescriptorTablePointer::new(&self.gdt)) };
+    }
+}

@@ -1,0 +1,254 @@
+//! The machine as the host first sees it, and setting it up for guests.
+
+use core::cell::RefCell;
+use core::fmt;
+use core::ops::Range;
+use core::sync::atomic::Ordering;
+use core::time::Duration;
+
+use hardtack_cpu::speculation::CpuIdentity;
+use hardtack_cpu::{ApicId, Clock, cpuid};
+use hardtack_mmu::{Access, AddressSpace, Extent, FramePool, OutOfMemory, PageSize};
+
+use crate::acpi::{Acpi, IrqLine};
+use crate::apic::LocalApic;
+use crate::command_line::has_word;
+use crate::console_outputs::ConsoleOutputs;
+use crate::fatal::fatal;
+use crate::interrupts::{IO_CPU, Interrupt};
+use crate::power::Power;
+use crate::print::say;
+use crate::screen::Surface;
+use crate::serial::{self, Serial};
+use crate::smp::Cpus;
+use crate::timer::Clocks;
+use crate::trampoline::Trampoline;
+use crate::watchdog::{self, Watchdog};
+use crate::{calibrate, image, ioapic, lockup_detector, pci, percpu};
+
+const ISA_LINES: u8 = 16;
+
+/// The machine, with the boot CPU running in the boot map, which maps all of it.
+pub struct Machine {
+    /// The RAM that is free.
+    pub pool: FramePool,
+    /// How many bytes the firmware calls RAM.
+    pub ram: u64,
+    /// The largest page that the CPU has.
+    pub largest_page: PageSize,
+    /// The loader's command line.
+    pub command_line: &'static str,
+    /// The bytes of the payload, not yet verified.
+    pub payload: &'static [u8],
+    /// The checksum of the host as it was loaded.
+    pub checksum: u64,
+    /// The UUID in its SMBIOS tables, if it has one of its own.
+    pub uuid: Option<[u8; 16]>,
+    /// How the host was started.
+    pub origin: Origin,
+    /// Where the console is.
+    pub outlets: ConsoleOutputs,
+    /// Power-off and reset.
+    pub power: Power,
+    /// What the host's clock read at boot, and each guest's at its own: zero, but for a test of
+    /// years of uptime.
+    pub clock_start: Duration,
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub firmware: Firmware,
+}
+
+/// What only this crate uses of what boot found.
+pub struct Firmware {
+    /// The firmware's tables.
+    pub acpi: Acpi,
+    /// The boot CPU's first address space.
+    pub boot_map: RefCell<AddressSpace>,
+    /// Where the other CPUs start.
+    pub trampoline: Trampoline,
+    /// The chipset's watchdog, once it has been looked for.
+    pub watchdog: Option<Watchdog>,
+}
+
+/// How the host was started, and what it had to work with. It displays as a line of the banner.
+pub struct Origin(#[doc(hidden)] pub BootPath);
+
+/// The facts of an [`Origin`].
+pub struct BootPath {
+    /// The loader's name, if it is known.
+    pub loader: Option<&'static str>,
+    /// The firmware is UEFI.
+    pub uefi: bool,
+    /// The loader left 5-level paging on.
+    pub five_levels: bool,
+    /// The payload came as the initrd.
+    pub from_initrd: bool,
+    /// What the TSC was calibrated against.
+    pub reference_clock: &'static str,
+}
+
+impl Machine {
+    /// The clock, which began at boot.
+    pub fn clock(&self) -> Clock {
+        self.power.clock
+    }
+
+    /// The CMOS register of the century, if there is one.
+    pub fn century_register(&self) -> Option<u8> {
+        self.firmware.acpi.century()
+    }
+
+    /// The NUMA node of `cpu`.
+    pub fn node_of(&self, cpu: ApicId) -> u32 {
+        self.firmware.acpi.node_of(cpu)
+    }
+
+    /// Makes the pool prefer the RAM of `node`.
+    pub fn prefer_node(&self, node: u32) {
+        self.pool.prefer(self.firmware.acpi.memory_of(node));
+    }
+
+    /// Starts every CPU, and has each run `probe`.
+    pub fn start_cpus<T: Clone + Send>(
+        &mut self,
+        probe: impl Fn() -> T + Sync + 'static,
+    ) -> Result<Cpus<T>, OutOfMemory> {
+        let clocks = Clocks { tsc: self.clock(), one_shot: measure_apic_timer(&self.clock()) };
+        Cpus::start(&self.pool, &mut self.firmware.trampoline, clocks, probe)
+    }
+
+    /// Lets the boot CPU reach a device's registers, until it starts on its job.
+    pub fn map_device(&self, range: Range<u64>) -> Result<(), OutOfMemory> {
+        self.firmware.boot_map.borrow_mut().map(&self.pool, Extent::covering(range), Access::Device)
+    }
+
+    /// An address space with what any host code needs, and nothing else: the host's code and
+    /// statics, the local APIC, and the means to report a failure and to power off.
+    pub fn address_space(&self) -> Result<AddressSpace, OutOfMemory> {
+        let mut space = AddressSpace::new(&self.pool, self.largest_page)?;
+        if let Some(framebuffer) = self.outlets.surface.and_then(Surface::framebuffer) {
+            space.map_write_combining(&self.pool, framebuffer)?;
+        }
+        let devices = LocalApic::current().page().into_iter().chain(self.power.pages());
+        let devices = devices.chain(self.firmware.watchdog.iter().flat_map(Watchdog::pages));
+        let devices = devices.chain(self.outlets.pages()).map(|pages| (pages, Access::Device));
+        let per_cpu = percpu::pages().map(|pages| (pages, Access::Data));
+        for (extent, access) in image::parts().into_iter().chain(per_cpu).chain(devices) {
+            space.map(&self.pool, extent, access)?;
+        }
+        Ok(space)
+    }
+
+    /// Whether the loader's command line has this word.
+    pub fn has_option(&self, word: &str) -> bool {
+        has_word(self.command_line, word)
+    }
+
+    /// Every PCI function.
+    pub fn pci(&self) -> impl Iterator<Item = pci::Function> {
+        pci::functions(self.firmware.acpi.table(b"MCFG"), |window| self.map_device(window).is_ok())
+    }
+
+    /// Looks for the chipset's watchdog, and sets it for twice the lockup detector's `timeout`, so
+    /// that the detector reports first. Call this before any [`Self::address_space`].
+    pub fn find_watchdog(&mut self, timeout: Duration) {
+        let map = |pages: Extent| self.map_device(pages.range()).is_ok();
+        let timeout = timeout.saturating_mul(2);
+        // Firmware that describes one may be using the registers in ways of its own.
+        let found = match self.firmware.acpi.table(b"WDAT") {
+            [] => self.pci().find_map(|function| watchdog::probe(map, function, timeout)),
+            table => watchdog::parse_wdat(table, timeout),
+        };
+        self.firmware.watchdog = found.filter(|found| found.pages().all(map));
+        if self.firmware.watchdog.as_ref().is_some_and(Watchdog::take_reset_cause) {
+            say(format_args!("the chipset's watchdog caused the last reset"));
+        }
+    }
+
+    /// Starts that watchdog, and makes a CPU that is silent for `timeout` a fatal error. Some CPU
+    /// must run the check at each [`next_lockup_check`](crate::next_lockup_check).
+    pub fn start_lockup_detector(&self, timeout: Duration) {
+        let silent = format_args!("watchdog: a silent CPU after {} s", timeout.as_secs());
+        if let Some(watchdog) = self.firmware.watchdog.clone() {
+            say(format_args!("{silent}; {watchdog}"));
+            watchdog.start();
+        } else {
+            say(format_args!("{silent}; none in the chipset"));
+        }
+        lockup_detector::start(timeout, self.clock().now());
+    }
+
+    /// Makes `cpu` the one that [`IO_BELL`](crate::IO_BELL) wakes, and has serial input ring it if
+    /// that is `wanted`. Returns false if input has to be polled.
+    pub fn route_serial_input(&self, cpu: ApicId, wanted: bool) -> bool {
+        IO_CPU.store(cpu.0, Ordering::Relaxed);
+        let (acpi, Some(uart)) = (&self.firmware.acpi, self.outlets.uart().filter(|_| wanted))
+        else {
+            return true;
+        };
+        let is_routed =
+            serial::irq(&uart).is_some_and(|irq| ioapic::ring_for(acpi, acpi.isa_line(irq), cpu));
+        if is_routed {
+            Serial::interrupt_on_input();
+        }
+        is_routed
+    }
+
+    /// Takes the power button from the firmware, and has it ring [`IO_BELL`](crate::IO_BELL) on
+    /// `cpu`. Returns false if the button has to be polled.
+    pub fn route_power_button(&self, cpu: ApicId) -> bool {
+        let acpi = &self.firmware.acpi;
+        let is_routed = acpi.sci().is_none_or(|line| ioapic::ring_for(acpi, line, cpu));
+        self.power.claim_button(acpi);
+        is_routed
+    }
+
+    /// Raises `interrupt` at each edge of the ISA line that the firmware gave a function's INTx.
+    ///
+    /// Only AML knows where INTx reaches an IO-APIC, so this is a guess, and a line may be shared:
+    /// the caller must poll until it has seen the interrupt come.
+    pub fn route_intx(&self, irq: u8, interrupt: &Interrupt) {
+        if irq != 0 && irq < ISA_LINES {
+            let line = IrqLine { level: false, ..self.firmware.acpi.isa_line(irq) };
+            ioapic::route(&self.firmware.acpi, line, interrupt.vector, interrupt.cpu);
+        }
+    }
+}
+
+/// The APIC timer's rate, unless it can go by the TSC. Microcode can fix that mode, so it is loaded first.
+fn measure_apic_timer(tsc: &Clock) -> Option<Clock> {
+    if cpuid::TSC_DEADLINE.here() {
+        let mended_by = CpuIdentity::here().microcode_for_tsc_deadline()?;
+        say(format_args!(
+            "the TSC deadline is faulty before microcode {mended_by:#x}, and is not used"
+        ));
+    }
+    let hz = calibrate::apic_hz(LocalApic::current(), tsc.hz());
+    Some(Clock::new(
+        hz.unwrap_or_else(|| {
+            fatal(format_args!(
+                "the APIC timer does not count: turn the timers on in the firmware set-up"
+            ))
+        }),
+        0,
+    ))
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.loader.map_or(Ok(()), |loader| write!(f, "{loader} on "))?;
+        write!(
+            f,
+            "{}, at {:#x}",
+            if self.0.uefi { "UEFI" } else { "BIOS" },
+            image::host_range().start
+        )?;
+        let notes = [
+            (self.0.from_initrd, "payload in the initrd"),
+            (self.0.five_levels, "left 5-level paging"),
+        ];
+        notes.into_iter().filter(|note| note.0).try_for_each(|(_, note)| write!(f, ", {note}"))?;
+        let apic = if LocalApic::current().page().is_some() { "xAPIC" } else { "x2APIC" };
+        write!(f, "; {apic}; TSC timed by {}", self.0.reference_clock)
+    }
+}
