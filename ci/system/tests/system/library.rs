@@ -4,6 +4,13 @@ use hardtack_bake::{Appliance, Image};
 use hardtack_system_tests::{Qemu, checkout, commands_of, folder, sh};
 use object::{Object, ObjectSymbol};
 
+use crate::binary;
+
+/// Part of the name of a function that is compiled once for each kind of virtio device.
+const VIRTIO_KIND: &str =
+    "VirtioFunction$LT$B$GT$$u20$as$u20$hardtack_vmm..machine..device..BusDevice$GT$4poll";
+const LEFT_OUT: [&str; 3] = ["hardtack_net", "hardtack_storage", "hardtack_drivers"];
+
 #[test]
 fn a_host_of_ones_own_has_its_devices_and_hypercalls_and_nothing_unused() {
     let commands = commands_of("docs/library.md", "images/library");
@@ -20,8 +27,12 @@ fn a_host_of_ones_own_has_its_devices_and_hypercalls_and_nothing_unused() {
     let host = appliance.host().build_for(&appliance).unwrap();
     let elf = object::File::parse(host.elf()).unwrap();
     let count = |part| elf.symbols().filter(|symbol| symbol.name().unwrap().contains(part)).count();
-    assert_eq!(count("Virtio$GT$5serve"), 2, "kinds of virtio device: entropy, and its own");
-    assert_eq!(["hardtack_net", "hardtack_storage", "hardtack_drivers"].map(count), [0; 3]);
+    assert_eq!(count(VIRTIO_KIND), 2, "kinds of virtio device: entropy, and its own");
+    assert_eq!(LEFT_OUT.map(count), [0; 3]);
+    let (_, whole_host) = binary::host();
+    for name in LEFT_OUT {
+        binary::find(&whole_host, &[name]);
+    }
 
     let mut machine = Qemu::new(&["open", "closed"]).file("-kernel", &image).boot();
     let closed = &mut machine.guest("closed");
