@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hardtack_bake::bochs;
+use hardtack_bake::emulator::bochs;
 
 use crate::Machine;
 use crate::process::{Emulator, Permit, Process};

@@ -10,7 +10,7 @@ use std::sync::{Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hardtack_bake::bochs;
+use hardtack_bake::emulator::bochs;
 
 use crate::folder;
 

@@ -24,5 +24,6 @@ mod refusals;
 mod selftest;
 mod sharing;
 mod smp;
+mod structure;
 mod supervision;
 mod tool;
