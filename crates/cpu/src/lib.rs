@@ -29,6 +29,8 @@ pub mod msr;
 mod platform;
 mod posted;
 mod resident;
+#[doc(hidden)]
+pub mod shared;
 pub mod spec;
 pub mod speculation;
 mod state;

@@ -1,8 +1,8 @@
-//! Injecting exceptions, interrupts and NMIs (15.20, 15.21).
+//! Injecting exceptions and NMIs (15.20, 15.21).
 
 use hardtack_cpu::spec::{cr0, dr6, rflags, vector};
 use hardtack_cpu::{Exit, NmiStatus};
-use hardtack_types::{Vector, low8};
+use hardtack_types::low8;
 
 use crate::SvmVcpu;
 use crate::features::Feature;
@@ -21,13 +21,6 @@ pub(crate) enum NmiMask {
     /// Single-stepping over that IRET, to inject a pending NMI right after it. `rflags` and `dr6`
     /// are the guest's own values.
     SteppingIret { rip: u64, rflags: u64, dr6: u64 },
-}
-
-impl NmiMask {
-    #[inline]
-    pub fn is_stepping(&self) -> bool {
-        matches!(self, Self::SteppingIret { .. })
-    }
 }
 
 impl SvmVcpu {
@@ -66,28 +59,6 @@ impl SvmVcpu {
             self.vmcb.set_dr6(self.vmcb.dr6 & !dr6::BREAKPOINTS | dr6::SINGLE_STEP);
             self.inject_exception(vector::DB, None);
         }
-    }
-
-    /// Interrupts go by V_IRQ, which the CPU delivers by itself once the guest can take them. The
-    /// caller has already checked the task priority (TPR), as every write to it exits.
-    #[inline]
-    pub(crate) fn offer_interrupt(&mut self, vector: Option<Vector>) {
-        const OFFER: u32 = interrupt::V_IRQ | interrupt::V_INTR_PRIO | interrupt::V_IGN_TPR;
-        if self.offered == vector {
-            return;
-        }
-        self.offered = vector;
-        let mut control = self.vmcb.interrupt_control & !OFFER;
-        if let Some(Vector(vector)) = vector {
-            control |= OFFER;
-            self.vmcb.set_interrupt_vector(vector.into());
-        }
-        self.vmcb.set_interrupt_control(control);
-    }
-
-    #[inline]
-    pub(crate) fn taken_interrupt(&mut self) -> Option<Vector> {
-        self.offered.take_if(|_| self.vmcb.interrupt_control & interrupt::V_IRQ == 0)
     }
 
     pub(crate) fn inject_nmi(&mut self) -> NmiStatus {

@@ -6,6 +6,7 @@ use hardtack_emulate::{CodeSize, CrAccess, CrOperation, decode_cr, length_of, op
 use hardtack_types::{GuestPhysAddr, GuestVirtAddr, Width, low16};
 
 use crate::SvmVcpu;
+use crate::events::NmiMask;
 use crate::features::Feature;
 use crate::spec::{event, exit, fault, ioio};
 
@@ -53,7 +54,7 @@ impl SvmVcpu {
         code: u32,
         mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
     ) -> Option<Exit> {
-        if self.nmi.is_stepping() && self.end_iret_step(code) {
+        if matches!(self.nmi, NmiMask::SteppingIret { .. }) && self.end_iret_step(code) {
             return handle(self, Exit::NmiWindow);
         }
         match code {

@@ -3,6 +3,7 @@
 use core::fmt;
 
 use hardtack_cpu::cpuid::{self, Source};
+use hardtack_cpu::shared::write_features;
 
 use crate::spec::{FEATURE_LEAF, msr};
 
@@ -83,13 +84,7 @@ impl Features {
 impl fmt::Display for Features {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "nested paging, {} ASIDs", self.asids)?;
-        for (wanted, mut separator) in [(true, ", "), (false, "; without ")] {
-            for (_, name) in NAMES.iter().filter(|(feature, _)| self.has(*feature) == wanted) {
-                write!(f, "{separator}{name}")?;
-                separator = ", ";
-            }
-        }
-        Ok(())
+        write_features(f, &NAMES.map(|(feature, name)| (name, self.has(feature))))
     }
 }
 

@@ -4,7 +4,7 @@ use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, attribute, cr4, dr6, dr7, efer, rflags};
 use hardtack_cpu::{
     DescriptorTable, Emulated, Exception, Exit, NmiStatus, Reset, Resident, SegmentState, State,
-    Vcpu, code, msr,
+    Vcpu, code, shared,
 };
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
@@ -82,13 +82,7 @@ impl SvmVcpu {
         self.vmcb.intercept(exit::IRET, false);
 
         self.mitigations = cpu.plan.mitigations().bits();
-        let optional = [
-            cpu.extended.tsc_aux.then_some(msr::TSC_AUX),
-            cpu.extended.spec_ctrl.then_some(msr::SPEC_CTRL),
-            (cpu.plan.guest().pred_cmd != 0).then_some(msr::PRED_CMD),
-            cpu.plan.guest().flush_cmd.then_some(msr::FLUSH_CMD),
-        ];
-        for msr in msr::GUEST_OWNED.into_iter().chain(optional.into_iter().flatten()) {
+        for msr in shared::passthrough_msrs(&cpu.plan, cpu.extended) {
             self.permissions.allow(msr);
         }
         let vmcb = self.vmcb.fields_mut();
@@ -174,27 +168,11 @@ impl Vcpu for SvmVcpu {
         let Paging { cr0, cr3, cr4, efer } = self.paging();
         let table =
             |SegmentState { base, limit, .. }| DescriptorTable { base, limit: low16(limit.into()) };
-        let vmcb = &self.vmcb;
-        State {
-            registers: self.registers,
-            rip: vmcb.rip,
-            rflags: vmcb.rflags,
-            cr0,
-            cr2: vmcb.cr2,
-            cr3,
-            cr4,
-            efer,
-            es: vmcb.es,
-            cs: vmcb.cs,
-            ss: vmcb.ss,
-            ds: vmcb.ds,
-            fs: vmcb.fs,
-            gs: vmcb.gs,
-            ldtr: vmcb.ldtr,
-            tr: vmcb.tr,
-            gdtr: table(vmcb.gdtr),
-            idtr: table(vmcb.idtr),
-        }
+        let vmcb::Fields { es, cs, ss, ds, fs, gs, ldtr, tr, rip, rflags, cr2, .. } = *self.vmcb;
+        let (gdtr, idtr) = (table(self.vmcb.gdtr), table(self.vmcb.idtr));
+        let descriptors =
+            State { es, cs, ss, ds, fs, gs, ldtr, tr, gdtr, idtr, ..State::default() };
+        State { registers: self.registers, rip, rflags, cr0, cr2, cr3, cr4, efer, ..descriptors }
     }
 
     fn watch_spinning(&mut self, cpu: &Svm) {
@@ -325,14 +303,26 @@ impl Vcpu for SvmVcpu {
         self.vmcb.set_tsc_offset(offset);
     }
 
+    /// Interrupts go by V_IRQ, which the CPU delivers by itself once the guest can take them. The
+    /// caller has already checked the task priority (TPR), as every write to it exits.
     #[inline]
     fn offer(&mut self, vector: Option<Vector>) {
-        self.offer_interrupt(vector);
+        const OFFER: u32 = interrupt::V_IRQ | interrupt::V_INTR_PRIO | interrupt::V_IGN_TPR;
+        if self.offered == vector {
+            return;
+        }
+        self.offered = vector;
+        let mut control = self.vmcb.interrupt_control & !OFFER;
+        if let Some(Vector(vector)) = vector {
+            control |= OFFER;
+            self.vmcb.set_interrupt_vector(vector.into());
+        }
+        self.vmcb.set_interrupt_control(control);
     }
 
     #[inline]
     fn taken(&mut self) -> Option<Vector> {
-        self.taken_interrupt()
+        self.offered.take_if(|_| self.vmcb.interrupt_control & interrupt::V_IRQ == 0)
     }
 
     fn send_nmi(&mut self) -> NmiStatus {

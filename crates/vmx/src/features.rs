@@ -3,6 +3,7 @@
 use core::fmt;
 
 use hardtack_cpu::cpuid::{self, Source};
+use hardtack_cpu::shared::write_features;
 use hardtack_types::{high32, low8, low32};
 use x86::msr;
 
@@ -37,13 +38,15 @@ pub(crate) struct Controls {
     pub entry: u32,
 }
 
+/// A control field, numbered by its capability MSR.
 #[derive(Clone, Copy)]
+#[repr(u32)]
 enum Control {
-    Pin,
-    Primary,
-    Secondary,
-    Exit,
-    Entry,
+    Pin = msr::IA32_VMX_TRUE_PINBASED_CTLS,
+    Primary = msr::IA32_VMX_TRUE_PROCBASED_CTLS,
+    Secondary = msr::IA32_VMX_PROCBASED_CTLS2,
+    Exit = msr::IA32_VMX_TRUE_EXIT_CTLS,
+    Entry = msr::IA32_VMX_TRUE_ENTRY_CTLS,
 }
 
 impl Controls {
@@ -62,13 +65,7 @@ impl Control {
     /// The field's capability MSR. Its low half has the controls that must be set, and its high
     /// half those that may be.
     fn msr(self) -> u32 {
-        match self {
-            Self::Pin => msr::IA32_VMX_TRUE_PINBASED_CTLS,
-            Self::Primary => msr::IA32_VMX_TRUE_PROCBASED_CTLS,
-            Self::Secondary => msr::IA32_VMX_PROCBASED_CTLS2,
-            Self::Exit => msr::IA32_VMX_TRUE_EXIT_CTLS,
-            Self::Entry => msr::IA32_VMX_TRUE_ENTRY_CTLS,
-        }
+        self as u32
     }
 }
 
@@ -278,14 +275,7 @@ pub(crate) fn check_fixed(cr: u8, value: u64, ones: u64, allowed: u64) -> Result
 impl fmt::Display for Features {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("EPT")?;
-        for (wanted, mut separator) in [(true, ", "), (false, "; without ")] {
-            for (_, name, ..) in OPTIONAL.iter().filter(|row| self.flags.contains(row.0) == wanted)
-            {
-                write!(f, "{separator}{name}")?;
-                separator = ", ";
-            }
-        }
-        Ok(())
+        write_features(f, &OPTIONAL.map(|(flag, name, ..)| (name, self.flags.contains(flag))))
     }
 }
 

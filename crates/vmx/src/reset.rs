@@ -1,7 +1,7 @@
 //! Initializing a VMCS: the controls that confine the guest, the host state and the guest state.
 
 use hardtack_cpu::spec::{PAT_RESET, cr0, dr7, efer, vector};
-use hardtack_cpu::{PostedInterruptDescriptor, Reset, SegmentState, State, Vcpu, msr};
+use hardtack_cpu::{PostedInterruptDescriptor, Reset, SegmentState, State, Vcpu, shared};
 use hardtack_emulate::Segment;
 use hardtack_types::{low16, low32};
 use x86::vmx::vmcs::{control, guest, host};
@@ -57,10 +57,16 @@ const ALWAYS_ZERO: [u32; 19] = [
     guest::PENDING_DBG_EXCEPTIONS,
 ];
 
+/// The field that is to the segment register with this `index` what `of_es` is to ES.
+#[inline(always)]
+pub(crate) fn segment_field(of_es: u32, index: u32) -> u32 {
+    of_es.wrapping_add(index << 1)
+}
+
 /// The selector, access-rights, limit and base fields of ES, CS, SS, DS, FS, GS, LDTR and TR.
 pub(crate) fn segment_fields() -> impl Iterator<Item = [u32; 4]> {
     let es = [guest::ES_SELECTOR, guest::ES_ACCESS_RIGHTS, guest::ES_LIMIT, guest::ES_BASE];
-    (0..8u32).map(move |index| es.map(|field| field.wrapping_add(index << 1)))
+    (0..8u32).map(move |index| es.map(|field| segment_field(field, index)))
 }
 
 fn access_rights(segment: &SegmentState) -> u64 {
@@ -151,14 +157,7 @@ impl VmxVcpu {
         }
         self.mitigations = cpu.plan.mitigations().bits();
 
-        let (guest, host_bits) = (cpu.plan.guest(), cpu.plan.host_spec_ctrl());
-        let optional = [
-            cpu.extended.tsc_aux.then_some(msr::TSC_AUX),
-            (guest.spec_ctrl != 0 && host_bits == 0).then_some(msr::SPEC_CTRL),
-            (guest.pred_cmd != 0).then_some(msr::PRED_CMD),
-            guest.flush_cmd.then_some(msr::FLUSH_CMD),
-        ];
-        for msr in msr::GUEST_OWNED.into_iter().chain(optional.into_iter().flatten()) {
+        for msr in shared::passthrough_msrs(&cpu.plan, cpu.extended) {
             self.msr_bitmap.allow(msr);
         }
 

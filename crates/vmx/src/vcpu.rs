@@ -16,7 +16,7 @@ use crate::enter::PendingWork;
 use crate::features::Feature;
 use crate::interrupts::{Offer, VirtualApic};
 use crate::msr_bitmap::MsrBitmap;
-use crate::reset::SHADOWED_CR0;
+use crate::reset::{SHADOWED_CR0, segment_field};
 use crate::spec::{Pin, Secondary, blocking, event, pdpte, rights};
 use crate::unswitched::Unswitched;
 use crate::vmcs::{Field, PDPTES, Vmcs};
@@ -162,14 +162,7 @@ impl Vcpu for VmxVcpu {
 
     /// These are never cached, as the guest changes FS's and GS's without an exit.
     fn segment_base(&mut self, segment: Segment) -> u64 {
-        let field = match segment {
-            Segment::Es => guest::ES_BASE,
-            Segment::Cs => guest::CS_BASE,
-            Segment::Ss => guest::SS_BASE,
-            Segment::Ds => guest::DS_BASE,
-            Segment::Fs => guest::FS_BASE,
-            Segment::Gs => guest::GS_BASE,
-        };
+        let field = segment_field(guest::ES_BASE, segment as u32);
         self.vmcs.uncached(|vmcs| vmcs.read(field)).unwrap_or(0)
     }
 
