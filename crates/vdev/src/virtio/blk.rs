@@ -25,15 +25,6 @@ enum Step {
     Finish(Status),
 }
 
-/// The request fails with `VIRTIO_BLK_S_IOERR`, though the queue is intact.
-struct IoError;
-
-impl From<Fault> for IoError {
-    fn from(_: Fault) -> Self {
-        Self
-    }
-}
-
 /// virtio-blk. It carries out one request at a time, in the order of the queue.
 pub struct Blk<D> {
     disk: D,
@@ -75,40 +66,38 @@ impl<D: Disk> Blk<D> {
         self.error.take()
     }
 
-    fn record_error(&mut self, error: disk::Error) -> IoError {
+    fn record_error(&mut self, error: disk::Error) -> Status {
         if matches!(error, disk::Error::Full | disk::Error::Damaged) {
             self.error = Some(error);
         }
-        IoError
+        Status::Ioerr
     }
 
-    fn start(&mut self, chain: &mut Chain, ram: &impl GuestRam) -> Result<Step, IoError> {
-        let BlockIo { op, offset, len } = match blk_request::parse(chain, ram, &self.id, false) {
-            Ok(io) => io,
-            Err(status) => return Ok(Step::Finish(status)),
-        };
+    fn start(&mut self, chain: &mut Chain, ram: &impl GuestRam) -> Result<Step, Status> {
+        let BlockIo { op, offset, len } = blk_request::parse(chain, ram, &self.id, false)?;
         let step = match op {
             Op::Flush => return Ok(Step::Flush),
             Op::Read => Step::Read { offset },
             Op::Write if !self.disk.is_read_only() => Step::Write { offset },
-            _ => return Err(IoError),
+            _ => return Err(Status::Ioerr),
         };
         // A transfer must be whole sectors, all on the disk. It may be empty.
-        let end = offset.checked_add(len).ok_or(IoError)?;
+        let end = offset.checked_add(len).ok_or(Status::Ioerr)?;
         if !end.is_multiple_of(SECTOR) || end > self.disk.size() {
-            return Err(IoError);
+            return Err(Status::Ioerr);
         }
         self.counts.transfer(len);
         Ok(step)
     }
 
-    /// Does a bounded piece of a request, and says what comes next.
+    /// Does a bounded piece of a request, and says what comes next. `Err` ends the request with
+    /// that status, and leaves the queue intact.
     fn step(
         &mut self,
         step: Step,
         chain: &mut Chain,
         pass: &mut Pass<impl GuestRam>,
-    ) -> Result<Step, IoError> {
+    ) -> Result<Step, Status> {
         let (ram, budget) = (pass.ram, &mut pass.budget);
         Ok(match step {
             Step::Start => self.start(chain, ram)?,
@@ -119,7 +108,7 @@ impl<D: Disk> Blk<D> {
                     Err(error) => return Err(self.record_error(error)),
                 };
                 budget.spend(bytes.len());
-                chain.write(ram, bytes)?;
+                chain.write(ram, bytes).map_err(|_| Status::Ioerr)?;
                 Step::Read { offset: offset.saturating_add(bytes.len() as u64) }
             }
             Step::Write { offset } if chain.readable() > 0 => {
@@ -180,7 +169,7 @@ impl<D: Disk> Device for Blk<D> {
                     self.current = Some((chain, step));
                     return Ok(());
                 }
-                step = self.step(step, &mut chain, pass).unwrap_or(Step::Finish(Status::Ioerr));
+                step = self.step(step, &mut chain, pass).unwrap_or_else(Step::Finish);
             };
             self.counts.finish(status == Status::Ok);
             blk_request::complete(chain, status, pass)?;
