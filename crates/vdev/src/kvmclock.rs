@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use hardtack_types::{GuestPhysAddr, GuestRam, Instant, NotRam, low32};
 use static_assertions::const_assert_eq;
-use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
 
 use crate::timing::SECOND;
 
@@ -73,14 +73,12 @@ impl TimeInfo {
     /// in step, and that all are given this same structure.
     pub fn new(tsc: u64, time: Instant, scale: Scale, stable: bool) -> Self {
         Self {
-            version: 0,
-            reserved: 0,
             tsc_timestamp: tsc,
             system_time: time.as_nanos(),
             tsc_to_system_mul: scale.mul,
             tsc_shift: scale.shift,
             flags: if stable { spec::TSC_STABLE } else { 0 },
-            padding: [0; 2],
+            ..Self::new_zeroed()
         }
     }
 

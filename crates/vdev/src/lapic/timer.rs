@@ -8,7 +8,7 @@ use super::spec::lvt;
 use crate::timing::{Backlog, later};
 
 /// Every method that takes `now`, except `tsc_deadline`, expects `advance(now)` to have run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Timer {
     lvt: u32,
     initial_count: u32,
@@ -21,14 +21,7 @@ pub(super) struct Timer {
 
 impl Timer {
     pub fn new() -> Self {
-        Self {
-            lvt: lvt::MASKED,
-            initial_count: 0,
-            divide: 0,
-            tsc_deadline: 0,
-            expires: Instant::NEVER,
-            backlog: Backlog::default(),
-        }
+        Self { lvt: lvt::MASKED, expires: Instant::NEVER, ..Self::default() }
     }
 
     #[inline]

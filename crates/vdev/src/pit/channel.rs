@@ -17,7 +17,7 @@ enum Mode {
     HardwareStrobe,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Channel {
     /// The last control word's access, mode and BCD fields.
     control: u8,
@@ -37,18 +37,8 @@ pub(super) struct Channel {
 impl Channel {
     /// A channel that has had this control word and waits for a count.
     pub fn new(word: u8, gate: bool) -> Self {
-        Self {
-            control: word & (control::ACCESS | control::MODE | control::BCD),
-            gate,
-            written: None,
-            loaded: None,
-            elapsed: 0,
-            null_count: true,
-            first_byte: None,
-            reads_second_byte: false,
-            latched_count: None,
-            latched_status: None,
-        }
+        let control = word & (control::ACCESS | control::MODE | control::BCD);
+        Self { control, gate, null_count: true, ..Self::default() }
     }
 
     pub fn program(&mut self, word: u8) {

@@ -12,7 +12,7 @@ const TRANSPORT_FEATURES: Features =
 
 /// The transport's state that a device reset clears. A field answers only to an access of its own
 /// width, or of 32 bits if it has 64 (4.1.3.1).
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Common {
     /// The features that the driver has written.
     pub features: Features,
@@ -29,17 +29,7 @@ pub(super) struct Common {
 
 impl Common {
     pub fn new(queue_count: u16) -> Self {
-        Self {
-            features: Features::empty(),
-            config_vector: NO_VECTOR,
-            fault: None,
-            status: DeviceStatus::empty(),
-            device_feature_select: 0,
-            driver_feature_select: 0,
-            queue_select: 0,
-            queue_count,
-            queues: [Queue::RESET; _],
-        }
+        Self { config_vector: NO_VECTOR, queue_count, ..Self::default() }
     }
 
     /// Whether the device may use its queues.

@@ -26,17 +26,22 @@ pub(super) struct Queue {
     next_used: u16,
 }
 
-impl Queue {
-    pub const RESET: Self = Self {
-        size: QUEUE_SIZE,
-        vector: NO_VECTOR,
-        is_enabled: false,
-        is_notified: false,
-        areas: [GuestPhysAddr(0); 3],
-        next_available: 0,
-        next_used: 0,
-    };
+impl Default for Queue {
+    /// As a reset leaves it.
+    fn default() -> Self {
+        Self {
+            size: QUEUE_SIZE,
+            vector: NO_VECTOR,
+            is_enabled: false,
+            is_notified: false,
+            areas: [GuestPhysAddr(0); 3],
+            next_available: 0,
+            next_used: 0,
+        }
+    }
+}
 
+impl Queue {
     /// Where in a ring a free-running index points.
     fn position(&self, index: u16) -> u16 {
         index & self.size.wrapping_sub(1)
