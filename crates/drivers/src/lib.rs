@@ -45,7 +45,10 @@ pub use bus::Bus;
 use hardtack_manifest::pci::{self, Driver, NoDriver};
 use hardtack_mmu::OutOfMemory;
 
-use crate::platform::{Clock, Function};
+use crate::platform::{Clock, Function, wait};
+
+/// An error message, worded as the end of a sentence.
+type Why = &'static str;
 
 /// Why a function has no driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,14 +89,7 @@ pub fn why_unsupported(function: Function) -> NoDriver {
 /// Spins until `done`, and returns whether that came within `millis`.
 #[inline(never)]
 fn wait_until(clock: &Clock, millis: u64, done: &mut dyn FnMut() -> bool) -> bool {
-    let deadline = clock.now().after(Duration::from_millis(millis));
-    while clock.now() < deadline {
-        if done() {
-            return true;
-        }
-        core::hint::spin_loop();
-    }
-    done()
+    wait(clock, Duration::from_millis(millis), done)
 }
 
 /// Busy-waits, for hardware that must not be touched for a while.
@@ -103,8 +99,5 @@ fn delay(clock: &Clock, millis: u64) {
 
 #[inline(never)]
 fn delay_micros(clock: &Clock, micros: u64) {
-    let deadline = clock.now().after(Duration::from_micros(micros));
-    while clock.now() < deadline {
-        core::hint::spin_loop();
-    }
+    wait(clock, Duration::from_micros(micros), || false);
 }

@@ -95,6 +95,17 @@ impl Clock {
     }
 }
 
+/// As [`hardtack_platform::internal::wait`], in virtual time.
+pub fn wait(clock: &Clock, limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let deadline = clock.now().after(limit);
+    while clock.now() < deadline {
+        if done() {
+            return true;
+        }
+    }
+    done()
+}
+
 pub struct Machine;
 
 impl Machine {

@@ -4,11 +4,10 @@
 pub use {
     core::ptr::{read_volatile, write_volatile},
     hardtack_cpu::Clock,
-    hardtack_platform::pci::Function,
-    hardtack_platform::{DiskInterrupt, Interrupt, Machine},
+    hardtack_platform::{DiskInterrupt, Interrupt, Machine, internal::wait, pci::Function},
 };
 
 #[cfg(test)]
 pub use crate::model::{
-    Clock, DiskInterrupt, Function, Interrupt, Machine, read_volatile, write_volatile,
+    Clock, DiskInterrupt, Function, Interrupt, Machine, read_volatile, wait, write_volatile,
 };

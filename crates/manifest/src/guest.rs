@@ -5,7 +5,7 @@ use hardtack_types::GuestPhysAddr;
 use heapless::{String, Vec};
 
 use crate::layout::RAM_GRANULE;
-use crate::spec::{DiskRecord, GuestRecord, List, SegmentRecord, setting};
+use crate::spec::{DiskRecord, GuestRecord, SegmentRecord, setting};
 use crate::{Extent, IdentityAt, Supervision, Target, limit};
 
 /// A guest's name. It is never empty.
@@ -137,16 +137,17 @@ impl Guest {
         let seed = (GuestPhysAddr(record.seed_at.get()), record.seed_len.into());
         let [uuid, instance] =
             record.identity_at.map(|at| (at != 0).then_some(GuestPhysAddr(at.get().into())));
+        // Each list has the same capacity as its record's, so collecting cannot overflow.
         let guest = Self {
-            name: str::from_utf8(record.name.get()?).ok()?.try_into().ok()?,
+            name: str::from_utf8(record.name.checked()?).ok()?.try_into().ok()?,
             memory: record.memory.get(),
             cpus: record.cpus,
             restart: Restart::decode(record.restart)?,
             supervision: Supervision::decode(&record.supervision)?,
             hypercalls: Hypercalls::decode(record.hypercalls)?,
-            pin: decode_list(&record.pin, |cpu| cpu.get())?,
-            segments: decode_list(&record.segments, Segment::decode)?,
-            disks: decode_list(&record.disks, Disk::decode)?,
+            pin: record.pin.checked()?.iter().map(|cpu| cpu.get()).collect(),
+            segments: record.segments.checked()?.iter().map(Segment::decode).collect(),
+            disks: record.disks.checked()?.iter().map(Disk::decode).collect(),
             seed: (record.seed_len != 0).then_some(seed),
             identity_at: IdentityAt { uuid, instance },
             entry: Entry {
@@ -191,10 +192,4 @@ impl Disk {
             keep_changes: record.keep_changes != 0,
         }
     }
-}
-
-fn decode_list<R, T, const N: usize>(list: &List<R, N>, item: fn(&R) -> T) -> Option<Vec<T, N>> {
-    let mut items = Vec::new();
-    list.get()?.iter().try_for_each(|record| items.push(item(record)).ok())?;
-    Some(items)
 }

@@ -85,7 +85,7 @@ impl Host {
 
     pub(crate) fn decode(record: &HostRecord) -> Option<Self> {
         Some(Self {
-            name: record.name.get()?.iter().copied().collect(),
+            name: record.name.checked()?.iter().copied().collect(),
             cores: Cores::decode(record.cores)?,
             when_all_stopped: WhenAllStopped::decode(record.when_all_stopped)?,
             mitigations: record.mitigations != 0,

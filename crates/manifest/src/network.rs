@@ -10,7 +10,7 @@ use core::net::Ipv4Addr;
 use core::ops::{Deref, DerefMut};
 
 use zerocopy::little_endian::U16;
-use zerocopy::{FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 #[doc(hidden)]
 pub use self::trailer::{Ports, Trailer};
@@ -168,13 +168,17 @@ records! {
         /// Up to 32.
         pub prefix: u8,
     }
+}
 
-    /// A list of up to `N` items, stored inline.
-    #[repr(C)]
-    pub struct BoundedVec<T, const N: usize> {
-        len: u8,
-        items: [T; N],
-    }
+/// A list of up to `N` items, stored inline.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct BoundedVec<T, const N: usize> {
+    len: u8,
+    /// Those from `len` on are zero.
+    items: [T; N],
 }
 
 /// A guest's or a network's name.
@@ -295,6 +299,13 @@ impl Subnet {
 impl fmt::Display for Subnet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.ip(), self.prefix)
+    }
+}
+
+impl<T, const N: usize> BoundedVec<T, N> {
+    /// Its items, unless its stored length is beyond `N`.
+    pub(crate) fn checked(&self) -> Option<&[T]> {
+        self.items.get(..self.len.into())
     }
 }
 

@@ -4,20 +4,25 @@
 #[doc(hidden)]
 pub mod ahci;
 mod intel;
+#[doc(hidden)]
+pub mod vendor;
 
 use core::fmt;
 
+use hardtack_types::pci;
+
 pub use self::intel::{IntelMac, IntelNic};
+use self::vendor::{AMD, APPLE, INTEL};
 
 /// The class of network controllers.
-pub const NETWORK: u8 = 0x02;
+pub const NETWORK: u8 = pci::BASE_CLASS_NETWORK;
 /// The class of mass storage. Internal to Hardtack's crates.
 #[doc(hidden)]
-pub const STORAGE: u8 = 0x01;
+pub const STORAGE: u8 = pci::BASE_CLASS_STORAGE;
 /// Subclasses of mass storage (PCI Code and ID Assignment, 1.2).
 const SCSI: u8 = 0;
-const IDE: u8 = 1;
-const RAID: u8 = 4;
+const IDE: u8 = pci::SUBCLASS_IDE;
+const RAID: u8 = pci::CLASS_STORAGE_RAID[1];
 const SAS: u8 = 7;
 /// The class, subclass and interface of an AHCI controller.
 pub const AHCI: [u8; 3] = [1, 6, 1];
@@ -30,10 +35,6 @@ pub const VIRTIO_NET: u16 = 1;
 pub const VIRTIO_BLK: u16 = 2;
 const VIRTIO_SCSI: u16 = 8;
 
-const INTEL: u16 = 0x8086;
-const AMD: u16 = 0x1022;
-/// Some of its NVMe controllers have another class (Linux's `nvme_id_table`).
-const APPLE: u16 = 0x106b;
 /// Intel's Volume Management Device, as in Linux's `vmd_ids`.
 const VMD: [u16; 11] =
     [0x201d, 0x28c0, 0x467f, 0x4c3d, 0x7d0b, 0x9a0b, 0xa77f, 0xad0b, 0xb06f, 0xb07f, 0xb60b];
@@ -142,6 +143,7 @@ pub fn driver_for(id: (u16, u16), class: [u8; 3], subsystem: u16) -> Result<Driv
         (_, [NETWORK, ..]) if IntelMac::of(id).is_some() => Ok(Driver::Intel),
         (_, [NETWORK, ..]) if intel::is_fibre(id) => Err(NoDriver::Fibre),
         (_, [NETWORK, ..]) => Err(NoDriver::OtherNic),
+        // Some of Apple's NVMe controllers have another class (Linux's `nvme_id_table`).
         (_, NVME) | ((APPLE, 0x2001 | 0x2003 | 0x2005), _) => Ok(Driver::Nvme),
         (_, [STORAGE, ..]) if ahci::is_ahci(id, class) => Ok(Driver::Ahci),
         (_, [STORAGE, IDE, _]) => Err(NoDriver::IdeMode),

@@ -18,6 +18,7 @@ use static_assertions::const_assert_eq;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::network::{BoundedVec, Label};
 use crate::{checksum, limit};
 
 pub const PAGE: usize = to_usize(PAGE_SIZE);
@@ -67,7 +68,7 @@ records! {
         pub cores: u8,
         pub when_all_stopped: u8,
         pub mitigations: u8,
-        pub name: List<u8, { limit::NAME }>,
+        pub name: Label,
         pub power_button_grace: Seconds,
         pub reboot_after_fatal: Seconds,
         pub watchdog: Seconds,
@@ -91,22 +92,16 @@ records! {
         pub checksum: U64,
     }
 
-    /// The first `len` of `N` items. The others are zero.
-    pub struct List<T, const N: usize> {
-        pub len: u8,
-        pub items: [T; N],
-    }
-
     pub struct GuestRecord {
-        pub name: List<u8, { limit::NAME }>,
+        pub name: Label,
         pub memory: U64,
         pub cpus: u8,
         pub restart: u8,
         pub supervision: SupervisionRecord,
         pub hypercalls: u8,
-        pub pin: List<U16, { limit::CPUS }>,
-        pub segments: List<SegmentRecord, { limit::SEGMENTS }>,
-        pub disks: List<DiskRecord, { limit::DISKS }>,
+        pub pin: BoundedVec<U16, { limit::CPUS }>,
+        pub segments: BoundedVec<SegmentRecord, { limit::SEGMENTS }>,
+        pub disks: BoundedVec<DiskRecord, { limit::DISKS }>,
         pub seed_at: U64,
         /// Zero for no seed.
         pub seed_len: u8,
@@ -122,7 +117,7 @@ records! {
 
     pub struct SupervisionRecord {
         pub after: U64,
-        pub ready: List<u8, { limit::READY }>,
+        pub ready: BoundedVec<u8, { limit::READY }>,
         pub boot_deadline: Seconds,
         pub backoff: Seconds,
         /// Or [`NONE`].
@@ -179,12 +174,6 @@ impl<T: IntoBytes + Immutable> Checksummed<T> {
 pub fn manifest_len(guests: usize) -> Option<usize> {
     let records = guests.checked_mul(size_of::<GuestRecord>())?;
     records.checked_add(size_of::<Checksummed<Header>>())?.checked_next_multiple_of(PAGE)
-}
-
-impl<T, const N: usize> List<T, N> {
-    pub fn get(&self) -> Option<&[T]> {
-        self.items.get(..self.len.into())
-    }
 }
 
 const_assert_eq!(size_of::<Checksummed<Header>>(), 182);

@@ -56,7 +56,7 @@ impl Supervision {
     pub(crate) fn decode(record: &SupervisionRecord) -> Option<Self> {
         Some(Self {
             after: record.after.get(),
-            ready: Vec::from_slice(record.ready.get()?).ok()?,
+            ready: Vec::from_slice(record.ready.checked()?).ok()?,
             boot_deadline: seconds(record.boot_deadline),
             backoff: seconds(record.backoff)?,
             max_restarts: record.max_restarts.get().try_into().ok(),

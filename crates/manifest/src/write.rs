@@ -16,7 +16,8 @@ use lz4_flex::block::{compress_into, get_maximum_output_size};
 use xxhash_rust::xxh64::{Xxh64, xxh64};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::spec::{self, Checksummed, Header, List, SectionHeader};
+use crate::network::BoundedVec;
+use crate::spec::{self, Checksummed, Header, SectionHeader};
 use crate::{CHUNK, Extent, Guest, Host, Supervision, Uart, checksum, limit};
 
 /// A chunk as it will be stored. Packing is most of the work, and any thread can do it.
@@ -135,7 +136,7 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
                 cores: host.cores as u8,
                 when_all_stopped: host.when_all_stopped as u8,
                 mitigations: host.mitigations.into(),
-                name: encode_list(host.name.iter().copied()),
+                name: host.name.iter().copied().collect(),
                 power_button_grace: encode_time(host.power_button_grace)?,
                 reboot_after_fatal: encode_time(host.reboot_after_fatal)?,
                 watchdog: encode_time(host.watchdog)?,
@@ -231,18 +232,18 @@ fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
     let [uuid, instance] = [guest.identity_at.uuid, guest.identity_at.instance]
         .map(|at| narrow::<u32>(at.unwrap_or_default().0));
     let record = spec::GuestRecord {
-        name: encode_list(guest.name.bytes()),
+        name: guest.name.bytes().collect(),
         memory: guest.memory.into(),
         cpus: guest.cpus,
         restart: guest.restart as u8,
         supervision: encode_supervision(&guest.supervision)?,
         hypercalls: guest.hypercalls as u8,
-        pin: encode_list(guest.pin.iter().map(|&cpu| cpu.into())),
-        segments: encode_list(guest.segments.iter().map(|segment| spec::SegmentRecord {
+        pin: guest.pin.iter().map(|&cpu| cpu.into()).collect(),
+        segments: BoundedVec::from_iter(guest.segments.iter().map(|segment| spec::SegmentRecord {
             at: segment.at.0.into(),
             section: encode_extent(segment.section),
         })),
-        disks: encode_list(guest.disks.iter().map(|disk| spec::DiskRecord {
+        disks: BoundedVec::from_iter(guest.disks.iter().map(|disk| spec::DiskRecord {
             section: encode_extent(disk.section),
             len: disk.len.into(),
             overlay: disk.overlay.into(),
@@ -267,7 +268,7 @@ fn encode_guest(guest: &Guest) -> io::Result<spec::GuestRecord> {
 fn encode_supervision(policy: &Supervision) -> io::Result<spec::SupervisionRecord> {
     Ok(spec::SupervisionRecord {
         after: policy.after.into(),
-        ready: encode_list(policy.ready.iter().copied()),
+        ready: policy.ready.iter().copied().collect(),
         boot_deadline: encode_time(policy.boot_deadline)?,
         backoff: encode_time(policy.backoff)?,
         max_restarts: policy.max_restarts.map_or(spec::NONE, u32::from).into(),
@@ -285,15 +286,6 @@ fn encode_extent(Extent { offset, len, checksum }: Extent) -> spec::ExtentRecord
 
 fn encode_uart(Uart { at, access, baud }: Uart) -> spec::UartRecord {
     spec::UartRecord { at: at.into(), access: access as u8, baud: baud.unwrap_or(0).into() }
-}
-
-fn encode_list<T: FromZeros, const N: usize>(items: impl Iterator<Item = T>) -> List<T, N> {
-    let mut list = List::<T, N>::new_zeroed();
-    for (slot, item) in list.items.iter_mut().zip(items) {
-        *slot = item;
-        list.len += 1;
-    }
-    list
 }
 
 fn narrow<T: TryFrom<u64>>(value: u64) -> io::Result<T> {

@@ -98,7 +98,7 @@ impl VirtioBlk {
             (sizes | Blk::RO | Blk::FLUSH | Blk::DISCARD).into()
         };
         self.features = self.transport.negotiate(wanted)?;
-        self.transport.attach(0, &mut self.queue, true)?;
+        self.transport.attach(&mut self.queue, true)?;
         self.transport.start();
         Ok(())
     }

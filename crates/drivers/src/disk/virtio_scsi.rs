@@ -146,10 +146,10 @@ impl VirtioScsi {
     fn start(&mut self) -> Result<(), Why> {
         self.attempts = None;
         self.transport.negotiate(&mut |_| F::empty())?;
-        for (index, queue) in (0..2).zip(&mut self.idle_queues) {
-            self.transport.attach(index, queue, false)?;
+        for queue in &mut self.idle_queues {
+            self.transport.attach(queue, false)?;
         }
-        self.transport.attach(2, &mut self.queue, true)?;
+        self.transport.attach(&mut self.queue, true)?;
         self.transport.start();
         Ok(())
     }

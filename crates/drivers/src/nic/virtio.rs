@@ -221,8 +221,8 @@ impl Sink for VirtioNet {
 
 impl Hardware for VirtioNet {
     fn start(&mut self, _promiscuous: bool) -> Result<(), &'static str> {
-        self.transport.attach(RECEIVE, &mut self.receive.queue, true)?;
-        self.transport.attach(TRANSMIT, &mut self.transmit.queue, false)?;
+        self.transport.attach(&mut self.receive.queue, true)?;
+        self.transport.attach(&mut self.transmit.queue, false)?;
         self.transport.start();
         self.flush();
         Ok(())
@@ -263,7 +263,8 @@ mod tests {
     fn ring() -> BufferedQueue {
         let pool = FramePool::over(vec![0; 1 << 20].leak());
         let arena = &mut Arena::new(&pool);
-        let mut ring = BufferedQueue::new(Queue::new(arena, Queue::SIZE).unwrap(), arena).unwrap();
+        let mut ring =
+            BufferedQueue::new(Queue::new(arena, 1, Queue::SIZE).unwrap(), arena).unwrap();
         ring.queue.pretend_attached(Queue::SIZE);
         ring
     }

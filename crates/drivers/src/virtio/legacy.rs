@@ -9,8 +9,8 @@ use hardtack_types::{PAGE_SIZE, pci};
 use x86::io::{inb, inl, inw, outb, outl, outw};
 
 use super::{NO_QUEUE, NO_VECTOR, Queue};
-use crate::Bus;
 use crate::platform::Function;
+use crate::{Bus, Why};
 
 /// Offsets among the ports.
 mod header {
@@ -33,7 +33,7 @@ pub struct Legacy {
 }
 
 impl Legacy {
-    pub fn new(bus: &Bus, function: Function) -> Result<Self, &'static str> {
+    pub fn new(bus: &Bus, function: Function) -> Result<Self, Why> {
         let bar = function.read32(pci::BASE_ADDRESS_0);
         if function.read8(pci::CLASS_REVISION) != 0 || bar & pci::BASE_ADDRESS_SPACE_IO == 0 {
             return Err("it has neither of virtio's interfaces");
@@ -91,21 +91,15 @@ impl Legacy {
         }
     }
 
-    pub fn attach(
-        &self,
-        index: u16,
-        queue: &mut Queue,
-        interrupts: bool,
-        vector: u16,
-    ) -> Result<(), &'static str> {
-        let size = self.select_queue(index);
-        if !size.is_power_of_two() || size != queue.capacity() {
+    pub fn attach(&self, queue: &mut Queue, interrupts: bool, vector: u16) -> Result<(), Why> {
+        let size = self.select_queue(queue.index);
+        if !size.is_power_of_two() || size != queue.capacity {
             return Err(NO_QUEUE);
         }
         let [table, ..] = queue.areas();
         let page = u32::try_from(table.get() / PAGE_SIZE);
         let page = page.map_err(|_| "its queues cannot be in RAM above 16 TiB")?;
-        queue.reset(index, size, 0, interrupts);
+        queue.reset(size, 0, interrupts);
         // SAFETY: the ports are the function's. `queue` has the layout that it expects at `page`.
         unsafe {
             outl(self.port(header::QUEUE_PAGE), page);

@@ -12,7 +12,7 @@ use self::legacy::Legacy;
 use self::modern::Modern;
 pub use self::queue::{Buffer, Queue};
 use crate::platform::{Clock, Function, Interrupt};
-use crate::{Bus, Error, wait_until};
+use crate::{Bus, Error, Why, wait_until};
 
 const NO_VECTOR: u16 = 0xffff;
 const RESET_TIMEOUT_MILLIS: u64 = 1000;
@@ -65,7 +65,7 @@ impl Transport {
     }
 
     /// Resets the device, which stops it and detaches its queues.
-    pub fn reset(&self) -> Result<(), &'static str> {
+    pub fn reset(&self) -> Result<(), Why> {
         self.begin_reset();
         let done = wait_until(&self.clock, RESET_TIMEOUT_MILLIS, &mut || self.is_reset());
         if done { Ok(()) } else { Err("it did not finish its reset") }
@@ -94,7 +94,7 @@ impl Transport {
 
     /// After a reset: negotiates what `choose` picks of the offered features, and returns that
     /// (3.1.1). Only the legacy interface leaves `VERSION_1` out.
-    pub fn negotiate(&self, choose: &mut dyn FnMut(F) -> F) -> Result<F, &'static str> {
+    pub fn negotiate(&self, choose: &mut dyn FnMut(F) -> F) -> Result<F, Why> {
         self.add_status(DeviceStatus::ACKNOWLEDGE);
         self.add_status(DeviceStatus::DRIVER);
         let offered = match &self.interface {
@@ -125,20 +125,15 @@ impl Transport {
             Interface::Modern(_) => Queue::SIZE,
             Interface::Legacy(legacy) => legacy.select_queue(index),
         };
-        Ok(Queue::new(arena, entries)?)
+        Ok(Queue::new(arena, index, entries)?)
     }
 
-    /// Makes `queue`, emptied, the device's queue number `index`.
-    pub fn attach(
-        &self,
-        index: u16,
-        queue: &mut Queue,
-        interrupts: bool,
-    ) -> Result<(), &'static str> {
+    /// Empties `queue`, and gives it to the device.
+    pub fn attach(&self, queue: &mut Queue, interrupts: bool) -> Result<(), Why> {
         let vector = if interrupts && self.has_vector { 0 } else { NO_VECTOR };
         match &self.interface {
-            Interface::Modern(modern) => modern.attach(index, queue, interrupts, vector),
-            Interface::Legacy(legacy) => legacy.attach(index, queue, interrupts, vector),
+            Interface::Modern(modern) => modern.attach(queue, interrupts, vector),
+            Interface::Legacy(legacy) => legacy.attach(queue, interrupts, vector),
         }
     }
 

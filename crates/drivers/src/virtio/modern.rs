@@ -6,7 +6,7 @@ use virtio_spec::pci::CapCfgType;
 use super::{NO_QUEUE, Queue};
 use crate::platform::Function;
 use crate::registers::Registers;
-use crate::{Bus, Error};
+use crate::{Bus, Error, Why};
 
 /// No structure needs more, whatever its capability says.
 const MAX_STRUCTURE_LEN: u32 = 1 << 22;
@@ -89,20 +89,14 @@ impl Modern {
         }
     }
 
-    pub fn attach(
-        &self,
-        index: u16,
-        queue: &mut Queue,
-        interrupts: bool,
-        vector: u16,
-    ) -> Result<(), &'static str> {
-        self.common.write(common::QUEUE_SELECT, index);
-        let size = self.common.read::<u16>(common::QUEUE_SIZE).min(queue.capacity());
+    pub fn attach(&self, queue: &mut Queue, interrupts: bool, vector: u16) -> Result<(), Why> {
+        self.common.write(common::QUEUE_SELECT, queue.index);
+        let size = self.common.read::<u16>(common::QUEUE_SIZE).min(queue.capacity);
         if !size.is_power_of_two() {
             return Err(NO_QUEUE);
         }
         let doorbell = usize::from(self.common.read::<u16>(common::QUEUE_NOTIFY_OFF));
-        queue.reset(index, size, doorbell.saturating_mul(self.multiplier), interrupts);
+        queue.reset(size, doorbell.saturating_mul(self.multiplier), interrupts);
         self.common.write(common::QUEUE_SIZE, size);
         self.common.write(common::QUEUE_VECTOR, vector);
         for (offset, area) in common::QUEUE_AREAS.into_iter().zip(queue.areas()) {

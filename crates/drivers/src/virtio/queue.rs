@@ -40,13 +40,13 @@ struct Link {
 pub struct Queue {
     rings: Dma,
     /// The most entries that `rings` has room for, and where in it the two rings are.
-    capacity: u16,
+    pub(super) capacity: u16,
     available: usize,
     used: usize,
     links: [Link; Self::SIZE as usize],
     /// For a disk: the command tag of the chain that each descriptor heads.
     tags: [u8; Self::SIZE as usize],
-    index: u16,
+    pub(super) index: u16,
     /// The number of entries in each ring.
     entries: u16,
     doorbell: usize,
@@ -62,8 +62,8 @@ impl Queue {
     /// The most descriptors.
     pub const SIZE: u16 = 256;
 
-    /// A queue, which has no descriptors until it is attached.
-    pub fn new(arena: &mut Arena, capacity: u16) -> Result<Self, OutOfMemory> {
+    /// A device's queue number `index`, which has no descriptors until it is attached.
+    pub fn new(arena: &mut Arena, index: u16, capacity: u16) -> Result<Self, OutOfMemory> {
         let bytes = |width: usize| usize::from(capacity).wrapping_mul(width);
         let end = |ring: usize, width| ring.wrapping_add(bytes(width)).wrapping_add(ENTRIES + 2);
         let available = bytes(16);
@@ -75,7 +75,7 @@ impl Queue {
             used,
             links: [Link::default(); _],
             tags: [0; _],
-            index: 0,
+            index,
             entries: 0,
             doorbell: 0,
             first_free: 0,
@@ -86,24 +86,20 @@ impl Queue {
         })
     }
 
-    pub(super) fn reset(&mut self, index: u16, entries: u16, doorbell: usize, interrupts: bool) {
+    pub(super) fn reset(&mut self, entries: u16, doorbell: usize, interrupts: bool) {
         self.rings.clear();
         self.rings.store(self.available | FLAGS, if interrupts { 0 } else { SUPPRESS });
         self.links
             .iter_mut()
             .zip(1..=Self::SIZE)
             .for_each(|(link, next)| *link = Link { next, chain_len: 0 });
-        (self.index, self.entries, self.doorbell) = (index, entries, doorbell);
+        (self.entries, self.doorbell) = (entries, doorbell);
         self.free = self.size();
         (self.first_free, self.added, self.published, self.taken) = (0, 0, 0, 0);
     }
 
     pub(super) fn areas(&self) -> [DmaAddress; 3] {
         [TABLE, self.available, self.used].map(|area| self.rings.address(area))
-    }
-
-    pub(super) fn capacity(&self) -> u16 {
-        self.capacity
     }
 
     /// How many descriptors it has.
@@ -184,7 +180,7 @@ impl Queue {
 #[cfg(test)]
 impl Queue {
     pub fn pretend_attached(&mut self, size: u16) {
-        self.reset(1, size, 8, true);
+        self.reset(size, 8, true);
     }
 
     /// The number and length of each descriptor of a chain.
@@ -209,7 +205,7 @@ mod tests {
 
     fn queue() -> Queue {
         let pool = FramePool::over(vec![0xff; 1 << 16].leak());
-        let mut queue = Queue::new(&mut Arena::new(&pool), Queue::SIZE).unwrap();
+        let mut queue = Queue::new(&mut Arena::new(&pool), 1, Queue::SIZE).unwrap();
         queue.pretend_attached(4);
         queue
     }
@@ -256,7 +252,7 @@ mod tests {
             (8192, 0x2_0000, 0x2_5000),
             (32768, 0x8_0000, 0x9_1000),
         ] {
-            let mut queue = Queue::new(&mut Arena::new(&pool), entries).unwrap();
+            let mut queue = Queue::new(&mut Arena::new(&pool), 1, entries).unwrap();
             queue.pretend_attached(entries);
             let [table, rest @ ..] = queue.areas().map(|area| area.get());
             assert_eq!(rest.map(|area| area - table), [available as u64, used]);

@@ -4,31 +4,8 @@
 //! Many are, although their class says RAID or IDE. Their disks are then used one by one, whatever
 //! arrays the firmware has made of them.
 
+use super::vendor::*;
 use super::{AHCI, RAID};
-
-/// Vendor IDs.
-pub mod vendor {
-    pub const LOONGSON: u16 = 0x0014;
-    pub const ATI: u16 = 0x1002;
-    pub const AMD: u16 = 0x1022;
-    pub const ACER: u16 = 0x1025;
-    pub const SIS: u16 = 0x1039;
-    pub const STMICRO: u16 = 0x104a;
-    pub const PROMISE: u16 = 0x105a;
-    pub const ULI: u16 = 0x10b9;
-    pub const NVIDIA: u16 = 0x10de;
-    pub const HIGHPOINT: u16 = 0x1103;
-    pub const VIA: u16 = 0x1106;
-    pub const MARVELL: u16 = 0x11ab;
-    pub const SAMSUNG: u16 = 0x144d;
-    pub const CAVIUM: u16 = 0x177d;
-    pub const JMICRON: u16 = 0x197b;
-    pub const ASMEDIA: u16 = 0x1b21;
-    pub const MARVELL_EXT: u16 = 0x1b4b;
-    pub const ANNAPURNA: u16 = 0x1c36;
-    pub const ENMOTUS: u16 = 0x1c44;
-    pub const INTEL: u16 = 0x8086;
-}
 
 /// The Intel controllers that have their ports' enable bits in the PCS register. ICH6 is left out:
 /// it has one ID for all its modes, and no CPU that goes with it has EPT.
@@ -56,7 +33,6 @@ pub fn has_intel_pcs(device: u16) -> bool {
 
 /// Whether the storage controller with this vendor and device ID and this `class` speaks AHCI.
 pub fn is_ahci(id: (u16, u16), class: [u8; 3]) -> bool {
-    use vendor::*;
     match id {
         _ if class == AHCI => true,
         (AMD, _) if matches!(class, [_, RAID, 0]) => true,

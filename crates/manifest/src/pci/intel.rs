@@ -1,6 +1,6 @@
 //! Intel's Ethernet controllers, by the device IDs of Linux's e1000, e1000e, igb and igc.
 
-use super::INTEL;
+use super::vendor::INTEL;
 
 /// The design of a controller with a copper port, oldest first within each of Linux's drivers.
 /// Internal to Hardtack's crates.

@@ -8,7 +8,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
-use hardtack_manifest::pci::ahci::vendor;
+use hardtack_manifest::pci::vendor;
 use hardtack_mmu::Arena;
 use hardtack_storage::{DriveScheduler, Why};
 use hardtack_types::{low16, pci};

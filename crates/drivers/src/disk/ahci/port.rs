@@ -1,6 +1,6 @@
 //! One port of an AHCI controller, and the disk on it.
 
-use hardtack_manifest::pci::ahci::vendor;
+use hardtack_manifest::pci::vendor;
 use hardtack_mmu::{Arena, Dma, DmaRange, OutOfMemory};
 use hardtack_storage::{Command, Disk, Drive, DriveInfo, Event, Limits, MAX_SPANS, Op, Step, Why};
 use hardtack_types::{GIB, high32, low8, low32};

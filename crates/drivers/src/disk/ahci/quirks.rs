@@ -4,7 +4,7 @@
 //! queued TRIM, FUA, port multipliers, ATAPI, suspend), only make a device faster, or are for
 //! boards whose CPUs have no nested paging.
 
-use hardtack_manifest::pci::ahci::{self, vendor};
+use hardtack_manifest::pci::{ahci, vendor};
 use hardtack_storage::MAX_DISCARD;
 use hardtack_types::{GIB, MIB};
 

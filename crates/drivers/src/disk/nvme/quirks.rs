@@ -4,16 +4,9 @@
 //! suspend, Write Zeroes, namespace identifiers, temperatures), or only speed. Its lists of pages
 //! and its buffers start on a page, and it uses one vector, which some controllers require.
 
-use super::spec::{opcode, register};
+use hardtack_manifest::pci::vendor::*;
 
-const INTEL: u16 = 0x8086;
-const SAMSUNG: u16 = 0x144d;
-const APPLE: u16 = 0x106b;
-const AMAZON: u16 = 0x1d0f;
-const SANDISK: u16 = 0x15b7;
-const SEAGATE: u16 = 0x1bb1;
-const HGST: u16 = 0x1c58;
-const MEMBLAZE: u16 = 0x1c5f;
+use super::spec::{opcode, register};
 
 /// How long some controllers must be left alone after they have been disabled.
 const DISABLE_DELAY_MILLIS: u32 = 2300;

@@ -7,15 +7,13 @@ use hardtack_storage::{Disk, Drive, Failure, Geometry, Serial, Step, Why};
 use hardtack_types::Instant;
 
 use super::{QUERY_DATA, VirtioScsi};
-use crate::disk::{SETUP_TIMEOUT_MILLIS, geometry, run};
+use crate::disk::{await_command, geometry, run};
 
 /// How often a query is sent again after a unit attention, of which a disk may have several queued.
 const RETRIES: u8 = 10;
 /// How long a query is retried while the disk is busy. That is less than the command timeout, which
 /// fails every disk.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
-const AWAIT_QUERY: Step =
-    Step::Await(SETUP_TIMEOUT_MILLIS, "it did not answer a command that sets it up");
 
 /// The data that a query returned. Empty if it failed.
 type QueryData = heapless::Vec<u8, { Query::MAX_RESPONSE }>;
@@ -101,7 +99,7 @@ impl VirtioScsi {
         let mut data = None;
         run(self.clock, &mut |_| {
             data = self.advance_query(disk, query);
-            if data.is_some() { Step::Done } else { AWAIT_QUERY }
+            if data.is_some() { Step::Done } else { await_command(None) }
         })?;
         Ok(data.unwrap_or_default())
     }
@@ -180,7 +178,9 @@ impl VirtioScsi {
             }
             false => Query::Vpd(unit.serial_page),
         };
-        let Some(data) = self.advance_query(unit.disk.number, query) else { return AWAIT_QUERY };
+        let Some(data) = self.advance_query(unit.disk.number, query) else {
+            return await_command(None);
+        };
         let Some(unit) = self.units.get_mut(index) else { return Step::Done };
         let is_the_same = match is_first {
             true => Capacity::of(&data, query).is_some_and(|capacity| unit.could_have(capacity)),

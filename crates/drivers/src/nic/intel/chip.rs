@@ -3,6 +3,7 @@
 use core::ops::RangeInclusive;
 
 use hardtack_manifest::pci::IntelMac::{self, *};
+use hardtack_manifest::pci::{IntelNic, vendor};
 
 use super::spec::*;
 use crate::platform::{Clock, Function};
@@ -55,12 +56,7 @@ impl Chip {
 
     /// What Linux calls its driver.
     pub fn name(&self) -> &'static str {
-        match self.kind {
-            kind if E1000.contains(&kind) => "e1000",
-            kind if E1000E.contains(&kind) => "e1000e",
-            kind if IGB.contains(&kind) => "igb",
-            _ => "igc",
-        }
+        IntelNic::of((vendor::INTEL, self.device)).map_or("igc", IntelNic::name)
     }
 
     pub fn interrupts(&self) -> Interrupts {
@@ -139,7 +135,6 @@ impl Chip {
 
     #[inline(never)]
     pub fn delay(&self, millis: u64) {
-        self.read(STATUS);
-        crate::delay(&self.clock, millis);
+        self.delay_micros(millis.saturating_mul(1000));
     }
 }
