@@ -304,7 +304,7 @@ fn admit(index: u8, class: TxClass, packet: &mut Packet, router: &mut Router) ->
         router.switch.note_drop(from, DropReason::BroadcastRate);
         return None;
     }
-    if is_long && !router.check_path_mtu(index, class, packet) {
+    if is_long && !router.check_path_mtu(index, packet) {
         return None;
     }
     if nic.router {

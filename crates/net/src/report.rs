@@ -14,12 +14,8 @@ const NOISE_LOG_INTERVAL: Duration = Duration::from_hours(24);
 /// Host lines for the console, each whole and with its `\n`.
 pub type Log = Ring<4096>;
 
-/// Writes a line to the log. If the log is full, the line is lost.
-pub fn log_line(log: &Log, text: fmt::Arguments) {
-    try_log_line(log, text);
-}
-
-fn try_log_line(log: &Log, text: fmt::Arguments) -> bool {
+/// Writes a line to the log. Returns false if the log is full, and the line is lost.
+pub fn log_line(log: &Log, text: fmt::Arguments) -> bool {
     let mut line = heapless::String::<256>::new();
     writeln!(line, "{text}").is_ok() && log.push(line.as_bytes())
 }
@@ -161,7 +157,7 @@ impl Stats {
         let what = if is_invalid { "frame" } else { "packet" };
         let on = fmt::from_fn(|f| network.map_or(Ok(()), |network| write!(f, " on {network}")));
         let line = format_args!("{nic}: dropped a {what}{on} ({total} so far): {text}{detail}");
-        if now >= *due && try_log_line(log, line) {
+        if now >= *due && log_line(log, line) {
             let is_noise = class == DropClass::Noise && network.is_none();
             *due = now.after(if is_noise { NOISE_LOG_INTERVAL } else { LOG_INTERVAL });
         }

@@ -2,7 +2,7 @@
 
 use core::net::Ipv4Addr;
 
-use hardtack_manifest::network::{Mac, Network, Nic};
+use hardtack_manifest::network::Mac;
 use zerocopy::IntoBytes;
 
 use super::DOMAIN;
@@ -11,26 +11,19 @@ use crate::dhcp::{BOOT_REPLY, BROADCAST, Message, Writer, field, kind, option};
 use crate::packet::Packet;
 use crate::report::DropReason;
 use crate::spec::{Fields, ipv4, port, udp};
+use crate::switch::Port;
 
 const LEASE_SECONDS: u32 = 24 * 60 * 60;
 /// The renewal time (T1) while the guest's MTU may still change.
 const EARLY_RENEWAL_SECONDS: u32 = 60;
 
-/// What a client is to be told.
-pub struct Settings<'a> {
-    pub nic: &'a Nic,
-    pub network: &'a Network,
-    pub mtu: u16,
-    /// The uplink has no lease yet, so its MTU is not known.
-    pub uplink_starting: bool,
-}
+/// The reply to a request, if it needs one.
+pub type Answer = Result<Option<PacketBuilder>, DropReason>;
 
-/// The reply to `request`, which came in `packet`, if it needs one.
-pub fn answer(
-    Settings { nic, network, mtu, uplink_starting }: Settings,
-    packet: &Packet,
-    request: Message,
-) -> Result<Option<PacketBuilder>, DropReason> {
+/// Answers `request`, which came in `packet`, with the settings of `client`. `uplink_starting` says
+/// that the uplink has no lease yet, so its MTU is not known.
+pub fn answer(client: &Port, uplink_starting: bool, packet: &Packet, request: Message) -> Answer {
+    let Port { nic, network, path_mtu: mtu, .. } = *client;
     let (address, server) = (nic.address.get().ok_or(DropReason::NoLease)?, network.host.ip());
     if request.address_option(option::SERVER).is_some_and(|chosen| chosen != server) {
         return Ok(None);

@@ -47,6 +47,8 @@ pub struct Zone<'a> {
     pub ports: &'a [Port],
     pub client: &'a Port,
     pub now: Instant,
+    /// There is no server to ask for other names, and none to wait for.
+    pub no_upstream: bool,
 }
 
 impl Zone<'_> {
@@ -96,10 +98,10 @@ impl<'a> Query<'a> {
         Some(Self { header, question, name, edns: has_opt.then(|| rest.byte(OPT_VERSION)) })
     }
 
-    /// The host's answer, or `None` if the query must go upstream. With `no_upstream`, such a query
-    /// gets SERVFAIL.
-    pub fn answer(&self, zone: &Zone, no_upstream: bool) -> Option<Message> {
-        self.look_up(zone).or_else(|| no_upstream.then(|| self.reply(SERVER_FAILURE, None)))
+    /// The host's answer, or `None` if the query must go upstream. With no upstream server, such a
+    /// query gets SERVFAIL.
+    pub fn answer(&self, zone: &Zone) -> Option<Message> {
+        self.look_up(zone).or_else(|| zone.no_upstream.then(|| self.reply(SERVER_FAILURE, None)))
     }
 
     /// The answer, if the name is a guest's, is under [`DOMAIN`], or is the reverse name of an

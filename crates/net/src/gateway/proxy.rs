@@ -27,9 +27,13 @@ const MAX_QUESTION: usize = 300;
 const GUEST_BUFFERS: [usize; 2] = [1024, 2048];
 const SERVER_BUFFERS: [usize; 2] = [2048, 512];
 
+/// The MAC and the socket of the guest that a connection is from.
+pub type Client = (Mac, SocketAddrV4);
+
+#[derive(Default)]
 pub struct Connection {
     /// The guest's addresses, while the connection is in use.
-    pub client: Option<(Mac, SocketAddrV4)>,
+    pub client: Option<Client>,
     pub guest: Endpoint,
     pub server: Endpoint,
     /// The server that was last sent a SYN.
@@ -62,17 +66,9 @@ fn message_len(data: &[u8]) -> Option<usize> {
 
 impl Connection {
     pub fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        Ok(Self {
-            client: None,
-            guest: Endpoint::new(arena, GUEST_BUFFERS)?,
-            server: Endpoint::new(arena, SERVER_BUFFERS)?,
-            resolver: None,
-            last_seen: Instant::ZERO,
-            query_left: 0,
-            is_answered: false,
-            answer_left: 0,
-            unanswered: 0,
-        })
+        let guest = Endpoint::new(arena, GUEST_BUFFERS)?;
+        let server = Endpoint::new(arena, SERVER_BUFFERS)?;
+        Ok(Self { guest, server, ..Self::default() })
     }
 
     pub fn clear(&mut self) {
@@ -105,14 +101,13 @@ impl Connection {
             || now >= self.last_seen.after(IDLE_TIMEOUT)
     }
 
-    /// Moves as much data as it can. Unless `no_upstream`, it opens a connection to the server when
-    /// it needs one, and gets the initial sequence number from `isn`.
-    pub fn advance(&mut self, zone: &Zone, no_upstream: bool, isn: &mut dyn FnMut() -> u32) {
+    /// Moves as much data as it can. If there is a server, it opens a connection to that when it
+    /// needs one, and gets the initial sequence number from `isn`.
+    pub fn advance(&mut self, zone: &Zone, isn: &mut dyn FnMut() -> u32) {
         while matches!(self.guest.phase(), Phase::Open)
-            && (self.relay_answer()
-                || self.relay_query()
-                || self.take_query(zone, no_upstream, isn).is_some())
-        {}
+            && (self.relay_answer() || self.relay_query() || self.take_query(zone, isn).is_some())
+        {
+        }
         let is_served =
             self.guest.fin_received() && self.guest.input.data().is_empty() && self.unanswered == 0;
         let server_closed = self.server.fin_received() || self.server.phase() == Phase::Reset;
@@ -137,29 +132,24 @@ impl Connection {
     }
 
     /// Decides who answers the next query, once enough of it is here.
-    fn take_query(
-        &mut self,
-        zone: &Zone,
-        no_upstream: bool,
-        isn: &mut dyn FnMut() -> u32,
-    ) -> Option<()> {
+    fn take_query(&mut self, zone: &Zone, isn: &mut dyn FnMut() -> u32) -> Option<()> {
         let data = self.guest.input.data();
         let len = message_len(data).filter(|_| self.query_left == 0)?;
         let query = Query::parse(data.get(PREFIX..len.min(MAX_QUESTION))?);
-        let answer = query.and_then(|query| query.answer(zone, no_upstream));
+        let answer = query.and_then(|query| query.answer(zone));
         if let Some(answer) = &answer {
             // The host's answer must not land in the middle of one from the server.
             (self.answer_left == 0 && self.guest.output.room() >= PREFIX + dns::MAX_ANSWER)
                 .then_some(())?;
             self.guest.output.push(&low16(answer.len() as u64).to_be_bytes());
             self.guest.output.push(answer);
-        } else if !no_upstream {
+        } else if !zone.no_upstream {
             self.unanswered = self.unanswered.saturating_add(1);
             if self.server.phase() == Phase::Unused {
                 self.server.open(isn(), None);
             }
         }
-        (self.query_left, self.is_answered) = (len, answer.is_some() || no_upstream);
+        (self.query_left, self.is_answered) = (len, answer.is_some() || zone.no_upstream);
         Some(())
     }
 }

@@ -16,6 +16,7 @@ const MSS: usize = 536;
 const RETRANSMIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A queue of bytes.
+#[derive(Default)]
 pub struct Buffer {
     bytes: &'static mut [u8],
     len: usize,
@@ -123,6 +124,7 @@ struct State {
     timeout: Option<Instant>,
 }
 
+#[derive(Default)]
 pub struct Endpoint {
     pub input: Buffer,
     /// Bytes stay here until they are acknowledged.

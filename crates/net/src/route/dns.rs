@@ -9,16 +9,16 @@ use super::gateway::nat_iface;
 use super::{Routed, Router};
 use crate::builder::PacketBuilder;
 use crate::gateway::dns::{self, Query, Zone};
-use crate::gateway::proxy::Connection;
+use crate::gateway::proxy::{Client, Connection};
 use crate::gateway::tcp::Segment;
 use crate::packet::Packet;
 use crate::report::DropReason;
 use crate::spec::{Fields, port, udp};
 use crate::switch::{Member, Switch, TxClass};
 
-fn zone(switch: &Switch, index: u8) -> Option<Zone<'_>> {
+fn zone(switch: &Switch, index: u8, no_upstream: bool) -> Option<Zone<'_>> {
     let client = switch.ports.get(usize::from(index))?;
-    Some(Zone { ports: switch.ports, client, now: switch.now })
+    Some(Zone { ports: switch.ports, client, now: switch.now, no_upstream })
 }
 
 fn segment<'a>(packet: &'a Packet) -> Result<Segment<'a>, DropReason> {
@@ -45,28 +45,23 @@ impl Router {
     }
 
     /// Handles a UDP query from port `index`, or its first fragment.
-    pub(super) fn receive_query(
-        &mut self,
-        index: u8,
-        network: &Network,
-        class: TxClass,
-        packet: &mut Packet,
-    ) -> Routed {
+    pub(super) fn receive_query(&mut self, index: u8, packet: &mut Packet) -> Routed {
+        let (_, network) = self.plan.nic(index).ok_or(DropReason::NoRoute)?;
         let message =
             packet.datagram().map_or(packet.transport().tail(udp::HEADER), |(_, data)| data);
         let (query, no_upstream) = (Query::parse(message), self.no_upstream(network));
         if query.is_none() && (no_upstream || !dns::is_request(message)) {
             return Err(DropReason::BadDns);
         }
-        let zone = zone(&self.switch, index).ok_or(DropReason::NoRoute)?;
-        let Some(answer) = query.and_then(|query| query.answer(&zone, no_upstream)) else {
+        let zone = zone(&self.switch, index, no_upstream).ok_or(DropReason::NoRoute)?;
+        let Some(answer) = query.and_then(|query| query.answer(&zone)) else {
             let server = self.resolver(network).ok_or(DropReason::Starting)?;
             return self.nat_outbound(index, network, Some(server), packet);
         };
         let ([source, own], [client_port, _]) = (packet.ipv4_addresses(), packet.ports());
         let (from, to) = ((Mac::HOST, own), (packet.source(), source));
         let mut frame = PacketBuilder::udp(from, to, [port::DNS, client_port], &answer);
-        self.switch.send_to(Member::Port(index), class, &mut frame);
+        self.switch.reply(index, &mut frame);
         Ok(None)
     }
 
@@ -84,7 +79,7 @@ impl Router {
     }
 
     /// Handles a TCP segment from the guest on port `index`.
-    pub(super) fn client_segment(&mut self, index: u8, class: TxClass, packet: &Packet) -> Routed {
+    pub(super) fn client_segment(&mut self, index: u8, packet: &Packet) -> Routed {
         let (segment, now) = (segment(packet)?, self.switch.now);
         let ([source, _], [client_port, _]) = (packet.ipv4_addresses(), packet.ports());
         let client = (packet.source(), SocketAddrV4::new(source, client_port));
@@ -94,7 +89,7 @@ impl Router {
                 None if segment.is_syn() => Connection::find_slot(all, now),
                 None => {
                     if let Some(reset) = segment.reset_reply() {
-                        router.send_to_client(index, class, client, &reset);
+                        router.send_to_client(index, client, &reset);
                     }
                     return Err(DropReason::NoConnection);
                 }
@@ -106,7 +101,7 @@ impl Router {
                 if connection.client == Some(client) {
                     connection.guest.clear();
                 }
-                router.end_connection(index, class, connection);
+                router.end_connection(index, connection);
                 connection.client = Some(client);
                 connection.guest.open(low32(router.random.number()), Some(&segment));
             }
@@ -147,53 +142,47 @@ impl Router {
 
     fn serve_connection(&mut self, index: u8, connection: &mut Connection) {
         let Some(client) = connection.client else { return };
-        let Some((nic, network)) = self.plan.nic(index) else { return };
-        let (class, now) = (TxClass::guest(nic.guest), self.switch.now);
+        let Some((_, network)) = self.plan.nic(index) else { return };
+        let now = self.switch.now;
         let no_upstream = self.no_upstream(network);
-        if let Some(zone) = zone(&self.switch, index) {
-            connection.advance(&zone, no_upstream, &mut || low32(self.random.number()));
+        if let Some(zone) = zone(&self.switch, index, no_upstream) {
+            connection.advance(&zone, &mut || low32(self.random.number()));
         }
         while let Some(segment) = connection.guest.transmit(now) {
-            self.send_to_client(index, class, client, &segment);
+            self.send_to_client(index, client, &segment);
         }
         while let Some(segment) = connection.server.transmit(now) {
             if segment.is_syn() {
                 connection.resolver = self.resolver(network);
             }
             let server = connection.resolver;
-            if let Some(until) = self.send_to_server(index, class, client, server, &segment) {
+            if let Some(until) = self.send_to_server(index, client, server, &segment) {
                 connection.server.retry_at(until);
             }
         }
         if connection.is_finished(now) {
-            self.end_connection(index, class, connection);
+            self.end_connection(index, connection);
         }
         self.connections_due = self.connections_due.min(connection.deadline());
     }
 
     /// Frees `connection`, and resets whichever side has not ended.
-    fn end_connection(&mut self, index: u8, class: TxClass, connection: &mut Connection) {
+    fn end_connection(&mut self, index: u8, connection: &mut Connection) {
         let Some(client) = connection.client else { return };
         if let Some(reset) = connection.guest.abort() {
-            self.send_to_client(index, class, client, &reset);
+            self.send_to_client(index, client, &reset);
         }
         if let Some(reset) = connection.server.abort() {
-            self.send_to_server(index, class, client, connection.resolver, &reset);
+            self.send_to_server(index, client, connection.resolver, &reset);
         }
         connection.clear();
     }
 
-    fn send_to_client(
-        &mut self,
-        index: u8,
-        class: TxClass,
-        (mac, client): (Mac, SocketAddrV4),
-        segment: &Segment,
-    ) {
+    fn send_to_client(&mut self, index: u8, (mac, client): Client, segment: &Segment) {
         let Some((_, network)) = self.plan.nic(index) else { return };
         let (from, to) = ((Mac::HOST, network.host.ip()), (mac, *client.ip()));
         let mut frame = PacketBuilder::tcp(from, to, [port::DNS, client.port()], segment);
-        self.switch.send_to(Member::Port(index), class, &mut frame);
+        self.switch.reply(index, &mut frame);
     }
 
     /// Sends `segment` from the client's address, so that it uses the guest's own NAT flows and
@@ -201,12 +190,11 @@ impl Router {
     fn send_to_server(
         &mut self,
         index: u8,
-        class: TxClass,
-        (mac, client): (Mac, SocketAddrV4),
+        (mac, client): Client,
         server: Option<Ipv4Addr>,
         segment: &Segment,
     ) -> Option<Instant> {
-        let (_, network) = self.plan.nic(index)?;
+        let (nic, network) = self.plan.nic(index)?;
         let (from, to) = ((mac, *client.ip()), (Mac::HOST, network.host.ip()));
         let mut frame = PacketBuilder::tcp(from, to, [client.port(), port::DNS], segment);
         let mut packet = frame.packet()?;
@@ -218,6 +206,7 @@ impl Router {
             self.switch.note_drop(Member::Port(index), reason);
             None
         })?;
+        let class = TxClass::guest(nic.guest);
         let until = self.forward(&mut hop, Some(index), class, &mut packet, &mut 0).err()?;
         if until <= self.switch.now {
             self.note_loss(Member::Port(index), hop);

@@ -14,7 +14,7 @@ use crate::nat::NatVerdict;
 use crate::packet::{Body, Packet};
 use crate::report::DropReason;
 use crate::spec::{Fields, icmp, ipv4, port, tcp, udp};
-use crate::switch::{Member, Port, TxClass};
+use crate::switch::Member;
 
 /// The host interface that `network` goes out through, if it uses NAT.
 pub(super) fn nat_iface<'a>(
@@ -25,11 +25,11 @@ pub(super) fn nat_iface<'a>(
 }
 
 impl Router {
-    pub(super) fn for_gateway(&mut self, index: u8, class: TxClass, packet: &mut Packet) -> Routed {
+    pub(super) fn for_gateway(&mut self, index: u8, packet: &mut Packet) -> Routed {
         let (_, network) = self.plan.nic(index).ok_or(DropReason::NoRoute)?;
         let [_, destination] = packet.ipv4_addresses();
         if destination == network.host.ip() {
-            return self.serve(index, network, class, packet);
+            return self.serve(index, packet);
         }
         if packet.is_echo()
             && let Some(iface) = nat_iface(self.ifaces, network).filter(|iface| iface.answers_ping)
@@ -42,17 +42,11 @@ impl Router {
 
     /// Handles a packet for the gateway's own address.
     #[inline(never)]
-    fn serve(
-        &mut self,
-        index: u8,
-        network: &Network,
-        class: TxClass,
-        packet: &mut Packet,
-    ) -> Routed {
+    fn serve(&mut self, index: u8, packet: &mut Packet) -> Routed {
         match (packet.ip().byte(ipv4::PROTOCOL), packet.ports()) {
             _ if packet.is_echo() => echo(Member::Port(index), packet),
-            (udp::PROTOCOL, [_, port::DNS]) => self.receive_query(index, network, class, packet),
-            (tcp::PROTOCOL, [_, port::DNS]) => self.client_segment(index, class, packet),
+            (udp::PROTOCOL, [_, port::DNS]) => self.receive_query(index, packet),
+            (tcp::PROTOCOL, [_, port::DNS]) => self.client_segment(index, packet),
             _ => Err(DropReason::ClosedPort),
         }
     }
@@ -82,13 +76,7 @@ impl Router {
     /// `reason`. There is none while the uplink is starting: the guest retries, and by then the
     /// uplink may be ready.
     #[cold]
-    pub(super) fn reject(
-        &mut self,
-        index: u8,
-        class: TxClass,
-        reason: DropReason,
-        packet: &Packet,
-    ) {
+    pub(super) fn reject(&mut self, index: u8, reason: DropReason, packet: &Packet) {
         self.drop_packet(Member::Port(index), reason, packet);
         let error = match reason {
             DropReason::Prohibited | DropReason::IpOptions => [icmp::UNREACHABLE, icmp::PROHIBITED],
@@ -103,7 +91,7 @@ impl Router {
         let Some((_, network)) = self.plan.nic(index) else { return };
         let gateway = (Mac::HOST, network.host.ip());
         if let Some(mut error) = PacketBuilder::error(gateway, error, 0, packet) {
-            self.switch.send_to(Member::Port(index), class, &mut error);
+            self.switch.reply(index, &mut error);
         }
     }
 
@@ -111,7 +99,7 @@ impl Router {
     /// uplink's MTU. If it is bound for the uplink and may not be fragmented, drops it, sends the
     /// guest an ICMP error and returns false.
     #[cold]
-    pub fn check_path_mtu(&mut self, index: u8, class: TxClass, packet: &Packet) -> bool {
+    pub fn check_path_mtu(&mut self, index: u8, packet: &Packet) -> bool {
         let Some(port) = self.switch.ports.get(usize::from(index)) else { return false };
         let (mtu, gateway) = (port.path_mtu, port.network.host.address.get());
         let to = packet.destination();
@@ -128,26 +116,22 @@ impl Router {
         }
         self.drop_packet(Member::Port(index), DropReason::TooBig, packet);
         if let Some(mut error) = PacketBuilder::too_big(gateway, mtu, packet) {
-            self.switch.send_to(Member::Port(index), class, &mut error);
+            self.switch.reply(index, &mut error);
         }
         false
     }
 
     /// Answers a datagram that port `index` sent to DHCP servers.
     #[cold]
-    pub(super) fn serve_dhcp(&mut self, index: u8, class: TxClass, packet: &Packet) {
+    pub(super) fn serve_dhcp(&mut self, index: u8, packet: &Packet) {
         match self.dhcp_answer(index, packet) {
-            Ok(Some(mut answer)) => self.switch.send_to(Member::Port(index), class, &mut answer),
+            Ok(Some(mut answer)) => self.switch.reply(index, &mut answer),
             Ok(None) => {}
             Err(reason) => self.switch.note_drop(Member::Port(index), reason),
         }
     }
 
-    fn dhcp_answer(
-        &mut self,
-        index: u8,
-        packet: &Packet,
-    ) -> Result<Option<PacketBuilder>, DropReason> {
+    fn dhcp_answer(&mut self, index: u8, packet: &Packet) -> dhcp::Answer {
         let request = packet.datagram().and_then(|(_, data)| Message::parse(data, BOOT_REQUEST));
         let (request, ports) = (request.ok_or(DropReason::BadDhcp)?, &*self.switch.ports);
         let mut port = ports.get(usize::from(index)).ok_or(DropReason::NoLease)?;
@@ -157,8 +141,7 @@ impl Router {
             let found = ports.iter().find(|port| (port.segment, port.guard.mac) == client);
             port = found.ok_or(DropReason::NoLease)?;
         }
-        let Port { nic, network, path_mtu: mtu, .. } = *port;
-        let uplink_starting = nat_iface(self.ifaces, network).is_some_and(|it| it.is_starting());
-        dhcp::answer(dhcp::Settings { nic, network, mtu, uplink_starting }, packet, request)
+        let starting = nat_iface(self.ifaces, port.network).is_some_and(|it| it.is_starting());
+        dhcp::answer(port, starting, packet, request)
     }
 }

@@ -157,7 +157,7 @@ impl Router {
                     self.switch.send_to(from, class, &mut reply);
                 }
                 _ if packet.is_datagram_for(port::DHCP_SERVER) && network.dhcp => {
-                    self.serve_dhcp(index, class, packet);
+                    self.serve_dhcp(index, packet);
                 }
                 _ if to.is_group() => {
                     let member = self.switch.find_or_flood(segment, Some(from), class, packet);
@@ -181,7 +181,7 @@ impl Router {
         };
         routed.unwrap_or_else(|reason| {
             match ingress {
-                Ingress::Gateway(index) => self.reject(index, class, reason, packet),
+                Ingress::Gateway(index) => self.reject(index, reason, packet),
                 Ingress::Uplink(_, from) => self.drop_packet(from, reason, packet),
             }
             None
@@ -192,7 +192,7 @@ impl Router {
     #[inline(always)]
     fn route_datagram(&mut self, ingress: Ingress, class: TxClass, packet: &mut Packet) -> Routed {
         match ingress {
-            Ingress::Gateway(index) => self.for_gateway(index, class, packet),
+            Ingress::Gateway(index) => self.for_gateway(index, packet),
             Ingress::Uplink(uplink, from) => self.for_uplink(uplink, from, class, packet),
         }
     }

@@ -337,6 +337,12 @@ impl Switch {
         }
     }
 
+    /// Sends a frame of the host's own to the guest on port `index`, and charges it to that guest.
+    pub fn reply(&mut self, index: u8, frame: &mut PacketBuilder) {
+        let Some((nic, _)) = self.plan.nic(index) else { return };
+        self.send_to(Member::Port(index), TxClass::guest(nic.guest), frame);
+    }
+
     fn queue(&mut self, to: Member, TxClass(class): TxClass) -> Option<Queue<'_>> {
         let (sink, usages, vlan, mtu): (&mut dyn TxQueue, _, _, _) = match to {
             Member::Port(index) => {

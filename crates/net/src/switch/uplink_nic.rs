@@ -129,7 +129,8 @@ impl UplinkNics {
         if self.uplink_on(nic, uplink.vlan.get()).is_some() {
             let remedy = "give it another `nic` or `vlan`, or write the same `nic` for both";
             let problem = "has no uplink: its NIC is another network's";
-            return log_line(self.log, format_args!("network {name} {problem}; {remedy}"));
+            log_line(self.log, format_args!("network {name} {problem}; {remedy}"));
+            return;
         }
         let Some(chosen) = self.chosen.get_mut(usize::from(index)) else { return };
         *chosen = Some(nic);
