@@ -28,6 +28,7 @@ const QUANTUM: usize = 128;
 const STATUS_ROW: usize = 340;
 
 /// The multiplexer.
+#[derive(Default)]
 pub struct Console<'a> {
     slots: &'a mut [Slot],
     keyboard: Keyboard,
@@ -61,16 +62,7 @@ impl<'a> Console<'a> {
     /// A console with a slot for each guest, and the keyboard at the first. The terminal's cursor
     /// must be at the start of a line.
     pub fn new(slots: &'a mut [Slot]) -> Self {
-        Self {
-            slots,
-            keyboard: Keyboard::default(),
-            output: Output::default(),
-            screen: None,
-            paint: None,
-            job: None,
-            turn: 0,
-            read: 0,
-        }
+        Self { slots, ..Self::default() }
     }
 
     /// Moves a bounded number of bytes each way.

@@ -50,8 +50,8 @@ pub struct Line {
     pub pen: Style,
 }
 
-impl Line {
-    pub const fn new() -> Self {
+impl Default for Line {
+    fn default() -> Self {
         Self {
             cells: [BLANK; _],
             length: 0,
@@ -64,7 +64,9 @@ impl Line {
             pen: Style::PLAIN,
         }
     }
+}
 
+impl Line {
     pub fn cells(&self) -> &[Cell] {
         self.cells.get(..self.length).unwrap_or_default()
     }

@@ -19,6 +19,7 @@ const MAX_DELAY: Duration = Duration::from_secs(1);
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The console's state for one guest: a little over 4 KiB, with no pointers.
+#[derive(Default)]
 pub struct Slot {
     pub(crate) name: heapless::String<NAME_LIMIT>,
     pub(crate) line: Line,
@@ -50,20 +51,7 @@ impl Slot {
     /// For a guest called `name`, of which 64 bytes are kept.
     pub fn new(name: &str) -> Self {
         let name = name.get(..name.floor_char_boundary(NAME_LIMIT)).unwrap_or_default();
-        Self {
-            name: name.try_into().unwrap_or_default(),
-            line: Line::new(),
-            detector: FullScreenDetector::default(),
-            lost_output: DropCounter::default(),
-            lost_input: DropCounter::default(),
-            urgent: false,
-            debt: 0,
-            parser: Parser::default(),
-            held: None,
-            parsed: 0,
-            last_byte: Instant::ZERO,
-            changed_at: Instant::ZERO,
-        }
+        Self { name: name.try_into().unwrap_or_default(), ..Self::default() }
     }
 
     pub(crate) fn next(&mut self, now: Instant, guest: usize, rings: &mut impl Channels) -> Next {

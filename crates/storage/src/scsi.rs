@@ -228,13 +228,10 @@ pub fn serial(response: &[u8], page: u8) -> LongSerial {
         },
         _ => rest,
     };
-    let (Some(first), Some(last)) =
-        (text.iter().position(u8::is_ascii_graphic), text.iter().rposition(u8::is_ascii_graphic))
-    else {
-        return LongSerial::new();
-    };
+    let start = text.iter().position(u8::is_ascii_graphic).unwrap_or(0);
+    let end = text.iter().rposition(u8::is_ascii_graphic).map_or(0, |last| last.saturating_add(1));
     let mut serial = LongSerial::new();
-    for &byte in text.get(first..=last).unwrap_or_default() {
+    for &byte in text.get(start..end).unwrap_or_default() {
         if serial.push(if byte.is_ascii_graphic() { byte.into() } else { ' ' }).is_err() {
             return LongSerial::new();
         }
