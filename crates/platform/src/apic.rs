@@ -9,8 +9,9 @@ use hardtack_types::{PAGE_SIZE, join32, low32, to_usize};
 
 use crate::cpu_registers::{CpuRegisters, ThisCpu};
 
-/// The host's vectors, beside [`PostedInterruptDescriptor::NOTIFICATION`]. No other module picks one.
-pub(crate) const SERIAL_VECTOR: u8 = 0x20;
+/// The host's vectors, beside [`PostedInterruptDescriptor::NOTIFICATION`]. No other module picks
+/// one. The serial port and the power button share the first.
+pub(crate) const IO_VECTOR: u8 = 0x20;
 pub(crate) const FIRST_DEVICE_VECTOR: u8 = 0x21;
 pub(crate) const LAST_DEVICE_VECTOR: u8 = 0x3f;
 const WAKE_VECTOR: u32 = 0xf0;
@@ -58,16 +59,16 @@ const DIVIDE_BY_ONE: u32 = 0xb;
 /// Whether xAPIC mode is locked out, and the bit of ARCH_CAPABILITIES that says that it can be.
 const XAPIC_DISABLE_STATUS: u32 = 0xbd;
 const HAS_XAPIC_DISABLE: u64 = 1 << 21;
-/// The highest address that an xAPIC can send to.
+/// The highest APIC ID that an xAPIC can send to.
 pub(crate) const LAST_XAPIC: ApicId = ApicId(0xfe);
 
-/// The thermal entry of every CPU: masked, unless the firmware takes that interrupt as an SMI.
+/// The thermal LVT entry of every CPU: masked, unless the firmware takes that interrupt as an SMI.
 static THERMAL: AtomicU32 = AtomicU32::new(MASKED | SPURIOUS_VECTOR);
 /// The xAPIC's page, or zero in x2APIC mode, for the interrupt stub.
 pub(crate) static XAPIC: AtomicU64 = AtomicU64::new(0);
 
-/// Whether the boot CPU, whose address is `id`, is to be in x2APIC mode: if that is `wanted`, or
-/// if it has no other.
+/// Whether the boot CPU, whose APIC ID is `id`, is to be in x2APIC mode: if that is `wanted`, or if
+/// xAPIC mode cannot be used.
 fn uses_x2apic(cpu: &impl CpuRegisters, wanted: bool, id: ApicId) -> bool {
     let is_set = |msr, bit: u64| cpu.read(msr).is_some_and(|value| value & bit != 0);
     let is_locked =
@@ -129,7 +130,8 @@ impl LocalApic {
         self.read(VERSION) >> 16 & 0xff
     }
 
-    /// Turns it on, with nothing in service and every source masked but NMIs and the firmware's.
+    /// Enables the APIC, with nothing in service and every source masked but NMIs and the
+    /// firmware's.
     fn reset(self) {
         const OFF: u32 = MASKED | SPURIOUS_VECTOR;
         let base = ThisCpu.read(msr::APIC_BASE).unwrap_or(0);
@@ -147,7 +149,7 @@ impl LocalApic {
         self.write(DIVIDE, DIVIDE_BY_ONE);
         // A kernel that left by kexec may have been in the middle of interrupts.
         for word in (IN_SERVICE..).step_by(0x10).take(8) {
-            (0..self.read(word).count_ones()).for_each(|_| self.end_interrupt());
+            (0..self.read(word).count_ones()).for_each(|_| self.send_eoi());
         }
     }
 
@@ -157,7 +159,7 @@ impl LocalApic {
             .then(|| Extent::covering(self.xapic..self.xapic.saturating_add(PAGE_SIZE)))
     }
 
-    /// Whether it can send to `cpu`.
+    /// Whether an IPI can address `cpu`.
     pub(crate) fn reaches(self, cpu: ApicId) -> bool {
         self.xapic == 0 || cpu <= LAST_XAPIC
     }
@@ -171,7 +173,7 @@ impl LocalApic {
         }
     }
 
-    pub(crate) fn end_interrupt(self) {
+    pub(crate) fn send_eoi(self) {
         self.write(EOI, 0);
     }
 
@@ -204,7 +206,8 @@ impl LocalApic {
         self.send(cpu, PostedInterruptDescriptor::NOTIFICATION.0.into());
     }
 
-    /// Like [`Self::kick`], where the NMI may have come between the halves of another command.
+    /// Like [`Self::kick`], for the NMI handler, which may run between the two ICR writes of an
+    /// IPI.
     pub(crate) fn kick_from_nmi(self, cpu: ApicId) {
         let destination = (self.xapic != 0).then(|| self.read(COMMAND_HIGH));
         self.kick(cpu);
@@ -213,7 +216,7 @@ impl LocalApic {
         }
     }
 
-    /// Holds back every interrupt but NMIs, which would otherwise end a deep sleep.
+    /// Raises the task priority, so that no interrupt but an NMI ends a deep sleep.
     pub(crate) fn ignore_interrupts(self) {
         self.write(TASK_PRIORITY, 0xff);
     }

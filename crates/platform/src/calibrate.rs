@@ -20,8 +20,8 @@ const WINDOW: u64 = 40;
 /// A counter that has not moved after this many reads is not there.
 const MAX_STALLED_READS: u32 = 100_000;
 
-/// The TSC's frequency, and the first clock that could tell it. Any of them may be missing, or be
-/// stopped to save power. `map` makes so many bytes of registers reachable.
+/// The TSC's frequency, and the name of the first reference clock that worked. Any may be missing,
+/// or be stopped to save power. `map` maps a register block of the given length.
 pub fn tsc_hz(
     acpi: &Acpi,
     map: impl Fn(Register, u64) -> Option<Register>,
@@ -49,7 +49,8 @@ fn by_hpet(hpet: Register) -> Option<u64> {
     const FEMTOSECONDS: u64 = 1_000_000_000_000_000;
     const PERIODS: RangeInclusive<u32> = 100_000..=100_000_000;
     let [period, configuration, counter] = [0x04, 0x10, 0xf0].map(|offset| hpet.plus(offset));
-    // SAFETY: ACPI says that an HPET is there. This starts its counter, and then puts that back.
+    // SAFETY: ACPI says that an HPET is there. This starts its counter, and restores the
+    // configuration.
     unsafe {
         let period = Some(period.read(Width::Dword)).filter(|period| PERIODS.contains(period))?;
         let (hz, before) =
@@ -61,7 +62,8 @@ fn by_hpet(hpet: Register) -> Option<u64> {
     }
 }
 
-/// Intel's crystal and the TSC's ratio to it, or else the base frequency, which is near.
+/// Intel's crystal frequency times the TSC's ratio to it, or else the base frequency, which is
+/// close.
 fn by_cpuid(cpu: &impl cpuid::Source) -> Option<u64> {
     let (ratio, base) = (cpu(0x15, 0), u64::from(cpu(0x16, 0).eax & 0xffff));
     let exact =
@@ -69,7 +71,7 @@ fn by_cpuid(cpu: &impl cpuid::Source) -> Option<u64> {
     [exact, base.saturating_mul(1_000_000)].into_iter().find(|&hz| hz != 0)
 }
 
-/// Counts from one second's start to the next's.
+/// Counts the TSC's ticks between two changes of the RTC's seconds.
 fn by_rtc() -> Option<u64> {
     /// Over a second on any CPU.
     const LIMIT: u64 = 1 << 33;

@@ -21,7 +21,7 @@ pub(crate) fn seconds() -> Option<u8> {
 }
 
 /// The clock's first twelve registers and its `century` register, read between two of its updates.
-/// Without a clock there is no such time.
+/// `None` if there is no RTC.
 pub fn read_cmos(century: Option<u8>) -> Option<([u8; 12], Option<u8>)> {
     let snapshot = || {
         (0..10_000).find(|_| read(STATUS_A) & UPDATING == 0)?;

@@ -13,14 +13,14 @@ use crate::serial;
 /// The serial port and the screen that were found. It displays as a line of the banner.
 #[derive(Clone, Copy)]
 pub struct ConsoleOutputs {
-    /// With the source that named it.
+    /// The port, and the source that named it.
     uart: Option<(Uart, &'static str)>,
     pub(crate) surface: Option<Surface>,
 }
 
 impl ConsoleOutputs {
-    /// Starts the screen, and the first port that is there of those that the command line, the
-    /// appliance and the firmware name. A wrong name is reported, and never leaves the console
+    /// Starts the screen, and the first serial port that exists, of those named by the command
+    /// line, the appliance and the firmware. A wrong name is reported, and never leaves the console
     /// silent. `map` makes device memory reachable. Internal to Hardtack's crates.
     ///
     /// # Safety
@@ -33,7 +33,8 @@ impl ConsoleOutputs {
         [appliance, firmware]: [Option<Uart>; 2],
         surface: Option<Surface>,
     ) -> Self {
-        // The screen's names are for Linux, whose command line this may have been copied from.
+        // `console=tty0` and the like name Linux's screen, and are skipped, as the command line may
+        // have been copied from Linux.
         let is_screen = |name: &str| name.trim_end_matches(|c: char| c.is_ascii_digit()) == "tty";
         let named = options(command_line, "console").filter(|name| !is_screen(name)).last();
         let parsed = named.map(str::parse::<Uart>);
@@ -52,8 +53,7 @@ impl ConsoleOutputs {
         let uart = candidates.clone().find(is_there);
 
         let wanted = options(command_line, "screen").last() != Some("off");
-        let surface = surface.filter(|_| wanted);
-        let surface = surface.filter(|surface| map(surface.pages()));
+        let surface = surface.filter(|surface| wanted && map(surface.pages()));
         print::fresh_line();
         if let Some(surface) = surface {
             // SAFETY: it is usable and mapped, and the caller's promise.
@@ -66,14 +66,13 @@ impl ConsoleOutputs {
         }
         let absent =
             candidates.take_while(|&candidate| Some(candidate) != uart && candidate.1 != "default");
-        absent.for_each(|(uart, source)| {
-            say(format_args!("{source} names {uart}, which is not there"))
-        });
+        for (uart, source) in absent {
+            say(format_args!("{source} names {uart}, which is not there"));
+        }
         Self { uart, surface }
     }
 
-    /// The device memory that they are in.
-    /// Internal to Hardtack's crates.
+    /// The MMIO pages of the serial port and the screen. Internal to Hardtack's crates.
     #[doc(hidden)]
     pub fn pages(&self) -> impl Iterator<Item = Extent> {
         let uart =

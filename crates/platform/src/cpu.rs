@@ -1,4 +1,4 @@
-//! One host CPU: the state that all of them share, and what the run loop asks of it.
+//! One host CPU: its initial control registers and MSRs, and the [`Platform`] that tasks run on.
 
 use core::arch::asm;
 use core::sync::atomic::Ordering;

@@ -6,7 +6,7 @@ use hardtack_cpu::speculation::{CpuIdentity, MsrValues};
 
 const HYPERVISOR_LEAF: u32 = 0x4000_0000;
 
-/// A CPU, or a fake one. An access that it refuses has no effect.
+/// A CPU, or a fake one. An MSR access that faults returns `None`, and has no effect.
 pub(crate) trait CpuRegisters {
     fn cpuid(&self, leaf: u32, subleaf: u32) -> Leaf;
     fn read(&self, msr: u32) -> Option<u64>;
@@ -18,17 +18,17 @@ pub(crate) trait CpuRegisters {
         feature.on(&|leaf, subleaf| self.cpuid(leaf, subleaf))
     }
 
-    /// How the signature of the hypervisor that emulates it starts, if one does.
+    /// The first four bytes of the hypervisor's CPUID signature, if this is a virtual CPU.
     fn hypervisor(&self) -> Option<[u8; 4]> {
         self.has(cpuid::HYPERVISOR).then(|| self.cpuid(HYPERVISOR_LEAF, 0).ebx.to_le_bytes())
     }
 
-    /// Its vendor, family and model.
-    fn facts(&self) -> CpuIdentity {
+    /// The CPU's vendor, family and model.
+    fn identity(&self) -> CpuIdentity {
         CpuIdentity::new(&|leaf, subleaf| self.cpuid(leaf, subleaf), MsrValues::default())
     }
 
-    /// Gives the bits of `mask` their values in `bits`. A register that has them is not written.
+    /// Sets the bits of `mask` to `bits`. The MSR is written only if that changes it.
     fn change(&self, msr: u32, mask: u64, bits: u64) {
         if let Some(old) = self.read(msr).filter(|old| old & mask != bits) {
             self.write(msr, old & !mask | bits);

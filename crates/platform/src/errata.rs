@@ -1,5 +1,5 @@
 //! Workarounds for AMD's errata before Zen, as Linux and KVM apply them. Zen's are part of the
-//! speculation plan, and Intel's come as microcode.
+//! mitigation plan, and Intel's come as microcode.
 
 use core::ops::RangeInclusive;
 
@@ -31,12 +31,14 @@ const WORKAROUNDS: [(u32, RangeInclusive<u8>, u32, u64, u64); 6] = [
 ];
 
 pub(crate) fn work_around(cpu: &impl CpuRegisters) {
-    let facts = cpu.facts();
-    if facts.vendor != Vendor::Amd || facts.virtualized() {
+    let identity = cpu.identity();
+    if identity.vendor != Vendor::Amd || identity.virtualized() {
         return;
     }
     for (family, models, msr, clear, set) in &WORKAROUNDS {
-        if facts.family == *family && u8::try_from(facts.model).is_ok_and(|m| models.contains(&m)) {
+        if identity.family == *family
+            && u8::try_from(identity.model).is_ok_and(|m| models.contains(&m))
+        {
             cpu.change(*msr, clear | set, *set);
         }
     }

@@ -1,6 +1,6 @@
 //! A fatal error of the host: stop every CPU, say why, and reboot after a while.
 //!
-//! Nothing here takes a lock, or needs more of the boot to have happened than has.
+//! Nothing here takes a lock, and all of it works at any stage of boot.
 
 use core::fmt;
 use core::sync::atomic::{AtomicU8, AtomicU32, Ordering};
@@ -55,7 +55,7 @@ pub fn fatal(message: fmt::Arguments) -> ! {
         1 => {}
         _ => Power::current().reboot(),
     }
-    switch_extension_off();
+    disable_virtualization();
 
     let Some(pause) = PAUSE.get().copied().unwrap_or(Some(Host::REBOOT_AFTER_FATAL)) else {
         say(format_args!("halted: reset the machine"));
@@ -99,21 +99,21 @@ pub(crate) fn has_failed() -> bool {
     FIRST_TO_FAIL.load(Ordering::SeqCst) != NOBODY
 }
 
-/// After a failure: readies this CPU, which was at `rip`, to halt, unless it is the one that reports.
-/// Returns whether it must halt.
+/// After a failure: readies this CPU, which was at `rip`, to halt, unless it is the one that
+/// reports. Returns whether it must halt.
 #[must_use]
 pub(crate) fn prepare_to_halt(rip: u64) -> bool {
     let must_halt = FIRST_TO_FAIL.load(Ordering::SeqCst) != LocalApic::current().id().0;
     if must_halt {
         // An NMI that AMD-V held back comes in later, with a less useful RIP.
         PerCpu::here().note_stop(rip);
-        switch_extension_off();
+        disable_virtualization();
     }
     must_halt
 }
 
-/// Either extension can hold back the INIT that some resets are made of.
-pub(crate) fn switch_extension_off() {
+/// Turns VT-x or AMD-V off. Either can block INIT, by which some chipsets reset the CPUs.
+pub(crate) fn disable_virtualization() {
     vmxoff();
     if msr::try_read(msr::EFER).is_some_and(|value| value & efer::SVME != 0) {
         // SAFETY: AMD-V is on, and no guest will be entered again. STGI needs SVME.

@@ -11,8 +11,8 @@ pub(crate) const CODE32: u16 = 0x08;
 pub(crate) const CODE64: u16 = 0x10;
 pub(crate) const DATA: u16 = 0x18;
 
-/// What an interrupt's stub can find of the CPU that it runs on. FS and GS are the guest's, so the
-/// pointer is GDTR, and each CPU has its own copy of the GDT here.
+/// The per-CPU data that an interrupt stub uses. FS and GS are the guest's, so the pointer is GDTR,
+/// and each CPU has its own copy of the GDT here.
 #[repr(C)]
 pub(crate) struct CpuLocal {
     gdt: [u64; 4],
@@ -24,9 +24,10 @@ impl CpuLocal {
         Self { gdt: GDT, timer_interrupts: AtomicU32::new(0) }
     }
 
-    /// Makes it this CPU's, which must come before the CPU first takes an interrupt.
+    /// Points this CPU's GDTR here. Call this before the CPU first takes an interrupt.
     pub fn install(&'static self) {
-        // SAFETY: the descriptors are those already in use, and every address space maps per-CPU data.
+        // SAFETY: the descriptors are those already in use, and every address space maps per-CPU
+        // data.
         unsafe { lgdt(&DescriptorTablePointer::new(&self.gdt)) };
     }
 }

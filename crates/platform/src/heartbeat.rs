@@ -9,7 +9,7 @@ pub(crate) const CHECKS: u8 = 8;
 pub(crate) struct Heartbeat {
     /// The CPU has tasks, and so must beat.
     pub is_monitored: AtomicBool,
-    /// It has has_beaten since the last look.
+    /// The CPU has beaten since the last check.
     has_beaten: AtomicBool,
     /// Checks in a row that found no beat.
     missed: AtomicU8,

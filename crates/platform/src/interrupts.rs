@@ -18,11 +18,11 @@ pub(crate) static IO_CPU: AtomicU32 = AtomicU32::new(u32::MAX);
 static NMIS: AtomicU64 = AtomicU64::new(0);
 /// Rung by a disk's interrupt.
 pub static DISK_BELL: Doorbell = Doorbell::new();
-/// A bit for each vector that rings it.
+/// A bit for each vector that rings [`DISK_BELL`].
 static DISK_VECTORS: AtomicU32 = AtomicU32::new(0);
 /// Rung by the interrupt of any other PCI function.
 pub static DEVICE_BELL: Doorbell = Doorbell::new();
-/// A bit for each vector that has come since it was last taken.
+/// A bit for each vector that has fired since it was last taken.
 static ARRIVED: AtomicU32 = AtomicU32::new(0);
 static NEXT_VECTOR: AtomicU8 = AtomicU8::new(FIRST_DEVICE_VECTOR);
 
@@ -31,7 +31,7 @@ pub fn nmis() -> u64 {
     NMIS.load(Ordering::Relaxed)
 }
 
-/// The NMI handler's work, for one that nothing in the host sent.
+/// The NMI handler's work, for an NMI that the host did not send.
 pub(crate) fn nmi_arrived() {
     NMIS.fetch_add(1, Ordering::Relaxed);
     let listener = IO_CPU.load(Ordering::Relaxed);
@@ -66,18 +66,18 @@ impl Interrupt {
         (cpu.0 < 0xff).then_some(Self { vector, cpu })
     }
 
-    /// The address and data of the MSI that raises it (Intel SDM vol. 3, 11.11).
+    /// The address and data of the MSI that raises this interrupt (Intel SDM vol. 3, 11.11).
     pub fn message(&self) -> (u32, u16) {
         (MSI_ADDRESS | self.cpu.0 << 12, self.vector.into())
     }
 
-    /// Makes it ring [`DISK_BELL`].
+    /// Makes this interrupt ring [`DISK_BELL`].
     pub fn for_disks(self) -> DiskInterrupt {
         DISK_VECTORS.fetch_or(bit(self.vector), Ordering::Relaxed);
         DiskInterrupt(bit(self.vector))
     }
 
-    /// Whether it has come since the last call.
+    /// Whether the interrupt has fired since the last call.
     pub fn take(&self) -> bool {
         let bit = bit(self.vector);
         ARRIVED.load(Ordering::Relaxed) & bit != 0
@@ -90,7 +90,7 @@ impl Interrupt {
 pub struct DiskInterrupt(u32);
 
 impl DiskInterrupt {
-    /// Whether it has ever come.
+    /// Whether the interrupt has ever fired.
     pub fn has_come(self) -> bool {
         ARRIVED.load(Ordering::Relaxed) & self.0 != 0
     }

@@ -5,7 +5,7 @@ use hardtack_types::Width::Dword;
 use x86::io::outb;
 
 use crate::acpi::{Acpi, IoApic, IrqLine};
-use crate::apic::{DELIVERY_MODE, LAST_XAPIC, SERIAL_VECTOR, SMI};
+use crate::apic::{DELIVERY_MODE, IO_VECTOR, LAST_XAPIC, SMI};
 use crate::register::Register;
 
 const PIC_MASKS: [u16; 2] = [0x21, 0xa1];
@@ -25,7 +25,7 @@ trait IoApicRegisters {
     fn read(&self, register: u32) -> u32;
     fn write(&self, register: u32, value: u32);
     /// Ends the level-triggered interrupts that have this vector.
-    fn end_interrupt(&self, vector: u32);
+    fn send_eoi(&self, vector: u32);
 
     fn pins(&self) -> u32 {
         (self.read(VERSION) >> 16 & 0xff).wrapping_add(1)
@@ -48,7 +48,7 @@ trait IoApicRegisters {
             // no register for that, the change to edge triggering below ends the wait.
             if entry & REMOTE_IRR != 0 && self.read(VERSION) & 0xff >= FIRST_VERSION_WITH_EOI {
                 self.write(redirection(pin), entry | LEVEL | MASKED);
-                self.end_interrupt(entry & 0xff);
+                self.send_eoi(entry & 0xff);
             }
             self.route(pin, ApicId(0), MASKED);
         }
@@ -82,7 +82,7 @@ impl IoApicRegisters for IoApic {
         }
     }
 
-    fn end_interrupt(&self, vector: u32) {
+    fn send_eoi(&self, vector: u32) {
         // SAFETY: as in `read`.
         unsafe { self.port(EOI).write(Dword, vector) };
     }
@@ -108,10 +108,10 @@ pub(crate) fn route(acpi: &Acpi, line: IrqLine, vector: u8, cpu: ApicId) -> Opti
     })
 }
 
-/// Makes `line` ring the I/O doorbell on `cpu`. A level is taken by its edge: the handler does not
-/// quiet the device, and a line that sticks must not be a storm.
-pub(crate) fn ring_for(acpi: &Acpi, line: IrqLine, cpu: ApicId) -> bool {
-    route(acpi, IrqLine { level: false, ..line }, SERIAL_VECTOR, cpu).is_some()
+/// Makes `line` ring the I/O doorbell on `cpu`. The pin is always edge-triggered: the handler does
+/// not acknowledge the device, and a stuck line must not cause an interrupt storm.
+pub(crate) fn route_to_io_bell(acpi: &Acpi, line: IrqLine, cpu: ApicId) -> bool {
+    route(acpi, IrqLine { level: false, ..line }, IO_VECTOR, cpu).is_some()
 }
 
 #[cfg(test)]
@@ -132,7 +132,7 @@ mod tests {
             self.0[register as usize].update(|old| old & REMOTE_IRR | value & !REMOTE_IRR);
         }
 
-        fn end_interrupt(&self, vector: u32) {
+        fn send_eoi(&self, vector: u32) {
             let ended =
                 self.0.iter().filter(|entry| entry.get() & (LEVEL | 0xff) == LEVEL | vector);
             ended.for_each(|entry| entry.update(|old| old & !REMOTE_IRR));

@@ -1,5 +1,5 @@
-//! The running machine: ACPI, the APICs, per-CPU data, SMP, traps, time, power, PCI, the serial port
-//! and the screen, and the watchdogs.
+//! The running machine: ACPI, the APICs, per-CPU data, SMP, traps, time, power, PCI, the serial
+//! port and the screen, and the watchdogs.
 //!
 //! This is the only crate that touches the machine's chipset and interrupt controllers once it has
 //! booted. It holds no policy. `hardtack-boot` hands a [`Machine`] to the host.

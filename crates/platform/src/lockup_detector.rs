@@ -1,8 +1,9 @@
 //! The lockup detector: the CPUs check each other, and the chipset's watchdog checks them all.
 //!
 //! A CPU beats at each step of a task, and at each exit that concerns a guest's APIC. Whichever one
-//! finds that a check is due runs it: the services' CPU sets its timer for that, and the others step
-//! in only when it is late. So a guest's CPU is interrupted only after half the timeout in silence.
+//! finds that a check is due runs it: the services' CPU sets its timer for that, and the others
+//! step in only when it is late. So a guest's CPU is interrupted only after half the timeout in
+//! silence.
 
 use core::fmt;
 use core::sync::atomic::AtomicU64;

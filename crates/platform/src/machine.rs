@@ -58,7 +58,7 @@ pub struct Machine {
     pub firmware: Firmware,
 }
 
-/// What only this crate uses of what boot found.
+/// What boot found that only this crate uses.
 pub struct Firmware {
     /// The firmware's tables.
     pub acpi: Acpi,
@@ -73,7 +73,7 @@ pub struct Firmware {
 /// How the host was started, and what it had to work with. It displays as a line of the banner.
 pub struct Origin(#[doc(hidden)] pub BootPath);
 
-/// The facts of an [`Origin`].
+/// The contents of an [`Origin`].
 pub struct BootPath {
     /// The loader's name, if it is known.
     pub loader: Option<&'static str>,
@@ -182,12 +182,10 @@ impl Machine {
     /// that is `wanted`. Returns false if input has to be polled.
     pub fn route_serial_input(&self, cpu: ApicId, wanted: bool) -> bool {
         IO_CPU.store(cpu.0, Ordering::Relaxed);
-        let (acpi, Some(uart)) = (&self.firmware.acpi, self.outlets.uart().filter(|_| wanted))
-        else {
-            return true;
-        };
-        let is_routed =
-            serial::irq(&uart).is_some_and(|irq| ioapic::ring_for(acpi, acpi.isa_line(irq), cpu));
+        let Some(uart) = self.outlets.uart().filter(|_| wanted) else { return true };
+        let acpi = &self.firmware.acpi;
+        let is_routed = serial::irq(&uart)
+            .is_some_and(|irq| ioapic::route_to_io_bell(acpi, acpi.isa_line(irq), cpu));
         if is_routed {
             Serial::interrupt_on_input();
         }
@@ -198,7 +196,7 @@ impl Machine {
     /// `cpu`. Returns false if the button has to be polled.
     pub fn route_power_button(&self, cpu: ApicId) -> bool {
         let acpi = &self.firmware.acpi;
-        let is_routed = acpi.sci().is_none_or(|line| ioapic::ring_for(acpi, line, cpu));
+        let is_routed = acpi.sci().is_none_or(|line| ioapic::route_to_io_bell(acpi, line, cpu));
         self.power.claim_button(acpi);
         is_routed
     }
@@ -206,7 +204,7 @@ impl Machine {
     /// Raises `interrupt` at each edge of the ISA line that the firmware gave a function's INTx.
     ///
     /// Only AML knows where INTx reaches an IO-APIC, so this is a guess, and a line may be shared:
-    /// the caller must poll until it has seen the interrupt come.
+    /// the caller must poll until the interrupt has fired once.
     pub fn route_intx(&self, irq: u8, interrupt: &Interrupt) {
         if irq != 0 && irq < ISA_LINES {
             let line = IrqLine { level: false, ..self.firmware.acpi.isa_line(irq) };
@@ -215,40 +213,37 @@ impl Machine {
     }
 }
 
-/// The APIC timer's rate, unless it can go by the TSC. Microcode can fix that mode, so it is loaded first.
+/// The APIC timer's rate, unless TSC-deadline mode is usable. Microcode can fix that mode, so it is
+/// loaded first.
 fn measure_apic_timer(tsc: &Clock) -> Option<Clock> {
     if cpuid::TSC_DEADLINE.here() {
-        let mended_by = CpuIdentity::here().microcode_for_tsc_deadline()?;
+        let fixed_by = CpuIdentity::here().microcode_for_tsc_deadline()?;
         say(format_args!(
-            "the TSC deadline is faulty before microcode {mended_by:#x}, and is not used"
+            "the TSC deadline is faulty before microcode {fixed_by:#x}, and is not used"
         ));
     }
-    let hz = calibrate::apic_hz(LocalApic::current(), tsc.hz());
-    Some(Clock::new(
-        hz.unwrap_or_else(|| {
-            fatal(format_args!(
-                "the APIC timer does not count: turn the timers on in the firmware set-up"
-            ))
-        }),
-        0,
-    ))
+    let Some(hz) = calibrate::apic_hz(LocalApic::current(), tsc.hz()) else {
+        fatal(format_args!(
+            "the APIC timer does not count: turn the timers on in the firmware set-up"
+        ))
+    };
+    Some(Clock::new(hz, 0))
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.loader.map_or(Ok(()), |loader| write!(f, "{loader} on "))?;
-        write!(
-            f,
-            "{}, at {:#x}",
-            if self.0.uefi { "UEFI" } else { "BIOS" },
-            image::host_range().start
-        )?;
-        let notes = [
-            (self.0.from_initrd, "payload in the initrd"),
-            (self.0.five_levels, "left 5-level paging"),
-        ];
-        notes.into_iter().filter(|note| note.0).try_for_each(|(_, note)| write!(f, ", {note}"))?;
+        let BootPath { loader, uefi, five_levels, from_initrd, reference_clock } = self.0;
+        if let Some(loader) = loader {
+            write!(f, "{loader} on ")?;
+        }
+        write!(f, "{}, at {:#x}", if uefi { "UEFI" } else { "BIOS" }, image::host_range().start)?;
+        if from_initrd {
+            f.write_str(", payload in the initrd")?;
+        }
+        if five_levels {
+            f.write_str(", left 5-level paging")?;
+        }
         let apic = if LocalApic::current().page().is_some() { "xAPIC" } else { "x2APIC" };
-        write!(f, "; {apic}; TSC timed by {}", self.0.reference_clock)
+        write!(f, "; {apic}; TSC timed by {reference_clock}")
     }
 }

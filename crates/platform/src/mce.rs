@@ -12,7 +12,7 @@ use crate::fatal::fatal;
 const MCG_CTL: u32 = 0x17b;
 /// In MCG_CAP.
 const HAS_MCG_CTL: u64 = 1 << 8;
-/// A bank's registers, after its control.
+/// The offsets of MCi_STATUS and MCi_ADDR from a bank's MCi_CTL.
 const STATUS: u32 = 1;
 const ADDRESS: u32 = 2;
 const VALID: u64 = 1 << 63;
@@ -35,7 +35,7 @@ pub(crate) fn enable(cpu: &impl CpuRegisters) {
     }
 }
 
-/// Memory or a CPU has gone wrong, and no guest's data can be trusted.
+/// Reports a machine check. It is fatal, as no guest's data can be trusted.
 pub(crate) fn machine_check() -> ! {
     let details = fmt::from_fn(|f| {
         banks(&ThisCpu).zip(0u32..).try_for_each(|(first, bank)| {

@@ -20,7 +20,7 @@ const AMD_FINAL: [u32; 3] = [0x0100_0098, 0x0100_009f, 0x0100_00af];
 pub struct Microcode {
     update: Option<(Patch, &'static [u8])>,
     before: u32,
-    /// The newest revision that the CPU would not take.
+    /// The newest revision that the CPU refused.
     refused: Option<u32>,
     offered: bool,
     /// Why no update was tried.
@@ -62,7 +62,7 @@ impl Microcode {
         Ok(Self { refused, ..none })
     }
 
-    /// Gives this CPU the update if it applies_to, and returns its revision.
+    /// Gives this CPU the update if it applies, and returns its revision.
     pub fn apply_here(&self) -> u32 {
         self.apply(&ThisCpu)
     }

@@ -43,7 +43,8 @@ const IBS_OP_CTL: u32 = 0xc001_1033;
 const ALL: u64 = u64::MAX;
 /// In PACKAGE_THERM_STATUS.
 const FEEDBACK_UPDATED: u64 = 1 << 26;
-/// Reads of that register, which take a few milliseconds in all. Some CPUs never set the bit.
+/// How often PACKAGE_THERM_STATUS is polled, which takes a few milliseconds in all. Some CPUs never
+/// set the bit.
 const FEEDBACK_POLLS: u32 = 100_000;
 
 /// Which CPUs may have a register.
@@ -58,7 +59,7 @@ enum Has {
 }
 
 /// A register, and the bits of it to clear.
-const SWITCHED_ON: [(Has, u32, u64); 22] = [
+const BITS_TO_CLEAR: [(Has, u32, u64); 22] = [
     // A limit of 2 on CPUID's leaves. This is first, as it hides most of the features below.
     (Intel, msr::MISC_ENABLE, 1 << 22),
     // These write to RAM that is now ours.
@@ -84,17 +85,18 @@ const SWITCHED_ON: [(Has, u32, u64); 22] = [
     // AMD's sampling sends NMIs that the local APIC's usual entries do not mask.
     (Bit(IBS), IBS_FETCH_CTL, 1 << 48),
     (Bit(IBS), IBS_OP_CTL, 1 << 17),
-    // These only cost time: branch records, a small part of the cache, and unplanned defences.
+    // These only cost time: branch records, a restricted share of the cache, and mitigations that
+    // the plan does not call for.
     (Bit(ARCH_LBR), LBR_CTL, 1),
     (Bit(CACHE_ALLOCATION), PQR_ASSOC, ALL),
     (Any, msr::SPEC_CTRL, ALL),
 ];
 
-/// Switches them off. A register is written only if it has something switched on, as the same bits
-/// are reserved on other models.
+/// Clears those bits. An MSR is written only if one of them is set, as the same bits are reserved
+/// on other models.
 pub(crate) fn reset(cpu: &impl CpuRegisters) {
-    let vendor = cpu.facts().vendor;
-    for &(has, msr, bits) in &SWITCHED_ON {
+    let vendor = cpu.identity().vendor;
+    for &(has, msr, bits) in &BITS_TO_CLEAR {
         let is_there = match has {
             Any => true,
             Intel => vendor == Vendor::Intel,

@@ -22,15 +22,15 @@ const MWAIT_LEAF: u32 = 5;
 /// The first of the ports that an AMD core takes as requests for a C-state, or zero. C1's is first.
 const AMD_C_STATE_PORTS: u32 = 0xc001_0073;
 
-/// Cleared by the word `no-deep-sleep`.
+/// Cleared by the boot option `no-deep-sleep`.
 pub static MAY_SLEEP_DEEPLY: AtomicBool = AtomicBool::new(true);
 
 #[derive(Debug, PartialEq, Eq)]
 enum Sleep {
     Halt,
-    /// With this hint.
+    /// MWAIT, with this hint.
     Mwait(u32),
-    /// By a read of this port.
+    /// A read of this C-state port.
     Port(u16),
 }
 
@@ -69,13 +69,13 @@ fn prepare(cpu: &impl CpuRegisters, may_sleep_deeply: bool) -> Sleep {
 }
 
 fn deepest(cpu: &impl CpuRegisters) -> Option<Sleep> {
-    let facts = cpu.facts();
-    if facts.zen().is_some() {
-        // Its MWAIT goes no deeper than HLT. ACPI's C2 is the core's power off.
+    let identity = cpu.identity();
+    if identity.zen().is_some() {
+        // Zen's MWAIT goes no deeper than HLT. ACPI's C2 powers the core off.
         let first = cpu.read(AMD_C_STATE_PORTS).map(low16).filter(|&port| port != 0)?;
         return first.checked_add(1).map(Sleep::Port);
     }
-    if !(facts.has_sound_c_states() && cpu.has(MWAIT) && cpu.has(MWAIT_LISTS_STATES)) {
+    if !(identity.has_sound_c_states() && cpu.has(MWAIT) && cpu.has(MWAIT_LISTS_STATES)) {
         return None;
     }
     // From C0 on, four bits count each C-state's substates. A hint counts from C1, and from zero.

@@ -2,8 +2,8 @@
 //!
 //! Segment 0 is reached by ports where they work, as firmware misdescribes ECAM more often than it
 //! breaks those. Only the first 256 bytes of a function are of use here. The ports are a pair, and
-//! only the boot map has ECAM, so all of this is for the boot CPU before it starts on its job. After
-//! that only the block service comes here, to stop the DMA of a disk that has failed.
+//! only the boot map has ECAM, so all of this is for the boot CPU before it starts on its job.
+//! After that only the block service comes here, to stop the DMA of a disk that has failed.
 
 use core::arch::asm;
 use core::fmt;
@@ -30,7 +30,7 @@ static_assertions::assert_eq_size!(Window, [u8; 16]);
 /// A PCI function that is present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function {
-    /// Its segment.
+    /// The PCI segment (domain).
     pub segment: u16,
     /// Its bus, device and function numbers, in 8, 5 and 3 bits.
     pub number: u16,
@@ -40,8 +40,8 @@ pub struct Function {
 
 /// Every function, by bus. `mcfg` is ACPI's table, and `map` puts a range in the boot map.
 ///
-/// Each bus is tried, as nothing but AML lists the root buses.
-/// Internal to Hardtack's crates.
+/// Every bus number is scanned, as nothing but AML lists the root buses. Internal to Hardtack's
+/// crates.
 #[doc(hidden)]
 pub fn functions(
     mcfg: &[u8],
@@ -117,7 +117,7 @@ impl Function {
         (self.ecam != 0).then_some(start..start.saturating_add(1 << u8::BITS))
     }
 
-    /// Keeps it from starting DMA, which includes sending MSIs.
+    /// Clears Bus Master Enable. That stops DMA, which includes sending MSIs.
     pub fn stop_mastering(self) {
         // SAFETY: this only stops DMA.
         unsafe { self.write16(pci::COMMAND, self.read16(pci::COMMAND) & !pci::COMMAND_MASTER) }
@@ -178,7 +178,7 @@ impl Function {
         }
     }
 
-    /// The address of a register, or else the port at which it now is.
+    /// A register's ECAM address, or else the data port at which it has just been selected.
     fn select(self, offset: u8) -> Result<u64, u16> {
         if self.ecam != 0 {
             return Ok(self.ecam.wrapping_add(u64::from(self.number) << 12 | u64::from(offset)));

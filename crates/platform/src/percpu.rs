@@ -1,4 +1,4 @@
-//! Per-CPU data that every CPU can see: the heartbeat, the trace, and where a fatal error found it.
+//! Per-CPU data that every CPU can see: the heartbeat, the trace, and the RIP at a fatal error.
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -24,14 +24,14 @@ pub(crate) struct PerCpu {
     pub id: ApicId,
     pub local: CpuLocal,
     pub heartbeat: Heartbeat,
-    /// Where a fatal error found it. Zero until then.
+    /// The RIP at which a fatal error stopped the CPU. Zero until then.
     stopped_at: AtomicU64,
     pub trace: Trace,
 }
 
 static ALL: Once<&'static [PerCpu]> = Once::new();
 /// For the boot CPU, until per-CPU data is allocated.
-static SPARE: PerCpu = PerCpu::new(ApicId(u32::MAX));
+static EARLY: PerCpu = PerCpu::new(ApicId(u32::MAX));
 
 impl PerCpu {
     const fn new(id: ApicId) -> Self {
@@ -47,7 +47,7 @@ impl PerCpu {
     /// This CPU's data, by a search that also works before the CPU has been set up.
     pub fn here() -> &'static Self {
         let id = LocalApic::current().id();
-        all().iter().find(|entry| entry.id == id).unwrap_or(&SPARE)
+        all().iter().find(|entry| entry.id == id).unwrap_or(&EARLY)
     }
 
     pub fn note_stop(&self, rip: u64) {
@@ -55,14 +55,14 @@ impl PerCpu {
             self.stopped_at.compare_exchange(0, rip, Ordering::Release, Ordering::Relaxed);
     }
 
-    /// The instruction at which it stopped, and where the host was loaded.
+    /// The RIP at which the CPU stopped, and where the host was loaded.
     pub fn stopped_at(&self) -> Option<(u64, u64)> {
         let rip = self.stopped_at.load(Ordering::Acquire);
         (rip != 0).then(|| (rip, image::host_range().start))
     }
 }
 
-/// Makes an entry for this CPU, and after it for each of the `listed` that is in reach.
+/// Makes an entry for this CPU, and after it for each of the `listed` that an IPI can address.
 pub fn create_percpu(
     pool: &FramePool,
     listed: impl Iterator<Item = ApicId>,
@@ -74,7 +74,7 @@ pub fn create_percpu(
             say(format_args!("the CPU with APIC ID {} is out of reach, and is left out", id.0));
         }
     }
-    let entries = Arena::new(pool).collect(ids.into_iter().map(PerCpu::new))?;
+    let entries = Arena::new(pool).collect(ids.iter().copied().map(PerCpu::new))?;
     ALL.call_once(|| entries);
     Ok(())
 }

@@ -19,7 +19,7 @@ use crate::{percpu, watchdog};
 
 const POWER_BUTTON: u32 = 1 << 8;
 const SCI_ENABLED: u32 = 1;
-/// Three bits of sleep type and the bit that acts on them, and where the two registers have them.
+/// SLP_TYP and SLP_EN, and their shifts in PM1 control and in the sleep control register.
 const SLEEP_TYPE: u32 = 0b0111;
 const SLEEP_ENABLE: u32 = 0b1000;
 const IN_CONTROL: u32 = 10;
@@ -28,7 +28,7 @@ const IN_SLEEP_CONTROL: u32 = 2;
 const RESETS: [(Register, u8); 3] = [(Port(0xcf9), 0x02), (Port(0xcf9), 0x06), (Port(0x64), 0xfe)];
 
 /// For a failure that comes before the TSC has been measured.
-const LIKELY_HZ: u64 = 3_000_000_000;
+const FALLBACK_TSC_HZ: u64 = 3_000_000_000;
 /// How long the boot CPU has to answer a request for a power-off or a reset.
 const BOOT_CPU_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -37,7 +37,7 @@ static PRESSED: AtomicBool = AtomicBool::new(false);
 /// The [`PowerAction`] that is asked of the boot CPU, until one CPU claims it. Zero for none.
 static REQUESTED: AtomicU8 = AtomicU8::new(0);
 
-/// How a machine's run ends. The boot CPU does either, since some firmware hangs on any other.
+/// The boot CPU performs these, since some firmware hangs on any other.
 #[derive(Clone, Copy)]
 pub(crate) enum PowerAction {
     PowerOff = 1,
@@ -56,7 +56,7 @@ impl PowerAction {
     }
 }
 
-/// How this machine is turned off and reset. Every CPU's extension must be off first.
+/// How this machine is turned off and reset. VT-x or AMD-V must first be off on every CPU.
 ///
 /// ACPI names its registers, none of which reaches RAM, and every address space maps them.
 #[derive(Clone, Copy)]
@@ -93,10 +93,19 @@ impl Power {
         CURRENT.call_once(|| self);
     }
 
-    /// What was installed, or before that one that can only reboot.
+    /// The installed `Power`, or early in boot a fallback that can only reboot.
     pub(crate) fn current() -> Self {
-        let without_acpi = || Self::new(&Acpi::default(), Clock::new(LIKELY_HZ, 0));
-        CURRENT.get().copied().unwrap_or_else(without_acpi)
+        // Not `Self::new`: an `Acpi` is 2 KiB, and a parked CPU comes here on a stack of 8 KiB.
+        CURRENT.get().copied().unwrap_or_else(|| Self {
+            events: [None; 2],
+            has_button: false,
+            controls: [None; 2],
+            sleep_control: None,
+            s5_sleep_types: None,
+            handover: None,
+            reset: None,
+            clock: Clock::new(FALLBACK_TSC_HZ, 0),
+        })
     }
 
     /// The pages of those of its registers that are in memory.
@@ -122,7 +131,7 @@ impl Power {
     /// thing that raises the SCI.
     pub(crate) fn claim_button(&self, acpi: &Acpi) {
         self.enter_acpi_mode();
-        // SAFETY: see `Power`. The boot map has the general events' registers.
+        // SAFETY: see `Power`. The boot map maps the GPE registers.
         unsafe {
             for events in acpi.general_events() {
                 (0..events.bytes).for_each(|byte| events.enable().plus(byte).write(Byte, 0));
@@ -170,7 +179,7 @@ impl Power {
         self.on_boot_cpu(PowerAction::PowerOff)
     }
 
-    /// Tries each way to reset, of which the last cannot fail.
+    /// Tries each reset method in turn. The last, a triple fault, cannot fail.
     pub fn reboot(&self) -> ! {
         self.on_boot_cpu(PowerAction::Reset)
     }

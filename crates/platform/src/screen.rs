@@ -49,7 +49,7 @@ pub enum Surface {
 
 #[expect(clippy::arithmetic_side_effects, reason = "sizes have 16 bits, and addresses 47")]
 impl Surface {
-    /// Whether it is there, and can be drawn on.
+    /// Whether the screen exists, and can be drawn on.
     pub fn is_usable(&self) -> bool {
         match *self {
             // SAFETY: reading a VGA's mode has no effect, and an absent one reads as all ones.
@@ -75,7 +75,7 @@ impl Surface {
         })
     }
 
-    /// Its pages, if they are better mapped write-combining than uncached.
+    /// The screen's pages, if they are better mapped write-combining than uncached.
     pub fn framebuffer(self) -> Option<Extent> {
         matches!(self, Self::Pixels { .. }).then(|| self.pages())
     }
@@ -89,7 +89,7 @@ impl Surface {
         (u64::from(width) / UNSCALED_WIDTH).clamp(1, MAX_SCALE)
     }
 
-    /// Blanks it, and returns the columns and rows that it has room for.
+    /// Blanks the screen, and returns the columns and rows that it has room for.
     fn clear(&self) -> (u64, u64) {
         match *self {
             Self::Text { columns, rows } => {
@@ -172,7 +172,8 @@ pub(crate) unsafe fn init(surface: Surface) {
     *SURFACE.lock() = Some(surface);
 }
 
-/// Shows a byte of the host's, once its line ends. A lock's holder may have been stopped.
+/// Shows a byte of the host's, once its line ends. It never waits for a lock, whose holder a fatal
+/// error may have stopped.
 pub(crate) fn write(byte: u8) {
     let surface = SURFACE.try_lock().and_then(|surface| *surface);
     let Some((surface, mut grid)) = surface.zip(HOST_TEXT.try_lock()) else { return };
@@ -195,7 +196,7 @@ impl Screen {
         surface.map(|surface| arena.place(Self { surface, grid: Grid::EMPTY })).transpose()
     }
 
-    /// Takes the screen over, when the host has said all that it has to at boot.
+    /// Takes the screen over, after the host's last line of the boot.
     pub fn begin(&mut self) {
         let mut host = HOST_TEXT.lock();
         self.grid.copy_from(&host);
@@ -212,7 +213,7 @@ impl Screen {
         self.grid.has_changed()
     }
 
-    /// Catches up by a short step.
+    /// Redraws some of the cells that have changed.
     pub fn paint(&mut self) {
         let cells = match self.surface {
             Surface::Text { .. } => u64::MAX,

@@ -8,7 +8,7 @@ use hardtack_types::{Width, low8, low16};
 
 use crate::register::Register;
 
-/// The most that its registers span.
+/// The most bytes that a UART's registers span.
 pub(crate) const BYTES: u64 = 32;
 const DATA: u16 = 0;
 const INTERRUPT_ENABLE: u16 = 1;
@@ -141,7 +141,8 @@ impl Serial {
     }
 }
 
-/// Polls for about a tenth of a second, as a port access takes a microsecond. There may be no clock.
+/// Polls for about a tenth of a second, as a port access takes a microsecond. The TSC may not be
+/// calibrated yet.
 fn poll_briefly(mut done: impl FnMut() -> bool) -> bool {
     (0..100_000).any(|_| done())
 }

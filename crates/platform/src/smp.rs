@@ -20,24 +20,24 @@ use crate::wait::{halt, wait};
 use crate::{errata, percpu};
 
 const STACK: u64 = 16 * KIB;
-const INIT_TIME: Duration = Duration::from_millis(10);
-const START_TIME: Duration = Duration::from_secs(2);
+const INIT_DELAY: Duration = Duration::from_millis(10);
+const START_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a CPU does for the rest of its life.
+/// What a CPU runs once it has been launched.
 pub trait Job: Send {
     /// Runs on that CPU, in the boot map, which it should leave. The CPU sleeps for good if this
     /// returns.
     fn run(&mut self, cpu: Cpu);
 }
 
-/// What the CPUs, which start one at a time, share to bring their TSCs into step.
+/// What the CPUs, which start one at a time, share to synchronize their TSCs.
 #[derive(Default)]
 struct TscSync {
     reference: Reference,
     synchronizer: Lock<Synchronizer>,
 }
 
-/// What the boot CPU and one other share while that starts.
+/// What the boot CPU shares with one AP while that starts.
 struct Handshake<T: 'static> {
     clocks: Clocks,
     tsc: &'static TscSync,
@@ -63,7 +63,7 @@ fn reset_others(apic: LocalApic, clock: &Clock) {
     let others = percpu::all().get(1..).unwrap_or_default();
     others.iter().for_each(|cpu| apic.send_init(cpu.id));
     if !others.is_empty() {
-        wait(clock, INIT_TIME, || false);
+        wait(clock, INIT_DELAY, || false);
     }
 }
 
@@ -89,7 +89,7 @@ impl<T: Clone + Send> Cpus<T> {
                 Started { id, stack: Stack::new(pool, STACK)?, handshake: arena.place(handshake)? };
             if this.started.is_empty() {
                 *cpu.handshake.report.lock() = Some(probe());
-            } else if !cpu.wake(trampoline) {
+            } else if !cpu.start_ap(trampoline) {
                 say(format_args!("the CPU with APIC ID {} did not start, and is left out", id.0));
                 continue;
             }
@@ -99,7 +99,7 @@ impl<T: Clone + Send> Cpus<T> {
         Ok(this)
     }
 
-    /// Each CPU's address and report.
+    /// Each CPU's APIC ID, and what its probe returned.
     pub fn reports(&self) -> impl Iterator<Item = (ApicId, T)> {
         self.started.iter().filter_map(|cpu| Some((cpu.id, cpu.handshake.report.lock().clone()?)))
     }
@@ -110,7 +110,7 @@ impl<T: Clone + Send> Cpus<T> {
         self.started.iter().map(|cpu| cpu.stack.extent())
     }
 
-    /// The address of CPU `number`.
+    /// The APIC ID of CPU `number`.
     pub fn id(&self, number: usize) -> Option<ApicId> {
         self.started.get(number).map(|cpu| cpu.id)
     }
@@ -139,16 +139,16 @@ impl<T: Clone + Send> Cpus<T> {
 }
 
 impl<T: Send> Started<T> {
-    fn wake(&self, trampoline: &mut Trampoline) -> bool {
+    fn start_ap(&self, trampoline: &mut Trampoline) -> bool {
         let (apic, clock) = (LocalApic::current(), &self.handshake.clocks.tsc);
         let handshake = core::ptr::from_ref(self.handshake).expose_provenance() as u64;
         trampoline.set_entry(
-            secondary::<T> as *const () as u64,
+            ap_entry::<T> as *const () as u64,
             handshake,
             self.stack.extent().range().end,
         );
         percpu::OTHERS_STARTED.store(true, Ordering::SeqCst);
-        let answered = [Duration::from_millis(1), START_TIME].into_iter().any(|limit| {
+        let answered = [Duration::from_millis(1), START_TIMEOUT].into_iter().any(|limit| {
             apic.send_startup(self.id, trampoline.page());
             wait(clock, limit, || {
                 self.handshake.tsc.reference.serve();
@@ -158,16 +158,16 @@ impl<T: Send> Started<T> {
         if !answered {
             // Were it to start late, it would take the next CPU's stack.
             apic.send_init(self.id);
-            wait(clock, INIT_TIME, || false);
+            wait(clock, INIT_DELAY, || false);
         }
         answered
     }
 }
 
-extern "sysv64" fn secondary<T>(handshake: &'static Handshake<T>) -> ! {
+extern "sysv64" fn ap_entry<T>(handshake: &'static Handshake<T>) -> ! {
     prepare_cpu();
     let apic = LocalApic::init_secondary();
-    // It works on a copy, since a CPU that is given up on must hold no lock.
+    // This works on a copy, since an AP that times out gets an INIT, and must hold no lock then.
     let mut synchronizer = handshake.tsc.synchronizer.lock().clone();
     synchronizer.join_here(apic.id(), &handshake.tsc.reference);
     *handshake.tsc.synchronizer.lock() = synchronizer;

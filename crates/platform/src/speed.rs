@@ -1,4 +1,5 @@
-//! Asking a CPU for its full or its lowest speed (Intel SDM vol. 3, 15.1 to 15.4; AMD APM vol. 2, 17).
+//! CPU frequency: requesting the highest or the lowest P-state (Intel SDM vol. 3, 15.1 to 15.4; AMD
+//! APM vol. 2, 17).
 
 use core::fmt;
 
@@ -28,7 +29,7 @@ const AMD_P_STATE_CONTROL: u32 = 0xc001_0062;
 const CPPC_CAPABILITIES: u32 = 0xc001_02b0;
 const CPPC_ENABLE: u32 = 0xc001_02b1;
 const CPPC_REQUEST: u32 = 0xc001_02b3;
-/// The end of the scale of preferences on which zero asks for performance.
+/// The energy-performance preference (EPP) that saves most energy. Zero asks for performance.
 const SAVE_ENERGY: u8 = 0xff;
 /// In IA32_MISC_ENABLE. Clear, the firmware's set-up has fixed the speed.
 const SPEEDSTEP_ENABLED: u64 = 1 << 16;
@@ -38,13 +39,14 @@ const SPEEDSTEP_ENABLED: u64 = 1 << 16;
 pub struct Speed(Option<&'static str>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Wanted {
+enum Target {
     Full,
     Lowest,
 }
 
 impl Speed {
-    /// Asks this CPU. It still slows down when it is too hot, and saves power when it halts.
+    /// Requests full speed for this CPU. It still slows down when it is too hot, and saves power
+    /// when it halts.
     pub fn raise_here() -> Self {
         Self::raise(&ThisCpu)
     }
@@ -53,18 +55,18 @@ impl Speed {
         if cpu.has(feature::ENERGY_BIAS) {
             cpu.change(ENERGY_BIAS, 0xf, 0);
         }
-        Self::request(cpu, Wanted::Full)
+        Self::request(cpu, Target::Full)
     }
 
-    /// For a CPU with no work. CPUs that share a clock run at the fastest of their requests. The
-    /// energy bias stays, as a whole package may share it.
+    /// Requests the lowest speed, for a CPU with no work. CPUs that share a clock run at the
+    /// fastest of their requests. The energy bias stays, as a whole package may share it.
     pub(crate) fn lower(cpu: &impl CpuRegisters) {
-        Self::request(cpu, Wanted::Lowest);
+        Self::request(cpu, Target::Lowest);
     }
 
-    fn request(cpu: &impl CpuRegisters, wanted: Wanted) -> Self {
+    fn request(cpu: &impl CpuRegisters, target: Target) -> Self {
         let has = |feature: Feature| cpu.has(feature).then_some(());
-        let pick = |full: u64, lowest: u64| if wanted == Wanted::Full { full } else { lowest };
+        let pick = |full: u64, lowest: u64| if target == Target::Full { full } else { lowest };
         // HWP's and CPPC's requests: two limits, no desired value, and a preference.
         let between = |limits: [u8; 2], lowest: u8| {
             let full = u16::from_le_bytes(limits).into();

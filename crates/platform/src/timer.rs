@@ -1,8 +1,8 @@
 //! A CPU's one timer, which is programmed only when it may not be running to the right deadline.
 //!
-//! The time cannot tell whether it still runs. It fires early where its count is too narrow or its
-//! rate was only measured, and under KVM, which emulates it on a clock that NTP steers. So its
-//! interrupts are counted, and after any of them it is programmed again.
+//! The clock cannot tell whether the timer is still armed. The timer fires early where its count is
+//! too narrow or its rate was only measured, and under KVM, which emulates it on a clock that NTP
+//! steers. So its interrupts are counted, and after any of them it is programmed again.
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
@@ -11,7 +11,7 @@ use hardtack_types::Instant;
 
 use crate::apic::LocalApic;
 
-/// A one-shot timer, or a model of one.
+/// A one-shot timer, or a fake one.
 pub(crate) trait OneShot {
     /// How many of its interrupts the CPU has taken.
     fn interrupts(&self) -> u32;
@@ -90,14 +90,14 @@ mod tests {
 
     /// Fires whenever a test says, whatever the time.
     #[derive(Default)]
-    struct Model {
+    struct FakeTimer {
         running_to: Cell<Option<Instant>>,
         is_pending: Cell<bool>,
         taken: Cell<u32>,
         writes: Cell<u32>,
     }
 
-    impl OneShot for Model {
+    impl OneShot for FakeTimer {
         fn interrupts(&self) -> u32 {
             self.taken.get()
         }
@@ -112,18 +112,18 @@ mod tests {
     fn no_order_of_early_and_stray_interrupts_loses_a_deadline() {
         let deadlines = [Instant::from_nanos(1000), Instant::from_nanos(2000), Instant::NEVER];
         for history in 0..6u32.pow(7) {
-            let mut timer = Timer::new(Model::default());
+            let mut timer = Timer::new(FakeTimer::default());
             for step in (0..7).map(|n| history / 6u32.pow(n) % 6) {
-                let Model { running_to, is_pending, taken, .. } = &timer.hardware;
+                let FakeTimer { running_to, is_pending, taken, .. } = &timer.hardware;
                 match step {
-                    // It fires early, or an interrupt that was meant for a last kernel comes.
+                    // It fires early, or an interrupt that was meant for the previous kernel comes.
                     3 => is_pending.set(running_to.take().is_some() || is_pending.get()),
                     4 => is_pending.set(true),
                     5 => taken.update(|count| count + u32::from(is_pending.take())),
                     _ => {
                         let deadline = deadlines[step as usize];
                         timer.set(deadline);
-                        let Model { running_to, is_pending, .. } = &timer.hardware;
+                        let FakeTimer { running_to, is_pending, .. } = &timer.hardware;
                         let runs_to = running_to.get().unwrap_or(Instant::NEVER);
                         assert!(runs_to == deadline || is_pending.get(), "history {history}");
                     }
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_timer_that_still_runs_is_left_alone() {
-        let mut timer = Timer::new(Model::default());
+        let mut timer = Timer::new(FakeTimer::default());
         (0..10).for_each(|_| timer.set(Instant::from_nanos(1000)));
         assert_eq!(timer.hardware.writes.get(), 1);
     }

@@ -1,5 +1,5 @@
-//! The diagnostic trace: each CPU's latest `defmt` frames, which a fatal error prints in hexadecimal
-//! for `hardtack logs`.
+//! The diagnostic trace: each CPU's latest `defmt` frames, which a fatal error prints in
+//! hexadecimal for `hardtack logs`.
 
 use core::fmt;
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
@@ -30,8 +30,10 @@ impl Trace {
 
     pub fn append(&self, bytes: &[u8]) {
         for &byte in bytes {
-            let slot = self.bytes.get(self.written.fetch_add(1, Ordering::Relaxed) % SIZE);
-            slot.inspect(|slot| slot.store(byte, Ordering::Relaxed));
+            if let Some(slot) = self.bytes.get(self.written.fetch_add(1, Ordering::Relaxed) % SIZE)
+            {
+                slot.store(byte, Ordering::Relaxed);
+            }
         }
     }
 
@@ -39,7 +41,7 @@ impl Trace {
         self.written.load(Ordering::Relaxed) == 0
     }
 
-    /// The whole frames that it holds, the oldest first. A zero ends each.
+    /// The complete frames in the ring, the oldest first. A zero ends each.
     fn frames(&self) -> impl Iterator<Item = u8> + Clone {
         let end = self.written.load(Ordering::Relaxed);
         let bytes = (end.saturating_sub(SIZE)..end).filter_map(|at| self.bytes.get(at % SIZE));

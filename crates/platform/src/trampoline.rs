@@ -12,12 +12,12 @@ use crate::gdt::{self, CODE32, CODE64};
 use crate::image::{self, symbol};
 use crate::traps;
 
-const BLOCK: usize = 0x800;
+const PARAMETERS: usize = 0x800;
 
-/// What the code reads, at [`BLOCK`] in its page.
+/// What the code reads, at [`PARAMETERS`] in its page.
 #[derive(IntoBytes, Immutable)]
 #[repr(C, packed)]
-struct Block {
+struct Parameters {
     gdt: [u64; 4],
     root: u64,
     stack: u64,
@@ -35,13 +35,13 @@ struct Block {
 core::arch::global_asm!(
     include_str!("trampoline.s"),
     DATA = const gdt::DATA,
-    GDTR = const BLOCK + offset_of!(Block, gdt_limit),
-    TO_32 = const BLOCK + offset_of!(Block, to_32),
-    TO_64 = const BLOCK + offset_of!(Block, to_64),
-    ROOT = const BLOCK + offset_of!(Block, root),
-    STACK = const BLOCK + offset_of!(Block, stack),
-    ARGUMENT = const BLOCK + offset_of!(Block, argument),
-    ENTRY = const BLOCK + offset_of!(Block, entry),
+    GDTR = const PARAMETERS + offset_of!(Parameters, gdt_limit),
+    TO_32 = const PARAMETERS + offset_of!(Parameters, to_32),
+    TO_64 = const PARAMETERS + offset_of!(Parameters, to_64),
+    ROOT = const PARAMETERS + offset_of!(Parameters, root),
+    STACK = const PARAMETERS + offset_of!(Parameters, stack),
+    ARGUMENT = const PARAMETERS + offset_of!(Parameters, argument),
+    ENTRY = const PARAMETERS + offset_of!(Parameters, entry),
     options(att_syntax),
 );
 
@@ -56,7 +56,7 @@ impl Trampoline {
     /// A page for its code and data, and one for its PML4.
     pub const BYTES: u64 = 2 * PAGE_SIZE;
 
-    /// Sets it up in `frames`, which lie below 1 MiB, to lead into `boot_map`.
+    /// Sets the trampoline up in `frames`, which lie below 1 MiB, to lead into `boot_map`.
     pub fn new(frames: Frames, boot_map: &AddressSpace) -> Self {
         let (base, root) = (frames.extent().start().0, boot_map.root().0);
         let mut this = Self { base, root, bytes: frames.into_bytes() };
@@ -76,25 +76,25 @@ impl Trampoline {
         low8(self.base / PAGE_SIZE)
     }
 
-    /// Makes the next CPU to come call `entry(argument)` on `stack`.
+    /// Makes the next CPU that enters the trampoline call `entry(argument)` on `stack`.
     pub fn set_entry(&mut self, entry: u64, argument: u64, stack: u64) {
         let copy_of = |label: u64| {
             low32(self.base.wrapping_add(label.wrapping_sub(symbol!(hardtack_trampoline))))
         };
-        let block = Block {
+        let parameters = Parameters {
             gdt: gdt::GDT,
             root: self.root,
             stack,
             argument,
             entry,
             gdt_limit: low16(size_of_val(&gdt::GDT) as u64).wrapping_sub(1),
-            gdt_base: self.base | BLOCK as u64,
+            gdt_base: self.base | PARAMETERS as u64,
             to_32: copy_of(symbol!(hardtack_trampoline_32)),
             code32: CODE32,
             to_64: copy_of(symbol!(hardtack_trampoline_64)),
             code64: CODE64,
         };
-        self.put(BLOCK, block.as_bytes());
+        self.put(PARAMETERS, parameters.as_bytes());
     }
 
     /// Takes this CPU out of long mode and back in, with four levels of paging. The depth of the
@@ -102,7 +102,7 @@ impl Trampoline {
     pub fn leave_five_level_paging(&mut self) {
         self.set_entry(0, 0, 0);
         // SAFETY: the trampoline is mapped one to one before and after, and returns to the label
-        // with the stack as it was. Every register that it may spoil is saved or declared.
+        // with the stack as it was. Every register that it may clobber is saved or declared.
         unsafe {
             asm!(
                 "push rbx", "push rbp",
@@ -114,10 +114,10 @@ impl Trampoline {
                 "mov eax, [rbx + {TO_32}]",
                 "push {CODE32}", "push rax", "retfq",
                 "2: pop rax", "pop rbp", "pop rbx",
-                ENTRY = const BLOCK + offset_of!(Block, entry),
-                STACK = const BLOCK + offset_of!(Block, stack),
-                GDTR = const BLOCK + offset_of!(Block, gdt_limit),
-                TO_32 = const BLOCK + offset_of!(Block, to_32),
+                ENTRY = const PARAMETERS + offset_of!(Parameters, entry),
+                STACK = const PARAMETERS + offset_of!(Parameters, stack),
+                GDTR = const PARAMETERS + offset_of!(Parameters, gdt_limit),
+                TO_32 = const PARAMETERS + offset_of!(Parameters, to_32),
                 CODE32 = const CODE32,
                 in("rdi") self.bytes.as_mut_ptr(),
                 out("r12") _, out("r13") _, out("r14") _, out("r15") _,

@@ -83,17 +83,17 @@ struct Frame {
 extern "sysv64" fn trap(frame: &mut Frame) {
     let cpu = || LocalApic::current().id().0;
     match (low8(frame.vector), msr::recovery(frame.rip)) {
-        (apic::SERIAL_VECTOR, _) => {
+        (apic::IO_VECTOR, _) => {
             let _already_here = IO_BELL.ring();
-            LocalApic::current().end_interrupt();
+            LocalApic::current().send_eoi();
         }
         (vector @ apic::FIRST_DEVICE_VECTOR..=apic::LAST_DEVICE_VECTOR, _) => {
             interrupts::arrived(vector);
-            LocalApic::current().end_interrupt();
+            LocalApic::current().send_eoi();
         }
         (vector::GP, Some(resume)) => frame.rip = resume,
         (vector::NMI, _) if let Some(action) = PowerAction::claim_for_boot_cpu() => {
-            fatal::switch_extension_off();
+            fatal::disable_virtualization();
             Power::current().perform(action)
         }
         (vector::NMI, _) if fatal::has_failed() => {

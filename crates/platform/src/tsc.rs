@@ -1,4 +1,4 @@
-//! Bringing each CPU's TSC into step with the boot CPU's (Intel SDM vol. 3, 19.17.3).
+//! Synchronizing each CPU's TSC with the boot CPU's (Intel SDM vol. 3, 19.17.3).
 //!
 //! The host's clock and kvmclock both take the TSC to be one counter, and firmware does not always
 //! leave it so. A starting CPU reads its own TSC before and after it asks for the boot CPU's. If
@@ -90,7 +90,7 @@ fn skew(counters: &impl Counters) -> Option<i64> {
     (at_least > 0 || at_most < 0).then(|| at_least.midpoint(at_most))
 }
 
-/// The CPUs that something is true of.
+/// A summary of some CPUs whose TSC was skewed.
 #[derive(Clone, Copy)]
 struct Affected {
     first: ApicId,
@@ -117,7 +117,7 @@ impl fmt::Display for Affected {
 /// What has been learnt from the CPUs that have started.
 #[derive(Clone, Default)]
 pub(crate) struct Synchronizer {
-    /// The values of TSC_ADJUST that brought a CPU into step. The CPUs of a package count from one
+    /// The values of TSC_ADJUST that synchronized a CPU. The CPUs of a package count from one
     /// source and are near enough to see a tiny difference, so they must end up with the same one.
     adjustments: heapless::Vec<u64, 16>,
     corrected: Option<Affected>,
@@ -127,7 +127,7 @@ pub(crate) struct Synchronizer {
 }
 
 impl Synchronizer {
-    /// Brings this CPU, whose address is `id`, into step.
+    /// Synchronizes the TSC of this CPU, whose APIC ID is `id`.
     pub fn join_here(&mut self, id: ApicId, reference: &Reference) {
         self.join(id, &ThisCpu, reference);
         ALL_AGREE.store(self.agree(), Ordering::Relaxed);
@@ -153,8 +153,8 @@ impl Synchronizer {
         }
     }
 
-    /// Tries the boot CPU's adjustment, those of other CPUs and the firmware's, and then measures
-    /// its way to a new one. Returns the skew that is left.
+    /// Tries the boot CPU's adjustment, those of other CPUs and the firmware's, and then finds a
+    /// new one by measuring. Returns the skew that is left.
     fn adjust(
         &mut self,
         cpu: &impl CpuRegisters,
@@ -179,7 +179,7 @@ impl Synchronizer {
         left
     }
 
-    /// Says a line of the banner for each kind of finding.
+    /// Prints a line of the banner for each kind of finding.
     pub fn report(&self, mut say: impl FnMut(fmt::Arguments)) {
         if let Some(corrected) = self.corrected {
             say(format_args!("TSC: corrected where it was {corrected}"));

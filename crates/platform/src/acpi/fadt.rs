@@ -13,7 +13,7 @@ const FLAGS: usize = 112;
 const RESET: usize = 116;
 const RESET_VALUE: usize = 128;
 const SLEEP_CONTROL: usize = 244;
-/// Where a block's generic address is, and its older field.
+/// The offsets of a block's generic address structure and of its ACPI 1.0 field.
 const EVENTS: [(usize, usize); 2] = [(148, 56), (160, 60)];
 const CONTROLS: [(usize, usize); 2] = [(172, 64), (184, 68)];
 const TIMER: (usize, usize) = (208, 76);
@@ -72,7 +72,7 @@ impl Acpi {
         self.fixed_events()[0].is_some() && !self.has(BUTTON_NEEDS_AML)
     }
 
-    /// The events that only AML can handle.
+    /// The general-purpose event (GPE) blocks, which only AML can handle.
     pub fn general_events(&self) -> impl Iterator<Item = Events> {
         GPES.into_iter().zip(GPE_LENGTHS).filter_map(|(fields, length)| self.events(fields, length))
     }
@@ -90,12 +90,12 @@ impl Acpi {
         CONTROLS.map(|fields| self.legacy_block(fields))
     }
 
-    /// What a hardware-reduced machine has in their place.
+    /// The sleep control register, which a hardware-reduced machine has in place of PM1 control.
     pub fn sleep_control(&self) -> Option<Register> {
         generic_address(self.fadt, SLEEP_CONTROL).filter(|_| self.has(HARDWARE_REDUCED))
     }
 
-    /// The port and value that ask the firmware to hand the power management over.
+    /// SMI_CMD and ACPI_ENABLE: the port and value that ask the firmware for ACPI mode.
     pub fn handover(&self) -> Option<(Register, u8)> {
         let port = u16::try_from(field::<u32>(self.fadt, SMI_COMMAND)?).ok().filter(|&p| p != 0);
         port.map(Register::Port).zip(field(self.fadt, ACPI_ENABLE).filter(|&value| value != 0))
@@ -112,7 +112,7 @@ impl Acpi {
         field(self.fadt, CENTURY).filter(|&register| register != 0)
     }
 
-    /// The sleep types that mean "off": the first two constants of `Name(_S5_, Package() {...})`.
+    /// The sleep types of S5 (soft off): the first two constants of `Name(_S5_, Package() {...})`.
     /// Firmware writes it in just this way, which spares us an AML interpreter (20.2.5.4).
     pub fn s5_sleep_types(&self) -> Option<[u8; 2]> {
         fn constant(code: &mut &[u8]) -> Option<u8> {

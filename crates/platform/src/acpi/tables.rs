@@ -14,7 +14,7 @@ const BIOS_AREA: Range<u64> = 0xe_0000..0x10_0000;
 const EBDA_POINTER: u64 = 0x40e;
 /// Large servers have about fifty, most of them SSDTs.
 const MAX_TABLES: usize = 128;
-/// Far more than their DSDTs have.
+/// Far more than a large server's DSDT.
 const LONGEST_TABLE: usize = 16 << 20;
 const ENABLED: u32 = 1;
 
@@ -23,7 +23,7 @@ pub trait PhysMemory: Fn(u64, usize) -> Option<&'static [u8]> {}
 
 impl<F: Fn(u64, usize) -> Option<&'static [u8]>> PhysMemory for F {}
 
-/// The tables, and those that are read most. One that is missing is empty.
+/// The firmware's tables, with shortcuts to those that are read most. A missing table is empty.
 #[derive(Default)]
 pub struct Acpi {
     tables: heapless::Vec<&'static [u8], MAX_TABLES>,
@@ -69,7 +69,8 @@ fn records(table: &[u8], skip: usize) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
-/// A stale pointer leads to any bytes. Taken for a table, they could keep gibibytes from the guests.
+/// The table at `address`, if its header is plausible. A stale pointer leads to arbitrary bytes,
+/// which could reserve gibibytes of RAM if they were taken for a table.
 fn table(memory: &impl PhysMemory, address: u64) -> Option<&'static [u8]> {
     let header = memory(address, HEADER)?;
     let is_named = field::<[u8; 4]>(header, 0)?.iter().all(u8::is_ascii_graphic);
@@ -110,12 +111,12 @@ impl Acpi {
         self.tables.iter().copied().filter(|table| table.starts_with(signature))
     }
 
-    /// The first table with this signature, header and all. Only the boot map has it.
+    /// The first table with this signature, header and all. Only the boot map maps it.
     pub fn table(&self, signature: &[u8; 4]) -> &'static [u8] {
         self.named(signature).next().unwrap_or_default()
     }
 
-    /// Where they all are. Some firmware leaves them in what it calls free RAM.
+    /// The address ranges of all tables. Some firmware leaves them in what it calls free RAM.
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         let ranges = self.tables.iter().map(|table| table.as_ptr_range());
         ranges.map(|Range { start, end }| start.addr() as u64..end.addr() as u64)
@@ -134,7 +135,7 @@ impl Acpi {
         field(spcr, 36).filter(|kind| KINDS_OF_16550.contains(kind))?;
         let speeds = [(3, 9600), (4, 19_200), (6, 57_600), (7, 115_200)];
         let speed = speeds.into_iter().find(|&(code, _)| field::<u8>(spcr, 58) == Some(code));
-        // One in memory has a clock of its own, so its speed is left as the firmware set it.
+        // An MMIO UART has a clock of its own, so its speed is left as the firmware set it.
         match (generic_address(spcr, 40)?, field::<u8>(spcr, 43)?) {
             (Register::Port(port), _) => {
                 Uart::new(UartAccess::Port, port.into(), speed.map(|s| s.1))
@@ -145,7 +146,7 @@ impl Acpi {
         .ok()
     }
 
-    /// The enabled CPUs. One may be listed twice.
+    /// The enabled CPUs. A CPU may be listed twice.
     pub fn cpus(&self) -> impl Iterator<Item = ApicId> {
         records(self.madt, 44).filter_map(|(kind, record)| {
             let (id, flags) = match kind {
@@ -177,11 +178,8 @@ impl Acpi {
     /// The GSI of an ISA interrupt, and the flags of its trigger and polarity.
     pub(super) fn source_override(&self, irq: u32) -> (u32, u16) {
         let source = |record| field::<u8>(record, 3).map(u32::from);
-        let source_override =
-            records(self.madt, 44).find(|&(kind, r)| kind == 2 && source(r) == Some(irq));
-        source_override
-            .and_then(|(_, record)| field(record, 4).zip(field(record, 8)))
-            .unwrap_or((irq, 0))
+        let found = records(self.madt, 44).find(|&(kind, r)| kind == 2 && source(r) == Some(irq));
+        found.and_then(|(_, record)| field(record, 4).zip(field(record, 8))).unwrap_or((irq, 0))
     }
 
     /// Where an ISA interrupt arrives.
@@ -289,8 +287,8 @@ mod tests {
         assert_eq!(acpi.general_events().next().unwrap().enable(), Register::Port(0x1870));
         assert_eq!(acpi.sci(), Some(IrqLine { gsi: 9, level: true, active_low: true }));
         let madt = table(b"APIC", 44, &[&[2, 10, 0, 9, 20, 0, 0, 0, 0xd, 0]]);
-        let source_override = machine(&[fadt, madt]).sci();
-        assert_eq!(source_override, Some(IrqLine { gsi: 20, level: true, active_low: false }));
+        let sci = machine(&[fadt, madt]).sci();
+        assert_eq!(sci, Some(IrqLine { gsi: 20, level: true, active_low: false }));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use super::script::{Bits, Watchdog, Write, run};
 use crate::pci::Function;
 use crate::register::Register;
 
-/// Intel's, from ICH6 on.
+/// Intel's TCO watchdog, from ICH6 on.
 mod tco {
     pub const VENDOR: u16 = 0x8086;
     /// Until Broadwell it is in 00:1f.0, and from Skylake on in 00:1f.4.
@@ -47,7 +47,7 @@ mod tco {
     pub const TICKS: core::ops::RangeInclusive<u32> = 4..=0x3ff;
 }
 
-/// AMD's, from Zen on.
+/// AMD's FCH watchdog, from Zen on.
 mod fch {
     pub const SMBUS: (u16, u16) = (0x1022, 0x790b);
     pub const REVISION: u8 = 0x08;
@@ -103,7 +103,8 @@ pub(crate) fn probe(
     }
 }
 
-/// `allow` lets it reset the machine, where no bit of its own does. Some count down twice.
+/// `allow` clears NO_REBOOT on chipsets that have that bit outside the TCO's registers. Some TCOs
+/// count down twice before they reset the machine.
 fn intel(base: Register, allow: Option<Write>, timeout: Duration) -> Option<Watchdog> {
     let ticks = u32::try_from(timeout.as_millis()).ok()?.div_ceil(tco::TICK_MILLIS);
     let ticks = Some(ticks.max(*tco::TICKS.start())).filter(|ticks| tco::TICKS.contains(ticks))?;

@@ -1,4 +1,5 @@
-//! A watchdog of any kind, described as ACPI's WDAT does: by the writes that start, feed and stop it.
+//! A watchdog of any kind, described as ACPI's WDAT does: by the writes that start, feed and stop
+//! it.
 
 use core::fmt;
 use core::time::Duration;
@@ -18,7 +19,7 @@ pub(super) struct Bits {
     pub value: u32,
 }
 
-/// A write that sets the bits, and keeps the rest of the register or clears it.
+/// A write that sets the bits. `Only` preserves the rest of the register, and `All` clears it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Write {
     Only(Bits),
@@ -27,7 +28,7 @@ pub(super) enum Write {
 
 pub(super) type Script = heapless::Vec<Write, 16>;
 
-/// Its registers are a watchdog's, which does no DMA, and every address space maps them.
+/// A hardware watchdog. It does no DMA, and every address space maps its registers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Watchdog {
     pub(super) name: &'static str,
@@ -69,7 +70,7 @@ impl Watchdog {
         bits.filter_map(|bits| bits.at.pages(4))
     }
 
-    /// Whether it caused the last reset. Asking clears that.
+    /// Whether the watchdog caused the last reset. This clears the status.
     pub fn take_reset_cause(&self) -> bool {
         self.fired.filter(|bits| bits.is_set()).inspect(|_| run(&self.clear_fired)).is_some()
     }
@@ -87,7 +88,7 @@ pub(crate) fn feed() {
     run(RUNNING.get().map_or(&[], |watchdog| &watchdog.feed));
 }
 
-/// Stops it likewise.
+/// Stops the watchdog, if one was started.
 pub(crate) fn stop() {
     run(RUNNING.get().map_or(&[], |watchdog| &watchdog.stop));
 }

@@ -15,7 +15,7 @@ const FLAGS: usize = 60;
 const ENABLED: u8 = 1;
 const ENTRIES: usize = 68;
 
-/// Within an entry.
+/// The size of an instruction entry, and the offsets of its fields.
 mod entry {
     pub const SIZE: usize = 24;
     pub const REGISTER: usize = 4;
@@ -64,7 +64,7 @@ pub fn parse(table: &[u8], timeout: Duration) -> Option<Watchdog> {
     field::<u8>(table, FLAGS).filter(|flags| flags & ENABLED != 0)?;
     let period = field::<u32>(table, PERIOD_MILLIS).filter(|&period| period != 0)?;
     let count = u32::try_from(timeout.as_millis()).ok()?.div_ceil(period);
-    // A shorter time-out than was asked for could come between two feeds.
+    // A shorter timeout than was asked for could come between two feeds.
     let count = count.max(field(table, MIN_COUNT)?);
     field::<u32>(table, MAX_COUNT).filter(|&most| count <= most)?;
 
