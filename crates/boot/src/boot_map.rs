@@ -1,4 +1,5 @@
-//! The boot CPU's first address space, which grows to take in whatever the firmware points at.
+//! The boot map: the boot CPU's first page tables, an identity map that grows to take in whatever
+//! the firmware points at.
 
 use core::cell::RefCell;
 use core::ops::Range;
@@ -63,18 +64,20 @@ impl BootMap {
         self.space.borrow_mut().map(pool, extent, access)
     }
 
-    /// Adds `extent` before there is a pool, if it can be had.
+    /// Adds `extent` before there is a pool. It fails if that is out of range, or the early frames
+    /// run out.
     pub fn map_early(&self, extent: Extent, access: Access) -> Option<()> {
         (extent.range().end <= self.limit).then(|| self.map(&self.early, extent, access).ok())?
     }
 
-    /// The first of `bytes` of registers, if they can be had.
+    /// Maps `bytes` of registers from `first` on, unless they are ports, and returns `first`.
     pub fn registers(&self, first: Register, bytes: u64) -> Option<Register> {
         let pages = first.pages(bytes);
         pages.map_or(Some(()), |pages| self.map_early(pages, Access::Device)).map(|()| first)
     }
 
-    /// Reads what the loader or the firmware left at `start`, if that is an address.
+    /// Reads what the loader or the firmware left at `start`, unless that is null or cannot be
+    /// mapped.
     ///
     /// # Safety
     /// The result must be gone before the pool gives those bytes out.
@@ -86,7 +89,7 @@ impl BootMap {
     }
 }
 
-/// The page below the boot stack.
+/// The guard page below the boot stack.
 fn stack_guard() -> Extent {
     let start = symbol!(hardtack_stack_guard);
     Extent::covering(start..start.saturating_add(PAGE_SIZE))

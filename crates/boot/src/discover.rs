@@ -18,7 +18,8 @@ use crate::params::BootParams;
 use crate::quiesce::quiesce;
 use crate::{payload, smbios};
 
-/// Firmware scribbles below this. A BIOS may keep data above it that its map does not admit to.
+/// Where the trampoline may go. Firmware corrupts RAM below this, and a BIOS may keep data above it
+/// that its E820 map does not reserve.
 const LOW_MEMORY: Range<u64> = 64 * KIB..512 * KIB;
 
 /// Where the entry code goes, in the loader's page tables, with the address of the parameters.
@@ -64,7 +65,7 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     let uarts = [manifest.and_then(|m| m.host().console), acpi.as_ref().and_then(Acpi::console)];
     let map_device = |pages| boot_map.map_early(pages, Access::Device).is_some();
     // SAFETY: its pages are reserved below, and `address_space` maps them.
-    let outlets = unsafe { ConsoleOutputs::open(map_device, &command_line, uarts, surface) };
+    let outputs = unsafe { ConsoleOutputs::open(map_device, &command_line, uarts, surface) };
     let payload = payload.unwrap_or_else(|error| fatal(format_args!("{error}")));
     let acpi = acpi.unwrap_or_else(|| {
         fatal(format_args!(
@@ -74,8 +75,8 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     });
 
     mask_all_interrupts(&acpi);
-    let seconds = options(&command_line, "clock-start").last().and_then(|n| n.parse().ok());
-    let clock_start = Duration::from_secs(seconds.map_or(0, <u64 as From<u32>>::from));
+    let seconds = options(&command_line, "clock-start").last().and_then(|n| n.parse::<u32>().ok());
+    let clock_start = Duration::from_secs(seconds.unwrap_or(0).into());
     LocalApic::init(!has_word(&command_line, "no-x2apic") && !acpi.opts_out_of_x2apic());
     MAY_SLEEP_DEEPLY.store(!has_word(&command_line, "no-deep-sleep"), Ordering::Relaxed);
     let (hz, reference_clock) = tsc_hz(&acpi, |first, bytes| boot_map.registers(first, bytes))
@@ -87,7 +88,7 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     let clock = Clock::new(hz, Clock::new(hz, 0).tsc_before(clock_start));
     quiesce(&acpi, &boot_map, &clock, params.is_from_kexec());
 
-    let kept = [Extent::holding(payload)].into_iter().chain(outlets.pages()).map(Extent::range);
+    let kept = [Extent::holding(payload)].into_iter().chain(outputs.pages()).map(Extent::range);
     kept.chain([host_range()]).chain(acpi.ranges()).for_each(|range| pool.reserve(range));
     let mut trampoline = claim_ram(&pool, &boot_map, params.is_uefi())?;
     let five_levels = read_cr4() & cr4::LA57 != 0;
@@ -114,7 +115,7 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
         checksum,
         uuid,
         origin: Origin(BootPath { loader, uefi, five_levels, from_initrd, reference_clock }),
-        outlets,
+        outlets: outputs,
         power,
         pool,
         clock_start,
@@ -132,7 +133,7 @@ fn ram(params: &BootParams, memory: &impl PhysMemory) -> FramePool {
     pool
 }
 
-/// Takes the low pages that CPUs start in, and maps the rest of the pool.
+/// Takes the low pages for the AP trampoline, and maps the rest of the pool.
 fn claim_ram(pool: &FramePool, boot_map: &BootMap, uefi: bool) -> Result<Trampoline, OutOfMemory> {
     pool.reserve(0..LOW_MEMORY.start);
     let low = pool.take(Trampoline::BYTES)?;

@@ -1,6 +1,6 @@
 //! The parsers of ACPI, SMBIOS and the loader's parameters, on any firmware.
 //!
-//! Sound tables are read right, and any others give answers no longer than they are themselves.
+//! Valid tables must be parsed correctly, and corrupt ones must give results bounded by their size.
 
 use std::time::Duration;
 

@@ -23,7 +23,7 @@ const KEXEC_EFI_TABLES: usize = 16;
 const KEXEC_SMBIOS: usize = 24;
 const SETUP_DATA_HEADER: usize = 16;
 const MAX_SETUP_DATA: usize = 64;
-/// Firmware has a dozen or two.
+/// A bound on UEFI's configuration tables, of which firmware has a dozen or two.
 const MAX_EFI_TABLES: usize = 1024;
 
 const VESA_FRAMEBUFFER: u8 = 0x23;
@@ -109,7 +109,8 @@ const_assert_eq!(offset_of!(BootParams, setup_data), 0x250);
 const_assert_eq!(offset_of!(BootParams, e820), E820_TABLE);
 
 impl BootParams {
-    /// Clears what a loader took from the image's PE header, if it copied more than it should.
+    /// Clears the fields that hold bytes of the PE header if the loader copied too much of the
+    /// image, which the sentinel shows.
     pub fn sanitized(self) -> Self {
         let (rsdp, efi) = (0, EfiInfo::default());
         let (initrd_high, initrd_size_high, command_line_high) = (0, 0, 0);
@@ -140,7 +141,7 @@ impl BootParams {
         bytes.take_while(|&byte| byte != 0).map(|byte| char::from(byte & 0x7f)).collect()
     }
 
-    /// Empty if there is none.
+    /// Where the initrd is. The range is empty if there is none.
     pub fn initrd(&self) -> Range<u64> {
         let start = join32(self.initrd_high, self.initrd);
         start..start.saturating_add(join32(self.initrd_size_high, self.initrd_size))
@@ -158,20 +159,20 @@ impl BootParams {
         Some(Surface::Pixels { at, width, height, pitch, depth })
     }
 
-    /// The places that the loader gives for ACPI's root, the most reliable first.
+    /// The places that the loader gives for ACPI's RSDP, the most reliable first.
     pub fn rsdps(&self, memory: &impl PhysMemory, command_line: &str) -> impl Iterator<Item = u64> {
-        let typed = options(command_line, "acpi_rsdp").last();
-        let typed = typed.and_then(|at| u64::from_str_radix(at.strip_prefix("0x")?, 16).ok());
+        let option = options(command_line, "acpi_rsdp").last();
+        let option = option.and_then(|at| u64::from_str_radix(at.strip_prefix("0x")?, 16).ok());
         let listed = [efi::ACPI_20_TABLE_GUID, efi::ACPI_10_TABLE_GUID]
             .map(|guid| self.efi_table(memory, guid));
-        [Some(self.rsdp), typed].into_iter().chain(listed).flatten()
+        [Some(self.rsdp), option].into_iter().chain(listed).flatten()
     }
 
     /// The places that UEFI gives for SMBIOS's entry point.
     pub fn smbios_entries(&self, memory: &impl PhysMemory) -> impl Iterator<Item = u64> {
         let listed = [efi::SMBIOS3_TABLE_GUID, efi::SMBIOS_TABLE_GUID]
             .map(|guid| self.efi_table(memory, guid));
-        // Under Linux the second has become a virtual address, and kexec passes the true one.
+        // Under Linux the second has become a virtual address, and kexec passes the physical one.
         let saved = self.setup_data(memory, KEXEC_EFI).find_map(|data| field(data, KEXEC_SMBIOS));
         [saved].into_iter().chain(listed).flatten()
     }
@@ -214,7 +215,7 @@ impl BootParams {
         records.filter_map(|(_, data, len)| memory(data, len as usize))
     }
 
-    /// The memory map: each range, and whether it is RAM for us. They may overlap.
+    /// The memory map: each range, and whether it is usable RAM. They may overlap.
     pub fn ranges(&self, memory: &impl PhysMemory) -> impl Iterator<Item = (Range<u64>, bool)> {
         let first = self.e820.iter().take(self.e820_count.into());
         let more = self.setup_data(memory, MORE_E820).flat_map(|data| data.as_chunks().0);

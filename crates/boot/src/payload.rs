@@ -14,17 +14,18 @@ pub(crate) enum PayloadError {
     Damaged(Error),
     NoInitrd,
     ForeignInitrd,
-    /// It would lie here, where not all is RAM.
+    /// The payload would lie in this range, not all of which is RAM.
     NoRoom(Range<u64>),
 }
 
 /// Whether the `page` after the host says that the payload comes as the initrd. A whole image never
-/// looks at one, so a signature on it covers all that runs.
+/// reads an initrd, so a signature on the image covers all that runs.
 pub(crate) fn is_in_initrd(page: &[u8]) -> bool {
     page.starts_with(PAYLOAD_IN_INITRD)
 }
 
-/// The payload, as far as it is there. The `initrd` is a whole image, or its payload alone.
+/// Locates the payload, which may be truncated. The `initrd` is a whole image, or its payload
+/// alone.
 pub(crate) fn find(
     memory: &impl PhysMemory,
     ram: &FramePool,
@@ -44,7 +45,7 @@ pub(crate) fn find(
     }
     let len = Payload::total_len(page(room.start)).map_err(PayloadError::Damaged)?;
     let range = room.start..room.start.saturating_add(len).min(room.end);
-    // A loader that runs out of RAM may start what it has all the same.
+    // A loader that runs out of RAM may start a partly loaded image all the same.
     let whole_pages = range.start..range.end & !(PAGE_SIZE - 1);
     let len = whole_pages.end.saturating_sub(range.start);
     let bytes = (ram.free_within(&whole_pages) == len).then(|| memory(range.start, to_usize(len)));

@@ -26,7 +26,7 @@ mod vtd {
     pub const STATUS: u16 = 0x1c;
     /// Translation, interrupt remapping and queued invalidation.
     pub const FEATURES: [u32; 3] = [1 << 31, 1 << 25, 1 << 26];
-    /// The status bits that are settings, and not the ends of one-shot commands.
+    /// The status bits that are settings, and not the completion of one-shot commands.
     pub const SETTINGS: u32 = 0x96ff_ffff;
     pub const PROTECTION: u16 = 0x64;
     pub const PROTECTING: u32 = 1;
@@ -45,13 +45,13 @@ mod amd_vi {
 const IOMMU_RECORDS: usize = 48;
 const IOMMU_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// After this no device writes to RAM, and one that a driver starts gets the addresses it is given.
+/// After this no device writes to RAM, and no IOMMU translates the DMA of one that a driver starts.
 pub(crate) fn quiesce(acpi: &Acpi, map: &BootMap, clock: &Clock, after_kexec: bool) {
     let map_window = |window| map.map_early(Extent::covering(window), Access::Device).is_some();
     for function in pci_functions(acpi.table(b"MCFG"), map_window) {
         let [kind @ .., _interface] = function.class();
         match kind {
-            // These keep the machine and its screen going.
+            // The machine and its screen need these to stay bus masters.
             [class::DISPLAY | class::BRIDGE, _] | class::IOMMU => {}
             // Unless Linux has taken them, the firmware may be driving keyboards from SMM.
             class::USB if !after_kexec => {}
@@ -95,7 +95,7 @@ fn stop_vtd(unit: Register, clock: &Clock) -> bool {
             }
             wait(clock, IOMMU_TIMEOUT, || is_clear(vtd::STATUS, feature))
         };
-        // Firmware's protection against DMA before boot.
+        // Protected memory regions, by which firmware blocks DMA before boot.
         if !is_clear(vtd::PROTECTION, vtd::PROTECTING) {
             unit.plus(vtd::PROTECTION).write(Dword, 0);
         }

@@ -12,7 +12,7 @@ const UUID: usize = 8;
 const NO_UUIDS: [[u8; 16]; 3] =
     [[0; 16], [0xff; 16], [0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0, 7, 0, 8, 0, 9]];
 
-/// Looks behind the entry points that UEFI has `listed`, and then for the BIOS's.
+/// Reads the UUID by way of the entry points that UEFI has `listed`, or else the BIOS's.
 pub(crate) fn uuid(
     memory: &impl PhysMemory,
     listed: impl Iterator<Item = u64>,
@@ -42,7 +42,7 @@ pub(crate) fn parse_uuid(text: &str) -> Option<[u8; 16]> {
     digits.next().is_none().then_some(uuid)
 }
 
-/// 5.2.1 and 5.2.2.
+/// The structure table that the entry point at `at` leads to (5.2.1 and 5.2.2).
 fn table(memory: &impl PhysMemory, at: u64) -> Option<&'static [u8]> {
     let entry = memory(at, 0x20)?;
     let (checked, start, len) = if entry.starts_with(b"_SM3_") {

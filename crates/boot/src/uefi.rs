@@ -36,9 +36,9 @@ const CONSOLE_OUT_GUID: Guid = Guid::from_fields(
     &[0x00, 0x90, 0x27, 0x3f, 0xc1, 0x4d],
 );
 const MAX_SCREENS: usize = 32;
-/// The map grows as it is allocated for, and as drivers stop.
+/// The memory map grows when its own buffer is allocated, and as drivers stop.
 const MAP_SLACK: usize = 8192;
-/// Each attempt to exit_boot_services can make a driver change the map.
+/// Each call of ExitBootServices can make a driver change the map.
 const ATTEMPTS: usize = 8;
 
 type Failure = (Status, &'static str);
@@ -76,9 +76,9 @@ pub(crate) extern "sysv64" fn start(
     {
         Ok(()) => discover::start(ptr::from_ref(&params).expose_provenance() as u64, checksum),
         Err((status, message)) => {
-            ["hardtack: fatal: ", message, "\r\n"]
-                .into_iter()
-                .for_each(|text| firmware.print(text));
+            for text in ["hardtack: fatal: ", message, "\r\n"] {
+                firmware.print(text);
+            }
             status
         }
     }
@@ -129,7 +129,7 @@ impl Firmware {
         Some(())
     }
 
-    /// Passes on a framebuffer, and for choice one that the firmware's console is on.
+    /// Records a framebuffer in `params`, preferably one that the firmware's console is on.
     fn find_screen(&self, params: &mut BootParams) -> Option<()> {
         let (mut handles, mut guid) = ([null_mut(); MAX_SCREENS], gop::PROTOCOL_GUID);
         let (mut size, locate) = (size_of_val(&handles), self.services.locate_handle);
@@ -138,12 +138,12 @@ impl Firmware {
         let handles = handles.into_iter().filter(|handle| !handle.is_null());
         let consoles =
             handles.clone().filter(|&h| self.protocol::<()>(h, CONSOLE_OUT_GUID).is_some());
-        let (at, shape) = consoles.chain(handles).find_map(|handle| self.framebuffer(handle))?;
-        params.set_framebuffer(at, shape);
+        let (at, geometry) = consoles.chain(handles).find_map(|handle| self.framebuffer(handle))?;
+        params.set_framebuffer(at, geometry);
         Some(())
     }
 
-    /// Its address, and its width, height, pitch and depth.
+    /// A framebuffer's address, and its width, height, pitch and depth.
     fn framebuffer(&self, handle: Handle) -> Option<(u64, [u16; 4])> {
         let output = self.protocol::<gop::Protocol>(handle, gop::PROTOCOL_GUID)?;
         // SAFETY: see the top of the file.
@@ -159,8 +159,8 @@ impl Firmware {
             _ => return None,
         };
         let pitch = info.pixels_per_scan_line.checked_mul(depth.div_ceil(8))?;
-        let shape = [info.horizontal_resolution, info.vertical_resolution, pitch, depth];
-        let [width, height, pitch, depth] = shape.map(|value| u16::try_from(value).ok());
+        let geometry = [info.horizontal_resolution, info.vertical_resolution, pitch, depth];
+        let [width, height, pitch, depth] = geometry.map(|value| u16::try_from(value).ok());
         let at = Some(mode.frame_buffer_base).filter(|&at| at != 0)?;
         Some((at, [width?, height?, pitch?, depth?]))
     }
@@ -198,7 +198,7 @@ impl Firmware {
 
     /// Takes the final memory map, and ends the boot services.
     fn exit_boot_services(&self, params: &mut BootParams) -> Result<(), Failure> {
-        const STUCK: &str = "the firmware will not hand the machine over: update it";
+        const HANDOVER_FAILED: &str = "the firmware will not hand the machine over: update it";
         let (mut key, mut stride, mut version) = (0, 0, 0);
         let mut read = |mut size: usize, map: *mut c_void| {
             let read = self.services.get_memory_map;
@@ -212,7 +212,7 @@ impl Firmware {
             self.allocate(room, "no RAM is left for the memory map: give the machine more")?;
         for _ in 0..ATTEMPTS {
             let (status, size, key, stride) = read(room, map);
-            check(status, STUCK)?;
+            check(status, HANDOVER_FAILED)?;
             // SAFETY: see the top of the file. No service is used after it succeeds.
             if !unsafe { (self.services.exit_boot_services)(self.image, key) }.is_error() {
                 // SAFETY: the firmware's interrupt handlers are gone.
@@ -222,6 +222,6 @@ impl Firmware {
                 return Ok(());
             }
         }
-        Err((Status::ABORTED, STUCK))
+        Err((Status::ABORTED, HANDOVER_FAILED))
     }
 }

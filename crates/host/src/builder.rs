@@ -57,11 +57,8 @@ pub(crate) fn build<B: Backend, H: Hypercalls>(
                     wakers.iter().enumerate().find(|(_, vcpu)| vcpu.cpu == id)
                 {
                     let task = VcpuTask::<B, H>::new(&mut space.arena, guest, low8(index as u64))?;
-                    slots.extend([TaskSlot::vcpu(
-                        task,
-                        space.domain(stack, TASK_STACK)?,
-                        waker.bell,
-                    )]);
+                    let domain = space.domain(stack, TASK_STACK)?;
+                    slots.extend([TaskSlot::vcpu(task, domain, waker.bell)]);
                 }
             }
             let is_io = number == usize::from(plan.placement.io);
@@ -98,10 +95,8 @@ impl Builder<'_> {
         let each_guest = plan.guests.iter().zip(&plan.placement.guests);
         let specs = Arena::new(&machine.pool).try_map(each_guest, |_, (config, placed)| {
             let wakers = common.try_map(&placed.cpus, |common, &cpu| {
-                Ok::<_, OutOfMemory>(Waker {
-                    bell: common.place(Doorbell::new())?,
-                    cpu: plan.apic_id(cpu),
-                })
+                let bell = common.place(Doorbell::new())?;
+                Ok::<_, OutOfMemory>(Waker { bell, cpu: plan.apic_id(cpu) })
             })?;
             machine.prefer_node(placed.node);
             GuestSpec::new(&machine.pool, config.clone(), wakers)

@@ -27,14 +27,14 @@ pub struct GuestSpec {
 }
 
 impl GuestSpec {
-    /// One with a vCPU for each of `wakers`.
+    /// A guest with a vCPU for each of `wakers`.
     pub fn new(
         pool: &FramePool,
         config: hardtack_manifest::Guest,
         wakers: &'static [Waker],
     ) -> Result<Self, OutOfMemory> {
-        let (channel, (nics, disks, shared_pages)) =
-            (Arena::new(pool).zeroed()?, Default::default());
+        let channel = Arena::new(pool).zeroed()?;
+        let (nics, disks, shared_pages) = Default::default();
         Ok(Self { config, channel, wakers, nics, disks, shared_pages })
     }
 }
@@ -70,12 +70,10 @@ pub fn build_guest<'pool>(
     for pages in ram.chain([Extent::holding(spec.channel)]).chain(spec.shared_pages.clone()) {
         space.map(pages, Access::Data)?;
     }
+    let identity = machine.uuid.map(|uuid| Identity::new(uuid, &spec.config.name));
     let parts = Parts {
         config: spec.config.clone(),
-        identity: machine
-            .uuid
-            .map(|uuid| Identity::new(uuid, &spec.config.name))
-            .unwrap_or_default(),
+        identity: identity.unwrap_or_default(),
         memory,
         payload: machine.payload,
         link: spec.channel,

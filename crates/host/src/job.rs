@@ -21,7 +21,7 @@ pub type Epilogue = &'static (dyn Fn(Cpu, usize) + Sync);
 
 /// What all CPUs with tasks share.
 pub struct JobGroup {
-    /// How many of them have not finished.
+    /// How many of those CPUs have not finished.
     running: AtomicUsize,
     flush_buffer: &'static [u8; FLUSH_BUFFER],
 }
@@ -48,7 +48,8 @@ impl JobGroup {
     }
 }
 
-/// One CPU's work, until it starts. Only the boot map need map it.
+/// One CPU's work, until it starts. Only the boot map needs to map it, as the CPU moves it to its
+/// stack first.
 pub struct CpuJob<B: Backend>(Option<Role<B>>);
 
 enum Role<B: Backend> {
@@ -60,14 +61,14 @@ struct Work<B: Backend> {
     group: &'static JobGroup,
     number: usize,
     info: CpuInfo<B>,
-    /// For the extension.
+    /// The pages that VT-x or AMD-V needs on this CPU.
     pages: B::Pages,
     slots: &'static mut [TaskSlot<B, Cpu>],
     epilogue: Option<Epilogue>,
 }
 
 impl<B: Backend> CpuJob<B> {
-    /// To sleep for good in `domain`, outside the boot map.
+    /// A job that sleeps for good in `domain`, outside the boot map.
     pub(crate) fn idle(domain: Domain) -> Self {
         Self(Some(Role::Idle(domain)))
     }

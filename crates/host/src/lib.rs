@@ -1,8 +1,8 @@
 //! A library hypervisor: this crate is the host that runs an appliance's guests.
 //!
 //! A host is a `no_std`, `no_main` binary that calls [`main!`], and may add [`device`]s and
-//! [`hypercall`]s of its own. The `hardtack` command, or `hardtack-bake` in a build script, compiles
-//! it for bare metal and appends the guests. `hardtack new --cargo` starts such a project.
+//! [`hypercall`]s of its own. The `hardtack` command, or `hardtack-bake` in a build script,
+//! compiles it for bare metal and appends the guests. `hardtack new --cargo` starts such a project.
 //!
 //! ```
 //! use hardtack::device::{Access, Board, Device, Refusal};

@@ -21,7 +21,7 @@ use crate::{devices, map};
 
 const HYPERVISOR_LEAF: u32 = 0x4000_0000;
 
-/// A CPU's tasks, while they are being gathered: three BSPs, and the last CPU's AP and runner.
+/// A CPU's tasks, while they are being gathered: three BSPs, and the previous CPU's AP and runner.
 type Slots<B> = heapless::Vec<TaskSlot<B, Cpu>, 5>;
 
 /// Runs the self-test on backend `B`.
@@ -90,11 +90,8 @@ fn build<B: Backend>(
     for (number, ((id, info), (cpu, next))) in cpus.reports().zip(pairs).enumerate() {
         machine.prefer_node(machine.node_of(id));
         let abilities = B::abilities(info.features(number));
-        builder.build_tests(
-            cpu,
-            next.runner,
-            Testbed { abilities, alone: all.len() == 1, qemu: is_qemu() },
-        )?;
+        let testbed = Testbed { abilities, alone: all.len() == 1, qemu: is_qemu() };
+        builder.build_tests(cpu, next.runner, testbed)?;
     }
     let each_cpu = builder.slots.iter_mut().zip(cpus.reports()).enumerate();
     Ok(scratch.try_map(each_cpu, |_, (number, (slots, (_, info)))| {

@@ -7,11 +7,11 @@ use crate::guest::{
 /// Each CPU has three guests, which differ in who may make hypercalls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Any ring. It also has RAM above 4 GiB.
+    /// Any ring may. The guest also has RAM above 4 GiB.
     Open,
-    /// Nobody.
+    /// Nobody may.
     Closed,
-    /// Ring 0. It has a second vCPU on the next CPU, if there is one.
+    /// Only ring 0 may. The guest has a second vCPU on the next CPU, if there is one.
     Pair,
 }
 
@@ -26,10 +26,10 @@ impl Kind {
     }
 }
 
-/// The first vCPU's registers.
+/// The state in which the BSP starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
-    /// As for a kernel.
+    /// Flat 32-bit protected mode, as for a kernel.
     Flat,
     RealMode,
     /// Likewise flat, at code that tries PAE paging first.
@@ -44,20 +44,21 @@ pub enum Companion {
     None,
     /// Runs in the same guest's previous boot.
     After(fn()),
-    /// Runs in the [`Kind::Closed`] guest, and shares the CPU from when it has passed.
+    /// Runs in the [`Kind::Closed`] guest, and shares the CPU with the test once it has itself
+    /// passed.
     Beside(fn()),
 }
 
-/// What a test needs of the machine. The backend's abilities also say what the host must see.
+/// What a test needs of the machine. Some needs also name exits that the host must see.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Nothing,
     TwoCpus,
     /// Two CPUs, and posted interrupts.
     Posting,
-    /// No halt exit.
+    /// The Idle HLT intercept: a halt with an interrupt pending must not exit.
     IdleHalt,
-    /// An exit for spinning.
+    /// A pause-loop exit.
     Spinning,
     /// An exit for a bus lock.
     BusLock,

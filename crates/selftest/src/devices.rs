@@ -11,9 +11,9 @@ use hardtack_net::{Adapter, Fabric, Log, Parts};
 use hardtack_platform::{Machine, gather_entropy, say};
 use zerocopy::FromZeros;
 
-/// The word of the loader's command line that lets the self-test drive the devices.
+/// The boot option that lets the self-test drive the devices.
 const PROBE: &str = "probe-devices";
-/// A little longer than a network takes to say that it has no channel, or no DHCP server.
+/// A little longer than a network takes to say that it has no link, or no DHCP server.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(41);
 
 /// Lists the devices, and on request drives them. `cpu` is the boot CPU, which this runs on.
@@ -78,7 +78,7 @@ fn take_leases(
     Ok(())
 }
 
-/// One whose network is named by a `letter`.
+/// An uplink on `adapter`, whose network is named by `letter`.
 fn uplink_on((adapter, letter): (&Adapter, u8)) -> Uplink {
     let [[a, b], [c, d]] = adapter.pci.map(u16::to_be_bytes);
     Uplink {

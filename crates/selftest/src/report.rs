@@ -8,7 +8,7 @@ use hardtack_sync::Lock;
 use crate::catalog::{TESTS, Test};
 use crate::verdict::{Text, Verdict};
 
-/// The word of the loader's command line that picks tests, before their names.
+/// The boot option that picks tests by name.
 const CHOICE: &str = "selftest=";
 
 /// A set of tests, with a bit for each.
@@ -18,8 +18,8 @@ pub struct Tests(u128);
 impl Tests {
     pub const ALL: Self = Self(u128::MAX);
 
-    /// Those that the command line names, or all, but for those that it names after a `-`. The
-    /// error is a name that no test has.
+    /// The tests that the command line names, or all if it names none, less those that it names
+    /// after a `-`. The error is a name that no test has.
     pub fn chosen(command_line: &str) -> Result<Self, &str> {
         let lists = command_line.split_ascii_whitespace().filter_map(|w| w.strip_prefix(CHOICE));
         let (mut wanted, mut unwanted) = (0, 0);
@@ -67,7 +67,7 @@ struct Runs {
 #[derive(Default)]
 pub struct Report {
     cpus: usize,
-    /// The first is the current one.
+    /// The tests that have yet to finish. The first is the current one.
     left: Tests,
     /// The CPU whose turn it is.
     cpu: usize,
@@ -87,7 +87,7 @@ impl Report {
         self.left.is_empty()
     }
 
-    /// Ends the current turn.
+    /// Records the current CPU's verdict, and moves on to the next CPU or test.
     pub fn record(&mut self, verdict: Verdict, mut say: impl FnMut(fmt::Arguments)) {
         let (name, cpu) = (self.left.first().map_or("", |test| test.name), self.cpu);
         for runs in [&mut self.current, &mut self.total] {
@@ -119,7 +119,8 @@ impl Report {
                 say(format_args!("{name}: skipped on {skipped} of {cpus} CPUs: {why}"));
             }
         }
-        (self.cpu, self.left.0) = (0, self.left.0 ^ self.left.lowest());
+        self.cpu = 0;
+        self.left.0 ^= self.left.lowest();
     }
 
     /// The report's last lines.

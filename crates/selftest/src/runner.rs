@@ -1,5 +1,5 @@
-//! The task that runs the tests of one CPU. It sits on the next CPU, so that it can also name a
-//! test that takes its CPU down.
+//! The task that runs the tests of one CPU. It runs on the next CPU, so that it can also report a
+//! test that hangs the CPU under test.
 
 use core::fmt;
 use core::time::Duration;
@@ -14,7 +14,7 @@ use crate::report::Progress;
 use crate::test_guest::TestGuest;
 use crate::verdict::{Testbed, Transcript, Verdict, text};
 
-/// For each stage of a test. A guest's own waits are shorter, as it can say more about them.
+/// For each stage of a test. A guest's own timeouts are shorter, as its messages say more.
 const STAGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a guest that never stops runs after it has passed.
 const SPIN: Duration = Duration::from_millis(10);
@@ -38,7 +38,7 @@ struct TestRun {
 
 /// What a runner is given.
 pub struct RunnerConfig {
-    /// The CPU that it tests.
+    /// The number of the CPU under test.
     pub number: usize,
     pub testbed: Testbed,
     /// That CPU's guests, in the order of [`Kind`].
@@ -74,17 +74,12 @@ impl RunnerConfig {
             Companion::After(main) => self.guest(test.kind).boot(cpu, main, Start::Flat),
             Companion::Beside(main) => self.guest(Kind::Closed).boot(cpu, main, Start::Flat),
         }
+        let due = cpu.host_time().after(STAGE_TIMEOUT);
         let (own, companion) = Default::default();
-        TestRun {
-            test,
-            stage: Stage::Preparing,
-            due: cpu.clock().now().after(STAGE_TIMEOUT),
-            own,
-            companion,
-        }
+        TestRun { test, stage: Stage::Preparing, due, own, companion }
     }
 
-    /// Moves the run on, and returns its verdict or when to look again.
+    /// Advances the run, and returns its verdict or when to poll again.
     fn advance(&self, cpu: &Cpu, run: &mut TestRun) -> Result<Verdict, Instant> {
         let (test, now) = (run.test, cpu.clock().now());
         let (guest, neighbour) = (self.guest(test.kind), self.guest(Kind::Closed));

@@ -43,13 +43,13 @@ impl TestGuest {
         Self { wakers, phase: Lock::default(), exits: Lock::default() }
     }
 
-    /// Boots it, to run `main`. It must be off.
+    /// Boots the guest, which must be off, to run `main`.
     pub fn boot(&self, cpu: &Cpu, main: fn(), start: Start) {
         *self.phase.lock() = Phase::BootRequested(main, start);
         self.wake(cpu);
     }
 
-    /// Asks that it be stopped.
+    /// Asks the BSP's task to stop the guest.
     pub fn kill(&self, cpu: &Cpu) {
         let mut phase = self.phase.lock();
         if matches!(*phase, Phase::On) {
@@ -87,7 +87,7 @@ pub struct BspTask<B: Backend> {
     pub tlb_tags: u32,
     /// The halt exits of the boots before this one.
     pub earlier_halts: u64,
-    /// What to put in RAM once that is clear.
+    /// The test to load once the guest's RAM has been cleared.
     pub to_load: Option<(fn(), Start)>,
 }
 
@@ -99,7 +99,9 @@ impl<B: Backend> BspTask<B> {
             if load(self.guest.memory(), main, hz, self.tlb_tags).is_err() {
                 fatal(format_args!("the image's code does not fit in a test guest's RAM"));
             }
-            registers(start).inspect(|state| self.vcpu.start_from(context, state));
+            if let Some(state) = registers(start) {
+                self.vcpu.start_from(context, &state);
+            }
         }
         self.count(on_board!(turns));
         let mut exits = self.control.exits.lock();
@@ -109,7 +111,7 @@ impl<B: Backend> BspTask<B> {
         poll
     }
 
-    /// Adds one to a count on the guest's board.
+    /// Increments a counter in the guest's [`map::Board`].
     fn count(&self, at: u64) {
         let (memory, at) = (self.guest.memory(), GuestPhysAddr(at));
         let _in_ram = memory.load_u32(at).and_then(|n| memory.store_u32(at, n.wrapping_add(1)));

@@ -25,7 +25,7 @@ pub enum Verdict {
     Failed(Text),
 }
 
-/// What a CPU is, as far as tests care.
+/// What decides which tests a CPU can run.
 #[derive(Clone, Copy)]
 pub struct Testbed {
     pub abilities: BackendCapabilities,
@@ -57,7 +57,7 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    /// Takes what the guest has written, and returns whether that is a line at least.
+    /// Takes what the guest has written, and returns whether a whole line has come.
     pub fn read_output(&mut self, channel: &ControlChannel) -> bool {
         while let Some(byte) = channel.output.pop() {
             let _cut_short = self.output.push(byte.into());
@@ -65,7 +65,7 @@ impl Transcript {
         self.output.contains('\n')
     }
 
-    /// Takes the rest, once the guest is off.
+    /// Takes the remaining output and the host's notices, once the guest is off.
     pub fn finish(&mut self, channel: &ControlChannel) {
         self.read_output(channel);
         let mut bytes = core::iter::from_fn(|| channel.notices.pop());
@@ -99,7 +99,7 @@ impl Transcript {
 }
 
 impl Verdict {
-    /// The first that is not a pass.
+    /// The first of two verdicts that is not a pass.
     pub fn and(self, other: Self) -> Self {
         if self == Self::Passed { other } else { self }
     }

@@ -105,17 +105,17 @@ mod tests {
 
     #[test]
     fn each_line_is_a_notice_that_knows_its_place() {
-        let link = ControlChannel::new_zeroed();
-        b"abc".iter().for_each(|&byte| link.write(byte));
-        link.notify(&"web".try_into().unwrap(), format_args!(" one\ntwo"));
-        let queued: Vec<_> = core::iter::from_fn(|| link.notices.pop()).collect();
+        let channel = ControlChannel::new_zeroed();
+        b"abc".iter().for_each(|&byte| channel.write(byte));
+        channel.notify(&"web".try_into().unwrap(), format_args!(" one\ntwo"));
+        let queued: Vec<_> = core::iter::from_fn(|| channel.notices.pop()).collect();
         assert_eq!(queued, b"\x03\0\0\0\0\0\0\0web one\n\x03\0\0\0\0\0\0\0web: two\n");
     }
 
     #[test]
     fn output_that_does_not_fit_is_counted() {
-        let link = ControlChannel::new_zeroed();
-        (0..OUTPUT + 5).for_each(|_| link.write(b'x'));
-        assert_eq!(link.dropped.into_inner(), 5);
+        let channel = ControlChannel::new_zeroed();
+        (0..OUTPUT + 5).for_each(|_| channel.write(b'x'));
+        assert_eq!(channel.dropped.into_inner(), 5);
     }
 }

@@ -124,10 +124,8 @@ impl Channels for Step<'_> {
     }
 
     fn dropped(&mut self, guest: usize) -> u64 {
-        self.sources
-            .ports
-            .get(guest)
-            .map_or(0, |port| port.guest.channel.dropped.load(Ordering::Relaxed))
+        let port = self.sources.ports.get(guest);
+        port.map_or(0, |port| port.guest.channel.dropped.load(Ordering::Relaxed))
     }
 
     fn notice_after(&mut self, guest: usize) -> Option<u64> {
@@ -166,12 +164,8 @@ impl Channels for Step<'_> {
         match guest.and_then(|guest| self.sources.ports.get(guest)) {
             Some(port) => status::row(out, row, &port.summary, port.guest.channel, now),
             None if row == 0 => {
-                write!(
-                    out,
-                    "{}, up {}",
-                    self.sources.title,
-                    status::uptime(now.since(Instant::ZERO))
-                )
+                let uptime = status::uptime(now.since(Instant::ZERO));
+                write!(out, "{}, up {uptime}", self.sources.title)
             }
             None => Ok(()),
         }

@@ -1,4 +1,4 @@
-//! The machine's own end, once its guests have stopped.
+//! Powering off, rebooting or halting the machine, once its guests have stopped.
 
 use core::time::Duration;
 
@@ -16,7 +16,7 @@ pub(crate) enum Guests {
     Running,
     /// Every guest has stopped for good.
     Stopped,
-    /// Every guest has stopped, or was told to in vain.
+    /// Every guest has stopped, or has ignored a forced stop.
     Abandoned,
 }
 

@@ -72,12 +72,8 @@ impl Service for NetworkService {
             });
             say(format_args!("{}: on network {} as {mac}{address}", config.name, network.name));
             let mtu = fabric.mtu(number.into()).unwrap_or(network.mtu.get());
-            spec.nics.extend([Nic {
-                plug,
-                switch: Waker { bell: &DEVICE_BELL, cpu },
-                mac: mac.0,
-                mtu,
-            }]);
+            let switch = Waker { bell: &DEVICE_BELL, cpu };
+            spec.nics.extend([Nic { plug, switch, mac: mac.0, mtu }]);
             spec.shared_pages.extend([pages]);
         }
         let (close_by, stats_due) = (Instant::NEVER, Instant::NEVER);
@@ -127,12 +123,8 @@ fn copy_console(setup: &mut Setup) -> Result<&'static [Tap], OutOfMemory> {
     })?;
     setup.log_copies = arena.collect(taps.iter().map(|tap| tap.bytes))?;
     let mut banner = heapless::String::<128>::new();
-    let _fits = writeln!(
-        banner,
-        "version {}\n{}",
-        env!("CARGO_PKG_VERSION"),
-        ImageTitle::of(&plan.payload)
-    );
+    let title = ImageTitle::of(&plan.payload);
+    let _fits = writeln!(banner, "version {}\n{title}", env!("CARGO_PKG_VERSION"));
     let _has_room = taps.first().is_some_and(|host| host.bytes.push(banner.as_bytes()));
     Ok(taps)
 }

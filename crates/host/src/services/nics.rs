@@ -16,7 +16,8 @@ use crate::address_space::AddressSpaceBuilder;
 /// The most of the machine's NICs that are taken over.
 const ADAPTERS: usize = 16;
 
-/// Whether version 0.1 had no driver for this NIC: an igc, or virtio with only the legacy interface.
+/// Whether version 0.1 had no driver for this NIC: an igc, or virtio with only the legacy
+/// interface.
 fn is_newly_supported(function: Function) -> bool {
     let is_legacy = || function.capabilities().all(|(id, _)| id != CAP_ID_VNDR);
     matches!(IntelMac::of(function.id()), Some(IntelMac::I225 | IntelMac::I226))

@@ -2,8 +2,8 @@
 //!
 //! At boot, the function that the host names gets each guest's [`Board`], and puts devices on it.
 //! They live in that guest's own memory, which no other guest's CPUs map. Each has a lock, and runs
-//! on the CPU of the vCPU that touched it, so it must be quick. It gets values that the guest chose,
-//! and must not panic, which would stop the machine.
+//! on the CPU of the vCPU that touched it, so it must be quick. It gets values that the guest
+//! chose, and must not panic, which would stop the machine.
 
 mod board;
 mod mapped;

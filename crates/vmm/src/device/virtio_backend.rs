@@ -1,4 +1,4 @@
-//! A custom virtio device's timer, and its word of the guest's start and stop.
+//! A custom virtio device's timer, and its hooks for the guest's start and stop.
 
 use core::marker::PhantomData;
 

@@ -195,7 +195,8 @@ impl Lifecycle {
     /// Powers the loaded guest on, and lets its vCPUs go.
     fn start(&self, machine: &Machine, platform: &mut impl Platform, bsp: &mut BspState) {
         let epoch = self.source.power_on(machine, platform, bsp.last_epoch, bsp.after_watchdog);
-        (bsp.last_epoch, bsp.has_logged_wait) = (Some(epoch), false);
+        bsp.last_epoch = Some(epoch);
+        bsp.has_logged_wait = false;
 
         let Machine { config, reporter, health, .. } = machine;
         let boots = &reporter.channel.vitals.boots;

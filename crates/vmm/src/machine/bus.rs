@@ -221,7 +221,7 @@ impl<P: Platform> Bus<'_, P> {
     }
 }
 
-/// Locking a device, and following what was done to it.
+/// Locking a device, and updating its interrupt line and pending work afterwards.
 impl<P: Platform> Bus<'_, P> {
     /// A copy for a call that is not inlined, which lets the original stay in registers.
     #[inline(always)]
@@ -277,7 +277,7 @@ impl<P: Platform> Bus<'_, P> {
         result
     }
 
-    /// Takes on the interrupt level, the deadline and the work of a locked device.
+    /// Records the interrupt level, the deadline and the work of a locked device.
     #[inline(never)]
     fn update(&mut self, attached: &Attached, state: &mut State) {
         let status = state.device.update(self);

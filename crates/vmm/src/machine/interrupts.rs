@@ -125,8 +125,8 @@ impl<P: Platform> InterruptRouter<'_, P> {
         self.wake(vcpu);
     }
 
-    /// Follows each use of the locked `chipset`: tells the BSP of a change in the 8259s' output, and
-    /// returns the chipset's deadline.
+    /// Follows each use of the locked `chipset`: tells the BSP of a change in the 8259s' output,
+    /// and returns the chipset's deadline.
     #[inline(never)]
     pub fn update_chipset(&self, chipset: &Chipset) -> Instant {
         let extint = chipset.pic_pending().map_or(0, |vector| PENDING | u32::from(vector.0));

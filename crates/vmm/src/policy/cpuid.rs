@@ -43,7 +43,8 @@ const fn passed(leaf: u32, subleaf: u32) -> Leaf {
             eax: !0,
             // The size of a cache line.
             ebx: 0xff00,
-            // SSE3, PCLMULQDQ, SSSE3, FMA, CX16, PCID, SSE4, MOVBE, POPCNT, AES, XSAVE, AVX, F16C, RDRAND.
+            // SSE3, PCLMULQDQ, SSSE3, FMA, CX16, PCID, SSE4, MOVBE, POPCNT, AES, XSAVE, AVX, F16C,
+            // RDRAND.
             ecx: bits(&[0, 1, 9, 12, 13, 17, 19, 20, 22, 23, 25, 26, 28, 29, 30]),
             // CLFLUSH, SSE, SSE2, self-snoop.
             edx: COMMON_EDX | bits(&[19, 25, 26, 27]),
@@ -66,7 +67,8 @@ const fn passed(leaf: u32, subleaf: u32) -> Leaf {
         (0x8000_0001, _) => Leaf {
             eax: !0,
             ebx: 0,
-            // LAHF, LOCK MOV CR0, LZCNT, SSE4A, misaligned SSE, PREFETCHW, XOP, FMA4, TBM, topology.
+            // LAHF, LOCK MOV CR0, LZCNT, SSE4A, misaligned SSE, PREFETCHW, XOP, FMA4, TBM,
+            // topology.
             ecx: bits(&[0, 4, 5, 6, 7, 8, 11, 16, 21, 22]),
             // MMX extensions, NX, 1 GiB pages, RDTSCP, long mode, 3DNow!
             edx: COMMON_EDX | bits(&[22, 20, 26, 27, 29, 30, 31]),
@@ -151,7 +153,8 @@ fn row(leaf: u32, subleaf: u32) -> usize {
 }
 
 impl Cpuid {
-    /// The table for a vCPU that runs on `host`. `mitigations` gives the speculation controls' bits.
+    /// The table for a vCPU that runs on `host`. `mitigations` gives the speculation controls'
+    /// bits.
     pub fn new(host: &impl Source, mitigations: &impl Source, position: Position) -> Self {
         let mut this = Self::default();
         for leaf in LEAVES.into_iter().flatten() {

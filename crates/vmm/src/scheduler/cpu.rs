@@ -60,8 +60,8 @@ pub struct Scheduler<B: 'static, P: 'static> {
 }
 
 impl<B: Backend, P: Platform> Scheduler<B, P> {
-    /// Runs `slots` until all are done, then switches the extension off. `flush_buffer` is what the L1
-    /// data cache is flushed with, where `plan` does that in software.
+    /// Runs `slots` until all are done, then switches the extension off. `flush_buffer` is what the
+    /// L1 data cache is flushed with, where `plan` does that in software.
     pub fn run(
         slots: &'static mut [TaskSlot<B, P>],
         backend: B,

@@ -158,11 +158,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         if self.vcpu.posts_interrupts() && self.state.lapic.can_be_lent() {
             self.vcpu.lend_apic(self.state.bus.vcpu.posted);
         } else {
-            self.state.paravirt.eoi.arm(
-                &self.state.guest.machine.memory,
-                &self.state.lapic,
-                offered,
-            );
+            let memory = &self.state.guest.machine.memory;
+            self.state.paravirt.eoi.arm(memory, &self.state.lapic, offered);
         }
     }
 

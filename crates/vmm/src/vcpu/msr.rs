@@ -16,11 +16,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
             (registers[gpr::RDX], registers[gpr::RAX]) =
                 (high32(value).into(), low32(value).into());
         } else if self.may_trace() {
-            defmt::info!(
-                "{=str}: #GP reading MSR {=u32:#x}",
-                self.state.guest.machine.config.name,
-                number
-            );
+            let name = &self.state.guest.machine.config.name;
+            defmt::info!("{=str}: #GP reading MSR {=u32:#x}", name, number);
         }
         self.finish(value.is_some());
     }
@@ -29,11 +26,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         let (number, value) = self.selector_and_value();
         let allowed = self.set_msr(number, value).is_some();
         if !allowed && self.may_trace() {
-            defmt::info!(
-                "{=str}: #GP writing MSR {=u32:#x}",
-                self.state.guest.machine.config.name,
-                number
-            );
+            let name = &self.state.guest.machine.config.name;
+            defmt::info!("{=str}: #GP writing MSR {=u32:#x}", name, number);
         }
         self.finish(allowed);
     }

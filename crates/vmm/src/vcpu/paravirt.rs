@@ -64,7 +64,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         Some(())
     }
 
-    /// The TSC's rate never changes, so this is needed only when the guest moves the page or the TSC.
+    /// The TSC's rate never changes, so this is needed only when the guest moves the page or the
+    /// TSC.
     pub(super) fn publish_time(&mut self) {
         let state = &*self.state;
         let hz = NonZeroU64::new(state.bus.clock.hz());
@@ -159,12 +160,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     /// Writes a `kvm_clock_pairing`: the date, and the guest's TSC at that moment.
     fn pair_clocks(&mut self, at: GuestPhysAddr) -> u64 {
         let (state, tsc) = (&*self.state, self.platform.read_tsc());
-        let date = state
-            .guest
-            .lifecycle
-            .source
-            .date_of(state.epoch)
-            .saturating_add(state.bus.clock.at(tsc).since(Instant::ZERO));
+        let booted = state.guest.lifecycle.source.date_of(state.epoch);
+        let date = booted.saturating_add(state.bus.clock.at(tsc).since(Instant::ZERO));
         let pairing = [
             date.as_secs(),
             date.subsec_nanos().into(),
@@ -178,7 +175,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         state.guest.machine.memory.write(at, pairing.as_bytes()).map_or(BAD_ADDRESS, |()| 0)
     }
 
-    /// Sends `command` to each APIC ID whose distance above `lowest` is in `targets`, and counts them.
+    /// Sends `command` to each APIC ID whose distance above `lowest` is in `targets`, and counts
+    /// them.
     fn send_ipis(&mut self, targets: u128, lowest: u64, command: u64) -> u64 {
         let mode = match command & !0xff {
             0 => DeliveryMode::Fixed,
@@ -200,8 +198,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
 
     fn register_page(&mut self, at: GuestPhysAddr, vector: u64) -> u64 {
         let guest = self.state.guest;
-        let sound = at.page_offset() == 0 && guest.machine.memory.load_u64(at).is_ok();
-        if !sound || !matches!(vector, 0 | 32..=255) {
+        let is_valid = at.page_offset() == 0 && guest.machine.memory.load_u64(at).is_ok();
+        if !is_valid || !matches!(vector, 0 | 32..=255) {
             return INVALID;
         }
         *guest.hypercall_page.lock() = (at.0 != 0).then_some(at.0 | vector);

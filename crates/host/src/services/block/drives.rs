@@ -101,9 +101,9 @@ fn read_partitions(
         let serial = scheduler.long_serial(disk.number).unwrap_or(&serial);
         let Geometry { size, sector, .. } = disk.shape;
         say(format_args!("{name}: serial \"{serial}\", {} MiB in sectors of {sector}", size / MIB));
-        let mut is_a_guests = false;
+        let mut is_guest_owned = false;
         for WantedDisk { claim, .. } in wanted.iter_mut() {
-            is_a_guests |= claim.see_disk(number, disk, serial);
+            is_guest_owned |= claim.see_disk(number, disk, serial);
         }
         let table = match Table::read(&mut scheduler.blocking(disk, clock), buffer) {
             Ok(table) => table,
@@ -118,7 +118,7 @@ fn read_partitions(
         for partition in table.partitions() {
             say(format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid));
             for WantedDisk { claim, .. } in wanted.iter_mut() {
-                claim.see_partition(number, disk, &partition, is_a_guests);
+                claim.see_partition(number, disk, &partition, is_guest_owned);
             }
         }
     }

@@ -36,7 +36,8 @@ struct HostEnd {
     limits: Limits,
     bounce: DmaRange,
     requests: Receiver,
-    completions: Sender,
+    /// Sends completions.
+    answers: Sender,
 }
 
 impl Service for BlockService {
@@ -82,14 +83,14 @@ impl Service for BlockService {
             setup.io.map(shared, Access::Data)?;
             spec.shared_pages
                 .extend([shared, Extent::covering(bounce.start().get()..bounce.end())]);
-            let ((sender, requests), (completions, receiver)) =
+            let ((sender, requests), (answers, receiver)) =
                 (pipes.requests.split(), pipes.answers.split());
             let (task, shape) = (Waker { bell: &DISK_BELL, cpu }, grant.shape);
             if let Some(disk) = spec.disks.get_mut(index) {
                 *disk =
                     Some(BlockChannel { sender, receiver, bounce: buffer, task, shape, limits });
             }
-            Ok(Some(HostEnd { drive, guest, grant, limits, bounce, requests, completions }))
+            Ok(Some(HostEnd { drive, guest, grant, limits, bounce, requests, answers }))
         })?;
         machine.prefer_node(machine.node_of(cpu));
         Ok(Some(Self { drives, host_ends, guests, log }))
@@ -102,9 +103,7 @@ impl Service for BlockService {
             let count = host_ends.iter().flatten().filter(|end| end.drive == number).count();
             let own = host_ends.iter_mut().filter_map(|end| end.take_if(|end| end.drive == number));
             let clients = own.take(count).filter_map(|end| {
-                let HostEnd {
-                    guest, grant, limits, bounce, requests, completions: answers, ..
-                } = end;
+                let HostEnd { guest, grant, limits, bounce, requests, answers, .. } = end;
                 let ram = DmaMap::of(guests.get(guest)?.guest.memory());
                 Some(Client { guest, grant, ram, bounce, limits, requests, answers })
             });

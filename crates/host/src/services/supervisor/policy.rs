@@ -53,7 +53,7 @@ pub(crate) enum Progress {
     Watching(Instant),
     /// Every guest has stopped for good.
     Finished,
-    /// Every guest has, or was told to in vain.
+    /// Every guest has stopped, or has ignored a forced stop.
     Abandoned,
 }
 
@@ -93,8 +93,8 @@ impl<'a> Supervisor<'a> {
             act(Action::Announce(by));
         }
 
-        let (shutting_down, mut due, mut is_waiting) =
-            (self.ending != WhenOff::Nothing, Instant::NEVER, false);
+        let shutting_down = self.ending != WhenOff::Nothing;
+        let (mut due, mut is_waiting) = (Instant::NEVER, false);
         let living =
             self.guests.iter_mut().enumerate().filter(|&(index, _)| alive & bit(index) != 0);
         for (index, supervised) in living {
@@ -109,10 +109,8 @@ impl<'a> Supervisor<'a> {
                 // The guests that it came after need wait no longer.
                 Some(Step::Abandon) => due = now,
             }
-            (due, is_waiting) = (
-                due.min(supervised.shutdown.due),
-                is_waiting || !supervised.shutdown.is_abandoned(),
-            );
+            due = due.min(supervised.shutdown.due);
+            is_waiting |= !supervised.shutdown.is_abandoned();
         }
         match (alive, is_waiting) {
             (0, _) => Progress::Finished,

@@ -44,7 +44,8 @@ impl Service for SupervisorService {
         let state = |guest: usize| {
             guests.get(guest).map_or_else(GuestState::default, |GuestHandle { channel, .. }| {
                 GuestState {
-                    // In this order, so that a guest that has settled by stopping is seen to have stopped.
+                    // In this order, so that a guest that has settled by stopping is seen to have
+                    // stopped.
                     settled: channel.vitals.has_settled(),
                     finished: channel.is_finished().then(|| channel.when_off()),
                 }
