@@ -72,6 +72,20 @@ pub mod port {
     pub const ACPI_RESET: u16 = 0x60c;
     /// Takes the frame number of the hypercall page, as 32 bits.
     pub const HYPERCALL_PAGE: u16 = 0x610;
+    /// A 16-bit write of an [`exit`](super::exit) code stops the guest. The width tells it from
+    /// [`HYPERCALL_PAGE`], whose port no custom device could take. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub const EXIT: u16 = HYPERCALL_PAGE;
+}
+
+/// What a guest writes to [`port::EXIT`], with a number in the low byte.
+/// Internal to Hardtack's crates.
+#[doc(hidden)]
+pub mod exit {
+    /// Its process exited with this status.
+    pub const STATUS: u16 = 0x100;
+    /// Its process was killed by this signal.
+    pub const SIGNAL: u16 = 0x200;
 }
 
 /// Writing this to [`port::ACPI_RESET`] resets the guest.

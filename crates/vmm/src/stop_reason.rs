@@ -4,12 +4,17 @@ use core::fmt;
 
 use hardtack_emulate::Fetched;
 use hardtack_manifest::Restart;
+use hardtack_manifest::layout::exit;
 use hardtack_types::GuestPhysAddr;
 use hardtack_vdev::power::{PowerEvent, ResetSource};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum StopReason {
     Power(PowerEvent),
+    /// A container's process exited with this status.
+    Exited(u8),
+    /// A container's process was killed by this signal.
+    Signalled(u8),
     TripleFault,
     Halted,
     Watchdog,
@@ -27,16 +32,32 @@ pub(crate) enum StopReason {
 }
 
 impl StopReason {
+    /// The stop that a guest asks for by writing `code` to its exit port, if any.
+    pub fn from_exit_code(code: u16) -> Option<Self> {
+        let [number, _] = code.to_le_bytes();
+        match code & 0xff00 {
+            exit::STATUS => Some(Self::Exited(number)),
+            exit::SIGNAL => Some(Self::Signalled(number)),
+            _ => None,
+        }
+    }
+
+    /// Whether the guest has finished, and not failed.
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Power(PowerEvent::PowerOff) | Self::Exited(0))
+    }
+
     /// Whether the guest asked for this stop, so that no crash report is needed.
     pub fn is_orderly(&self) -> bool {
-        matches!(self, Self::Power(PowerEvent::PowerOff | PowerEvent::Reset(_)))
+        use PowerEvent::{PowerOff, Reset};
+        matches!(self, Self::Power(PowerOff | Reset(_)) | Self::Exited(_) | Self::Signalled(_))
     }
 
     pub fn restarts_under(&self, policy: Restart) -> bool {
         match (self, policy) {
             (Self::Damaged | Self::NoDisk, _) | (_, Restart::Never) => false,
-            (Self::Power(PowerEvent::PowerOff), _) => policy == Restart::Always,
-            _ => true,
+            (_, Restart::OnFailure) => !self.is_success(),
+            (_, Restart::Always) => true,
         }
     }
 }
@@ -61,6 +82,8 @@ impl fmt::Display for StopReason {
             Self::Shutdown => "the machine is shutting down",
             Self::ShutdownTimeout => "it did not answer the power button in time",
             Self::Damaged => "its boot data has been damaged in RAM",
+            Self::Exited(status) => return write!(f, "exit status {status}"),
+            Self::Signalled(signal) => return write!(f, "killed by signal {signal}"),
             Self::NotRam(at) => {
                 return write!(f, "code, a stack or a table at {at}, which is not RAM");
             }
@@ -87,6 +110,9 @@ mod tests {
             (StopReason::Power(PowerEvent::PowerOff), [false, false, true]),
             (StopReason::Power(reboot), [false, true, true]),
             (StopReason::Power(PowerEvent::Panic), [false, true, true]),
+            (StopReason::Exited(0), [false, false, true]),
+            (StopReason::Exited(3), [false, true, true]),
+            (StopReason::Signalled(9), [false, true, true]),
             (StopReason::Halted, [false, true, true]),
             (StopReason::Watchdog, [false, true, true]),
             (StopReason::Refused(""), [false, true, true]),

@@ -252,7 +252,7 @@ impl BspState {
             reporter.log(platform, format_args!(": given up, as it has reached `max_restarts`"));
         }
         let when_off = match reason {
-            StopReason::Power(PowerEvent::PowerOff) => config.supervision.when_off,
+            _ if reason.is_success() => config.supervision.when_off,
             // Only a reboot of the machine brings an undamaged payload.
             StopReason::Damaged => WhenOff::Reboot,
             _ => WhenOff::Nothing,

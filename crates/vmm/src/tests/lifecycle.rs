@@ -59,6 +59,18 @@ fn any_vcpu_stops_all_and_a_power_off_may_take_the_machine_down() {
 }
 
 #[test]
+fn a_containers_exit_status_is_logged_and_only_zero_is_success() {
+    let mut rig = Rig::boot(|parts, _| parts.config.supervision.when_off = WhenOff::Reboot);
+    rig.port_out(port::EXIT, Word, 3);
+    rig.port_out(port::EXIT, Word, 0x103);
+    rig.settle();
+    assert_eq!(rig.log(), "web stopped: exit status 3\nweb restarted\n");
+    rig.port_out(port::EXIT, Word, 0x100);
+    assert_eq!((rig.settle(), rig.channel.when_off()), (Poll::Done, WhenOff::Reboot));
+    assert!(rig.log().ends_with("web stopped: exit status 0\n"));
+}
+
+#[test]
 fn a_guest_that_nothing_can_wake_is_stopped() {
     let mut rig = Rig::boot(|parts, _| {
         parts.config.cpus = 2;

@@ -2,7 +2,7 @@
 
 use hardtack_cpu::{Platform, Vcpu};
 use hardtack_manifest::layout::port;
-use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width, low32};
+use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width, low16, low32};
 
 use super::context::ExitContext;
 use crate::stop_reason::StopReason;
@@ -11,6 +11,10 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     pub(super) fn write_port(&mut self, port: u16, width: Width, value: u64) {
         if (port, width) == (port::HYPERCALL_PAGE, Width::Dword) {
             self.register_frame(low32(value));
+        } else if (port, width) == (port::EXIT, Width::Word) {
+            if let Some(reason) = StopReason::from_exit_code(low16(value)) {
+                self.stop(reason);
+            }
         } else if let Some(event) = self.bus().write_port(port, width, value) {
             self.stop(StopReason::Power(event));
         }
