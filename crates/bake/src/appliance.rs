@@ -144,6 +144,22 @@ pub fn sources(file: &Path, guests: &[String]) -> Result<Vec<(String, PathBuf)>>
     Ok(sources)
 }
 
+/// Internal to Hardtack's crates.
+///
+/// As [`sources`], for the name and image of each guest that has a `container`.
+#[doc(hidden)]
+pub fn containers(file: &Path, guests: &[String]) -> Result<Vec<(String, hardtack_oci::Source)>> {
+    let mut containers = Vec::new();
+    for guest in Config::read(file, guests)?.guests {
+        if let Some(Spanned { value, span }) = &guest.container {
+            let source = hardtack_oci::Source::parse(value, &|typed| resolve(file, typed));
+            let source = source.map_err(|error| span.error(error.cause, error.remedy))?;
+            containers.push((guest.name().into(), source));
+        }
+    }
+    Ok(containers)
+}
+
 fn host_package(appliance: &Path, Spanned { value, span }: &Spanned<String>) -> Result<HostSource> {
     let path = resolve(appliance, value);
     if path.join("Cargo.toml").is_file() || path.ends_with("Cargo.toml") && path.is_file() {

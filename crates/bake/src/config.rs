@@ -86,6 +86,7 @@ const GUEST_KEYS: Keys = Keys {
         "user_data",
         "hypercalls",
         "source",
+        "container",
     ],
     synonyms: &[
         ("append", "cmdline"),
@@ -129,6 +130,7 @@ pub struct Guest {
     pub memory_span: SourceSpan,
     pub pin_span: SourceSpan,
     pub source: Option<Spanned<String>>,
+    pub container: Option<Spanned<String>>,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
@@ -322,6 +324,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
         memory_span: span_of("memory"),
         pin_span: span_of("pin"),
         source: table.read("source", read_path)?,
+        container: table.read("container", read_string)?,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },

@@ -1,19 +1,31 @@
 //! `hardtack fetch`: puts the files of an appliance's guests in the cache.
 
+mod containers;
+mod http;
+mod logins;
+mod pull;
+mod registry;
+
 use std::path::Path;
 
 use hardtack_bake::source::{Progress, Recipe};
 use miette::{Report, Result};
 
-/// Fetches `guests`, or every guest of `file` if none is named.
-pub fn run(file: &Path, guests: &[String]) -> Result<()> {
+/// Fetches `guests`, or every guest of `file` if none is named. With `update`, containers' tags are
+/// pinned anew.
+pub fn run(file: &Path, guests: &[String], update: bool) -> Result<()> {
     // Every recipe is read first, so that a mistake in the last does not wait for a download.
     let mut recipes = Vec::new();
     for (guest, path) in hardtack_bake::sources(file, guests)? {
         recipes.push((guest, Recipe::load(&path)?));
     }
-    if recipes.is_empty() {
-        eprintln!("nothing to fetch: no guest has a `source`");
+    let images = containers::list(file, guests)?;
+    if recipes.is_empty() && images.is_empty() {
+        eprintln!("nothing to fetch: no guest has a `source`, or a `container` in a registry");
+    }
+    containers::fetch(file, &images, update)?;
+    if update && guests.is_empty() {
+        containers::prune(file, &images)?;
     }
     for (guest, recipe) in recipes {
         let mut report = |step: Progress| match step {

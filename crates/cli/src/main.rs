@@ -36,8 +36,14 @@ const STOCK_APPLIANCE: &str = "images/appliance.toml";
 enum Command {
     /// Start an appliance in a new folder
     New(new::Options),
-    /// Download and cache the guests that have a `source`
-    Fetch(Selection),
+    /// Download and cache the guests that have a `source` or a `container`
+    Fetch {
+        #[command(flatten)]
+        selection: Selection,
+        /// Pin each container's tag to the image that it names now
+        #[arg(long)]
+        update: bool,
+    },
     /// Check an appliance file or an image, and say what a machine must have
     Check(Selection),
     /// Build an appliance's image
@@ -155,7 +161,9 @@ fn main() -> Result<()> {
     miette::set_hook(Box::new(|_| Box::new(report_handler())))?;
     match Command::parse() {
         Command::New(options) => new::run(&options),
-        Command::Fetch(selection) => fetch::run(selection.file()?, &selection.guests),
+        Command::Fetch { selection, update } => {
+            fetch::run(selection.file()?, &selection.guests, update)
+        }
         Command::Check(selection) => check::run(&selection),
         Command::Build { selection, output, host } => {
             let output = output.unwrap_or(selection.file()?.with_extension("img"));

@@ -37,6 +37,11 @@ impl Step {
         self.bar.set_position(done);
     }
 
+    /// Prints a line above the bar.
+    pub fn say(&self, line: &str) {
+        self.bar.suspend(|| eprintln!("{line}"));
+    }
+
     pub fn report(&self, progress: PackProgress) {
         self.count(progress.guest, progress.done, progress.len);
     }
