@@ -17,6 +17,8 @@ mod gpt;
 mod interpreter;
 #[path = "../../../crates/net/tests/net/main.rs"]
 mod net;
+#[path = "../../../crates/oci/tests/oci/main.rs"]
+mod oci;
 #[path = "../../../crates/emulate/tests/paging.rs"]
 mod paging;
 #[path = "../../../crates/storage/tests/model/rig.rs"]
@@ -50,6 +52,9 @@ const TARGETS: &[(&str, Harness)] = &[
     ("disks", bake::disks),
     ("menus", bake::menus),
     ("initrds", bake::initrds),
+    ("layers", oci::fuzz::layers),
+    ("images", oci::fuzz::images),
+    ("references", oci::fuzz::references),
     #[cfg(fuzzing)]
     ("policy", hardtack_vmm::fuzz::harness),
     #[cfg(fuzzing)]

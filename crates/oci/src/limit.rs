@@ -3,7 +3,7 @@
 /// The bytes that all layers unpack to, including files that a later layer removes.
 pub const UNPACKED: u64 = 16 << 30;
 /// The entries of all layers, and the folders that they imply.
-pub const ENTRIES: usize = 1_000_000;
+pub const ENTRIES: usize = 500_000;
 /// The bytes of all entries' names, link targets and extended attributes.
 pub const METADATA: usize = 64 << 20;
 /// The layers of an image.

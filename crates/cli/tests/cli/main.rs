@@ -5,5 +5,6 @@ mod doctor;
 mod examine;
 mod manual;
 mod new;
+mod pull;
 mod run;
 mod shell;
