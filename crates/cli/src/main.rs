@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod check;
+mod compose;
 mod doctor;
 mod fetch;
 mod image;

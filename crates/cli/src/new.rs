@@ -8,9 +8,10 @@ use clap::{Args, ValueEnum};
 use hardtack_bake::Origin;
 use miette::{IntoDiagnostic, Result, WrapErr, bail, miette};
 
-use crate::APPLIANCE;
+use crate::{APPLIANCE, compose};
 
 const RECIPES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
+const SCHEMA: &str = "appliance.schema.json";
 /// The first guest's port 80 is at this port of the machine, and the others' follow.
 const FIRST_PORT: u16 = 8080;
 /// Package names that clash with a folder in Cargo's output, or with a dependency.
@@ -28,8 +29,12 @@ enum Guest {
 
 #[derive(Args)]
 pub struct Options {
-    /// The folder to start it in
-    folder: PathBuf,
+    /// The folder to start it in [default with --from: this one]
+    #[arg(required_unless_present = "from")]
+    folder: Option<PathBuf>,
+    /// Start with a container guest for each service of this Compose file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["guests", "cargo"])]
+    from: Option<PathBuf>,
     /// The stock guests to start with
     #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "busybox")]
     guests: Vec<Guest>,
@@ -48,20 +53,42 @@ impl Guest {
     }
 }
 
-pub fn run(Options { folder, guests, cargo }: &Options) -> Result<()> {
+pub fn run(Options { folder, from, guests, cargo }: &Options) -> Result<()> {
+    let folder = folder.as_deref().unwrap_or(Path::new(""));
+    match from {
+        Some(file) => write_from_compose(folder, file)?,
+        None => write_stock(folder, guests, *cargo)?,
+    }
+    let place = if folder.as_os_str().is_empty() { "" } else { ", in that folder" };
+    let last = if *cargo { "`cargo build` or `hardtack run`" } else { "`hardtack run`" };
+    eprintln!("wrote {}", folder.join(APPLIANCE).display());
+    eprintln!("next{place}: `hardtack fetch`, then {last}");
+    Ok(())
+}
+
+fn write_from_compose(folder: &Path, file: &Path) -> Result<()> {
+    let compose::Converted { appliance, notes } = compose::convert(file, folder)?;
+    let texts = [(APPLIANCE, appliance.as_str()), (SCHEMA, hardtack_bake::SCHEMA)];
+    write_new(folder, texts.map(|(name, text)| (folder.join(name), text.as_bytes())).into())?;
+    notes.iter().for_each(|note| eprintln!("{note}"));
+    Ok(())
+}
+
+fn write_stock(folder: &Path, guests: &[Guest], cargo: bool) -> Result<()> {
     let chosen = Guest::value_variants().iter().filter(|guest| guests.contains(guest));
     let guests = Vec::from_iter(chosen.map(|guest| guest.name_and_memory()));
-    let mut texts = vec![
-        (APPLIANCE, appliance(&guests, *cargo)),
-        ("appliance.schema.json", hardtack_bake::SCHEMA.into()),
-    ];
-    if *cargo {
+    let mut texts =
+        vec![(APPLIANCE, appliance(&guests, cargo)), (SCHEMA, hardtack_bake::SCHEMA.into())];
+    if cargo {
         texts.extend(project(&name_of(folder)?, &guests)?);
     }
     let texts = texts.iter().map(|(name, text)| (folder.join(name), text.as_bytes()));
     let recipes = RECIPES.iter().map(|&(name, bytes)| (folder.join("guests").join(name), bytes));
-    let mut files = Vec::from_iter(texts.chain(recipes));
+    write_new(folder, texts.chain(recipes).collect())
+}
 
+/// Writes `files` unless one of them exists, and a `.gitignore` unless `folder` has one.
+fn write_new(folder: &Path, mut files: Vec<(PathBuf, &[u8])>) -> Result<()> {
     let exists = |path: &Path| path.symlink_metadata().is_ok();
     if let Some((path, _)) = files.iter().find(|(path, _)| exists(path)) {
         bail!(help = "choose another folder", "{} is there already", path.display());
@@ -76,9 +103,6 @@ pub fn run(Options { folder, guests, cargo }: &Options) -> Result<()> {
             .into_diagnostic()
             .wrap_err_with(|| format!("cannot write {}", path.display()))?;
     }
-    let last = if *cargo { "`cargo build` or `hardtack run`" } else { "`hardtack run`" };
-    eprintln!("wrote {}", folder.join(APPLIANCE).display());
-    eprintln!("next, in that folder: `hardtack fetch`, then {last}");
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! The `hardtack` command, with no emulator and no real host.
 
 mod build;
+mod compose;
 mod doctor;
 mod examine;
 mod manual;
