@@ -16,17 +16,17 @@ if [ -e donor ]; then
     find packages/lib -name '*.ko.gz' -exec gunzip {} +
     find packages/lib -xtype l -delete
 else
-    unpack "$SUITE" packages busybox-static \
-        '?and(?name(^linux-image-),?reverse-depends(?exact-name(linux-image-cloud-amd64)))'
-    # Each of the archive's pockets may have a kernel of its own.
-    cp "$(printf '%s\n' packages/boot/vmlinuz-* | sort -V | tail -n 1)" "$OUT/kernel"
+    unpack "$SUITE" packages busybox-static
+    unpack_kernel "$SUITE" packages
+    cp packages/boot/vmlinuz-* "$OUT/kernel"
 fi
-modules=$(find packages -type d -path '*/lib/modules/*' -prune | sort -V | tail -n 1)
-base=${modules%/lib/modules/*} release=${modules##*/}
+# Debian 12 has in /bin and /lib what Debian 13 has in /usr.
+shopt -s nullglob globstar
+modules=(packages/{,usr/}lib/modules/*)
 
-echo "Packing the initramfs for Linux $release"
+echo "Packing the initramfs for Linux ${modules[0]##*/}"
 mkdir -p root/{bin,dev,etc,lib/modules,mnt,proc,root,sbin,sys,tmp,usr/bin,usr/sbin}
-install "$(find packages -type f -path '*/bin/busybox')" root/bin/busybox
+install packages/**/bin/busybox root/bin/busybox
 install busybox-rc.sh root/etc/rc
 install busybox-dhcp.sh root/etc/dhcp
 ln -s busybox root/bin/sh
@@ -37,25 +37,20 @@ echo "PS1='busybox# '" >root/etc/profile
 printf '%s\n' ::sysinit:/etc/rc ttyS0::respawn:-/bin/sh >root/etc/inittab
 
 # take MODULE...: copies them and those they depend on, and prints the order to load them in.
-# modprobe leaves out what is built in. What an earlier call took is left out too.
+# What an earlier call took is left out.
 take() {
-    modprobe --config /dev/null --dirname "$base" --set-version "$release" --show-depends --all "$@" |
-        awk '$1 == "insmod" { print $2 }' |
+    module_files "${modules[0]}" "$@" |
         while read -r file; do
             name=$(basename "${file%.ko*}").ko
             [ ! -e "root/lib/modules/$name" ] || continue
-            case $file in
-            *.xz) xz -dc "$file" ;;
-            *) cat "$file" ;;
-            esac >"root/lib/modules/$name"
+            xz -dcf "$file" >"root/lib/modules/$name"
             echo "$name"
         done
 }
-depmod --basedir "$base" "$release"
 take virtio_pci virtio_blk virtio-rng pvpanic-mmio isofs >root/etc/modules
 # Debian's cloud kernel has the watchdog's driver from Linux 6.12 on.
-[ -z "$(find "$modules" -name 'i6300esb.ko*')" ] || take i6300esb >>root/etc/modules
+watchdog=("${modules[0]}"/**/i6300esb.ko*)
+[ ${#watchdog[@]} = 0 ] || take i6300esb >>root/etc/modules
 take af_packet virtio_net >root/etc/network-modules
 
-find root -exec touch --no-dereference --date=@0 {} +
-(cd root && find . | sort | cpio --quiet --create --format=newc --owner=0:0 --reproducible) >"$OUT/initrd"
+pack_cpio root >"$OUT/initrd"
