@@ -14,6 +14,7 @@ if [ -e donor ]; then
     fakeroot debugfs -R 'rdump /lib/modules packages/lib' donor/disk
     # Debian's depmod cannot read gzip.
     find packages/lib -name '*.ko.gz' -exec gunzip {} +
+    rm packages/lib/modules/*/modules.dep.bin
     find packages/lib -xtype l -delete
 else
     unpack "$SUITE" packages busybox-static

@@ -24,7 +24,7 @@ archive_error() {
 mirror() {
     command -v apt-get >/dev/null || return 0
     # shellcheck disable=SC2016 # apt expands this
-    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Label: $1" | awk 'NR == 1'
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Label: $1" | awk 'NR == 1' || true
 }
 
 # Sets `main` and `security` to the mirrors, or to nothing, and exports apt's proxy.

@@ -13,10 +13,36 @@ if [ "$(id -u)" != 0 ] && ! unshare --map-auto --map-root-user true; then
     exit 1
 fi
 
+# Has the initramfs copy the guest's `files` to the root. The folder /.hardtack tells the builder so.
+add_initramfs_hooks=$(
+    cat <<'SCRIPT'
+set -e
+mkdir -p "$1/etc/initramfs-tools/hooks" "$1/etc/initramfs-tools/scripts/init-bottom"
+cd "$1/etc/initramfs-tools"
+cat >hooks/hardtack <<'END'
+#!/bin/sh
+[ "$1" = prereqs ] || mkdir -p "$DESTDIR/.hardtack"
+END
+cat >scripts/init-bottom/hardtack <<'END'
+#!/bin/sh
+[ "$1" != prereqs ] && [ -e /.hardtack/install-files ] || exit 0
+[ "$readonly" != y ] || mount -o remount,rw "$ROOT" "$rootmnt"
+/.hardtack/install-files "$rootmnt"
+[ "$readonly" != y ] || mount -o remount,ro "$ROOT" "$rootmnt"
+END
+chmod 755 hooks/hardtack scripts/init-bottom/hardtack
+SCRIPT
+)
+
+# Has apt say what is wrong with $PACKAGES, such as a mistyped name, which a quiet mmdebstrap hides.
+# shellcheck disable=SC2016 # the hook's shell expands these
+explain_packages='set -f; APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get --simulate install $PACKAGES >/dev/null || true'
+
 echo "Installing Debian $SUITE, which takes a few minutes"
 mode=unshare
 [ "$(id -u)" != 0 ] || mode=root
 bootstrap "$SUITE" - --mode=$mode --variant=minbase --format=tar \
+    --setup-hook="$add_initramfs_hooks" --extract-hook="$explain_packages" \
     --include="linux-image-cloud-amd64 systemd-sysv udev dbus login e2fsprogs iproute2 procps zstd" \
     --include="systemd-resolved libnss-myhostname openssh-server curl ca-certificates iputils-ping $PACKAGES" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \

@@ -3,22 +3,24 @@
 
 mod files;
 mod guest;
+mod recipe;
 mod root;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use hardtack_manifest as manifest;
-use miette::Diagnostic;
 
 use crate::config::{self, Config};
-use crate::error::{SourceSpan, Spanned};
+use crate::error::Spanned;
 use crate::host::features::Features;
 use crate::microcode::Microcode;
-use crate::source::{self, Recipe};
+use crate::source::Recipe;
 use crate::{Baked, BootInfo, HostBinary, HostSource, Needs, PackProgress, Result, Warning, image};
 use files::{Cache, Files, open_beside, resolve};
 pub(crate) use guest::Guest;
+use recipe::recipe;
+pub use recipe::recipes;
 
 /// An appliance file's guests, checked and ready to bake.
 pub struct Appliance {
@@ -167,22 +169,6 @@ fn host_package(appliance: &Path, Spanned { value, span }: &Spanned<String>) -> 
     }
     let remedy = format!("name a folder with a Cargo.toml, relative to {}", appliance.display());
     Err(span.error(format!("there is no Cargo package at {}", path.display()), remedy))
-}
-
-fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
-    let Some(source) = &guest.source else { return Ok(None) };
-    let loaded = Recipe::load(&open_beside(appliance, source)?.path);
-    loaded.map(Some).map_err(|error| {
-        let remedy = error.help().map_or("correct the recipe".into(), |help| help.to_string());
-        let span = match &error {
-            source::Error::Invalid { text, span, .. } => {
-                let range = span.map_or(0..0, |span| span.offset()..span.offset() + span.len());
-                SourceSpan::start(text.name().as_ref(), text.inner()).to(range)
-            }
-            _ => source.span.clone(),
-        };
-        span.error(error.to_string(), remedy)
-    })
 }
 
 /// Fails, with the command to run as the remedy, if any guest's recipe has not been fetched.

@@ -3,6 +3,7 @@
 mod disk;
 pub mod host_build;
 mod network;
+mod packages;
 pub mod provision;
 mod schema;
 mod supervision;
@@ -86,6 +87,7 @@ const GUEST_KEYS: Keys = Keys {
         "user_data",
         "hypercalls",
         "source",
+        "packages",
         "container",
     ],
     synonyms: &[
@@ -130,6 +132,7 @@ pub struct Guest {
     pub memory_span: SourceSpan,
     pub pin_span: SourceSpan,
     pub source: Option<Spanned<String>>,
+    pub packages: Option<packages::Packages>,
     pub container: Option<Spanned<String>>,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
@@ -324,6 +327,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
         memory_span: span_of("memory"),
         pin_span: span_of("pin"),
         source: table.read("source", read_path)?,
+        packages: table.read("packages", packages::read)?.filter(|names| !names.value.is_empty()),
         container: table.read("container", read_string)?,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,

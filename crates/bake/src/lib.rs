@@ -80,7 +80,7 @@ mod temp_file;
 use std::env;
 use std::path::PathBuf;
 
-pub use appliance::{Appliance, containers, sources};
+pub use appliance::{Appliance, containers, recipes, sources};
 #[cfg(fuzzing)]
 pub use boot::fuzz;
 pub use boot_info::BootInfo;

@@ -7,7 +7,7 @@ mod fetch;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -35,6 +35,8 @@ struct Spec {
     #[serde(default)]
     needs: BTreeMap<FileName, PathBuf>,
     stand_in: Option<PathBuf>,
+    #[serde(default)]
+    takes_packages: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -136,10 +138,22 @@ impl Recipe {
             .into_iter()
             .chain(files.iter().map(|(_, content)| content.as_slice()))
             .chain(needs.iter().map(|need| need.key.as_bytes()));
-        let Checksum(hash) =
-            parts.fold(Sha256::new(), |hash, part| hash.chain_update(Sha256::digest(part))).into();
-        let key = format!("{}-{hash:.16}", path.file_stem().unwrap_or_default().display());
+        let key = cache_key(path, parts);
         Ok(Self { path: path.into(), spec, files, needs, stand_in, cache: cache.into(), key })
+    }
+
+    /// The recipe with `packages` added to its script's `$PACKAGES`, and to its cache key. `None` if
+    /// it takes no packages. A stand-in that takes none cannot stand in for it.
+    pub(crate) fn with_packages(mut self, packages: &BTreeSet<String>) -> Option<Self> {
+        if !self.spec.takes_packages {
+            return None;
+        }
+        let list = self.spec.env.entry("PACKAGES".into()).or_default();
+        let names = list.split_whitespace().chain(packages.iter().map(String::as_str));
+        *list = Vec::from_iter(names).join(" ");
+        self.key = cache_key(&self.path, [self.key.as_bytes(), list.as_bytes()].into_iter());
+        self.stand_in = self.stand_in.and_then(|other| other.with_packages(packages)).map(Box::new);
+        Some(self)
     }
 
     /// What the recipe makes and from where, in its own words.
@@ -179,4 +193,10 @@ impl Recipe {
     fn folder(&self) -> PathBuf {
         self.products_root().join(&self.key)
     }
+}
+
+fn cache_key<'a>(recipe: &Path, parts: impl Iterator<Item = &'a [u8]>) -> String {
+    let Checksum(hash) =
+        parts.fold(Sha256::new(), |hash, part| hash.chain_update(Sha256::digest(part))).into();
+    format!("{}-{hash:.16}", recipe.file_stem().unwrap_or_default().display())
 }

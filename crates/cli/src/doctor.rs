@@ -12,12 +12,17 @@ use crate::system::{System, program};
 use crate::{Selection, check, print};
 
 /// Optional programs: each one's name, what needs it, and its Debian package.
-const PROGRAMS: [(&str, &str, &str); 5] = [
+const PROGRAMS: [(&str, &str, &str); 10] = [
     ("qemu-img", "disks that are not raw", "qemu-utils"),
     ("curl", "recipes that download", "curl"),
-    ("mmdebstrap", "the guests busybox and debian", "mmdebstrap"),
+    ("gpgv", "containers and the guest busybox", "gpgv"),
+    ("ar", "containers and the guest busybox", "binutils"),
+    ("xz", "containers and the guest busybox", "xz-utils"),
+    ("depmod", "containers and the guest busybox", "kmod"),
+    ("cpio", "containers and the guests busybox and alpine", "cpio"),
+    ("mmdebstrap", "the guest debian", "mmdebstrap"),
     ("xorriso", "the guest alpine", "xorriso"),
-    ("cpio", "the guests busybox and alpine", "cpio"),
+    ("openssl", "the guest alpine", "openssl"),
 ];
 
 #[derive(Args)]

@@ -8,17 +8,14 @@ mod registry;
 
 use std::path::Path;
 
-use hardtack_bake::source::{Progress, Recipe};
+use hardtack_bake::source::Progress;
 use miette::{Report, Result};
 
 /// Fetches `guests`, or every guest of `file` if none is named. With `update`, containers' tags are
 /// pinned anew.
 pub fn run(file: &Path, guests: &[String], update: bool) -> Result<()> {
     // Every recipe is read first, so that a mistake in the last does not wait for a download.
-    let mut recipes = Vec::new();
-    for (guest, path) in hardtack_bake::sources(file, guests)? {
-        recipes.push((guest, Recipe::load(&path)?));
-    }
+    let recipes = hardtack_bake::recipes(file, guests)?;
     let images = containers::list(file, guests)?;
     if recipes.is_empty() && images.is_empty() {
         eprintln!("nothing to fetch: no guest has a `source`, or a `container` in a registry");

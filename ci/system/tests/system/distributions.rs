@@ -1,13 +1,55 @@
 //! Whole distributions.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::fs;
 use std::path::PathBuf;
-use std::{fs, thread};
 
-use hardtack_system_tests::{Appliance, Qemu, cargo, checkout, folder, products, sh, stock_image};
+use hardtack_system_tests::{
+    Appliance, Guest, Qemu, cargo, checkout, command, commands_of, folder, hardtack, products, sh,
+    stock_image,
+};
 
 use crate::kernels::assert_clean_log;
+use crate::recipes::{pack_alpines_packages, serve_alpine};
+
+/// `files` with every kind of node. On Debian, /lib is a link.
+const FILES: &str =
+    "{ '/' = 'tree', '/lib/mine' = { text = 'in lib' }, '/etc/motd' = { text = 'ours' } }";
+
+fn make_files() {
+    sh(r#"mkdir -p tree/{root,'srv/a b/.empty',usr/local/bin}
+        echo secret >tree/root/.note; ln -s /root/.note tree/srv/link
+        printf '#!/bin/sh\necho ran' >tree/usr/local/bin/mine"#);
+}
+
+#[track_caller]
+fn assert_has_files(guest: &mut Guest) {
+    let read =
+        "echo $(cat /lib/mine) $(cat /etc/motd) $(cat /srv/link) $(mine) $(readlink /srv/link)";
+    assert_eq!(guest.run(read), "in lib ours secret ran /root/.note");
+    let modes = "echo $(stat -c %a:%u /root /root/.note /usr/local/bin/mine /srv/a?b/.empty)";
+    assert_eq!(guest.run(modes), "700:0 644:0 755:0 755:0");
+    guest.run("test ! -e /.hardtack");
+}
+
+/// Of the mock mirror's packages, `greet` needs two and triggers one.
+#[track_caller]
+fn assert_has_greet(alpine: &mut Guest) {
+    let scripts = "echo $(grep -v alpine-base /usr/share/mock/scripts | sort)";
+    assert_eq!(alpine.run(scripts), "greet greet-openrc libgreet words-few");
+    assert_eq!(alpine.run("cat /usr/share/mock/greet"), "greet");
+    alpine.run("grep -x greet /etc/apk/world");
+}
+
+/// Builds `appliance.toml` with only the host features that it needs, as Cargo does. There must be
+/// no warning that `files` stay in the initramfs.
+fn build() -> PathBuf {
+    let said = sh(&format!(
+        "'{}' build --guests alpine,debian -o appliance.img 2>&1",
+        command().display()
+    ));
+    assert!(!said.contains("initramfs"), "{said}");
+    folder().join("appliance.img")
+}
 
 #[test]
 fn alpine_and_debian_run_side_by_side() {
@@ -15,13 +57,30 @@ fn alpine_and_debian_run_side_by_side() {
     let image = stock_image(&["build", "--package", "appliance", "--features", "alpine,debian"]);
     sh(&format!("cmp '{0}' '{1}'; rm '{0}'", by_alias.display(), image.display()));
 
+    // The command makes that image too, so it can stand for Cargo with a few more keys.
+    sh(&format!(
+        r#"cp -r '{0}'/images/{{appliance.toml,guests}} .
+        printf '[host]\npackage = "%s"\n' '{0}/images/host' >>appliance.toml"#,
+        checkout().display()
+    ));
+    sh(&format!("cmp '{0}' '{1}'; rm '{0}'", image.display(), build().display()));
+    make_files();
+    pack_alpines_packages();
+    let file = folder().join("appliance.toml");
+    let text = fs::read_to_string(&file).unwrap();
+    let text = text.replace("net = true", &format!("net = true\nfiles = {FILES}"));
+    let initrds = "[guests.alpine]\ninitrd = ['source:initrd', 'packages.cpio']";
+    fs::write(file, text.replace("[guests.alpine]", initrds)).unwrap();
+
     let qemu = Qemu::new(&["alpine", "debian"]).set("-smp", "3").set("-m", "4G");
-    let mut machine = qemu.file("-kernel", &image).heavy().boot();
+    let mut machine = qemu.file("-kernel", &build()).heavy().boot();
     let alpine = &mut machine.guest("alpine");
     assert!(alpine.run("cat /etc/alpine-release").starts_with("3.23."));
     assert_eq!(alpine.run("echo written >/root/file && sync && cat /root/file"), "written");
     assert_eq!(alpine.run("find /etc /home /usr/local -name '*quicksand*'"), "");
     assert_eq!(alpine.run("netstat -ltun | sed 1,2d"), "");
+    assert_has_files(alpine);
+    assert_has_greet(alpine);
     assert_clean_log(alpine);
 
     let debian = &mut machine.guest("debian");
@@ -32,6 +91,8 @@ fn alpine_and_debian_run_side_by_side() {
     assert_eq!(debian.run("awk -F : '$2 !~ /^[!*]/' /etc/shadow"), "", "accounts not locked");
     assert_eq!(debian.run("ss -Hltun 'not ( sport = 68 or sport = 546 )'"), "", "beside DHCP");
     assert_eq!(debian.run("cat /sys/class/watchdog/watchdog0/{state,timeout}"), "active\n300");
+    assert_has_files(debian);
+    assert_eq!(debian.run("readlink /lib"), "usr/lib");
     assert_clean_log(debian);
 
     // Each has a CPU of its own.
@@ -47,20 +108,35 @@ fn alpine_and_debian_run_side_by_side() {
     machine.expect_power_off();
 }
 
-/// Serves one request for a file on loopback, and returns its URL.
-fn serve(file: PathBuf) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/alpine.iso", listener.local_addr().unwrap());
-    thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
-        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-        stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        stream.write_all(&fs::read(file).unwrap()).unwrap();
-    });
-    url
+#[test]
+#[ignore = "slow"]
+fn the_manuals_service_answers_on_its_forwarded_port() {
+    let programs = command().with_file_name("");
+    sh(&format!(
+        "PATH='{}':$PATH\n{}",
+        programs.display(),
+        commands_of("docs/guests.md", "hello.service")
+    ));
+    let [file, image] = ["hello/appliance.toml", "hello.img"].map(|name| folder().join(name));
+    hardtack(&["build", file.to_str().unwrap(), "-o", image.to_str().unwrap()]);
+    let mut machine = Qemu::new(&["hello"])
+        .file("-kernel", &image)
+        .also("-netdev", "user,id=user,restrict=on,hostfwd=tcp:127.0.0.1:0-:8080")
+        .also("-device", "virtio-net-pci,netdev=user,romfile=")
+        .heavy()
+        .boot();
+    let guest = &mut machine.guest("hello");
+    assert_eq!(guest.run("systemctl is-system-running --wait"), "running");
+    assert_eq!(guest.run("systemctl is-enabled hello"), "enabled");
+    guest.run("until ss -Hltn | grep -q :8000 && ip -4 route | grep -q default; do sleep 1; done");
+    let sockets = machine.monitor("info usernet");
+    let port = sockets.split_once("127.0.0.1").unwrap().1.split_whitespace().next().unwrap();
+    let answer = sh(&format!("curl --noproxy '*' -fsS --max-time 120 http://127.0.0.1:{port}/"));
+    assert_eq!(answer, "Hello from hello");
 }
 
-/// Makes `alpine.iso`, laid out like Alpine's and with its real kernel and initramfs.
+/// Makes `alpine.iso`, laid out like Alpine's and with its real kernel and initramfs. The
+/// initramfs also has the key of the mock mirror.
 ///
 /// It cannot have Alpine's signed packages, so what they would install is left in `root`, to join the
 /// recipe's apkovl. Adding a serial getty is left to the initramfs.
@@ -69,7 +145,10 @@ fn make_alpine_iso() {
         mkdir -p root iso/boot iso/apks
         touch iso/apks/.boot_repository
         cp "$wheel/kernel" iso/boot/vmlinuz-virt
-        cp "$wheel/initrd" iso/boot/initramfs-virt
+        mkdir initramfs
+        { gzip -dc "$wheel/initrd" || true; } >initramfs.cpio
+        fakeroot sh -ec 'cd initramfs; cpio -id <../initramfs.cpio; cp ../mock/keys/* etc/apk/keys
+            find . | cpio --create --format=newc | gzip -1 >../iso/boot/initramfs-virt'
         fakeroot debugfs -R 'rdump / root' "$wheel/disk"
         sed -i /^ttyS0/d root/etc/inittab
         rm -r root/lib/modules root/etc/{local.d/network.start,runlevels/default/local}
@@ -82,11 +161,14 @@ fn make_alpine_iso() {
 #[test]
 #[ignore = "slow"]
 fn alpine_boots_from_an_iso() {
+    // The recipe takes packages from the mirror that has its ISO.
+    let url = format!("{}/mock/good/v3.23/alpine.iso", serve_alpine());
     make_alpine_iso();
-    let url = serve(folder().join("alpine.iso"));
-    let hash = sh("sha256sum <alpine.iso | cut -d ' ' -f 1");
+    make_files();
+    let hash = sh("sha256sum <alpine.iso | cut -d ' ' -f 1; mv alpine.iso mock/good/v3.23");
     sh(&format!(
         "cp -r '{}'/images/{{appliance.toml,guests}} .
+        sed -i '/guests.alpine.toml/a packages = \"greet\"' appliance.toml
         sed -i -e '/^url =/d' -e '/^sha256 =/d' guests/alpine.toml
         printf '%s = \"%s\"\\n' url {url} sha256 {hash} >>guests/alpine.toml",
         checkout().display()
@@ -107,8 +189,11 @@ fn alpine_boots_from_an_iso() {
         .set("initrd", "['fetched/initrd', 'root.cpio']")
         .set("disks", "[{ image = 'fetched/disk' }]")
         .set("memory", "'512M'")
+        .set("files", FILES)
         .options(&options)
         .boot();
     machine.guest("alpine").run("grep '^/dev/vda /media/vda iso9660' /proc/mounts");
     machine.guest("alpine").run("rc-service local status && test -x /etc/local.d/network.start");
+    assert_has_files(&mut machine.guest("alpine"));
+    assert_has_greet(&mut machine.guest("alpine"));
 }

@@ -20,6 +20,7 @@ mod lifecycle;
 mod limits;
 mod machine;
 mod other_kernels;
+mod recipes;
 mod refusals;
 mod selftest;
 mod sharing;

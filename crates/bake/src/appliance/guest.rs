@@ -53,7 +53,7 @@ impl Guest {
         let initrd = initrd(&guest, &found, is_linux, files)?;
         if is_linux {
             root::ensure_root(&mut guest, &found, &initrd, &images)?;
-            GuestOs::of(&guest, &initrd, &images).check_and_add_seed(&mut guest);
+            GuestOs::of(&guest, &initrd, &images).check_and_add_seed(&mut guest, &initrd.listing);
         }
         let keys = ssh::authorized_keys(&guest.ssh_keys, |path| files.open(path))?;
         let boot =
@@ -109,7 +109,8 @@ fn initrd(
         let cause = format!("{} is a file system, so `files` cannot be laid over it", file.name());
         return Err(first.span().error(cause, "use a cpio archive as the initrd"));
     }
-    let archive = files.archive(&guest.provision.files, &initrd)?.finish(first.span())?;
+    let for_root = initrd.listing.has_folder(provision::archive::HOOK_FOLDER);
+    let archive = files.archive(&guest.provision.files, &initrd)?.finish(for_root, first.span())?;
     initrd.add(&archive.with_origin("the guest's `files`".into()), memory)?;
     Ok(initrd)
 }

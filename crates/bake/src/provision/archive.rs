@@ -18,6 +18,10 @@ use crate::{Error, Result};
 /// already exists.
 const SPECIAL_FOLDERS: [(&str, u32); 3] = [("root", 0o700), ("tmp", 0o1777), ("var/tmp", 0o1777)];
 
+/// An initramfs that has this folder runs [`INSTALLER`] from it once it has mounted the root.
+pub const HOOK_FOLDER: &str = ".hardtack";
+const INSTALLER: &str = include_str!("install-files.sh");
+
 enum Node {
     Folder,
     Link(Vec<u8>),
@@ -85,24 +89,63 @@ impl Archive {
     }
 
     /// Writes the archive. Owners and times are left out, so that builds are reproducible.
-    pub fn finish(self, span: &SourceSpan) -> Result<InputFile> {
+    ///
+    /// With `for_root`, everything is also in [`HOOK_FOLDER`], where the initramfs's own links and
+    /// mounts cannot displace it. Hard links keep that from taking more RAM.
+    pub fn finish(self, for_root: bool, span: &SourceSpan) -> Result<InputFile> {
+        let mut hook = Self::default();
+        if for_root {
+            let script = InputFile::from_bytes("install-files".into(), span, INSTALLER.as_bytes())?;
+            hook.add_file(&format!("{HOOK_FOLDER}/install-files"), script)?;
+            hook.add(&format!("{HOOK_FOLDER}/files"), Node::Folder, span)?;
+        }
         InputFile::generate("files".into(), span, |temp| {
             let mut out = BufWriter::new(temp.file());
-            for ((path, node), inode) in self.0.iter().zip(1..) {
-                let (header, len, mut bytes) = node.open(path)?;
-                let mut entry = header.ino(inode).write(&mut out, len);
-                if io::copy(&mut bytes, &mut entry).map_err(cache_write_error)? != u64::from(len) {
-                    let cause = format!("/{path} changed during the build");
-                    return Err(Error::new(cause, "build again once nothing writes to it"));
+            for ((path, node), inode) in hook.0.iter().zip(1..) {
+                node.write(path, inode, Name::Only, &mut out)?;
+            }
+            for ((path, node), inode) in self.0.iter().zip((1..).skip(hook.0.len())) {
+                if for_root {
+                    let copy = format!("{HOOK_FOLDER}/files/{path}");
+                    node.write(&copy, inode, Name::First, &mut out)?;
                 }
-                entry.finish().map_err(cache_write_error)?;
+                node.write(
+                    path,
+                    inode,
+                    if for_root { Name::Second } else { Name::Only },
+                    &mut out,
+                )?;
             }
             trailer(out).and_then(|mut out| out.flush()).map_err(cache_write_error)
         })
     }
 }
 
+/// Which of a node's names an entry is. A file with two has its content under the first.
+#[derive(Clone, Copy)]
+enum Name {
+    Only,
+    First,
+    Second,
+}
+
 impl Node {
+    fn write(&self, path: &str, inode: u32, name: Name, out: impl Write) -> Result<()> {
+        let (header, len, bytes) = self.open(path)?;
+        let (header, len) = match (self, name) {
+            (Self::File(_), Name::First) => (header.nlink(2), len),
+            (Self::File(_), Name::Second) => (header.nlink(2), 0),
+            _ => (header, len),
+        };
+        let mut entry = header.ino(inode).write(out, len);
+        let copied = io::copy(&mut bytes.take(len.into()), &mut entry);
+        if copied.map_err(cache_write_error)? != u64::from(len) {
+            let cause = format!("/{path} changed during the build");
+            return Err(Error::new(cause, "build again once nothing writes to it"));
+        }
+        entry.finish().map(drop).map_err(cache_write_error)
+    }
+
     fn open(&self, path: &str) -> Result<(Builder, u32, Box<dyn Read + '_>)> {
         let header =
             |name: &str, mode, kind| Builder::new(name).mode(mode).set_mode_file_type(kind);

@@ -2,6 +2,7 @@
 
 use hardtack_manifest::limit;
 
+use super::archive::HOOK_FOLDER;
 use crate::config::provision::Data;
 use crate::discover::Volumes;
 use crate::error::Spanned;
@@ -76,7 +77,7 @@ impl<'a> GuestOs<'a> {
 
     /// Warns of each provisioning key that can have no effect, and gives a cloud image the seed
     /// disk that it needs.
-    pub fn check_and_add_seed(&self, guest: &mut config::Guest) {
+    pub fn check_and_add_seed(&self, guest: &mut config::Guest, initramfs: &Listing) {
         let name = guest.name();
         let provision = &guest.provision;
         let instead = match (self.has(CLOUD_INIT), self.has(SYSTEMD)) {
@@ -86,6 +87,7 @@ impl<'a> GuestOs<'a> {
         };
         if let Some((_, data)) = provision.files.first()
             && matches!(self, Self::Disks(_) | Self::Elsewhere { leaves_initramfs: true })
+            && !initramfs.has_folder(HOOK_FOLDER)
         {
             let cause =
                 format!("`files` go into the initramfs, which {name} leaves for its root disk");

@@ -55,8 +55,8 @@ pub enum Error {
     /// Programs that the recipe needs are not installed.
     #[error("the recipe {recipe} needs programs that are not installed: {}", tools.join(", "))]
     #[diagnostic(help(
-        "install them; on Debian, ci/setup does that for the stock guests. Or fetch on another \
-         machine, and copy its cache"
+        "install them: ar is in binutils, depmod and modprobe in kmod, and gpgv in gpgv or gnupg. Or \
+         fetch on another machine, and copy its cache"
     ))]
     MissingTools {
         /// The recipe's path.

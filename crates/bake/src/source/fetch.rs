@@ -91,12 +91,16 @@ impl Recipe {
         }
 
         let script = self.files[0].0.clone();
+        let urls = Vec::from_iter(self.spec.downloads.values().map(|file| file.url.as_str()));
+        // The user's own $PACKAGES is no part of the cache key.
+        let no_packages = self.spec.takes_packages.then_some(("PACKAGES", ""));
         let status = scratch.run(
             Command::new("bash")
                 .args(["-euo", "pipefail", "--"])
                 .arg(file_name(&script))
                 .current_dir(&work)
-                .envs([("LC_ALL", "C")])
+                .envs([("LC_ALL", "C"), ("DOWNLOAD_URLS", &urls.join(" "))])
+                .envs(no_packages)
                 .envs(&self.spec.env)
                 .env("OUT", &out),
         )?;

@@ -228,3 +228,37 @@ fn crlf_and_a_bom_are_accepted() {
         "salt"
     );
 }
+
+#[test]
+fn packages_reach_the_script_and_the_cache_key() {
+    let fixture = Fixture::new();
+    let script = r#"printf %s "$PACKAGES" >"$OUT/list""#;
+    let keys = "takes_packages = true\nenv.PACKAGES = 'own'";
+    let plain = || fixture.recipe("guest", keys, script);
+    let with = |names: &[&str]| {
+        plain().with_packages(&names.iter().map(|&name| name.into()).collect()).unwrap()
+    };
+    let list = |recipe: Recipe| fs::read_to_string(recipe.fetch(&mut |_| ()).unwrap().join("list"));
+    assert_eq!(list(plain()).unwrap(), "own");
+    assert_eq!(with(&["jq"]).products(), None);
+    assert_eq!(list(with(&["jq"])).unwrap(), "own jq");
+    assert_eq!(list(with(&["jq", "curl"])).unwrap(), "own curl jq");
+    assert!(with(&["curl", "jq", "curl"]).products().is_some());
+}
+
+#[test]
+fn a_stand_in_must_have_the_same_packages() {
+    let (fixture, jq) = (Fixture::new(), BTreeSet::from(["jq".into()]));
+    let script = r#"touch "$OUT/kernel""#;
+    let guest = || {
+        let keys = "takes_packages = true\nstand_in = 'copy.toml'";
+        fixture.recipe("guest", keys, script).with_packages(&jq).unwrap()
+    };
+    for keys in ["", "takes_packages = true"] {
+        fixture.recipe("copy", keys, script).fetch(&mut |_| ()).unwrap();
+        assert_eq!(guest().products(), None);
+    }
+    let copy = fixture.recipe("copy", "takes_packages = true", script).with_packages(&jq).unwrap();
+    let products = copy.fetch(&mut |_| ()).unwrap();
+    assert_eq!(guest().products(), Some(products));
+}

@@ -96,3 +96,32 @@ fn mistakes_are_explained() {
         folder.refuses_keys(keys, cause, remedy);
     }
 }
+
+#[test]
+fn an_initramfs_that_asks_for_them_gets_the_files_again_for_its_root() {
+    let folder = TestDir::new();
+    folder.write("initrd", cpio(&[(".hardtack/", ""), ("init", "#!/bin/sh\nswitch_root")]));
+    let keys = "kernel = 'vmlinuz'\ninitrd = 'initrd'\ncmdline = 'root=/dev/vda'
+        files = { '/etc/motd' = { text = 'once only' } }";
+    assert_eq!(folder.warnings(&format!("[guests.web]\n{keys}")), [""; 0]);
+    let initrd = folder.boot(keys).segments.pop().unwrap().1;
+    folder.write("archive", &initrd[folder.read("initrd").len()..]);
+    let seen = folder.sh("cpio --quiet -id <archive; test -x .hardtack/install-files
+        test etc/motd -ef .hardtack/files/etc/motd; grep -ao 'once only' archive etc/motd");
+    assert_eq!(seen, "archive:once only\netc/motd:once only\n");
+}
+
+#[test]
+fn packages_are_plain_names_for_a_recipe_that_takes_them() {
+    let folder = TestDir::new();
+    folder.write("script", "");
+    folder.write("plain.toml", "description = ''\nscript = 'script'");
+    for keys in ["packages = ['curl']", "source = 'plain.toml'\npackages = ['g++', 'py3-a_b.c']"] {
+        folder.refuses_keys(keys, "web has no recipe that takes `packages`", "Debian or Alpine");
+    }
+    for name in
+        ["", "curl jq", "$(id)", "a;b", "--force", "curl-", "curl=8", "./a.deb", "?essential"]
+    {
+        folder.refuses_keys(&format!("packages = ['{name}']"), "not a package's name", "by itself");
+    }
+}
