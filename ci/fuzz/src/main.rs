@@ -65,6 +65,8 @@ const TARGETS: &[(&str, Harness)] = &[
     ("firmware", hardtack_boot::fuzz::harness),
     #[cfg(fuzzing)]
     ("kernels", hardtack_bake::fuzz::harness),
+    #[cfg(fuzzing)]
+    ("init-dhcp", hardtack_init::fuzz::harness),
 ];
 
 /// The one that `--NAME` asks for: libFuzzer ignores such arguments. Without one, lists them all.

@@ -16,8 +16,11 @@ use crate::error::Spanned;
 use crate::host::features::Features;
 use crate::microcode::Microcode;
 use crate::source::Recipe;
-use crate::{Baked, BootInfo, HostBinary, HostSource, Needs, PackProgress, Result, Warning, image};
-use files::{Cache, Files, open_beside, resolve};
+use crate::{
+    Baked, BootInfo, HostBinary, HostSource, Needs, PackProgress, Result, Warning, container, image,
+};
+use files::{Cache, open_beside};
+pub(crate) use files::{Files, product, resolve};
 pub(crate) use guest::Guest;
 use recipe::recipe;
 pub use recipe::recipes;
@@ -45,20 +48,23 @@ impl Appliance {
         for Spanned { value, span } in &paths {
             microcode.add(&resolve(file, value), span)?;
         }
-        let recipes = guests.iter().map(|guest| recipe(file, guest)).collect::<Result<Vec<_>>>()?;
-        check_fetched(file, guests.iter().zip(&recipes))?;
+        let open = |guest: &config::Guest| {
+            let image = guest.container.as_ref().map(|keys| container::open(file, keys));
+            Ok((recipe(file, guest)?, image.transpose()?.flatten()))
+        };
+        let fetched = guests.iter().map(open).collect::<Result<Vec<_>>>()?;
+        check_fetched(file, &guests, &fetched)?;
 
         let mut inputs = vec![file.to_owned()];
         inputs.append(&mut microcode.inputs);
-        inputs.extend(recipes.iter().flatten().flat_map(Recipe::inputs));
         let mut cache = Cache::default();
-        let mut load = |(guest, recipe): (_, Option<Recipe>)| {
-            Guest::load(
-                guest,
-                &mut Files { appliance: file, recipe, opened: &mut inputs, cache: &mut cache },
-            )
+        let load = |(guest, (recipe, image)): (_, (Option<Recipe>, Option<_>))| {
+            inputs.extend(recipe.iter().flat_map(Recipe::inputs));
+            let mut files =
+                Files { appliance: file, recipe, opened: &mut inputs, cache: &mut cache };
+            Guest::load(guest, image.as_ref(), &host, &mut files)
         };
-        let guests = guests.into_iter().zip(recipes).map(&mut load).collect::<Result<Vec<_>>>()?;
+        let guests = guests.into_iter().zip(fetched).map(load).collect::<Result<Vec<_>>>()?;
         if guests.iter().flat_map(|guest| &guest.disks).any(|disk| disk.target.is_none()) {
             features.insert("baked-disks");
         }
@@ -153,10 +159,8 @@ pub fn sources(file: &Path, guests: &[String]) -> Result<Vec<(String, PathBuf)>>
 pub fn containers(file: &Path, guests: &[String]) -> Result<Vec<(String, hardtack_oci::Source)>> {
     let mut containers = Vec::new();
     for guest in Config::read(file, guests)?.guests {
-        if let Some(Spanned { value, span }) = &guest.container {
-            let source = hardtack_oci::Source::parse(value, &|typed| resolve(file, typed));
-            let source = source.map_err(|error| span.error(error.cause, error.remedy))?;
-            containers.push((guest.name().into(), source));
+        if let Some(keys) = &guest.container {
+            containers.push((guest.name().into(), container::source(file, keys)?));
         }
     }
     Ok(containers)
@@ -171,16 +175,20 @@ fn host_package(appliance: &Path, Spanned { value, span }: &Spanned<String>) -> 
     Err(span.error(format!("there is no Cargo package at {}", path.display()), remedy))
 }
 
-/// Fails, with the command to run as the remedy, if any guest's recipe has not been fetched.
-fn check_fetched<'a>(
+/// Fails, with the command to run as the remedy, if a guest's recipe or image has not been fetched.
+fn check_fetched(
     file: &Path,
-    guests: impl Iterator<Item = (&'a config::Guest, &'a Option<Recipe>)>,
+    guests: &[config::Guest],
+    inputs: &[(Option<Recipe>, Option<hardtack_oci::Image>)],
 ) -> Result<()> {
-    let is_missing =
-        |recipe: &Option<Recipe>| recipe.as_ref().is_some_and(|r| r.products().is_none());
-    let missing = guests.filter(|(_, recipe)| is_missing(recipe));
-    let (names, sources): (Vec<_>, Vec<_>) = missing.map(|(g, _)| (g.name(), &g.source)).unzip();
-    let Some(Some(first)) = sources.first() else { return Ok(()) };
+    let missing = guests.iter().zip(inputs).filter(|(guest, (recipe, image))| {
+        recipe.as_ref().is_some_and(|recipe| recipe.products().is_none())
+            || guest.container.is_some() && image.is_none()
+    });
+    let (names, keys): (Vec<_>, Vec<_>) = missing
+        .map(|(it, _)| (it.name(), it.source.as_ref().or(it.container.as_ref().map(|c| &c.image))))
+        .unzip();
+    let Some(Some(first)) = keys.first() else { return Ok(()) };
 
     // Under Cargo in a checkout, `hardtack` may not be installed, but the alias is there.
     let here = env::current_dir().unwrap_or_default();

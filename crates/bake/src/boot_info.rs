@@ -17,6 +17,12 @@ pub struct BootInfo {
     /// The guest's name.
     #[serde(skip)]
     pub guest: String,
+    /// The digest of a container's image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// What a container runs, quoted as for a shell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     /// The boot loader's menu entry that was taken, if any.
     pub entry: Option<String>,
     /// Where the kernel was found. An image of release 0.1.0 does not say.
@@ -49,7 +55,9 @@ impl BootInfo {
 impl fmt::Display for BootInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seed = self.seed_disk.then_some(("seed", "a last disk, for cloud-init"));
-        let rows = (self.entry.iter().map(|entry| ("entry", entry.as_str())))
+        let rows = (self.image.iter().map(|image| ("image", image.as_str())))
+            .chain(self.command.iter().map(|command| ("command", command.as_str())))
+            .chain(self.entry.iter().map(|entry| ("entry", entry.as_str())))
             .chain(self.kernel.iter().map(|kernel| ("kernel", kernel.as_str())))
             .chain(self.initrds.iter().map(|initrd| ("initrd", initrd.as_str())))
             .chain(iter::once(("cmdline", self.cmdline.as_str())))

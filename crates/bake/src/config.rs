@@ -1,5 +1,6 @@
 //! The appliance file: its keys, defaults and limits. No other file is opened here.
 
+pub mod container;
 mod disk;
 pub mod host_build;
 mod network;
@@ -89,13 +90,23 @@ const GUEST_KEYS: Keys = Keys {
         "source",
         "packages",
         "container",
+        "env",
+        "entrypoint",
+        "command",
+        "user",
+        "workdir",
+        "volumes",
     ],
     synonyms: &[
         ("append", "cmdline"),
         ("args", "cmdline"),
         ("cloud_init", "user_data"),
+        ("cmd", "command"),
         ("cores", "cpus"),
         ("depends_on", "after"),
+        ("environment", "env"),
+        ("healthcheck", "ready"),
+        ("image", "container"),
         ("initramfs", "initrd"),
         ("mem", "memory"),
         ("network", "net"),
@@ -104,6 +115,7 @@ const GUEST_KEYS: Keys = Keys {
         ("ram", "memory"),
         ("smp", "cpus"),
         ("ssh_authorized_keys", "ssh_keys"),
+        ("working_dir", "workdir"),
     ],
 };
 
@@ -133,7 +145,7 @@ pub struct Guest {
     pub pin_span: SourceSpan,
     pub source: Option<Spanned<String>>,
     pub packages: Option<packages::Packages>,
-    pub container: Option<Spanned<String>>,
+    pub container: Option<container::Container>,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
@@ -322,21 +334,27 @@ fn read_guest(value: &Value) -> Result<Guest> {
     let read_string = |item: &Value| Ok(item.spanned(item.string()?.into()));
     let read_strings = |v: &Value| v.list(MAX_SSH_KEYS)?.iter().map(read_string).collect();
     let cmdline = table.read("cmdline", read_cmdline)?.unwrap_or_default();
+    let mut disks =
+        table.read("disks", |v| v.list(limit::DISKS)?.iter().map(disk::read).collect())?;
+    let container = container::read(&table, &mut disks)?;
+    let default_nics =
+        || Vec::from_iter(container.as_ref().map(|it| network::Nic::on_default(&it.image.span)));
+    let nics = table.read("net", network::read_nics)?.unwrap_or_else(default_nics);
     Ok(Guest {
         settings,
         memory_span: span_of("memory"),
         pin_span: span_of("pin"),
         source: table.read("source", read_path)?,
         packages: table.read("packages", packages::read)?.filter(|names| !names.value.is_empty()),
-        container: table.read("container", read_string)?,
+        container,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },
-        disks: table.read("disks", |v| v.list(limit::DISKS)?.iter().map(disk::read).collect())?,
+        disks,
         ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
         provision: provision::read(&table)?,
         after: table.read("after", supervision::read_after)?.unwrap_or_default(),
-        nics: table.read("net", network::read_nics)?.unwrap_or_default(),
+        nics,
         forwards: table.read("forward", network::read_forwards)?.unwrap_or_default(),
         span,
     })

@@ -7,7 +7,6 @@ mod log_table;
 mod origin;
 mod project;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use hardtack_manifest::checksum;
@@ -15,9 +14,11 @@ use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
 
+use self::cargo::Binary;
 pub use self::cargo::toolchain;
 use self::features::Features;
 pub use self::origin::Origin;
+pub(crate) use self::project::build_init;
 use crate::boot::spec::linux;
 use crate::{Appliance, Baked, Error, Result, cache_dir};
 
@@ -53,7 +54,7 @@ impl HostSource {
         match self {
             Self::Stock => project::build(&project::STOCK, features),
             Self::Package(path) => HostBinary::of_package(path, &build_dir_for(path)?, features),
-            Self::Elf(elf) => HostBinary::read(elf, vec![elf.clone()]),
+            Self::Elf(elf) => HostBinary::of(Binary::read(elf, vec![elf.clone()])?),
         }
     }
 }
@@ -122,11 +123,10 @@ impl HostBinary {
         Self { elf: vec![], bytes: vec![], checksum: 0, log_table: vec![], inputs: vec![] }
     }
 
-    fn read(elf: &Path, inputs: Vec<PathBuf>) -> Result<Self> {
-        let bytes = fs::read(elf).map_err(Error::io("read", elf))?;
+    fn of(Binary { path, bytes, inputs }: Binary) -> Result<Self> {
         Self::flatten(&bytes, inputs).map_err(|why| {
             Error::new(
-                format!("{} is not a Hardtack host: {why}", elf.display()),
+                format!("{} is not a Hardtack host: {why}", path.display()),
                 "use an unstripped binary that calls `hardtack::main!`, linked with hardtack.ld",
             )
         })

@@ -9,6 +9,7 @@
 //! 1. **Sources** find each guest's kernel, initrds and disks. `config` parses the appliance file,
 //!    and [`source`] fetches recipes into the cache. `input` and `file_kind` open and identify a
 //!    file, `compression` and `disk` unpack it, and `discover` finds the kernel on a disk image.
+//!    `container` turns a container image into a disk and an initrd.
 //! 2. **Plan** decides what is in each guest's RAM and on its disks. `boot` is the boot loader,
 //!    with `firmware` for ACPI and SMBIOS, `initrd` and `cmdline`. `provision` and `ssh` add files,
 //!    credentials and a cloud-init seed, and `microcode` indexes the host's CPU updates. Kernels,
@@ -58,6 +59,7 @@ mod cmdline;
 mod compat;
 mod compression;
 mod config;
+mod container;
 mod content;
 mod discover;
 mod disk;

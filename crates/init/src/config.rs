@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub const FILE: &str = "container";
 /// The line by which the init tells the host that the readiness probe has passed.
 pub const READY: &str = "init: the container is ready";
+/// Linux's `MAX_ARG_STRLEN`: the room for one argument or variable, with its final zero.
+pub const MAX_TEXT: usize = 128 << 10;
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Config {

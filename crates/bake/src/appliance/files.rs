@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use crate::config;
 use crate::config::provision::Data;
 use crate::disk::RawDiskCache;
-use crate::error::Spanned;
+use crate::error::{SourceSpan, Spanned};
 use crate::initrd::Initrd;
 use crate::input::InputFile;
 use crate::provision::archive::Archive;
 use crate::source::Recipe;
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 const PRODUCT_PREFIX: &str = "source:";
 
@@ -35,12 +35,14 @@ pub fn open_beside(
     Ok(if Path::new(value).is_absolute() { input } else { input.with_origin(value.clone()) })
 }
 
-/// Unpacked disks and initrds, so that each is unpacked once however many guests name it.
+/// Unpacked disks and initrds, and the containers' init, so that each is made once however many
+/// guests need it.
 #[derive(Default)]
 pub struct Cache {
     disks: RawDiskCache,
     /// Each initrd, with the size of the RAM that it was found to fit in.
     initrds: Vec<(u64, Initrd)>,
+    init: Option<Vec<u8>>,
 }
 
 /// Opens one guest's files.
@@ -120,14 +122,24 @@ impl Files<'_> {
         Ok(archive)
     }
 
+    /// The containers' init, as an ELF file.
+    pub fn init(&mut self) -> Result<&[u8]> {
+        if self.cache.init.is_none() {
+            let mut built = host::build_init()?;
+            self.opened.append(&mut built.inputs);
+            self.cache.init = Some(built.bytes);
+        }
+        Ok(self.cache.init.as_deref().unwrap_or_default())
+    }
+
     /// A guest with a `source` and no `kernel` takes what the recipe made.
     pub fn default_to_products(&self, guest: &mut config::Guest) {
-        let product = |name| {
+        let if_made = |name| {
             let made = self.products()?.join(name).exists();
-            let span = guest.source.as_ref()?.span.clone();
-            made.then(|| Spanned { value: format!("{PRODUCT_PREFIX}{name}"), span })
+            let span = &guest.source.as_ref()?.span;
+            made.then(|| product(name, span))
         };
-        let [kernel, initrd, image] = ["kernel", "initrd", "disk"].map(product);
+        let [kernel, initrd, image] = ["kernel", "initrd", "disk"].map(if_made);
         let disk = image.map(config::Disk::of);
         guest.kernel = kernel;
         guest.initrds = guest.initrds.take().or(initrd.map(|initrd| vec![initrd]));
@@ -137,6 +149,11 @@ impl Files<'_> {
     fn products(&self) -> Option<PathBuf> {
         self.recipe.as_ref()?.products()
     }
+}
+
+/// The path by which an appliance file would name a recipe's product.
+pub fn product(name: &str, span: &SourceSpan) -> Spanned<String> {
+    Spanned { value: format!("{PRODUCT_PREFIX}{name}"), span: span.clone() }
 }
 
 fn no_source(Spanned { value, span }: &Spanned<String>) -> Error {

@@ -15,7 +15,7 @@ use crate::initrd::Initrd;
 use crate::input::InputFile;
 use crate::provision::guest_os::GuestOs;
 use crate::source::Recipe;
-use crate::{BootInfo, Error, Result, cmdline, config, disk, provision, ssh};
+use crate::{BootInfo, Error, Result, cmdline, config, container, disk, provision, ssh};
 
 /// A guest that is ready to be packed.
 pub struct Guest {
@@ -37,7 +37,17 @@ pub struct Disk {
 }
 
 impl Guest {
-    pub(super) fn load(mut guest: config::Guest, files: &mut Files) -> Result<Self> {
+    /// `image` is that of the guest's `container`.
+    pub(super) fn load(
+        mut guest: config::Guest,
+        image: Option<&hardtack_oci::Image>,
+        host: &manifest::Host,
+        files: &mut Files,
+    ) -> Result<Self> {
+        let container = guest.container.take().zip(image);
+        let container = container
+            .map(|(keys, image)| container::Plan::new(&mut guest, &keys, image, host, files))
+            .transpose()?;
         if guest.kernel.is_none() {
             files.default_to_products(&mut guest);
         }
@@ -50,8 +60,14 @@ impl Guest {
         guest.cmdline.value = cmdline::join(&options, &guest.cmdline.value);
 
         let is_linux = boot::is_linux(&found.kernel)?;
-        let initrd = initrd(&guest, &found, is_linux, files)?;
-        if is_linux {
+        let mut initrd = initrd(&guest, &found, is_linux, files)?;
+        if let Some(container) = &container {
+            if !is_linux {
+                let remedy = "name a Linux kernel, or remove `kernel`";
+                return Err(found.kernel.error("is not Linux, which a container needs", remedy));
+            }
+            initrd.add(&container.initrd, guest.settings.memory)?;
+        } else if is_linux {
             root::ensure_root(&mut guest, &found, &initrd, &images)?;
             GuestOs::of(&guest, &initrd, &images).check_and_add_seed(&mut guest, &initrd.listing);
         }
@@ -67,8 +83,12 @@ impl Guest {
             let seed = provision::seed_disk(guest.name(), &files.data(data)?, &keys)?;
             disks.push(Disk::seed(seed, disks.len())?);
         }
+        disks.extend(container.as_ref().map(|container| Disk::read_only(&container.root)));
+        let (image, command) = container.map(|it| (it.digest, it.command)).unzip();
         let info = BootInfo {
             guest: guest.name().into(),
+            image,
+            command,
             entry: found.entry,
             kernel: Some(found.kernel.origin),
             initrds: initrd.files.into_iter().map(|file| file.origin).collect(),
@@ -153,14 +173,11 @@ impl Disk {
             let cause = format!("`user_data` is one more disk, and the limit is {others}");
             return Err(seed.span.error(cause, "remove one of `disks`"));
         }
-        let content = Spanned { value: disk::content(&seed), span: seed.span };
-        Ok(Self {
-            content,
-            read_only: true,
-            overlay: 0,
-            keep_changes: false,
-            target: None,
-            kernel: 0,
-        })
+        Ok(Self::read_only(&seed))
+    }
+
+    fn read_only(raw: &InputFile) -> Self {
+        let content = Spanned { value: disk::content(raw), span: raw.span.clone() };
+        Self { content, read_only: true, overlay: 0, keep_changes: false, target: None, kernel: 0 }
     }
 }

@@ -1,16 +1,18 @@
-//! Loads a guest's recipe, with the guest's `packages`.
+//! Loads a guest's recipe, with the guest's `packages`. A container's is the stock one.
 
 use std::path::Path;
 
 use miette::Diagnostic;
 
 use super::files::open_beside;
-use crate::Result;
+use crate::config::container::Container;
 use crate::config::{self, Config};
 use crate::error::{SourceSpan, Spanned};
 use crate::source::{self, Recipe};
+use crate::{Result, container};
 
 /// As [`sources`](super::sources), but loads each recipe and gives it the guest's `packages`.
+/// Containers have a recipe too.
 ///
 /// Internal to Hardtack's crates.
 #[doc(hidden)]
@@ -23,7 +25,11 @@ pub fn recipes(file: &Path, guests: &[String]) -> Result<Vec<(String, Recipe)>> 
 }
 
 pub fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
-    let recipe = guest.source.as_ref().map(|source| load(appliance, source)).transpose()?;
+    if let Some(Container { image, .. }) = guest.stock_container() {
+        return load(&container::recipe()?, &image.span).map(Some);
+    }
+    let load = |source: &Spanned<_>| load(&open_beside(appliance, source)?.path, &source.span);
+    let recipe = guest.source.as_ref().map(load).transpose()?;
     let Some(Spanned { value: packages, span }) = &guest.packages else { return Ok(recipe) };
     recipe.and_then(|recipe| recipe.with_packages(packages)).map(Some).ok_or_else(|| {
         let cause = format!("{} has no recipe that takes `packages`", guest.name());
@@ -31,16 +37,15 @@ pub fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>>
     })
 }
 
-fn load(appliance: &Path, source: &Spanned<String>) -> Result<Recipe> {
-    let loaded = Recipe::load(&open_beside(appliance, source)?.path);
-    loaded.map_err(|error| {
+fn load(path: &Path, named_at: &SourceSpan) -> Result<Recipe> {
+    Recipe::load(path).map_err(|error| {
         let remedy = error.help().map_or("correct the recipe".into(), |help| help.to_string());
         let span = match &error {
             source::Error::Invalid { text, span, .. } => {
                 let range = span.map_or(0..0, |span| span.offset()..span.offset() + span.len());
                 SourceSpan::start(text.name().as_ref(), text.inner()).to(range)
             }
-            _ => source.span.clone(),
+            _ => named_at.clone(),
         };
         span.error(error.to_string(), remedy)
     })

@@ -80,7 +80,7 @@ pub fn read(value: &Value) -> Result<Disk> {
     })
 }
 
-fn read_target(value: &Value, is_whole: bool) -> Result<Spanned<Target>> {
+pub(super) fn read_target(value: &Value, is_whole: bool) -> Result<Spanned<Target>> {
     let text = value.string()?;
     let is_plain = !text.contains(char::is_control) && !text.starts_with("/dev/");
     let target = Target::new(is_whole, text).filter(|_| is_plain).ok_or_else(|| {

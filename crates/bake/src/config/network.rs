@@ -177,15 +177,25 @@ impl Network {
     }
 }
 
+impl Nic {
+    fn on(network: Spanned<String>) -> Self {
+        Self { network, mac: None, address: None, router: false }
+    }
+
+    /// The NIC of `net = true`.
+    pub fn on_default(span: &SourceSpan) -> Self {
+        Self::on(Spanned { value: DEFAULT.into(), span: span.clone() })
+    }
+}
+
 /// Reads `net`: a boolean, or a list of NICs, each a table or just its network's name.
 pub fn read_nics(value: &Value) -> Result<Vec<Nic>> {
-    let plain = |network| Nic { network, mac: None, address: None, router: false };
     if let Ok(wanted) = value.boolean() {
-        return Ok(Vec::from_iter(wanted.then(|| plain(value.spanned(DEFAULT.into())))));
+        return Ok(Vec::from_iter(wanted.then(|| Nic::on_default(&value.span))));
     }
     let read = |item: &Value| {
         if !item.is_table() {
-            return Ok(plain(item.spanned(name(item)?)));
+            return Ok(Nic::on(item.spanned(name(item)?)));
         }
         let table = item.table("{ network = \"NAME\" }")?.with_keys(&NIC_KEYS)?;
         Ok(Nic {

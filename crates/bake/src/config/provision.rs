@@ -65,21 +65,26 @@ fn read_data(value: &Value) -> Result<Data> {
     text.map(Data::Text).ok_or_else(empty)
 }
 
-fn read_file(value: &Value) -> Result<(String, Data)> {
-    let Spanned { value: path, span } = &value.key;
+/// Checks an absolute path in the guest, and returns it with no `/` at either end.
+pub fn read_guest_path(Spanned { value: path, span }: &Spanned<&str>) -> Result<String> {
     let parts = Vec::from_iter(path.split('/').filter(|part| !part.is_empty()));
     let odd = |part: &&str| [".", ".."].contains(part) || part.len() > MAX_NAME;
     if !path.starts_with('/') || path.contains(char::is_control) || parts.iter().any(odd) {
         let remedy = "write where it goes in the guest, in quotes, such as \"/etc/motd\"";
         return Err(span.error(format!("{path:?} is not a plain absolute path"), remedy));
     }
-    let data = read_data(value)?;
+    Ok(parts.join("/"))
+}
+
+fn read_file(value: &Value) -> Result<(String, Data)> {
+    let Spanned { value: path, span } = &value.key;
+    let (plain, data) = (read_guest_path(&value.key)?, read_data(value)?);
     let slash = if path.ends_with('/') { "/" } else { "" };
     if !slash.is_empty() && matches!(data, Data::Text(_)) {
         let remedy = format!("add the file's name, as in \"{path}motd\"");
         return Err(span.error(format!("{path:?} is a folder, and cannot hold this text"), remedy));
     }
-    Ok(((parts.join("/") + slash).trim_start_matches('/').into(), data))
+    Ok(((plain + slash).trim_start_matches('/').into(), data))
 }
 
 fn read_credentials(value: &Value) -> Result<Vec<(String, Data)>> {

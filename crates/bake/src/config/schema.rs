@@ -9,7 +9,9 @@ mod tests {
 
     use serde_json::Value;
 
-    use super::super::{FILE_KEYS, GUEST_KEYS, HOST_KEYS, disk, host_build, network, provision};
+    use super::super::{
+        FILE_KEYS, GUEST_KEYS, HOST_KEYS, container, disk, host_build, network, provision,
+    };
     use super::*;
 
     #[test]
@@ -21,6 +23,8 @@ mod tests {
             (defined("host"), HOST_KEYS),
             (defined("guest"), GUEST_KEYS),
             (defined("disk"), disk::KEYS),
+            (defined("volume"), container::VOLUME_KEYS),
+            (defined("probe"), container::PROBE_KEYS),
             (defined("data"), provision::DATA_KEYS),
             (defined("network"), network::NETWORK_KEYS),
             (defined("nic"), network::NIC_KEYS),

@@ -38,7 +38,8 @@ pub fn read(table: &Table, restart: Restart) -> Result<Supervision> {
 }
 
 fn read_ready(value: &Value) -> Result<Vec<u8>> {
-    let text = value.string()?;
+    // A container's init prints this once the probe in the table has passed.
+    let text = if value.is_table() { hardtack_init::config::READY } else { value.string()? };
     if !(1..=limit::READY).contains(&text.len()) || text.contains(char::is_control) {
         let remedy =
             format!("write up to {} bytes of one line that the guest prints", limit::READY);

@@ -109,6 +109,16 @@ impl<'a> Value<'a> {
         self.toml.as_str().ok_or_else(|| self.mistyped("a string", "it in double quotes"))
     }
 
+    /// A string, or a number or boolean as the file spells it.
+    pub fn scalar_as_typed(&self) -> Result<&str> {
+        match self.toml {
+            DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_) => {
+                Ok(&self.span.file.inner()[self.span.range.clone()])
+            }
+            _ => self.string(),
+        }
+    }
+
     pub fn boolean(&self) -> Result<bool> {
         let mistyped = || self.mistyped("a boolean", "true or false, without quotes");
         self.toml.as_bool().ok_or_else(mistyped)

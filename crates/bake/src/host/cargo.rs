@@ -14,23 +14,8 @@ use crate::{Error, Result, cache_dir};
 
 const TARGET: &str = "x86_64-unknown-none";
 const MIN_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
-/// The host is optimized for size, and most of all where it only boots. That goes for `hardtack-cpu`
-/// too, as what an exit needs of it is inlined elsewhere. The crates that unpack and check the
-/// payload or read a guest's code are optimized for speed.
 const PROFILE: &[&str] = &[
     "opt-level='s'",
-    "package.hardtack.opt-level='z'",
-    "package.hardtack-boot.opt-level='z'",
-    "package.hardtack-console.opt-level='z'",
-    "package.hardtack-cpu.opt-level='z'",
-    "package.hardtack-placement.opt-level='z'",
-    "package.hardtack-platform.opt-level='z'",
-    "package.rand_chacha.opt-level='z'",
-    "package.smoltcp.opt-level='z'",
-    "package.hardtack-emulate.opt-level=3",
-    "package.hardtack-manifest.opt-level=3",
-    "package.lz4_flex.opt-level=3",
-    "package.xxhash-rust.opt-level=3",
     "lto='fat'",
     "codegen-units=1",
     "panic='abort'",
@@ -40,14 +25,44 @@ const PROFILE: &[&str] = &[
     "incremental=false",
     "strip='debuginfo'",
 ];
-const FLAGS: [&str; 5] = [
-    "-Crelocation-model=pie",
-    // Calls are direct, and not through a table that the checksum runs too early to use.
-    "-Crelro-level=off",
-    "-Cjump-tables=no",
-    "-Clink-arg=-Thardtack.ld",
-    "-Clink-arg=-Tdefmt.x",
-];
+
+/// How one kind of binary is built.
+pub struct Settings {
+    /// What it adds to [`PROFILE`].
+    profile: &'static [&'static str],
+    flags: &'static [&'static str],
+}
+
+/// The host is optimized for size, and most of all where it only boots. That goes for `hardtack-cpu`
+/// too, as what an exit needs of it is inlined elsewhere. The crates that unpack and check the
+/// payload or read a guest's code are optimized for speed.
+const HOST: Settings = Settings {
+    profile: &[
+        "package.hardtack.opt-level='z'",
+        "package.hardtack-boot.opt-level='z'",
+        "package.hardtack-console.opt-level='z'",
+        "package.hardtack-cpu.opt-level='z'",
+        "package.hardtack-placement.opt-level='z'",
+        "package.hardtack-platform.opt-level='z'",
+        "package.rand_chacha.opt-level='z'",
+        "package.smoltcp.opt-level='z'",
+        "package.hardtack-emulate.opt-level=3",
+        "package.hardtack-manifest.opt-level=3",
+        "package.lz4_flex.opt-level=3",
+        "package.xxhash-rust.opt-level=3",
+    ],
+    flags: &[
+        "-Crelocation-model=pie",
+        // Calls are direct, and not through a table that the checksum runs too early to use.
+        "-Crelro-level=off",
+        "-Cjump-tables=no",
+        "-Clink-arg=-Thardtack.ld",
+        "-Clink-arg=-Tdefmt.x",
+    ],
+};
+/// The init has no loader to relocate it.
+pub const INIT: Settings =
+    Settings { profile: &["strip='symbols'"], flags: &["-Crelocation-model=static"] };
 /// Prefixes of the environment variables through which an outer build, or Clippy, would affect this
 /// one.
 const OUTER_BUILD_VARIABLES: [&str; 6] = [
@@ -64,6 +79,20 @@ const OUTER_BUILD_VARIABLES: [&str; 6] = [
 pub struct BuildDir {
     folder: PathBuf,
     _lock: File,
+}
+
+/// An ELF file, and the files that it was built from.
+pub struct Binary {
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    pub inputs: Vec<PathBuf>,
+}
+
+impl Binary {
+    pub fn read(path: &Path, inputs: Vec<PathBuf>) -> Result<Self> {
+        let bytes = fs::read(path).map_err(Error::io("read", path))?;
+        Ok(Self { path: path.into(), bytes, inputs })
+    }
 }
 
 /// The part that we need of one line of `--message-format=json`.
@@ -85,14 +114,23 @@ impl BuildDir {
         lock().map_err(Error::io("write in", folder))
     }
 
-    /// Builds a package's one binary, with `only` these features of `hardtack`, or else its
+    /// Builds a package's host, with `only` these features of `hardtack`, or else its
     /// defaults.
     pub fn build(&self, manifest: &Path, only: Option<&Features>) -> Result<HostBinary> {
         let manifest = manifest.canonicalize().map_err(Error::io("read", manifest))?;
-        let package = manifest.with_file_name("");
         let choice = only.map(|only| features::arguments(&manifest, only)).unwrap_or_default();
+        HostBinary::of(self.link(&manifest, &HOST, &choice)?)
+    }
+
+    /// Builds a package's one binary. `choice` has the arguments that choose its features.
+    pub fn link(&self, manifest: &Path, settings: &Settings, choice: &[String]) -> Result<Binary> {
+        let manifest = manifest.canonicalize().map_err(Error::io("read", manifest))?;
+        let package = manifest.with_file_name("");
+        let profile = PROFILE.iter().chain(settings.profile);
+        let profile = profile.map(|setting| format!("--config=profile.release.{setting}"));
+        let choice = Vec::from_iter(profile.chain(choice.iter().cloned()));
         let (_, mut flags) = find_toolchain(&package)?;
-        flags.extend(FLAGS.map(String::from));
+        flags.extend(settings.flags.iter().map(ToString::to_string));
         flags.push(remap(&self.folder, "/build"));
 
         // The first build on a machine creates the registry folder that it should have remapped, so
@@ -114,7 +152,7 @@ impl BuildDir {
         let around =
             package.ancestors().flat_map(|up| ["Cargo.toml", "Cargo.lock"].map(|f| up.join(f)));
         inputs.extend(around.filter(|file| file.is_file()));
-        HostBinary::read(elf, inputs)
+        Binary::read(elf, inputs)
     }
 
     fn cargo(&self, manifest: &Path, choice: &[String], flags: &[String]) -> Result<Vec<Artifact>> {
@@ -123,7 +161,6 @@ impl BuildDir {
         // On a terminal, Cargo shows its progress.
         cargo.args((!io::stderr().is_terminal()).then_some("--quiet"));
         cargo.arg("--message-format=json-render-diagnostics").arg("--manifest-path").arg(manifest);
-        cargo.args(PROFILE.iter().map(|setting| format!("--config=profile.release.{setting}")));
         for (name, _) in env::vars_os() {
             if OUTER_BUILD_VARIABLES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
             {
@@ -236,7 +273,10 @@ fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output = command.output().map_err(|error| {
         let cause = format!("cannot run {program} to build the host: {error}");
-        Error::new(cause, "install Rust, or give a built host with --host-elf")
+        Error::new(
+            cause,
+            "install Rust, or give a built host with --host-elf if no guest is a container",
+        )
     })?;
     if !output.status.success() {
         let cause = format!("the host did not build: {program} ended with {}", output.status);

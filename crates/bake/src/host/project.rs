@@ -1,10 +1,10 @@
-//! The generated Cargo projects of the stock host and of the self-test's.
+//! The generated Cargo projects of the stock host, of the self-test's, and of the containers' init.
 
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::cargo::{self, BuildDir};
+use super::cargo::{self, Binary, BuildDir};
 use super::features::Features;
 use super::{HostBinary, Origin, build_dir_for};
 use crate::{Error, Result, cache_dir};
@@ -19,7 +19,9 @@ pub struct Template {
     folder: &'static str,
     package: &'static str,
     main: &'static str,
-    /// The name and folder of each crate that it needs, beside `hardtack`.
+    /// The name and folder of the crate whose features it chooses among.
+    library: (&'static str, &'static str),
+    /// Those of each other crate that it needs.
     dependencies: &'static [(&'static str, &'static str)],
 }
 
@@ -27,6 +29,7 @@ pub const STOCK: Template = Template {
     folder: "project",
     package: "hardtack-generated-host",
     main: "hardtack::main!();",
+    library: ("hardtack", "host"),
     dependencies: &[],
 };
 
@@ -35,9 +38,35 @@ pub const SELFTEST: Template = Template {
     package: "hardtack-generated-selftest",
     main: "hardtack_selftest::main!(backends: [hardtack::parts::Svm, hardtack::parts::Vmx]);",
     dependencies: &[("hardtack-selftest", "selftest")],
+    ..STOCK
+};
+
+const INIT: Template = Template {
+    folder: "project",
+    package: "hardtack-generated-init",
+    main: "use hardtack_init as _;",
+    library: ("hardtack-init", "init"),
+    dependencies: &[],
 };
 
 pub fn build(template: &Template, features: Option<&Features>) -> Result<HostBinary> {
+    let (build_dir, manifest) = prepare(template, "")?;
+    build_dir.build(&manifest, features)
+}
+
+/// Builds the containers' init. Its flags differ from a host's, so it has its own build directory.
+pub fn build_init() -> Result<Binary> {
+    let (build_dir, manifest) = prepare(&INIT, "init")?;
+    build_dir.link(&manifest, &cargo::INIT, &[]).map_err(|error| {
+        Error::new(
+            format!("the containers' init is built as a host is, and {error}"),
+            error.remedy(),
+        )
+    })
+}
+
+/// Writes a project in the `subfolder` of this release's build directory, and returns its manifest.
+fn prepare(template: &Template, subfolder: &str) -> Result<(BuildDir, PathBuf)> {
     let origin = Origin::own()?;
     let (folder, source) = match origin {
         Origin::Checkout(root) => (build_dir_for(root)?, Origin::Checkout(LINK.as_ref())),
@@ -45,6 +74,7 @@ pub fn build(template: &Template, features: Option<&Features>) -> Result<HostBin
             (cache_dir().join("host").join(name), origin)
         }
     };
+    let folder = folder.join(subfolder);
     let build_dir = BuildDir::lock(&folder)?;
     let project = folder.join(template.folder);
     let manifest = project.join("Cargo.toml");
@@ -63,11 +93,12 @@ pub fn build(template: &Template, features: Option<&Features>) -> Result<HostBin
         _ if is_new || !seed.exists() => {
             // With Hardtack's crates pinned, Cargo does not contact a repository that it has
             // already fetched.
-            let names = template.dependencies.iter().map(|&(name, _)| name).chain(["hardtack"]);
+            let names =
+                template.dependencies.iter().chain([&template.library]).map(|&(name, _)| name);
             let entry = |name| format!("[[package]]\nname = \"{name}\"\nversion = \"{VERSION}\"\n");
             let ours = Vec::from_iter(names.map(entry)).join("\n");
             fs::write(project.join("Cargo.lock"), origin.pin(&ours)).map_err(&failed)?;
-            cargo::lock_file_of("hardtack", &manifest)?
+            cargo::lock_file_of(template.library.0, &manifest)?
         }
         _ => None,
     };
@@ -78,23 +109,23 @@ pub fn build(template: &Template, features: Option<&Features>) -> Result<HostBin
             write("Cargo.lock").and_then(|()| write("Cargo.lock.seed")).map_err(&failed)?;
         }
     }
-    build_dir.build(&manifest, features)
+    Ok((build_dir, manifest))
 }
 
 /// Writes the project's files, and returns whether its manifest changed.
 fn generate(project: &Path, template: &Template, source: Origin) -> io::Result<bool> {
     fs::create_dir_all(project.join("src"))?;
-    let Template { package, main, dependencies, .. } = template;
+    let Template { package, main, library: (library, folder), dependencies, .. } = template;
     let line =
         |(name, folder): &(&str, &str)| format!("{name} = {{ {} }}\n", source.dependency(folder));
     let others = String::from_iter(dependencies.iter().map(line));
     let manifest = format!(
         "[package]\nname = \"{package}\"\nversion = \"{VERSION}\"\n\
          edition = \"2024\"\n\n\
-         [features]\ndefault = [\"hardtack/default\"]\n\n\
-         [dependencies]\nhardtack = {{ {}, default-features = false }}\n{others}\n\
+         [features]\ndefault = [\"{library}/default\"]\n\n\
+         [dependencies]\n{library} = {{ {}, default-features = false }}\n{others}\n\
          [workspace]\nexclude = [\"{LINK}\"]\n",
-        source.dependency("host")
+        source.dependency(folder)
     );
     update(&project.join("src/main.rs"), &format!("#![no_std]\n#![no_main]\n{main}\n"))?;
     update(&project.join("Cargo.toml"), &manifest)

@@ -8,6 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cpio::newc::{Builder, ModeFileType, trailer};
+use hardtack_oci::{Extra, ExtraKind};
 
 use crate::config::provision::MAX_PATH;
 use crate::error::SourceSpan;
@@ -86,6 +87,23 @@ impl Archive {
             }
         }
         Ok(())
+    }
+
+    /// The same files, as the top layer of a container's image.
+    pub fn extras(&self) -> Result<Vec<Extra>> {
+        let extra = |(path, node): (&String, &Node)| {
+            let kind = match node {
+                Node::Folder => ExtraKind::Folder,
+                Node::Link(target) => ExtraKind::Link(target.clone()),
+                Node::File(input) => {
+                    let mode =
+                        mode(input, &input.file()?).map_err(Error::io("read", &input.path))?;
+                    ExtraKind::File { source: input.real_path(), len: input.len, mode }
+                }
+            };
+            Ok(Extra { path: format!("/{path}"), kind })
+        };
+        self.0.iter().map(extra).collect()
     }
 
     /// Writes the archive. Owners and times are left out, so that builds are reproducible.

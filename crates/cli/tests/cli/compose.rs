@@ -25,6 +25,8 @@ fn convert(set_up: &str, yaml: &str) -> Converted {
     write(&shell, "compose.yaml", yaml);
     let said =
         shell.ok(&format!("{set_up}\n{NEW} out --from compose.yaml >stdout; test ! -s stdout"));
+    // The builder takes every key and every image's name.
+    hardtack_bake::containers(&shell.0.path().join("out/appliance.toml"), &[]).unwrap();
     Converted { text: shell.ok("cat out/appliance.toml"), said }
 }
 

@@ -21,7 +21,10 @@ fn shell_with(image: &str) -> Shell {
     let shell = Shell::new();
     let hardtack = env!("CARGO_BIN_EXE_hardtack");
     shell.program("hardtack", &format!("{ISOLATE}\nexec env $WITH '{hardtack}' \"$@\""));
-    shell.ok(&format!("printf '[guests.db]\\ncontainer = \"{image}\"\\n' >appliance.toml"));
+    // With a kernel of its own, the guest has nothing to fetch but its image.
+    shell.ok(&format!(
+        "printf '[guests.db]\\nkernel = \"k\"\\ncontainer = \"{image}\"\\n' >appliance.toml"
+    ));
     shell
 }
 

@@ -1,10 +1,13 @@
 //! The init's loop, from the start of the container's process to its end.
 
 use alloc::vec::Vec;
+use core::mem::ManuallyDrop;
 use core::time::Duration;
 
 use hardtack_manifest::layout::exit;
-use linux_raw_sys::general::{O_NONBLOCK, O_RDONLY, O_WRONLY, SIGCHLD, SIGINT, SIGKILL, SIGTERM};
+use linux_raw_sys::general::{
+    O_NOCTTY, O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, SIGCHLD, SIGINT, SIGKILL, SIGTERM,
+};
 
 use super::clock;
 use super::network::Network;
@@ -65,11 +68,14 @@ pub fn run(config: &Config, mut network: Network) -> Result<Option<u16>> {
         }
     }
 
-    // The process may open its standard output anew, through /dev/stdout.
+    // The process may open its standard output anew, through /dev/stdout. That must lead to this
+    // device file, and not to the initramfs's.
     let console = Owner { uid: config.process.uid, gid: config.process.gid, mode: 0o620 };
     sys::set_owner("/dev/console", console)?;
+    sys::redirect(&File::open("/dev/console", O_RDWR | O_NOCTTY)?);
     let main = process::spawn(&config.process, &config.process.command, Console::Owned)?;
-    let watchdog = File::open("/dev/watchdog", O_WRONLY).ok();
+    // It is never closed, so that it covers the unmounting too.
+    let watchdog = ManuallyDrop::new(File::open("/dev/watchdog", O_WRONLY).ok());
     watchdog.iter().try_for_each(|watchdog| watchdog.set_watchdog_timeout(WATCHDOG_SECONDS))?;
     let host_clock = File::open("/dev/ptp0", O_RDONLY).ok();
     let mut prober = config.probe.as_ref().map(Prober::new);

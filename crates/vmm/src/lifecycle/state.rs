@@ -7,7 +7,6 @@ use hardtack_manifest::WhenOff;
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::Lock;
 use hardtack_types::Instant;
-use hardtack_vdev::power::PowerEvent;
 
 use super::backoff::Backoff;
 use super::loader::Loader;

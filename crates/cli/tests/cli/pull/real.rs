@@ -118,11 +118,11 @@ fn the_lock_is_sorted_and_only_a_whole_update_drops_pins() {
         Vec::from_iter(lock.lines().filter_map(|line| Some(line.split('"').nth(1)?.to_owned())))
     };
     assert_eq!(pinned("hardtack fetch"), [&*z]);
-    write(&shell, "appliance.toml", format!("[guests.db]\ncontainer = '{a}'"));
+    write(&shell, "appliance.toml", format!("[guests.db]\nkernel = 'k'\ncontainer = '{a}'"));
     assert_eq!(pinned("hardtack fetch --update --guests db"), [&*a, &z]);
     assert_eq!(pinned("hardtack fetch --update"), [&*a]);
 
-    write(&shell, "appliance.toml", format!("[guests.db]\ncontainer = '{a}0'"));
+    write(&shell, "appliance.toml", format!("[guests.db]\nkernel = 'k'\ncontainer = '{a}0'"));
     shell.fails("hardtack fetch --update", &["cannot fetch db", "does not have manifests/10"]);
     assert_eq!(pinned("true"), [&*a]);
 }
