@@ -45,6 +45,12 @@ impl Appliance {
         self.recipe(BUSYBOX).options("quiet").set("memory", "'256M'")
     }
 
+    /// Adds a guest that is the container `image`.
+    pub fn and_container(mut self, name: &'static str, image: &str) -> Self {
+        self.guests.push((name, Table::new()));
+        self.set("container", &format!("'{image}'")).set("memory", "'128M'")
+    }
+
     /// Sets a key of the guest to a value in TOML.
     pub fn set(mut self, key: &'static str, value: &str) -> Self {
         self.guests.last_mut().unwrap().1.insert(key, value.into());

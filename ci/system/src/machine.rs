@@ -183,6 +183,15 @@ impl Machine {
         monitor.and_then(|mut monitor| monitor.run(command)).expect("QEMU is running")
     }
 
+    /// The port of loopback that QEMU's user network forwards to the machine's `port`.
+    pub fn forwarded_port(&mut self, port: u16) -> u16 {
+        let sockets = self.monitor("info usernet");
+        let ports = |line: &str| Vec::from_iter(line.split(' ').filter_map(|it| it.parse().ok()));
+        let mut forwards = sockets.lines().filter(|line| line.contains("HOST_FORWARD")).map(ports);
+        // The numbers are the socket's descriptor and the two ports.
+        forwards.find(|numbers: &Vec<u16>| numbers[2] == port).expect("such a forward")[1]
+    }
+
     /// Each CPU's EFER.SVME.
     pub fn amd_v_is_on(&mut self) -> Vec<bool> {
         let is_on = |efer: &str| u64::from_str_radix(&efer[..16], 16).unwrap() & 1 << 12 != 0;

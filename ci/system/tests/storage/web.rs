@@ -22,9 +22,7 @@ fn serves_its_page(boots: usize) {
             .also("-device", "virtio-net-pci,netdev=user,romfile=")
             .boot();
         expect_all(&mut machine, &["network default: address", "serving /mnt/www"]);
-        let sockets = machine.monitor("info usernet");
-        let (_, forward) = sockets.split_once("127.0.0.1").unwrap();
-        let port = forward.split_whitespace().next().unwrap();
+        let port = machine.forwarded_port(80);
         // The server prints its line just before it listens.
         let curl = "curl --noproxy '*' -fsS --max-time 60 --retry 7 --retry-all-errors";
         let fetch = |path| sh(&format!("{curl} http://127.0.0.1:{port}/{path}"));

@@ -1,0 +1,7 @@
+//! Container images as guests.
+
+mod example;
+mod mistakes;
+mod process;
+mod support;
+mod volumes;
