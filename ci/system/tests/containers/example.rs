@@ -61,6 +61,9 @@ fn boot_and_ask(sql: &str) -> (Machine, String) {
         .heavy()
         .boot();
     machine.expect("hardtack: web started");
+    // PostgreSQL listens while it still recovers.
+    let accepts = |lines: &[String]| lines.iter().any(|line| line.ends_with("accept connections"));
+    machine.expect_lines("PostgreSQL", accepts);
     let [http, postgres] = [8080, 5432].map(|port| machine.forwarded_port(port));
     let answers = sh(&format!(
         "curl --noproxy '*' -fsS --max-time 60 --retry 90 --retry-delay 1 --retry-all-errors http://127.0.0.1:{http}/
