@@ -53,10 +53,21 @@ fn an_ext4_of_the_users_is_checked_and_keeps_its_files() {
 fn a_format_that_a_power_cut_ended_starts_again() {
     let last = PARTITION_MIB * 256 - 1;
     let (console, _) = boot_after(&format!(
-        r"dd if=/dev/urandom of=part bs=1M count=8 conv=notrunc
+        r"dd if=/dev/urandom of=part bs=4K seek=1 count=2K conv=notrunc
         printf 'hardtack format\n\1' | dd of=part bs=4K seek={last} conv=notrunc"
     ));
     assert!(console.contains("] has ration\n"), "{console}");
     let check = "e2fsck -fn part >&2; tail -c 4K part | tr -d '\\0'";
     assert_eq!(on_partition(0, check), "");
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_record_of_an_old_format_does_not_cost_newer_data() {
+    let last = PARTITION_MIB * 256 - 1;
+    let (console, _) = boot_after(&format!(
+        r"mkdir own; touch own/mine; mke2fs -qFt ext4 -d own part 64M
+        printf 'hardtack format\n\1' | dd of=part bs=4K seek={last} conv=notrunc"
+    ));
+    assert!(console.contains("] has mine\n"), "{console}");
 }

@@ -1,7 +1,8 @@
 //! Volumes: ext4 on a partition, which is formatted only if it is blank.
 //!
 //! While it is being formatted, the partition's last block says so. A power cut then leads to a
-//! second try, where the remains would otherwise count as somebody's data.
+//! second try, where the remains would otherwise count as somebody's data. That record outlives
+//! whatever is put on the partition afterwards, so the first block has to bear it out.
 
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -15,27 +16,57 @@ use super::process::{self, Console};
 use super::sys::{self, File, Result, say};
 use crate::config::{Process, Volume};
 
-const BLOCK: u64 = 4096;
+type Block = [u8; 4096];
+
+const BLOCK: u64 = size_of::<Block>() as u64;
 const MIB: u64 = 1 << 20;
 /// Less has no room for a journal.
 const SMALLEST: u64 = 16 * MIB;
 /// What the last block starts with during a format: these words, and the record's version.
 const FORMATTING: &[u8; 24] = b"hardtack format\n\x01\0\0\0\0\0\0\0";
 /// Where ext4's superblock has its magic number.
-const MAGIC: (u64, [u8; 2]) = (0x438, [0x53, 0xef]);
+const MAGIC: (usize, [u8; 2]) = (0x438, [0x53, 0xef]);
+/// Where it has the folder that it was last mounted on, and what a format puts there. Linux replaces
+/// that when a file is first opened.
+const UNUSED: (usize, &str) = (0x488, "hardtack format");
 /// e2fsck's exit status has bits for errors that it corrected. All others are failures.
 const CORRECTED: u16 = 0b11;
+
+/// What a partition holds, by its first and last blocks.
+#[derive(Debug, PartialEq)]
+enum Contents {
+    InterruptedFormat,
+    Ext4,
+    /// Zeros, or somebody's data.
+    Unknown,
+}
+
+impl Contents {
+    fn of(first: &Block, last: &Block) -> Self {
+        let is_ext4 = first[MAGIC.0..].starts_with(&MAGIC.1);
+        let is_unused = is_ext4 && first[UNUSED.0..].starts_with(UNUSED.1.as_bytes());
+        // mke2fs writes nothing to the first block but zeros and the superblock.
+        if last.starts_with(FORMATTING) && (is_unused || first.iter().all(|&byte| byte == 0)) {
+            Self::InterruptedFormat
+        } else if is_ext4 {
+            Self::Ext4
+        } else {
+            Self::Unknown
+        }
+    }
+}
 
 pub fn mount(volume: &Volume) -> Result {
     let Volume { path, device, partition, read_only, .. } = volume;
     let disk = File::open(device, if *read_only { O_RDONLY } else { O_RDWR })?;
     let last_block = (disk.len()? / BLOCK).saturating_sub(1) * BLOCK;
-    let starts_with = |at, bytes: &[u8]| {
-        let mut found = vec![0; bytes.len()];
-        disk.read_at(&mut found, at).map(|()| found == bytes)
+    let block = |at| {
+        let mut block: Block = [0; _];
+        disk.read_at(&mut block, at).map(|()| block)
     };
-    let was_interrupted = starts_with(last_block, FORMATTING)?;
-    let is_new = was_interrupted || !starts_with(MAGIC.0, &MAGIC.1)?;
+    let contents = Contents::of(&block(0)?, &block(last_block)?);
+    let was_interrupted = contents == Contents::InterruptedFormat;
+    let is_new = contents != Contents::Ext4;
     sys::make_folder(path, 0o755);
     let owner = sys::owner(path)?;
 
@@ -45,7 +76,7 @@ pub fn mount(volume: &Volume) -> Result {
             return Err(format!("{partition} has no ext4 file system, and is `read_only`"));
         } else if len < SMALLEST {
             return Err(format!(
-                "{partition} is too small: give it more than {} MiB",
+                "{partition} or its `size` is too small: give it more than {} MiB",
                 SMALLEST / MIB
             ));
         } else if !was_interrupted && let Some(at) = first_data(&disk, len)? {
@@ -91,7 +122,7 @@ fn format(Volume { path, device, .. }: &Volume, len: u64, is_zeroed: bool) -> Re
     let extended = format!("nodiscard,assume_storage_prezeroed={}", u8::from(is_zeroed));
     let (block, blocks) = (BLOCK.to_string(), (len / BLOCK).to_string());
     let options = ["-qF", "-t", "ext4", "-m", "0", "-b", &block, "-E", &extended, "-d", path];
-    match tool("mke2fs", &[&options[..], &[device, &blocks]].concat())? {
+    match tool("mke2fs", &[&options[..], &["-M", UNUSED.1, device, &blocks]].concat())? {
         exit::STATUS => Ok(()),
         _ => Err("mke2fs failed: its own messages are above".into()),
     }
@@ -113,4 +144,28 @@ fn tool(name: &str, arguments: &[&str]) -> Result<u16> {
     let as_root = Process { env, workdir: "/".into(), ..Process::default() };
     let id = process::spawn(&as_root, &command, Console::Shared)?;
     sys::reap(id, true).map(|(_, status)| process::report(status)).ok_or(format!("{name} is gone"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block(parts: &[(usize, &[u8])]) -> Block {
+        let mut block = [0; _];
+        for (at, bytes) in parts {
+            block[*at..][..bytes.len()].copy_from_slice(bytes);
+        }
+        block
+    }
+
+    #[test]
+    fn a_record_of_a_format_counts_only_until_the_partition_is_put_to_use() {
+        use Contents::*;
+        let ext4 = |folder: &str| block(&[(MAGIC.0, &MAGIC.1), (UNUSED.0, folder.as_bytes())]);
+        let firsts = [block(&[]), ext4(UNUSED.1), ext4("/mnt"), ext4(""), block(&[(0, b"LUKS")])];
+        let with = |last| firsts.map(|first| Contents::of(&first, &last));
+        let recorded = [InterruptedFormat, InterruptedFormat, Ext4, Ext4, Unknown];
+        assert_eq!(with(block(&[(0, FORMATTING)])), recorded);
+        assert_eq!(with(block(&[])), [Unknown, Ext4, Ext4, Ext4, Unknown]);
+    }
 }
