@@ -79,6 +79,16 @@ fn a_distroless_image_runs_with_one_program() {
 
 #[test]
 #[ignore = "slow"]
+fn a_process_has_the_terminal_and_its_last_words_arrive() {
+    // The fields are the process's group, and the terminal's foreground group.
+    image("app", "set -- $(cat /proc/$$/stat); [ $5 = $8 ] && exec seq 900", "");
+    let mut machine = and_container(Appliance::default(), "app").set("net", "false").boot();
+    machine.expect("hardtack: app stopped: exit status 0");
+    assert!(machine.lines().contains(&"[app] 900".into()), "{:#?}", machine.lines());
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_probe_holds_others_back_and_a_deaf_process_is_killed() {
     image(
         "slow",

@@ -15,7 +15,7 @@ const OPEN_FILES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Console {
-    /// It is the process's controlling terminal.
+    /// It is the init's controlling terminal, and the process is in its foreground.
     Owned,
     /// The process may write to it.
     Shared,
@@ -38,8 +38,12 @@ pub fn spawn(process: &Process, command: &[String], console: Console) -> Result<
 }
 
 fn prepare(process: &Process, console: Console) -> Result {
+    if console == Console::Owned {
+        sys::enter_foreground();
+    } else {
+        sys::start_session();
+    }
     sys::set_signal_mask(0);
-    sys::start_session(console == Console::Owned);
     if console == Console::None {
         sys::redirect(&File::open("/dev/null", O_RDWR)?);
     }

@@ -73,6 +73,10 @@ pub fn run(config: &Config, mut network: Network) -> Result<Option<u16>> {
     let console = Owner { uid: config.process.uid, gid: config.process.gid, mode: 0o620 };
     sys::set_owner("/dev/console", console)?;
     sys::redirect(&File::open("/dev/console", O_RDWR | O_NOCTTY)?);
+    // When a session's leader ends, Linux discards what its terminal has yet to send. The init leads
+    // this one, so that the process's last words are not lost.
+    sys::start_session();
+    sys::take_terminal();
     let main = process::spawn(&config.process, &config.process.command, Console::Owned)?;
     // It is never closed, so that it covers the unmounting too.
     let watchdog = ManuallyDrop::new(File::open("/dev/watchdog", O_WRONLY).ok());

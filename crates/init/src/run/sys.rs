@@ -142,10 +142,10 @@ impl File {
         fd.map(Self).map_err(cannot(format_args!("open {path}")))
     }
 
-    /// A socket on which these signals arrive. They are blocked from now on.
+    /// A socket on which these signals arrive. All signals are blocked from now on.
     pub fn signals(signals: &[u32]) -> Result<Self> {
         let mask: u64 = signals.iter().map(|signal| 1 << (signal - 1)).sum();
-        set_signal_mask(mask);
+        set_signal_mask(u64::MAX);
         let fd = syscall!(__NR_signalfd4, -1, &raw const mask, 8, O_CLOEXEC | O_NONBLOCK);
         fd.map(Self).map_err(cannot("take signals"))
     }
@@ -432,11 +432,20 @@ pub fn set_signal_mask(mask: u64) {
 }
 
 /// Starts a session, and with it a process group.
-pub fn start_session(takes_console: bool) {
+pub fn start_session() {
     _ = syscall!(__NR_setsid);
-    if takes_console {
-        _ = syscall!(__NR_ioctl, 0, ioctl::TIOCSCTTY, 1);
-    }
+}
+
+/// Makes the standard input the session's controlling terminal.
+pub fn take_terminal() {
+    _ = syscall!(__NR_ioctl, 0, ioctl::TIOCSCTTY, 1);
+}
+
+/// Starts a process group, in the terminal's foreground. `SIGTTOU` must be blocked.
+pub fn enter_foreground() {
+    _ = syscall!(__NR_setpgid, 0, 0);
+    let group = syscall!(__NR_getpid).ok().and_then(|id| i32::try_from(id).ok()).unwrap_or(0);
+    _ = syscall!(__NR_ioctl, 0, ioctl::TIOCSPGRP, &raw const group);
 }
 
 /// Makes `file` the standard input, output and error.
