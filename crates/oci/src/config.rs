@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{self, DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 
 use crate::{Digest, Error, Result};
 
@@ -86,6 +87,7 @@ pub struct Config {
     #[serde(flatten)]
     pub platform: Platform,
     rootfs: RootFs,
+    #[serde(default, deserialize_with = "in_any_case")]
     config: Option<Execution>,
 }
 
@@ -94,26 +96,51 @@ struct RootFs {
     diff_ids: Option<Vec<Digest>>,
 }
 
+/// Nix passes on these keys as they were typed, and Go matches them in any case.
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
 struct Execution {
-    entrypoint: Option<Vec<String>>,
-    cmd: Option<Vec<String>>,
+    entrypoint: Option<Words>,
+    cmd: Option<Words>,
     env: Option<Vec<String>>,
     user: Option<String>,
-    working_dir: Option<String>,
-    stop_signal: Option<String>,
+    workingdir: Option<String>,
+    stopsignal: Option<String>,
     volumes: Option<BTreeMap<String, IgnoredAny>>,
+    #[serde(default, deserialize_with = "in_any_case")]
     healthcheck: Option<HealthConfig>,
-    shell: Option<Vec<String>>,
+    shell: Option<Words>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
 struct HealthConfig {
     test: Option<Vec<String>>,
     /// In nanoseconds. Zero is unset.
     timeout: Option<u64>,
+}
+
+/// Docker takes a string for a list of one word.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a command is not a list of strings")]
+enum Words {
+    One(String),
+    List(Vec<String>),
+}
+
+fn words(words: Option<Words>) -> Vec<String> {
+    match words {
+        Some(Words::One(word)) => vec![word],
+        Some(Words::List(words)) => words,
+        None => Vec::new(),
+    }
+}
+
+/// Reads an object, or `null`, with its keys in lowercase.
+fn in_any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    source: D,
+) -> Result<Option<T>, D::Error> {
+    let Some(object) = Option::<Map<String, Value>>::deserialize(source)? else { return Ok(None) };
+    let object = object.into_iter().map(|(key, value)| (key.to_ascii_lowercase(), value));
+    serde_json::from_value(object.collect()).map_err(de::Error::custom)
 }
 
 impl Config {
@@ -124,14 +151,14 @@ impl Config {
 
     pub fn into_run_config(self) -> Result<RunConfig> {
         let config = self.config.unwrap_or_default();
-        let healthcheck = config.healthcheck.map(|health| health.resolve(config.shell));
+        let healthcheck = config.healthcheck.map(|health| health.resolve(words(config.shell)));
         Ok(RunConfig {
-            entrypoint: config.entrypoint.unwrap_or_default(),
-            cmd: config.cmd.unwrap_or_default(),
+            entrypoint: words(config.entrypoint),
+            cmd: words(config.cmd),
             env: config.env.unwrap_or_default(),
             user: config.user.unwrap_or_default(),
-            workdir: config.working_dir.unwrap_or_default(),
-            stop_signal: config.stop_signal.unwrap_or_default(),
+            workdir: config.workingdir.unwrap_or_default(),
+            stop_signal: config.stopsignal.unwrap_or_default(),
             volumes: config.volumes.unwrap_or_default().into_keys().collect(),
             healthcheck: healthcheck.transpose()?.flatten(),
         })
@@ -139,14 +166,14 @@ impl Config {
 }
 
 impl HealthConfig {
-    fn resolve(self, shell: Option<Vec<String>>) -> Result<Option<Healthcheck>> {
+    fn resolve(self, shell: Vec<String>) -> Result<Option<Healthcheck>> {
         let test = self.test.unwrap_or_default();
         let Some((kind, words)) = test.split_first() else { return Ok(None) };
-        let shell = shell.filter(|shell| !shell.is_empty());
         let mut command = match (kind.as_str(), words) {
             ("NONE", _) => return Ok(None),
             ("CMD", [_, ..]) => Vec::new(),
-            ("CMD-SHELL", [_, ..]) => shell.unwrap_or_else(|| vec!["/bin/sh".into(), "-c".into()]),
+            ("CMD-SHELL", [_, ..]) if shell.is_empty() => vec!["/bin/sh".into(), "-c".into()],
+            ("CMD-SHELL", [_, ..]) => shell,
             _ => return Err(Error::damaged(format!("the health check {test:?} is not a command"))),
         };
         command.extend_from_slice(words);

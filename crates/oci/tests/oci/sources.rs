@@ -179,6 +179,12 @@ fn the_configuration_says_how_to_run() {
         }),
     };
     assert_eq!(read(full), expected);
+    let as_typed_for_nix = json!({
+        "entrypoint": "a", "CMD": ["b", "c"], "env": ["D=e"], "user": "f:g", "workingDir": "/h",
+        "stopsignal": "SIGINT", "volumes": { "/j": {}, "/i": {} }, "shell": ["bash", "-ec"],
+        "HealthCheck": { "test": ["CMD-SHELL", "k"], "timeout": 2_000_000_000 },
+    });
+    assert_eq!(read(as_typed_for_nix), expected);
     for (kind, command) in [("CMD", "k"), ("CMD-SHELL", "/bin/sh -c k")] {
         let config = read(json!({ "Healthcheck": { "Test": [kind, "k"], "Timeout": 0 } }));
         assert_eq!(
