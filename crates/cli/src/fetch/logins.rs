@@ -69,6 +69,12 @@ fn find_in(file: &Path, reference: &Reference) -> Result<Option<DockerCredential
     remove_empty_strings(&mut config);
     let key = key(&config, reference);
     match docker_credential::get_credential_from_reader(config.to_string().as_bytes(), &key) {
+        // That is how older versions of docker-credential-pass say that they have none.
+        Ok(DockerCredential::UsernamePassword(user, password))
+            if user.is_empty() && password.is_empty() =>
+        {
+            Ok(None)
+        }
         Ok(credential) => Ok(Some(credential)),
         Err(CredentialRetrievalError::NoCredentialConfigured) => Ok(None),
         Err(CredentialRetrievalError::HelperFailure { helper, stdout, stderr }) => {

@@ -57,6 +57,26 @@ fn a_token_is_renewed_and_goes_only_to_the_registry() {
 }
 
 #[test]
+fn a_helpers_empty_login_is_not_sent() {
+    let realm = serve(|request| match header(request, "authorization") {
+        None => response(200, &[], br#"{"token":"public"}"#),
+        Some(_) => response(401, &[], b""),
+    });
+    let (image, challenge) =
+        (Image::new("amd64"), format!(r#"WWW-Authenticate: Bearer realm="http://{realm}/t""#));
+    let address = serve(move |request| match header(request, "authorization") {
+        Some("Bearer public") => image.answer(request),
+        _ => response(401, &[&challenge], b""),
+    });
+    let reference = format!("{address}/db:1");
+    let shell = shell_with(&reference);
+    shell.program("docker-credential-empty", r#"cat >asked; echo '{"Username":"","Secret":""}'"#);
+    write(&shell, "home/.docker/config.json", json!({ "credsStore": "empty" }));
+    shell.ok("hardtack fetch; test -s asked");
+    assert_eq!(version(&shell, &reference).unwrap(), "mock");
+}
+
+#[test]
 fn what_is_transient_is_retried_and_a_layer_resumes() {
     let (image, (sender, ranges)) = (Image::new("amd64"), mpsc::channel());
     let mut count = 0;
