@@ -135,6 +135,9 @@ pub fn read(
         let mount = Mount::read(item)?;
         mounts.check_free(&mount.field, &mount.target)?;
         match mount.kind.as_str() {
+            _ if is_in_live_folder(Path::new(&mount.target)) => {
+                mount.field.leave_out("a guest has its own /dev, /proc and /sys");
+            }
             "volume" if mount.source.is_empty() => {
                 mount.field.leave_out("it has no name for a partition, so its data stays in RAM");
             }
@@ -215,9 +218,12 @@ impl Mounts<'_> {
         if !read_only {
             let remedy = if has_contents { ". To keep them, make it a volume" } else { "" };
             field.note(format!(
-                "became a copy of {source} in `files`: its changes stay in RAM, and are lost \
-                 at a restart{remedy}"
+                "became a copy of {source} in `files`, owned by root: its changes stay in RAM, \
+                 and are lost at a restart{remedy}"
             ));
+        }
+        if path.is_dir() {
+            field.note(format!("adds to what the image has in {target}, which Docker would hide"));
         }
         if paths.appliance.starts_with(&path) {
             field.note("holds the appliance's folder, so each image would hold the one before");
@@ -275,9 +281,13 @@ impl Mounts<'_> {
 /// Whether `path` is a part of a running machine, such as a device or Docker's socket.
 fn is_live(path: &Path) -> bool {
     path.parent().is_none()
-        || LIVE_FOLDERS.iter().any(|folder| path.starts_with(folder))
+        || is_in_live_folder(path)
         || path.extension().is_some_and(|extension| extension == "sock")
         || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+fn is_in_live_folder(path: &Path) -> bool {
+    LIVE_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 fn is_label_char(c: char) -> bool {

@@ -40,7 +40,7 @@ pub fn read<'a>(
     let keys = [
         ("container", Some(container.into())),
         ("entrypoint", words(service, "entrypoint")?),
-        ("command", words(service, "command")?),
+        ("command", command(service)?),
         ("user", service.text_of("user")?.map(Toml::from)),
         ("workdir", service.text_of("working_dir")?.map(Toml::from)),
         ("memory", memory(service)?),
@@ -107,6 +107,16 @@ fn container(name: &str, service: &Field) -> Result<String> {
         None => build.leave_out(save),
     }
     Ok(image.unwrap_or(archive))
+}
+
+/// Docker takes an empty `command` for none, while the builder would drop the image's.
+fn command(service: &Field) -> Result<Option<Toml>> {
+    let Some(words) = words(service, "command")? else { return Ok(None) };
+    let words = words.unless_empty();
+    if words.is_none() {
+        service.require("command")?.leave_out("it is empty, and Docker then ignores it");
+    }
+    Ok(words)
 }
 
 /// A command, as a list or as a string that is split like a shell's words.

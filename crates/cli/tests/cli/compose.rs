@@ -234,9 +234,9 @@ services:
             r##"
             a = { container = "a", entrypoint = [], command = ["sh", "-c", 'echo "$HOME" && ls', "#fff", "a b"] }
             b = { container = "b", entrypoint = ["/init", "1"], command = ["make", "&&", "run"] }
-            c = { container = "c", command = [] }"##,
+            c = { container = "c" }"##,
         )
-        .has_notes(&["services.b.command has `&&` as a plain argument"]);
+        .has_notes(&["services.b.command has `&&` as a plain argument", "left out services.c.command: it is empty"]);
 }
 
 #[test]
@@ -303,6 +303,7 @@ services:
       - { type: volume, source: maps, target: /maps, read_only: true, volume: { nocopy: true } }
       - /cache
       - ./engine.sock:/run/engine.sock
+      - ./shm:/dev/shm
     secrets: [key]
     configs: [{ source: motd, target: /etc/motd, mode: 0440 }]
   b: { image: b, volumes: [maps:/maps:ro] }
@@ -327,6 +328,8 @@ configs: { motd: { content: hello } }
             "/run/secrets/key" = "../site/index.html""#,
         )
         .has_notes(&[
+            "services.a.volumes[0] adds to what the image has in /srv/www",
+            "services.a.volumes[2] adds to what the image has in /work",
             "services.a.volumes[1] became a copy of ./site/index.html",
             "services.a.volumes[2] became a copy of site",
             "services.a.volumes[3] became the partition a-data",
@@ -335,6 +338,7 @@ configs: { motd: { content: hello } }
             "left out services.a.volumes[5].volume",
             "left out services.a.volumes[6]",
             "left out services.a.volumes[7]",
+            "left out services.a.volumes[8]: a guest has its own /dev",
             "services.a.secrets[0] is in `files`",
             "left out services.a.configs[0].mode",
             "services.b.volumes[0] is read-only",
