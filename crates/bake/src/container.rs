@@ -183,9 +183,7 @@ fn volume_of<'a>(container: &'a Container, path: &str) -> Option<&'a str> {
 fn warn_of_lost_data(container: &Container, image: &Image, extras: &[Extra]) {
     let span = &container.image.span;
     for folder in &image.config().volumes {
-        let is_within =
-            |volume: &config::container::Volume| Path::new(&volume.path).starts_with(folder);
-        if volume_of(container, folder).is_none() && !container.volumes.iter().any(is_within) {
+        if volume_of(container, folder).is_none() {
             span.warn(
                 format!(
                     "the image keeps data in {folder:?}, which is lost whenever the guest stops"

@@ -62,6 +62,8 @@ fn data_that_would_be_lost_is_warned_of() {
         Vec::from_iter(load(keys).unwrap().warnings().iter().map(|it| it.to_string())).concat()
     };
     assert!(warnings("").contains("keeps data in \"/data\", which is lost"));
+    let below = "volumes = { '/data/old' = { partition = 'data' } }";
+    assert!(warnings(below).contains("keeps data in \"/data\", which is lost"));
     let kept = format!("volumes = {}", data_on("data"));
     assert_eq!(warnings(&kept), "");
     let files = format!("{kept}\nfiles = {{ '/data/x' = {{ text = '' }} }}");
@@ -81,4 +83,12 @@ fn a_build_gives_the_same_bytes_and_says_what_will_run() {
     assert!(shown("").contains("image    sha256:") && shown("").contains("command  env start\n"));
     assert!(shown("command = ['a b']").contains("command  env 'a b'\n"));
     assert!(shown("entrypoint = 'true'").contains("command  true\n"));
+    assert!(shown("entrypoint = ['']\ncommand = 'true'").contains("command  true\n"));
+}
+
+#[test]
+fn an_empty_user_leaves_the_images() {
+    image("app", "", "--config.user www");
+    let error = load("user = ''").err().unwrap();
+    assert!(error.to_string().contains("the image has no user \"www\""), "{error}");
 }

@@ -109,7 +109,8 @@ pub fn read(guest: &Table, disks: &mut Option<Vec<Disk>>) -> Result<Option<Conta
         env: guest.read("env", env)?.unwrap_or_default(),
         entrypoint: guest.read("entrypoint", read_words)?,
         command: guest.read("command", read_words)?,
-        user: guest.read("user", read_text)?,
+        // As in Docker, an empty one leaves the image's user, and does not mean root.
+        user: guest.read("user", read_text)?.filter(|user| !user.value.is_empty()),
         workdir: guest.read("workdir", workdir)?,
         volumes,
         probe: guest.get("ready").filter(|ready| ready.is_table()).map(read_probe).transpose()?,

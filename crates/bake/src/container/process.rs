@@ -52,12 +52,13 @@ pub fn plan(
 
     // The image's arguments are for its own entrypoint.
     let arguments = if entrypoint.is_some() { &[][..] } else { &image.cmd };
+    let start = match entrypoint.as_ref().map_or(&image.entrypoint[..], |words| &words.value) {
+        // One empty word is Docker's way to clear an entrypoint.
+        [word] if word.is_empty() => &[],
+        words => words,
+    };
     let process = Process {
-        command: [
-            entrypoint.as_ref().map_or(&image.entrypoint[..], |words| &words.value),
-            command.as_ref().map_or(arguments, |words| &words.value),
-        ]
-        .concat(),
+        command: [start, command.as_ref().map_or(arguments, |words| &words.value)].concat(),
         env: variables.iter().map(|(name, value)| format!("{name}={value}")).collect(),
         workdir: match container.workdir.as_ref().unwrap_or(&image.workdir) {
             path if path.starts_with('/') => path.clone(),
