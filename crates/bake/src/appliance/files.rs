@@ -96,15 +96,22 @@ impl Files<'_> {
     }
 
     /// Builds the cpio archive of a guest's `files`. A file whose path ends in `/` goes into that
-    /// folder under its own name.
+    /// folder under its own name. A path that is named replaces a file that a folder brings.
     pub fn archive(&mut self, files: &[(String, Data)], initrd: &Initrd) -> Result<Archive> {
         let mut archive = Archive::default();
+        let named = Vec::from_iter(files.iter().map(|(path, _)| path.as_str()));
         for (path, data) in files {
             if let Data::Path(Spanned { value, span }) = data
                 && let folder = resolve(self.appliance, value)
                 && folder.is_dir()
             {
-                archive.add_folder(path.trim_end_matches('/'), &folder, span, self.opened)?;
+                archive.add_folder(
+                    path.trim_end_matches('/'),
+                    &folder,
+                    &named,
+                    span,
+                    self.opened,
+                )?;
                 continue;
             }
             let file = self.data(data)?;

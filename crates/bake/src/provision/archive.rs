@@ -40,11 +40,12 @@ impl Archive {
     }
 
     /// Adds `folder` recursively at `path`, and records every path that it reads in `read`.
-    /// Symbolic links are not followed.
+    /// Symbolic links are not followed. A file whose path is among `replaced` is left out.
     pub fn add_folder(
         &mut self,
         path: &str,
         folder: &Path,
+        replaced: &[&str],
         span: &SourceSpan,
         read: &mut Vec<PathBuf>,
     ) -> Result<()> {
@@ -62,7 +63,9 @@ impl Archive {
             })?;
             let to = if path.is_empty() { name } else { format!("{path}/{name}") };
             if kind.is_dir() {
-                self.add_folder(&to, &from, span, read)?;
+                self.add_folder(&to, &from, replaced, span, read)?;
+            } else if replaced.contains(&to.as_str()) {
+                continue;
             } else if kind.is_symlink() {
                 let target = fs::read_link(&from).map_err(failed)?;
                 self.add(&to, Node::Link(target.into_os_string().into_vec()), span)?;
