@@ -9,7 +9,7 @@ const LIFE: &str = r#"if [ ! -e /data/booted ]; then touch /data/booted /tmp/cha
 echo "id: $(id -u) $(id -G), in $PWD, home $HOME, on $(hostname)"
 echo "env: $KEPT, $CHANGED, $NUMBER; arguments: $#, $2"
 echo "volume: $(stat -c '%u:%g %a' /data)" $(ls /data) "$(cat /data/ration); tmp: $(ls /tmp)."
-echo "files: $(cat /etc/motd)" >/dev/stdout
+echo "files: $(cat /etc/motd /etc/issue)" >/dev/stdout
 echo "mounts:" $(awk '$2 ~ /^.(proc|sys|dev|dev.shm)$/ { print $3 }' /proc/mounts | sort)
 echo "watchdog: $(cat /sys/class/watchdog/watchdog0/state); clock: $(cat /sys/class/ptp/ptp0/clock_name)"
 orphan=$(sh -c 'true & echo $!'); while [ -e "/proc/$orphan" ]; do :; done
@@ -25,10 +25,11 @@ fn a_container_lives_as_its_image_and_its_keys_say() {
                    --config.env={KEPT=kept,CHANGED=old} --config.entrypoint start";
     image("app", LIFE, options);
     make_disk(&["data"]);
+    sh("mkdir etc; echo old >etc/motd; echo ' there' >etc/issue");
     let appliance = and_container(Appliance::default(), "app")
         .set("env", "{ CHANGED = 'a \"new\" $one', NUMBER = 8080 }")
         .set("command", "'one \"two words\"'")
-        .set("files", "{ '/etc/motd' = { text = 'hello' } }")
+        .set("files", "{ '/etc/motd' = { text = 'hello' }, '/etc' = 'etc' }")
         .set("volumes", &data_on("data"))
         .set("ready", "{ port = 80 }")
         .network("default", "uplink = 'none'");
@@ -43,7 +44,7 @@ fn a_container_lives_as_its_image_and_its_keys_say() {
         "id: 70 71 9, in /data, home /home/app, on app",
         "env: kept, a \"new\" $one, 8080; arguments: 2, two words",
         "volume: 70:71 750 booted ration biscuit; tmp: .",
-        "files: hello",
+        "files: hello there",
         "mounts: devtmpfs proc sysfs tmpfs",
         "watchdog: active; clock: KVM virtual PTP",
     ] {

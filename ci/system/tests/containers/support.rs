@@ -14,8 +14,8 @@ pub fn image(tag: &str, script: &str, options: &str) {
         for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
         install ../start bin
         echo app:x:70:71::/home/app:/bin/sh >etc/passwd; echo ssl:x:9:app >etc/group
-        echo biscuit >data/ration; chmod 750 data
-        tar -cf ../system.tar --owner=0 --group=0 bin etc; tar -cf ../data.tar --owner=70 --group=71 data
+        echo biscuit >data/ration; chmod 750 data; chmod 700 .
+        tar -cf ../system.tar --owner=0 --group=0 --exclude=./data .; tar -cf ../data.tar --owner=70 --group=71 data
         cd ..; [ -e image ] || umoci init --layout image
         umoci new --image image:{tag}
         for layer in system data; do umoci raw add-layer --image image:{tag} $layer.tar; done

@@ -6,6 +6,9 @@ use crate::support::{
     PARTITION_MIB, and_container, data_on, image, make_disk, on_partition, with_disk,
 };
 
+/// The record of a format of 64 MiB, for `printf`.
+const RECORD: &str = r"hardtack format\n\1\0\0\0\0\0\0\0\0\0\0\4";
+
 /// Boots a guest that lists its volume, after `prepare` has changed the blank partition. Returns
 /// the console, and whether the partition is as it was.
 fn boot_after(prepare: &str) -> (String, bool) {
@@ -54,7 +57,7 @@ fn a_format_that_a_power_cut_ended_starts_again() {
     let last = PARTITION_MIB * 256 - 1;
     let (console, _) = boot_after(&format!(
         r"dd if=/dev/urandom of=part bs=4K seek=1 count=2K conv=notrunc
-        printf 'hardtack format\n\1' | dd of=part bs=4K seek={last} conv=notrunc"
+        printf '{RECORD}' | dd of=part bs=4K seek={last} conv=notrunc"
     ));
     assert!(console.contains("] has ration\n"), "{console}");
     let check = "e2fsck -fn part >&2; tail -c 4K part | tr -d '\\0'";
@@ -67,7 +70,7 @@ fn the_record_of_an_old_format_does_not_cost_newer_data() {
     let last = PARTITION_MIB * 256 - 1;
     let (console, _) = boot_after(&format!(
         r"mkdir own; touch own/mine; mke2fs -qFt ext4 -d own part 64M
-        printf 'hardtack format\n\1' | dd of=part bs=4K seek={last} conv=notrunc"
+        printf '{RECORD}' | dd of=part bs=4K seek={last} conv=notrunc"
     ));
     assert!(console.contains("] has mine\n"), "{console}");
 }

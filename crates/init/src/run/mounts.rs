@@ -45,10 +45,9 @@ pub fn enter_root(config: &Config) -> Result {
     let lacks = |error| format!("{error}: the kernel needs virtio-blk, EROFS and overlayfs");
     mount(&config.root, "/image", "erofs", MS_RDONLY, "").map_err(lacks)?;
     mount("tmpfs", "/changes", "tmpfs", 0, "")?;
+    // The root has this folder's owner and mode, as in Docker, whatever the layers say.
     sys::make_folder("/changes/upper", 0o755);
     sys::make_folder("/changes/work", 0o755);
-    // The root's own owner and mode are the upper folder's.
-    sys::set_owner("/changes/upper", sys::owner("/image")?)?;
     let layers = "lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work,redirect_dir=on";
     mount("overlay", "/merged", "overlay", 0, layers).map_err(lacks)?;
     if !config.volumes.is_empty() {
@@ -66,6 +65,8 @@ pub fn enter_root(config: &Config) -> Result {
     }
     LINKS.into_iter().try_for_each(|(target, path)| sys::symlink(target, path))?;
     sys::make_folder("/tmp", 0o1777);
+    sys::make_folder("/etc", 0o755);
+    let _has_its_own = sys::symlink("/proc/mounts", "/etc/mtab");
     sys::set_umask(0o022);
     Ok(())
 }

@@ -98,7 +98,6 @@ impl<'a> Network<'a> {
         if let Some(domain) = leases().find_map(|lease| lease.domain.as_ref()) {
             _ = writeln!(resolver, "search {domain}");
         }
-        sys::make_folder("/etc", 0o755);
         for (file, text) in
             [("hostname", format!("{name}\n")), ("hosts", hosts), ("resolv.conf", resolver)]
         {

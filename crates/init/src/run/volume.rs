@@ -22,8 +22,11 @@ const BLOCK: u64 = size_of::<Block>() as u64;
 const MIB: u64 = 1 << 20;
 /// Less has no room for a journal.
 const SMALLEST: u64 = 16 * MIB;
-/// What the last block starts with during a format: these words, and the record's version.
+/// What the last block starts with during a format: these words, and the record's version. The number
+/// of bytes that were found to be blank follows.
 const FORMATTING: &[u8; 24] = b"hardtack format\n\x01\0\0\0\0\0\0\0";
+/// How the first sector starts while the host fills a partition from a disk image.
+const FILLING: &[u8] = b"hardtack filling";
 /// Where ext4's superblock has its magic number.
 const MAGIC: (usize, [u8; 2]) = (0x438, [0x53, 0xef]);
 /// Where it has the folder that it was last mounted on, and what a format puts there. Linux replaces
@@ -35,7 +38,8 @@ const CORRECTED: u16 = 0b11;
 /// What a partition holds, by its first and last blocks.
 #[derive(Debug, PartialEq)]
 enum Contents {
-    InterruptedFormat,
+    /// With the length that it may overwrite.
+    InterruptedFormat(u64),
     Ext4,
     /// Zeros, or somebody's data.
     Unknown,
@@ -43,11 +47,13 @@ enum Contents {
 
 impl Contents {
     fn of(first: &Block, last: &Block) -> Self {
-        let is_ext4 = first[MAGIC.0..].starts_with(&MAGIC.1);
+        let is_ext4 = first[MAGIC.0..].starts_with(&MAGIC.1) && !first.starts_with(FILLING);
         let is_unused = is_ext4 && first[UNUSED.0..].starts_with(UNUSED.1.as_bytes());
         // mke2fs writes nothing to the first block but zeros and the superblock.
-        if last.starts_with(FORMATTING) && (is_unused || first.iter().all(|&byte| byte == 0)) {
-            Self::InterruptedFormat
+        if let Some(&len) = last.strip_prefix(FORMATTING).and_then(<[u8]>::first_chunk)
+            && (is_unused || first.iter().all(|&byte| byte == 0))
+        {
+            Self::InterruptedFormat(u64::from_le_bytes(len))
         } else if is_ext4 {
             Self::Ext4
         } else {
@@ -65,13 +71,16 @@ pub fn mount(volume: &Volume) -> Result {
         disk.read_at(&mut block, at).map(|()| block)
     };
     let contents = Contents::of(&block(0)?, &block(last_block)?);
-    let was_interrupted = contents == Contents::InterruptedFormat;
+    let (was_interrupted, room) = match contents {
+        Contents::InterruptedFormat(len) => (true, len.min(last_block)),
+        _ => (false, last_block),
+    };
     let is_new = contents != Contents::Ext4;
     sys::make_folder(path, 0o755);
     let owner = sys::owner(path)?;
 
     if is_new {
-        let len = volume.size.unwrap_or(u64::MAX).min(last_block);
+        let len = volume.size.unwrap_or(room).min(room);
         if *read_only {
             return Err(format!("{partition} has no ext4 file system, and is `read_only`"));
         } else if len < SMALLEST {
@@ -86,7 +95,7 @@ pub fn mount(volume: &Volume) -> Result {
             ));
         }
         say!("volume {path}: formatting {partition}");
-        disk.write_durably(FORMATTING, last_block)?;
+        disk.write_durably(&[&FORMATTING[..], &len.to_le_bytes()].concat(), last_block)?;
         format(volume, len, !was_interrupted)?;
     } else if !read_only {
         check(volume)?;
@@ -99,7 +108,7 @@ pub fn mount(volume: &Volume) -> Result {
     if is_new {
         sys::set_owner(path, owner)?;
         sys::sync();
-        disk.write_durably(&[0; FORMATTING.len()], last_block)?;
+        disk.write_durably(&[0; size_of::<Block>()], last_block)?;
     }
     Ok(())
 }
@@ -164,8 +173,12 @@ mod tests {
         let ext4 = |folder: &str| block(&[(MAGIC.0, &MAGIC.1), (UNUSED.0, folder.as_bytes())]);
         let firsts = [block(&[]), ext4(UNUSED.1), ext4("/mnt"), ext4(""), block(&[(0, b"LUKS")])];
         let with = |last| firsts.map(|first| Contents::of(&first, &last));
-        let recorded = [InterruptedFormat, InterruptedFormat, Ext4, Ext4, Unknown];
-        assert_eq!(with(block(&[(0, FORMATTING)])), recorded);
+        let recorded = [InterruptedFormat(7), InterruptedFormat(7), Ext4, Ext4, Unknown];
+        assert_eq!(with(block(&[(0, FORMATTING), (24, &[7])])), recorded);
         assert_eq!(with(block(&[])), [Unknown, Ext4, Ext4, Ext4, Unknown]);
+        assert_eq!(
+            Contents::of(&block(&[(0, FILLING), (MAGIC.0, &MAGIC.1)]), &block(&[])),
+            Unknown
+        );
     }
 }
