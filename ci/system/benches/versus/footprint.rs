@@ -38,12 +38,28 @@ pub fn boot() -> Vec<Row> {
     rows(ours, &kvm, &bare)
 }
 
-/// The host's own MiB: the banner's total, less the payload, the guests and unused RAM.
-fn own_memory(machine: &mut Machine) -> u64 {
+/// The banner's MiB: the total, the payload, the guests, and what is unused.
+pub fn memory_line(machine: &mut Machine) -> [u64; 4] {
     let line = machine.expect("hardtack: memory: ");
     let numbers = Vec::from_iter(line.split([' ', ',', ';']).filter_map(|word| word.parse().ok()));
     let [all, payload, guests, _, unused, ..]: [u64; 6] = numbers.try_into().unwrap();
+    [all, payload, guests, unused]
+}
+
+/// The host's own MiB.
+fn own_memory(machine: &mut Machine) -> u64 {
+    let [all, payload, guests, unused] = memory_line(machine);
     all - payload - guests - unused
+}
+
+/// The MiB in use on a KVM host, with its guests' RAM and without.
+pub fn kvm_memory(mut machine: Machine) -> [u64; 2] {
+    machine.type_keys("\r");
+    let found = figures(machine, "memory is counted", 1);
+    let kib = |name| found.iter().find(|figure| figure.name == name).unwrap().value;
+    // Files that nothing maps are the payload, or would have stayed on a disk.
+    let spare = kib("MemFree") + kib("Cached") - kib("Mapped");
+    [spare, spare + kib("Guests")].map(|kib| MACHINE_MIB - kib / 1024)
 }
 
 pub fn memory() -> Vec<Row> {
@@ -53,12 +69,7 @@ pub fn memory() -> Vec<Row> {
 
     let mut machine = job.on(Host::Kvm, Device::Link).boot();
     machine.expect(DONE);
-    machine.type_keys("\r");
-    let found = figures(machine, "memory is counted", 1);
-    let kib = |name| found.iter().find(|figure| figure.name == name).unwrap().value;
-    // Files that nothing maps are the payload, or would have stayed on a disk.
-    let spare = kib("MemFree") + kib("Cached") - kib("Mapped");
-    rows(figure(ours), &figure(MACHINE_MIB - (spare + kib("Guests")) / 1024), &[])
+    rows(figure(ours), &figure(kvm_memory(machine)[1]), &[])
 }
 
 /// The bytes of `.text` in a host with these `features`, each of which is in quotes.

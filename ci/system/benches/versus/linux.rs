@@ -17,8 +17,19 @@ pub const MACHINE_MIB: u64 = 1536;
 const LAN: &str = "user,id=lan,restrict=on,guestfwd=tcp:10.0.2.100:1-cmd:dd of=/dev/null bs=1M,\
                    guestfwd=tcp:10.0.2.100:2-cmd:cat /dev/zero";
 
+/// Makes a bridge of the machine's NIC, if it has one. `join` adds another.
+pub const BRIDGE: &str = "ip link add br0 type bridge; ip link set br0 up
+join() { ip link set $1 master br0; ip link set $1 up; }
+[ ! -e /sys/class/net/eth0 ] || join eth0
+";
+
+/// Lets each of QEMU's threads but the vCPUs run on any CPU.
+pub const FREE_THREADS: &str = "for pid in $(pidof qemu-system-x86_64); do
+    for task in /proc/$pid/task/*; do grep -q KVM $task/comm || taskset -p ff ${task##*/} >/dev/null; done
+done";
+
 /// After a line is typed, prints how much of its guests' RAM is resident, and what is free.
-const KVM_MEMORY: &str = r#"read -r _
+pub const KVM_MEMORY: &str = r#"read -r _
 cat /proc/[0-9]*/smaps | awk -v ram=$((GUEST_MIB * 1024)) '
     /^Size:/ { size = $2 } /^Rss:/ && size == ram { sum += $2 } END { print "Guests:", sum, "kB" }'
 grep -E '^(MemFree|Cached|Mapped):' /proc/meminfo | tr -s ' '
@@ -115,14 +126,9 @@ impl Job {
     fn kvm_host(&self, device: Device) -> KvmHost {
         let (modules, mut script) = match device {
             Device::None | Device::Disk => ("", String::new()),
-            Device::Link | Device::Uplink => (
-                "virtio_pci virtio_net bridge vhost_net",
-                String::from(
-                    "ip link add br0 type bridge; ip link set br0 up
-                    join() { ip link set $1 master br0; ip link set $1 up; }
-                    [ ! -e /sys/class/net/eth0 ] || join eth0\n",
-                ),
-            ),
+            Device::Link | Device::Uplink => {
+                ("virtio_pci virtio_net bridge vhost_net", String::from(BRIDGE))
+            }
         };
         for index in 0..self.guests {
             let devices = match device {
@@ -148,9 +154,7 @@ impl Job {
         }
         writeln!(
             script,
-            "for pid in $(pidof qemu-system-x86_64); do for task in /proc/$pid/task/*; do
-                grep -q KVM $task/comm || taskset -p ff ${{task##*/}} >/dev/null
-            done; done
+            "{FREE_THREADS}
             GUEST_MIB={GUEST_MIB}; {KVM_MEMORY}echo memory is counted"
         )
         .unwrap();

@@ -1,6 +1,7 @@
 //! Hardtack beside Linux KVM in the same emulator. `ci/bench` runs this, and docs/performance.md
 //! has the method.
 
+mod container;
 mod exits;
 mod footprint;
 mod io;
@@ -14,13 +15,14 @@ use table::Row;
 
 type Part = fn() -> Vec<Row>;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("qemu", exits::on_qemu),
     ("vt-x", exits::on_vt_x),
     ("next-rip", exits::with_next_rip),
     ("computing", exits::of_a_computing_guest),
     ("boot", footprint::boot),
     ("memory", footprint::memory),
+    ("container", container::first_answer),
     ("code", footprint::code),
     ("link", io::link),
     ("uplink", io::uplink),
