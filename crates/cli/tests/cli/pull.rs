@@ -23,7 +23,7 @@ fn shell_with(image: &str) -> Shell {
     shell.program("hardtack", &format!("{ISOLATE}\nexec env $WITH '{hardtack}' \"$@\""));
     // With a kernel of its own, the guest has nothing to fetch but its image.
     shell.ok(&format!(
-        "printf '[guests.db]\\nkernel = \"k\"\\ncontainer = \"{image}\"\\n' >appliance.toml"
+        "printf '[guests.db]\\ncontainer = \"{image}\"\\nkernel = \"k\"\\n' >appliance.toml"
     ));
     shell
 }
