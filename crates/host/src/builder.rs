@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use hardtack_cpu::Backend;
-use hardtack_manifest::{layout, limit};
+use hardtack_manifest::limit;
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_platform::{Cpus, IO_BELL, Machine, read_cmos};
 use hardtack_sync::Doorbell;
@@ -110,7 +110,7 @@ impl Builder<'_> {
         let date = date(machine);
         for (spec, placed) in specs.iter_mut().zip(&plan.placement.guests) {
             machine.prefer_node(placed.node);
-            let ram = layout::ram(spec.config.memory);
+            let ram = spec.config.memory_ranges();
             guests.extend([build_guest(machine, spec, &ram, new_memory, console, attach, date)?]);
         }
         let (power, default) = (machine.power, plan.payload.host().when_all_stopped);

@@ -1,10 +1,12 @@
 //! One guest's description: plain data that borrows nothing, so it can move into the guest's own
 //! address space.
 
+use core::ops::Range;
+
 use hardtack_types::GuestPhysAddr;
 use heapless::{String, Vec};
 
-use crate::layout::RAM_GRANULE;
+use crate::layout::{self, LOW_RAM_LIMIT, RAM_GRANULE, rom};
 use crate::spec::{DiskRecord, GuestRecord, SegmentRecord, setting};
 use crate::{Extent, IdentityAt, Supervision, Target, limit};
 
@@ -124,9 +126,45 @@ impl Entry {
     pub const CODE_SELECTOR: u16 = 0x10;
     /// The selector in DS, ES, FS, GS and SS.
     pub const DATA_SELECTOR: u16 = 0x18;
+    /// As `eip`, it starts the CPU as after a reset instead, in real mode.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub const RESET_VECTOR: u32 = 0xffff_fff0;
+}
+
+/// The kind of a guest's firmware. Internal to Hardtack's crates.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Firmware {
+    /// It is only in the ROM.
+    Uefi,
+    /// A segment has a copy of it in RAM, below 1 MiB.
+    Bios,
 }
 
 impl Guest {
+    /// Its firmware, if it starts at the reset vector. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[inline]
+    pub fn firmware(&self) -> Option<Firmware> {
+        let has_copy = self.segments.iter().any(|segment| segment.at.0 < LOW_RAM_LIMIT);
+        let kind = if has_copy { Firmware::Bios } else { Firmware::Uefi };
+        (self.entry.eip == Entry::RESET_VECTOR).then_some(kind)
+    }
+
+    /// Its RAM and its ROM, in rising order. Some may be empty. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn memory_ranges(&self) -> [Range<u64>; 3] {
+        let [low, high] = layout::ram(self.memory);
+        [low, self.firmware().map_or(0..0, |_| rom::RANGE), high]
+    }
+
+    /// The bytes of those ranges. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn memory_with_rom(&self) -> u64 {
+        self.memory_ranges().into_iter().map(|range| range.end.saturating_sub(range.start)).sum()
+    }
+
     /// The sections that this guest needs. Others may share them, and one may come twice.
     pub fn sections(&self) -> impl Iterator<Item = Extent> {
         let segments = self.segments.iter().map(|segment| segment.section);

@@ -56,12 +56,40 @@ pub mod bios {
     ];
 }
 
+/// The memory below 4 GiB that only a guest with firmware has. It can write there, as to RAM, and each
+/// boot starts with a fresh copy. Internal to Hardtack's crates.
+#[doc(hidden)]
+pub mod rom {
+    use core::ops::Range;
+
+    use hardtack_types::{GuestPhysAddr, MIB};
+
+    use super::{HIGH_RAM, RAM_GRANULE};
+
+    /// The firmware is at the end, and has at most this many bytes.
+    pub const MAX_FIRMWARE: u64 = 4 * MIB;
+    /// It starts with a table that has an entry for each key of fw_cfg. The items follow.
+    pub const RANGE: Range<u64> = HIGH_RAM - MAX_FIRMWARE - RAM_GRANULE..HIGH_RAM;
+    /// The number of those entries.
+    pub const KEYS: u16 = 64;
+    /// The most bytes of an item.
+    pub const MAX_ITEM: u32 = 128 << 10;
+
+    /// The entry of `key`: 32 bits of its item's address, and 32 of its length.
+    pub fn item_entry(key: u16) -> Option<GuestPhysAddr> {
+        (key < KEYS).then_some(GuestPhysAddr(RANGE.start | u64::from(key) << 3))
+    }
+}
+
 /// The first port of each device that is not at a place fixed by the PC.
 pub mod port {
     /// The 16550A, eight ports.
     pub const COM1: u16 = 0x3f8;
     /// The pvpanic byte.
     pub const PVPANIC: u16 = 0x505;
+    /// fw_cfg, if the guest has firmware. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub const FW_CFG: u16 = 0x510;
     /// ACPI PM1 status and enable, two bytes each.
     pub const PM1_EVENT: u16 = 0x600;
     /// ACPI PM1 control, two bytes.
@@ -133,6 +161,13 @@ pub mod slot {
     pub const FIRST_CUSTOM: u8 = 26;
     /// The watchdog.
     pub const WATCHDOG: u8 = 31;
+    /// The ISA bridge of a guest with firmware, which looks for it nowhere else.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub const ISA_BRIDGE: u8 = 31;
+    /// The watchdog of such a guest. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub const FIRMWARE_WATCHDOG: u8 = 30;
     /// The number of slots.
     pub const COUNT: u8 = 32;
 }

@@ -36,6 +36,8 @@ pub mod budget;
 pub mod chipset;
 mod compat;
 pub mod disk;
+#[doc(hidden)]
+pub mod fw_cfg;
 pub mod ioapic;
 pub mod kvmclock;
 pub mod lapic;

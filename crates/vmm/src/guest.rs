@@ -19,6 +19,7 @@ use crate::lifecycle::{BootSource, Lifecycle};
 use crate::machine::attached::{Devices, Location};
 use crate::machine::baked_disk::Overlay;
 use crate::machine::block::{BlockChannel, HostDrive};
+use crate::machine::firmware;
 use crate::machine::health::HealthMonitor;
 use crate::machine::interrupts::{InterruptController, VcpuHandle};
 use crate::machine::net::{Nic, SwitchPort};
@@ -133,9 +134,14 @@ impl Guest {
             }
         }
         let health = HealthMonitor::new(&config.supervision, Instant::ZERO, false);
-        let health = devices.attach(arena, Location::Pci(slot::WATCHDOG), health)?;
-        devices.attach(arena, Location::Pci(HostBridge::SLOT), HostBridge)?;
-        (parts.attach)(&mut Board::new(&config.name, arena, &mut devices))
+        let firmware = config.firmware().filter(|_| cfg!(feature = "firmware"));
+        let watchdog = firmware.map_or(slot::WATCHDOG, |_| slot::FIRMWARE_WATCHDOG);
+        let health = devices.attach(arena, Location::Pci(watchdog), health)?;
+        match firmware {
+            Some(kind) => firmware::attach(&mut devices, arena, kind)?,
+            None => _ = devices.attach(arena, Location::Pci(HostBridge::SLOT), HostBridge)?,
+        }
+        (parts.attach)(&mut Board::new(&config, watchdog, arena, &mut devices))
             .map_err(|why| BuildError::Device(config.name.clone(), why))?;
 
         let vcpus = wakers.iter().zip(&channel.vitals.exits);
@@ -164,7 +170,7 @@ impl Guest {
     /// The RAM that `config` takes, but for a few hundred KiB of state.
     pub fn ram_needed(config: &hardtack_manifest::Guest) -> u64 {
         let overlays = config.disks.iter().map(|disk| BakedDisk::memory_needed(disk.overlay));
-        overlays.fold(config.memory, u64::saturating_add)
+        overlays.fold(config.memory_with_rom(), u64::saturating_add)
     }
 
     /// The guest's RAM.

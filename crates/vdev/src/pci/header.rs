@@ -20,7 +20,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    fn read(self, dword: u8) -> u32 {
+    pub(super) fn read(self, dword: u8) -> u32 {
         let [class, subclass, interface] = self.class;
         match dword {
             pci::VENDOR_ID | pci::SUBSYSTEM_VENDOR_ID => join16(self.device, self.vendor),

@@ -16,9 +16,12 @@
 mod address;
 mod header;
 mod msix;
+mod q35;
 
 pub(crate) use address::ByteLanes;
 pub use address::{ConfigAddress, ConfigPorts, PortRead};
 pub use header::HostBridge;
 pub(crate) use header::{Header, Identity};
 pub(crate) use msix::Msix;
+#[doc(hidden)]
+pub use q35::Q35;

@@ -18,7 +18,7 @@ use crate::machine::ports::Port;
 pub const MAX_MAPPED: usize = 16;
 /// The most custom virtio devices that one guest can have.
 pub const MAX_VIRTIO: usize = (slot::WATCHDOG - slot::FIRST_CUSTOM) as usize;
-const _: () = assert!(slot::COUNT as usize + MAX_MAPPED <= MAX_DEVICES);
+const _: () = assert!(slot::COUNT as usize + MAX_MAPPED < MAX_DEVICES);
 
 /// Puts devices on one guest's board.
 pub type Attach = fn(&mut Board) -> Result<(), Refusal>;
@@ -41,7 +41,7 @@ pub enum Refusal {
 
 /// One guest's machine, while it is put together.
 pub struct Board<'a, 'pool> {
-    guest: &'a str,
+    guest: &'a hardtack_manifest::Guest,
     arena: &'a mut Arena<'pool>,
     devices: &'a mut Devices,
     /// The devices at ports and in memory.
@@ -50,18 +50,20 @@ pub struct Board<'a, 'pool> {
 }
 
 impl<'a, 'pool> Board<'a, 'pool> {
+    /// Custom devices get the slots below `first_taken`.
     pub(crate) fn new(
-        guest: &'a str,
+        guest: &'a hardtack_manifest::Guest,
+        first_taken: u8,
         arena: &'a mut Arena<'pool>,
         devices: &'a mut Devices,
     ) -> Self {
-        let free_slots = slot::FIRST_CUSTOM..slot::WATCHDOG;
+        let free_slots = slot::FIRST_CUSTOM..first_taken;
         Self { guest, arena, devices, mapped: heapless::Vec::new(), free_slots }
     }
 
     /// The guest's name.
     pub fn guest(&self) -> &'a str {
-        self.guest
+        &self.guest.name
     }
 
     /// Puts `device` at `ports`, with an ISA interrupt `line` or none. The free lines are 3, 5, 6,
@@ -82,7 +84,7 @@ impl<'a, 'pool> Board<'a, 'pool> {
     }
 
     /// Likewise at guest-physical `addresses`, which lie between 0xE010_0000 and 4 GiB, and outside
-    /// the APICs' pages.
+    /// the APICs' pages and any firmware's last 6 MiB.
     pub fn memory(
         &mut self,
         addresses: RangeInclusive<u64>,
@@ -95,7 +97,7 @@ impl<'a, 'pool> Board<'a, 'pool> {
             0..=layout::ECAM.end - 1,
             page(layout::IO_APIC),
             page(layout::LOCAL_APIC),
-            layout::HIGH_RAM..=u64::MAX,
+            self.guest.firmware().map_or(layout::HIGH_RAM, |_| layout::rom::RANGE.start)..=u64::MAX,
         ];
         let others = self.mapped.iter().filter(|other| matches!(other.location, Location::Mmio(_)));
         let others = others.map(|other| other.window()).map(|at| at.start..=at.end.wrapping_sub(1));
@@ -204,7 +206,12 @@ mod tests {
 
     fn with_board(test: impl FnOnce(&mut Board)) {
         let pool = FramePool::over(vec![0xaa; 1 << 20].leak());
-        test(&mut Board::new("web", &mut Arena::new(&pool), &mut Devices::default()));
+        test(&mut Board::new(
+            &Default::default(),
+            slot::WATCHDOG,
+            &mut Arena::new(&pool),
+            &mut Devices::default(),
+        ));
     }
 
     #[test]

@@ -10,6 +10,7 @@ pub(crate) mod baked_disk;
 pub(crate) mod block;
 pub(crate) mod bus;
 pub(crate) mod device;
+pub(crate) mod firmware;
 pub(crate) mod health;
 pub(crate) mod interrupts;
 pub(crate) mod net;

@@ -170,6 +170,12 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
 }
 
 fn entry_state(entry: &Entry) -> State {
+    if cfg!(feature = "firmware") && entry.eip == Entry::RESET_VECTOR {
+        // Intel SDM vol. 3, table 10-1.
+        let mut state = State::real_mode(0xf0);
+        (state.cs.base, state.rip) = (0xffff_0000, 0xfff0);
+        return state;
+    }
     let gdt = DescriptorTable { base: entry.gdt_base.into(), limit: entry.gdt_limit };
     let mut state = State::flat(Entry::CODE_SELECTOR, Entry::DATA_SELECTOR, gdt);
     state.rip = entry.eip.into();
