@@ -1,6 +1,6 @@
 //! A container's process, from its start to its end.
 
-use hardtack_system_tests::{Appliance, pack_programs, products, sh};
+use hardtack_system_tests::{Appliance, Qemu, command, folder, pack_programs, products, sh};
 
 use crate::support::{and_container, data_on, image, make_disk, on_partition, with_disk};
 
@@ -133,4 +133,38 @@ fn a_container_runs_on_vt_x() {
     let mut machine =
         and_container(Appliance::default(), "app").set("net", "false").bochs().slow().boot();
     machine.expect("hardtack: app stopped: exit status 7");
+}
+
+/// A `docker-archive` with a health check, which umoci cannot write, in a Compose file's project.
+#[test]
+#[ignore = "slow"]
+fn a_compose_file_boots_in_the_order_of_its_health_checks() {
+    // The clock is wrong until the init has corrected it.
+    let script = "date -s 2001-01-01; until [ $(date +%Y) -gt 2001 ]; do sleep 1; done
+        httpd -h /data; exec sleep 1d";
+    image("db", script, "");
+    sh(&format!(
+        r#"mkdir saved; skopeo copy -q oci:image:db docker-archive:plain.tar; tar -xf plain.tar -C saved
+        check='{{ "Test": ["CMD-SHELL", "wget -q -O - localhost/ration"] }}'
+        jq ".config.Healthcheck = $check" saved/$(jq -r '.[0].Config' saved/manifest.json) >config
+        name=$(sha256sum <config | cut -c -64).json; mv config saved/$name
+        jq ".[0].Config = \"$name\"" saved/manifest.json >manifest; mv -f manifest saved/manifest.json
+        tar -cf db.tar -C saved .; mv plain.tar app.tar
+        echo 'services:
+          db: {{ build: ., mem_limit: 128m }}
+          app:
+            build: .
+            mem_limit: 128m
+            command: sh -c "echo got $$(wget -qO - db/ration)"
+            depends_on: {{ db: {{ condition: service_healthy }} }}' >compose.yaml
+        export HARDTACK_FULL_HOST=1
+        '{0}' new --from compose.yaml; '{0}' build"#,
+        command().display()
+    ));
+    let mut machine =
+        Qemu::new(&["db", "app"]).file("-kernel", &folder().join("appliance.img")).boot();
+    machine.expect("hardtack: db is ready");
+    machine.expect("hardtack: app started");
+    machine.expect("hardtack: app stopped: exit status 0");
+    assert!(machine.lines().contains(&"[app] got biscuit".into()));
 }
