@@ -22,7 +22,7 @@ use crate::{
 use files::{Cache, open_beside};
 pub(crate) use files::{Files, product, resolve};
 pub(crate) use guest::Guest;
-use recipe::recipe;
+use recipe::Fetched;
 pub use recipe::recipes;
 
 /// An appliance file's guests, checked and ready to bake.
@@ -48,25 +48,26 @@ impl Appliance {
         for Spanned { value, span } in &paths {
             microcode.add(&resolve(file, value), span)?;
         }
-        let open = |guest: &config::Guest| {
-            let image = guest.container.as_ref().map(|keys| container::open(file, keys));
-            Ok((recipe(file, guest)?, image.transpose()?.flatten()))
-        };
-        let fetched = guests.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let fetched = guests.iter().map(|guest| Fetched::open(file, guest));
+        let fetched = fetched.collect::<Result<Vec<_>>>()?;
         check_fetched(file, &guests, &fetched)?;
 
         let mut inputs = vec![file.to_owned()];
         inputs.append(&mut microcode.inputs);
         let mut cache = Cache::default();
-        let load = |(guest, (recipe, image)): (_, (Option<Recipe>, Option<_>))| {
-            inputs.extend(recipe.iter().flat_map(Recipe::inputs));
+        let load = |(guest, fetched): (_, Fetched)| {
+            inputs.extend(fetched.recipes().flat_map(Recipe::inputs));
+            let Fetched { recipe, firmware, image } = fetched;
             let mut files =
-                Files { appliance: file, recipe, opened: &mut inputs, cache: &mut cache };
+                Files { appliance: file, recipe, firmware, opened: &mut inputs, cache: &mut cache };
             Guest::load(guest, image.as_ref(), &host, &mut files)
         };
         let guests = guests.into_iter().zip(fetched).map(load).collect::<Result<Vec<_>>>()?;
         if guests.iter().flat_map(|guest| &guest.disks).any(|disk| disk.target.is_none()) {
             features.insert("baked-disks");
+        }
+        if guests.iter().any(|guest| guest.info.firmware.is_some()) {
+            features.insert("firmware");
         }
         let microcode = microcode.section();
         let warnings = start.take_warnings();
@@ -176,19 +177,11 @@ fn host_package(appliance: &Path, Spanned { value, span }: &Spanned<String>) -> 
 }
 
 /// Fails, with the command to run as the remedy, if a guest's recipe or image has not been fetched.
-fn check_fetched(
-    file: &Path,
-    guests: &[config::Guest],
-    inputs: &[(Option<Recipe>, Option<hardtack_oci::Image>)],
-) -> Result<()> {
-    let missing = guests.iter().zip(inputs).filter(|(guest, (recipe, image))| {
-        recipe.as_ref().is_some_and(|recipe| recipe.products().is_none())
-            || guest.container.is_some() && image.is_none()
-    });
-    let (names, keys): (Vec<_>, Vec<_>) = missing
-        .map(|(it, _)| (it.name(), it.source.as_ref().or(it.container.as_ref().map(|c| &c.image))))
-        .unzip();
-    let Some(Some(first)) = keys.first() else { return Ok(()) };
+fn check_fetched(file: &Path, guests: &[config::Guest], fetched: &[Fetched]) -> Result<()> {
+    let missing = guests.iter().zip(fetched);
+    let missing = missing.filter_map(|(guest, parts)| Some((guest.name(), parts.missing(guest)?)));
+    let (names, keys): (Vec<_>, Vec<_>) = missing.unzip();
+    let Some(first) = keys.first() else { return Ok(()) };
 
     // Under Cargo in a checkout, `hardtack` may not be installed, but the alias is there.
     let here = env::current_dir().unwrap_or_default();
@@ -199,7 +192,7 @@ fn check_fetched(
     let file = shell_quote(&file.to_string_lossy());
     let list = names.join(",");
     let verb = if names.len() == 1 { "has" } else { "have" };
-    Err(first.span.error(
+    Err(first.error(
         format!("{} {verb} not been fetched", names.join(" and ")),
         format!("run: {cargo}hardtack fetch {file} --guests {list}"),
     ))

@@ -13,8 +13,8 @@ use std::ffi::CStr;
 use std::mem::offset_of;
 use std::ops::Range;
 
-use hardtack_manifest::Entry;
 use hardtack_manifest::layout::{self, LOW_RAM_LIMIT, RAM_GRANULE};
+use hardtack_manifest::{Entry, IdentityAt};
 use hardtack_types::{GuestPhysAddr, PAGE_SIZE, low32, to_usize};
 
 use crate::content::Content;
@@ -29,7 +29,25 @@ use spec::linux::{self, E820};
 /// The longest command line, whatever the kernel.
 const MAX_CMDLINE: usize = 8191;
 
-/// The contents of a guest's RAM and registers at its first instruction.
+/// The contents of a guest's memory and registers at its first instruction.
+pub struct PowerOnState {
+    /// The builder's own tables, and their address.
+    pub tables: (GuestPhysAddr, Vec<u8>),
+    /// Where the host writes the guest's UUID and instance ID.
+    pub identity_at: IdentityAt,
+    pub segments: Vec<(GuestPhysAddr, Content)>,
+    pub seed: Option<(GuestPhysAddr, usize)>,
+    pub entry: Entry,
+}
+
+impl From<BootState> for PowerOnState {
+    fn from(BootState { firmware, segments, seed, entry, .. }: BootState) -> Self {
+        let tables = (firmware::START, firmware.bytes().into());
+        Self { tables, identity_at: firmware.identity_at, segments, seed, entry }
+    }
+}
+
+/// That state for a kernel that the builder loads.
 pub struct BootState {
     pub firmware: Firmware,
     /// The kernel's part below the firmware, its part above it, and the initrds. Empty ones are

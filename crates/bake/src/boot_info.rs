@@ -1,6 +1,6 @@
 //! What the builder decided about each guest's boot, and how that is recorded in an image.
 
-use std::{fmt, iter};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,9 @@ pub struct BootInfo {
     /// The guest's name.
     #[serde(skip)]
     pub guest: String,
+    /// The firmware that boots its disks, in place of a kernel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<String>,
     /// The digest of a container's image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -60,7 +63,10 @@ impl fmt::Display for BootInfo {
             .chain(self.entry.iter().map(|entry| ("entry", entry.as_str())))
             .chain(self.kernel.iter().map(|kernel| ("kernel", kernel.as_str())))
             .chain(self.initrds.iter().map(|initrd| ("initrd", initrd.as_str())))
-            .chain(iter::once(("cmdline", self.cmdline.as_str())))
+            .chain([self
+                .firmware
+                .as_ref()
+                .map_or(("cmdline", &*self.cmdline), |it| ("firmware", it))])
             .chain(seed);
         for (topic, text) in rows {
             writeln!(f, "  {topic:9}{}", printable(text))?;

@@ -2,6 +2,7 @@
 
 pub mod container;
 mod disk;
+pub mod firmware;
 pub mod host_build;
 mod network;
 mod packages;
@@ -66,6 +67,7 @@ const HOST_KEYS: Keys = Keys {
 const GUEST_KEYS: Keys = Keys {
     of: "a guest",
     known: &[
+        "firmware",
         "kernel",
         "initrd",
         "cmdline",
@@ -100,6 +102,7 @@ const GUEST_KEYS: Keys = Keys {
     synonyms: &[
         ("append", "cmdline"),
         ("args", "cmdline"),
+        ("bios", "firmware"),
         ("cloud_init", "user_data"),
         ("cmd", "command"),
         ("cores", "cpus"),
@@ -146,6 +149,7 @@ pub struct Guest {
     pub source: Option<Spanned<String>>,
     pub packages: Option<packages::Packages>,
     pub container: Option<container::Container>,
+    pub firmware: Option<firmware::Firmware>,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
@@ -347,6 +351,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
         source: table.read("source", read_path)?,
         packages: table.read("packages", packages::read)?.filter(|names| !names.value.is_empty()),
         container,
+        firmware: firmware::read(&table)?,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },

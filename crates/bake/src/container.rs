@@ -4,14 +4,13 @@
 mod process;
 mod user;
 
-use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::fs::{File, Permissions};
 use std::mem;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hardtack_init::config as init;
-use hardtack_manifest::{Host, checksum};
+use hardtack_manifest::Host;
 use hardtack_oci::{Extra, Image, Lock, Root, Source, Store};
 
 use crate::appliance::{Files, product, resolve};
@@ -21,15 +20,8 @@ use crate::error::{SourceSpan, Spanned};
 use crate::initrd::Initrd;
 use crate::input::{InputFile, cache_write_error};
 use crate::provision::archive::Archive;
-use crate::temp_file::TempFile;
 use crate::{Error, Result, cache_dir, cmdline};
 
-/// The stock recipe of the kernel, its modules and the tools for volumes, and that recipe's files.
-const RECIPE: [(&str, &str); 3] = [
-    ("container.toml", include_str!("../guests/container.toml")),
-    ("container.sh", include_str!("../guests/container.sh")),
-    ("debian-archive.sh", include_str!("../guests/debian-archive.sh")),
-];
 /// The kernel's options, before the guest's own.
 const OPTIONS: &str = "quiet";
 /// The files that the init writes, unless the guest's `files` has them.
@@ -50,22 +42,6 @@ pub struct Plan {
 struct FileSystem {
     index: Root,
     file: File,
-}
-
-/// Writes the stock recipe into the cache, and returns its path.
-pub fn recipe() -> Result<PathBuf> {
-    let key = checksum(RECIPE.map(|(_, text)| text).concat().as_bytes());
-    let folder = cache_dir().join(format!("recipes/{key:016x}"));
-    for (name, text) in RECIPE.into_iter().filter(|(name, _)| !folder.join(name).exists()) {
-        let write = || {
-            fs::create_dir_all(&folder)?;
-            let temp = TempFile::new(&folder)?;
-            temp.file().write_all(text.as_bytes())?;
-            temp.persist(&folder.join(name))
-        };
-        write().map_err(cache_write_error)?;
-    }
-    Ok(folder.join(RECIPE[0].0))
 }
 
 /// Where the image of a `container` in the `appliance` file is.

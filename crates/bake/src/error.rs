@@ -32,6 +32,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn with_remedy(self, remedy: String) -> Self {
+        Self { remedy, ..self }
+    }
+
     /// Attaches `span`, unless the error already has a more precise one.
     pub(crate) fn at(mut self, span: &SourceSpan) -> Self {
         self.span.get_or_insert_with(|| span.clone());

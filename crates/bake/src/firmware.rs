@@ -7,10 +7,15 @@
 //! 0xf0000  SMBIOS
 //! 0xffff0  the reset vector
 //! ```
+//!
+//! A guest with real firmware gets the same tables through `fw_cfg` instead: see [`rom`].
 
 mod acpi;
 mod dsdt;
+mod fw_cfg;
+pub mod rom;
 mod smbios;
+mod table_loader;
 
 use std::ops::Range;
 
@@ -84,7 +89,7 @@ impl Firmware {
         let (smbios, identity_at) = smbios::tables(guest, credentials, spec::SMBIOS);
         let mut firmware = Self { bytes, boot_data: START.0..spec::BOOT_DATA_END, identity_at };
         firmware.write(EBDA, &[spec::EBDA_KIB]);
-        firmware.write(RSDP, &acpi::tables(&guest.settings, RSDP));
+        firmware.write(RSDP, &acpi::tables(&guest.settings, false, RSDP));
         firmware.write(spec::SMBIOS, &smbios);
         firmware.write(spec::RESET_VECTOR, &spec::RESET.concat());
         let gdt_base = firmware.add(&spec::GDT.map(u64::to_le_bytes));

@@ -17,7 +17,7 @@ use crate::content::Content;
 use crate::error::SourceSpan;
 use crate::host::headers;
 use crate::temp_file::TempFile;
-use crate::{Appliance, BootInfo, Error, HostBinary, Needs, Result, Size, cache_dir, firmware};
+use crate::{Appliance, BootInfo, Error, HostBinary, Needs, Result, Size, cache_dir};
 
 /// The progress of packing one kernel, initrd or disk.
 #[derive(Clone, Copy, Debug)]
@@ -165,9 +165,9 @@ impl<'a> Packer<'a> {
     fn guest(&mut self, guest: &'a Guest) -> Result<manifest::Guest> {
         let Guest { settings, span, boot, disks, .. } = guest;
         self.guest = &settings.name;
-        let section = self.writer.section_of(boot.firmware.bytes());
+        let section = self.writer.section_of(&boot.tables.1);
         let section = section.map_err(Error::io("write", self.output))?;
-        let mut segments = vec![Segment { at: firmware::START, section }];
+        let mut segments = vec![Segment { at: boot.tables.0, section }];
         for (at, content) in &boot.segments {
             segments.push(Segment { at: *at, section: self.pack(content, span)? });
         }
@@ -186,7 +186,7 @@ impl<'a> Packer<'a> {
             segments: segments.into_iter().collect(),
             disks: disks.collect::<Result<_>>()?,
             seed: boot.seed,
-            identity_at: boot.firmware.identity_at,
+            identity_at: boot.identity_at,
             entry: boot.entry,
             ..settings.clone()
         })

@@ -57,7 +57,9 @@ impl Needs {
     /// The needs of an image of `len` bytes. `features` are its host's, or `None` to assume all.
     pub(crate) fn of(payload: &PayloadFile, len: u64, features: Option<&[&str]>) -> Self {
         let guests = Vec::from_iter(payload.manifest().guests());
-        let ram = |guest: &Guest| guest.memory + guest.disks.iter().map(|d| d.overlay).sum::<u64>();
+        let ram = |guest: &Guest| {
+            guest.memory_with_rom() + guest.disks.iter().map(|d| d.overlay).sum::<u64>()
+        };
         let used = guests.iter().map(ram).sum::<u64>() + len;
         let built = |kind: &[(&'static str, &str)]| {
             let has = |feature| features.is_none_or(|features| features.contains(&feature));

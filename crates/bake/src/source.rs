@@ -4,6 +4,7 @@
 
 mod error;
 mod fetch;
+pub(crate) mod stock;
 #[cfg(test)]
 mod tests;
 

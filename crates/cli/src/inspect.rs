@@ -156,6 +156,7 @@ fn parts(payload: &PayloadFile, guest: &manifest::Guest, step: &Step) -> Result<
     // The tables come first, then the kernel, and the initrds lie above its entry.
     let loaded = guest.segments.iter().enumerate().map(|(index, segment)| match index {
         0 => part("tables", segment.section),
+        _ if guest.firmware().is_some() => part("firmware", segment.section),
         _ if segment.at.0 <= guest.entry.eip.into() => part("kernel", segment.section),
         _ => part("initrd", segment.section),
     });

@@ -96,7 +96,7 @@ pub fn code() -> Vec<Row> {
         figure("host code, only `vmx`", text_with("'vmx'")),
     ];
     for (base, features) in [
-        ("svm", &["vmx", "baked-disks", "network", "storage"][..]),
+        ("svm", &["vmx", "baked-disks", "firmware", "network", "storage"][..]),
         ("network", &["intel-nic", "virtio-net"]),
         ("storage", &["ahci", "nvme", "virtio-blk", "virtio-scsi"]),
     ] {

@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::config;
+use crate::config::firmware::Firmware;
 use crate::config::provision::Data;
 use crate::disk::RawDiskCache;
 use crate::error::{SourceSpan, Spanned};
@@ -49,6 +50,8 @@ pub struct Cache {
 pub struct Files<'a> {
     pub appliance: &'a Path,
     pub recipe: Option<Recipe>,
+    /// The recipe of the stock firmware, if the guest has that.
+    pub firmware: Option<Recipe>,
     /// Every path opened so far, for `Appliance::inputs`.
     pub opened: &'a mut Vec<PathBuf>,
     pub cache: &'a mut Cache,
@@ -75,6 +78,20 @@ impl Files<'_> {
             Data::Text(text) => {
                 InputFile::from_bytes("this text".into(), &text.span, text.value.as_bytes())
             }
+        }
+    }
+
+    pub fn firmware(&mut self, firmware: &Firmware) -> Result<InputFile> {
+        match firmware {
+            Firmware::Stock(Spanned { value: name, span }) => {
+                let products =
+                    self.firmware.as_ref().and_then(Recipe::products).unwrap_or_default();
+                InputFile::open(products.join(name), span, "remove its folder, and fetch again")
+            }
+            Firmware::File(path) => self.open(path).map_err(|error| {
+                let remedy = format!("write \"uefi\", \"bios\" or a path: {}", error.remedy());
+                error.with_remedy(remedy)
+            }),
         }
     }
 

@@ -6,12 +6,13 @@ use hardtack_manifest as manifest;
 
 use super::files::Files;
 use super::root;
-use crate::boot::{self, BootState};
+use crate::boot::{self, BootState, PowerOnState};
 use crate::content::Content;
 use crate::discover::{self, BootFiles, Volumes};
 use crate::error::{SourceSpan, Spanned};
 use crate::file_kind::FileKind;
-use crate::initrd::Initrd;
+use crate::firmware::rom;
+use crate::initrd::{Initrd, Listing};
 use crate::input::InputFile;
 use crate::provision::guest_os::GuestOs;
 use crate::source::Recipe;
@@ -21,7 +22,7 @@ use crate::{BootInfo, Error, Result, cmdline, config, container, disk, provision
 pub struct Guest {
     pub settings: manifest::Guest,
     pub span: SourceSpan,
-    pub boot: BootState,
+    pub boot: PowerOnState,
     pub disks: Vec<Disk>,
     pub info: BootInfo,
 }
@@ -32,7 +33,7 @@ pub struct Disk {
     pub overlay: u64,
     pub keep_changes: bool,
     pub target: Option<manifest::Target>,
-    /// The checksum of the guest's kernel if the disk has a `target`, and otherwise zero.
+    /// The checksum of the guest's kernel if it has one and the disk has a `target`, and otherwise zero.
     pub kernel: u64,
 }
 
@@ -51,9 +52,12 @@ impl Guest {
         if guest.kernel.is_none() {
             files.default_to_products(&mut guest);
         }
+        if let Some(firmware) = &guest.firmware {
+            let firmware = files.firmware(firmware)?;
+            return Self::with_firmware(guest, &firmware, files);
+        }
         let named = guest.kernel.as_ref().map(|kernel| files.open(kernel)).transpose()?;
-        let images = guest.disks.iter().flatten().map(|disk| volumes(disk, files));
-        let images = images.collect::<Result<Vec<_>>>()?;
+        let images = images(&guest, files)?;
         let found = named.map_or_else(|| discover::kernel(&guest, &images), BootFiles::in_file)?;
         let recipe_options = files.recipe.as_ref().and_then(Recipe::cmdline).unwrap_or_default();
         let options = cmdline::join(&recipe_options, &found.options);
@@ -75,18 +79,12 @@ impl Guest {
         let boot =
             BootState::plan(&guest, &found.kernel, &initrd, &credentials(&guest, &keys, files)?)?;
 
-        let disks = guest.disks.iter().flatten().zip(&images);
-        let disks =
-            disks.map(|(disk, image)| Disk::new(disk, image.as_ref(), &guest, &found.kernel));
-        let mut disks = disks.collect::<Result<Vec<_>>>()?;
-        if let Some(data) = &guest.provision.user_data {
-            let seed = provision::seed_disk(guest.name(), &files.data(data)?, &keys)?;
-            disks.push(Disk::seed(seed, disks.len())?);
-        }
+        let mut disks = disks(&guest, &images, Some(&found.kernel), &keys, files)?;
         disks.extend(container.as_ref().map(|container| Disk::read_only(&container.root)));
         let (image, command) = container.map(|it| (it.digest, it.command)).unzip();
         let info = BootInfo {
             guest: guest.name().into(),
+            firmware: None,
             image,
             command,
             entry: found.entry,
@@ -95,8 +93,56 @@ impl Guest {
             seed_disk: guest.provision.user_data.is_some(),
             cmdline: boot.cmdline.clone(),
         };
+        Ok(Self { settings: guest.settings, span: guest.span, boot: boot.into(), disks, info })
+    }
+
+    /// A guest whose disk's own loader starts it.
+    fn with_firmware(
+        mut guest: config::Guest,
+        firmware: &InputFile,
+        files: &mut Files,
+    ) -> Result<Self> {
+        let images = images(&guest, files)?;
+        if images.is_empty() {
+            let cause = format!("{} has no disk for its firmware to boot", guest.name());
+            return Err(guest.span.error(cause, "add disks = \"IMAGE\", or a `partition`"));
+        }
+        GuestOs::Disks(images.iter().flatten().collect())
+            .check_and_add_seed(&mut guest, &Listing::default());
+        let keys = ssh::authorized_keys(&guest.ssh_keys, |path| files.open(path))?;
+        let boot = rom::plan(&guest, firmware, images.len(), &credentials(&guest, &keys, files)?)?;
+        let disks = disks(&guest, &images, None, &keys, files)?;
+        let info = BootInfo {
+            guest: guest.name().into(),
+            firmware: Some(firmware.origin.clone()),
+            seed_disk: guest.provision.user_data.is_some(),
+            ..BootInfo::default()
+        };
         Ok(Self { settings: guest.settings, span: guest.span, boot, disks, info })
     }
+}
+
+/// The volumes of each of the guest's `disks` that has an image.
+fn images(guest: &config::Guest, files: &mut Files) -> Result<Vec<Option<Volumes>>> {
+    guest.disks.iter().flatten().map(|disk| volumes(disk, files)).collect()
+}
+
+/// The guest's `disks`, and then its cloud-init seed if it has one.
+fn disks(
+    guest: &config::Guest,
+    images: &[Option<Volumes>],
+    kernel: Option<&InputFile>,
+    ssh_keys: &str,
+    files: &mut Files,
+) -> Result<Vec<Disk>> {
+    let disks = guest.disks.iter().flatten().zip(images);
+    let disks = disks.map(|(disk, image)| Disk::new(disk, image.as_ref(), guest, kernel));
+    let mut disks = disks.collect::<Result<Vec<_>>>()?;
+    if let Some(data) = &guest.provision.user_data {
+        let seed = provision::seed_disk(guest.name(), &files.data(data)?, ssh_keys)?;
+        disks.push(Disk::seed(seed, disks.len())?);
+    }
+    Ok(disks)
 }
 
 /// Opens the image of `disk`, if it has one, checks that it is not truncated, and finds its
@@ -146,7 +192,7 @@ impl Disk {
         disk: &config::Disk,
         image: Option<&Volumes>,
         guest: &config::Guest,
-        kernel: &InputFile,
+        kernel: Option<&InputFile>,
     ) -> Result<Self> {
         let config::Disk { read_only, keep_changes, .. } = *disk;
         let raw = image.map(|image| &image.disk);
@@ -155,14 +201,14 @@ impl Disk {
             span: raw.map_or(&guest.span, |raw| &raw.span).clone(),
         };
         let target = disk.target.as_ref().map(|target| target.value);
-        let (overlay, kernel) = match target {
-            Some(_) => {
+        let (overlay, kernel) = match (target, kernel) {
+            (Some(_), Some(kernel)) => {
                 let bytes =
                     fs::read(kernel.real_path()).map_err(Error::io("read", &kernel.path))?;
                 (0, manifest::checksum(&bytes))
             }
-            None if read_only => (0, 0),
-            None => (disk::overlay(content.value.len, disk.overlay), 0),
+            (None, _) if !read_only => (disk::overlay(content.value.len, disk.overlay), 0),
+            _ => (0, 0),
         };
         Ok(Self { content, read_only, overlay, keep_changes, target, kernel })
     }

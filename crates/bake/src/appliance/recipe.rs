@@ -1,4 +1,4 @@
-//! Loads a guest's recipe, with the guest's `packages`. A container's is the stock one.
+//! What a guest takes from the cache: the products of its recipes, and its container's image.
 
 use std::path::Path;
 
@@ -6,27 +6,68 @@ use miette::Diagnostic;
 
 use super::files::open_beside;
 use crate::config::container::Container;
+use crate::config::firmware::Firmware;
 use crate::config::{self, Config};
 use crate::error::{SourceSpan, Spanned};
-use crate::source::{self, Recipe};
+use crate::source::{self, Recipe, stock};
 use crate::{Result, container};
 
+/// A guest's parts that `hardtack fetch` gets.
+pub struct Fetched {
+    /// That of its `source`, or a container's.
+    pub recipe: Option<Recipe>,
+    pub firmware: Option<Recipe>,
+    pub image: Option<hardtack_oci::Image>,
+}
+
+impl Fetched {
+    pub fn open(appliance: &Path, guest: &config::Guest) -> Result<Self> {
+        let image = guest.container.as_ref().map(|keys| container::open(appliance, keys));
+        let image = image.transpose()?.flatten();
+        Ok(Self { recipe: recipe(appliance, guest)?, firmware: firmware(guest)?, image })
+    }
+
+    pub fn recipes(&self) -> impl Iterator<Item = &Recipe> {
+        self.recipe.iter().chain(&self.firmware)
+    }
+
+    /// The key of `guest` whose files are not in the cache, if there is one.
+    pub fn missing<'a>(&self, guest: &'a config::Guest) -> Option<&'a SourceSpan> {
+        let lacks =
+            |recipe: &Option<Recipe>| recipe.as_ref().is_some_and(|it| it.products().is_none());
+        match (&guest.container, &guest.source, &guest.firmware) {
+            (Some(keys), ..) if lacks(&self.recipe) || self.image.is_none() => {
+                Some(&keys.image.span)
+            }
+            (_, Some(source), _) if lacks(&self.recipe) => Some(&source.span),
+            (.., Some(Firmware::Stock(name))) if lacks(&self.firmware) => Some(&name.span),
+            _ => None,
+        }
+    }
+}
+
 /// As [`sources`](super::sources), but loads each recipe and gives it the guest's `packages`.
-/// Containers have a recipe too.
+/// Containers and the stock firmware have recipes too.
 ///
 /// Internal to Hardtack's crates.
 #[doc(hidden)]
 pub fn recipes(file: &Path, guests: &[String]) -> Result<Vec<(String, Recipe)>> {
     let mut recipes = Vec::new();
     for guest in Config::read(file, guests)?.guests {
-        recipes.extend(recipe(file, &guest)?.map(|recipe| (guest.name().into(), recipe)));
+        let both = recipe(file, &guest)?.into_iter().chain(firmware(&guest)?);
+        recipes.extend(both.map(|recipe| (guest.name().into(), recipe)));
     }
     Ok(recipes)
 }
 
-pub fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
+fn firmware(guest: &config::Guest) -> Result<Option<Recipe>> {
+    let Some(Firmware::Stock(name)) = &guest.firmware else { return Ok(None) };
+    load(&stock::path(stock::FIRMWARE)?, &name.span).map(Some)
+}
+
+fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
     if let Some(Container { image, .. }) = guest.stock_container() {
-        return load(&container::recipe()?, &image.span).map(Some);
+        return load(&stock::path(stock::CONTAINER)?, &image.span).map(Some);
     }
     let load = |source: &Spanned<_>| load(&open_beside(appliance, source)?.path, &source.span);
     let recipe = guest.source.as_ref().map(load).transpose()?;

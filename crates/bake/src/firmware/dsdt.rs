@@ -1,5 +1,7 @@
 //! The DSDT: the devices that a guest cannot find by probing.
 
+use std::ops::Range;
+
 use acpi_tables::Aml;
 use acpi_tables::aml::{
     AddressSpace, AddressSpaceCacheable, Arg, CreateDWordField, Device, EISAName, IO, If,
@@ -25,6 +27,10 @@ mod spec {
     pub const RTC_PORT: u16 = 0x70;
     pub const RTC_PORTS: u8 = 2;
 
+    /// OVMF keeps ECAM for 256 buses, and uses 46 bits of address at most.
+    pub const Q35_ECAM_END: u64 = 0xf000_0000;
+    pub const OVMF_ADDRESS_LIMIT: u64 = 1 << 46;
+
     /// ACPI 6.5, 6.2.13: in a `_PRT`, any function of a slot.
     pub const fn any_function(slot: u8) -> u32 {
         (slot as u32) << 16 | 0xffff
@@ -38,8 +44,8 @@ mod spec {
 }
 
 /// The AML that follows the table's header.
-pub fn body(guest: &Guest) -> Vec<u8> {
-    let mut devices = host_bridge(guest.memory);
+pub fn body(guest: &Guest, has_firmware: bool) -> Vec<u8> {
+    let mut devices = host_bridge(guest.memory, has_firmware);
     devices.extend(fixed_devices());
     for cpu in 0..guest.cpus {
         let (id, uid) = (name("_HID", &spec::PROCESSOR), name("_UID", &cpu));
@@ -51,18 +57,35 @@ pub fn body(guest: &Guest) -> Vec<u8> {
     body
 }
 
-fn host_bridge(memory: u64) -> Vec<u8> {
+/// The host bridge's windows for 32-bit BARs, and for 64-bit ones. Firmware chooses addresses by
+/// QEMU's map, so its guest has all that it may choose.
+fn memory_windows(memory: u64, has_firmware: bool) -> (Vec<Range<u64>>, Range<u64>) {
+    let ([low_ram, _], high) = (layout::ram(memory), layout::pci_high_window(memory));
+    if !has_firmware {
+        return (vec![layout::PCI_WINDOW], high);
+    }
+    let low = vec![low_ram.end..layout::ECAM.start, spec::Q35_ECAM_END..layout::IO_APIC.0];
+    (low, high.start..spec::OVMF_ADDRESS_LIMIT)
+}
+
+fn host_bridge(memory: u64, has_firmware: bool) -> Vec<u8> {
     use AddressSpaceCacheable::{NotCacheable, PreFetchable};
-    let (low, high) = (layout::PCI_WINDOW, layout::pci_high_window(memory));
+    let (low, high) = memory_windows(memory, has_firmware);
+    let low = Vec::from_iter(low.iter().map(|low| {
+        AddressSpace::new_memory(NotCacheable, true, low32(low.start), low32(low.end - 1), None)
+    }));
+    // OVMF puts BARs there that are not prefetchable.
+    let kind = if has_firmware { NotCacheable } else { PreFetchable };
+    let high = AddressSpace::new_memory(kind, true, high.start, high.end - 1, None);
     let after_config = spec::PCI_CONFIG_PORT + u16::from(spec::PCI_CONFIG_PORTS);
-    let windows = resources(vec![
+    let others: [&dyn Aml; 4] = [
         &AddressSpace::new_bus_number(0u16, 0),
         &ports(spec::PCI_CONFIG_PORT, spec::PCI_CONFIG_PORTS),
         &AddressSpace::new_io(0, spec::PCI_CONFIG_PORT - 1, None),
         &AddressSpace::new_io(after_config, u16::MAX, None),
-        &AddressSpace::new_memory(NotCacheable, true, low32(low.start), low32(low.end - 1), None),
-        &AddressSpace::new_memory(PreFetchable, true, high.start, high.end - 1, None),
-    ]);
+    ];
+    let low = low.iter().map(|window| window as &dyn Aml);
+    let windows = resources(others.into_iter().chain(low).chain([&high as &dyn Aml]).collect());
 
     let mut routes = PackageBuilder::new();
     for slot in 0..slot::COUNT {

@@ -4,6 +4,7 @@ use hardtack_manifest::{Identity, IdentityAt};
 use hardtack_types::{GuestPhysAddr, low8, low32};
 use zerocopy::IntoBytes;
 
+pub use self::spec::ENTRY_POINT_LEN;
 use crate::config::Guest;
 
 const VENDOR: &str = "Hardtack";

@@ -103,7 +103,7 @@ impl ImageFile {
         let log_table = payload.small_section(manifest.log_table()).unwrap_or_default();
         let mut recorded = BootInfo::from_trailer(&log_table).unwrap_or_default().into_iter();
         let cmdline = |guest: &manifest::Guest| {
-            let tables = guest.segments.first()?;
+            let tables = guest.segments.first().filter(|_| guest.firmware().is_none())?;
             let bytes = payload.small_section(tables.section).ok()?;
             boot::read_cmdline(&bytes, tables.at, &guest.entry)
         };

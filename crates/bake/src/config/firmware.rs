@@ -1,0 +1,32 @@
+//! A guest's `firmware`.
+
+use super::read_path;
+use super::value::{Table, Value};
+use crate::Result;
+use crate::error::Spanned;
+
+/// The keys that are for a guest whose kernel the builder loads.
+const FOREIGN_KEYS: [&str; 5] = ["kernel", "initrd", "cmdline", "files", "container"];
+
+pub enum Firmware {
+    /// The stock recipe's product of this name.
+    Stock(Spanned<&'static str>),
+    /// A path, as typed.
+    File(Spanned<String>),
+}
+
+pub fn read(guest: &Table) -> Result<Option<Firmware>> {
+    let Some(value) = guest.get("firmware") else { return Ok(None) };
+    if let Some(Value { key, .. }) = FOREIGN_KEYS.iter().find_map(|key| guest.get(key)) {
+        let cause = format!(
+            "with `firmware` the disk's own loader starts the guest, so it has no `{}`",
+            key.value
+        );
+        return Err(key.span.error(cause, format!("remove `{}` or `firmware`", key.value)));
+    }
+    let typed = value.string()?;
+    Ok(Some(match ["uefi", "bios"].into_iter().find(|name| name.eq_ignore_ascii_case(typed)) {
+        Some(name) => Firmware::Stock(value.spanned(name)),
+        None => Firmware::File(read_path(value)?),
+    }))
+}
