@@ -65,7 +65,7 @@ pub(crate) fn or_fatal<T>(result: Result<T, impl Display>) -> T {
 
 pub(crate) fn short_of_ram(payload: &Payload, free: u64) -> ! {
     let total = |of: fn(&Guest) -> u64| payload.guests().map(|guest| of(&guest)).sum::<u64>();
-    let (memory, needed) = (total(|guest| guest.memory), total(hardtack_vmm::Guest::ram_needed));
+    let (memory, needed) = (total(Guest::memory_with_rom), total(hardtack_vmm::Guest::ram_needed));
     fatal(format_args!(
         "too little RAM: the guests need {} MiB in pieces of 2 MiB, their disks {} MiB and the \
          host a few, and {} MiB are free: add RAM, or lower the guests' `memory` or the disks' \

@@ -3,7 +3,7 @@
 use std::fs;
 
 use hardtack_bake::{Appliance, Error};
-use hardtack_system_tests::{folder, products, sh};
+use hardtack_system_tests::{checkout, folder, products, sh};
 
 fn load(keys: &str) -> Result<Appliance, Error> {
     let file = folder().join("appliance.toml");
@@ -35,6 +35,9 @@ fn only_firmware_with_a_disk_is_taken() {
         );
     }
     assert!(load("firmware = 'bios'").err().unwrap().to_string().contains("has no disk"));
+    let recipe = checkout().join("images/guests/debian.toml");
+    let error = load(&format!("firmware = 'bios'\nsource = '{}'", recipe.display())).err().unwrap();
+    assert!(error.to_string().contains("which `firmware` would skip"), "{error}");
 
     let appliance = load("firmware = 'own'\ndisks = { partition = 'system' }").unwrap();
     assert_eq!(appliance.boot_info().next().unwrap().to_string(), "  firmware own\n");

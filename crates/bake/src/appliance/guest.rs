@@ -49,10 +49,17 @@ impl Guest {
         let container = container
             .map(|(keys, image)| container::Plan::new(&mut guest, &keys, image, host, files))
             .transpose()?;
+        let names_disks = guest.disks.is_some();
         if guest.kernel.is_none() {
             files.default_to_products(&mut guest);
         }
         if let Some(firmware) = &guest.firmware {
+            if let Some(kernel) = guest.kernel.as_ref().filter(|_| !names_disks) {
+                let cause =
+                    "this recipe makes a kernel to be booted directly, which `firmware` would skip";
+                let remedy = "remove `firmware`; or if the recipe's disk has a loader, add disks = \"source:disk\"";
+                return Err(kernel.span.error(cause, remedy));
+            }
             let firmware = files.firmware(firmware)?;
             return Self::with_firmware(guest, &firmware, files);
         }

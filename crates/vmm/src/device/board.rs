@@ -84,7 +84,7 @@ impl<'a, 'pool> Board<'a, 'pool> {
     }
 
     /// Likewise at guest-physical `addresses`, which lie between 0xE010_0000 and 4 GiB, and outside
-    /// the APICs' pages and any firmware's last 6 MiB.
+    /// the APICs' pages. With firmware, they lie between the IO-APIC and 0xFFA0_0000.
     pub fn memory(
         &mut self,
         addresses: RangeInclusive<u64>,
@@ -93,12 +93,11 @@ impl<'a, 'pool> Board<'a, 'pool> {
     ) -> Result<(), Refusal> {
         let (first, last) = (*addresses.start(), *addresses.end());
         let page = |at: GuestPhysAddr| at.0..=at.0 | (PAGE_SIZE - 1);
-        let fixed = [
-            0..=layout::ECAM.end - 1,
-            page(layout::IO_APIC),
-            page(layout::LOCAL_APIC),
-            self.guest.firmware().map_or(layout::HIGH_RAM, |_| layout::rom::RANGE.start)..=u64::MAX,
-        ];
+        let (below, above) = match self.guest.firmware() {
+            Some(_) => (layout::IO_APIC.0 - 1, layout::rom::RANGE.start),
+            None => (layout::ECAM.end - 1, layout::HIGH_RAM),
+        };
+        let fixed = [0..=below, page(layout::IO_APIC), page(layout::LOCAL_APIC), above..=u64::MAX];
         let others = self.mapped.iter().filter(|other| matches!(other.location, Location::Mmio(_)));
         let others = others.map(|other| other.window()).map(|at| at.start..=at.end.wrapping_sub(1));
         let mut taken = fixed.into_iter().chain(others);
@@ -212,6 +211,20 @@ mod tests {
             &mut Arena::new(&pool),
             &mut Devices::default(),
         ));
+    }
+
+    #[test]
+    fn firmware_keeps_its_rom_its_bars_and_a_slot() {
+        let (pool, mut guest) =
+            (FramePool::over(vec![0; 1 << 20].leak()), hardtack_manifest::Guest::default());
+        guest.entry.eip = hardtack_manifest::Entry::RESET_VECTOR;
+        let (arena, devices) = (&mut Arena::new(&pool), &mut Devices::default());
+        let mut board = Board::new(&guest, slot::FIRMWARE_WATCHDOG, arena, devices);
+        for at in [0xfebf_ffff, 0xffa0_0000] {
+            assert_eq!(board.memory(at..=at, None, Inert), Err(Refusal::Address(at)));
+        }
+        assert_eq!(board.memory(0xff00_0000..=0xff9f_ffff, None, Inert), Ok(()));
+        assert_eq!(board.free_slots.len(), 4);
     }
 
     #[test]

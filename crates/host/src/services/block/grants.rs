@@ -85,7 +85,9 @@ fn prepare(
             "{name}: {target} is not blank ({origin}), so it is used as it is, not its `image`"
         ));
     }
-    if wanted.index == 0 && ready.kernel.is_some_and(|kernel| kernel != config.kernel) {
+    // A guest with firmware has no kernel but its disk's own.
+    let is_other = |kernel| kernel != config.kernel && config.kernel != 0;
+    if wanted.index == 0 && ready.kernel.is_some_and(is_other) {
         say(format_args!(
             "{name}: {target} was filled for another kernel, and may lack this one's modules"
         ));
