@@ -57,7 +57,7 @@ mod syslog;
 
 pub use compat::*;
 pub use fabric::{Fabric, Parts};
-pub use nic::{Adapter, Nic, NicStatus, QueueLevel, TxQueue};
+pub use nic::{Adapter, Nic, NicStatus, QueueLevel, Sink};
 pub use offload::{Offload, Offloads};
 pub use report::{Log, NicCounters};
 pub use syslog::Tap;

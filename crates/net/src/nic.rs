@@ -17,7 +17,7 @@ pub struct QueueLevel {
 }
 
 /// A queue of frames on their way out of the switch.
-pub trait TxQueue {
+pub trait Sink {
     /// The offloads that it supports, or `None` while it takes no frames at all.
     fn offloads(&self) -> Option<Offloads>;
 
@@ -48,7 +48,7 @@ pub struct NicStatus {
 }
 
 /// One of the machine's NICs. It leaves VLAN tags in its frames.
-pub trait Nic: TxQueue + Send {
+pub trait Nic: Sink + Send {
     /// Starts it. If `promiscuous`, it receives frames for any address.
     fn open(&mut self, promiscuous: bool);
 

@@ -27,7 +27,7 @@ use crate::builder::PacketBuilder;
 use crate::packet::Packet;
 use crate::report::{DropReason, DropSite, Stats, increment};
 use crate::spec::{Fields, ethernet};
-use crate::{Adapter, Log, Offload, TxQueue};
+use crate::{Adapter, Log, Offload, Sink};
 
 /// How soon a physical NIC's full queue is retried. There are no transmit-completion interrupts.
 const TX_RETRY_INTERVAL: Duration = Duration::from_micros(100);
@@ -67,7 +67,7 @@ struct FdbEntry {
 
 /// A member's transmit queue, and one traffic class's use of it.
 struct Queue<'a> {
-    sink: &'a mut dyn TxQueue,
+    sink: &'a mut dyn Sink,
     usage: &'a mut QueueUsage,
     /// The VLAN to tag frames with, or zero.
     vlan: u16,
@@ -344,7 +344,7 @@ impl Switch {
     }
 
     fn queue(&mut self, to: Member, TxClass(class): TxClass) -> Option<Queue<'_>> {
-        let (sink, usages, vlan, mtu): (&mut dyn TxQueue, _, _, _) = match to {
+        let (sink, usages, vlan, mtu): (&mut dyn Sink, _, _, _) = match to {
             Member::Port(index) => {
                 let Port { tx, usages, receive_mtu, .. } = self.port(index)?;
                 (tx, usages, 0, *receive_mtu)

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use super::fair_queue::{QueueUsage, TokenBucket};
 use super::source_guard::SourceGuard;
 use crate::report::Stats;
-use crate::{Offload, Offloads, QueueLevel, TxQueue};
+use crate::{Offload, Offloads, QueueLevel, Sink};
 
 pub struct Port {
     pub nic: &'static Nic,
@@ -33,7 +33,7 @@ pub struct PortTx {
     pub state: &'static NicState,
 }
 
-impl TxQueue for PortTx {
+impl Sink for PortTx {
     fn offloads(&self) -> Option<Offloads> {
         let features = self.state.features.load(Ordering::Acquire);
         (features != 0).then(|| Offloads::of_driver(features))

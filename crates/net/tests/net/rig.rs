@@ -9,8 +9,8 @@ use std::time::Duration;
 use hardtack_manifest::network::{self as plan, Ip, Mode, Plan, Subnet, Trailer};
 use hardtack_mmu::{Arena, FramePool};
 use hardtack_net::{
-    Adapter, Fabric, Log, Nic, NicCounters, NicStatus, Offload, Offloads, Parts, QueueLevel, Tap,
-    TxQueue,
+    Adapter, Fabric, Log, Nic, NicCounters, NicStatus, Offload, Offloads, Parts, QueueLevel, Sink,
+    Tap,
 };
 use hardtack_sync::{NetChannel, NetEndpoint};
 use hardtack_types::Instant;
@@ -94,7 +94,7 @@ pub struct NicModel {
 /// The driver of a mock NIC, and the MTU that it reports.
 struct MockNic(Arc<Mutex<NicModel>>, Option<u16>);
 
-impl TxQueue for MockNic {
+impl Sink for MockNic {
     fn mtu(&self) -> Option<u16> {
         self.1
     }
