@@ -67,10 +67,10 @@ const HOST_KEYS: Keys = Keys {
 const GUEST_KEYS: Keys = Keys {
     of: "a guest",
     known: &[
-        "firmware",
         "kernel",
         "initrd",
         "cmdline",
+        "firmware",
         "memory",
         "cpus",
         "pin",
