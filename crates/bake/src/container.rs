@@ -179,12 +179,11 @@ fn warn_of_lost_data(container: &Container, image: &Image, extras: &[Extra]) {
 impl FileSystem {
     /// The first `limit` bytes of a file, as text. A file that is missing is empty.
     fn text(&self, path: &str, limit: u64) -> Result<String> {
-        let bytes = self.index.read(path, &self.file, limit);
-        let bytes = bytes.map_err(|error| Error::new(error.cause, error.remedy))?;
+        let bytes = self.index.read(path, &self.file, limit).map_err(Error::from_oci)?;
         Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into())
     }
 }
 
 fn blame(span: &SourceSpan) -> impl Fn(hardtack_oci::Error) -> Error {
-    |error| span.error(error.cause, error.remedy)
+    |error| Error::from_oci(error).at(span)
 }

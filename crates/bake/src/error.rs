@@ -21,15 +21,11 @@ impl Error {
 
     /// For `map_err`: the error "cannot `verb` `path`", with a remedy that suits the I/O error.
     pub(crate) fn io(verb: &str, path: &Path) -> impl Fn(io::Error) -> Self {
-        move |error| {
-            let remedy = match error.kind() {
-                io::ErrorKind::NotFound => "check the path",
-                io::ErrorKind::PermissionDenied => "check its owner and permissions",
-                io::ErrorKind::StorageFull => "make room on that file system",
-                _ => "check the path, and the file system that holds it",
-            };
-            Self::new(format!("cannot {verb} {}: {error}", path.display()), remedy)
-        }
+        move |error| Self::from_oci(hardtack_oci::Error::io(verb, path)(error))
+    }
+
+    pub(crate) fn from_oci(error: hardtack_oci::Error) -> Self {
+        Self::new(error.cause, error.remedy)
     }
 
     pub(crate) fn with_remedy(self, remedy: String) -> Self {

@@ -6,12 +6,12 @@
 //! Internal to Hardtack's crates.
 
 use hardtack_manifest::layout::{ECAM, port};
+use hardtack_manifest::pci::vendor;
 use hardtack_types::{Width, low32, pci};
 
 use super::{ByteLanes, Identity};
 
 mod spec {
-    pub const INTEL: u16 = 0x8086;
     /// Intel 3 Series Express Chipset Family datasheet, 5.1.
     pub const MCH: u16 = 0x29c0;
     pub const PCIEXBAR: u8 = 0x60;
@@ -45,7 +45,8 @@ impl Q35 {
     }
 
     fn read(self, dword: u8) -> u32 {
-        let identity = |device, class| Identity { vendor: spec::INTEL, device, class, revision: 2 };
+        let identity =
+            |device, class| Identity { vendor: vendor::INTEL, device, class, revision: 2 };
         match (self, dword) {
             (Self::HostBridge, spec::PCIEXBAR) => low32(ECAM.start) | spec::PCIEXBAR_ENABLE,
             (Self::HostBridge, _) => identity(spec::MCH, pci::CLASS_BRIDGE_HOST).read(dword),
