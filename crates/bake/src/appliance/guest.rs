@@ -142,9 +142,16 @@ fn disks(
     ssh_keys: &str,
     files: &mut Files,
 ) -> Result<Vec<Disk>> {
-    let disks = guest.disks.iter().flatten().zip(images);
-    let disks = disks.map(|(disk, image)| Disk::new(disk, image.as_ref(), guest, kernel));
-    let mut disks = disks.collect::<Result<Vec<_>>>()?;
+    let listed = guest.disks.iter().flatten();
+    let kernel = match kernel.filter(|_| listed.clone().any(|disk| disk.target.is_some())) {
+        Some(kernel) => {
+            let bytes = fs::read(kernel.real_path()).map_err(Error::io("read", &kernel.path))?;
+            manifest::checksum(&bytes)
+        }
+        None => 0,
+    };
+    let new = |(disk, image): (_, &Option<_>)| Disk::new(disk, image.as_ref(), guest, kernel);
+    let mut disks = Vec::from_iter(listed.zip(images).map(new));
     if let Some(data) = &guest.provision.user_data {
         let seed = provision::seed_disk(guest.name(), &files.data(data)?, ssh_keys)?;
         disks.push(Disk::seed(seed, disks.len())?);
@@ -195,12 +202,13 @@ fn credentials(guest: &config::Guest, keys: &str, files: &mut Files) -> Result<V
 }
 
 impl Disk {
+    /// `kernel` is the checksum of the guest's kernel.
     fn new(
         disk: &config::Disk,
         image: Option<&Volumes>,
         guest: &config::Guest,
-        kernel: Option<&InputFile>,
-    ) -> Result<Self> {
+        kernel: u64,
+    ) -> Self {
         let config::Disk { read_only, keep_changes, .. } = *disk;
         let raw = image.map(|image| &image.disk);
         let content = Spanned {
@@ -208,16 +216,12 @@ impl Disk {
             span: raw.map_or(&guest.span, |raw| &raw.span).clone(),
         };
         let target = disk.target.as_ref().map(|target| target.value);
-        let (overlay, kernel) = match (target, kernel) {
-            (Some(_), Some(kernel)) => {
-                let bytes =
-                    fs::read(kernel.real_path()).map_err(Error::io("read", &kernel.path))?;
-                (0, manifest::checksum(&bytes))
-            }
-            (None, _) if !read_only => (disk::overlay(content.value.len, disk.overlay), 0),
-            _ => (0, 0),
+        let (overlay, kernel) = match target {
+            Some(_) => (0, kernel),
+            None if read_only => (0, 0),
+            None => (disk::overlay(content.value.len, disk.overlay), 0),
         };
-        Ok(Self { content, read_only, overlay, keep_changes, target, kernel })
+        Self { content, read_only, overlay, keep_changes, target, kernel }
     }
 
     /// The cloud-init seed disk. `others` is the number of disks that the guest has already.
