@@ -13,7 +13,7 @@ use crate::{Result, Size};
 
 /// A BIOS also lies in this much RAM below 1 MiB.
 const MAX_BIOS: u64 = 256 * KIB;
-/// OVMF unpacks itself into the RAM below 32 MiB, and stops without a word if little is left.
+/// Room for OVMF to unpack itself, with a margin.
 const MIN_UEFI_MEMORY: u64 = 128 * MIB;
 
 mod spec {
