@@ -43,7 +43,7 @@ pub(crate) fn build<B: Backend, H: Hypercalls>(
     let (common, io) = (Arena::new(&machine.pool), AddressSpaceBuilder::new(machine)?);
     let mut builder = Builder { machine, common, io, guests: heapless::Vec::new() };
     let (mut services, epilogue) =
-        builder.build_services_and_guests(plan, GuestMemory::new::<B::Nested>, attach)?;
+        builder.build_services_and_guests(plan, GuestMemory::with_rom::<B::Nested>, attach)?;
     let Builder { common, io, guests, .. } = &mut builder;
     let (group, mut idle) = (JobGroup::new(common)?, AddressSpaceBuilder::new(machine)?);
 

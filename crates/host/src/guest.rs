@@ -3,6 +3,7 @@
 use core::ops::Range;
 use core::time::Duration;
 
+use hardtack_manifest::layout::rom;
 use hardtack_manifest::{Identity, limit};
 use hardtack_mmu::{Access, Arena, Extent, FramePool, GuestMemory, OutOfMemory, PageSize};
 use hardtack_platform::Machine;
@@ -11,8 +12,9 @@ use hardtack_vmm::{BlockChannels, BuildError, ControlChannel, Guest, Nics, Parts
 
 use crate::address_space::AddressSpaceBuilder;
 
-/// [`GuestMemory::new`] for a backend's format of nested tables.
-pub type NewMemory = fn(&FramePool, &[Range<u64>], PageSize) -> Result<GuestMemory, OutOfMemory>;
+/// [`GuestMemory::with_rom`] for a backend's format of nested tables.
+pub type NewMemory =
+    fn(&FramePool, &[Range<u64>], Range<u64>, PageSize) -> Result<GuestMemory, OutOfMemory>;
 
 /// A guest that has no RAM yet. The services add its NICs and disks.
 pub struct GuestSpec {
@@ -65,7 +67,7 @@ pub fn build_guest<'pool>(
         let bytes = machine.payload.get(section.range()).unwrap_or_default();
         space.map(Extent::holding(bytes), Access::ReadOnly)?;
     }
-    let memory = new_memory(&machine.pool, ram, machine.largest_page)?;
+    let memory = new_memory(&machine.pool, ram, rom::RANGE, machine.largest_page)?;
     let ram = memory.regions().iter().map(|region| region.extent);
     for pages in ram.chain([Extent::holding(spec.channel)]).chain(spec.shared_pages.clone()) {
         space.map(pages, Access::Data)?;

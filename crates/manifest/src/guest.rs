@@ -142,6 +142,21 @@ pub enum Firmware {
     Bios,
 }
 
+/// What a disk is to its guest. Internal to Hardtack's crates.
+///
+/// Only a guest with firmware has any but the first. It has no kernel, so its disks' `kernel`
+/// fields hold these.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskRole {
+    /// A virtio-blk device.
+    Block = 0,
+    /// A CD-ROM drive.
+    CdRom = 1,
+    /// No device: it keeps the contents of the guest's flash, and has that length.
+    Variables = 2,
+}
+
 impl Guest {
     /// Its firmware, if it starts at the reset vector. Internal to Hardtack's crates.
     #[doc(hidden)]
@@ -150,6 +165,23 @@ impl Guest {
         let has_copy = self.segments.iter().any(|segment| segment.at.0 < LOW_RAM_LIMIT);
         let kind = if has_copy { Firmware::Bios } else { Firmware::Uefi };
         (self.entry.eip == Entry::RESET_VECTOR).then_some(kind)
+    }
+
+    /// The segment with the first contents of its flash, which lies before the firmware's code.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn flash(&self) -> Option<&Segment> {
+        match (self.firmware(), &self.segments[..]) {
+            (Some(Firmware::Uefi), [_tables, flash, _code]) => Some(flash),
+            _ => None,
+        }
+    }
+
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn role_of(&self, disk: &Disk) -> DiskRole {
+        let is_role = |role: &DiskRole| self.firmware().is_some() && disk.kernel == *role as u64;
+        [DiskRole::CdRom, DiskRole::Variables].into_iter().find(is_role).unwrap_or(DiskRole::Block)
     }
 
     /// Its RAM and its ROM, in rising order. Some may be empty. Internal to Hardtack's crates.

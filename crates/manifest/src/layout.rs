@@ -56,8 +56,8 @@ pub mod bios {
     ];
 }
 
-/// The memory below 4 GiB that only a guest with firmware has. It can write there, as to RAM, and each
-/// boot starts with a fresh copy. Internal to Hardtack's crates.
+/// The read-only memory below 4 GiB that only a guest with firmware has.
+/// Internal to Hardtack's crates.
 #[doc(hidden)]
 pub mod rom {
     use core::ops::Range;

@@ -56,7 +56,7 @@ pub mod write;
 
 pub use compat::ELSEWHERE;
 pub use error::{Error, Part};
-pub use guest::{Disk, Entry, Firmware, Guest, Hypercalls, Name, Restart, Segment};
+pub use guest::{Disk, DiskRole, Entry, Firmware, Guest, Hypercalls, Name, Restart, Segment};
 pub use host::{Cores, Host, WhenAllStopped};
 pub use identity::{Identity, IdentityAt};
 pub use microcode::Patch;

@@ -42,16 +42,29 @@ impl GuestMemory {
         ranges: &[Range<u64>],
         largest: PageSize,
     ) -> Result<Self, OutOfMemory> {
+        Self::with_rom::<F>(pool, ranges, 0..0, largest)
+    }
+
+    /// Internal to Hardtack's crates. As [`Self::new`], but the guest's CPUs cannot write to the
+    /// one of `ranges` that is `rom`. The host can.
+    #[doc(hidden)]
+    pub fn with_rom<F: Format + 'static>(
+        pool: &FramePool,
+        ranges: &[Range<u64>],
+        rom: Range<u64>,
+        largest: PageSize,
+    ) -> Result<Self, OutOfMemory> {
         let mut table = PageTable::<F>::new(pool, largest)?;
         let mut regions = heapless::Vec::<Region, MAX_REGIONS>::new();
         for mut rest in ranges.iter().cloned() {
+            let access = if rest == rom { Access::Code } else { Access::All };
             while !rest.is_empty() {
                 let at = GuestPhysAddr(rest.start);
                 // Stopping at each gibibyte boundary gives the next one its chance of a huge page.
                 let wanted = rest.end.wrapping_sub(at.0).min(GIB.wrapping_sub(at.0 % GIB));
                 let huge = (wanted == GIB).then(|| pool.take_preferred(GIB, GIB, GIB)).flatten();
                 let extent = huge.map_or_else(|| pool.take_up_to(LARGE, wanted), Ok)?.extent();
-                table.map(pool, at.0, extent, Access::All)?;
+                table.map(pool, at.0, extent, access)?;
                 let merged = regions.last_mut().is_some_and(|last| {
                     last.at.checked_add(last.extent.bytes()) == Some(at)
                         && last.extent.try_extend(extent)

@@ -152,7 +152,7 @@ impl<B: Backend> Builder<'_, B> {
         let ram = if kind == Kind::Open { &map::RAM[..] } else { &map::RAM[..1] };
         let config = describe(kind, control.wakers.len());
         let spec = &mut GuestSpec::new(&self.machine.pool, config, control.wakers)?;
-        let new_memory = GuestMemory::new::<B::Nested>;
+        let new_memory = GuestMemory::with_rom::<B::Nested>;
         let BuiltGuest { mut space, guest, wakers } =
             build_guest(self.machine, spec, ram, new_memory, runner, |_| Ok(()), Duration::ZERO)?;
         for ((index, (number, stack)), &own) in (0..=u8::MAX).zip(cpu.cpus).zip(wakers) {

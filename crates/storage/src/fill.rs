@@ -6,28 +6,15 @@
 
 use core::ops::Range;
 
-use hardtack_types::{MIB, to_usize};
-use zerocopy::little_endian::U64;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
+use crate::partition::{BLANK_MARGIN, Partition, parts};
 use crate::{BlockingDisk, IO_CHUNK, Why, sector_size};
 
+/// Both records hold the checksum of the kernel.
 const FILLING: [u8; 16] = *b"hardtack filling";
 const FILLED: [u8; 16] = *b"hardtack filled\n";
 const STEP: u64 = IO_CHUNK as u64;
-const VERSION: u64 = 1;
 /// The end of a filled partition, which its guest does not see.
 const TRAILER_SIZE: u64 = 4096;
-/// This much of each end must be blank, whatever the image: signatures lie there.
-const BLANK_MARGIN: u64 = MIB;
-
-#[derive(FromBytes, Immutable, IntoBytes)]
-#[repr(C)]
-struct Record {
-    magic: [u8; 16],
-    version: U64,
-    kernel: U64,
-}
 
 type Unpack<'a> = &'a dyn Fn(u64, &mut [u8; IO_CHUNK]) -> Result<bool, Why>;
 
@@ -61,9 +48,8 @@ pub fn prepare(
     buffer: &mut [u8; IO_CHUNK],
 ) -> Result<Ready, Why> {
     let (start, size) = (bytes.start, bytes.end.saturating_sub(bytes.start));
-    let sector = disk.disk.shape.sector as usize;
-    let mut partition = Partition { disk, start, sector, buffer };
-    let trailer = size.saturating_sub(TRAILER_SIZE);
+    let mut partition = Partition::new(disk, start, buffer);
+    let (sector, trailer) = (partition.sector, size.saturating_sub(TRAILER_SIZE));
     let was_interrupted = partition.record(0, FILLING)?.is_some();
     let ready = match partition.record(trailer, FILLED)? {
         Some(kernel) => Ready { size: trailer, kernel: Some(kernel) },
@@ -85,77 +71,23 @@ pub fn prepare(
     }
     sector_size::check(image, partition.disk.disk.shape.sector, partition.buffer)?;
     (image.announce)();
-    partition.put_record(0, FILLING, image)?;
+    partition.put_record(0, FILLING, image.kernel)?;
     partition.disk.flush()?;
     // A blank partition has its zeros already, but an earlier fill may have had another image.
-    partition.copy(image, sector as u64..len, was_interrupted)?;
-    partition.put_record(trailer, FILLED, image)?;
+    copy(&mut partition, image, sector as u64..len, was_interrupted)?;
+    partition.put_record(trailer, FILLED, image.kernel)?;
     partition.disk.flush()?;
-    partition.copy(image, 0..sector as u64, true)?;
+    copy(&mut partition, image, 0..sector as u64, true)?;
     partition.disk.flush()?;
     Ok(Ready { size: trailer, kernel: Some(image.kernel) })
 }
 
-struct Partition<'a, 'b> {
-    disk: &'a mut BlockingDisk<'b>,
-    start: u64,
-    sector: usize,
-    buffer: &'a mut [u8; IO_CHUNK],
-}
-
-/// Splits `bytes` at multiples of [`IO_CHUNK`]. Yields each part's offset, and its range within its
-/// chunk.
-fn parts(bytes: Range<u64>) -> impl Iterator<Item = (u64, Range<usize>)> {
-    let first = bytes.start & !(STEP - 1);
-    (first..bytes.end).step_by(IO_CHUNK).filter_map(move |base| {
-        let [start, end] = [bytes.start, bytes.end].map(|at| to_usize(at.saturating_sub(base)));
-        Some((base.max(bytes.start), start..end.min(IO_CHUNK))).filter(|(_, part)| !part.is_empty())
-    })
-}
-
-impl Partition<'_, '_> {
-    fn read(&mut self, at: u64, len: usize) -> Result<&[u8], Why> {
-        let bytes = self.buffer.get_mut(..len).unwrap_or_default();
-        self.disk.read(self.start.saturating_add(at), bytes).map(|()| &*bytes)
-    }
-
-    fn write(&mut self, at: u64, part: Range<usize>) -> Result<(), Why> {
-        self.disk.write(self.start.saturating_add(at), self.buffer.get(part).unwrap_or_default())
-    }
-
-    /// The kernel's checksum from the record at `at`, if there is one with this `magic`.
-    fn record(&mut self, at: u64, magic: [u8; 16]) -> Result<Option<u64>, Why> {
-        match Record::read_from_prefix(self.read(at, self.sector)?) {
-            Ok((record, _)) if record.magic == magic => (record.version == VERSION)
-                .then_some(Some(record.kernel.get()))
-                .ok_or("a later release of Hardtack filled it: boot that one"),
-            _ => Ok(None),
+fn copy(to: &mut Partition, image: &Image, bytes: Range<u64>, with_zeros: bool) -> Result<(), Why> {
+    for (at, part) in parts(bytes) {
+        to.buffer.fill(0);
+        if (image.unpack)(at / STEP, to.buffer)? || with_zeros {
+            to.write(at, part)?;
         }
     }
-
-    fn put_record(&mut self, at: u64, magic: [u8; 16], image: &Image) -> Result<(), Why> {
-        self.buffer.fill(0);
-        let record = Record { magic, version: VERSION.into(), kernel: image.kernel.into() };
-        let _fits = record.write_to_prefix(self.buffer);
-        self.write(at, 0..self.sector)
-    }
-
-    fn is_blank(&mut self, bytes: Range<u64>) -> Result<bool, Why> {
-        for (at, part) in parts(bytes) {
-            if self.read(at, part.len())?.iter().any(|&byte| byte != 0) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    fn copy(&mut self, image: &Image, bytes: Range<u64>, with_zeros: bool) -> Result<(), Why> {
-        for (at, part) in parts(bytes) {
-            self.buffer.fill(0);
-            if (image.unpack)(at / STEP, self.buffer)? || with_zeros {
-                self.write(at, part)?;
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }

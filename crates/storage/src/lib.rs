@@ -29,11 +29,14 @@ mod compat;
 mod drive;
 pub mod fill;
 pub mod gpt;
+mod partition;
 mod retry;
 mod scheduler;
 #[doc(hidden)]
 pub mod scsi;
 mod sector_size;
+#[doc(hidden)]
+pub mod variables;
 
 use core::time::Duration;
 

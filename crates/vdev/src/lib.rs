@@ -37,6 +37,8 @@ pub mod chipset;
 mod compat;
 pub mod disk;
 #[doc(hidden)]
+pub mod flash;
+#[doc(hidden)]
 pub mod fw_cfg;
 pub mod ioapic;
 pub mod kvmclock;

@@ -5,27 +5,27 @@ use core::time::Duration;
 
 use hardtack_cpu::PostedInterruptDescriptor;
 use hardtack_manifest::layout::slot;
-use hardtack_manifest::{Disk, Identity, Name, Section, limit};
+use hardtack_manifest::{Disk, DiskRole, Identity, Name, Section, limit};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
 use hardtack_types::{Instant, Random};
 use hardtack_vdev::disk::BakedDisk;
 use hardtack_vdev::pci::HostBridge;
-use hardtack_vdev::virtio::{Blk, Net, RemoteBlk, Rng};
+use hardtack_vdev::virtio::{Blk, CdRom, Net, RemoteBlk, Rng};
 
 use crate::channel::ControlChannel;
 use crate::device::{Attach, Board, Refusal};
 use crate::lifecycle::{BootSource, Lifecycle};
 use crate::machine::attached::{Devices, Location};
-use crate::machine::baked_disk::Overlay;
+use crate::machine::baked_disk::{Disc, DiskMonitor, Overlay};
 use crate::machine::block::{BlockChannel, HostDrive};
-use crate::machine::firmware;
 use crate::machine::health::HealthMonitor;
 use crate::machine::interrupts::{InterruptController, VcpuHandle};
 use crate::machine::net::{Nic, SwitchPort};
 use crate::machine::pc::Machine;
 use crate::machine::reporter::Reporter;
 use crate::machine::virtio::Entropy;
+use crate::machine::{firmware, flash};
 use crate::scheduler::Waker;
 
 const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
@@ -104,10 +104,13 @@ impl Guest {
         devices.attach_virtio(arena, slot::RNG, Rng::new(Random::new([0; 32])), Entropy)?;
 
         // The builder refuses a host whose features leave out a device that a guest has.
-        let mut has_disks = true;
+        let firmware = config.firmware().filter(|_| cfg!(feature = "firmware"));
+        let (mut has_disks, mut variables) = (true, None);
         let disks = config.disks.iter().zip(parts.leases).zip(slot::FIRST_DISK..);
         for (number, ((disk, block_channel), slot)) in disks.enumerate() {
+            let role = firmware.map_or(DiskRole::Block, |_| config.role_of(disk));
             match (disk.target, block_channel) {
+                (_, channel @ Some(_)) if role == DiskRole::Variables => variables = channel,
                 (Some(target), Some(block_channel)) if cfg!(feature = "storage") => {
                     let BlockChannel { shape, limits, .. } = block_channel;
                     let blk =
@@ -116,10 +119,16 @@ impl Guest {
                     devices.subscribe(attached, &channel.storage);
                 }
                 (None, _) if cfg!(feature = "baked-disks") => {
-                    let blk = baked_disk(arena, number, disk, payload)?;
-                    let backend =
-                        Overlay { number, keep_changes: disk.keep_changes, has_logged: false };
-                    devices.attach_virtio(arena, slot, blk, backend)?;
+                    let baked = baked_disk(arena, disk, payload)?;
+                    let monitor = DiskMonitor { number, has_logged: false };
+                    if role == DiskRole::CdRom {
+                        devices.attach_virtio(arena, slot, CdRom::new(baked), Disc(monitor))?;
+                        continue;
+                    }
+                    let mut serial = heapless::String::<20>::new();
+                    let _fits = write!(serial, "disk{number}");
+                    let backend = Overlay { monitor, keep_changes: disk.keep_changes };
+                    devices.attach_virtio(arena, slot, Blk::new(baked, &serial), backend)?;
                 }
                 (Some(_), None) => has_disks = false,
                 _ => {}
@@ -134,12 +143,14 @@ impl Guest {
             }
         }
         let health = HealthMonitor::new(&config.supervision, Instant::ZERO, false);
-        let firmware = config.firmware().filter(|_| cfg!(feature = "firmware"));
         let watchdog = firmware.map_or(slot::WATCHDOG, |_| slot::FIRMWARE_WATCHDOG);
         let health = devices.attach(arena, Location::Pci(watchdog), health)?;
         match firmware {
             Some(kind) => firmware::attach(&mut devices, arena, kind)?,
             None => _ = devices.attach(arena, Location::Pci(HostBridge::SLOT), HostBridge)?,
+        }
+        if let Some(segment) = firmware.and(config.flash()) {
+            flash::attach(&mut devices, arena, segment, payload, variables)?;
         }
         (parts.attach)(&mut Board::new(&config, watchdog, arena, &mut devices))
             .map_err(|why| BuildError::Device(config.name.clone(), why))?;
@@ -181,15 +192,12 @@ impl Guest {
 
 fn baked_disk(
     arena: &mut Arena,
-    number: usize,
     disk: &Disk,
     payload: &'static [u8],
-) -> Result<Blk<BakedDisk<'static>>, BuildError> {
+) -> Result<BakedDisk<'static>, BuildError> {
     let section = Section::open(payload.get(disk.section.range()).unwrap_or_default());
     let memory = arena.pages(BakedDisk::memory_needed(disk.overlay))?;
     let baked =
         BakedDisk::new(section.map_err(BuildError::Payload)?, disk.read_only, disk.overlay, memory);
-    let mut serial = heapless::String::<20>::new();
-    let _fits = write!(serial, "disk{number}");
-    Ok(Blk::new(baked.map_err(|_too_little_memory| OutOfMemory)?, &serial))
+    Ok(baked.map_err(|_too_little_memory| OutOfMemory)?)
 }

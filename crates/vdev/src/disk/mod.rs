@@ -2,6 +2,7 @@
 
 mod baked;
 mod base;
+pub(crate) mod cd_rom;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod overlay;

@@ -161,6 +161,11 @@ impl Chain {
         Ok(Self { head, written: 0, has_gap: false, readable, writable })
     }
 
+    /// A second position in the same request, which is not to be completed.
+    pub(super) fn duplicate(&self) -> Self {
+        Self { ..*self }
+    }
+
     /// The bytes left to read.
     pub fn readable(&self) -> usize {
         self.readable.length

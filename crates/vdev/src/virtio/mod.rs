@@ -39,6 +39,7 @@ mod polling;
 mod queue;
 mod remote_blk;
 mod rng;
+mod scsi;
 mod spec;
 mod transport;
 
@@ -52,6 +53,8 @@ pub use polling::AdaptivePolling;
 pub use queue::Pass;
 pub use remote_blk::RemoteBlk;
 pub use rng::Rng;
+#[doc(hidden)]
+pub use scsi::CdRom;
 pub use transport::VirtioPci;
 pub use virtio_spec::{F as Features, Id};
 

@@ -1,38 +1,64 @@
-//! A guest's disk in the image: virtio-blk over a copy-on-write overlay in RAM.
+//! A guest's disk in the image: virtio-blk over a copy-on-write overlay in RAM, or a CD-ROM drive.
 
-use hardtack_vdev::disk::BakedDisk;
-use hardtack_vdev::virtio::Blk;
+use hardtack_vdev::disk::{self, BakedDisk, Counts};
+use hardtack_vdev::virtio::{Blk, CdRom};
 
 use super::block::count_requests;
 use super::device::{DeviceIo, PowerOn, Status};
 use super::virtio::VirtioBackend;
 
-pub(crate) struct Overlay {
+/// Counts a disk's requests, and logs its errors.
+pub(crate) struct DiskMonitor {
     /// Which of the guest's disks this is.
     pub number: usize,
-    /// Writes outlast a reboot of the guest.
-    pub keep_changes: bool,
     /// A guest can provoke any number of errors, so only the first of each boot is logged.
     pub has_logged: bool,
+}
+
+impl DiskMonitor {
+    fn report(&mut self, (counts, error): (Counts, Option<disk::Error>), io: &dyn DeviceIo) {
+        count_requests(counts, io);
+        if let Some(error) = error
+            && !core::mem::replace(&mut self.has_logged, true)
+        {
+            io.log(format_args!(": disk {}: {error}", self.number));
+        }
+    }
+}
+
+pub(crate) struct Overlay {
+    pub monitor: DiskMonitor,
+    /// Writes outlast a reboot of the guest.
+    pub keep_changes: bool,
 }
 
 impl VirtioBackend for Overlay {
     type Device = Blk<BakedDisk<'static>>;
 
     fn update(&mut self, blk: &mut Self::Device, io: &dyn DeviceIo) -> Status {
-        count_requests(blk.take_counts(), io);
-        if let Some(error) = blk.take_error()
-            && !core::mem::replace(&mut self.has_logged, true)
-        {
-            io.log(format_args!(": disk {}: {error}", self.number));
-        }
+        self.monitor.report((blk.take_counts(), blk.take_error()), io);
         Status::IDLE
     }
 
     fn reset(&mut self, blk: &mut Self::Device, _: &PowerOn) {
-        self.has_logged = false;
+        self.monitor.has_logged = false;
         if !self.keep_changes {
             blk.disk_mut().revert();
         }
+    }
+}
+
+pub(crate) struct Disc(pub DiskMonitor);
+
+impl VirtioBackend for Disc {
+    type Device = CdRom<BakedDisk<'static>>;
+
+    fn update(&mut self, drive: &mut Self::Device, io: &dyn DeviceIo) -> Status {
+        self.0.report(drive.take_report(), io);
+        Status::IDLE
+    }
+
+    fn reset(&mut self, _: &mut Self::Device, _: &PowerOn) {
+        self.0.has_logged = false;
     }
 }

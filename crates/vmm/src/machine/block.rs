@@ -28,6 +28,15 @@ pub struct BlockChannel {
     pub limits: Limits,
 }
 
+impl BlockChannel {
+    /// Wakes the block service, if it sleeps and has been sent a request.
+    pub(super) fn notify(&mut self, io: &dyn DeviceIo) {
+        if self.sender.must_wake() {
+            io.wake(&self.task);
+        }
+    }
+}
+
 type Disk = RemoteBlk<BlockChannel>;
 
 pub(crate) struct HostDrive;
@@ -36,10 +45,7 @@ impl VirtioBackend for HostDrive {
     type Device = Disk;
 
     fn update(&mut self, disk: &mut Disk, io: &dyn DeviceIo) -> Status {
-        let BlockChannel { sender, task, .. } = disk.backend_mut();
-        if sender.must_wake() {
-            io.wake(task);
-        }
+        disk.backend_mut().notify(io);
         count_requests(disk.take_counts(), io);
         let deadline = disk.polling_mut().deadline();
         Status { deadline, is_polling: deadline != Instant::NEVER, ..Status::IDLE }

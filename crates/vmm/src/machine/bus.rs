@@ -118,6 +118,12 @@ impl<P: Platform> Bus<'_, P> {
         }
     }
 
+    /// Whether the device at `at` had work left when this vCPU last touched it.
+    pub fn is_busy(&self, at: GuestPhysAddr) -> bool {
+        let device = self.state.machine.devices.at(false, at.0);
+        device.is_some_and(|(device, _)| self.state.pending.busy & 1 << device.index != 0)
+    }
+
     #[inline]
     fn read_window(&mut self, is_port: bool, at: u64, width: Width) -> u64 {
         let Some((attached, offset)) = self.state.machine.devices.at(is_port, at) else {

@@ -11,6 +11,7 @@ pub(crate) mod block;
 pub(crate) mod bus;
 pub(crate) mod device;
 pub(crate) mod firmware;
+pub(crate) mod flash;
 pub(crate) mod health;
 pub(crate) mod interrupts;
 pub(crate) mod net;

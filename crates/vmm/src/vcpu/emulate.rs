@@ -54,7 +54,14 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
             return self.reborrow().interpret(Cause::Memory(at));
         }
         match access.stored(self.vcpu.registers()) {
-            Some(value) => self.write_mmio(at, access.width, value),
+            Some(value) => {
+                self.write_mmio(at, access.width, value);
+                // The guest repeats the write until its flash is on the disk, and meanwhile takes
+                // its interrupts.
+                if self.is_rom(at) && self.bus().is_busy(at) {
+                    return;
+                }
+            }
             None => {
                 let loaded = self.read_mmio(at, access.width);
                 access.complete(loaded, self.vcpu.registers());

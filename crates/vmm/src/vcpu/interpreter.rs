@@ -132,7 +132,9 @@ impl<V: Vcpu, P: Platform> Bus for InterpreterBus<'_, V, P> {
         let part = bytes.get_mut(..width.bytes().into()).unwrap_or_default();
         match value {
             None if ram.read(at, part).is_err() => return self.cx.read_mmio(at, width),
-            Some(value) if ram.write(at, part).is_err() => self.cx.write_mmio(at, width, value),
+            Some(value) if self.cx.is_rom(at) || ram.write(at, part).is_err() => {
+                self.cx.write_mmio(at, width, value)
+            }
             _ => {}
         }
         u64::from_le_bytes(bytes)

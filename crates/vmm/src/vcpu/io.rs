@@ -1,7 +1,7 @@
 //! The port and the page that are a vCPU's own. Every other access goes to the bus.
 
 use hardtack_cpu::{Platform, Vcpu};
-use hardtack_manifest::layout::port;
+use hardtack_manifest::layout::{port, rom};
 use hardtack_types::{GuestPhysAddr, PAGE_SIZE, Width, low16, low32};
 
 use super::context::ExitContext;
@@ -36,6 +36,13 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         let now = self.now();
         let effect = self.state.lapic.write_mmio(at.page_offset(), width, value, now);
         self.apic_written(effect);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_rom(&self, at: GuestPhysAddr) -> bool {
+        cfg!(feature = "firmware")
+            && rom::RANGE.contains(&at.0)
+            && self.state.guest.machine.config.firmware().is_some()
     }
 
     #[inline(always)]

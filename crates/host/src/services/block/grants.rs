@@ -3,11 +3,13 @@
 use core::cell::Cell;
 use core::ops::Range;
 
-use hardtack_manifest::{Content, Guest, Payload};
+use hardtack_manifest::{Content, DiskRole, Guest, Payload};
+use hardtack_mmu::Arena;
 use hardtack_platform::say;
 use hardtack_storage::fill::{self, Image};
-use hardtack_storage::{BlockingDisk, Found, Geometry, Grant, IO_CHUNK, Why};
+use hardtack_storage::{BlockingDisk, Found, Geometry, Grant, IO_CHUNK, Why, variables};
 use hardtack_types::Instant;
+use hardtack_vdev::flash;
 
 use super::drives::{Drives, WantedDisk};
 use crate::plan::BootPlan;
@@ -31,25 +33,45 @@ pub fn has_all_disks(number: usize, guest: &Guest, all: &[WantedDisk]) -> bool {
     has_all
 }
 
-/// Prepares one disk, and returns its drive's number and its part of that drive.
+/// A disk that is ready for its guest.
+#[derive(Clone, Copy)]
+pub struct Granted {
+    pub guest: usize,
+    /// Its place among the guest's disks.
+    pub index: usize,
+    pub drive: usize,
+    pub grant: Grant,
+    /// What its bounce buffer starts with: any saved UEFI variables.
+    pub preload: &'static [u8],
+}
+
+/// Prepares one disk.
 pub fn grant(
     wanted: &WantedDisk,
     drives: &mut Drives,
     plan: &BootPlan,
     clock: &dyn Fn() -> Instant,
     buffer: &mut [u8; IO_CHUNK],
-) -> Option<(usize, Grant)> {
+    scratch: &mut Arena,
+) -> Option<Granted> {
     let (Found { drive, disk, bytes }, guest) =
         (wanted.claim.found().ok()?, plan.guests.get(wanted.guest)?);
     let (config, start) = (guest.disks.get(wanted.index)?, bytes.start);
     let blocking = &mut drives.get_mut(drive)?.scheduler.blocking(disk, clock);
-    let size = match wanted.claim.target().is_whole() {
-        true => Ok(disk.shape.size),
-        false => prepare(blocking, bytes, guest, wanted, config, &plan.payload, buffer),
+    let mut preload: &mut [u8] = &mut [];
+    let size = if cfg!(feature = "firmware") && guest.role_of(config) == DiskRole::Variables {
+        preload = scratch.pages(config.len.saturating_add(flash::BLOCK as u64)).ok()?;
+        variables::load(blocking, bytes.clone(), preload, buffer)
+            .map(|()| bytes.end.saturating_sub(start))
+    } else if wanted.claim.target().is_whole() {
+        Ok(disk.shape.size)
+    } else {
+        prepare(blocking, bytes, guest, wanted, config, &plan.payload, buffer)
     };
     let size = size.inspect_err(|why| refuse(guest, wanted, why)).ok()?;
     let read_only = disk.shape.read_only || config.read_only;
-    Some((drive, Grant { disk, start, shape: Geometry { size, read_only, ..disk.shape } }))
+    let grant = Grant { disk, start, shape: Geometry { size, read_only, ..disk.shape } };
+    Some(Granted { guest: wanted.guest, index: wanted.index, drive, grant, preload })
 }
 
 /// Fills a partition if that is due, and returns how much of it is the guest's.

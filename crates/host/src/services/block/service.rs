@@ -12,7 +12,7 @@ use hardtack_types::Instant;
 use hardtack_vmm::{BlockChannel, BuildError, Poll, Waker};
 
 use super::drives::{self, Drives, WantedDisk};
-use super::grants::{grant, has_all_disks};
+use super::grants::{Granted, grant, has_all_disks};
 use crate::guest::BuiltGuest;
 use crate::services::log::HostLog;
 use crate::services::service::{GuestHandle, Service, Setup};
@@ -60,38 +60,48 @@ impl Service for BlockService {
             plan.guests.iter().enumerate().map(|(n, guest)| has_all_disks(n, guest, wanted));
         let (can_start, clock) = (scratch.collect(checked)?, &|| machine.clock().now());
         let wanted = wanted.iter().filter(|disk| can_start.get(disk.guest) == Some(&true));
-        let granted = wanted.filter_map(|disk| {
-            Some((disk.guest, disk.index, grant(disk, &mut drives, plan, clock, buffer)?))
-        });
+        let preloads = &mut Arena::new(&machine.pool);
+        let granted =
+            wanted.filter_map(|disk| grant(disk, &mut drives, plan, clock, buffer, preloads));
         let granted = &*scratch.collect(granted)?;
 
         let ram_end = machine.pool.ranges().map(|range| range.end).max().unwrap_or(0);
         let limits = scratch.collect(drives.iter_mut().enumerate().map(|(number, drive)| {
-            let clients = granted.iter().filter(|(.., (on, _))| *on == number).count();
+            let clients = granted.iter().filter(|disk| disk.drive == number).count();
             if clients == 0 {
                 let _nothing_to_flush = drive.scheduler.close(clock);
             }
             drive.scheduler.limits(clients, ram_end)
         }))?;
-        let host_ends = scratch.try_map(granted, |_, &(guest, index, (drive, grant))| {
-            let Some((&limits, spec)) = limits.get(drive).zip(setup.specs.get_mut(guest)) else {
-                return Ok::<_, OutOfMemory>(None);
-            };
-            let pipes = Arena::new(&machine.pool).zeroed::<Pipes>()?;
-            let buffer = Dma::new(&mut Arena::new(&machine.pool), BOUNCE_SLOTS * IO_CHUNK)?;
-            let (shared, bounce) = (Extent::holding(pipes), buffer.range());
-            setup.io.map(shared, Access::Data)?;
-            spec.shared_pages
-                .extend([shared, Extent::covering(bounce.start().get()..bounce.end())]);
-            let ((sender, requests), (answers, receiver)) =
-                (pipes.requests.split(), pipes.answers.split());
-            let (task, shape) = (Waker { bell: &DISK_BELL, cpu }, grant.shape);
-            if let Some(disk) = spec.disks.get_mut(index) {
-                *disk =
-                    Some(BlockChannel { sender, receiver, bounce: buffer, task, shape, limits });
-            }
-            Ok(Some(HostEnd { drive, guest, grant, limits, bounce, requests, answers }))
-        })?;
+        let host_ends =
+            scratch.try_map(granted, |_, &Granted { guest, index, drive, grant, preload }| {
+                let Some((&limits, spec)) = limits.get(drive).zip(setup.specs.get_mut(guest))
+                else {
+                    return Ok::<_, OutOfMemory>(None);
+                };
+                let pipes = Arena::new(&machine.pool).zeroed::<Pipes>()?;
+                let len = preload.len().max(BOUNCE_SLOTS * IO_CHUNK);
+                let mut buffer = Dma::new(&mut Arena::new(&machine.pool), len)?;
+                buffer.write(0, preload);
+                let (shared, bounce) = (Extent::holding(pipes), buffer.range());
+                setup.io.map(shared, Access::Data)?;
+                spec.shared_pages
+                    .extend([shared, Extent::covering(bounce.start().get()..bounce.end())]);
+                let ((sender, requests), (answers, receiver)) =
+                    (pipes.requests.split(), pipes.answers.split());
+                let (task, shape) = (Waker { bell: &DISK_BELL, cpu }, grant.shape);
+                if let Some(disk) = spec.disks.get_mut(index) {
+                    *disk = Some(BlockChannel {
+                        sender,
+                        receiver,
+                        bounce: buffer,
+                        task,
+                        shape,
+                        limits,
+                    });
+                }
+                Ok(Some(HostEnd { drive, guest, grant, limits, bounce, requests, answers }))
+            })?;
         machine.prefer_node(machine.node_of(cpu));
         Ok(Some(Self { drives, host_ends, guests, log }))
     }
