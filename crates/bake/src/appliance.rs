@@ -2,12 +2,12 @@
 //! everything has its address in guest RAM.
 
 mod files;
+mod firmware;
 mod guest;
 mod recipe;
 mod root;
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use hardtack_manifest as manifest;
 
@@ -22,8 +22,8 @@ use crate::{
 use files::{Cache, open_beside};
 pub(crate) use files::{Files, product, resolve};
 pub(crate) use guest::Guest;
-use recipe::Fetched;
-pub use recipe::recipes;
+use recipe::{Fetched, check_fetched};
+pub use recipe::{implied_recipes, recipes};
 
 /// An appliance file's guests, checked and ready to bake.
 pub struct Appliance {
@@ -56,10 +56,9 @@ impl Appliance {
         inputs.append(&mut microcode.inputs);
         let mut cache = Cache::default();
         let load = |(guest, fetched): (_, Fetched)| {
-            inputs.extend(fetched.recipes().flat_map(Recipe::inputs));
-            let Fetched { recipe, firmware, image } = fetched;
-            let mut files =
-                Files { appliance: file, recipe, firmware, opened: &mut inputs, cache: &mut cache };
+            let Fetched { recipe, image, .. } = fetched;
+            inputs.extend(recipe.iter().flat_map(Recipe::inputs));
+            let mut files = Files::new(file, recipe, &mut inputs, &mut cache);
             Guest::load(guest, image.as_ref(), &host, &mut files)
         };
         let guests = guests.into_iter().zip(fetched).map(load).collect::<Result<Vec<_>>>()?;
@@ -174,32 +173,4 @@ fn host_package(appliance: &Path, Spanned { value, span }: &Spanned<String>) -> 
     }
     let remedy = format!("name a folder with a Cargo.toml, relative to {}", appliance.display());
     Err(span.error(format!("there is no Cargo package at {}", path.display()), remedy))
-}
-
-/// Fails, with the command to run as the remedy, if a guest's recipe or image has not been fetched.
-fn check_fetched(file: &Path, guests: &[config::Guest], fetched: &[Fetched]) -> Result<()> {
-    let missing = guests.iter().zip(fetched);
-    let missing = missing.filter_map(|(guest, parts)| Some((guest.name(), parts.missing(guest)?)));
-    let (names, keys): (Vec<_>, Vec<_>) = missing.unzip();
-    let Some(first) = keys.first() else { return Ok(()) };
-
-    // Under Cargo in a checkout, `hardtack` may not be installed, but the alias is there.
-    let here = env::current_dir().unwrap_or_default();
-    let has_alias = here.ancestors().any(|up| {
-        fs::read_to_string(up.join(".cargo/config.toml")).is_ok_and(|t| t.contains("hardtack ="))
-    });
-    let cargo = if has_alias && env::var_os("CARGO").is_some() { "cargo " } else { "" };
-    let file = shell_quote(&file.to_string_lossy());
-    let list = names.join(",");
-    let verb = if names.len() == 1 { "has" } else { "have" };
-    Err(first.error(
-        format!("{} {verb} not been fetched", names.join(" and ")),
-        format!("run: {cargo}hardtack fetch {file} --guests {list}"),
-    ))
-}
-
-/// Quotes `word` for a POSIX shell, if it needs that.
-fn shell_quote(word: &str) -> String {
-    let plain = word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
-    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

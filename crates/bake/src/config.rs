@@ -71,6 +71,7 @@ const GUEST_KEYS: Keys = Keys {
         "initrd",
         "cmdline",
         "firmware",
+        "uefi_variables",
         "memory",
         "cpus",
         "pin",
@@ -107,6 +108,7 @@ const GUEST_KEYS: Keys = Keys {
         ("cmd", "command"),
         ("cores", "cpus"),
         ("depends_on", "after"),
+        ("efivars", "uefi_variables"),
         ("environment", "env"),
         ("healthcheck", "ready"),
         ("image", "container"),
@@ -114,6 +116,7 @@ const GUEST_KEYS: Keys = Keys {
         ("mem", "memory"),
         ("network", "net"),
         ("networks", "net"),
+        ("nvram", "uefi_variables"),
         ("ports", "forward"),
         ("ram", "memory"),
         ("smp", "cpus"),
@@ -150,6 +153,7 @@ pub struct Guest {
     pub packages: Option<packages::Packages>,
     pub container: Option<container::Container>,
     pub firmware: Option<firmware::Firmware>,
+    pub uefi_variables: Option<Spanned<manifest::Target>>,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
@@ -223,6 +227,13 @@ impl Config {
 impl Guest {
     pub fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    /// What it has of the machine's storage, and whether it only reads that.
+    fn targets(&self) -> impl Iterator<Item = (&Spanned<manifest::Target>, bool)> {
+        let disks = self.disks.iter().flatten();
+        let disks = disks.filter_map(|disk| Some((disk.target.as_ref()?, disk.read_only)));
+        disks.chain(self.uefi_variables.iter().map(|target| (target, false)))
     }
 }
 
@@ -352,6 +363,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
         packages: table.read("packages", packages::read)?.filter(|names| !names.value.is_empty()),
         container,
         firmware: firmware::read(&table)?,
+        uefi_variables: table.read("uefi_variables", firmware::read_variables)?,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },

@@ -4,6 +4,7 @@ mod bls;
 pub mod ext;
 mod grub;
 mod iso;
+mod loader;
 pub mod partitions;
 mod slice;
 mod syslinux;
@@ -83,7 +84,7 @@ pub fn kernel(guest: &config::Guest, disks: &[Option<Volumes>]) -> Result<BootFi
     if !seen.is_empty() {
         cause = format!("{cause}, and none was found on its disks: {}", seen.join("; "));
     }
-    Err(guest.span.error(cause, "add kernel = \"FILE\", or a disk that has one, or firmware = \"uefi\" or \"bios\" for the disk's own loader"))
+    Err(guest.span.error(cause, "add kernel = \"FILE\", or a disk that has one or a boot loader"))
 }
 
 /// The entry that would boot from the disk that Linux calls `/dev/vd<letter>`.

@@ -12,16 +12,21 @@ pub struct Error {
     cause: String,
     remedy: String,
     span: Option<SourceSpan>,
+    /// The fault is this computer's, and says nothing of the appliance.
+    pub(crate) is_io: bool,
 }
 
 impl Error {
     pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: remedy.into(), span: None }
+        Self { cause: cause.into(), remedy: remedy.into(), span: None, is_io: false }
     }
 
     /// For `map_err`: the error "cannot `verb` `path`", with a remedy that suits the I/O error.
     pub(crate) fn io(verb: &str, path: &Path) -> impl Fn(io::Error) -> Self {
-        move |error| Self::from_oci(hardtack_oci::Error::io(verb, path)(error))
+        move |error| Self {
+            is_io: true,
+            ..Self::from_oci(hardtack_oci::Error::io(verb, path)(error))
+        }
     }
 
     pub(crate) fn from_oci(error: hardtack_oci::Error) -> Self {
@@ -36,6 +41,10 @@ impl Error {
     pub(crate) fn at(mut self, span: &SourceSpan) -> Self {
         self.span.get_or_insert_with(|| span.clone());
         self
+    }
+
+    pub(crate) fn cause(&self) -> &str {
+        &self.cause
     }
 
     /// What to do about it.

@@ -82,7 +82,7 @@ mod temp_file;
 use std::env;
 use std::path::PathBuf;
 
-pub use appliance::{Appliance, containers, recipes, sources};
+pub use appliance::{Appliance, containers, implied_recipes, recipes, sources};
 #[cfg(fuzzing)]
 pub use boot::fuzz;
 pub use boot_info::BootInfo;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
-use hardtack_manifest::{CHUNK, Cores, Guest, Target};
+use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target};
 use hardtack_placement::{HostCpu, MAX_CPUS, Request, place};
 use hardtack_types::MIB;
 use zerocopy::{FromBytes, TryFromBytes};
@@ -111,7 +111,12 @@ fn storage(guests: &[Guest]) -> Vec<Storage> {
     let mut all = BTreeMap::new();
     for (guest, disk) in guests.iter().flat_map(|g| g.disks.iter().map(move |disk| (g, disk))) {
         let Some(target) = disk.target else { continue };
-        let len = if disk.len == 0 { 0 } else { disk.len + FILL_RECORD };
+        let len = match guest.role_of(disk) {
+            // A label, and two copies with a header each.
+            DiskRole::Variables => FILL_RECORD + 2 * (FILL_RECORD + disk.len),
+            _ if disk.len == 0 => 0,
+            _ => disk.len + FILL_RECORD,
+        };
         let new = Storage { target, guests: Vec::new(), len };
         all.entry(target.to_string()).or_insert(new).guests.push(guest.name.to_string());
     }

@@ -8,7 +8,7 @@ mod registry;
 
 use std::path::Path;
 
-use hardtack_bake::source::Progress;
+use hardtack_bake::source::{Progress, Recipe};
 use miette::{Report, Result};
 
 /// Fetches `guests`, or every guest of `file` if none is named. With `update`, containers' tags are
@@ -17,13 +17,19 @@ pub fn run(file: &Path, guests: &[String], update: bool) -> Result<()> {
     // Every recipe is read first, so that a mistake in the last does not wait for a download.
     let recipes = hardtack_bake::recipes(file, guests)?;
     let images = containers::list(file, guests)?;
-    if recipes.is_empty() && images.is_empty() {
-        eprintln!("nothing to fetch: no guest has a `source`, or a `container` in a registry");
-    }
     containers::fetch(file, &images, update)?;
     if update && guests.is_empty() {
         containers::prune(file, &images)?;
     }
+    fetch_each(&recipes)?;
+    let implied = hardtack_bake::implied_recipes(file, guests)?;
+    if recipes.is_empty() && images.is_empty() && implied.is_empty() {
+        eprintln!("nothing to fetch: no guest has a `source`, or a `container` in a registry");
+    }
+    fetch_each(&implied)
+}
+
+fn fetch_each(recipes: &[(String, Recipe)]) -> Result<()> {
     for (guest, recipe) in recipes {
         let mut report = |step: Progress| match step {
             Progress::Waiting => eprintln!("{guest}: waiting for another fetch of this guest"),

@@ -8,7 +8,7 @@ use clap::Args;
 use hardtack_bake::{BootInfo, ImageFile, Size};
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
-use hardtack_manifest::{self as manifest, Extent, Restart};
+use hardtack_manifest::{self as manifest, DiskRole, Extent, Restart};
 use miette::{IntoDiagnostic, Result};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -163,7 +163,12 @@ fn parts(payload: &PayloadFile, guest: &manifest::Guest, step: &Step) -> Result<
     let disks = guest.disks.iter().map(|disk| {
         let read_only = disk.read_only;
         let target = disk.target.map(|target| target.to_string());
-        Ok(Part { read_only, target, ..part("disk", disk.section)? })
+        let kind = match guest.role_of(disk) {
+            DiskRole::Block => "disk",
+            DiskRole::CdRom => "cd-rom",
+            DiskRole::Variables => "nvram",
+        };
+        Ok(Part { read_only, target, ..part(kind, disk.section)? })
     });
     loaded.chain(disks).collect()
 }

@@ -3,11 +3,13 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use super::recipe;
 use crate::config;
 use crate::config::firmware::Firmware;
 use crate::config::provision::Data;
 use crate::disk::RawDiskCache;
 use crate::error::{SourceSpan, Spanned};
+use crate::firmware::rom::Rom;
 use crate::initrd::Initrd;
 use crate::input::InputFile;
 use crate::provision::archive::Archive;
@@ -50,14 +52,23 @@ pub struct Cache {
 pub struct Files<'a> {
     pub appliance: &'a Path,
     pub recipe: Option<Recipe>,
-    /// The recipe of the stock firmware, if the guest has that.
+    /// The recipe of the stock firmware, once the guest has asked for that.
     pub firmware: Option<Recipe>,
     /// Every path opened so far, for `Appliance::inputs`.
     pub opened: &'a mut Vec<PathBuf>,
     pub cache: &'a mut Cache,
 }
 
-impl Files<'_> {
+impl<'a> Files<'a> {
+    pub fn new(
+        appliance: &'a Path,
+        recipe: Option<Recipe>,
+        opened: &'a mut Vec<PathBuf>,
+        cache: &'a mut Cache,
+    ) -> Self {
+        Self { appliance, recipe, firmware: None, opened, cache }
+    }
+
     pub fn open(&mut self, path: &Spanned<String>) -> Result<InputFile> {
         let input = match path.value.strip_prefix(PRODUCT_PREFIX) {
             None => open_beside(self.appliance, path)?,
@@ -81,18 +92,22 @@ impl Files<'_> {
         }
     }
 
-    pub fn firmware(&mut self, firmware: &Firmware) -> Result<InputFile> {
-        match firmware {
+    pub fn firmware(&mut self, firmware: &Firmware, guest: &str) -> Result<Rom> {
+        Rom::open(match firmware {
             Firmware::Stock(Spanned { value: name, span }) => {
-                let products =
-                    self.firmware.as_ref().and_then(Recipe::products).unwrap_or_default();
+                let recipe = self.firmware.insert(recipe::stock_firmware(span)?);
+                self.opened.extend(recipe.inputs());
+                let products = recipe.products().ok_or_else(|| {
+                    let cause = format!("{guest} needs firmware, which has not been fetched");
+                    span.error(cause, recipe::fetch_remedy(self.appliance, &[guest]))
+                })?;
                 InputFile::open(products.join(name), span, "remove its folder, and fetch again")
             }
             Firmware::File(path) => self.open(path).map_err(|error| {
                 let remedy = format!("write \"uefi\", \"bios\" or a path: {}", error.remedy());
                 error.with_remedy(remedy)
             }),
-        }
+        }?)
     }
 
     pub fn raw_disk(&mut self, image: &Spanned<String>) -> Result<InputFile> {

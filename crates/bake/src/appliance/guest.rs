@@ -5,14 +5,13 @@ use std::fs;
 use hardtack_manifest as manifest;
 
 use super::files::Files;
-use super::root;
+use super::{firmware, root};
 use crate::boot::{self, BootState, PowerOnState};
 use crate::content::Content;
 use crate::discover::{self, BootFiles, Volumes};
 use crate::error::{SourceSpan, Spanned};
 use crate::file_kind::FileKind;
-use crate::firmware::rom;
-use crate::initrd::{Initrd, Listing};
+use crate::initrd::Initrd;
 use crate::input::InputFile;
 use crate::provision::guest_os::GuestOs;
 use crate::source::Recipe;
@@ -33,7 +32,7 @@ pub struct Disk {
     pub overlay: u64,
     pub keep_changes: bool,
     pub target: Option<manifest::Target>,
-    /// The checksum of the guest's kernel if it has one and the disk has a `target`, and otherwise zero.
+    /// The checksum of the guest's kernel if the disk has a `target`. With firmware, the disk's role.
     pub kernel: u64,
 }
 
@@ -53,24 +52,29 @@ impl Guest {
         if guest.kernel.is_none() {
             files.default_to_products(&mut guest);
         }
-        if let Some(firmware) = &guest.firmware {
+        if let Some(named) = &guest.firmware {
             if let Some(kernel) = guest.kernel.as_ref().filter(|_| !names_disks) {
                 let cause =
                     "this recipe makes a kernel to be booted directly, which `firmware` would skip";
                 let remedy = "remove `firmware`; or if the recipe's disk has a loader, add disks = \"source:disk\"";
                 return Err(kernel.span.error(cause, remedy));
             }
-            let firmware = files.firmware(firmware)?;
-            return Self::with_firmware(guest, &firmware, files);
+            let (rom, images) = (files.firmware(named, guest.name())?, images(&guest, files)?);
+            return firmware::plan(guest, &rom, &images, files);
         }
         let named = guest.kernel.as_ref().map(|kernel| files.open(kernel)).transpose()?;
         let images = images(&guest, files)?;
-        let found = named.map_or_else(|| discover::kernel(&guest, &images), BootFiles::in_file)?;
+        let is_named = named.is_some();
+        let found = named.map_or_else(|| discover::kernel(&guest, &images), BootFiles::in_file);
+        let (is_linux, found) = match found.and_then(|it| Ok((boot::is_linux(&it.kernel)?, it))) {
+            Err(why) if !is_named => return firmware::fall_back(guest, why, &images, files),
+            found => found?,
+        };
+        let own_options = guest.cmdline.value.clone();
         let recipe_options = files.recipe.as_ref().and_then(Recipe::cmdline).unwrap_or_default();
         let options = cmdline::join(&recipe_options, &found.options);
         guest.cmdline.value = cmdline::join(&options, &guest.cmdline.value);
 
-        let is_linux = boot::is_linux(&found.kernel)?;
         let mut initrd = initrd(&guest, &found, is_linux, files)?;
         if let Some(container) = &container {
             if !is_linux {
@@ -79,8 +83,18 @@ impl Guest {
             }
             initrd.add(&container.initrd, guest.settings.memory)?;
         } else if is_linux {
-            root::ensure_root(&mut guest, &found, &initrd, &images)?;
+            match root::ensure_root(&mut guest, &found, &initrd, &images) {
+                Err(why) if !is_named => {
+                    guest.cmdline.value = own_options;
+                    return firmware::fall_back(guest, why, &images, files);
+                }
+                checked => checked?,
+            }
             GuestOs::of(&guest, &initrd, &images).check_and_add_seed(&mut guest, &initrd.listing);
+        }
+        if let Some(Spanned { span, .. }) = &guest.uefi_variables {
+            let cause = format!("{} has no UEFI, as its kernel is booted directly", guest.name());
+            return Err(span.error(cause, "add firmware = \"uefi\", or remove `uefi_variables`"));
         }
         let keys = ssh::authorized_keys(&guest.ssh_keys, |path| files.open(path))?;
         let boot =
@@ -102,31 +116,6 @@ impl Guest {
         };
         Ok(Self { settings: guest.settings, span: guest.span, boot: boot.into(), disks, info })
     }
-
-    /// A guest whose disk's own loader starts it.
-    fn with_firmware(
-        mut guest: config::Guest,
-        firmware: &InputFile,
-        files: &mut Files,
-    ) -> Result<Self> {
-        let images = images(&guest, files)?;
-        if images.is_empty() {
-            let cause = format!("{} has no disk for its firmware to boot", guest.name());
-            return Err(guest.span.error(cause, "add disks = \"IMAGE\", or a `partition`"));
-        }
-        GuestOs::Disks(images.iter().flatten().collect())
-            .check_and_add_seed(&mut guest, &Listing::default());
-        let keys = ssh::authorized_keys(&guest.ssh_keys, |path| files.open(path))?;
-        let boot = rom::plan(&guest, firmware, images.len(), &credentials(&guest, &keys, files)?)?;
-        let disks = disks(&guest, &images, None, &keys, files)?;
-        let info = BootInfo {
-            guest: guest.name().into(),
-            firmware: Some(firmware.origin.clone()),
-            seed_disk: guest.provision.user_data.is_some(),
-            ..BootInfo::default()
-        };
-        Ok(Self { settings: guest.settings, span: guest.span, boot, disks, info })
-    }
 }
 
 /// The volumes of each of the guest's `disks` that has an image.
@@ -135,7 +124,7 @@ fn images(guest: &config::Guest, files: &mut Files) -> Result<Vec<Option<Volumes
 }
 
 /// The guest's `disks`, and then its cloud-init seed if it has one.
-fn disks(
+pub(super) fn disks(
     guest: &config::Guest,
     images: &[Option<Volumes>],
     kernel: Option<&InputFile>,
@@ -195,7 +184,11 @@ fn initrd(
     Ok(initrd)
 }
 
-fn credentials(guest: &config::Guest, keys: &str, files: &mut Files) -> Result<Vec<String>> {
+pub(super) fn credentials(
+    guest: &config::Guest,
+    keys: &str,
+    files: &mut Files,
+) -> Result<Vec<String>> {
     let named = guest.provision.credentials.iter();
     let named = named.map(|(name, data)| Ok((name.as_str(), files.data(data)?)));
     provision::credentials(keys, &named.collect::<Result<Vec<_>>>()?)

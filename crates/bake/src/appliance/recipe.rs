@@ -1,10 +1,12 @@
 //! What a guest takes from the cache: the products of its recipes, and its container's image.
 
 use std::path::Path;
+use std::{env, fs};
 
 use miette::Diagnostic;
 
-use super::files::open_beside;
+use super::files::{Files, open_beside};
+use super::guest::Guest;
 use crate::config::container::Container;
 use crate::config::firmware::Firmware;
 use crate::config::{self, Config};
@@ -25,10 +27,6 @@ impl Fetched {
         let image = guest.container.as_ref().map(|keys| container::open(appliance, keys));
         let image = image.transpose()?.flatten();
         Ok(Self { recipe: recipe(appliance, guest)?, firmware: firmware(guest)?, image })
-    }
-
-    pub fn recipes(&self) -> impl Iterator<Item = &Recipe> {
-        self.recipe.iter().chain(&self.firmware)
     }
 
     /// The key of `guest` whose files are not in the cache, if there is one.
@@ -60,9 +58,39 @@ pub fn recipes(file: &Path, guests: &[String]) -> Result<Vec<(String, Recipe)>> 
     Ok(recipes)
 }
 
+/// The stock firmware's recipe, if that is not in the cache and a guest turns out to need it. This
+/// looks at the guests' disks, so their own [`recipes`] are to be fetched first.
+///
+/// Internal to Hardtack's crates.
+#[doc(hidden)]
+pub fn implied_recipes(file: &Path, guests: &[String]) -> Result<Vec<(String, Recipe)>> {
+    let Config { host, guests, .. } = Config::read(file, guests)?;
+    let (mut opened, mut cache) = Default::default();
+    for mut guest in guests {
+        if guest.kernel.is_some() || guest.container.is_some() || guest.firmware.is_some() {
+            continue;
+        }
+        let mut files = Files::new(file, recipe(file, &guest)?, &mut opened, &mut cache);
+        files.default_to_products(&mut guest);
+        if guest.kernel.is_some() || stock_firmware(&guest.span)?.products().is_some() {
+            continue;
+        }
+        let name = guest.name().into();
+        let _reported_by_a_build = Guest::load(guest, None, &host, &mut files);
+        if let Some(recipe) = files.firmware {
+            return Ok(vec![(name, recipe)]);
+        }
+    }
+    Ok(Vec::new())
+}
+
 fn firmware(guest: &config::Guest) -> Result<Option<Recipe>> {
     let Some(Firmware::Stock(name)) = &guest.firmware else { return Ok(None) };
-    load(&stock::path(stock::FIRMWARE)?, &name.span).map(Some)
+    stock_firmware(&name.span).map(Some)
+}
+
+pub fn stock_firmware(needed_at: &SourceSpan) -> Result<Recipe> {
+    load(&stock::path(stock::FIRMWARE)?, needed_at)
 }
 
 fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
@@ -90,4 +118,33 @@ fn load(path: &Path, named_at: &SourceSpan) -> Result<Recipe> {
         };
         span.error(error.to_string(), remedy)
     })
+}
+
+/// Fails, with the command to run as the remedy, if a guest's recipe or image has not been fetched.
+pub fn check_fetched(file: &Path, guests: &[config::Guest], fetched: &[Fetched]) -> Result<()> {
+    let missing = guests.iter().zip(fetched);
+    let missing = missing.filter_map(|(guest, parts)| Some((guest.name(), parts.missing(guest)?)));
+    let (names, keys): (Vec<_>, Vec<_>) = missing.unzip();
+    let Some(first) = keys.first() else { return Ok(()) };
+    let verb = if names.len() == 1 { "has" } else { "have" };
+    let cause = format!("{} {verb} not been fetched", names.join(" and "));
+    Err(first.error(cause, fetch_remedy(file, &names)))
+}
+
+/// The command that fetches `guests`.
+pub fn fetch_remedy(file: &Path, guests: &[&str]) -> String {
+    // Under Cargo in a checkout, `hardtack` may not be installed, but the alias is there.
+    let here = env::current_dir().unwrap_or_default();
+    let has_alias = here.ancestors().any(|up| {
+        fs::read_to_string(up.join(".cargo/config.toml")).is_ok_and(|t| t.contains("hardtack ="))
+    });
+    let cargo = if has_alias && env::var_os("CARGO").is_some() { "cargo " } else { "" };
+    let file = shell_quote(&file.to_string_lossy());
+    format!("run: {cargo}hardtack fetch {file} --guests {}", guests.join(","))
+}
+
+/// Quotes `word` for a POSIX shell, if it needs that.
+fn shell_quote(word: &str) -> String {
+    let plain = word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -96,18 +96,16 @@ pub(super) fn read_target(value: &Value, is_whole: bool) -> Result<Spanned<Targe
 pub fn check_conflicts(guests: &[Guest]) -> Result<()> {
     let mut seen: Vec<(&Guest, Target, bool)> = Vec::new();
     for guest in guests {
-        for disk in guest.disks.iter().flatten() {
-            let Some(Spanned { value: target, span }) = &disk.target else { continue };
-            let clash = seen
-                .iter()
-                .find(|(_, t, read_only)| t == target && !(*read_only && disk.read_only));
+        for (Spanned { value: target, span }, only_reads) in guest.targets() {
+            let clash =
+                seen.iter().find(|(_, t, read_only)| t == target && !(*read_only && only_reads));
             if let Some((other, ..)) = clash {
                 let cause = format!("{} has {target} already", other.name());
                 return Err(
                     span.error(cause, "give it to one guest, or make it `read_only` for all")
                 );
             }
-            seen.push((guest, *target, disk.read_only));
+            seen.push((guest, *target, only_reads));
         }
     }
     Ok(())

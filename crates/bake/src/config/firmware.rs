@@ -1,12 +1,20 @@
-//! A guest's `firmware`.
+//! A guest's `firmware` and `uefi_variables`.
 
-use super::read_path;
-use super::value::{Table, Value};
+use hardtack_manifest::Target;
+
+use super::value::{Keys, Table, Value};
+use super::{disk, read_path};
 use crate::Result;
 use crate::error::Spanned;
 
 /// The keys that are for a guest whose kernel the builder loads.
 const FOREIGN_KEYS: [&str; 5] = ["kernel", "initrd", "cmdline", "files", "container"];
+
+pub(super) const VARIABLES_KEYS: Keys = Keys {
+    of: "`uefi_variables`",
+    known: &["partition"],
+    synonyms: &[("label", "partition"), ("uuid", "partition")],
+};
 
 pub enum Firmware {
     /// The stock recipe's product of this name.
@@ -29,4 +37,11 @@ pub fn read(guest: &Table) -> Result<Option<Firmware>> {
         Some(name) => Firmware::Stock(value.spanned(name)),
         None => Firmware::File(read_path(value)?),
     }))
+}
+
+pub fn read_variables(value: &Value) -> Result<Spanned<Target>> {
+    const FORM: &str = "{ partition = \"LABEL\" }";
+    let table = value.table(FORM)?.with_keys(&VARIABLES_KEYS)?;
+    let partition = table.read("partition", |label| disk::read_target(label, false))?;
+    partition.ok_or_else(|| value.span.error("this names no partition", format!("write {FORM}")))
 }

@@ -52,8 +52,7 @@ impl HostBuild {
                 features.extend(allowed(&self.drivers, NIC_DRIVERS, cause)?);
             }
         }
-        if guests.iter().flat_map(|guest| guest.disks.iter().flatten()).any(|d| d.target.is_some())
-        {
+        if guests.iter().flat_map(Guest::targets).next().is_some() {
             let cause = "a guest has storage of the machine's, and `drivers` has none for a disk";
             features.insert("storage");
             features.extend(allowed(&self.drivers, DISK_DRIVERS, cause)?);

@@ -10,7 +10,7 @@ mod tests {
     use serde_json::Value;
 
     use super::super::{
-        FILE_KEYS, GUEST_KEYS, HOST_KEYS, container, disk, host_build, network, provision,
+        FILE_KEYS, GUEST_KEYS, HOST_KEYS, container, disk, firmware, host_build, network, provision,
     };
     use super::*;
 
@@ -23,6 +23,7 @@ mod tests {
             (defined("host"), HOST_KEYS),
             (defined("guest"), GUEST_KEYS),
             (defined("disk"), disk::KEYS),
+            (&defined("guest")["properties"]["uefi_variables"], firmware::VARIABLES_KEYS),
             (defined("volume"), container::VOLUME_KEYS),
             (defined("probe"), container::PROBE_KEYS),
             (defined("data"), provision::DATA_KEYS),

@@ -29,6 +29,9 @@ mod spec {
     pub const CATALOG: usize = 0x47;
     pub const CATALOG_ENTRY: usize = 32;
     pub const BOOTABLE: u8 = 0x88;
+    /// The validation entry and section headers, whose second byte is the platform of what follows.
+    pub const HEADERS: [u8; 3] = [0x01, 0x90, 0x91];
+    pub const PLATFORM_BIOS: u8 = 0;
     pub const IMAGE: usize = 8;
     pub const IS_DIRECTORY: u8 = 1 << 1;
 
@@ -66,14 +69,27 @@ fn descriptors(slice: &DiskSlice) -> impl Iterator<Item = Block> {
     blocks.take_while(|descriptor| descriptor[0] != spec::TERMINATOR)
 }
 
-/// The byte offsets of the El Torito boot images. UEFI's is a FAT volume.
-pub fn boot_images(slice: &DiskSlice) -> Vec<u64> {
+/// An El Torito boot image. UEFI's is a FAT volume.
+pub struct BootImage {
+    pub offset: u64,
+    pub is_for_bios: bool,
+}
+
+pub fn boot_images(slice: &DiskSlice) -> Vec<BootImage> {
     let number = |bytes: &[u8]| bytes.first_chunk().map_or(0, |&n| u32::from_le_bytes(n).into());
     let record = descriptors(slice).find(|descriptor| descriptor[0] == spec::BOOT_RECORD);
     let catalog = record.and_then(|record| block(slice, number(&record[spec::CATALOG..])).ok());
     let entries = catalog.iter().flat_map(|catalog| catalog.chunks(spec::CATALOG_ENTRY));
-    let bootable = entries.filter(|entry| entry[0] == spec::BOOTABLE);
-    bootable.map(|entry| number(&entry[spec::IMAGE..]) * spec::BLOCK as u64).collect()
+    let (mut images, mut is_for_bios) = (Vec::new(), false);
+    for entry in entries {
+        if spec::HEADERS.contains(&entry[0]) {
+            is_for_bios = entry[1] == spec::PLATFORM_BIOS;
+        } else if entry[0] == spec::BOOTABLE {
+            let offset = number(&entry[spec::IMAGE..]) * spec::BLOCK as u64;
+            images.push(BootImage { offset, is_for_bios });
+        }
+    }
+    images
 }
 
 impl Iso {

@@ -94,7 +94,7 @@ pub fn uuid(bytes: [u8; 16]) -> String {
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
 
-fn has_signature(disk: &InputFile, sector_at: u64) -> bool {
+pub(super) fn has_signature(disk: &InputFile, sector_at: u64) -> bool {
     let (at, signature) = spec::MBR_SIGNATURE;
     disk.read(sector_at + at).is_ok_and(|bytes: [u8; 2]| bytes == signature)
 }

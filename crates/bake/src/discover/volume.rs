@@ -7,7 +7,7 @@ use hardtack_manifest::layout::LOW_RAM_LIMIT;
 use hardtack_types::MIB;
 
 use super::ext::{Ext, Superblock};
-use super::iso::{self, Iso};
+use super::iso::{self, BootImage, Iso};
 use super::partitions::{self, Partition};
 use super::slice::DiskSlice;
 use super::tree::{FileTree, NodeKind};
@@ -46,6 +46,8 @@ pub struct Volumes {
     pub unknown: Vec<String>,
     /// The UUID of the partition whose type says that it is the root, unless that is encrypted.
     pub root_uuid: Option<String>,
+    /// An ISO's El Torito images.
+    pub(super) boot_images: Vec<BootImage>,
 }
 
 pub struct Volume {
@@ -82,6 +84,7 @@ impl Volumes {
             unreadable: Vec::new(),
             unknown: Vec::new(),
             root_uuid: None,
+            boot_images: Vec::new(),
         };
         let partitions = partitions::of(disk)?.partitions;
         for partition in &partitions {
@@ -105,7 +108,8 @@ impl Volumes {
         if disk.kind != FileKind::Iso {
             return Ok(all);
         }
-        for start in iso::boot_images(&slice(0..disk.len)?) {
+        all.boot_images = iso::boot_images(&slice(0..disk.len)?);
+        for &BootImage { offset: start, .. } in &all.boot_images {
             if partitions.iter().all(|partition| partition.bytes.start != start) {
                 let image = Partition { bytes: start..disk.len, ..Partition::default() };
                 let name = format!("the boot image of {}", disk.origin);

@@ -1,8 +1,8 @@
 //! What a guest's firmware learns through fw_cfg (QEMU's `docs/specs/fw_cfg.rst`), laid out for the
 //! start of the guest's ROM.
 
-use hardtack_manifest::IdentityAt;
 use hardtack_manifest::layout::{self, port, rom, slot};
+use hardtack_manifest::{DiskRole, IdentityAt};
 use hardtack_types::{low32, to_usize};
 
 use super::{Memory, smbios, table_loader};
@@ -29,8 +29,8 @@ struct Items {
     directory: Vec<Vec<u8>>,
 }
 
-/// The items of a guest that can boot from `disks` disks, and where the host writes its identity.
-pub fn items(guest: &Guest, disks: usize, credentials: &[String]) -> (Vec<u8>, IdentityAt) {
+/// The items of a guest that can boot from these `disks`, and where the host writes its identity.
+pub fn items(guest: &Guest, disks: &[DiskRole], credentials: &[String]) -> (Vec<u8>, IdentityAt) {
     let (memory, cpus) = (guest.settings.memory, u16::from(guest.settings.cpus).to_le_bytes());
     let table = vec![0; usize::from(rom::KEYS) * size_of::<u64>()];
     let mut items = Items { bytes: table, directory: Vec::new() };
@@ -68,10 +68,12 @@ fn e820(memory: u64) -> Vec<u8> {
     entries.flatten().collect()
 }
 
-/// Each disk's Open Firmware path, as QEMU names a virtio-blk device.
-fn boot_order(disks: usize) -> Vec<u8> {
-    let paths =
-        (slot::FIRST_DISK..).take(disks).map(|slot| format!("/pci@i0cf8/scsi@{slot:x}/disk@0,0"));
+/// Each disk's Open Firmware path, as QEMU names virtio-blk and virtio-scsi devices.
+fn boot_order(disks: &[DiskRole]) -> Vec<u8> {
+    let paths = disks.iter().zip(slot::FIRST_DISK..).map(|(role, slot)| {
+        let channel = if *role == DiskRole::CdRom { "/channel@0" } else { "" };
+        format!("/pci@i0cf8/scsi@{slot:x}{channel}/disk@0,0")
+    });
     (Vec::from_iter(paths).join("\n") + "\0").into()
 }
 
