@@ -37,6 +37,7 @@ type Harness = fn(&mut Input);
 const TARGETS: &[(&str, Harness)] = &[
     ("virtio", vdev::virtio::harness),
     ("devices", vdev::devices::harness),
+    ("flash", vdev::flash::harness),
     ("fw-cfg", vdev::fw_cfg::harness),
     ("decoder", decode::harness),
     ("interpreter", interpreter::iced::harness),

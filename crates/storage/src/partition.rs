@@ -59,7 +59,7 @@ impl<'a, 'b> Partition<'a, 'b> {
         match Record::read_from_prefix(self.read(at, self.sector)?) {
             Ok((record, _)) if record.magic == magic => (record.version == VERSION)
                 .then_some(Some(record.value.get()))
-                .ok_or("a later release of Hardtack filled it: boot that one"),
+                .ok_or("a later release of Hardtack wrote it: boot that one"),
             _ => Ok(None),
         }
     }

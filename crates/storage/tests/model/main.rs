@@ -8,3 +8,4 @@ mod scheduler;
 mod scsi;
 mod sector_size;
 mod table;
+mod variables;

@@ -14,7 +14,7 @@ use hardtack_storage::{
 };
 use hardtack_sync::{Receiver, Sender};
 use hardtack_types::{Instant, MIB, low16, to_usize};
-use hardtack_vdev::disk::remote::{Completion, Request, Span};
+use hardtack_vdev::disk::remote::{BlockBackend, Completion, Request, Span};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 pub const SIZE: usize = 256 * 1024;
@@ -22,7 +22,7 @@ pub const RAM: u64 = 2 * MIB;
 const SHAPE: Geometry =
     Geometry { size: SIZE as u64, sector: 512, read_only: false, discards: true };
 pub const DISK: Disk = Disk { number: 7, shape: SHAPE };
-const LIMITS: Limits = Limits { bytes: 32 * 1024, spans: MAX_SPANS, is_paged: true };
+pub const LIMITS: Limits = Limits { bytes: 32 * 1024, spans: MAX_SPANS, is_paged: true };
 
 /// What a command does in place of succeeding.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -200,9 +200,7 @@ impl Guest {
         let tag = low16(self.submitted).into();
         let request = Request { op, bounces, tag, offset: offset.into(), len: len.into() };
         let spans = spans.iter().map(|&(at, len)| Span { at: at.into(), len: len.into() });
-        let record = [request.as_bytes(), Vec::from_iter(spans).as_bytes()].concat();
-        let fill = |into: &mut [u8]| record.write_to(into).map_err(drop);
-        assert_eq!(self.requests.send(record.len(), fill), Ok(true));
+        assert!(BlockBackend::send(self, request, &Vec::from_iter(spans)));
         self.submitted += 1;
     }
 
@@ -213,14 +211,30 @@ impl Guest {
 
     /// Whether each request that has completed succeeded, in the order of submission.
     pub fn completions(&mut self) -> Vec<bool> {
-        let mut all = Vec::new();
-        while let Some(record) = self.answers.peek() {
-            let Completion { tag, succeeded } = Completion::try_read_from_bytes(record).unwrap();
-            all.push((tag, succeeded));
-            self.answers.pop();
-        }
-        all.sort();
-        all.into_iter().map(|(_, succeeded)| succeeded).collect()
+        let mut all = Vec::from_iter(std::iter::from_fn(|| self.receive(true)));
+        all.sort_by_key(|completion| completion.tag);
+        all.into_iter().map(|completion| completion.succeeded).collect()
+    }
+}
+
+impl BlockBackend for Guest {
+    fn send(&mut self, request: Request, spans: &[Span]) -> bool {
+        let record = [request.as_bytes(), spans.as_bytes()].concat();
+        self.requests.send(record.len(), |into| record.write_to(into).map_err(drop)) == Ok(true)
+    }
+
+    fn receive(&mut self, _: bool) -> Option<Completion> {
+        let completion = Completion::try_read_from_bytes(self.answers.peek()?).unwrap();
+        self.answers.pop();
+        Some(completion)
+    }
+
+    fn stash(&mut self, at: usize, from: &[u8]) {
+        self.bounce.write(at, from);
+    }
+
+    fn fetch(&self, at: usize, into: &mut [u8]) {
+        self.bounce.read(at, into);
     }
 }
 

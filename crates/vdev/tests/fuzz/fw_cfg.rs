@@ -17,7 +17,7 @@ const KEY: u16 = 0x20;
 
 /// Low RAM and the ROM.
 #[derive(Default)]
-struct Memory {
+pub(super) struct Memory {
     bytes: RefCell<HashMap<u64, u8>>,
     written: Cell<usize>,
 }
@@ -29,7 +29,7 @@ impl Memory {
         (end <= RAM_END || is_in_rom).then_some(at.0..end).ok_or(NotRam)
     }
 
-    fn get(&self, at: u64, len: usize) -> Vec<u8> {
+    pub(super) fn get(&self, at: u64, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         self.read(GuestPhysAddr(at), &mut bytes).unwrap();
         bytes

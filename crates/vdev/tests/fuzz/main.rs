@@ -2,6 +2,7 @@
 #![expect(clippy::cast_possible_truncation, reason = "registers take a drawn number's low bits")]
 
 pub mod devices;
+pub mod flash;
 pub mod fw_cfg;
 mod ram;
 mod remote;

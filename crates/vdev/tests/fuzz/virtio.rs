@@ -27,7 +27,7 @@ const NEXT: u16 = 1;
 const WRITE: u16 = 2;
 const INDIRECT: u16 = 4;
 /// Each queue has a page for each of its three areas, and one for indirect tables.
-const RINGS: u64 = 2 * 4 * PAGE_SIZE;
+const RINGS: u64 = 3 * 4 * PAGE_SIZE;
 const HEADERS: u64 = RINGS;
 const DATA: u64 = HEADERS + PAGE_SIZE;
 
@@ -70,7 +70,14 @@ impl NetBackend for MockBackend {
 }
 
 pub(crate) fn harness(input: &mut Input) {
-    match input.below(4) {
+    match input.below(5) {
+        4 => {
+            let mut memory = vec![ram::HOST_BYTE; to_usize(BakedDisk::memory_needed(0))];
+            let disc = BakedDisk::new(Section::open(&IMAGE).unwrap(), true, 0, &mut memory);
+            drive(input, CdRom::new(disc.unwrap()), |input, pci| {
+                input.reach("a read of a disc", pci.device_mut().take_report().0.bytes != 0);
+            });
+        }
         3 => super::remote::harness(input),
         0 => drive(input, Rng::new(Random::new([0; 32])), |_, _| ()),
         1 => {
@@ -108,11 +115,11 @@ pub(super) fn drive<D: Device>(
             0..6 => guest.submit(input),
             6 | 7 => host_event(input, &mut guest.pci),
             8 | 9 => {
-                let at = input.below(8) * PAGE_SIZE + input.below(64) * 2;
+                let at = input.below(RINGS / PAGE_SIZE) * PAGE_SIZE + input.below(64) * 2;
                 let bytes = input.number().to_le_bytes()[..width.bytes().into()].into();
                 guest.ram.stores.get_mut().push_back(Store { after: input.below(16), at, bytes });
             }
-            10 => guest.ram.refilled.set(input.flag().then(|| area(input.below(2), 1) + 2)),
+            10 => guest.ram.refilled.set(input.flag().then(|| area(input.below(3), 1) + 2)),
             11 | 12 => {
                 let offset = input.mostly(&[0, 0, 0, 0x800, 0x1000, NOTIFY, 0x3000, 0x3800]);
                 let offset = offset.saturating_add(input.below(64));
@@ -131,6 +138,22 @@ pub(super) fn drive<D: Device>(
     }
     guest.pci.reset();
     assert!(!guest.pci.has_work() && guest.registers() == at_power_on, "state outlives a reset");
+}
+
+fn blk_header(input: &mut Input) -> Vec<u8> {
+    let kind = input.mostly(&[0, 1, 1, 4, 8, 11, 13]);
+    [kind, input.mostly(&[0, 7, 127, 380])].map(u64::to_le_bytes).concat()
+}
+
+fn scsi_header(input: &mut Input) -> Vec<u8> {
+    let mut byte = |usual: &[u64]| input.mostly(usual) as u8;
+    let mut header = vec![0; 51];
+    (header[0], header[1]) = (byte(&[1]), byte(&[0]));
+    header[19] = byte(&[0x28, 0x28, 0x28, 0xa8, 0x12, 0x25, 0x43, 0xa0, 0x03]);
+    for at in [1, 2, 4, 5, 6, 8, 9] {
+        header[19 + at] = byte(if matches!(at, 5 | 8) { &[0, 1, 63] } else { &[0] });
+    }
+    header
 }
 
 fn area(queue: u64, which: u64) -> u64 {
@@ -191,13 +214,10 @@ impl<D: Device> Guest<D> {
     /// A chain that is mostly a sound request of some device's, in the table or in an indirect one.
     fn submit(&mut self, input: &mut Input) {
         let (queue, head) = (input.below(D::QUEUES).into(), self.next % self.size);
-        let header = HEADERS + 16 * u64::from(head);
-        let kind = input.mostly(&[0, 1, 1, 4, 8, 11, 13]);
-        self.ram.put(
-            header,
-            [kind, input.mostly(&[0, 7, 127, 380])].map(u64::to_le_bytes).as_flattened(),
-        );
-        let mut buffers = Vec::from_iter(input.pick(&[Some((header, 16, 0)), None]));
+        let at = HEADERS + 16 * u64::from(head);
+        let header = if D::ID == Id::Scsi { scsi_header(input) } else { blk_header(input) };
+        self.ram.put(at, &header);
+        let mut buffers = Vec::from_iter(input.pick(&[Some((at, header.len() as u64, 0)), None]));
         let direction = input.pick(&[WRITE, 0]);
         for _ in 0..input.below(4) {
             let at = input.mostly(&[DATA, DATA, DATA + 1, HEADERS, ram::SIZE - 512]);
@@ -274,6 +294,7 @@ fn no_driver_gets_a_device_out_of_bounds() {
         "a broken ring",
         "a full overlay",
         "a bounced request",
+        "a read of a disc",
     ];
-    check(harness, 400, &goals);
+    check(harness, 500, &goals);
 }

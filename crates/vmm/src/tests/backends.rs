@@ -51,19 +51,15 @@ mod network {
 #[cfg(feature = "storage")]
 mod storage {
     use std::io::Cursor;
-    use std::sync::atomic::Ordering;
 
     use hardtack_manifest::layout::slot::FIRST_DISK;
     use hardtack_manifest::write::Writer;
     use hardtack_manifest::{Disk, Target};
-    use hardtack_mmu::Dma;
-    use hardtack_sync::{Pipe, Receiver, Sender};
     use hardtack_types::{Instant, Width};
-    use hardtack_vdev::disk::remote::{Completion, Geometry, Limits, Request};
-    use zerocopy::{IntoBytes, TryFromBytes};
 
-    use crate::tests::rig::{IO_CPU, Rig, waker};
-    use crate::{BlockChannel, Parts, Poll};
+    use crate::tests::drive::BlockServiceEnd;
+    use crate::tests::rig::Rig;
+    use crate::{Parts, Poll};
 
     fn add_partition(parts: &mut Parts) {
         let mut writer = Writer::new(Cursor::new(vec![]), Cursor::new(vec![]), 0).unwrap();
@@ -79,55 +75,34 @@ mod storage {
     }
 
     /// A guest that has asked to read a sector, and the block service's end of its disk.
-    fn reading() -> (Rig, Receiver, Sender) {
-        let mut ours = None;
+    fn reading() -> (Rig, BlockServiceEnd) {
+        let mut service = None;
         let mut rig = Rig::boot(|parts, arena| {
-            let [(sender, requests), (completions, receiver)] =
-                [(); 2].map(|()| arena.zeroed::<Pipe<8192>>().unwrap().split());
-            ours = Some((requests, completions));
             add_partition(parts);
-            parts.leases[0] = Some(BlockChannel {
-                sender,
-                receiver,
-                bounce: Dma::new(arena, 4096).unwrap(),
-                task: waker(IO_CPU),
-                shape: Geometry { size: 1 << 20, sector: 512, read_only: false, discards: false },
-                limits: Limits { bytes: 4096, spans: 8, is_paged: false },
-            });
+            service = Some(BlockServiceEnd::connect(parts, arena));
         });
         rig.start_virtio(FIRST_DISK, 1);
         rig.submit(FIRST_DISK, 0, &[(0x2_0000, 16, false), (0x3_0000, 513, true)]);
-        let (requests, completions) = ours.unwrap();
-        (rig, requests, completions)
-    }
-
-    fn complete(rig: &mut Rig, mut requests: Receiver, mut completions: Sender) {
-        let (request, _) = Request::try_read_from_prefix(requests.peek().unwrap()).unwrap();
-        let completion = Completion { tag: request.tag, succeeded: true };
-        let fill = |to: &mut [u8]| completion.write_to(to).map_err(drop);
-        assert_eq!(completions.send(size_of::<Completion>(), fill), Ok(true));
-        rig.channel.storage.store(true, Ordering::Release);
-        let _first_ring = rig.wakers[0].bell.ring();
-        rig.settle();
+        (rig, service.unwrap())
     }
 
     #[test]
     fn a_request_completes_when_the_block_service_says_and_is_counted() {
-        let (mut rig, requests, completions) = reading();
+        let (mut rig, mut service) = reading();
         assert_eq!(rig.completed(0), 0);
-        complete(&mut rig, requests, completions);
+        service.complete(&mut rig, true);
         let counts = &rig.channel.vitals.disks;
         assert_eq!((rig.completed(0), counts.requests.get(), counts.bytes.get()), (1, 1, 512));
     }
 
     #[test]
     fn ram_is_not_reloaded_while_a_drive_may_write_to_it() {
-        let (mut rig, requests, completions) = reading();
+        let (mut rig, mut service) = reading();
         rig.port_out(0xcf9, Width::Byte, 6);
         assert_eq!(rig.settle(), Poll::Sleep(Instant::NEVER));
         let waiting = "web: waiting for a disk to finish its requests\n";
         assert_eq!(rig.log(), format!("web stopped: reboot (port 0xcf9)\n{waiting}"));
-        complete(&mut rig, requests, completions);
+        service.complete(&mut rig, true);
         assert_eq!(rig.log(), "web restarted\n");
     }
 

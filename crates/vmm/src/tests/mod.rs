@@ -3,7 +3,11 @@
 mod backends;
 mod buses;
 mod custom;
+#[cfg(feature = "storage")]
+mod drive;
 mod fake;
+#[cfg(all(feature = "firmware", feature = "storage"))]
+mod flash;
 mod interrupts;
 mod lifecycle;
 mod rig;

@@ -22,7 +22,7 @@ pub const EOI: u32 = 0x80b;
 pub const ICR: u32 = 0x830;
 /// Where [`Rig::start_virtio`] puts queue 0. The next follows a page later.
 const RINGS: u64 = 0x1_0000;
-const CODE: u64 = 0x8000;
+pub const CODE: u64 = 0x8000;
 
 pub struct Adder;
 
