@@ -12,13 +12,13 @@ fn make_disk(commands: &str) {
     ));
 }
 
-fn appliance(firmware: &str) -> Appliance {
+pub fn appliance(firmware: &str) -> Appliance {
     let guest = Appliance::with_guest("linux").unset("source").unset("cmdline");
     guest.set("firmware", &format!("'{firmware}'")).set("disks", "'disk'")
 }
 
 /// Checks that the guest has the `firmware`, and that its kernel found nothing wrong with the machine.
-fn check_machine(machine: &mut Machine, firmware: &str, cpus: &str) {
+pub fn check_machine(machine: &mut Machine, firmware: &str, cpus: &str) {
     let mut guest = machine.guest("linux");
     assert_eq!(guest.run("[ -d /sys/firmware/efi ] && echo uefi || echo bios"), firmware);
     assert_eq!(guest.run("nproc"), cpus);
@@ -28,22 +28,13 @@ fn check_machine(machine: &mut Machine, firmware: &str, cpus: &str) {
     assert_eq!(guest.run(&format!("dmesg | grep -E '{complaints}' || true")), "");
 }
 
-fn boots_and_powers_off(firmware: &str) {
-    make_disk("");
-    let mut machine = appliance(firmware).boot();
-    check_machine(&mut machine, firmware, "1");
-    machine.guest("linux").send("poweroff -f");
-    machine.expect("hardtack: linux stopped: power-off");
-}
-
 #[test]
-fn uefi_boots_linux() {
-    boots_and_powers_off("uefi");
-}
-
-#[test]
-fn a_bios_boots_linux() {
-    boots_and_powers_off("bios");
+#[ignore = "slow"]
+fn a_disk_whose_menu_is_a_program_boots_by_itself() {
+    make_disk("for word in one two; do set more=$word; done");
+    let mut machine = appliance("uefi").unset("firmware").boot();
+    check_machine(&mut machine, "uefi", "1");
+    assert!(machine.guest("linux").run("cat /proc/cmdline").ends_with(" two"));
 }
 
 fn has_what_any_guest_has(firmware: &str) {
@@ -84,6 +75,43 @@ fn a_uefi_guest_has_what_any_guest_has() {
 #[ignore = "slow"]
 fn a_bios_guest_has_what_any_guest_has() {
     has_what_any_guest_has("bios");
+}
+
+fn is_provisioned_and_obeys_the_power_button(firmware: &str) {
+    let key = sh("ssh-keygen -q -t ed25519 -N '' -f key; cut -d ' ' -f 2 key.pub");
+    sh(&format!(
+        "mkdir -p root/boot/grub; cp '{0}'/{{kernel,initrd}} root; cp '{0}/disk' system
+        printf '%s\\n' 'linux /kernel console=ttyS0 quiet root=LABEL=debian' 'initrd /initrd' boot >root/boot/grub/grub.cfg
+        grub-mkrescue --fonts= --locales= --themes= -o disk root",
+        products("ci/system/guests/debian-cloud-init.toml").display()
+    ));
+    let appliance = (appliance(firmware).set("disks", "['disk', 'system']"))
+        .set("memory", "'1G'")
+        .set("net", "true")
+        .set("ssh_keys", "'key.pub'")
+        .set("user_data", r##"{ text = "#!/bin/sh\necho configured >/run/mark" }"##)
+        .set("credentials", "{ 'login.motd'.text = 'biscuit' }")
+        .set_host("power_button_grace", "'10m'");
+    let mut machine = appliance.qemu().heavy().boot();
+    let mut guest = machine.guest("linux");
+    guest.run("until test -e /run/cloud-init/result.json; do sleep 1; done");
+    assert_eq!(guest.run("cat /run/mark /etc/motd.d/50-provision.conf"), "configured\nbiscuit");
+    guest.run(&format!("grep '^ssh-ed25519 {}' /root/.ssh/authorized_keys", key.trim()));
+    machine.monitor("system_powerdown");
+    machine.expect("hardtack: linux stopped: power-off");
+    machine.expect_power_off();
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_uefi_guest_is_provisioned_and_obeys_the_power_button() {
+    is_provisioned_and_obeys_the_power_button("uefi");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_bios_guest_is_provisioned_and_obeys_the_power_button() {
+    is_provisioned_and_obeys_the_power_button("bios");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::fs;
 use hardtack_bake::{Appliance, Error};
 use hardtack_system_tests::{checkout, folder, products, sh};
 
-fn load(keys: &str) -> Result<Appliance, Error> {
+pub fn load(keys: &str) -> Result<Appliance, Error> {
     let file = folder().join("appliance.toml");
     fs::write(&file, format!("[guests.app]\n{keys}")).unwrap();
     Appliance::load(&file, &[])
@@ -27,6 +27,9 @@ fn only_firmware_with_a_disk_is_taken() {
         ("'long'", "the limit for its kind is 256K", "OVMF or SeaBIOS"),
         ("'uefi'\nmemory = '64M'", "too little RAM", "128M"),
         ("'bios'\ncmdline = 'quiet'", "so it has no `cmdline`", "remove"),
+        ("'bios'\nuefi_variables.partition = 'a'", "has no store of UEFI variables", "\"uefi\""),
+        ("'uefi'\nuefi_variables = 'a'", "", "{ partition = \"LABEL\" }"),
+        ("'uefi'\nuefi_variables = {}", "names no partition", "{ partition = \"LABEL\" }"),
     ] {
         let error = load(&format!("disks = 'disk'\nfirmware = {keys}")).err().expect(keys);
         assert!(
@@ -38,6 +41,10 @@ fn only_firmware_with_a_disk_is_taken() {
     let recipe = checkout().join("images/guests/debian.toml");
     let error = load(&format!("firmware = 'bios'\nsource = '{}'", recipe.display())).err().unwrap();
     assert!(error.to_string().contains("which `firmware` would skip"), "{error}");
+    let twice = "disks.partition = 'a'\nuefi_variables.partition = 'a'";
+    assert!(load(twice).err().unwrap().to_string().contains("has partition \"a\" already"));
+    let direct = format!("source = '{}'\nuefi_variables.partition = 'a'", recipe.display());
+    assert!(load(&direct).err().unwrap().to_string().contains("has no UEFI"));
 
     let appliance = load("firmware = 'own'\ndisks = { partition = 'system' }").unwrap();
     assert_eq!(appliance.boot_info().next().unwrap().to_string(), "  firmware own\n");

@@ -28,6 +28,18 @@ fn a_mistake_is_shown_in_its_place_before_anything_is_built() {
 }
 
 #[test]
+fn firmware_that_only_a_disk_calls_for_is_fetched_too() {
+    let shell = Shell::new();
+    shell.ok(r"truncate -s 1M disk; printf '\353\376' | dd of=disk conv=notrunc
+        printf '\125\252' | dd of=disk bs=1 seek=510 conv=notrunc
+        printf '[guests.web]\ndisks = \047disk\047\n' >my.toml");
+    let unfetched =
+        ["web needs firmware, which has not been fetched", "fetch my.toml --guests web"];
+    shell.fails("hardtack check my.toml", &unfetched);
+    shell.fails("DEBIAN_MIRROR=file:///absent hardtack fetch my.toml", &["web: fetching OVMF"]);
+}
+
+#[test]
 fn an_unfetched_guest_prints_the_command_that_fetches_it() {
     let shell = Shell::new();
     shell.ok(r#"
