@@ -5,6 +5,7 @@ use core::time::Duration;
 use hardtack_manifest::layout::{irq, slot};
 use hardtack_types::{Instant, Vector, Width, low8};
 
+use crate::i8042::I8042;
 use crate::ioapic::IoApic;
 use crate::message::Message;
 use crate::pic::{self, Pic};
@@ -30,6 +31,7 @@ pub struct Chipset {
     rtc: Rtc,
     pm: Pm,
     power: PowerPorts,
+    i8042: Option<I8042>,
     /// A bit for each PCI slot whose INTA is asserted.
     asserted_slots: u32,
     /// When a timer next raises its line, masked or not.
@@ -49,6 +51,7 @@ impl Chipset {
             rtc: Rtc::new(unix_seconds),
             pm: Pm::default(),
             power: PowerPorts::default(),
+            i8042: None,
             asserted_slots: 0,
             next_event: Instant::NEVER,
             deadline: Instant::NEVER,
@@ -61,6 +64,13 @@ impl Chipset {
     pub fn reset(&mut self, date: Duration) {
         self.rtc = core::mem::replace(self, Self::new(0)).rtc;
         self.rtc.reset(date);
+    }
+
+    /// Internal to Hardtack's crates. Follows each [`reset`](Self::reset) of a guest with firmware,
+    /// and adds what firmware and loaders take for granted.
+    #[doc(hidden)]
+    pub fn prepare_for_firmware(&mut self) {
+        (self.pm, self.i8042) = (Pm::for_firmware(), Some(I8042::default()));
     }
 
     /// Internal to Hardtack's crates. The date by the RTC, which the guest may have set.
@@ -98,6 +108,9 @@ impl Chipset {
                 _ if Pit::claims(port) => self.pit.read(port, now),
                 _ if Rtc::claims(port) => self.rtc.read(port, now),
                 _ if Pm::claims(port) => self.pm.read(port, now),
+                power::spec::KEYBOARD_COMMAND if let Some(i8042) = &mut self.i8042 => {
+                    i8042.read_status()
+                }
                 _ => self.power.read(port),
             };
             value |= u32::from(byte) << shift;
@@ -414,6 +427,32 @@ mod tests {
         assert_eq!(rig.vectors(), []);
         let off = 1 << 13 | u32::from(SLEEP_TYPE_OFF) << 10;
         assert_eq!(rig.write(port::PM1_CONTROL, Width::Word, off), Some(PowerEvent::PowerOff));
+    }
+
+    #[test]
+    fn only_firmware_powers_off_with_sleep_type_0() {
+        let mut rig = Rig::new();
+        let sleep = |rig: &mut Rig| {
+            [0, 1 << 13, 1 << 13 | 1 << 10, 1 << 13 | u32::from(SLEEP_TYPE_OFF) << 10]
+                .map(|value| rig.write(port::PM1_CONTROL, Width::Word, value).is_some())
+        };
+        assert_eq!(sleep(&mut rig), [false, false, false, true]);
+        rig.chipset.prepare_for_firmware();
+        assert_eq!(sleep(&mut rig), [false, true, false, true]);
+    }
+
+    #[test]
+    fn with_firmware_every_wait_for_the_8042_ends() {
+        let mut rig = Rig::new();
+        let statuses =
+            |rig: &mut Rig| Vec::from_iter((0..1000).map(|_| rig.read(0x64, Width::Byte).unwrap()));
+        assert_eq!(statuses(&mut rig), [0xfd; 1000]);
+        rig.chipset.prepare_for_firmware();
+        let statuses = statuses(&mut rig);
+        assert!(statuses.iter().all(|status| status | 1 == 0xfd), "never busy, and in error");
+        let empty_runs = Vec::from_iter(statuses.split(|status| status & 1 != 0).map(<[_]>::len));
+        assert!(empty_runs.len() > 2 && empty_runs.iter().all(|&len| len >= 50), "{empty_runs:?}");
+        assert!(rig.write(0x64, Width::Byte, 0xfe).is_some(), "it still resets");
     }
 
     #[test]

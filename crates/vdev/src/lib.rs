@@ -40,6 +40,7 @@ pub mod disk;
 pub mod flash;
 #[doc(hidden)]
 pub mod fw_cfg;
+mod i8042;
 pub mod ioapic;
 pub mod kvmclock;
 pub mod lapic;

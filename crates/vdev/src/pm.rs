@@ -33,6 +33,8 @@ mod spec {
     pub const SLP_TYP_SHIFT: u32 = 2;
     pub const SLP_TYP_MASK: u8 = 7;
     pub const SLP_EN: u8 = 1 << 5;
+    /// QEMU's `SLP_TYP` of S5, which OVMF and SeaBIOS write whatever the DSDT says.
+    pub const QEMU_SLEEP_TYPE_OFF: u8 = 0;
 }
 
 /// The power-management block of a machine that is always in ACPI mode. Its ports are bytes: split
@@ -42,11 +44,17 @@ pub struct Pm {
     status: u16,
     enable: u16,
     sleep_type: u8,
+    takes_qemu_sleep_type: bool,
     /// How often the timer's top bit had changed at the last `advance`.
     carries: u64,
 }
 
 impl Pm {
+    /// The block of a guest with firmware, which also has QEMU's number for S5.
+    pub(crate) fn for_firmware() -> Self {
+        Self { takes_qemu_sleep_type: true, ..Self::default() }
+    }
+
     /// Whether `port` is one of the block's.
     pub const fn claims(port: u16) -> bool {
         matches!(
@@ -83,8 +91,9 @@ impl Pm {
             spec::ENABLE_HIGH => self.enable = u16::from_le_bytes([low, value]) & spec::ENABLE_BITS,
             spec::CONTROL_HIGH => {
                 self.sleep_type = value >> spec::SLP_TYP_SHIFT & spec::SLP_TYP_MASK;
-                let off = value & spec::SLP_EN != 0 && self.sleep_type == SLEEP_TYPE_OFF;
-                return off.then_some(PowerEvent::PowerOff);
+                let is_off = self.sleep_type == SLEEP_TYPE_OFF
+                    || self.takes_qemu_sleep_type && self.sleep_type == spec::QEMU_SLEEP_TYPE_OFF;
+                return (is_off && value & spec::SLP_EN != 0).then_some(PowerEvent::PowerOff);
             }
             _ => {}
         }

@@ -14,7 +14,7 @@ pub(crate) mod spec {
     pub const PULSE_RESET_MASK: u8 = 0xf1;
     /// All ones, as from an absent device, except for "input buffer full". A reboot then need not
     /// wait to send its command, and a probe finds an output buffer that never drains, and gives up
-    /// within 16 reads.
+    /// within 16 reads. A guest with firmware reads the status of `i8042` instead.
     pub const KEYBOARD_STATUS: u8 = !(1 << 1);
 
     /// The PS/2's system control port A.

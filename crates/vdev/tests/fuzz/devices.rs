@@ -40,6 +40,9 @@ fn wait(input: &mut Input, now: &mut Instant) {
 fn chipset(input: &mut Input) {
     let ports = Vec::from_iter((0..0xd00).filter(|&port| Chipset::claims(port)));
     let (mut chipset, mut now) = (Chipset::new(input.number()), Instant::ZERO);
+    if input.flag() {
+        chipset.prepare_for_firmware();
+    }
     while input.more() {
         let (mut messages, width) = (0, width(input));
         let send = &mut |_| messages += 1;
