@@ -54,6 +54,9 @@ impl BootSource {
         let on_last_clock = last.map(|last| Instant::ZERO.after(epoch.host.since(last.host)));
         let kept = on_last_clock.and_then(|at| interrupts.chipset.lock().date_at(at));
         interrupts.reset(kept.unwrap_or(self.date_of(epoch)));
+        if cfg!(feature = "firmware") && config.firmware().is_some() {
+            interrupts.chipset.lock().prepare_for_firmware();
+        }
         epoch
     }
 
