@@ -30,6 +30,7 @@ pub struct Blk<D> {
     disk: D,
     config: BlkConfig,
     id: DeviceId,
+    offers_size_max: bool,
     /// Flush after every write, as the driver did not negotiate `FLUSH` (5.2.6.2).
     is_write_through: bool,
     /// The request that was in progress when the last slice ended.
@@ -47,7 +48,23 @@ impl<D: Disk> Blk<D> {
         config.size_max = SIZE_MAX.into();
         config.seg_max = SEG_MAX.into();
         let counts = Counts::default();
-        Self { disk, config, id, is_write_through: true, current: None, error: None, counts }
+        Self {
+            disk,
+            config,
+            id,
+            offers_size_max: true,
+            is_write_through: true,
+            current: None,
+            error: None,
+            counts,
+        }
+    }
+
+    /// Internal to Hardtack's crates. Lets the driver use buffers of any length. FreeBSD refuses a
+    /// disk whose limit is below its own longest transfer.
+    #[doc(hidden)]
+    pub fn withdraw_size_max(&mut self) {
+        self.offers_size_max = false;
     }
 
     /// Takes the I/O statistics since the last call.
@@ -135,7 +152,8 @@ impl<D: Disk> Device for Blk<D> {
     const QUEUES: u16 = 1;
 
     fn features(&self) -> Features {
-        let mut features = BlkFeatures::SIZE_MAX | BlkFeatures::SEG_MAX | BlkFeatures::FLUSH;
+        let mut features = BlkFeatures::SEG_MAX | BlkFeatures::FLUSH;
+        features.set(BlkFeatures::SIZE_MAX, self.offers_size_max);
         features.set(BlkFeatures::RO, self.disk.is_read_only());
         features.into()
     }
@@ -234,6 +252,18 @@ mod tests {
         assert_eq!(driver.ram.get(DATA, 6), b"web-0\0");
         assert_eq!(driver.last_used(), [0, 21]);
         assert_eq!(request(&mut driver, OUT, 0, &[(DATA, 512, 0)]), IOERR);
+    }
+
+    #[test]
+    fn without_size_max_it_takes_a_longer_buffer() {
+        let len = 2 * SIZE_MAX;
+        let mut image = Image::new(&pattern(len as usize), len.into());
+        let mut driver = start(image.disk(false, 0));
+        driver.pci.device_mut().withdraw_size_max();
+        driver.set_common(0, Width::Dword, 0);
+        assert_eq!(driver.common(4, Width::Dword) & 0xffff, 1 << 2 | F_FLUSH);
+        assert_eq!(request(&mut driver, IN, 0, &[(DATA, len, WRITE)]), OK);
+        assert_eq!(driver.ram.get(DATA, len as usize), pattern(len as usize));
     }
 
     #[test]
