@@ -40,7 +40,10 @@ impl VirtioBackend for Overlay {
         Status::IDLE
     }
 
-    fn reset(&mut self, blk: &mut Self::Device, _: &PowerOn) {
+    fn reset(&mut self, blk: &mut Self::Device, power_on: &PowerOn) {
+        if cfg!(feature = "firmware") && power_on.config.firmware().is_some() {
+            blk.withdraw_size_max();
+        }
         self.monitor.has_logged = false;
         if !self.keep_changes {
             blk.disk_mut().revert();
