@@ -5,13 +5,14 @@ use core::ops::Range;
 use hardtack_cpu::msr;
 
 const AMD_INTERRUPT_PENDING: u32 = 0xc001_0055;
+const AMD_P0_DEFINITION: u32 = 0xc001_0064;
 /// Four performance counters and their controls, which no CPUID bit can deny. They keep nothing,
 /// which is how kernels learn that they do not work.
 const AMD_COUNTERS: Range<u32> = 0xc001_0000..0xc001_0008;
 
 /// A register's number, its value at reset, the bits that a write keeps, and those that it may set
 /// in vain. Setting any other is a #GP, and so is any write where both are zero.
-const INERT: [(u32, u64, u64, u64); 14] = [
+const INERT: [(u32, u64, u64, u64); 15] = [
     (msr::PLATFORM_ID, 0, 0, 0),
     // Locked, with VMX off.
     (msr::FEATURE_CONTROL, 1, 0, 0),
@@ -28,6 +29,8 @@ const INERT: [(u32, u64, u64, u64); 14] = [
     (msr::AMD_SYSCFG, 0, 0, !0),
     // The TSC counts at the nominal frequency.
     (msr::AMD_HWCR, 1 << 24, 1 << 18 | 1 << 6 | 1 << 3, 1 << 24 | 1 << 8),
+    // OpenBSD then looks for that frequency here. Finding the P-state disabled, it calibrates.
+    (AMD_P0_DEFINITION, 0, 0, 0),
     (msr::AMD_NB_CFG, 0, 0, !0),
     (AMD_INTERRUPT_PENDING, 0, 0, !0),
     // LFENCE serializes, as the host has seen to.
@@ -76,6 +79,7 @@ mod tests {
             msr::FEATURE_CONTROL,
             msr::MCG_CAP,
             msr::MTRR_CAP,
+            AMD_P0_DEFINITION,
             msr::PLATFORM_INFO,
         ];
         assert_eq!(refused, read_only);
@@ -85,6 +89,13 @@ mod tests {
     fn amds_oldest_counters_exist_and_do_not_count() {
         let mut msrs = InertMsrs::default();
         assert_eq!((msrs.write(0xc001_0007, 5), msrs.read(0xc001_0007)), (Some(()), Some(0)));
+    }
+
+    #[test]
+    fn the_p_state_that_the_tsc_counts_at_can_be_read_and_is_disabled() {
+        let msrs = InertMsrs::default();
+        let bit = |number, bit: u32| msrs.read(number).map(|value| value >> bit & 1);
+        assert_eq!([bit(msr::AMD_HWCR, 24), bit(0xc001_0064, 63)], [Some(1), Some(0)]);
     }
 
     #[test]
