@@ -30,6 +30,7 @@ mod spec {
     /// From 2 on, AML integers have 64 bits.
     pub const DSDT_REVISION: u8 = 2;
     pub const MADT_REVISION: u8 = 5;
+    pub const RSDT_REVISION: u8 = 1;
 
     /// 5.2.9: latencies that say there is no C2 and no C3.
     pub const NO_C2: u16 = 101;
@@ -79,6 +80,11 @@ pub fn tables(guest: &Guest, has_firmware: bool, base: u64) -> Vec<u8> {
     let rsdp = Rsdp::new(OEM, add(&xsdt));
     bytes[..Rsdp::len()].copy_from_slice(rsdp.as_bytes());
     bytes
+}
+
+/// An RSDT. Its `entries` are addresses of 32 bits.
+pub fn rsdt(entries: &[u8]) -> Vec<u8> {
+    table(*b"RSDT", spec::RSDT_REVISION, entries).as_slice().into()
 }
 
 fn table(signature: [u8; 4], revision: u8, body: &[u8]) -> Sdt {
