@@ -51,6 +51,8 @@ pub fn items(guest: &Guest, disks: &[DiskRole], credentials: &[String]) -> (Vec<
     }
     items.add_file("etc/e820", &e820(memory));
     items.add_file("bootorder", &boot_order(disks));
+    // SeaBIOS's MP table then has the timer on the IO-APIC's pin 2, as the MADT does.
+    items.add_file("etc/irq0-override", &[1]);
     // SeaBIOS then mirrors the screen and the keyboard of INT 10h and 16h there.
     items.add_file("etc/sercon-port", &port::COM1.to_le_bytes());
 
