@@ -4,4 +4,5 @@ mod cd_rom;
 mod fallback;
 mod grub;
 mod mistakes;
+mod others;
 mod partition;
