@@ -19,13 +19,13 @@ struct Machine {
 
 impl Machine {
     /// Boots with a drive that finishes `budget` commands.
-    fn boot(disk: Vec<u8>, budget: usize, len: usize) -> Result<Self, (Why, Rig)> {
+    fn boot(disk: Vec<u8>, budget: usize, len: usize) -> Result<Self, (Why, Box<Rig>)> {
         let ((mut rig, [mut guest]), mut slot) = (Rig::new(disk, budget), vec![9; BLOCK + len]);
         let loaded = rig.with_blocking_disk(|disk| {
             variables::load(disk, 0..SIZE as u64, &mut slot, &mut [0; IO_CHUNK])
         });
         if let Err(why) = loaded {
-            return Err((why, rig));
+            return Err((why, rig.into()));
         }
         guest.bounce.write(0, &slot);
         let mut array = vec![0; len];
@@ -80,7 +80,7 @@ fn a_power_cut_at_any_step_leaves_the_last_save_or_the_one_under_way() {
                 let ended = CHANGES.iter().take_while(|&&it| machine.change(it) == Ok(true));
                 (ended.count(), machine.rig)
             }
-            Err((_, rig)) => (0, rig),
+            Err((_, rig)) => (0, *rig),
         };
         for survives in fates {
             let mut machine = Machine::on(rig.state().after_cut(survives));
