@@ -98,6 +98,14 @@ pub const X_CMD_MAX_READ: u16 = 3 << 2;
 pub const X_CMD_READ_2K: u16 = 2 << 2;
 
 // The PCI Express capability (PCI Express Base 4.0, 7.5.3).
+/// In the word at [`CAP_FLAGS`], with its values in place.
+pub const EXP_FLAGS_TYPE: u16 = 0xf << 4;
+pub const EXP_TYPE_ROOT_PORT: u16 = 4 << 4;
+pub const EXP_TYPE_UPSTREAM: u16 = 5 << 4;
+pub const EXP_TYPE_DOWNSTREAM: u16 = 6 << 4;
+pub const EXP_TYPE_PCI_BRIDGE: u16 = 7 << 4;
+pub const EXP_TYPE_PCIE_BRIDGE: u16 = 8 << 4;
+pub const EXP_TYPE_RC_END: u16 = 9 << 4;
 pub const EXP_DEVCAP: u8 = 0x04;
 pub const EXP_DEVCAP_FLR: u32 = 1 << 28;
 pub const EXP_DEVCTL: u8 = 0x08;
