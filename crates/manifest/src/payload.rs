@@ -5,7 +5,7 @@ use core::ops::Range;
 use hardtack_types::{PAGE_SIZE, to_usize};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::spec::{self, Checksummed, ExtentRecord, GuestRecord, Header};
+use crate::spec::{self, Checksummed, ExtentRecord, GuestRecord, Header, HostTrailer};
 use crate::{Error, Guest, Host, Part, Section, checksum, limit};
 
 /// Where a section lies in its payload: whole pages, which hold nothing else.
@@ -37,6 +37,7 @@ pub struct Payload<'a> {
     len: u64,
     first_section: usize,
     host: Host,
+    needs_iommu: bool,
     guests: &'a [GuestRecord],
     log_table: Extent,
     hash: u64,
@@ -60,7 +61,8 @@ impl<'a> Payload<'a> {
         let count = to_usize(header.guests.get().into());
         let first_section = spec::manifest_len(count).filter(|_| count <= limit::GUESTS)?;
         let manifest = bytes.get(size_of::<Checksummed<Header>>()..first_section)?;
-        let (guests, _) = <[GuestRecord]>::ref_from_prefix_with_elems(manifest, count).ok()?;
+        let (guests, rest) = <[GuestRecord]>::ref_from_prefix_with_elems(manifest, count).ok()?;
+        let (trailer, _) = HostTrailer::ref_from_prefix(rest).ok()?;
         let valid = checksum(manifest) == header.manifest_checksum.get()
             && guests.iter().all(|record| Guest::decode(record).is_some());
         valid.then_some(Self {
@@ -68,6 +70,7 @@ impl<'a> Payload<'a> {
             len: header.payload_len.get(),
             first_section,
             host: Host::decode(&header.host)?,
+            needs_iommu: trailer.iommu != 0,
             guests,
             log_table: Extent::decode(&header.log_table),
             hash: checksum(header.as_bytes()),
@@ -127,6 +130,12 @@ impl<'a> Payload<'a> {
     /// The settings of the machine as a whole.
     pub fn host(&self) -> Host {
         self.host
+    }
+
+    /// Whether the machine's devices are to be confined. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn needs_iommu(&self) -> bool {
+        self.needs_iommu
     }
 
     /// The number of guests: at most [`limit::GUESTS`].

@@ -14,7 +14,7 @@
 use core::time::Duration;
 
 use hardtack_types::{PAGE_SIZE, to_usize};
-use static_assertions::const_assert_eq;
+use static_assertions::{const_assert, const_assert_eq};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -77,6 +77,11 @@ records! {
         pub console: UartRecord,
         pub microcode: ExtentRecord,
         pub networks: ExtentRecord,
+    }
+
+    /// Follows the guests' records, where the rest of the manifest is zeros.
+    pub struct HostTrailer {
+        pub iommu: u8,
     }
 
     pub struct UartRecord {
@@ -178,6 +183,8 @@ pub fn manifest_len(guests: usize) -> Option<usize> {
 
 const_assert_eq!(size_of::<Checksummed<Header>>(), 182);
 const_assert_eq!(size_of::<GuestRecord>(), 1836);
+// The records never end a page, as they end two bytes past a multiple of four.
+const_assert!(size_of::<HostTrailer>() <= 2);
 const_assert_eq!(size_of::<Checksummed<SectionHeader>>(), 32);
 const_assert_eq!(size_of::<ChunkRecord>(), 24);
 

@@ -64,6 +64,7 @@ pub struct Writer<F, S> {
     next: u64,
     guests: usize,
     sections: Vec<Extent>,
+    trailer: spec::HostTrailer,
 }
 
 impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
@@ -71,7 +72,14 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
     /// table waits in `spool` until the section ends.
     pub fn new(mut file: F, spool: S, guests: usize) -> io::Result<Self> {
         let next = spec::manifest_len(guests).ok_or_else(|| misuse("too many guests"))? as u64;
-        Ok(Self { base: file.stream_position()?, file, spool, next, guests, sections: Vec::new() })
+        let (base, trailer) = (file.stream_position()?, FromZeros::new_zeroed());
+        Ok(Self { base, file, spool, next, guests, sections: Vec::new(), trailer })
+    }
+
+    /// Sets [`Payload::needs_iommu`](crate::Payload::needs_iommu). Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn set_needs_iommu(&mut self, is_needed: bool) {
+        self.trailer.iommu = is_needed.into();
     }
 
     /// Adds a section of `len` bytes from its chunks, in rising order. If an earlier one has the
@@ -122,6 +130,7 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
         for guest in guests {
             records.extend(encode_guest(guest)?.as_bytes());
         }
+        records.extend(self.trailer.as_bytes());
         records.resize(to_usize(self.sections[0].offset) - size_of::<Checksummed<Header>>(), 0);
         let len = self.next + PAGE_SIZE;
         let header = Checksummed::new(Header {
