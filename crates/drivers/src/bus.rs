@@ -190,7 +190,7 @@ impl<'a> Bus<'a> {
             return Some(interrupt);
         };
         let control = function.read16(at | CAP_FLAGS);
-        let (address, data) = interrupt.message();
+        let (address, data) = self.machine.route_msi(function, &interrupt);
         let high = (control & MSI_FLAGS_64BIT != 0).then_some(0);
         let mask = (control & MSI_FLAGS_MASKBIT != 0).then_some(0);
         let values = [Some(address), high, Some(data.into()), mask].into_iter().flatten();
@@ -215,7 +215,7 @@ impl<'a> Bus<'a> {
         // SAFETY: its driver points no event at any entry but the first.
         unsafe { function.write16(at | CAP_FLAGS, MSIX_FLAGS_ENABLE) };
         // Some functions let the table be written only now, and an entry only while it is masked.
-        let (address, data) = interrupt.message();
+        let (address, data) = self.machine.route_msi(function, &interrupt);
         entry.write(MSIX_ENTRY_VECTOR_CTRL, MSIX_ENTRY_CTRL_MASKBIT);
         entry.write::<u32>(MSIX_ENTRY_LOWER_ADDR, address);
         entry.write::<u32>(MSIX_ENTRY_UPPER_ADDR, 0);

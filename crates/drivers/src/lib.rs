@@ -5,8 +5,9 @@
 //! [`windows`](Bus::windows). A driver waits only while it resets its device, and never without a
 //! timeout.
 //!
-//! `unsafe` is at two edges: registers, and configuration space. There is no IOMMU, so a driver is
-//! trusted to give its device no address but a [`DmaAddress`](hardtack_mmu::DmaAddress).
+//! `unsafe` is at two edges: registers, and configuration space. A driver gives its device no
+//! address but a [`DmaAddress`](hardtack_mmu::DmaAddress). Where the IOMMU is on, the device can
+//! reach the buffers that are made in its driver's arena, at those same addresses.
 //!
 //! ```no_run
 //! # #[cfg(feature = "network")]

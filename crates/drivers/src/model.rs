@@ -121,6 +121,10 @@ impl Machine {
         Ok(())
     }
 
+    pub fn route_msi(&self, _: Function, interrupt: &Interrupt) -> (u32, u16) {
+        (0xfee0_0000, low16(interrupt.0 as u64))
+    }
+
     pub fn route_intx(&self, _: u8, _: &Interrupt) {}
 }
 
@@ -132,10 +136,6 @@ impl Interrupt {
             vectors.push(false);
             Some(Self(vectors.len() - 1))
         })
-    }
-
-    pub fn message(&self) -> (u32, u16) {
-        (0xfee0_0000, low16(self.0 as u64))
     }
 
     pub fn for_disks(self) -> DiskInterrupt {

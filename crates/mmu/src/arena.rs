@@ -10,6 +10,10 @@ use crate::{Extent, FramePool, OutOfMemory};
 const MAX_EXTENTS: usize = 64;
 const FIRST_GROWTH: u64 = 16 * KIB;
 
+/// Lets one device reach some pages.
+#[cfg(feature = "iommu")]
+type DmaHook<'a> = &'a dyn Fn(Extent) -> Result<(), OutOfMemory>;
+
 /// Places values in pages that it shares with no other arena, so that an address space can map
 /// one arena and see nothing of the rest.
 pub struct Arena<'pool> {
@@ -19,12 +23,38 @@ pub struct Arena<'pool> {
     /// extents.
     growth: u64,
     extents: heapless::Vec<Extent, MAX_EXTENTS>,
+    #[cfg(feature = "iommu")]
+    dma_hook: Option<DmaHook<'pool>>,
 }
 
 impl<'pool> Arena<'pool> {
     /// An empty arena that grows from `pool`.
     pub fn new(pool: &'pool FramePool) -> Self {
-        Self { pool, spare: &mut [], growth: FIRST_GROWTH, extents: heapless::Vec::new() }
+        Self {
+            pool,
+            spare: &mut [],
+            growth: FIRST_GROWTH,
+            extents: heapless::Vec::new(),
+            #[cfg(feature = "iommu")]
+            dma_hook: None,
+        }
+    }
+
+    /// An arena for the driver of one device. `hook` gets the pages of each [`Dma`](crate::Dma)
+    /// that is made in it, and no others. Internal to Hardtack's crates.
+    #[cfg(feature = "iommu")]
+    #[doc(hidden)]
+    pub fn for_device(pool: &'pool FramePool, hook: DmaHook<'pool>) -> Self {
+        Self { dma_hook: Some(hook), ..Self::new(pool) }
+    }
+
+    /// Zeroed pages that the arena's device can reach.
+    pub(crate) fn dma_pages(&mut self, bytes: u64) -> Result<&'static mut [u8], OutOfMemory> {
+        let pages = self.pages(bytes)?;
+        pages.fill(0);
+        #[cfg(feature = "iommu")]
+        self.dma_hook.map_or(Ok(()), |hook| hook(Extent::holding(pages)))?;
+        Ok(pages)
     }
 
     /// All the pages that the arena has taken so far.

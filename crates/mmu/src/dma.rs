@@ -86,9 +86,7 @@ unsafe impl Send for Dma {}
 impl Dma {
     /// Allocates a buffer of at least `len` bytes.
     pub fn new(arena: &mut Arena, len: usize) -> Result<Self, OutOfMemory> {
-        let pages = arena.pages(len as u64)?;
-        pages.fill(0);
-        Ok(Self { start: pages.as_mut_ptr(), len })
+        Ok(Self { start: arena.dma_pages(len as u64)?.as_mut_ptr(), len })
     }
 
     /// The whole buffer.

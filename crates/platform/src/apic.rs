@@ -89,6 +89,11 @@ impl LocalApic {
         Self { xapic: XAPIC.load(Ordering::Relaxed) }
     }
 
+    /// Whether every CPU is in x2APIC mode.
+    pub fn is_x2apic() -> bool {
+        Self::current().xapic == 0
+    }
+
     /// Chooses the mode for every CPU, and sets the boot CPU's up.
     pub fn init(wants_x2apic: bool) -> Self {
         let base = ThisCpu.read(msr::APIC_BASE).unwrap_or(0);

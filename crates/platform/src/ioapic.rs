@@ -1,12 +1,14 @@
 //! The machine's 8259s and IO-APICs: all masked, but for the lines that the host listens to.
 
 use hardtack_cpu::ApicId;
+use hardtack_mmu::FramePool;
 use hardtack_types::Width::Dword;
 use x86::io::outb;
 
 use crate::acpi::{Acpi, IoApic, IrqLine};
 use crate::apic::{DELIVERY_MODE, IO_VECTOR, LAST_XAPIC, SMI};
 use crate::register::Register;
+use crate::remapping::{InterruptSource, remapper};
 
 const PIC_MASKS: [u16; 2] = [0x21, 0xa1];
 const SELECT: u16 = 0;
@@ -31,9 +33,9 @@ trait IoApicRegisters {
         (self.read(VERSION) >> 16 & 0xff).wrapping_add(1)
     }
 
-    fn route(&self, pin: u32, ApicId(cpu): ApicId, entry: u32) {
+    fn route(&self, pin: u32, destination: u32, entry: u32) {
         self.write(redirection(pin), MASKED);
-        self.write(redirection(pin) | 1, cpu << 24);
+        self.write(redirection(pin) | 1, destination);
         self.write(redirection(pin), entry);
     }
 
@@ -50,7 +52,7 @@ trait IoApicRegisters {
                 self.write(redirection(pin), entry | LEVEL | MASKED);
                 self.send_eoi(entry & 0xff);
             }
-            self.route(pin, ApicId(0), MASKED);
+            self.route(pin, 0, MASKED);
         }
     }
 }
@@ -98,20 +100,33 @@ pub fn mask_all_interrupts(acpi: &Acpi) {
 }
 
 /// Sends `line` to `cpu` as `vector`, if that can be done.
-pub(crate) fn route(acpi: &Acpi, line: IrqLine, vector: u8, cpu: ApicId) -> Option<()> {
+pub(crate) fn route(
+    pool: &FramePool,
+    acpi: &Acpi,
+    line: IrqLine,
+    vector: u8,
+    cpu: ApicId,
+) -> Option<()> {
     acpi.io_apics().filter(|_| cpu <= LAST_XAPIC).find_map(|io_apic| {
         let pin = line.gsi.checked_sub(io_apic.first_gsi).filter(|&pin| pin < io_apic.pins())?;
         let polarity = if line.active_low { ACTIVE_LOW } else { 0 };
         let trigger = if line.level { LEVEL } else { 0 };
-        io_apic.route(pin, cpu, u32::from(vector) | polarity | trigger);
+        let source = InterruptSource::IoApic(io_apic.id);
+        let (destination, vector) =
+            match remapper().and_then(|it| it.remap(pool, source, vector, cpu)) {
+                // An entry's top 16 bits become bits 4 to 19 of the message's address.
+                Some((address, data)) => (address >> 4 << 16, data),
+                None => (cpu.0 << 24, vector.into()),
+            };
+        io_apic.route(pin, destination, u32::from(vector) | polarity | trigger);
         Some(())
     })
 }
 
 /// Makes `line` ring the I/O doorbell on `cpu`. The pin is always edge-triggered: the handler does
 /// not acknowledge the device, and a stuck line must not cause an interrupt storm.
-pub(crate) fn route_to_io_bell(acpi: &Acpi, line: IrqLine, cpu: ApicId) -> bool {
-    route(acpi, IrqLine { level: false, ..line }, IO_VECTOR, cpu).is_some()
+pub(crate) fn route_to_io_bell(pool: &FramePool, acpi: &Acpi, line: IrqLine, cpu: ApicId) -> bool {
+    route(pool, acpi, IrqLine { level: false, ..line }, IO_VECTOR, cpu).is_some()
 }
 
 #[cfg(test)]

@@ -44,6 +44,7 @@ mod percpu;
 mod power;
 mod print;
 mod register;
+mod remapping;
 mod screen;
 mod serial;
 mod smp;
@@ -94,6 +95,7 @@ pub mod internal {
     pub use crate::pci::functions as pci_functions;
     pub use crate::percpu::create_percpu;
     pub use crate::register::Register;
+    pub use crate::remapping::{InterruptSource, Remapper, install_remapper, remapper};
     pub use crate::screen::Surface;
     pub use crate::trampoline::Trampoline;
     pub use crate::wait::wait;

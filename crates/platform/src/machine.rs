@@ -18,6 +18,7 @@ use crate::fatal::fatal;
 use crate::interrupts::{IO_CPU, Interrupt};
 use crate::power::Power;
 use crate::print::say;
+use crate::remapping::{InterruptSource, remapper};
 use crate::screen::Surface;
 use crate::serial::{self, Serial};
 use crate::smp::Cpus;
@@ -149,6 +150,13 @@ impl Machine {
         pci::functions(self.firmware.acpi.table(b"MCFG"), |window| self.map_device(window).is_ok())
     }
 
+    /// The rest of a function's configuration space. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn extended_config(&self, function: pci::Function) -> Option<pci::ExtendedConfig> {
+        let map = |window| self.map_device(window).is_ok();
+        pci::ExtendedConfig::find(function, self.firmware.acpi.table(b"MCFG"), map)
+    }
+
     /// Looks for the chipset's watchdog, and sets it for twice the lockup detector's `timeout`, so
     /// that the detector reports first. Call this before any [`Self::address_space`].
     pub fn find_watchdog(&mut self, timeout: Duration) {
@@ -185,7 +193,7 @@ impl Machine {
         let Some(uart) = self.outlets.uart().filter(|_| wanted) else { return true };
         let acpi = &self.firmware.acpi;
         let is_routed = serial::irq(&uart)
-            .is_some_and(|irq| ioapic::route_to_io_bell(acpi, acpi.isa_line(irq), cpu));
+            .is_some_and(|irq| ioapic::route_to_io_bell(&self.pool, acpi, acpi.isa_line(irq), cpu));
         if is_routed {
             Serial::interrupt_on_input();
         }
@@ -196,9 +204,19 @@ impl Machine {
     /// `cpu`. Returns false if the button has to be polled.
     pub fn route_power_button(&self, cpu: ApicId) -> bool {
         let acpi = &self.firmware.acpi;
-        let is_routed = acpi.sci().is_none_or(|line| ioapic::route_to_io_bell(acpi, line, cpu));
+        let is_routed =
+            acpi.sci().is_none_or(|line| ioapic::route_to_io_bell(&self.pool, acpi, line, cpu));
         self.power.claim_button(acpi);
         is_routed
+    }
+
+    /// The address and data of the MSI by which `function` raises `interrupt`, through the IOMMU if
+    /// that is on. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn route_msi(&self, function: pci::Function, interrupt: &Interrupt) -> (u32, u16) {
+        let (source, &Interrupt { vector, cpu }) = (InterruptSource::Function(function), interrupt);
+        let remapped = remapper().and_then(|iommu| iommu.remap(&self.pool, source, vector, cpu));
+        remapped.unwrap_or_else(|| interrupt.message())
     }
 
     /// Raises `interrupt` at each edge of the ISA line that the firmware gave a function's INTx.
@@ -208,7 +226,7 @@ impl Machine {
     pub fn route_intx(&self, irq: u8, interrupt: &Interrupt) {
         if irq != 0 && irq < ISA_LINES {
             let line = IrqLine { level: false, ..self.firmware.acpi.isa_line(irq) };
-            ioapic::route(&self.firmware.acpi, line, interrupt.vector, interrupt.cpu);
+            ioapic::route(&self.pool, &self.firmware.acpi, line, interrupt.vector, interrupt.cpu);
         }
     }
 }

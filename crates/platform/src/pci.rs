@@ -1,7 +1,7 @@
 //! The machine's PCI functions and their configuration space, as the firmware set them up.
 //!
 //! Segment 0 is reached by ports where they work, as firmware misdescribes ECAM more often than it
-//! breaks those. Only the first 256 bytes of a function are of use here. The ports are a pair, and
+//! breaks those. They reach the first 256 bytes of a function. The ports are a pair, and
 //! only the boot map has ECAM, so all of this is for the boot CPU before it starts on its job.
 //! After that only the block service comes here, to stop the DMA of a disk that has failed.
 
@@ -9,7 +9,7 @@ use core::arch::asm;
 use core::fmt;
 use core::ops::Range;
 
-use hardtack_types::{low8, low16, pci};
+use hardtack_types::{PAGE_SIZE, low8, low16, pci};
 use x86::io::{inl, outl, outw};
 use zerocopy::FromBytes;
 use zerocopy::little_endian::{U16, U64};
@@ -26,6 +26,11 @@ struct Window {
 }
 const MCFG_ENTRIES: usize = 44;
 static_assertions::assert_eq_size!(Window, [u8; 16]);
+
+fn windows(mcfg: &[u8]) -> impl Iterator<Item = Window> {
+    let entries = mcfg.get(MCFG_ENTRIES..).unwrap_or_default().chunks_exact(size_of::<Window>());
+    entries.filter_map(|entry| Window::read_from_bytes(entry).ok())
+}
 
 /// A PCI function that is present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,10 +57,8 @@ pub fn functions(
         outl(pci::CONFIG_ADDRESS_PORT, pci::CONFIG_ADDRESS_ENABLE);
         inl(pci::CONFIG_ADDRESS_PORT) == pci::CONFIG_ADDRESS_ENABLE
     };
-    let entries = mcfg.get(MCFG_ENTRIES..).unwrap_or_default().chunks_exact(size_of::<Window>());
-    let windows = entries.filter_map(|entry| Window::read_from_bytes(entry).ok());
     let windows =
-        windows.filter_map(move |Window { base, segment, first_bus, last_bus, .. }| {
+        windows(mcfg).filter_map(move |Window { base, segment, first_bus, last_bus, .. }| {
             let at = |bus: u64| base.get().saturating_add(bus << 20);
             let range = at(first_bus.into())..at(u64::from(last_bus).wrapping_add(1));
             let wanted = base != 0 && !(has_ports && segment == 0) && map(range);
@@ -191,6 +194,56 @@ impl Function {
             )
         };
         Err(pci::CONFIG_DATA_PORT | u16::from(offset & 3))
+    }
+}
+
+/// All 4 KiB of a function's configuration space, in the boot map. Internal to Hardtack's crates.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct ExtendedConfig(u64);
+
+impl ExtendedConfig {
+    /// `None` unless the MCFG names a place that has `function`'s IDs.
+    pub(crate) fn find(
+        function: Function,
+        mcfg: &[u8],
+        map: impl Fn(Range<u64>) -> bool,
+    ) -> Option<Self> {
+        let [bus, _] = function.number.to_be_bytes();
+        let has_it = |it: &Window| {
+            it.segment == function.segment && (it.first_bus..=it.last_bus).contains(&bus)
+        };
+        let base = windows(mcfg).find(has_it)?.base.get();
+        let start = base.checked_add(u64::from(function.number) << 12)?;
+        let is_mapped = base != 0
+            && base.is_multiple_of(PAGE_SIZE)
+            && map(start..start.checked_add(PAGE_SIZE)?);
+        is_mapped.then_some(Self(start)).filter(|this| this.read32(0) == function.read32(0))
+    }
+
+    /// The aligned dword that holds `offset`.
+    pub fn read32(self, offset: u16) -> u32 {
+        let value;
+        // SAFETY: as in `Function::read32`.
+        unsafe {
+            asm!("mov eax, [{}]", in(reg) self.at(offset), out("eax") value, options(nostack))
+        };
+        value
+    }
+
+    /// Writes the aligned dword that holds `offset`.
+    ///
+    /// # Safety
+    /// As for [`Function::write16`].
+    pub unsafe fn write32(self, offset: u16, value: u32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            asm!("mov [{}], eax", in(reg) self.at(offset), in("eax") value, options(nostack))
+        };
+    }
+
+    fn at(self, offset: u16) -> u64 {
+        self.0 | u64::from(offset & 0xffc)
     }
 }
 

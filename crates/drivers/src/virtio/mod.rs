@@ -102,7 +102,7 @@ impl Transport {
             Interface::Legacy(legacy) => legacy.offered_features().into(),
         };
         let offered = F::from_bits_retain(u128::from(offered).into());
-        // No IOMMU is on, so the platform's addresses are the physical ones.
+        // The platform's addresses are the physical ones, with or without an IOMMU.
         let chosen = (choose(offered) | F::VERSION_1 | F::ACCESS_PLATFORM) & offered;
         let bits = chosen.bits().to_ne().try_into().unwrap_or(0);
         match &self.interface {

@@ -34,6 +34,7 @@ pub struct Acpi {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct IoApic {
+    pub id: u8,
     pub address: u32,
     pub first_gsi: u32,
 }
@@ -171,7 +172,7 @@ impl Acpi {
         records(self.madt, 44).filter(|(kind, _)| *kind == 1).filter_map(|(_, record)| {
             let address =
                 field(record, 4).filter(|&address: &u32| address != 0 && address % 16 == 0)?;
-            Some(IoApic { address, first_gsi: field(record, 8)? })
+            Some(IoApic { id: field(record, 2)?, address, first_gsi: field(record, 8)? })
         })
     }
 
@@ -248,12 +249,15 @@ mod tests {
             &[0, 8, 0, 2, 1, 0, 0, 0],
             &[0, 8, 1, 3, 0, 0, 0, 0],
             &[9, 16, 0, 0, 0, 4, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0],
-            &[1, 12, 0, 0, 0, 0, 0xc0, 0xfe, 24, 0, 0, 0],
+            &[1, 12, 7, 0, 0, 0, 0xc0, 0xfe, 24, 0, 0, 0],
             &[2, 10, 0, 4, 20, 0, 0, 0, 0xf, 0],
         ];
         let acpi = machine(&[table(b"APIC", 44, &records)]);
         assert_eq!(acpi.cpus().collect::<Vec<_>>(), [ApicId(2), ApicId(1024)]);
-        assert_eq!(acpi.io_apics().next(), Some(IoApic { address: 0xfec0_0000, first_gsi: 24 }));
+        assert_eq!(
+            acpi.io_apics().next(),
+            Some(IoApic { id: 7, address: 0xfec0_0000, first_gsi: 24 })
+        );
         assert_eq!(acpi.isa_line(4), IrqLine { gsi: 20, level: true, active_low: true });
         assert_eq!(acpi.isa_line(3), IrqLine { gsi: 3, level: false, active_low: false });
     }
