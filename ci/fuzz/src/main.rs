@@ -69,6 +69,12 @@ const TARGETS: &[(&str, Harness)] = &[
     ("kernels", hardtack_bake::fuzz::harness),
     #[cfg(fuzzing)]
     ("init-dhcp", hardtack_init::fuzz::harness),
+    #[cfg(fuzzing)]
+    ("dmar", hardtack_iommu::fuzz::dmar),
+    #[cfg(fuzzing)]
+    ("ivrs", hardtack_iommu::fuzz::ivrs),
+    #[cfg(fuzzing)]
+    ("pci-capabilities", hardtack_iommu::fuzz::capabilities),
 ];
 
 /// The one that `--NAME` asks for: libFuzzer ignores such arguments. Without one, lists them all.
