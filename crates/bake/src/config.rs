@@ -53,6 +53,7 @@ const HOST_KEYS: Keys = Keys {
         "reboot_after_fatal",
         "watchdog",
         "mitigations",
+        "iommu",
         "console",
         "console_input",
         "microcode",

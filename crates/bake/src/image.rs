@@ -115,6 +115,7 @@ fn append_payload(
     let log_table = packer.writer.section_of(&log_table).map_err(&failed)?;
     let settings =
         manifest::Host { checksum: host.checksum(), microcode, networks, ..appliance.host };
+    packer.writer.set_needs_iommu(appliance.features.contains("iommu"));
     packer.writer.finish(&settings, &guests, log_table).map_err(&failed)
 }
 

@@ -116,7 +116,7 @@ impl Builder<'_> {
         let (power, default) = (machine.power, plan.payload.host().when_all_stopped);
         let epilogue =
             common.place(move |cpu, stuck| shutdown.finish(cpu, stuck, power, default))?;
-        Ok((ServiceTask::group(services, &mut io.arena, guests)?, epilogue))
+        Ok((ServiceTask::group(machine, services, &mut io.arena, guests)?, epilogue))
     }
 }
 

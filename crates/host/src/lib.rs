@@ -76,6 +76,8 @@ pub mod parts {
     pub use crate::job::{CpuJob, Epilogue, JobGroup};
     #[cfg(feature = "storage")]
     pub use crate::services::block::list_disks;
+    #[cfg(feature = "iommu")]
+    pub use crate::services::iommu::enable_iommu;
     #[cfg(feature = "network")]
     pub use crate::services::nics::find_nics;
 }

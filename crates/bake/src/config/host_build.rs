@@ -1,4 +1,5 @@
-//! The keys of `[host]` that say what the host is built from: `package`, `backends` and `drivers`.
+//! The keys of `[host]` that say what the host is built from: `package`, `backends`, `drivers`
+//! and `iommu`.
 
 use hardtack_manifest::network::Plan;
 
@@ -26,6 +27,8 @@ pub struct HostBuild {
     pub package: Option<Spanned<String>>,
     backends: Option<Spanned<Features>>,
     drivers: Option<Spanned<Features>>,
+    /// `iommu = "on"`.
+    has_iommu: bool,
 }
 
 pub fn read(host: &Value) -> Result<HostBuild> {
@@ -38,6 +41,8 @@ pub fn read(host: &Value) -> Result<HostBuild> {
         package: table.read("package", read_path)?,
         backends: table.read("backends", |v| some_of(v, BACKENDS))?,
         drivers: table.read("drivers", |v| some_of(v, &[NIC_DRIVERS, DISK_DRIVERS].concat()))?,
+        has_iommu: table.read("iommu", |v| v.choice(&[("auto", false), ("on", true)]))?
+            == Some(true),
     })
 }
 
@@ -45,6 +50,7 @@ impl HostBuild {
     /// The features of the backends and drivers that the keys allow and the appliance can use.
     pub fn features(&self, networks: Option<&Plan>, guests: &[Guest]) -> Result<Features> {
         let mut features = allowed(&self.backends, BACKENDS, "`backends` is empty")?;
+        features.extend(self.has_iommu.then_some("iommu"));
         if let Some(plan) = networks {
             features.insert("network");
             if !plan.uplinks.is_empty() {

@@ -42,6 +42,7 @@ const HOST: Settings = Settings {
         "package.hardtack-boot.opt-level='z'",
         "package.hardtack-console.opt-level='z'",
         "package.hardtack-cpu.opt-level='z'",
+        "package.hardtack-iommu.opt-level='z'",
         "package.hardtack-placement.opt-level='z'",
         "package.hardtack-platform.opt-level='z'",
         "package.rand_chacha.opt-level='z'",

@@ -1,4 +1,5 @@
-//! The keys of `[host]` that describe the machine: its console, its power button and its microcode.
+//! The keys of `[host]` that describe the machine: its console, its power button, its IOMMU and its
+//! microcode.
 
 use hardtack_manifest::{CHUNK, Patch, Uart, UartAccess};
 
@@ -52,6 +53,13 @@ fn a_console_is_named_as_linux_names_it() {
         assert_eq!(uart.to_string().parse(), Ok(uart));
     }
     assert_eq!(folder.bake(appliance("console = 'auto'")).payload().host().console, None);
+}
+
+#[test]
+fn the_iommu_is_off_unless_it_is_asked_for() {
+    let folder = TestDir::new();
+    let is_on = |keys| folder.bake(appliance(keys)).payload().needs_iommu();
+    assert_eq!(["", "iommu = 'auto'", "iommu = 'on'"].map(is_on), [false, false, true]);
 }
 
 #[test]

@@ -5,6 +5,10 @@
 #[cfg(feature = "storage")]
 pub(crate) mod block;
 mod console;
+#[cfg(any(feature = "network", feature = "storage"))]
+mod dma;
+#[cfg(feature = "iommu")]
+pub(crate) mod iommu;
 mod lockup;
 mod log;
 mod machine_shutdown;
@@ -27,6 +31,8 @@ type Start = fn(&mut Setup) -> Result<Option<DynService>, BuildError>;
 
 /// In the order in which they are set up. Those that share a doorbell are neighbours.
 const SERVICES: &[Start] = &[
+    #[cfg(feature = "iommu")]
+    start::<iommu::IommuService>,
     #[cfg(feature = "network")]
     start::<network::NetworkService>,
     #[cfg(feature = "storage")]
@@ -47,6 +53,9 @@ pub(crate) fn build(setup: &mut Setup) -> Result<&'static mut [DynService], Buil
     let mut disks = setup.plan.guests.iter().flat_map(|guest| &guest.disks);
     if !cfg!(feature = "storage") && disks.any(|disk| disk.target.is_some()) {
         lacks("uses the machine's disks", "storage");
+    }
+    if !cfg!(feature = "iommu") && setup.plan.payload.needs_iommu() {
+        lacks("turns the IOMMU on", "iommu");
     }
     let mut services = heapless::Vec::<_, COUNT>::new();
     for start in SERVICES {

@@ -11,6 +11,7 @@ use hardtack_platform::pci::Function;
 use hardtack_platform::{Machine, say};
 use hardtack_types::pci::CAP_ID_VNDR;
 
+use super::dma::probe_confined;
 use crate::address_space::AddressSpaceBuilder;
 
 /// The most of the machine's NICs that are taken over.
@@ -43,7 +44,9 @@ pub fn find_nics(
         let (vendor, device) = function.id();
         let found = match adapters.is_full() {
             true => Err(Error::Failed("there are too many")),
-            false => nic::probe(&mut bus, &mut io.arena, function),
+            false => {
+                probe_confined(machine, io, function, |arena| nic::probe(&mut bus, arena, function))
+            }
         };
         let why: &dyn fmt::Display = match found {
             Ok((adapter, driver)) => {

@@ -22,7 +22,7 @@ pub(crate) trait Service: Send + 'static {
         Self: Sized;
 
     /// The guests now have their RAM.
-    fn connect(&mut self, _arena: &mut Arena, _guests: &[BuiltGuest]) -> Result<(), OutOfMemory> {
+    fn connect(&mut self, _: &Machine, _: &mut Arena, _: &[BuiltGuest]) -> Result<(), OutOfMemory> {
         Ok(())
     }
 
@@ -100,11 +100,12 @@ pub(crate) struct ServiceTask {
 impl ServiceTask {
     /// Connects the services to the `guests`, and makes a task for each doorbell.
     pub fn group(
+        machine: &Machine,
         services: &'static mut [DynService],
         arena: &mut Arena,
         guests: &[BuiltGuest],
     ) -> Result<&'static mut [Self], OutOfMemory> {
-        services.iter_mut().try_for_each(|service| service.connect(arena, guests))?;
+        services.iter_mut().try_for_each(|service| service.connect(machine, arena, guests))?;
         let all_bells = &*arena.collect(services.iter().map(|service| service.doorbell()))?;
         let groups = services.chunk_by_mut(|a, b| core::ptr::eq(a.doorbell(), b.doorbell()));
         arena.collect(groups.filter_map(|services| {

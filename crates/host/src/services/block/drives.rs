@@ -5,16 +5,20 @@ use core::fmt::{Display, Write};
 use hardtack_cpu::ApicId;
 use hardtack_drivers::{Bus, Error, disk, why_unsupported};
 use hardtack_mmu::{Access, Arena, OutOfMemory};
+use hardtack_platform::pci::Function;
 use hardtack_platform::{Machine, say};
 use hardtack_storage::gpt::Table;
 use hardtack_storage::{Claim, DriveScheduler, Geometry, IO_CHUNK};
 use hardtack_types::{GIB, Instant, MIB};
 
 use crate::address_space::AddressSpaceBuilder;
+use crate::services::dma::probe_confined;
 
 /// One of the machine's drives that has been taken over.
 pub struct Drive {
     pub name: heapless::String<40>,
+    /// Its controller.
+    pub function: Function,
     pub scheduler: &'static mut DriveScheduler,
     /// No error of the drive's is logged before this.
     pub quiet_until: Instant,
@@ -79,11 +83,12 @@ fn probe(
         let mut add = |driver: &str, scheduler: Result<&'static mut DriveScheduler, Error>| {
             let mut name = heapless::String::new();
             let _fits = write!(name, "disk {} ({driver} {function})", drives.len());
-            let drive = Drive { name, scheduler: scheduler?, quiet_until: Instant::ZERO };
+            let drive = Drive { name, function, scheduler: scheduler?, quiet_until: Instant::ZERO };
             drives.push(drive).map_err(|_| Error::Failed("there are too many"))
         };
         let found = &mut |driver: &str, scheduler| add(driver, scheduler).unwrap_or_else(log_error);
-        disk::probe(&mut bus, &mut io.arena, function, found).unwrap_or_else(log_error);
+        let probe = |arena: &mut Arena| disk::probe(&mut bus, arena, function, found);
+        probe_confined(machine, io, function, probe).unwrap_or_else(log_error);
     }
     bus.windows().iter().try_for_each(|&window| io.map(window, Access::Device))?;
     Ok(drives)

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use hardtack_cpu::Platform;
 use hardtack_mmu::{Access, Arena, Dma, DmaMap, DmaRange, Extent, OutOfMemory};
-use hardtack_platform::{Cpu, DISK_BELL, say};
+use hardtack_platform::{Cpu, DISK_BELL, Machine, say};
 use hardtack_storage::{BOUNCE_SLOTS, Claim, Client, Grant, IO_CHUNK, Limits, Pipes};
 use hardtack_sync::{Doorbell, Receiver, Sender};
 use hardtack_types::Instant;
@@ -14,6 +14,7 @@ use hardtack_vmm::{BlockChannel, BuildError, Poll, Waker};
 use super::drives::{self, Drives, WantedDisk};
 use super::grants::{Granted, grant, has_all_disks};
 use crate::guest::BuiltGuest;
+use crate::services::dma;
 use crate::services::log::HostLog;
 use crate::services::service::{GuestHandle, Service, Setup};
 
@@ -38,6 +39,15 @@ struct HostEnd {
     requests: Receiver,
     /// Sends completions.
     answers: Sender,
+}
+
+impl HostEnd {
+    /// What its drive has to reach: the bounce buffer, and the guest's RAM unless all data bounces.
+    fn dma_targets(&self, guests: &[BuiltGuest]) -> impl Iterator<Item = Extent> {
+        let guest = guests.get(self.guest).filter(|_| self.limits.spans != 0);
+        let ram = guest.into_iter().flat_map(|it| it.guest.memory().regions()).map(|it| it.extent);
+        ram.chain([Extent::covering(self.bounce.start().get()..self.bounce.end())])
+    }
 }
 
 impl Service for BlockService {
@@ -107,10 +117,19 @@ impl Service for BlockService {
     }
 
     /// Tells each drive where its guests' RAM is, and forgets the drives that no guest uses.
-    fn connect(&mut self, arena: &mut Arena, guests: &[BuiltGuest]) -> Result<(), OutOfMemory> {
+    fn connect(
+        &mut self,
+        machine: &Machine,
+        arena: &mut Arena,
+        guests: &[BuiltGuest],
+    ) -> Result<(), OutOfMemory> {
         let host_ends = core::mem::take(&mut self.host_ends);
         for (number, drive) in core::mem::take(&mut self.drives).into_iter().enumerate() {
-            let count = host_ends.iter().flatten().filter(|end| end.drive == number).count();
+            let own = host_ends.iter().flatten().filter(|end| end.drive == number);
+            let count = own.clone().count();
+            for pages in own.flat_map(|end| end.dma_targets(guests)) {
+                dma::allow(machine, drive.function, pages)?;
+            }
             let own = host_ends.iter_mut().filter_map(|end| end.take_if(|end| end.drive == number));
             let clients = own.take(count).filter_map(|end| {
                 let HostEnd { guest, grant, limits, bounce, requests, answers, .. } = end;
