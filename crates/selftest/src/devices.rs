@@ -1,10 +1,11 @@
-//! The report on the machine's NICs and disk controllers.
+//! The report on the machine's NICs, disk controllers and IOMMUs.
 
 use core::time::Duration;
 
-use hardtack::parts::{AddressSpaceBuilder, find_nics, list_disks};
+use hardtack::parts::{AddressSpaceBuilder, enable_iommu, find_nics, list_disks};
 use hardtack_cpu::ApicId;
 use hardtack_drivers::{disk, driver_for, nic};
+use hardtack_iommu::Groups;
 use hardtack_manifest::network::{Choice, Plan, Uplink};
 use hardtack_mmu::OutOfMemory;
 use hardtack_net::{Adapter, Fabric, Log, Parts};
@@ -13,20 +14,42 @@ use zerocopy::FromZeros;
 
 /// The boot option that lets the self-test drive the devices.
 const PROBE: &str = "probe-devices";
+/// The one that has it do so behind the IOMMU.
+const PROBE_IOMMU: &str = "probe-iommu";
+/// The most faults that are listed.
+const MAX_FAULTS: usize = 16;
 /// A little longer than a network takes to say that it has no link, or no DHCP server.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(41);
 
 /// Lists the devices, and on request drives them. `cpu` is the boot CPU, which this runs on.
 pub fn report(machine: &Machine, cpu: ApicId) -> Result<(), OutOfMemory> {
     list(machine);
-    if !machine.has_option(PROBE) {
+    list_groups(machine);
+    if !machine.has_option(PROBE) && !machine.has_option(PROBE_IOMMU) {
         say(format_args!("devices: not driven; `{PROBE}` takes leases and reads partition tables"));
         return Ok(());
     }
     // The boot map reaches the devices, so this address space is never entered.
     let mut io = AddressSpaceBuilder::new(machine)?;
+    let iommu = machine.has_option(PROBE_IOMMU).then(|| enable_iommu(machine, &mut io));
+    let iommu = iommu.and_then(|it| it.inspect_err(|why| say(format_args!("iommu: {why}"))).ok());
     list_disks(machine, &mut io, cpu)?;
-    take_leases(machine, &mut io, cpu)
+    take_leases(machine, &mut io, cpu)?;
+    let now = machine.clock().now();
+    for report in core::iter::from_fn(|| iommu?.poll_faults(now)).take(MAX_FAULTS) {
+        say(format_args!("iommu: {report}"));
+    }
+    Ok(())
+}
+
+/// Lists the sets of devices that the IOMMU could keep apart.
+fn list_groups(machine: &Machine) {
+    match Groups::of(machine) {
+        Ok(groups) => groups.iter().for_each(|group| {
+            say(format_args!("{} group: {group}", groups.iommu_name()));
+        }),
+        Err(why) => say(format_args!("iommu: {why}")),
+    }
 }
 
 /// Reads only configuration space.
