@@ -40,6 +40,8 @@ pub struct Needs {
     pub storage: Vec<Storage>,
     /// The drivers that the host has for disks.
     pub disk_drivers: Vec<&'static str>,
+    /// Whether it must have VT-d or AMD-Vi.
+    pub iommu: bool,
 }
 
 /// A partition or a whole disk of the machine's.
@@ -76,6 +78,7 @@ impl Needs {
             nic_drivers: built(NIC_DRIVERS),
             storage: storage(&guests),
             disk_drivers: built(DISK_DRIVERS),
+            iommu: payload.manifest().needs_iommu(),
             guests,
         }
     }

@@ -32,6 +32,7 @@ pub fn run(selection: &Selection) -> Result<()> {
         ("cores", cores(&needs)?),
         ("RAM", Size(needs.memory).to_string()),
     ];
+    rows.extend(needs.iommu.then(|| ("IOMMU", "VT-d or AMD-Vi".into())));
     if let Some(plan) = &needs.networks {
         let drivers = needs.nic_drivers.join(" or ");
         for (index, uplink) in (0..).zip(&*plan.uplinks) {

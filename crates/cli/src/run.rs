@@ -120,7 +120,7 @@ impl Hardware {
         let needs = image.needs();
         let uuid = machine_uuid(&image.payload().manifest().host().name);
         match self.choose(Some(&needs))? {
-            Emulator::Bochs => self.run_bochs(path, &uuid),
+            Emulator::Bochs => self.run_bochs(path, &needs, &uuid),
             other => self.run_qemu(
                 qemu::Machine { kvm: other == Emulator::Kvm, ..machine },
                 &needs,
@@ -141,6 +141,20 @@ impl Hardware {
         qemu.args(["--pdeathsig", "TERM"]).arg(plain.get_program()).args(plain.get_args());
         qemu.args(self.cpu.iter().flat_map(|cpu| ["-cpu", cpu]));
         qemu.args(self.append.iter().flat_map(|words| ["-append", words]));
+        if needs.iommu {
+            // It must come before the other devices. KVM's own IO-APIC cannot remap interrupts.
+            qemu.args([
+                "-machine",
+                "q35,kernel-irqchip=split",
+                "-device",
+                "intel-iommu,intremap=on",
+            ]);
+            for model in ["virtio-net-pci", "virtio-blk-pci", "virtio-scsi-pci"] {
+                for property in ["disable-legacy", "iommu_platform"] {
+                    qemu.args(["-global", &format!("{model}.{property}=on")]);
+                }
+            }
+        }
         qemu.args(network::arguments(needs, self.offline));
         let _disks = storage::attach(&mut qemu, needs, self.disks.as_deref())?;
         qemu.args(["-uuid", uuid, "-serial", "mon:stdio"]).args(&self.more);
@@ -154,11 +168,13 @@ impl Hardware {
         }
     }
 
-    fn run_bochs(&self, image: &Path, uuid: &str) -> Result<()> {
+    fn run_bochs(&self, image: &Path, needs: &Needs, uuid: &str) -> Result<()> {
         let fitting = bochs::Machine::for_image(image)?;
         let words = self.append.as_deref().unwrap_or_default();
+        // Bochs has no IOMMU.
+        let iommu = if needs.iommu { " no-iommu" } else { "" };
         let machine = bochs::Machine {
-            command_line: format!("{} {words} uuid={uuid}", fitting.command_line),
+            command_line: format!("{} {words}{iommu} uuid={uuid}", fitting.command_line),
             cpu: self.cpu.clone().unwrap_or(fitting.cpu),
             cpus: self.cpus.map_or(fitting.cpus, usize::from),
             paced: io::stdin().is_terminal(),
