@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use hardtack_cpu::PostedInterruptDescriptor;
 use hardtack_manifest::layout::slot;
-use hardtack_manifest::{Disk, DiskRole, Identity, Name, Section, limit};
+use hardtack_manifest::{Disk, DiskRole, Extent, Identity, Name, Section, limit};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
 use hardtack_types::{Instant, Random};
@@ -150,7 +150,8 @@ impl Guest {
             None => _ = devices.attach(arena, Location::Pci(HostBridge::SLOT), HostBridge)?,
         }
         if let Some(segment) = firmware.and(config.flash()) {
-            flash::attach(&mut devices, arena, segment, payload, variables)?;
+            let len = open(payload, segment.section)?.len();
+            flash::attach(&mut devices, arena, segment.at, len, variables)?;
         }
         (parts.attach)(&mut Board::new(&config, watchdog, arena, &mut devices))
             .map_err(|why| BuildError::Device(config.name.clone(), why))?;
@@ -190,14 +191,16 @@ impl Guest {
     }
 }
 
+fn open(payload: &[u8], section: Extent) -> Result<Section<'_>, BuildError> {
+    Section::open(payload.get(section.range()).unwrap_or_default()).map_err(BuildError::Payload)
+}
+
 fn baked_disk(
     arena: &mut Arena,
     disk: &Disk,
     payload: &'static [u8],
 ) -> Result<BakedDisk<'static>, BuildError> {
-    let section = Section::open(payload.get(disk.section.range()).unwrap_or_default());
     let memory = arena.pages(BakedDisk::memory_needed(disk.overlay))?;
-    let baked =
-        BakedDisk::new(section.map_err(BuildError::Payload)?, disk.read_only, disk.overlay, memory);
+    let baked = BakedDisk::new(open(payload, disk.section)?, disk.read_only, disk.overlay, memory);
     Ok(baked.map_err(|_too_little_memory| OutOfMemory)?)
 }

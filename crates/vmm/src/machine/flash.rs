@@ -1,15 +1,13 @@
 //! A UEFI guest's flash on its bus, and the partition that it is saved to, if there is one.
 
-use hardtack_manifest::{Section, Segment};
-use hardtack_mmu::Arena;
-use hardtack_types::{Width, low8, to_usize};
+use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_types::{GuestPhysAddr, Width, low8, to_usize};
 use hardtack_vdev::flash::store::Store;
 use hardtack_vdev::flash::{Effect, Flash};
 
 use super::attached::{Attached, Devices, Location};
 use super::block::BlockChannel;
 use super::device::{BusDevice, DeviceIo, PollReason, Status};
-use crate::guest::BuildError;
 use crate::stop_reason::StopReason;
 
 struct FlashDevice {
@@ -21,26 +19,24 @@ struct FlashDevice {
     has_logged: bool,
 }
 
-/// Attaches the flash whose first contents are in `segment`.
+/// Attaches the flash of `len` bytes, whose first contents the loader puts `at` its place.
 pub(crate) fn attach(
     devices: &mut Devices,
     arena: &mut Arena,
-    segment: &Segment,
-    payload: &[u8],
+    at: GuestPhysAddr,
+    len: u64,
     partition: Option<BlockChannel>,
-) -> Result<(), BuildError> {
-    let section = Section::open(payload.get(segment.section.range()).unwrap_or_default());
-    let len = section.map_err(BuildError::Payload)?.len();
+) -> Result<(), OutOfMemory> {
     let array = arena.pages(len)?;
     let store = partition.filter(|_| cfg!(feature = "storage")).map(|channel| {
         let limits = channel.limits;
         Store::open(channel, limits, array)
     });
     let has_contents = store.as_ref().is_some_and(Store::has_contents);
-    let flash = Flash::new(segment.at, array);
+    let flash = Flash::new(at, array);
     let device = FlashDevice { flash, store, has_contents, has_logged: false };
     let attached: &Attached = devices.attach(arena, Location::Mmio(None), device)?;
-    attached.set_window(segment.at.0..segment.at.0.saturating_add(len));
+    attached.set_window(at.0..at.0.saturating_add(len));
     Ok(())
 }
 
