@@ -57,6 +57,19 @@ fn the_tsc_deadline_sets_the_hosts_timer_and_never_fires_early() {
 }
 
 #[test]
+fn an_armed_deadline_follows_a_write_to_the_tsc() {
+    let mut rig = Rig::plain();
+    rig.enable_interrupts().write_msr(LVT_TIMER, 2 << 17 | 0xec);
+    rig.write_msr(msr::TSC_DEADLINE, 2_000_000_000);
+    rig.wait(SECOND);
+    rig.write_msr(msr::TSC, 0);
+    rig.wait(SECOND * 3 / 2);
+    assert_eq!(rig.interrupts(), [], "the TSC has not reached it");
+    rig.write_msr(msr::TSC, 2_000_000_000);
+    assert_eq!(rig.interrupts(), [0xec]);
+}
+
+#[test]
 fn the_8254_ticks_through_the_8259_at_the_chipsets_deadline() {
     let mut rig = Rig::plain();
     let pic = [(0x20, 0x11), (0x21, 0x30), (0x21, 4), (0x21, 1), (0x21, 0xfe)];

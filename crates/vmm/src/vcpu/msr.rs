@@ -67,11 +67,7 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
                 self.apic_written(effect);
             }
             msr::TSC_DEADLINE => self.set_tsc_deadline(value),
-            msr::TSC => {
-                state.tsc_offset = value.wrapping_sub(self.platform.read_tsc());
-                self.vcpu.set_tsc_offset(state.tsc_offset);
-                self.publish_time();
-            }
+            msr::TSC => self.set_tsc_offset(value.wrapping_sub(self.platform.read_tsc())),
             msr::EFER if control::allows_efer(&state.cpuid, self.vcpu.paging(), value) => {
                 self.vcpu.set_efer(value);
             }
@@ -87,5 +83,16 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
             }
         }
         Some(())
+    }
+
+    /// Moves the guest's TSC. kvmclock must not move with it, and an armed deadline is still a
+    /// value of the TSC, which now comes at another time.
+    fn set_tsc_offset(&mut self, offset: u64) {
+        let now = self.now();
+        self.state.lapic.advance(now);
+        self.state.tsc_offset = offset;
+        self.vcpu.set_tsc_offset(offset);
+        self.set_tsc_deadline(self.state.lapic.tsc_deadline(now));
+        self.publish_time();
     }
 }
