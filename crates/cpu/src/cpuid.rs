@@ -119,7 +119,7 @@ features! {
         RDRAND = 30, HYPERVISOR = 31;
     1, 0, Edx: VME = 1, APIC = 9, MCA = 14, HTT = 28;
     6, 0, Eax: ARAT = 2;
-    7, 0, Ebx: FSGSBASE = 0, SMEP = 7, INVPCID = 10, RDSEED = 18, SMAP = 20;
+    7, 0, Ebx: FSGSBASE = 0, TSC_ADJUST = 1, SMEP = 7, INVPCID = 10, RDSEED = 18, SMAP = 20;
     7, 0, Ecx: UMIP = 2, PKU = 3, OSPKE = 4, LA57 = 16, RDPID = 22;
     7, 0, Edx: HYBRID = 15;
     0xd, 1, Eax: XSAVEC = 1, XSAVES = 3;

@@ -18,7 +18,7 @@ const CODE_ROM: u64 = rom::RANGE.end - 0x1000;
 const FLASH: u64 = CODE_ROM - 0x1000;
 
 /// Gives the guest tables, a flash and code, of a page of sevens each.
-fn add_uefi(parts: &mut Parts) {
+pub fn add_uefi(parts: &mut Parts) {
     let mut file = Cursor::new(vec![]);
     let section = Writer::new(&mut file, Cursor::new(vec![]), 0).unwrap().section_of(&[7; 0x1000]);
     let section = section.unwrap();

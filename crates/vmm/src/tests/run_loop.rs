@@ -43,6 +43,37 @@ fn what_the_policy_refuses_is_a_fault_and_does_not_advance() {
 }
 
 #[test]
+#[cfg(all(feature = "firmware", feature = "storage"))]
+fn with_firmware_the_tsc_and_its_adjustment_move_together() {
+    let read = |rig: &mut Rig, number: u32| {
+        rig.exit(Exit::ReadMsr, &[(gpr::RCX, number.into())]);
+        (rig.register(gpr::RDX) << 32 | rig.register(gpr::RAX)).cast_signed()
+    };
+    let both = |rig: &mut Rig| [msr::TSC, msr::TSC_ADJUST].map(|number| read(rig, number));
+    let mut rig = Rig::new(|parts, _| super::flash::add_uefi(parts));
+    rig.wait(SECOND);
+    rig.exit(Exit::Cpuid, &[(gpr::RAX, 7), (gpr::RCX, 0)]);
+    assert_eq!(rig.register(gpr::RBX) & 2, 2);
+    rig.wait(SECOND);
+    let [tsc, adjustment] = both(&mut rig);
+    assert_eq!(adjustment, 0);
+    rig.write_msr(msr::TSC_ADJUST, 1000);
+    assert_eq!(both(&mut rig), [tsc + 1000, 1000]);
+    rig.write_msr(msr::TSC, 30);
+    assert_eq!(both(&mut rig), [30, 30 - tsc]);
+}
+
+#[test]
+fn a_directly_booted_guest_has_no_tsc_adjustment() {
+    let mut rig = Rig::plain();
+    rig.exit(Exit::Cpuid, &[(gpr::RAX, 7), (gpr::RCX, 0)]);
+    assert_eq!(rig.register(gpr::RBX) & 2, 0);
+    rig.exit(Exit::ReadMsr, &[(gpr::RCX, msr::TSC_ADJUST.into())]);
+    rig.write_msr(msr::TSC_ADJUST, 0);
+    assert_eq!(rig.vcpu().exceptions, [Exception::GeneralProtection; 2]);
+}
+
+#[test]
 fn a_hypercall_reaches_the_appliance_only_from_whom_it_allows() {
     let mut rig = Rig::boot(|parts, _| parts.config.hypercalls = Hypercalls::Kernel);
     for (privilege, result) in [(0, 42), (3, FORBIDDEN & 0xffff_ffff)] {

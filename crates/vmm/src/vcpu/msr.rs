@@ -46,6 +46,9 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
             msr::APIC_BASE => state.lapic.base(),
             msr::TSC_DEADLINE => state.lapic.tsc_deadline(now),
             msr::TSC => self.platform.read_tsc().wrapping_add(state.tsc_offset),
+            msr::TSC_ADJUST if state.has_tsc_adjust() => {
+                state.tsc_offset.wrapping_add(state.epoch.tsc)
+            }
             msr::EFER => self.vcpu.paging().efer,
             msr::PAT => self.vcpu.pat(),
             msr::XSS if state.cpuid.has(cpuid::XSAVES) => 0,
@@ -68,6 +71,10 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
             }
             msr::TSC_DEADLINE => self.set_tsc_deadline(value),
             msr::TSC => self.set_tsc_offset(value.wrapping_sub(self.platform.read_tsc())),
+            // It is the sum of all that the guest has added to its TSC, by either register.
+            msr::TSC_ADJUST if state.has_tsc_adjust() => {
+                self.set_tsc_offset(value.wrapping_sub(self.state.epoch.tsc));
+            }
             msr::EFER if control::allows_efer(&state.cpuid, self.vcpu.paging(), value) => {
                 self.vcpu.set_efer(value);
             }

@@ -110,6 +110,13 @@ impl VcpuState {
         };
         self.bus.clock = Clock::new(platform.clock().hz(), epoch.tsc);
         self.cpuid.set(cpuid::INVARIANT_TSC, platform.tscs_agree());
+        self.cpuid.set(cpuid::TSC_ADJUST, self.has_tsc_adjust());
+    }
+
+    /// IA32_TSC_ADJUST changes how Linux checks its TSC, and the machine of a directly booted guest
+    /// is fixed. So only a guest with firmware has it.
+    pub fn has_tsc_adjust(&self) -> bool {
+        cfg!(feature = "firmware") && self.guest.machine.config.firmware().is_some()
     }
 
     /// Whether this is the bootstrap processor.
