@@ -8,15 +8,10 @@ use core::fmt;
 use core::hint::spin_loop;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use hardtack_cpu::{ApicId, Clock, msr};
+use hardtack_cpu::{ApicId, Clock, cpuid, msr};
 
 use crate::cpu_registers::{CpuRegisters, ThisCpu};
 
-hardtack_cpu::features! {
-    7, 0, Ebx: HAS_TSC_ADJUST = 1;
-}
-
-const TSC_ADJUST: u32 = 0x3b;
 /// A measurement is this many round trips, or as many as start within `WINDOW` ticks.
 const ROUNDS: u32 = 256;
 const WINDOW: u64 = 1 << 22;
@@ -32,8 +27,8 @@ pub(crate) fn all_agree() -> bool {
 /// Undoes what the firmware or a kernel added to the boot CPU's TSC. Some CPUs' deadline timers
 /// go wrong with an adjustment that is negative or large.
 pub(crate) fn reset_adjustment(cpu: &impl CpuRegisters) {
-    if cpu.has(HAS_TSC_ADJUST) {
-        cpu.change(TSC_ADJUST, u64::MAX, 0);
+    if cpu.has(cpuid::TSC_ADJUST) {
+        cpu.change(msr::TSC_ADJUST, u64::MAX, 0);
     }
 }
 
@@ -139,7 +134,7 @@ impl Synchronizer {
 
     fn join(&mut self, id: ApicId, cpu: &impl CpuRegisters, counters: &impl Counters) {
         let found = skew(counters);
-        let left = match cpu.has(HAS_TSC_ADJUST).then(|| cpu.read(TSC_ADJUST)).flatten() {
+        let left = match cpu.has(cpuid::TSC_ADJUST).then(|| cpu.read(msr::TSC_ADJUST)).flatten() {
             Some(firmwares) => self.adjust(cpu, counters, firmwares),
             None => {
                 self.is_approximate |= found.is_some();
@@ -162,7 +157,7 @@ impl Synchronizer {
         firmwares: u64,
     ) -> Option<i64> {
         let skew_with = |adjustment| {
-            cpu.change(TSC_ADJUST, u64::MAX, adjustment);
+            cpu.change(msr::TSC_ADJUST, u64::MAX, adjustment);
             skew(counters)
         };
         skew_with(0)?;

@@ -51,17 +51,20 @@ impl Counters for Skewed {
 
 impl CpuRegisters for Skewed {
     fn cpuid(&self, _: u32, _: u32) -> Leaf {
-        Leaf { ebx: u32::from(self.adjustment.is_some()) << HAS_TSC_ADJUST.bit, ..Leaf::default() }
+        Leaf {
+            ebx: u32::from(self.adjustment.is_some()) << cpuid::TSC_ADJUST.bit,
+            ..Leaf::default()
+        }
     }
 
     fn read(&self, msr: u32) -> Option<u64> {
-        assert_eq!(msr, TSC_ADJUST);
+        assert_eq!(msr, msr::TSC_ADJUST);
         Some(self.adjustment.as_ref()?.get().cast_unsigned())
     }
 
     fn write(&self, msr: u32, value: u64) -> Option<()> {
         match msr {
-            TSC_ADJUST => self.adjustment.as_ref()?.set(value.cast_signed()),
+            msr::TSC_ADJUST => self.adjustment.as_ref()?.set(value.cast_signed()),
             _ => self
                 .offset
                 .set(value.wrapping_sub(self.now.get()).cast_signed() - self.write_delay?),
