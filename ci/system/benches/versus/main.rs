@@ -3,6 +3,7 @@
 
 mod container;
 mod exits;
+mod firmware;
 mod footprint;
 mod io;
 mod kvm;
@@ -15,12 +16,13 @@ use table::Row;
 
 type Part = fn() -> Vec<Row>;
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("qemu", exits::on_qemu),
     ("vt-x", exits::on_vt_x),
     ("next-rip", exits::with_next_rip),
     ("computing", exits::of_a_computing_guest),
     ("boot", footprint::boot),
+    ("firmware", firmware::to_the_loader),
     ("memory", footprint::memory),
     ("container", container::first_answer),
     ("code", footprint::code),
