@@ -40,6 +40,7 @@ pub struct Machine {
     /// The length of the transcript when keys were last typed.
     typed_at: usize,
     commands: usize,
+    forbidden: &'static [&'static str],
 }
 
 #[derive(Default)]
@@ -66,12 +67,18 @@ impl Machine {
             checked_line: 0,
             typed_at: 0,
             commands: 0,
+            forbidden: &[],
         }
     }
 
     /// The finished lines so far.
     pub fn lines(&self) -> &[String] {
         &self.transcript.lines
+    }
+
+    /// Makes any later wait fail at once on a line, finished or not, that has one of `texts`.
+    pub fn forbid(&mut self, texts: &'static [&'static str]) {
+        self.forbidden = texts;
     }
 
     /// Waits for the host's next line that starts with `start`, and returns it.
@@ -236,6 +243,9 @@ impl Machine {
     /// Takes the serial port's next bytes, unless the emulator has exited.
     #[track_caller]
     fn receive(&mut self, what: &str) -> bool {
+        for (_, line) in self.transcript.since(self.checked_line) {
+            assert!(!self.forbidden.iter().any(|text| line.contains(text)), "unexpected `{line}`");
+        }
         self.check(self.lines().len());
         let wait_timeout = self.process.wait_timeout();
         match self.process.output.recv_timeout(wait_timeout) {

@@ -36,6 +36,11 @@ impl Permit {
         Self::take(SLOTS - 1, Duration::from_mins(15))
     }
 
+    /// Takes one slot, so that heavy machines need not wait for it, and has the longest timeout.
+    pub fn slow() -> Self {
+        Self::take(1, Duration::from_mins(90))
+    }
+
     pub fn take(slots: usize, run_timeout: Duration) -> Self {
         // One queue, so that ordinary machines do not keep overtaking a heavy one.
         static QUEUE: Mutex<()> = Mutex::new(());

@@ -14,7 +14,7 @@ use crate::process::{Emulator, Permit, Process};
 pub struct Qemu {
     guests: Vec<String>,
     options: Vec<(&'static str, OsString)>,
-    heavy: bool,
+    permit: fn() -> Permit,
     /// The serial ports before the one that the test talks to.
     unused_ports: usize,
     /// A command that ends by running its arguments.
@@ -31,7 +31,7 @@ impl Qemu {
         Self {
             guests: names,
             options: Vec::new(),
-            heavy: false,
+            permit: Permit::ordinary,
             unused_ports: 0,
             wrapper: Vec::new(),
         }
@@ -66,7 +66,12 @@ impl Qemu {
 
     /// Reserves more emulator slots for the machine, and gives it a longer timeout.
     pub fn heavy(self) -> Self {
-        Self { heavy: true, ..self }
+        Self { permit: Permit::heavy, ..self }
+    }
+
+    /// Raises the timeout enough to install a distribution.
+    pub fn slow(self) -> Self {
+        Self { permit: Permit::slow, ..self }
     }
 
     /// Connects the test to `ttyS<number>`, and the ports before it to nothing.
@@ -94,7 +99,7 @@ impl Qemu {
     /// Waits for a free emulator slot, and powers the machine on.
     pub fn boot(self) -> Machine {
         static BOOTS: AtomicUsize = AtomicUsize::new(0);
-        let permit = if self.heavy { Permit::heavy() } else { Permit::ordinary() };
+        let permit = (self.permit)();
         let monitor =
             format!("hardtack-{}-{}", process::id(), BOOTS.fetch_add(1, Ordering::Relaxed));
 

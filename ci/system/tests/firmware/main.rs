@@ -4,6 +4,7 @@ mod cd_rom;
 mod distributions;
 mod fallback;
 mod grub;
+mod installer;
 mod mistakes;
 mod others;
 mod partition;
