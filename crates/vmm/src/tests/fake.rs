@@ -76,6 +76,8 @@ pub struct FakeVcpu {
     pub interrupts: Vec<u8>,
     pub exceptions: Vec<Exception>,
     pub nmis: u32,
+    /// The guest is in an interrupt shadow, and takes no NMI.
+    pub is_in_shadow: bool,
     offered: Option<Vector>,
     taken: Option<Vector>,
     pat: u64,
@@ -197,6 +199,9 @@ impl Vcpu for FakeVcpu {
     }
 
     fn send_nmi(&mut self) -> NmiStatus {
+        if self.is_in_shadow {
+            return NmiStatus::Busy;
+        }
         self.nmis += 1;
         NmiStatus::Taken
     }

@@ -43,6 +43,23 @@ fn only_an_nmi_reaches_a_vcpu_with_interrupts_off() {
 }
 
 #[test]
+fn a_guest_that_stays_in_a_shadow_gets_ever_longer_to_leave_it() {
+    let mut rig = two_vcpus();
+    for taken in 1..=2 {
+        rig.on(1).vcpu().is_in_shadow = true;
+        rig.on(0).write_msr(ICR, 1 << 32 | 0x400);
+        let intervals = [(); 8].map(|()| {
+            rig.on(1).step();
+            rig.timer().since(rig.host.now()).as_micros() / 100
+        });
+        assert_eq!(intervals, [1, 2, 4, 8, 16, 32, 64, 64]);
+        rig.vcpu().is_in_shadow = false;
+        rig.step();
+        assert_eq!(rig.vcpu().nmis, taken);
+    }
+}
+
+#[test]
 fn the_tsc_deadline_sets_the_hosts_timer_and_never_fires_early() {
     let mut rig = Rig::plain();
     rig.enable_interrupts().write_msr(LVT_TIMER, 2 << 17 | 0xec);

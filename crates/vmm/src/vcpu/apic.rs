@@ -1,12 +1,17 @@
 //! Interrupt delivery: from a vCPU's mailbox, through its local APIC, to the backend.
 
+use core::time::Duration;
+
 use hardtack_cpu::spec::gpr;
 use hardtack_cpu::{ApicOffer, NmiStatus, Platform, Reset, State, Vcpu};
 use hardtack_vdev::lapic::Effect;
 use hardtack_vdev::message::Trigger;
 
-use super::context::ExitContext;
+use super::context::{ExitContext, WORK_INTERVAL};
 use super::state::{Activity, VcpuState};
+
+/// An NMI that the guest cannot take yet is tried again within this many [`WORK_INTERVAL`]s.
+const MAX_NMI_BACKOFF: u8 = 64;
 
 impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     /// Takes what other CPUs posted before they rang this vCPU's doorbell.
@@ -62,15 +67,26 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     pub(super) fn inject_nmis(&mut self) -> bool {
         while let Some(left) = self.state.nmis.checked_sub(1) {
             match self.vcpu.send_nmi() {
-                NmiStatus::Taken => self.state.nmis = left,
-                NmiStatus::Busy => return true,
+                NmiStatus::Taken => (self.state.nmis, self.state.nmi_backoff) = (left, 0),
+                NmiStatus::Busy => {
+                    let doubled = self.state.nmi_backoff.saturating_mul(2);
+                    self.state.nmi_backoff = doubled.clamp(1, MAX_NMI_BACKOFF);
+                    return true;
+                }
                 masked @ (NmiStatus::Masked | NmiStatus::MaskedForNow) => {
-                    self.state.nmis = 1;
+                    (self.state.nmis, self.state.nmi_backoff) = (1, 0);
                     return masked == NmiStatus::MaskedForNow;
                 }
             }
         }
         false
+    }
+
+    /// How long the guest runs before its NMI is tried again. Only an instruction ends an interrupt
+    /// shadow, and below another hypervisor an entry can take so long that the timer expires before
+    /// the first. So each refusal in a row doubles the time.
+    pub(super) fn nmi_retry_interval(&self) -> Duration {
+        WORK_INTERVAL.saturating_mul(self.state.nmi_backoff.max(1).into())
     }
 
     /// Tells the controller whose interrupt was on offer if the guest has taken it.

@@ -42,6 +42,8 @@ pub(super) struct VcpuState {
     pub lapic: Lapic,
     /// NMIs that the backend has yet to inject.
     pub nmis: u8,
+    /// The work intervals until the first of them is tried again, or zero if it was not refused.
+    pub nmi_backoff: u8,
     /// The interrupt on offer is the 8259's.
     pub offering_extint: bool,
     pub bus: BusState,
@@ -83,6 +85,7 @@ impl VcpuState {
             msrs: InertMsrs::default(),
             lapic: Lapic::new(index),
             nmis: 0,
+            nmi_backoff: 0,
             offering_extint: false,
             bus: BusState { machine, vcpu, clock: Clock::new(1, 0), pending },
             outer_due: Instant::NEVER,

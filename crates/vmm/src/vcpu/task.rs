@@ -124,7 +124,8 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
         let mut due = cx.state.bus.pending.due();
         if retry_nmi || cx.state.bus.pending.busy != 0 || cx.state.offering_extint {
             core::hint::cold_path();
-            due = due.min(now.after(WORK_INTERVAL));
+            let interval = if retry_nmi { cx.nmi_retry_interval() } else { WORK_INTERVAL };
+            due = due.min(now.after(interval));
         }
         cx.state.outer_due = cx.state.to_host_time(due).min(*until);
         cx.set_timer();
