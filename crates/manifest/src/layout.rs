@@ -38,6 +38,13 @@ pub fn pci_high_window(memory: u64) -> Range<u64> {
     start..start.saturating_add(PCI_HIGH_WINDOW_SIZE)
 }
 
+/// That window for a guest with firmware or passed functions. It ends where OVMF's addresses do.
+/// Internal to Hardtack's crates.
+#[doc(hidden)]
+pub fn pci_wide_window(memory: u64) -> Range<u64> {
+    pci_high_window(memory).start..1 << 46
+}
+
 /// What a PC's BIOS leaves in low RAM. Internal to Hardtack's crates.
 #[doc(hidden)]
 pub mod bios {
@@ -155,6 +162,10 @@ pub mod slot {
     pub const RNG: u8 = 1;
     /// The first disk. The others follow in the appliance file's order, which makes `vda`, `vdb`...
     pub const FIRST_DISK: u8 = 2;
+    /// The slots of passed devices, in which their guest can have no disks.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub const PASSED: core::ops::Range<u8> = 10..FIRST_NIC;
     /// The first NIC, after as many disks as a guest can have, so that adding one renames no NIC.
     pub const FIRST_NIC: u8 = 18;
     /// The first custom virtio device.

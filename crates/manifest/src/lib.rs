@@ -50,6 +50,8 @@ mod section;
 mod spec;
 mod supervision;
 mod target;
+#[doc(hidden)]
+pub mod trailer;
 mod uart;
 #[cfg(feature = "write")]
 pub mod write;

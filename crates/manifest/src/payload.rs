@@ -39,6 +39,7 @@ pub struct Payload<'a> {
     host: Host,
     needs_iommu: bool,
     guests: &'a [GuestRecord],
+    trailer: Extent,
     log_table: Extent,
     hash: u64,
 }
@@ -72,6 +73,7 @@ impl<'a> Payload<'a> {
             host: Host::decode(&header.host)?,
             needs_iommu: trailer.iommu != 0,
             guests,
+            trailer: Extent::decode(&trailer.section),
             log_table: Extent::decode(&header.log_table),
             hash: checksum(header.as_bytes()),
         })
@@ -117,6 +119,9 @@ impl<'a> Payload<'a> {
         if let Some(networks) = self.host.networks {
             check(networks, &|| Part::Networks)?;
         }
+        if let Some(trailer) = self.trailer() {
+            check(trailer, &|| Part::Manifest)?;
+        }
         check(self.log_table, &|| Part::LogTable)?;
         Ok(next)
     }
@@ -151,6 +156,13 @@ impl<'a> Payload<'a> {
     /// The guests, in the appliance file's order.
     pub fn guests(&self) -> impl Iterator<Item = Guest> + use<'a> {
         self.guests.iter().filter_map(Guest::decode)
+    }
+
+    /// The section that holds a [`Trailer`](crate::trailer::Trailer), if there is one.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn trailer(&self) -> Option<Extent> {
+        Some(self.trailer).filter(|extent| extent.len != 0)
     }
 
     /// An ELF file with the host's `.defmt` symbols, from which its trace can be decoded.

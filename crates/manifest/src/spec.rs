@@ -2,7 +2,7 @@
 //! structure's own payload or section, and each line below starts on a page boundary.
 //!
 //! ```text
-//! payload:  Header, a GuestRecord for each guest, zeros
+//! payload:  Header, a GuestRecord for each guest, HostTrailer, zeros
 //!           section...
 //!           a page of END
 //! section:  SectionHeader, each chunk's bytes, a ChunkRecord for each chunk, zeros
@@ -82,6 +82,8 @@ records! {
     /// Follows the guests' records, where the rest of the manifest is zeros.
     pub struct HostTrailer {
         pub iommu: u8,
+        /// All zeros for none.
+        pub section: ExtentRecord,
     }
 
     pub struct UartRecord {
@@ -183,8 +185,8 @@ pub fn manifest_len(guests: usize) -> Option<usize> {
 
 const_assert_eq!(size_of::<Checksummed<Header>>(), 182);
 const_assert_eq!(size_of::<GuestRecord>(), 1836);
-// The records never end a page, as they end two bytes past a multiple of four.
-const_assert!(size_of::<HostTrailer>() <= 2);
+// The least room that any number of guests' records leave in their last page.
+const_assert!(size_of::<HostTrailer>() <= 102);
 const_assert_eq!(size_of::<Checksummed<SectionHeader>>(), 32);
 const_assert_eq!(size_of::<ChunkRecord>(), 24);
 

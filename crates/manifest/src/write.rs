@@ -18,6 +18,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use crate::network::BoundedVec;
 use crate::spec::{self, Checksummed, Header, SectionHeader};
+use crate::trailer::Trailer;
 use crate::{CHUNK, Extent, Guest, Host, Supervision, Uart, checksum, limit};
 
 /// A chunk as it will be stored. Packing is most of the work, and any thread can do it.
@@ -112,12 +113,23 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
         self.section(bytes.len() as u64, chunks)
     }
 
+    /// Adds the `trailer`, unless it has only defaults. It goes just before the log table.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn trailer(&mut self, trailer: &Trailer) -> io::Result<()> {
+        if *trailer != Trailer::new_zeroed() {
+            self.trailer.section = encode_extent(self.section_of(trailer.as_bytes())?);
+        }
+        Ok(())
+    }
+
     /// Writes the manifest and returns the payload's length. The file may go on past that with
     /// the remains of a duplicate section, which the caller should cut off.
     pub fn finish(mut self, host: &Host, guests: &[Guest], log_table: Extent) -> io::Result<u64> {
         let mut referenced = Vec::new();
-        let others = [host.microcode, host.networks, Some(log_table)].into_iter().flatten();
-        for extent in guests.iter().flat_map(Guest::sections).chain(others) {
+        let trailer = Some(Extent::decode(&self.trailer.section)).filter(|extent| extent.len != 0);
+        let others = [host.microcode, host.networks, trailer, Some(log_table)];
+        for extent in guests.iter().flat_map(Guest::sections).chain(others.into_iter().flatten()) {
             if !referenced.contains(&extent) {
                 referenced.push(extent);
             }
