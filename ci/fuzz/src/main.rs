@@ -39,6 +39,8 @@ const TARGETS: &[(&str, Harness)] = &[
     ("devices", vdev::devices::harness),
     ("flash", vdev::flash::harness),
     ("fw-cfg", vdev::fw_cfg::harness),
+    ("pci-filter", vdev::passthrough::filter),
+    ("pci-passed-capabilities", vdev::passthrough::capabilities),
     ("decoder", decode::harness),
     ("interpreter", interpreter::iced::harness),
     ("interpreter-state", interpreter::hostile::harness),

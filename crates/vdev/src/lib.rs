@@ -46,6 +46,8 @@ pub mod kvmclock;
 pub mod lapic;
 pub mod message;
 pub mod msi;
+#[doc(hidden)]
+pub mod passthrough;
 pub mod pci;
 pub mod pic;
 pub mod pit;

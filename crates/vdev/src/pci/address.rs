@@ -69,13 +69,19 @@ impl ConfigPorts {
     }
 
     fn target(&self, port: u16) -> Option<ConfigAddress> {
+        ConfigAddress::from_ecam(self.selected(port)?)
+    }
+
+    /// The ECAM offset that a data port leads to. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn selected(&self, port: u16) -> Option<u64> {
         let is_enabled = self.address & pci::CONFIG_ADDRESS_ENABLE != 0;
         if !is_enabled || !(pci::CONFIG_DATA_PORT..=LAST_DATA_PORT).contains(&port) {
             return None;
         }
         let address = u64::from(self.address);
         let register = low16(address >> 16 & 0xf00 | address & 0xfc) | port & 3;
-        ConfigAddress::new(address >> 8 & 0xffff, register)
+        Some((address >> 8 & 0xffff) << 12 | u64::from(register))
     }
 }
 

@@ -4,6 +4,8 @@
 pub mod devices;
 pub mod flash;
 pub mod fw_cfg;
+pub mod passthrough;
+mod physical;
 mod ram;
 mod remote;
 pub mod virtio;
