@@ -191,6 +191,12 @@ pub trait Vcpu: Sized + 'static {
         None
     }
 
+    /// Internal to Hardtack's crates. Before the next entry, drops what the CPU has cached of the
+    /// nested table.
+    #[doc(hidden)]
+    #[inline]
+    fn flush_nested(&mut self) {}
+
     /// Sets CR4, and flushes the guest's TLB.
     fn set_cr4(&mut self, value: u64);
 

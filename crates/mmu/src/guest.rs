@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use hardtack_types::{GIB, GuestPhysAddr, GuestRam, HostPhysAddr, NotRam, to_usize};
 
+use crate::device_map::{DeviceFormat, DeviceMap, DevicePages};
 use crate::{Access, Extent, Format, FramePool, OutOfMemory, PageSize, PageTable};
 
 pub(crate) const MAX_REGIONS: usize = 64;
@@ -21,7 +22,8 @@ pub struct Region {
     pub extent: Extent,
 }
 
-/// Owns every frame that its nested table maps, and the table, which never changes.
+/// Owns every frame that its nested table maps, and the table. That never changes, but for the
+/// registers of devices that the guest owns.
 ///
 /// No reference ever points into the RAM, since the guest's CPUs write it at will: access is by
 /// copy or by atomic.
@@ -32,6 +34,8 @@ pub struct GuestMemory {
     low: (HostPhysAddr, u64),
     root: HostPhysAddr,
     format: TypeId,
+    /// Until the one [`DeviceMap`] has been made.
+    device_format: Option<DeviceFormat>,
 }
 
 impl GuestMemory {
@@ -79,7 +83,21 @@ impl GuestMemory {
         }
         let low = regions.first().filter(|first| first.at.0 == 0);
         let low = low.map_or((HostPhysAddr(0), 0), |low| (low.extent.start(), low.extent.bytes()));
-        Ok(Self { regions, low, root: table.root(), format: TypeId::of::<F>() })
+        let device_format =
+            Some(DeviceFormat { table: F::TABLE, leaf: F::leaf(Access::Device), largest });
+        Ok(Self { regions, low, root: table.root(), format: TypeId::of::<F>(), device_format })
+    }
+
+    /// Internal to Hardtack's crates. The means to map `bars` while the guest runs, which only the
+    /// first call gets. It can be used wherever the pages are mapped that `share` is given.
+    #[doc(hidden)]
+    pub fn device_map(
+        &mut self,
+        pool: &FramePool,
+        bars: impl Iterator<Item = DevicePages>,
+        share: &mut dyn FnMut(Extent) -> Result<(), OutOfMemory>,
+    ) -> Result<DeviceMap, OutOfMemory> {
+        DeviceMap::new(pool, self.root, self.device_format.take().ok_or(OutOfMemory)?, bars, share)
     }
 
     /// The regions, in the order of the ranges that they were allocated for.

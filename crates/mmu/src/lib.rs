@@ -19,6 +19,7 @@
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
 mod arena;
+mod device_map;
 mod dma;
 mod frames;
 mod guest;
@@ -26,6 +27,8 @@ mod space;
 mod table;
 
 pub use arena::Arena;
+#[doc(hidden)]
+pub use device_map::{DeviceMap, DevicePages};
 pub use dma::{Dma, DmaAddress, DmaMap, DmaRange};
 pub use frames::{Extent, FramePool, Frames, OutOfMemory};
 pub use guest::{GuestMemory, Region};

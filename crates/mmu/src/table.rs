@@ -28,9 +28,9 @@ pub mod entry {
     pub const ADDRESS: u64 = 0x000f_ffff_ffff_f000;
 }
 
-const ENTRIES: u64 = 512;
+pub(crate) const ENTRIES: u64 = 512;
 /// What one entry spans at each level, from the root down.
-const SPANS: [u64; 4] = [ENTRIES * GIB, GIB, 2 * MIB, PAGE_SIZE];
+pub(crate) const SPANS: [u64; 4] = [ENTRIES * GIB, GIB, 2 * MIB, PAGE_SIZE];
 
 /// The sizes a leaf can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -171,12 +171,12 @@ impl<F: Format> PageTable<F> {
     }
 }
 
-fn slot(table: HostPhysAddr, address: u64, span: u64) -> *mut u64 {
+pub(crate) fn slot(table: HostPhysAddr, address: u64, span: u64) -> *mut u64 {
     let index = (address >> span.trailing_zeros()) % ENTRIES;
     core::ptr::with_exposed_provenance_mut::<u64>(to_usize(table.0)).wrapping_add(to_usize(index))
 }
 
-fn empty_table(pool: &FramePool) -> Result<HostPhysAddr, OutOfMemory> {
+pub(crate) fn empty_table(pool: &FramePool) -> Result<HostPhysAddr, OutOfMemory> {
     let frames = pool.take(PAGE_SIZE)?;
     let at = frames.extent().start();
     frames.into_bytes().fill(0);

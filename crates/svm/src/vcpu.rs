@@ -264,6 +264,10 @@ impl Vcpu for SvmVcpu {
         Some(self)
     }
 
+    fn flush_nested(&mut self) {
+        self.asid_generation = AsidGeneration::default();
+    }
+
     fn set_cr4(&mut self, value: u64) {
         self.hidden_cr4 = !value & cr4::MCE;
         self.vmcb.set_cr4(value | cr4::MCE);

@@ -16,14 +16,13 @@ use x86::segmentation;
 
 use crate::VmxVcpu;
 use crate::features::{Feature, Features, Unusable, check_fixed};
-use crate::instructions::vmxoff;
+use crate::instructions::{invept, vmxoff};
 use crate::spec::{ept, feature_control};
 use crate::vmcs::{ActiveList, Region, address_of};
 
-const INVEPT_ALL: u64 = 2;
-
-/// The format of extended page tables. They decide the memory type alone, so a guest's PAT need
-/// never reach the CPU.
+/// The format of extended page tables. They decide the memory type of RAM alone, so a guest's PAT
+/// need never reach the CPU. A device's pages are uncached, or write-combining where the guest
+/// selects the entry of the PAT that is so for both the host and Linux (SDM vol. 3, 29.3.7.2).
 pub struct Ept;
 
 impl Format for Ept {
@@ -36,7 +35,7 @@ impl Format for Ept {
             Access::Code => ram | ept::EXECUTE,
             Access::ReadOnly => ram,
             Access::Data => ram | ept::WRITE,
-            Access::Device => ept::READ | ept::WRITE | ept::IGNORE_PAT,
+            Access::Device => ept::READ | ept::WRITE,
         }
     }
 }
@@ -180,9 +179,9 @@ impl Backend for Vmx {
             asm!("mov cr4, {}", in(reg) this.host.cr4, options(nostack));
             x86::bits64::vmx::vmxon(address_of(&raw mut *region.0))
                 .map_err(|_| Unusable::Refused)?;
-            // Translations outlive VMXOFF. A vCPU flushes its own VPID before its first entry.
-            asm!("invept {}, [{}]", in(reg) INVEPT_ALL, in(reg) &[0u64; 2], options(nostack));
         }
+        // Translations outlive VMXOFF. A vCPU flushes its own VPID before its first entry.
+        invept();
         Ok(this)
     }
 

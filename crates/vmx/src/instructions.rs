@@ -80,6 +80,13 @@ pub(crate) fn invvpid(vpid: u16) {
     }
 }
 
+/// Drops this CPU's translations by any extended page table.
+pub(crate) fn invept() {
+    const ALL_CONTEXTS: u64 = 2;
+    // SAFETY: dropping translations is always harmless.
+    unsafe { asm!("invept {}, [{}]", in(reg) ALL_CONTEXTS, in(reg) &[0u64; 2], options(nostack)) };
+}
+
 /// Runs the host's handler for an NMI that an exit consumed. Its IRET unblocks NMIs.
 pub(crate) fn forward_nmi() {
     // SAFETY: the handler keeps every register, and may run at any time anyway.

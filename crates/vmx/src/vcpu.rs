@@ -14,6 +14,7 @@ use x86::vmx::vmcs::guest;
 use crate::Vmx;
 use crate::enter::PendingWork;
 use crate::features::Feature;
+use crate::instructions::invept;
 use crate::interrupts::{Offer, VirtualApic};
 use crate::msr_bitmap::MsrBitmap;
 use crate::reset::{SHADOWED_CR0, segment_field};
@@ -216,6 +217,10 @@ impl Vcpu for VmxVcpu {
 
     /// CR4.MCE stays set in hardware, or a machine check would shut the guest down without the
     /// host's knowing.
+    fn flush_nested(&mut self) {
+        invept();
+    }
+
     fn set_cr4(&mut self, value: u64) {
         self.vmcs.set(Field::Cr4Shadow, value);
         self.vmcs.set(Field::Cr4, value | cr4::VMXE | cr4::MCE);

@@ -80,6 +80,9 @@ pub(crate) unsafe fn vmxoff(_host: &HostState) {
     });
 }
 
+/// The model has no extended page tables.
+pub(crate) fn invept() {}
+
 pub(crate) fn invvpid(vpid: u16) {
     CPU.with_borrow_mut(|cpu| cpu.flushes.push(vpid));
 }
