@@ -21,6 +21,7 @@
 
 mod compat;
 mod doorbell;
+mod inbox;
 mod mailbox;
 mod net_channel;
 mod pipe;
@@ -31,6 +32,8 @@ use core::sync::atomic;
 
 pub use compat::*;
 pub use doorbell::Doorbell;
+#[doc(hidden)]
+pub use inbox::Inbox;
 pub use mailbox::{Mailbox, PendingSignals};
 pub use net_channel::{NetChannel, NetEndpoint, NicState};
 pub use pipe::{Pipe, Receiver, Sender};

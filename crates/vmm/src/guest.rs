@@ -22,11 +22,13 @@ use crate::machine::block::{BlockChannel, HostDrive};
 use crate::machine::health::HealthMonitor;
 use crate::machine::interrupts::{InterruptController, VcpuHandle};
 use crate::machine::net::{Nic, SwitchPort};
+use crate::machine::passthrough::Passed;
 use crate::machine::pc::Machine;
 use crate::machine::reporter::Reporter;
 use crate::machine::virtio::Entropy;
 use crate::machine::{firmware, flash};
 use crate::scheduler::Waker;
+use crate::stop_reason::StopReason;
 
 const _: () = assert!(slot::FIRST_DISK as usize + limit::DISKS <= slot::FIRST_NIC as usize);
 const _: () = assert!(slot::FIRST_NIC as usize + limit::NICS <= slot::FIRST_CUSTOM as usize);
@@ -99,13 +101,29 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
+        Self::with_pci(arena, parts, wakers, Passed::None)
+    }
+
+    /// Likewise, with functions of the machine's. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn with_pci(
+        arena: &mut Arena,
+        parts: Parts,
+        wakers: &[Waker],
+        passed: Passed,
+    ) -> Result<&'static Self, BuildError> {
         let Parts { config, identity, memory, payload, link: channel, console, .. } = parts;
         let mut devices = Devices::default();
         devices.attach_virtio(arena, slot::RNG, Rng::new(Random::new([0; 32])), Entropy)?;
 
         // The builder refuses a host whose features leave out a device that a guest has.
         let firmware = config.firmware().filter(|_| cfg!(feature = "firmware"));
-        let (mut has_disks, mut variables) = (true, None);
+        let (passed, mut lacks) = match passed {
+            Passed::None => (None, None),
+            Passed::Refused => (None, Some(StopReason::NoDevice)),
+            Passed::Functions(functions) => (Some(functions), None),
+        };
+        let mut variables = None;
         let disks = config.disks.iter().zip(parts.leases).zip(slot::FIRST_DISK..);
         for (number, ((disk, block_channel), slot)) in disks.enumerate() {
             let role = firmware.map_or(DiskRole::Block, |_| config.role_of(disk));
@@ -130,7 +148,7 @@ impl Guest {
                     let backend = Overlay { monitor, keep_changes: disk.keep_changes };
                     devices.attach_virtio(arena, slot, Blk::new(baked, &serial), backend)?;
                 }
-                (Some(_), None) => has_disks = false,
+                (Some(_), None) => lacks = Some(StopReason::NoDisk),
                 _ => {}
             }
         }
@@ -170,11 +188,12 @@ impl Guest {
             serial: Lock::default(),
             config_ports: Lock::default(),
             devices,
+            passed,
             health,
         };
         let source =
             BootSource { payload, identity, date: parts.date, clock_start: parts.clock_start };
-        let lifecycle = Lifecycle::new(source, has_disks);
+        let lifecycle = Lifecycle::new(source, lacks);
         let (bus_lock, hypercall_page) = Default::default();
         Ok(arena.place(Self { machine, lifecycle, bus_lock, hypercall_page })?)
     }

@@ -42,6 +42,8 @@ pub use channel::ControlChannel;
 pub use compat::*;
 pub use counter::Counter;
 pub use guest::{BlockChannels, BuildError, Guest, Nics, Parts};
+#[doc(hidden)]
+pub use machine::passthrough::{Passed, Passthrough, Wiring};
 pub use machine::{block::BlockChannel, net::Nic};
 #[cfg(fuzzing)]
 pub use policy::fuzz;

@@ -5,6 +5,7 @@ use core::fmt;
 use hardtack_emulate::Fetched;
 use hardtack_manifest::Restart;
 use hardtack_manifest::layout::exit;
+use hardtack_manifest::trailer::Selector;
 use hardtack_types::GuestPhysAddr;
 use hardtack_vdev::power::{PowerEvent, ResetSource};
 
@@ -25,6 +26,9 @@ pub(crate) enum StopReason {
     UnknownExit(u64),
     Damaged,
     NoDisk,
+    NoDevice,
+    /// The passed function at this address has not come back from its reset.
+    Unresponsive(Selector),
     Killed,
     /// The machine's shutdown came between two boots.
     Shutdown,
@@ -55,7 +59,7 @@ impl StopReason {
 
     pub fn restarts_under(&self, policy: Restart) -> bool {
         match (self, policy) {
-            (Self::Damaged | Self::NoDisk, _) | (_, Restart::Never) => false,
+            (Self::Damaged | Self::NoDisk | Self::NoDevice, _) | (_, Restart::Never) => false,
             (_, Restart::OnFailure) => !self.is_success(),
             (_, Restart::Always) => true,
         }
@@ -78,6 +82,10 @@ impl fmt::Display for StopReason {
             Self::Watchdog => "its watchdog ran out",
             Self::NotReady => "it was not ready by its boot deadline",
             Self::NoDisk => "it cannot start without its disks",
+            Self::NoDevice => "it cannot start without its PCI devices",
+            Self::Unresponsive(at) => {
+                return write!(f, "PCI {at} did not come back from its reset");
+            }
             Self::Killed => "the host ended it",
             Self::Shutdown => "the machine is shutting down",
             Self::ShutdownTimeout => "it did not answer the power button in time",

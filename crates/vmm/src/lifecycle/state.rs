@@ -80,10 +80,9 @@ fn wake_all(machine: &Machine, platform: &impl Platform) {
 }
 
 impl Lifecycle {
-    /// A guest that lacks one of its disks stops before it starts.
-    pub fn new(source: BootSource, has_disks: bool) -> Self {
-        let phase =
-            if has_disks { Phase::Loading } else { Phase::Stopping(StopReason::NoDisk, None) };
+    /// A guest that `lacks` something stops for that reason before it starts.
+    pub fn new(source: BootSource, lacks: Option<StopReason>) -> Self {
+        let phase = lacks.map_or(Phase::Loading, |reason| Phase::Stopping(reason, None));
         let shared = Lock::new(Shared { phase, joined: 0, dormant: 0 });
         Self { source, shared, stopping: false.into() }
     }
@@ -182,6 +181,14 @@ impl Lifecycle {
                 machine.reporter.log(platform, format_args!(": waiting for {awaited}"));
             }
             return Poll::Sleep(Instant::NEVER);
+        }
+        match machine.passthrough().map(|functions| functions.reset(platform.host_time())) {
+            Some(Ok(Some(due))) => return Poll::Sleep(due),
+            Some(Err(reason)) => {
+                self.shared.lock().phase = Phase::Stopping(reason, None);
+                return Poll::Again;
+            }
+            None | Some(Ok(None)) => {}
         }
         match bsp.loader.step(machine, self.source.payload) {
             Ok(false) => {}

@@ -62,10 +62,11 @@ impl<P: Platform> Bus<'_, P> {
                 self.read_port_fastpath(port, width).unwrap_or(u64::MAX)
             }
             Port::PciConfig => {
-                let read = self.state.machine.config_ports.lock().read(port, width);
-                match read {
-                    PortRead::Value(value) => value,
-                    PortRead::Config(address) => self.read_config(Some(address), width),
+                let ports = *self.state.machine.config_ports.lock();
+                match (ports.selected(port), ports.read(port, width)) {
+                    (Some(offset), _) => self.read_config(offset, width),
+                    (None, PortRead::Value(value)) => value,
+                    (None, PortRead::Config(_)) => u64::MAX,
                 }
             }
             Port::Other => self.read_window(true, port.into(), width),
@@ -83,8 +84,11 @@ impl<P: Platform> Bus<'_, P> {
                 });
             }
             Port::PciConfig => {
-                let address = self.state.machine.config_ports.lock().write(port, width, value);
-                self.write_config(address, width, value);
+                let mut ports = self.state.machine.config_ports.lock();
+                ports.write(port, width, value);
+                let selected = ports.selected(port);
+                drop(ports);
+                self.write_config(selected?, width, value);
             }
             Port::Other => self.write_window(true, port.into(), width, value),
         }
@@ -97,7 +101,7 @@ impl<P: Platform> Bus<'_, P> {
         if at.0 & !(PAGE_SIZE - 1) == IO_APIC.0 {
             self.state.machine.interrupts.chipset.lock().read_ioapic(at.page_offset(), width)
         } else if ECAM.contains(&at.0) {
-            self.read_config(ConfigAddress::from_ecam(at.0.wrapping_sub(ECAM.start)), width)
+            self.read_config(at.0.wrapping_sub(ECAM.start), width)
         } else {
             self.read_window(false, at.0, width)
         }
@@ -111,8 +115,7 @@ impl<P: Platform> Bus<'_, P> {
                 chipset.write_ioapic(at.page_offset(), width, value, now, &mut |m| router.send(m));
             });
         } else if ECAM.contains(&at.0) {
-            let address = ConfigAddress::from_ecam(at.0.wrapping_sub(ECAM.start));
-            self.write_config(address, width, value);
+            self.write_config(at.0.wrapping_sub(ECAM.start), width, value);
         } else {
             self.write_window(false, at.0, width, value);
         }
@@ -127,7 +130,8 @@ impl<P: Platform> Bus<'_, P> {
     #[inline]
     fn read_window(&mut self, is_port: bool, at: u64, width: Width) -> u64 {
         let Some((attached, offset)) = self.state.machine.devices.at(is_port, at) else {
-            return u64::MAX;
+            let passed = self.state.machine.passthrough();
+            return passed.and_then(|it| it.read(is_port, at, width)).unwrap_or(u64::MAX);
         };
         let state = &mut *attached.state.lock();
         let value = state.device.read(offset, width, self);
@@ -141,23 +145,34 @@ impl<P: Platform> Bus<'_, P> {
     fn write_window(&mut self, is_port: bool, at: u64, width: Width, value: u64) {
         if let Some((attached, offset)) = self.state.machine.devices.at(is_port, at) {
             self.with_device(attached, |device, io| device.write(offset, width, value, io));
+        } else if let Some(passed) = self.state.machine.passthrough() {
+            passed.write(is_port, at, width, value, &self.state.machine.interrupts);
         }
     }
 
-    fn function_at(&self, address: Option<ConfigAddress>) -> Option<(&'static Attached, u16)> {
-        let ConfigAddress { slot, register } = address?;
+    /// The virtual function at an `offset` in ECAM, and the register.
+    fn function_at(&self, offset: u64) -> Option<(&'static Attached, u16)> {
+        let ConfigAddress { slot, register } = ConfigAddress::from_ecam(offset)?;
         Some((self.state.machine.devices.in_slot(slot)?, register))
     }
 
-    fn read_config(&mut self, address: Option<ConfigAddress>, width: Width) -> u64 {
-        let Some((attached, register)) = self.function_at(address) else { return u64::MAX };
+    fn read_config(&mut self, offset: u64, width: Width) -> u64 {
+        let Some((attached, register)) = self.function_at(offset) else {
+            let passed = self.state.machine.passthrough();
+            return passed.and_then(|it| it.read_config(offset, width)).unwrap_or(u64::MAX);
+        };
         self.with_device(attached, |device, _| device.read_config(register, width))
     }
 
-    fn write_config(&mut self, address: Option<ConfigAddress>, width: Width, value: u64) {
-        let Some((attached, register)) = self.function_at(address) else { return };
-        self.with_device(attached, |device, io| device.write_config(register, width, value, io));
-        attached.follow_bar();
+    fn write_config(&mut self, offset: u64, width: Width, value: u64) {
+        if let Some((attached, register)) = self.function_at(offset) {
+            self.with_device(attached, |device, io| {
+                device.write_config(register, width, value, io)
+            });
+            attached.follow_bar();
+        } else if let Some(passed) = self.state.machine.passthrough() {
+            passed.write_config(offset, width, value, &self.router());
+        }
     }
 
     fn write_serial(&mut self, offset: u16, value: u8) {

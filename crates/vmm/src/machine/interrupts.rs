@@ -57,6 +57,11 @@ impl InterruptController {
         (word != 0).then_some(Vector(low8(word.into())))
     }
 
+    /// The index of the first vCPU that `message` may be for.
+    pub fn first_match(&self, message: &Message) -> Option<usize> {
+        self.vcpus.iter().position(|vcpu| vcpu.address().matches(&message.destination))
+    }
+
     /// Drops all that is pending, and resets the chipset with its RTC at `date`.
     pub fn reset(&self, date: Duration) {
         for (index, vcpu) in (0..=u8::MAX).zip(self.vcpus) {

@@ -15,6 +15,7 @@ pub(crate) mod flash;
 pub(crate) mod health;
 pub(crate) mod interrupts;
 pub(crate) mod net;
+pub(crate) mod passthrough;
 pub(crate) mod pc;
 pub(crate) mod pending;
 pub(crate) mod ports;

@@ -9,6 +9,7 @@ use super::attached::{Attached, Devices};
 use super::device::PowerOn;
 use super::health::HealthMonitor;
 use super::interrupts::InterruptController;
+use super::passthrough::Passthrough;
 use super::reporter::Reporter;
 
 /// The UART and the chipset are not among the `devices`: guests poll their ports, which the fast
@@ -20,6 +21,8 @@ pub(crate) struct Machine {
     pub serial: Lock<SerialPort>,
     pub config_ports: Lock<ConfigPorts>,
     pub devices: Devices,
+    /// They decode what none of the `devices` does.
+    pub passed: Option<&'static Passthrough>,
     /// It is also one of the `devices`, and is shown the serial output while the guest boots.
     pub health: &'static Attached<HealthMonitor>,
     pub reporter: Reporter,
@@ -33,8 +36,14 @@ pub(crate) struct SerialPort {
 }
 
 impl Machine {
+    #[inline(always)]
+    pub fn passthrough(&self) -> Option<&'static Passthrough> {
+        self.passed.filter(|_| cfg!(feature = "passthrough"))
+    }
+
     /// Quiesces every device. The error is that of one which is not done yet.
     pub fn quiesce(&self) -> Result<(), &'static str> {
+        self.passthrough().inspect(|functions| functions.quiesce());
         let results =
             self.devices.all.iter().map(|attached| attached.state.lock().device.quiesce());
         results.fold(Ok(()), Result::and)
@@ -44,6 +53,7 @@ impl Machine {
     pub fn reset_devices(&self, power_on: &PowerOn) {
         *self.serial.lock() = SerialPort::default();
         *self.config_ports.lock() = ConfigPorts::default();
+        self.passthrough().inspect(|functions| functions.power_on());
         for attached in &self.devices.all {
             let mut state = attached.state.lock();
             state.device.reset(power_on);

@@ -78,6 +78,8 @@ pub struct FakeVcpu {
     pub nmis: u32,
     /// The guest is in an interrupt shadow, and takes no NMI.
     pub is_in_shadow: bool,
+    /// Calls of [`Vcpu::flush_nested`].
+    pub flushes: u32,
     offered: Option<Vector>,
     taken: Option<Vector>,
     pat: u64,
@@ -160,6 +162,10 @@ impl Vcpu for FakeVcpu {
 
     fn raise(&mut self, exception: Exception) {
         self.exceptions.push(exception);
+    }
+
+    fn flush_nested(&mut self) {
+        self.flushes += 1;
     }
 
     fn set_cr4(&mut self, value: u64) {

@@ -10,6 +10,8 @@ mod fake;
 mod flash;
 mod interrupts;
 mod lifecycle;
+#[cfg(feature = "passthrough")]
+mod passthrough;
 mod rig;
 mod run_loop;
 mod scheduler;

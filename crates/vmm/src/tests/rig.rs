@@ -12,7 +12,7 @@ use hardtack_types::{GuestPhysAddr, GuestRam, Instant, MIB, Width, high32, low32
 
 use super::fake::{self, FakeBackend, FakeFormat, FakeHost, FakePlatform, FakeVcpu};
 use crate::hypercall::{Call, FIRST, Hypercalls};
-use crate::{Context, ControlChannel, Guest, Parts, Poll, Task, VcpuTask, Waker};
+use crate::{Context, ControlChannel, Guest, Parts, Passed, Poll, Task, VcpuTask, Waker};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 /// The CPU of the host's services.
@@ -59,6 +59,14 @@ pub struct Rig {
 impl Rig {
     /// A guest that has not run. It has one vCPU and no devices, unless `adjust` says otherwise.
     pub fn new(adjust: impl FnOnce(&mut Parts, &mut Arena)) -> Self {
+        Self::with_pci(adjust, |_, _, _| Passed::None)
+    }
+
+    /// Likewise, with the functions that `pass` makes for its RAM and its vCPUs.
+    pub fn with_pci(
+        adjust: impl FnOnce(&mut Parts, &mut Arena),
+        pass: impl FnOnce(&FramePool, &mut GuestMemory, &[Waker]) -> Passed,
+    ) -> Self {
         let pool = FramePool::over(vec![0; 8 << 20].leak());
         let (arena, host) = (&mut Arena::new(&pool), Arc::default());
         let (name, memory) = ("web".try_into().unwrap(), 2 * MIB);
@@ -80,7 +88,8 @@ impl Rig {
         adjust(&mut parts, arena);
         let count = parts.config.cpus;
         let wakers = Vec::from_iter((0..count.into()).map(waker));
-        let guest = Guest::new(arena, parts, &wakers).unwrap();
+        let passed = pass(&pool, &mut parts.memory, &wakers);
+        let guest = Guest::with_pci(arena, parts, &wakers, passed).unwrap();
         let cpu = |index| {
             let (platform, plan, until) = (FakePlatform::new(&host), fake::plan(), Instant::NEVER);
             // On a shared CPU, a task returns after each turn of its outer loop.

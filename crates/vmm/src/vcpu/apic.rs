@@ -25,6 +25,12 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         if mailbox.has_signals() {
             self.take_signals(backend);
         }
+        let index = self.state.index;
+        if let Some(passed) = self.state.guest.machine.passthrough()
+            && passed.answer(index, &self.bus().router())
+        {
+            self.vcpu.flush_nested();
+        }
         mailbox.take_vectors(|vector, level| {
             self.state.lapic.accept(vector, if level { Trigger::Level } else { Trigger::Edge });
         });
