@@ -10,6 +10,8 @@ mod root;
 use std::path::{Path, PathBuf};
 
 use hardtack_manifest as manifest;
+use hardtack_manifest::trailer::Trailer;
+use zerocopy::FromZeros;
 
 use crate::config::{self, Config};
 use crate::error::Spanned;
@@ -30,6 +32,7 @@ pub struct Appliance {
     pub(crate) host: manifest::Host,
     pub(crate) microcode: Option<Vec<u8>>,
     pub(crate) networks: Option<config::NetworkSection>,
+    pub(crate) trailer: Trailer,
     pub(crate) guests: Vec<Guest>,
     pub(crate) features: Features,
     source: HostSource,
@@ -41,8 +44,16 @@ impl Appliance {
     /// Reads the appliance `file` and checks the files of the named `guests`, or of all its
     /// guests if none is named.
     pub fn load(file: &Path, guests: &[String]) -> Result<Self> {
-        let Config { host, microcode: paths, networks, package, mut features, guests, start } =
-            Config::read(file, guests)?;
+        let Config {
+            host,
+            microcode: paths,
+            networks,
+            trailer,
+            package,
+            mut features,
+            guests,
+            start,
+        } = Config::read(file, guests)?;
         let source = package.map(|path| host_package(file, &path)).transpose()?.unwrap_or_default();
         let mut microcode = Microcode::default();
         for Spanned { value, span } in &paths {
@@ -70,7 +81,7 @@ impl Appliance {
         }
         let microcode = microcode.section();
         let warnings = start.take_warnings();
-        Ok(Self { host, microcode, networks, guests, features, source, inputs, warnings })
+        Ok(Self { host, microcode, networks, trailer, guests, features, source, inputs, warnings })
     }
 
     /// An appliance with no guests, for a host that is run attended: it halts after a fatal error.
@@ -83,6 +94,7 @@ impl Appliance {
             },
             microcode: None,
             networks: None,
+            trailer: Trailer::new_zeroed(),
             guests: Vec::new(),
             features: Features::new(),
             source: HostSource::Stock,

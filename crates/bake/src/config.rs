@@ -6,6 +6,7 @@ pub mod firmware;
 pub mod host_build;
 mod network;
 mod packages;
+pub mod pci;
 pub mod provision;
 mod schema;
 mod supervision;
@@ -73,6 +74,8 @@ const GUEST_KEYS: Keys = Keys {
         "cmdline",
         "firmware",
         "uefi_variables",
+        "pci",
+        "pci_isolation",
         "memory",
         "cpus",
         "pin",
@@ -112,12 +115,14 @@ const GUEST_KEYS: Keys = Keys {
         ("efivars", "uefi_variables"),
         ("environment", "env"),
         ("healthcheck", "ready"),
+        ("hostpci", "pci"),
         ("image", "container"),
         ("initramfs", "initrd"),
         ("mem", "memory"),
         ("network", "net"),
         ("networks", "net"),
         ("nvram", "uefi_variables"),
+        ("passthrough", "pci"),
         ("ports", "forward"),
         ("ram", "memory"),
         ("smp", "cpus"),
@@ -132,6 +137,7 @@ pub struct Config {
     /// The microcode files and folders, as typed.
     pub microcode: Vec<Spanned<String>>,
     pub networks: Option<NetworkSection>,
+    pub trailer: manifest::trailer::Trailer,
     /// The host's Cargo package, as typed.
     pub package: Option<Spanned<String>>,
     /// The host features that the appliance file calls for. Those that depend on other files are
@@ -155,6 +161,7 @@ pub struct Guest {
     pub container: Option<container::Container>,
     pub firmware: Option<firmware::Firmware>,
     pub uefi_variables: Option<Spanned<manifest::Target>>,
+    pub pci: pci::Pci,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
@@ -221,7 +228,8 @@ impl Config {
         }
         let host_build = file.read("host", host_build::read)?.unwrap_or_default();
         let features = host_build.features(networks.as_deref(), &guests)?;
-        Ok(Self { host, microcode, networks, package: host_build.package, features, guests, start })
+        let (trailer, package) = (pci::trailer(&guests, networks.as_deref())?, host_build.package);
+        Ok(Self { host, microcode, networks, trailer, package, features, guests, start })
     }
 }
 
@@ -365,6 +373,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
         container,
         firmware: firmware::read(&table)?,
         uefi_variables: table.read("uefi_variables", firmware::read_variables)?,
+        pci: pci::read(&table)?,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },

@@ -73,6 +73,16 @@ pub fn memory_map(memory: u64) -> impl Iterator<Item = (Range<u64>, Memory)> {
     map.into_iter().filter(|(range, _)| !range.is_empty())
 }
 
+/// Which machine a guest's tables describe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Profile {
+    /// Its kernel is booted directly.
+    Direct,
+    /// Likewise, with room for the BARs of passed functions.
+    DirectWithPci,
+    Firmware,
+}
+
 /// The bytes from [`START`] to [`END`].
 pub struct Firmware {
     bytes: Vec<u8>,
@@ -89,7 +99,9 @@ impl Firmware {
         let (smbios, identity_at) = smbios::tables(guest, credentials, spec::SMBIOS);
         let mut firmware = Self { bytes, boot_data: START.0..spec::BOOT_DATA_END, identity_at };
         firmware.write(EBDA, &[spec::EBDA_KIB]);
-        firmware.write(RSDP, &acpi::tables(&guest.settings, false, RSDP));
+        let profile =
+            if guest.pci.functions.is_empty() { Profile::Direct } else { Profile::DirectWithPci };
+        firmware.write(RSDP, &acpi::tables(&guest.settings, profile, RSDP));
         firmware.write(spec::SMBIOS, &smbios);
         firmware.write(spec::RESET_VECTOR, &spec::RESET.concat());
         let gdt_base = firmware.add(&spec::GDT.map(u64::to_le_bytes));

@@ -107,7 +107,7 @@ impl HostBinary {
         let mut missing = wanted.iter().filter(|feature| !built.contains(feature));
         let has_backend = ["svm", "vmx"].iter().any(|f| wanted.contains(f) && built.contains(f));
         let is_required = |feature: &&&str| match **feature {
-            "network" | "storage" | "baked-disks" | "firmware" | "iommu" => true,
+            "network" | "storage" | "baked-disks" | "firmware" | "iommu" | "passthrough" => true,
             "svm" | "vmx" => !has_backend,
             _ => false,
         };

@@ -111,6 +111,7 @@ fn append_payload(
     let networks =
         appliance.networks.as_ref().map(|section| packer.writer.section_of(&section.to_bytes()));
     let networks = networks.transpose().map_err(&failed)?;
+    packer.writer.trailer(&appliance.trailer).map_err(&failed)?;
     let log_table = [host.log_table(), &BootInfo::trailer(appliance.boot_info())].concat();
     let log_table = packer.writer.section_of(&log_table).map_err(&failed)?;
     let settings =

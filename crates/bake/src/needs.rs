@@ -42,6 +42,8 @@ pub struct Needs {
     pub disk_drivers: Vec<&'static str>,
     /// Whether it must have VT-d or AMD-Vi.
     pub iommu: bool,
+    /// The PCI functions that it must have, as `pci` spells them, each with its guest's name.
+    pub pci: Vec<(String, String)>,
 }
 
 /// A partition or a whole disk of the machine's.
@@ -67,6 +69,7 @@ impl Needs {
             let has = |feature| features.is_none_or(|features| features.contains(&feature));
             kind.iter().filter(|(_, feature)| has(*feature)).map(|&(name, _)| name).collect()
         };
+        let pci = pci(payload, &guests).unwrap_or_default();
         let (networks, trailer) = networks(payload).unzip();
         Self {
             backends: built(BACKENDS),
@@ -78,7 +81,8 @@ impl Needs {
             nic_drivers: built(NIC_DRIVERS),
             storage: storage(&guests),
             disk_drivers: built(DISK_DRIVERS),
-            iommu: payload.manifest().needs_iommu(),
+            iommu: payload.manifest().needs_iommu() || !pci.is_empty(),
+            pci,
             guests,
         }
     }
@@ -100,6 +104,18 @@ impl Needs {
         let counts = Vec::from_iter(1..=MAX_CPUS / threads.max(1));
         counts.get(counts.partition_point(|&cores| !fits(cores))).copied()
     }
+}
+
+fn pci(payload: &PayloadFile, guests: &[Guest]) -> Option<Vec<(String, String)>> {
+    let mut bytes = payload.small_section(payload.manifest().trailer()?).ok()?;
+    bytes.resize(CHUNK, 0);
+    let (trailer, _) = hardtack_manifest::trailer::Trailer::try_ref_from_prefix(&bytes).ok()?;
+    let items = trailer.pci.iter();
+    items
+        .map(|it| {
+            Some((it.selector.to_string(), guests.get(usize::from(it.guest))?.name.to_string()))
+        })
+        .collect()
 }
 
 fn networks(payload: &PayloadFile) -> Option<(Box<Plan>, Trailer)> {

@@ -33,6 +33,9 @@ pub fn run(selection: &Selection) -> Result<()> {
         ("RAM", Size(needs.memory).to_string()),
     ];
     rows.extend(needs.iommu.then(|| ("IOMMU", "VT-d or AMD-Vi".into())));
+    rows.extend(
+        needs.pci.iter().map(|(function, guest)| ("PCI", format!("{function}, for {guest}"))),
+    );
     if let Some(plan) = &needs.networks {
         let drivers = needs.nic_drivers.join(" or ");
         for (index, uplink) in (0..).zip(&*plan.uplinks) {

@@ -36,6 +36,9 @@ pub mod disk;
 mod model;
 #[cfg(feature = "network")]
 pub mod nic;
+#[cfg(all(feature = "passthrough", not(test)))]
+#[doc(hidden)]
+pub mod passthrough;
 mod platform;
 mod registers;
 mod virtio;

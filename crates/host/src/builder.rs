@@ -105,7 +105,10 @@ impl Builder<'_> {
         let console = Waker { bell: &IO_BELL, cpu: plan.apic_id(plan.placement.io) };
         machine.prefer_node(machine.node_of(console.cpu));
         let shutdown = &*common.place(MachineShutdown::default())?;
-        let services = services::build(&mut Setup::new(machine, plan, io, specs, shutdown)?)?;
+        let setup = &mut Setup::new(machine, plan, io, specs, shutdown)?;
+        let services = services::build(setup)?;
+        #[cfg(feature = "passthrough")]
+        setup.grant_functions(common)?;
 
         let date = date(machine);
         for (spec, placed) in specs.iter_mut().zip(&plan.placement.guests) {

@@ -24,6 +24,9 @@ pub struct GuestSpec {
     pub(crate) wakers: &'static [Waker],
     pub(crate) nics: Nics,
     pub(crate) disks: BlockChannels,
+    /// If it has `pci`: its functions, unless it cannot have them all.
+    #[cfg(feature = "passthrough")]
+    pub(crate) pci: Option<Option<crate::passthrough::Grant>>,
     /// What its address space must map for `nics` and `disks`.
     pub(crate) shared_pages: heapless::Vec<Extent, { limit::NICS + 2 * limit::DISKS }>,
 }
@@ -37,7 +40,16 @@ impl GuestSpec {
     ) -> Result<Self, OutOfMemory> {
         let channel = Arena::new(pool).zeroed()?;
         let (nics, disks, shared_pages) = Default::default();
-        Ok(Self { config, channel, wakers, nics, disks, shared_pages })
+        Ok(Self {
+            config,
+            channel,
+            wakers,
+            nics,
+            disks,
+            #[cfg(feature = "passthrough")]
+            pci: None,
+            shared_pages,
+        })
     }
 }
 
@@ -67,7 +79,12 @@ pub fn build_guest<'pool>(
         let bytes = machine.payload.get(section.range()).unwrap_or_default();
         space.map(Extent::holding(bytes), Access::ReadOnly)?;
     }
-    let memory = new_memory(&machine.pool, ram, rom::RANGE, machine.largest_page)?;
+    #[cfg_attr(not(feature = "passthrough"), expect(unused_mut))]
+    let mut memory = new_memory(&machine.pool, ram, rom::RANGE, machine.largest_page)?;
+    #[cfg(feature = "passthrough")]
+    let passed = crate::passthrough::wire(machine, spec, &mut space, &mut memory)?;
+    #[cfg(not(feature = "passthrough"))]
+    let passed = hardtack_vmm::Passed::None;
     let ram = memory.regions().iter().map(|region| region.extent);
     for pages in ram.chain([Extent::holding(spec.channel)]).chain(spec.shared_pages.clone()) {
         space.map(pages, Access::Data)?;
@@ -86,6 +103,6 @@ pub fn build_guest<'pool>(
         date,
         clock_start: machine.clock_start,
     };
-    let guest = Guest::new(&mut space.arena, parts, spec.wakers)?;
+    let guest = Guest::with_pci(&mut space.arena, parts, spec.wakers, passed)?;
     Ok(BuiltGuest { space, guest, wakers: spec.wakers })
 }

@@ -49,6 +49,8 @@ mod builder;
 mod cpu_info;
 mod guest;
 mod job;
+#[cfg(feature = "passthrough")]
+mod passthrough;
 mod plan;
 mod services;
 mod start;

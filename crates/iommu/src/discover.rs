@@ -5,8 +5,9 @@
 use hardtack_cpu::speculation::CpuIdentity;
 use hardtack_manifest::pci::vendor;
 use hardtack_mmu::{Arena, Extent, OutOfMemory};
-use hardtack_platform::internal::LocalApic;
+use hardtack_platform::internal::{ConfigSpace, LocalApic};
 use hardtack_platform::{Machine, pci};
+use hardtack_types::Width;
 use hardtack_types::pci::*;
 
 use crate::acpi::Layout;
@@ -96,18 +97,18 @@ fn describe(machine: &Machine, function: pci::Function) -> Function {
     }
 }
 
-fn find_acs(machine: &Machine, function: pci::Function) -> Option<(pci::ExtendedConfig, u16)> {
+fn find_acs(machine: &Machine, function: pci::Function) -> Option<(ConfigSpace, u16)> {
     express_type(function)
         .filter(|it| !matches!(*it, EXP_TYPE_PCI_BRIDGE | EXP_TYPE_PCIE_BRIDGE))?;
-    let config = machine.extended_config(function)?;
-    Some((config, acs::find(&|at| config.read32(at))?))
+    let config = ConfigSpace::of(machine, function)?;
+    Some((config, acs::find(&|at| config.read(at))?))
 }
 
 fn enable_acs(machine: &Machine, function: pci::Function) {
     if let Some((config, at)) = find_acs(machine, function) {
-        let (control, value) = acs::enabling(&|at| config.read32(at), at, function.id());
+        let (control, value) = acs::enabling(&|at| config.read(at), at, function.id());
         // SAFETY: this only sends more requests by way of the IOMMU.
-        unsafe { config.write32(control, value) };
+        unsafe { config.write(control, Width::Dword, value) };
     }
 }
 

@@ -33,11 +33,25 @@ struct Member {
 }
 
 /// Why two functions are in one group.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Bond {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bond {
+    /// The IOMMU cannot tell their requests apart.
     RequesterId,
+    /// One can reach the other without passing the IOMMU.
     NoAcs,
+    /// Their BARs share a page.
     Page,
+}
+
+impl Bond {
+    /// In a few words.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RequesterId => "a shared requester ID",
+            Self::NoAcs => "no ACS",
+            Self::Page => "registers in one page",
+        }
+    }
 }
 
 impl Member {
@@ -116,6 +130,22 @@ impl Groups {
         self.name
     }
 
+    fn member(&self, function: Address) -> Option<&Member> {
+        self.members.iter().find(|member| member.function.address == function)
+    }
+
+    /// What joins two functions, if they are in one group.
+    pub fn bond(&self, one: Address, other: Address) -> Option<Bond> {
+        let (one, other) = (self.member(one)?, self.member(other)?);
+        // Otherwise a third function joins them, and passes requests on.
+        (one.group == other.group).then(|| one.bond(other).unwrap_or(Bond::NoAcs))
+    }
+
+    /// Whether the firmware has RAM that it expects `function` to reach.
+    pub fn has_reserved_memory(&self, function: Address) -> bool {
+        self.member(function).is_some_and(|member| member.has_reserved_memory)
+    }
+
     /// The groups that have more in them than bridges.
     pub fn iter(&self) -> impl Iterator<Item = Group<'_>> {
         let all = (0..self.members.len()).map(|number| Group { all: self.members, number });
@@ -149,10 +179,11 @@ impl fmt::Display for Group<'_> {
             let Function { address, id: (vendor, device), .. } = member.function;
             write!(f, "{}{address} {vendor:04x}:{device:04x}", if index == 0 { "" } else { ", " })?;
         }
+        let bond = |bond| (self.has(bond), Bond::name(bond));
         let notes = [
-            (self.has(Bond::RequesterId), "a shared requester ID"),
-            (self.has(Bond::NoAcs), "no ACS"),
-            (self.has(Bond::Page), "registers in one page"),
+            bond(Bond::RequesterId),
+            bond(Bond::NoAcs),
+            bond(Bond::Page),
             (devices.clone().any(|it| it.has_reserved_memory), "used by the firmware"),
             (devices.clone().any(|it| it.unit.is_none()), "behind no IOMMU"),
         ];

@@ -158,6 +158,23 @@ impl Iommu {
         self.map_as(pool, function, at, pages, true)
     }
 
+    /// Why interrupts are not remapped, unless they are.
+    pub fn no_remapping(&self) -> Option<&'static str> {
+        self.no_remapping
+    }
+
+    /// Takes back the interrupts of `function` and its aliases, and has the next [`Self::map`]
+    /// replace their pages. They must do no DMA meanwhile.
+    pub fn revoke(&mut self, function: Address) -> Result<(), Error> {
+        let &Device { unit, domain, ref requesters, .. } =
+            self.device(function).ok_or(Error::NotCovered(function))?;
+        let requesters = requesters.clone();
+        for device in self.devices.iter_mut().filter(|device| device.unit == unit) {
+            device.domain.take_if(|own| domain.is_some_and(|it| it.id == own.id));
+        }
+        self.units.get_mut(unit).map_or(Ok(()), |unit| unit.driver.revoke_interrupts(&requesters))
+    }
+
     /// Lets `function` raise `vector` on `cpu`, whose ID is below 255. Returns the address and data
     /// of the MSI, or `None` if its interrupts are not remapped.
     pub fn remap_msi(

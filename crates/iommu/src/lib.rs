@@ -47,6 +47,7 @@ mod vtd;
 
 pub use error::Error;
 pub use faults::{POLL_INTERVAL, Report};
-pub use groups::{Group, Groups};
+pub use groups::{Bond, Group, Groups};
 pub use iommu::Iommu;
 pub use topology::Address;
+pub use unit::INTERRUPTS_OF_A_SOURCE;

@@ -11,6 +11,8 @@ use crate::page_table::Format;
 
 /// Where every MSI is written.
 pub const MSI_ADDRESS: u32 = 0xfee0_0000;
+/// The most interrupts that any unit can remap for one source.
+pub const INTERRUPTS_OF_A_SOURCE: usize = 256;
 
 /// What a driver needs of the machine to take a unit over.
 pub struct Environment<'a> {
@@ -89,7 +91,7 @@ pub trait Unit: Send {
     /// Turns on the translation of DMA, the remapping of interrupts, or both.
     fn enable(&mut self, dma: bool, interrupts: bool) -> Result<(), Error>;
 
-    /// Sends a blocked requester's DMA through the page table at `root`, which is `domain`'s.
+    /// Sends a requester's DMA through the page table at `root`, which is `domain`'s.
     fn attach(&mut self, requester: u16, domain: u16, root: u64) -> Result<(), Error>;
 
     /// Forgets what is cached of a domain's page table. Some units cache absent entries too.
@@ -104,6 +106,9 @@ pub trait Unit: Send {
         vector: u8,
         cpu: ApicId,
     ) -> Result<(u32, u16), Error>;
+
+    /// Takes back every interrupt that `source` was given.
+    fn revoke_interrupts(&mut self, source: &Requesters) -> Result<(), Error>;
 
     /// Takes the faults that have been recorded. Their number is bounded, whatever devices do.
     fn take_faults(&mut self, each: &mut dyn FnMut(Fault));

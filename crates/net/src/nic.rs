@@ -1,6 +1,7 @@
 //! The traits that the machine's NICs and other transmit queues implement for the switch.
 
 use hardtack_manifest::network::Mac;
+use hardtack_manifest::network::{NicSelector, Uplink};
 use hardtack_types::Instant;
 
 use crate::{Offload, Offloads};
@@ -74,4 +75,18 @@ pub struct Adapter {
     pub mac: Mac,
     /// Its PCI segment, and its function's number.
     pub pci: [u16; 2],
+}
+
+impl Adapter {
+    /// Whether an uplink's `nic` is this one. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn is_named_by(&self, uplink: &Uplink) -> bool {
+        match uplink.choice {
+            NicSelector::Automatic => false,
+            NicSelector::Mac => uplink.key == self.mac.0,
+            NicSelector::Pci => {
+                uplink.key.starts_with(self.pci.map(u16::to_be_bytes).as_flattened())
+            }
+        }
+    }
 }

@@ -14,6 +14,11 @@ use crate::cpu_registers::{CpuRegisters, ThisCpu};
 pub(crate) const IO_VECTOR: u8 = 0x20;
 pub(crate) const FIRST_DEVICE_VECTOR: u8 = 0x21;
 pub(crate) const LAST_DEVICE_VECTOR: u8 = 0x3f;
+/// Those for the devices that guests own.
+pub const GUEST_VECTORS: core::ops::Range<u8> = 0x40..0xf0;
+/// The last that goes to `trap`.
+pub(crate) const LAST_TRAP: u8 =
+    if cfg!(feature = "passthrough") { GUEST_VECTORS.end - 1 } else { LAST_DEVICE_VECTOR };
 const WAKE_VECTOR: u32 = 0xf0;
 pub(crate) const TIMER_VECTOR: u8 = 0xf2;
 const SPURIOUS_VECTOR: u32 = 0xff;

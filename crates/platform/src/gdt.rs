@@ -2,7 +2,9 @@
 
 use core::sync::atomic::AtomicU32;
 
-use x86::dtables::{DescriptorTablePointer, lgdt};
+use x86::dtables::{DescriptorTablePointer, lgdt, sgdt};
+
+use crate::guest_vectors::Owners;
 
 /// Null, 32-bit code, 64-bit code and data, marked accessed so that the CPU never writes them.
 pub(crate) static GDT: [u64; 4] =
@@ -17,11 +19,22 @@ pub(crate) const DATA: u16 = 0x18;
 pub(crate) struct CpuLocal {
     gdt: [u64; 4],
     pub timer_interrupts: AtomicU32,
+    pub guest_vectors: Owners,
 }
 
 impl CpuLocal {
     pub const fn new() -> Self {
-        Self { gdt: GDT, timer_interrupts: AtomicU32::new(0) }
+        Self { gdt: GDT, timer_interrupts: AtomicU32::new(0), guest_vectors: Owners::new() }
+    }
+
+    /// This CPU's, once it has been installed.
+    pub fn current() -> Option<&'static Self> {
+        let mut table = DescriptorTablePointer::<u64>::default();
+        // SAFETY: after `traps::install`, GDTR points at the static or at the start of a `CpuLocal`.
+        unsafe {
+            sgdt(&mut table);
+            (!core::ptr::eq(table.base, GDT.as_ptr())).then(|| &*table.base.cast::<Self>())
+        }
     }
 
     /// Points this CPU's GDTR here. Call this before the CPU first takes an interrupt.

@@ -8,6 +8,7 @@ use core::time::Duration;
 
 use hardtack_cpu::speculation::CpuIdentity;
 use hardtack_cpu::{ApicId, Clock, cpuid};
+use hardtack_manifest::UartAccess;
 use hardtack_mmu::{Access, AddressSpace, Extent, FramePool, OutOfMemory, PageSize};
 
 use crate::acpi::{Acpi, IrqLine};
@@ -150,11 +151,26 @@ impl Machine {
         pci::functions(self.firmware.acpi.table(b"MCFG"), |window| self.map_device(window).is_ok())
     }
 
-    /// The rest of a function's configuration space. Internal to Hardtack's crates.
+    /// Whether the host has its console, its screen, its watchdog or its power controls among these
+    /// ports or addresses. Internal to Hardtack's crates.
     #[doc(hidden)]
-    pub fn extended_config(&self, function: pci::Function) -> Option<pci::ExtendedConfig> {
-        let map = |window| self.map_device(window).is_ok();
-        pci::ExtendedConfig::find(function, self.firmware.acpi.table(b"MCFG"), map)
+    pub fn has_registers_in(&self, is_port: bool, range: &Range<u64>) -> bool {
+        if is_port {
+            return self
+                .outlets
+                .uart()
+                .is_some_and(|it| it.access == UartAccess::Port && range.contains(&it.at));
+        }
+        let watchdog = self.firmware.watchdog.iter().flat_map(Watchdog::pages);
+        let screen = self.outlets.surface.and_then(Surface::framebuffer);
+        let mut all = self
+            .outlets
+            .pages()
+            .chain(self.power.pages())
+            .chain(watchdog)
+            .chain(screen)
+            .map(Extent::range);
+        all.any(|pages| pages.start < range.end && range.start < pages.end)
     }
 
     /// Looks for the chipset's watchdog, and sets it for twice the lockup detector's `timeout`, so

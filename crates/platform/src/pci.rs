@@ -32,6 +32,20 @@ fn windows(mcfg: &[u8]) -> impl Iterator<Item = Window> {
     entries.filter_map(|entry| Window::read_from_bytes(entry).ok())
 }
 
+/// Where ACPI's table says that a function's configuration space is.
+pub(crate) fn ecam_of(mcfg: &[u8], function: Function) -> Option<u64> {
+    let [bus, _] = function.number.to_be_bytes();
+    let has_it = |it: &Window| {
+        it.base != 0
+            && it.segment == function.segment
+            && (it.first_bus..=it.last_bus).contains(&bus)
+    };
+    let base = windows(mcfg).find(has_it)?.base.get();
+    Some(base)
+        .filter(|base| base.is_multiple_of(PAGE_SIZE))?
+        .checked_add(u64::from(function.number) << 12)
+}
+
 /// A PCI function that is present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function {
@@ -194,56 +208,6 @@ impl Function {
             )
         };
         Err(pci::CONFIG_DATA_PORT | u16::from(offset & 3))
-    }
-}
-
-/// All 4 KiB of a function's configuration space, in the boot map. Internal to Hardtack's crates.
-#[doc(hidden)]
-#[derive(Clone, Copy)]
-pub struct ExtendedConfig(u64);
-
-impl ExtendedConfig {
-    /// `None` unless the MCFG names a place that has `function`'s IDs.
-    pub(crate) fn find(
-        function: Function,
-        mcfg: &[u8],
-        map: impl Fn(Range<u64>) -> bool,
-    ) -> Option<Self> {
-        let [bus, _] = function.number.to_be_bytes();
-        let has_it = |it: &Window| {
-            it.segment == function.segment && (it.first_bus..=it.last_bus).contains(&bus)
-        };
-        let base = windows(mcfg).find(has_it)?.base.get();
-        let start = base.checked_add(u64::from(function.number) << 12)?;
-        let is_mapped = base != 0
-            && base.is_multiple_of(PAGE_SIZE)
-            && map(start..start.checked_add(PAGE_SIZE)?);
-        is_mapped.then_some(Self(start)).filter(|this| this.read32(0) == function.read32(0))
-    }
-
-    /// The aligned dword that holds `offset`.
-    pub fn read32(self, offset: u16) -> u32 {
-        let value;
-        // SAFETY: as in `Function::read32`.
-        unsafe {
-            asm!("mov eax, [{}]", in(reg) self.at(offset), out("eax") value, options(nostack))
-        };
-        value
-    }
-
-    /// Writes the aligned dword that holds `offset`.
-    ///
-    /// # Safety
-    /// As for [`Function::write16`].
-    pub unsafe fn write32(self, offset: u16, value: u32) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            asm!("mov [{}], eax", in(reg) self.at(offset), in("eax") value, options(nostack))
-        };
-    }
-
-    fn at(self, offset: u16) -> u64 {
-        self.0 | u64::from(offset & 0xffc)
     }
 }
 

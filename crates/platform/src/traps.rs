@@ -20,7 +20,7 @@ use crate::gdt::{CODE64, DATA, GDT};
 use crate::image::{self, symbol};
 use crate::interrupts::{self, IO_BELL};
 use crate::power::{Power, PowerAction};
-use crate::{mce, wait};
+use crate::{guest_vectors, mce, wait};
 
 const STUB_SIZE: u64 = 16;
 const INTERRUPT_GATE: u64 = 0x8e << 40;
@@ -34,7 +34,7 @@ static IDT: [[AtomicU64; 2]; 256] = [const { [const { AtomicU64::new(0) }; 2] };
 #[cfg(target_os = "none")]
 core::arch::global_asm!(
     include_str!("traps.s"),
-    STUBS = const apic::LAST_DEVICE_VECTOR + 1,
+    STUBS = const apic::LAST_TRAP + 1,
     EOI = const apic::EOI,
     TIMER_INTERRUPTS = const core::mem::offset_of!(crate::gdt::CpuLocal, timer_interrupts),
     trap = sym trap,
@@ -46,7 +46,7 @@ pub(crate) fn install() {
     for (vector, [low, high]) in (0..=u8::MAX).zip(&IDT) {
         let stub = symbol!(hardtack_traps).wrapping_add(u64::from(vector).wrapping_mul(STUB_SIZE));
         let handler = match vector {
-            ..=apic::LAST_DEVICE_VECTOR => stub,
+            ..=apic::LAST_TRAP => stub,
             apic::TIMER_VECTOR => symbol!(hardtack_timer),
             _ => symbol!(hardtack_wake),
         };
@@ -89,6 +89,10 @@ extern "sysv64" fn trap(frame: &mut Frame) {
         }
         (vector @ apic::FIRST_DEVICE_VECTOR..=apic::LAST_DEVICE_VECTOR, _) => {
             interrupts::arrived(vector);
+            LocalApic::current().send_eoi();
+        }
+        (vector, _) if cfg!(feature = "passthrough") && apic::GUEST_VECTORS.contains(&vector) => {
+            guest_vectors::arrived(vector);
             LocalApic::current().send_eoi();
         }
         (vector::GP, Some(resume)) => frame.rip = resume,

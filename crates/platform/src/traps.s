@@ -6,7 +6,7 @@ hardtack_traps:
 .set vector, 0
 .rept {STUBS}
     .balign 16
-    .if ((0x60227d00 >> vector) & 1) == 0   // the exceptions that come with an error code
+    .if vector >= 32 || ((0x60227d00 >> vector) & 1) == 0   // the exceptions that come with an error code
         push 0
     .endif
     push offset vector

@@ -18,7 +18,7 @@ pub fn plan(
     images: &[Option<Volumes>],
     files: &mut Files,
 ) -> Result<Guest> {
-    if images.is_empty() {
+    if images.is_empty() && guest.pci.functions.is_empty() {
         let cause = format!("{} has no disk for its firmware to boot", guest.name());
         return Err(guest.span.error(cause, "add disks = \"IMAGE\", or a `partition`"));
     }
@@ -96,7 +96,7 @@ fn key_of(kind: Firmware) -> &'static str {
 /// This is no error, as a boot entry or UEFI's shell may yet start something.
 fn warn_if_nothing_boots(guest: &config::Guest, kind: Firmware, images: &[Option<Volumes>]) {
     let any_boots_by = |kind| images.iter().flatten().any(|image| image.boots_by(kind));
-    if any_boots_by(kind) || images.iter().any(Option::is_none) {
+    if any_boots_by(kind) || images.iter().any(Option::is_none) || images.is_empty() {
         return;
     }
     let (lacks, other) = match kind {

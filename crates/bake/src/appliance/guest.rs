@@ -7,6 +7,7 @@ use hardtack_manifest as manifest;
 use super::files::Files;
 use super::{firmware, root};
 use crate::boot::{self, BootState, PowerOnState};
+use crate::config::pci;
 use crate::content::Content;
 use crate::discover::{self, BootFiles, Volumes};
 use crate::error::{SourceSpan, Spanned};
@@ -144,6 +145,11 @@ pub(super) fn disks(
     if let Some(data) = &guest.provision.user_data {
         let seed = provision::seed_disk(guest.name(), &files.data(data)?, ssh_keys)?;
         disks.push(Disk::seed(seed, disks.len())?);
+    }
+    if let Some(extra) = disks.get(pci::MAX_DISKS).filter(|_| !guest.pci.functions.is_empty()) {
+        let cause =
+            format!("a guest with `pci` can have {} disks, with cloud-init's", pci::MAX_DISKS);
+        return Err(extra.content.span.error(cause, "remove some of `disks`"));
     }
     Ok(disks)
 }

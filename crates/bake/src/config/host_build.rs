@@ -2,6 +2,7 @@
 //! and `iommu`.
 
 use hardtack_manifest::network::Plan;
+use hardtack_manifest::trailer::SelectorKind;
 
 use super::value::Value;
 use super::{Guest, read_path};
@@ -55,6 +56,14 @@ impl HostBuild {
             features.insert("network");
             if !plan.uplinks.is_empty() {
                 let cause = "a network has an uplink, and `drivers` has none for a NIC";
+                features.extend(allowed(&self.drivers, NIC_DRIVERS, cause)?);
+            }
+        }
+        for function in guests.iter().flat_map(|guest| &guest.pci.functions) {
+            features.insert("passthrough");
+            if function.value.kind == SelectorKind::Mac {
+                let cause = "`pci` names a NIC by its MAC, and `drivers` has none to read that";
+                features.insert("network");
                 features.extend(allowed(&self.drivers, NIC_DRIVERS, cause)?);
             }
         }

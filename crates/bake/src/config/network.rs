@@ -1,6 +1,6 @@
 //! The keys that describe networks, each checked alone. [`plan`] checks them against each other.
 
-mod address;
+pub(super) mod address;
 mod allocate;
 mod forward;
 mod plan;

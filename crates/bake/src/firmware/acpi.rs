@@ -14,6 +14,7 @@ use hardtack_manifest::layout::{self, irq, port};
 use hardtack_types::low32;
 use zerocopy::IntoBytes;
 
+use super::Profile;
 use super::dsdt;
 
 const OEM: [u8; 6] = *b"HDTACK";
@@ -60,7 +61,7 @@ mod spec {
 }
 
 /// The RSDP and then every table, for the address `base`.
-pub fn tables(guest: &Guest, has_firmware: bool, base: u64) -> Vec<u8> {
+pub fn tables(guest: &Guest, profile: Profile, base: u64) -> Vec<u8> {
     let mut bytes = vec![0; Rsdp::len()];
     let mut add = |table: &dyn Aml| {
         let offset = bytes.len().next_multiple_of(spec::ALIGNMENT);
@@ -69,7 +70,7 @@ pub fn tables(guest: &Guest, has_firmware: bool, base: u64) -> Vec<u8> {
         base + offset as u64
     };
     let facs = add(&FACS::new());
-    let dsdt = add(&table(*b"DSDT", spec::DSDT_REVISION, &dsdt::body(guest, has_firmware)));
+    let dsdt = add(&table(*b"DSDT", spec::DSDT_REVISION, &dsdt::body(guest, profile)));
     let mut mcfg = MCFG::new(OEM, OEM_TABLE, OEM_REVISION);
     mcfg.add_ecam(layout::ECAM.start, 0, 0, 0);
 

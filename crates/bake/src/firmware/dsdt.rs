@@ -12,6 +12,8 @@ use hardtack_manifest::Guest;
 use hardtack_manifest::layout::{self, irq, port, slot};
 use hardtack_types::low32;
 
+use super::Profile;
+
 mod spec {
     pub const PCI_EXPRESS_BUS: &str = "PNP0A08";
     pub const PCI_BUS: &str = "PNP0A03";
@@ -27,9 +29,8 @@ mod spec {
     pub const RTC_PORT: u16 = 0x70;
     pub const RTC_PORTS: u8 = 2;
 
-    /// OVMF keeps ECAM for 256 buses, and uses 46 bits of address at most.
+    /// OVMF keeps ECAM for 256 buses.
     pub const Q35_ECAM_END: u64 = 0xf000_0000;
-    pub const OVMF_ADDRESS_LIMIT: u64 = 1 << 46;
 
     /// ACPI 6.5, 6.2.13: in a `_PRT`, any function of a slot.
     pub const fn any_function(slot: u8) -> u32 {
@@ -44,8 +45,8 @@ mod spec {
 }
 
 /// The AML that follows the table's header.
-pub fn body(guest: &Guest, has_firmware: bool) -> Vec<u8> {
-    let mut devices = host_bridge(guest.memory, has_firmware);
+pub fn body(guest: &Guest, profile: Profile) -> Vec<u8> {
+    let mut devices = host_bridge(guest.memory, profile);
     devices.extend(fixed_devices());
     for cpu in 0..guest.cpus {
         let (id, uid) = (name("_HID", &spec::PROCESSOR), name("_UID", &cpu));
@@ -57,25 +58,29 @@ pub fn body(guest: &Guest, has_firmware: bool) -> Vec<u8> {
     body
 }
 
-/// The host bridge's windows for 32-bit BARs, and for 64-bit ones. Firmware chooses addresses by
-/// QEMU's map, so its guest has all that it may choose.
-fn memory_windows(memory: u64, has_firmware: bool) -> (Vec<Range<u64>>, Range<u64>) {
-    let ([low_ram, _], high) = (layout::ram(memory), layout::pci_high_window(memory));
-    if !has_firmware {
-        return (vec![layout::PCI_WINDOW], high);
+/// The host bridge's windows for 32-bit BARs. Firmware chooses addresses by QEMU's map, so its guest
+/// has all that it may choose.
+fn low_windows(memory: u64, has_firmware: bool) -> Vec<Range<u64>> {
+    let [ram, _] = layout::ram(memory);
+    match has_firmware {
+        true => vec![ram.end..layout::ECAM.start, spec::Q35_ECAM_END..layout::IO_APIC.0],
+        false => vec![layout::PCI_WINDOW],
     }
-    let low = vec![low_ram.end..layout::ECAM.start, spec::Q35_ECAM_END..layout::IO_APIC.0];
-    (low, high.start..spec::OVMF_ADDRESS_LIMIT)
 }
 
-fn host_bridge(memory: u64, has_firmware: bool) -> Vec<u8> {
+fn host_bridge(memory: u64, profile: Profile) -> Vec<u8> {
     use AddressSpaceCacheable::{NotCacheable, PreFetchable};
-    let (low, high) = memory_windows(memory, has_firmware);
+    let low = low_windows(memory, profile == Profile::Firmware);
     let low = Vec::from_iter(low.iter().map(|low| {
         AddressSpace::new_memory(NotCacheable, true, low32(low.start), low32(low.end - 1), None)
     }));
-    // OVMF puts BARs there that are not prefetchable.
-    let kind = if has_firmware { NotCacheable } else { PreFetchable };
+    // A wide window also gets BARs that are not prefetchable.
+    let (kind, high) = match profile {
+        Profile::Direct => (PreFetchable, layout::pci_high_window(memory)),
+        Profile::DirectWithPci | Profile::Firmware => {
+            (NotCacheable, layout::pci_wide_window(memory))
+        }
+    };
     let high = AddressSpace::new_memory(kind, true, high.start, high.end - 1, None);
     let after_config = spec::PCI_CONFIG_PORT + u16::from(spec::PCI_CONFIG_PORTS);
     let others: [&dyn Aml; 4] = [

@@ -6,6 +6,7 @@ use std::ops::Range;
 use hardtack_manifest::Guest;
 use hardtack_types::{low32, to_usize};
 
+use super::Profile;
 use super::acpi;
 use super::fw_cfg::file_name;
 
@@ -40,7 +41,7 @@ struct Commands(Vec<u8>);
 /// The fw_cfg files of a guest's ACPI tables, with their names.
 pub fn files(guest: &Guest) -> [(&'static str, Vec<u8>); 3] {
     // At address zero, each pointer is an offset in the file.
-    let mut tables = acpi::tables(guest, true, 0);
+    let mut tables = acpi::tables(guest, Profile::Firmware, 0);
     let mut rsdp = tables[..spec::RSDP_LEN].to_vec();
     let mut commands = Commands::default();
     commands.allocate(RSDP, 16, spec::ZONE_FSEG);

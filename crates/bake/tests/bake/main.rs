@@ -10,6 +10,7 @@ mod initrds;
 mod menus;
 mod mistakes;
 mod networks;
+mod pci;
 mod provision;
 mod support;
 mod systems;

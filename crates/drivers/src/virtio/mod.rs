@@ -29,6 +29,20 @@ pub struct Transport {
     clock: Clock,
 }
 
+/// Whether `function` is a virtio device that takes every address as a physical one (6).
+#[cfg(all(feature = "passthrough", not(test)))]
+pub fn bypasses_iommu(bus: &mut Bus, function: Function) -> bool {
+    let kind = hardtack_manifest::pci::virtio_kind(function.id(), || 0);
+    kind.is_some_and(|kind| {
+        bus.enable(function);
+        // The kind is zero here for one that also has the legacy interface, which has no such feature.
+        let modern = Modern::find(bus, function).ok().flatten().filter(|_| kind != 0);
+        modern.is_none_or(|modern| {
+            u128::from(modern.offered_features()) & F::ACCESS_PLATFORM.bits().to_ne() == 0
+        })
+    })
+}
+
 impl Transport {
     /// Takes a function over and resets it. All its queues share one interrupt. The legacy
     /// interface is used only if it has no other.

@@ -22,6 +22,14 @@ static BELL: Doorbell = Doorbell::new();
 /// The IOMMUs, as the drivers and the service share them.
 pub struct SharedIommu(Lock<Iommu>);
 
+impl core::ops::Deref for SharedIommu {
+    type Target = Lock<Iommu>;
+
+    fn deref(&self) -> &Lock<Iommu> {
+        &self.0
+    }
+}
+
 pub(super) struct IommuService {
     iommu: &'static SharedIommu,
     log: &'static HostLog,
@@ -84,14 +92,23 @@ impl Remapper for SharedIommu {
 
 impl Service for IommuService {
     fn new(setup: &mut Setup) -> Result<Option<Self>, BuildError> {
-        if !setup.plan.payload.needs_iommu() {
+        let (payload, machine) = (setup.plan.payload, setup.machine);
+        #[cfg(feature = "passthrough")]
+        let has_pci = !setup.pci.items.is_empty();
+        #[cfg(not(feature = "passthrough"))]
+        let has_pci = false;
+        if !payload.needs_iommu() && !has_pci {
             return Ok(None);
         }
-        if setup.machine.has_option("no-iommu") {
+        if machine.has_option("no-iommu") {
             say(format_args!("iommu: off by `no-iommu`, so any device can reach all of RAM"));
             return Ok(None);
         }
-        let iommu = or_refuse(enable_iommu(setup.machine, setup.io))?;
+        let iommu = match *setup.iommu.insert(enable_iommu(machine, setup.io)) {
+            // Only the guests with `pci` need it then, and they will say so.
+            Err(why) if !payload.needs_iommu() && why != Error::OutOfMemory => return Ok(None),
+            enabled => or_refuse(enabled)?,
+        };
         Ok(Some(Self { iommu, log: setup.log, next_poll: Instant::ZERO }))
     }
 

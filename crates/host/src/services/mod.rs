@@ -57,6 +57,9 @@ pub(crate) fn build(setup: &mut Setup) -> Result<&'static mut [DynService], Buil
     if !cfg!(feature = "iommu") && setup.plan.payload.needs_iommu() {
         lacks("turns the IOMMU on", "iommu");
     }
+    if !cfg!(feature = "passthrough") && setup.plan.payload.trailer().is_some() {
+        lacks("gives PCI functions to guests", "passthrough");
+    }
     let mut services = heapless::Vec::<_, COUNT>::new();
     for start in SERVICES {
         services.extend(start(setup)?);

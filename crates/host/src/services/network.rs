@@ -56,8 +56,11 @@ impl Service for NetworkService {
             switch_ends.extend([switch_end]);
         }
         let has_uplink = !plan.uplinks.is_empty();
-        let adapters =
+        #[cfg_attr(not(feature = "passthrough"), expect(unused_mut))]
+        let mut adapters =
             if has_uplink { find_nics(machine, setup.io, cpu)? } else { heapless::Vec::new() };
+        #[cfg(feature = "passthrough")]
+        setup.pci.share_nics(&mut adapters, &plan.uplinks);
         let taps = if plan.syslog.server.get().is_some() { copy_console(setup)? } else { &[] };
         let (plugs, adapters) = (&mut switch_ends.into_iter(), &mut adapters.into_iter());
         let parts = Parts { plan, plugs, adapters, log: &log.lines, taps, seed: gather_entropy() };

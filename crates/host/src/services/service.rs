@@ -54,6 +54,12 @@ pub(crate) struct Setup<'a, 'pool> {
     /// Where an earlier service wants the console to copy the host's lines, then each guest's.
     pub log_copies: &'static [&'static LogCopy],
     pub shutdown: &'static MachineShutdown,
+    /// For a service to record which PCI functions it uses.
+    #[cfg(feature = "passthrough")]
+    pub pci: crate::passthrough::Inventory,
+    /// The IOMMUs, or why they could not be turned on.
+    #[cfg(feature = "iommu")]
+    pub iommu: Option<Result<&'static super::iommu::SharedIommu, hardtack_iommu::Error>>,
 }
 
 /// How a service reaches one guest.
@@ -70,7 +76,7 @@ impl<'a, 'pool> Setup<'a, 'pool> {
         io: &'a mut AddressSpaceBuilder<'pool>,
         specs: &'a mut [GuestSpec],
         shutdown: &'static MachineShutdown,
-    ) -> Result<Self, OutOfMemory> {
+    ) -> Result<Self, BuildError> {
         for spec in specs.iter() {
             io.map(Extent::holding(spec.channel), Access::Data)?;
         }
@@ -79,7 +85,36 @@ impl<'a, 'pool> Setup<'a, 'pool> {
         };
         let (guests, log) = (io.arena.collect(specs.iter().map_while(handle))?, io.arena.zeroed()?);
         let cpu = plan.apic_id(plan.placement.io);
-        Ok(Self { machine, plan, io, cpu, specs, guests, log, log_copies: &[], shutdown })
+        Ok(Self {
+            machine,
+            plan,
+            io,
+            cpu,
+            specs,
+            guests,
+            log,
+            log_copies: &[],
+            shutdown,
+            #[cfg(feature = "passthrough")]
+            pci: crate::passthrough::Inventory::new(machine, &plan.payload)?,
+            #[cfg(feature = "iommu")]
+            iommu: None,
+        })
+    }
+
+    /// Once the services have their PCI functions, gives the guests theirs.
+    #[cfg(feature = "passthrough")]
+    pub fn grant_functions(&mut self, common: &mut Arena) -> Result<(), OutOfMemory> {
+        #[cfg(feature = "network")]
+        if self.pci.lacks_macs() {
+            self.pci.share_nics(&mut super::nics::find_nics(self.machine, self.io, self.cpu)?, &[]);
+        }
+        let iommu: Result<_, &dyn core::fmt::Display> = match &self.iommu {
+            Some(Ok(iommu)) => Ok(*iommu),
+            Some(Err(why)) => Err(why),
+            None => Err(&"the IOMMU is off: boot without `no-iommu`"),
+        };
+        crate::passthrough::grant_all(self.machine, &self.pci, iommu, self.specs, common)
     }
 }
 

@@ -209,7 +209,8 @@ impl Unit for AmdVi {
 
     fn attach(&mut self, requester: u16, domain: u16, root: u64) -> Result<(), Error> {
         self.change_device(requester, |[first, second, ..]| {
-            (*first, *second) = (translation(root), *second | u64::from(domain));
+            (*first, *second) =
+                (translation(root), *second & !u64::from(u16::MAX) | u64::from(domain));
         });
         self.run(invalidate_device(requester))?;
         self.invalidate(domain)
@@ -239,6 +240,15 @@ impl Unit for AmdVi {
         }
         // So the message also works for a source that bypasses the unit, as QEMU's IO-APIC does.
         Ok((MSI_ADDRESS | cpu.0 << 12, index.into()))
+    }
+
+    fn revoke_interrupts(&mut self, source: &Requesters) -> Result<(), Error> {
+        source.ids.iter().try_for_each(|&id| {
+            self.change_device(id, |[_, _, third, _]| {
+                *third &= !(device::INTERRUPT_TABLE | device::REMAP)
+            });
+            self.run(invalidate_device(id))
+        })
     }
 
     fn take_faults(&mut self, each: &mut dyn FnMut(Fault)) {

@@ -17,8 +17,8 @@ use crate::queue::{Queue, TIMEOUT};
 use crate::unit::{Environment, Fault, MSI_ADDRESS, Request, Requesters, SourceCheck, Unit};
 
 const BUSES: usize = 256;
-/// The entries of the interrupt remapping table.
-const INTERRUPTS: usize = 256;
+/// The entries of the interrupt remapping table, which all sources share.
+const INTERRUPTS: usize = 8192;
 /// Four levels reach all RAM, and many desktops have only three.
 const LEVELS: [u32; 3] = [4, 3, 5];
 
@@ -125,6 +125,19 @@ impl Vtd {
     }
 }
 
+/// The second word of an interrupt's entry.
+fn source_check(source: &Requesters) -> u64 {
+    match &source.check {
+        SourceCheck::Function(id) => interrupt::CHECK_REQUESTER | u64::from(*id),
+        SourceCheck::Device(id) => {
+            interrupt::CHECK_REQUESTER | interrupt::IGNORE_FUNCTION | u64::from(*id)
+        }
+        SourceCheck::Buses(buses) => {
+            interrupt::CHECK_BUS | u64::from(u16::from_be_bytes([*buses.start(), *buses.end()]))
+        }
+    }
+}
+
 impl Unit for Vtd {
     fn registers(&self) -> Registers {
         self.registers
@@ -190,20 +203,23 @@ impl Unit for Vtd {
         let handle = handle.ok_or(Error::Lacks(self.registers.base(), "enough interrupts"))?;
         let shift = if self.is_x2apic { interrupt::X2APIC_SHIFT } else { interrupt::XAPIC_SHIFT };
         let target = u64::from(cpu) << shift | u64::from(vector) << interrupt::VECTOR_SHIFT;
-        let check = match &source.check {
-            SourceCheck::Function(id) => interrupt::CHECK_REQUESTER | u64::from(*id),
-            SourceCheck::Device(id) => {
-                interrupt::CHECK_REQUESTER | interrupt::IGNORE_FUNCTION | u64::from(*id)
-            }
-            SourceCheck::Buses(buses) => {
-                interrupt::CHECK_BUS | u64::from(u16::from_be_bytes([*buses.start(), *buses.end()]))
-            }
-        };
-        self.interrupts.set_entry(handle, [target | PRESENT, check]);
+        self.interrupts.set_entry(handle, [target | PRESENT, source_check(source)]);
         self.run(&[descriptor::INTERRUPT_CACHE])?;
         let handle = low32(handle as u64) << interrupt::HANDLE_SHIFT;
         // The unit ignores the data, and an IO-APIC matches EOIs against it.
         Ok((MSI_ADDRESS | interrupt::REMAPPABLE | handle, vector.into()))
+    }
+
+    fn revoke_interrupts(&mut self, source: &Requesters) -> Result<(), Error> {
+        let check = source_check(source);
+        for handle in 0..INTERRUPTS {
+            if matches!(self.interrupts.entry(handle), [_, found] if found == check) {
+                // The present bit goes first.
+                self.interrupts.set(handle << 1, 0);
+                self.interrupts.set_entry(handle, [0; 2]);
+            }
+        }
+        self.run(&[descriptor::INTERRUPT_CACHE])
     }
 
     fn take_faults(&mut self, each: &mut dyn FnMut(Fault)) {

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::time::Duration;
 
-use hardtack_manifest::network::{Mode, NicSelector, Plan, Uplink};
+use hardtack_manifest::network::{Mode, NicSelector, Plan};
 use hardtack_types::Instant;
 
 use super::fair_queue::QueueUsage;
@@ -39,16 +39,6 @@ impl UplinkNic {
         let nic = &name(self.adapter.pci);
         self.stats.note_drop(reason, detail, DropSite { nic, network: None }, log, now);
     }
-
-    fn is_named_by(&self, uplink: &Uplink) -> bool {
-        match uplink.choice {
-            NicSelector::Automatic => false,
-            NicSelector::Mac => uplink.key == self.adapter.mac.0,
-            NicSelector::Pci => {
-                uplink.key.starts_with(self.adapter.pci.map(u16::to_be_bytes).as_flattened())
-            }
-        }
-    }
 }
 
 fn name([segment, number]: [u16; 2]) -> impl fmt::Display {
@@ -81,7 +71,7 @@ impl UplinkNics {
     pub fn new(all: &'static mut [UplinkNic], plan: &'static Plan, log: &'static Log) -> Self {
         let mut this = Self { all, chosen: [None; _], choosing: None, plan, log };
         for (index, uplink) in (0..).zip(plan.uplinks.iter()) {
-            let named = (0..).zip(&*this.all).find(|(_, nic)| nic.is_named_by(uplink));
+            let named = (0..).zip(&*this.all).find(|(_, nic)| nic.adapter.is_named_by(uplink));
             match named.map(|(nic, _)| nic) {
                 Some(nic) => this.assign(index, nic),
                 None if uplink.choice == NicSelector::Automatic && !this.all.is_empty() => {
@@ -143,8 +133,9 @@ impl UplinkNics {
     /// network names if there are any. The choice is final: a network never moves to another NIC.
     fn choose(&mut self, now: Instant) {
         let Some(deadline) = self.choosing else { return };
-        let is_free =
-            |nic: &UplinkNic| !self.plan.uplinks.iter().any(|uplink| nic.is_named_by(uplink));
+        let is_free = |nic: &UplinkNic| {
+            !self.plan.uplinks.iter().any(|uplink| nic.adapter.is_named_by(uplink))
+        };
         let any_free = self.all.iter().any(is_free);
         let candidates = (0..).zip(&*self.all).filter(|(_, nic)| is_free(nic) || !any_free);
         let is_only = candidates.clone().count() == 1;

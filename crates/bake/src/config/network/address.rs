@@ -31,17 +31,17 @@ pub fn parse_port(text: &str) -> Option<u16> {
     text.parse().ok().filter(|&port| port != 0)
 }
 
-fn hexadecimal(text: &str, digits: usize) -> Option<u64> {
+pub fn hexadecimal(text: &str, digits: usize) -> Option<u64> {
     let is_plain = text.len() == digits && text.bytes().all(|digit| digit.is_ascii_hexdigit());
     u64::from_str_radix(text, 16).ok().filter(|_| is_plain)
 }
 
-fn parse_mac(text: &str) -> Option<Mac> {
+pub fn parse_mac(text: &str) -> Option<Mac> {
     let bytes = text.split([':', '-']).map(|pair| hexadecimal(pair, 2).map(low8));
     Some(Mac(bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?)).filter(|mac| mac.is_station())
 }
 
-fn parse_pci(text: &str) -> Option<[u8; 6]> {
+pub fn parse_pci(text: &str) -> Option<[u8; 6]> {
     let (rest, function) = text.rsplit_once('.')?;
     let (rest, device) = rest.rsplit_once(':')?;
     let (segment, bus) = rest.split_once(':').unwrap_or(("0000", rest));

@@ -65,6 +65,13 @@ impl Service for BlockService {
         let wanted = scratch.collect(wanted.take(count))?;
         let (mut drives, buffer) = drives::scan(machine, setup.io, cpu, wanted)?;
 
+        #[cfg(feature = "passthrough")]
+        for found in wanted.iter().filter_map(|disk| disk.claim.found().ok()) {
+            drives
+                .get(found.drive)
+                .inspect(|drive| setup.pci.reserve(drive.function, "a guest's `disks`"));
+        }
+
         // No partition of a guest is filled unless it can have them all.
         let checked =
             plan.guests.iter().enumerate().map(|(n, guest)| has_all_disks(n, guest, wanted));
