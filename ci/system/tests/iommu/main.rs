@@ -5,6 +5,8 @@ mod confinement;
 #[path = "../storage/support.rs"]
 mod disks;
 mod drivers;
+mod passthrough;
 mod qtest;
+mod refusals;
 mod support;
 mod tools;

@@ -12,3 +12,8 @@ pub fn behind(iommu: &str, appliance: Appliance) -> Qemu {
     let qemu = appliance.set_host("iommu", "'on'").qemu();
     qemu.set("-machine", "q35").also("-device", iommu)
 }
+
+/// A machine for an `appliance` with `pci`, whose first device is `iommu`.
+pub fn with_iommu(iommu: &str, appliance: &Appliance) -> Qemu {
+    appliance.qemu().set("-machine", "q35").also("-device", iommu)
+}
