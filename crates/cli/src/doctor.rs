@@ -2,6 +2,7 @@
 
 mod devices;
 mod machine;
+mod passthrough;
 
 use clap::Args;
 use hardtack_bake::emulator::{bochs, qemu};

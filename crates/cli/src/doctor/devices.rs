@@ -9,7 +9,7 @@ use super::{Findings, Verdict};
 use crate::check;
 use crate::system::System;
 
-const PCI: &str = "sys/bus/pci/devices";
+pub(super) const PCI: &str = "sys/bus/pci/devices";
 const BLOCK: &str = "sys/class/block";
 /// The unit of a disk's size in sysfs, whatever its real sector size.
 const SECTOR: u64 = 512;
@@ -31,9 +31,22 @@ fn pci_attribute(system: &System, function: &str, name: &str) -> u32 {
     text.and_then(|text| u32::from_str_radix(text.strip_prefix("0x")?, 16).ok()).unwrap_or(0)
 }
 
-fn class(system: &System, function: &str) -> [u8; 3] {
+pub(super) fn class(system: &System, function: &str) -> [u8; 3] {
     let [_, class @ ..] = pci_attribute(system, function, "class").to_be_bytes();
     class
+}
+
+/// A PCI function's vendor and device IDs, as `lspci` writes them.
+pub(super) fn ids(system: &System, function: &str) -> String {
+    let [vendor, device] = ["vendor", "device"].map(|id| pci_attribute(system, function, id));
+    format!("{vendor:04x}:{device:04x}")
+}
+
+/// The PCI function of the NIC that has `mac`.
+pub(super) fn nic_with(system: &System, mac: &str) -> Option<String> {
+    let nics = system.list("sys/class/net").into_iter().map(|name| format!("sys/class/net/{name}"));
+    nics.filter(|nic| system.read(&format!("{nic}/address")).as_deref() == Some(mac))
+        .find_map(|nic| pci_ancestors(system, &nic).pop())
 }
 
 fn driver_by_id(system: &System, function: &str) -> Result<Driver, NoDriver> {
@@ -76,12 +89,11 @@ fn list(
 ) -> Vec<String> {
     let mut usable = Vec::new();
     for function in system.list(PCI).into_iter().filter(|f| class(system, f)[0] == base_class) {
-        let [vendor, device] = ["vendor", "device"].map(|id| pci_attribute(system, &function, id));
         let name = format!("the {noun} {function}");
         match driver(system, &function, built) {
             Err(why) => {
                 findings
-                    .note(format!("{name} ({vendor:04x}:{device:04x}) would not be used: {why}"));
+                    .note(format!("{name} ({}) would not be used: {why}", ids(system, &function)));
                 continue;
             }
             Ok(driver) => findings.good(format!("{name}: {}", driver.name())),
@@ -100,17 +112,11 @@ fn nics(system: &System, needs: Option<&Needs>, findings: &mut Findings) {
     let uplinks = uplinks.unwrap_or_default();
     let built = needs.filter(|_| !uplinks.is_empty()).map(|needs| &needs.nic_drivers[..]);
     let usable = list(system, pci::NETWORK, "NIC", built, findings);
-    let has_mac = |mac: &str| {
-        system.list("sys/class/net").iter().map(|name| format!("sys/class/net/{name}")).any(|nic| {
-            system.read(&format!("{nic}/address")).as_deref() == Some(mac)
-                && pci_ancestors(system, &nic).last().is_some_and(|f| usable.contains(f))
-        })
-    };
     for uplink in uplinks {
         let which = check::nic(uplink);
         let is_there = match uplink.choice {
             Choice::Automatic => !usable.is_empty(),
-            Choice::Mac => has_mac(&which),
+            Choice::Mac => nic_with(system, &which).is_some_and(|nic| usable.contains(&nic)),
             Choice::Pci => usable.contains(&which),
         };
         if !is_there {

@@ -2,7 +2,7 @@
 
 use hardtack_bake::{Needs, Size};
 
-use super::{Findings, Verdict, devices};
+use super::{Findings, Verdict, devices, passthrough};
 use crate::system::{System, program};
 
 pub(super) fn examine(system: &System, needs: Option<&Needs>) -> Findings {
@@ -14,6 +14,7 @@ pub(super) fn examine(system: &System, needs: Option<&Needs>) -> Findings {
     kexec(system, &mut findings);
     findings.add(serial_port(system), Verdict::Note);
     devices::examine(system, needs, &mut findings);
+    passthrough::examine(system, needs, &mut findings);
     findings
 }
 

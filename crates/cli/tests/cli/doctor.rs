@@ -117,3 +117,28 @@ fn without_kexec_only_the_tools_decide() {
     shell.fails("hardtack doctor", &["can build images", "cannot try them", "NO    QEMU 7.2"]);
     shell.fails("RUSTC=missing hardtack doctor", &["cannot build images", "cannot run missing"]);
 }
+
+#[test]
+fn what_could_be_passed_through_is_listed() {
+    let shell = Shell::new();
+    shell.program("kexec", "false");
+    shell.ok("echo \"pci = ['01:00.0', '10ec:8168']\" >>my.toml");
+    let iommu = "put root/sys/firmware/acpi/tables/DMAR ''; cd root/sys/bus/pci/devices
+        mkdir -p 0000:01:00.0/iommu_group/devices/0000:{00:1c,01:00}.0
+        mkdir -p 0000:02:00.0/iommu_group/devices/0000:{02,04}:00.0; cd - >/dev/null";
+    let doctor = |changes: &str| format!("{SERVER}\n{changes}\nhardtack doctor --kexec my.toml");
+    shell.says(
+        &doctor(iommu),
+        &[
+            "ok    the IOMMU: VT-d",
+            "for `pci`: 0000:01:00.0 (8086:1533), alone in its group",
+            "for `pci`: 0000:02:00.0 (10ec:8168), in one group with 0000:04:00.0",
+        ],
+    );
+    shell.fails(&doctor(""), &["NO    ACPI lists no IOMMU"]);
+    let without = format!("{iommu}; rm -r root/sys/bus/pci/devices/0000:02:00.0");
+    shell.fails(
+        &doctor(&without),
+        &["NO    web has 10ec:8168 in `pci`: the appliance names 1, and this machine has 0"],
+    );
+}
