@@ -216,7 +216,7 @@ fn a_router_keeps_its_devices_through_20_restarts_behind_vt_d() {
 #[test]
 #[ignore = "slow"]
 fn a_router_keeps_its_devices_through_20_restarts_behind_amd_vi() {
-    let mut machine = routes_and_verifies_through_restarts(AMD_VI, 0, ["pcie.0"; 3], "igb");
+    let mut machine = routes_and_verifies_through_restarts(AMD_VI, 0, ["pcie.0"; 3], "igb,addr=c");
     expect_all(&mut machine, &["(8086:10c9) as 00:0c.0", "reset by FLR"]);
 }
 
