@@ -62,14 +62,21 @@ fn corrupt(input: &mut Input, bytes: &mut Vec<u8>) {
     }
 }
 
-/// Why a guest with these keys, and `bytes` as the file `it`, is refused.
+/// Why a guest with these keys, and `bytes` as the file `it`, is refused, or else left to firmware.
 fn load_error(keys: &str, bytes: &[u8]) -> String {
     let folder = TempDir::new_in(FOLDER.path()).unwrap();
     fs::write(folder.path().join("it"), bytes).unwrap();
     fs::write(folder.path().join("my.toml"), format!("[guests.web]\n{keys}")).unwrap();
-    let error = Appliance::load(&folder.path().join("my.toml"), &[]).err().expect("no kernel");
-    assert!(!error.remedy().is_empty());
-    error.to_string()
+    match Appliance::load(&folder.path().join("my.toml"), &[]) {
+        Ok(appliance) => {
+            let mut warnings = appliance.warnings().iter().map(ToString::to_string);
+            warnings.find(|it| it.contains("will boot by firmware")).expect("there is no kernel")
+        }
+        Err(error) => {
+            assert!(!error.remedy().is_empty());
+            error.to_string()
+        }
+    }
 }
 
 pub fn disks(input: &mut Input) {
