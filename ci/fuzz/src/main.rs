@@ -46,6 +46,7 @@ const TARGETS: &[(&str, Harness)] = &[
     ("interpreter-state", interpreter::hostile::harness),
     ("paging", paging::harness),
     ("switch", net::fuzz::switch::harness),
+    ("guest-nic", net::fuzz::guest_nic::harness),
     ("nat", net::fuzz::nat::harness),
     ("dhcp", net::fuzz::dhcp::harness),
     ("dns", net::fuzz::dns::harness),

@@ -23,7 +23,7 @@ const POLL_BUDGET: usize = 128 * 1024;
 const FRAME_COST: usize = 1024;
 /// A smaller GSO size would let one send become thousands of frames. Broadcasts may not use GSO at
 /// all: many frames would count as one against their rate limit.
-const MIN_GSO_SIZE: u16 = 256;
+pub(crate) const MIN_GSO_SIZE: u16 = 256;
 
 /// What the host provides for its networks.
 pub struct Parts<'a> {

@@ -43,6 +43,7 @@ mod dhcp;
 mod fabric;
 mod fragments;
 mod gateway;
+mod guest_nic;
 mod interface;
 mod mtu;
 mod nat;
@@ -57,6 +58,8 @@ mod syslog;
 
 pub use compat::*;
 pub use fabric::{Fabric, Parts};
+#[doc(hidden)]
+pub use guest_nic::GuestNic;
 pub use nic::{Adapter, Nic, NicStatus, QueueLevel, Sink};
 pub use offload::{Offload, Offloads};
 pub use report::{Log, NicCounters};

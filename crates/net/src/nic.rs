@@ -65,6 +65,12 @@ pub trait Nic: Sink + Send {
 
     /// Tells the hardware of what has been pushed and received.
     fn flush(&mut self);
+
+    /// After a flush: the guest that drives it, if that must be woken. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    fn guest_to_wake(&mut self) -> Option<u8> {
+        None
+    }
 }
 
 /// A NIC's driver and its addresses.

@@ -426,6 +426,9 @@ impl Switch {
         }
         for nic in self.nics.all.iter_mut().filter(|nic| nic.is_open) {
             nic.adapter.nic.flush();
+            if let Some(guest) = nic.adapter.nic.guest_to_wake() {
+                wake(guest);
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ mod forwards;
 mod fragments;
 mod frames;
 pub mod fuzz;
+mod guest_nic;
 mod mtu;
 mod nat;
 mod offloads;

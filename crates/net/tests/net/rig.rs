@@ -9,8 +9,8 @@ use std::time::Duration;
 use hardtack_manifest::network::{self as plan, Ip, Mode, Plan, Subnet, Trailer};
 use hardtack_mmu::{Arena, FramePool};
 use hardtack_net::{
-    Adapter, Fabric, Log, Nic, NicCounters, NicStatus, Offload, Offloads, Parts, QueueLevel, Sink,
-    Tap,
+    Adapter, Fabric, GuestNic, Log, Nic, NicCounters, NicStatus, Offload, Offloads, Parts,
+    QueueLevel, Sink, Tap,
 };
 use hardtack_sync::{NetChannel, NetEndpoint};
 use hardtack_types::Instant;
@@ -29,6 +29,10 @@ pub const UPLINK: [u8; 4] = [192, 0, 2, 100];
 pub const ROUTER: (Mac, [u8; 4]) = ([0x52, 0x55, 0, 0, 0, 1], [192, 0, 2, 1]);
 pub const RESOLVER: [u8; 4] = [169, 254, 0, 53];
 pub const FAR: [u8; 4] = [198, 51, 100, 7];
+
+/// An uplink that selects this PCI address gets a NIC there, which the guest `DRIVER` runs.
+pub const DRIVEN_NIC: [u8; 6] = [0, 0, 3, 0, 0, 0];
+pub const DRIVER: u8 = 40;
 
 pub fn uplink_mac(index: usize) -> Mac {
     [0x52, 0x54, 0, 0, 0, index as u8]
@@ -149,6 +153,7 @@ impl Nic for MockNic {
 
 pub struct Rig {
     pub fabric: Fabric,
+    /// The driver guest's comes last, if there is one.
     pub guests: Vec<NetEndpoint>,
     pub taps: &'static [Tap],
     wires: Vec<Arc<Mutex<NicModel>>>,
@@ -164,17 +169,24 @@ impl Rig {
 
     /// With a NIC for each of `mtus`.
     pub fn build(plan: Box<Plan>, trailer: &Trailer, mtus: &[Option<u16>]) -> Self {
-        let pool = FramePool::over(vec![0; (plan.nics.len() * 1400 + 1000) << 10].leak());
+        let pool = FramePool::over(vec![0; (plan.nics.len() * 1400 + 2000) << 10].leak());
         let (mut arena, plan) = (Arena::new(&pool), &*Box::leak(plan));
         let channels = plan.nics.iter().map(|_| arena.zeroed::<NetChannel>().unwrap().split());
-        let (guests, plugs): (Vec<_>, Vec<_>) = channels.unzip();
+        let (mut guests, plugs): (Vec<_>, Vec<_>) = channels.unzip();
+        let driven = plan.uplinks.iter().any(|uplink| uplink.key == DRIVEN_NIC).then(|| {
+            let (guest, switch) = arena.zeroed::<NetChannel>().unwrap().split();
+            guests.push(guest);
+            let nic = Box::leak(Box::new(GuestNic::new(DRIVER, switch)));
+            Adapter { nic, mac: plan::Mac(uplink_mac(0)), pci: [0, 0x300] }
+        });
         guests.iter().for_each(|endpoint| endpoint.state.features.store(PLAIN, Ordering::Release));
         let wires = Vec::from_iter(mtus.iter().map(|_| Arc::default()));
-        let adapters = &mut wires.iter().enumerate().map(|(index, wire)| Adapter {
+        let adapters = wires.iter().enumerate().map(|(index, wire)| Adapter {
             nic: Box::leak(Box::new(MockNic(Arc::clone(wire), mtus[index]))),
             mac: plan::Mac(uplink_mac(index)),
             pci: [0, index as u16],
         });
+        let adapters = &mut Vec::from_iter(adapters.chain(driven)).into_iter();
         let names = ["", "g0"].into_iter().filter(|_| plan.syslog.server.get().is_some());
         let taps = &*Vec::from_iter(
             names.map(|name| Tap { name: name.bytes().collect(), bytes: arena.zeroed().unwrap() }),
