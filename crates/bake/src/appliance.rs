@@ -1,6 +1,7 @@
 //! Loads an appliance file and plans its guests: every file is found and of the right kind, and
 //! everything has its address in guest RAM.
 
+mod driver_guest;
 mod files;
 mod firmware;
 mod guest;

@@ -2,6 +2,7 @@
 
 pub mod container;
 mod disk;
+mod driver_guest;
 pub mod firmware;
 pub mod host_build;
 mod network;
@@ -162,6 +163,8 @@ pub struct Guest {
     pub firmware: Option<firmware::Firmware>,
     pub uefi_variables: Option<Spanned<manifest::Target>>,
     pub pci: pci::Pci,
+    /// Set if the builder has added it for a network.
+    pub driver: Option<network::Driver>,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
@@ -226,8 +229,9 @@ impl Config {
         if host.cores == Cores::Own {
             check_pins(&guests)?;
         }
+        driver_guest::append(&mut guests, networks.as_ref().map_or(&[], |it| &it.driver_guests))?;
         let host_build = file.read("host", host_build::read)?.unwrap_or_default();
-        let features = host_build.features(networks.as_deref(), &guests)?;
+        let features = host_build.features(networks.as_ref(), &guests)?;
         let (trailer, package) = (pci::trailer(&guests, networks.as_deref())?, host_build.package);
         Ok(Self { host, microcode, networks, trailer, package, features, guests, start })
     }
@@ -334,9 +338,13 @@ fn read_console(value: &Value) -> Result<Option<manifest::Uart>> {
 }
 
 fn read_guest(value: &Value) -> Result<Guest> {
-    use Restart::{Always, Never, OnFailure};
-    let span = value.key.span.clone();
     let table = value.table("[guests.NAME] above a guest's keys")?.with_keys(&GUEST_KEYS)?;
+    read_guest_keys(&value.key, &table)
+}
+
+fn read_guest_keys(name: &Spanned<&str>, table: &Table) -> Result<Guest> {
+    use Restart::{Always, Never, OnFailure};
+    let span = name.span.clone();
     let span_of = |key| table.get(key).map_or(&span, |value| &value.span).clone();
     let restarts = [("on-failure", OnFailure), ("always", Always), ("never", Never)];
     let callers =
@@ -346,12 +354,12 @@ fn read_guest(value: &Value) -> Result<Guest> {
     let cpus = table.read("cpus", |v| v.integer(1..=limit::CPUS))?.unwrap_or(1);
     let restart = table.read("restart", |v| v.choice(&restarts))?.unwrap_or_default();
     let settings = manifest::Guest {
-        name: read_name("guest", &value.key)?,
+        name: read_name("guest", name)?,
         memory: memory.next_multiple_of(RAM_GRANULE),
         cpus,
         pin: table.read("pin", |v| read_pin(v, cpus))?.into_iter().flatten().collect(),
         restart,
-        supervision: supervision::read(&table, restart)?,
+        supervision: supervision::read(table, restart)?,
         hypercalls: table.read("hypercalls", |v| v.choice(&callers))?.unwrap_or_default(),
         ..manifest::Guest::default()
     };
@@ -360,7 +368,7 @@ fn read_guest(value: &Value) -> Result<Guest> {
     let cmdline = table.read("cmdline", read_cmdline)?.unwrap_or_default();
     let mut disks =
         table.read("disks", |v| v.list(limit::DISKS)?.iter().map(disk::read).collect())?;
-    let container = container::read(&table, &mut disks)?;
+    let container = container::read(table, &mut disks)?;
     let default_nics =
         || Vec::from_iter(container.as_ref().map(|it| network::Nic::on_default(&it.image.span)));
     let nics = table.read("net", network::read_nics)?.unwrap_or_else(default_nics);
@@ -371,15 +379,16 @@ fn read_guest(value: &Value) -> Result<Guest> {
         source: table.read("source", read_path)?,
         packages: table.read("packages", packages::read)?.filter(|names| !names.value.is_empty()),
         container,
-        firmware: firmware::read(&table)?,
+        firmware: firmware::read(table)?,
         uefi_variables: table.read("uefi_variables", firmware::read_variables)?,
-        pci: pci::read(&table)?,
+        pci: pci::read(table)?,
+        driver: None,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },
         disks,
         ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
-        provision: provision::read(&table)?,
+        provision: provision::read(table)?,
         after: table.read("after", supervision::read_after)?.unwrap_or_default(),
         nics,
         forwards: table.read("forward", network::read_forwards)?.unwrap_or_default(),

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
-use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target};
+use hardtack_manifest::trailer::{PciItem, Selector};
+use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target, limit};
 use hardtack_placement::{HostCpu, MAX_CPUS, Request, place};
 use hardtack_types::MIB;
 use zerocopy::{FromBytes, TryFromBytes};
@@ -34,6 +35,10 @@ pub struct Needs {
     /// The networks' settings that the plan has no field for. Internal to Hardtack's crates.
     #[doc(hidden)]
     pub network_trailer: Trailer,
+    /// For each uplink whose NIC a guest drives: that NIC, and the guest's name.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub driven_nics: BTreeMap<usize, (Selector, String)>,
     /// The drivers that the host has for NICs, as the key `drivers` names them.
     pub nic_drivers: Vec<&'static str>,
     /// The partitions and whole disks that the machine must have.
@@ -69,19 +74,31 @@ impl Needs {
             let has = |feature| features.is_none_or(|features| features.contains(&feature));
             kind.iter().filter(|(_, feature)| has(*feature)).map(|&(name, _)| name).collect()
         };
-        let pci = pci(payload, &guests).unwrap_or_default();
         let (networks, trailer) = networks(payload).unzip();
+        let trailer = trailer.unwrap_or(Trailer::ABSENT);
+        let items = pci(payload).unwrap_or_default();
+        let name = |item: &PciItem| Some(guests.get(usize::from(item.guest))?.name.to_string());
+        let driven_nics = BTreeMap::from_iter((0..limit::NETWORKS).filter_map(|uplink| {
+            let item = items.iter().find(|it| Some(it.guest) == trailer.driver_guest(uplink))?;
+            Some((uplink, (item.selector, name(item)?)))
+        }));
+        let is_for_uplink = |item: &&PciItem| {
+            (0..limit::NETWORKS).any(|uplink| trailer.driver_guest(uplink) == Some(item.guest))
+        };
+        let pci = items.iter().filter(|item| !is_for_uplink(item));
+        let pci = pci.filter_map(|item| Some((item.selector.to_string(), name(item)?))).collect();
         Self {
             backends: built(BACKENDS),
             // Page tables and overlay indices grow with what they describe.
             memory: (used + used / 32 + SPARE_MEMORY).next_multiple_of(2 * MIB),
             cores: payload.manifest().host().cores,
             networks,
-            network_trailer: trailer.unwrap_or(Trailer::ABSENT),
+            network_trailer: trailer,
+            driven_nics,
             nic_drivers: built(NIC_DRIVERS),
             storage: storage(&guests),
             disk_drivers: built(DISK_DRIVERS),
-            iommu: payload.manifest().needs_iommu() || !pci.is_empty(),
+            iommu: payload.manifest().needs_iommu() || !items.is_empty(),
             pci,
             guests,
         }
@@ -106,16 +123,11 @@ impl Needs {
     }
 }
 
-fn pci(payload: &PayloadFile, guests: &[Guest]) -> Option<Vec<(String, String)>> {
+fn pci(payload: &PayloadFile) -> Option<Vec<PciItem>> {
     let mut bytes = payload.small_section(payload.manifest().trailer()?).ok()?;
     bytes.resize(CHUNK, 0);
     let (trailer, _) = hardtack_manifest::trailer::Trailer::try_ref_from_prefix(&bytes).ok()?;
-    let items = trailer.pci.iter();
-    items
-        .map(|it| {
-            Some((it.selector.to_string(), guests.get(usize::from(it.guest))?.name.to_string()))
-        })
-        .collect()
+    Some(trailer.pci.to_vec())
 }
 
 fn networks(payload: &PayloadFile) -> Option<(Box<Plan>, Trailer)> {

@@ -3,6 +3,7 @@
 use hardtack_bake::{BootInfo, ImageFile, Needs, Size, Storage};
 use hardtack_manifest::Cores;
 use hardtack_manifest::network::{Choice, Mac, Mode, Plan, Uplink};
+use hardtack_manifest::trailer::{Selector, SelectorKind};
 use miette::{Result, bail};
 
 use crate::progress::Step;
@@ -38,10 +39,17 @@ pub fn run(selection: &Selection) -> Result<()> {
     );
     if let Some(plan) = &needs.networks {
         let drivers = needs.nic_drivers.join(" or ");
-        for (index, uplink) in (0..).zip(&*plan.uplinks) {
-            let (which, addressing) = (nic(uplink), describe_addressing(uplink));
+        for (index, uplink) in (0u8..).zip(&*plan.uplinks) {
+            let which = match needs.driven_nics.get(&index.into()) {
+                None => format!("{} ({drivers})", nic(uplink)),
+                Some((Selector { kind: SelectorKind::SpareNic, .. }, guest)) => {
+                    format!("the first that the host has no driver for (Linux, in {guest})")
+                }
+                Some((function, guest)) => format!("{function} (Linux, in {guest})"),
+            };
+            let addressing = describe_addressing(uplink);
             let networks = Vec::from_iter(networks_on(plan, index)).join(", ");
-            rows.push(("NIC", format!("{which} ({drivers}){addressing}, for {networks}")));
+            rows.push(("NIC", format!("{which}{addressing}, for {networks}")));
         }
     }
     for Storage { target, guests, len, .. } in &needs.storage {

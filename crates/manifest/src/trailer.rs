@@ -63,6 +63,8 @@ pub enum SelectorKind {
     Id = 1,
     /// By the MAC of a NIC.
     Mac = 2,
+    /// As the first Ethernet function that the host has no driver for and no other item names.
+    SpareNic = 3,
 }
 
 impl Selector {
@@ -78,6 +80,7 @@ impl fmt::Display for Selector {
         let [a, b, c, d, ..] = self.key;
         match self.kind {
             SelectorKind::Mac => Mac(self.key).fmt(f),
+            SelectorKind::SpareNic => f.write_str("auto"),
             SelectorKind::Id => write!(f, "{a:02x}{b:02x}:{c:02x}{d:02x}"),
             SelectorKind::Address => {
                 if [a, b] != [0; 2] {

@@ -5,6 +5,7 @@ mod confinement;
 #[path = "../storage/support.rs"]
 mod disks;
 mod drivers;
+mod linux_driver;
 mod passthrough;
 mod qtest;
 mod refusals;

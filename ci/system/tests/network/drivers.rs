@@ -101,6 +101,7 @@ fn without_a_supported_nic_the_ids_are_listed_and_guests_start() {
         .also("-netdev", "user,id=user,restrict=on")
         .also("-device", "rtl8139,netdev=user,romfile=");
     let mut machine = qemu.boot();
-    assert!(machine.expect("hardtack: no supported NIC").ends_with("PCI IDs found: 10ec:8139"));
+    let line = machine.expect("hardtack: no supported NIC");
+    assert!(line.contains("driver = \"linux\"") && line.ends_with("PCI IDs found: 10ec:8139"));
     machine.expect("hardtack: web started");
 }

@@ -5,7 +5,7 @@ use std::fs;
 use hardtack_manifest as manifest;
 
 use super::files::Files;
-use super::{firmware, root};
+use super::{driver_guest, firmware, root};
 use crate::boot::{self, BootState, PowerOnState};
 use crate::config::pci;
 use crate::content::Content;
@@ -49,6 +49,7 @@ impl Guest {
         let container = container
             .map(|(keys, image)| container::Plan::new(&mut guest, &keys, image, host, files))
             .transpose()?;
+        driver_guest::take_products(&mut guest, files)?;
         let names_disks = guest.disks.is_some();
         if guest.kernel.is_none() {
             files.default_to_products(&mut guest);

@@ -16,7 +16,7 @@ use crate::{Result, container};
 
 /// A guest's parts that `hardtack fetch` gets.
 pub struct Fetched {
-    /// That of its `source`, or a container's.
+    /// That of its `source`, or a container's, or a driver guest's.
     pub recipe: Option<Recipe>,
     pub firmware: Option<Recipe>,
     pub image: Option<hardtack_oci::Image>,
@@ -33,6 +33,9 @@ impl Fetched {
     pub fn missing<'a>(&self, guest: &'a config::Guest) -> Option<&'a SourceSpan> {
         let lacks =
             |recipe: &Option<Recipe>| recipe.as_ref().is_some_and(|it| it.products().is_none());
+        if let Some(driver) = &guest.driver {
+            return lacks(&self.recipe).then_some(&driver.span);
+        }
         match (&guest.container, &guest.source, &guest.firmware) {
             (Some(keys), ..) if lacks(&self.recipe) || self.image.is_none() => {
                 Some(&keys.image.span)
@@ -45,7 +48,7 @@ impl Fetched {
 }
 
 /// As [`sources`](super::sources), but loads each recipe and gives it the guest's `packages`.
-/// Containers and the stock firmware have recipes too.
+/// Containers, driver guests and the stock firmware have recipes too.
 ///
 /// Internal to Hardtack's crates.
 #[doc(hidden)]
@@ -67,7 +70,9 @@ pub fn implied_recipes(file: &Path, guests: &[String]) -> Result<Vec<(String, Re
     let Config { host, guests, .. } = Config::read(file, guests)?;
     let (mut opened, mut cache) = Default::default();
     for mut guest in guests {
-        if guest.kernel.is_some() || guest.container.is_some() || guest.firmware.is_some() {
+        let has_kernel =
+            guest.kernel.is_some() || guest.container.is_some() || guest.driver.is_some();
+        if has_kernel || guest.firmware.is_some() {
             continue;
         }
         let mut files = Files::new(file, recipe(file, &guest)?, &mut opened, &mut cache);
@@ -96,6 +101,9 @@ pub fn stock_firmware(needed_at: &SourceSpan) -> Result<Recipe> {
 fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
     if let Some(Container { image, .. }) = guest.stock_container() {
         return load(&stock::path(stock::CONTAINER)?, &image.span).map(Some);
+    }
+    if let Some(driver) = &guest.driver {
+        return load(&stock::path(stock::LINUX_DRIVER)?, &driver.span).map(Some);
     }
     let load = |source: &Spanned<_>| load(&open_beside(appliance, source)?.path, &source.span);
     let recipe = guest.source.as_ref().map(load).transpose()?;
@@ -128,7 +136,11 @@ pub fn check_fetched(file: &Path, guests: &[config::Guest], fetched: &[Fetched])
     let Some(first) = keys.first() else { return Ok(()) };
     let verb = if names.len() == 1 { "has" } else { "have" };
     let cause = format!("{} {verb} not been fetched", names.join(" and "));
-    Err(first.error(cause, fetch_remedy(file, &names)))
+    // A driver guest cannot be chosen: it comes with the guests that are on its networks.
+    let (added, own): (Vec<_>, Vec<_>) = guests.iter().partition(|guest| guest.driver.is_some());
+    let lacks_driver = added.iter().any(|guest| names.contains(&guest.name()));
+    let chosen = if lacks_driver { own.iter().map(|guest| guest.name()).collect() } else { names };
+    Err(first.error(cause, fetch_remedy(file, &chosen)))
 }
 
 /// The command that fetches `guests`.

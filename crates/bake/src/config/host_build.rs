@@ -1,11 +1,10 @@
 //! The keys of `[host]` that say what the host is built from: `package`, `backends`, `drivers`
 //! and `iommu`.
 
-use hardtack_manifest::network::Plan;
 use hardtack_manifest::trailer::SelectorKind;
 
 use super::value::Value;
-use super::{Guest, read_path};
+use super::{Guest, NetworkSection, read_path};
 use crate::Result;
 use crate::error::Spanned;
 use crate::host::features::Features;
@@ -49,15 +48,25 @@ pub fn read(host: &Value) -> Result<HostBuild> {
 
 impl HostBuild {
     /// The features of the backends and drivers that the keys allow and the appliance can use.
-    pub fn features(&self, networks: Option<&Plan>, guests: &[Guest]) -> Result<Features> {
+    pub fn features(
+        &self,
+        networks: Option<&NetworkSection>,
+        guests: &[Guest],
+    ) -> Result<Features> {
         let mut features = allowed(&self.backends, BACKENDS, "`backends` is empty")?;
         features.extend(self.has_iommu.then_some("iommu"));
         if let Some(plan) = networks {
             features.insert("network");
-            if !plan.uplinks.is_empty() {
-                let cause = "a network has an uplink, and `drivers` has none for a NIC";
-                features.extend(allowed(&self.drivers, NIC_DRIVERS, cause)?);
+            let cause = "a network has an uplink, and `drivers` has none for a NIC";
+            let drivers = allowed(&self.drivers, NIC_DRIVERS, cause);
+            let mut nics = plan.driver_guests.iter().map(|guest| guest.driver.nic.value.kind);
+            if plan.has_host_uplink() {
+                features.extend(drivers?);
+            } else if nics.any(|kind| kind == SelectorKind::SpareNic) {
+                // The host's drivers decide which NICs are spare.
+                features.extend(drivers.unwrap_or_default());
             }
+            features.extend((!plan.driver_guests.is_empty()).then_some("linux-driver"));
         }
         for function in guests.iter().flat_map(|guest| &guest.pci.functions) {
             features.insert("passthrough");

@@ -2,6 +2,7 @@
 
 pub(super) mod address;
 mod allocate;
+mod driver;
 mod forward;
 mod plan;
 mod warnings;
@@ -10,7 +11,9 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{Choice, Few, Ip, Mac, Mode, Subnet};
+use hardtack_manifest::trailer::Selector;
 
+pub use self::driver::{Driver, DriverGuest};
 use self::forward::PortSpec;
 pub use self::plan::{Section, plan};
 use super::read_name;
@@ -28,15 +31,32 @@ const MIN_MTU: usize = 1280;
 pub(super) const NETWORK_KEYS: Keys = Keys {
     of: "a network",
     known: &[
-        "uplink", "nic", "vlan", "address", "gateway", "dns", "allow", "subnet", "dhcp", "mtu",
+        "uplink",
+        "nic",
+        "vlan",
+        "address",
+        "gateway",
+        "dns",
+        "allow",
+        "subnet",
+        "dhcp",
+        "mtu",
         "ping",
+        "driver",
+        "driver_modules",
+        "driver_firmware",
+        "driver_cmdline",
+        "driver_memory",
+        "pci_isolation",
     ],
     synonyms: &[
         ("cidr", "subnet"),
+        ("firmware", "driver_firmware"),
         ("icmp", "ping"),
         ("interface", "nic"),
         ("ip", "address"),
         ("mode", "uplink"),
+        ("modules", "driver_modules"),
         ("nameservers", "dns"),
         ("router", "gateway"),
         ("type", "uplink"),
@@ -62,6 +82,7 @@ pub struct Network {
     name: Spanned<String>,
     mode: Mode,
     nic: (Choice, [u8; 6]),
+    driver: Option<Driver>,
     vlan: u16,
     /// The `address` key, if given: the uplink's static address, or `None` for DHCP.
     address: Option<Spanned<Option<Subnet>>>,
@@ -138,7 +159,7 @@ impl Network {
                 "a bridge, whose guests are on the LAN itself",
             ),
             Mode::Isolated => (
-                &["nic", "vlan", "address", "gateway", "allow", "ping"],
+                &["nic", "vlan", "address", "gateway", "allow", "ping", "driver"],
                 "a network with no uplink",
             ),
         };
@@ -156,10 +177,16 @@ impl Network {
             return Err(key.span.error("`gateway` goes with a static `address`", remedy));
         }
         let max_mtu = if mode == Mode::Isolated { JUMBO_MTU } else { ETHERNET_MTU };
+        let driver = driver::read(&table)?;
+        let nic = match driver {
+            Some(_) => Driver::placeholder(),
+            None => table.read("nic", address::nic)?.unwrap_or((Choice::Automatic, [0; 6])),
+        };
         Ok(Self {
             name,
             mode,
-            nic: table.read("nic", address::nic)?.unwrap_or((Choice::Automatic, [0; 6])),
+            nic,
+            driver,
             vlan: table.read("vlan", |v| v.integer(1..=4094))?.unwrap_or(0),
             address,
             gateway: table.read("gateway", address::host)?,
@@ -174,6 +201,11 @@ impl Network {
                 .filter_map(|key| Some(table.get(key)?.spanned(key)))
                 .collect(),
         })
+    }
+
+    /// The function that a guest drives for it, if one does.
+    fn driven_nic(&self) -> Option<Selector> {
+        self.driver.as_ref().map(|driver| driver.nic.value)
     }
 }
 

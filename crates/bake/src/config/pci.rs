@@ -20,15 +20,19 @@ pub const MAX_DISKS: usize = (slot::PASSED.start - slot::FIRST_DISK) as usize;
 #[derive(Default)]
 pub struct Pci {
     pub functions: Vec<Spanned<Selector>>,
-    is_unchecked: bool,
+    pub is_unchecked: bool,
 }
 
 pub fn read(guest: &Table) -> Result<Pci> {
     let functions =
         guest.read("pci", |v| v.list(GUEST_FUNCTIONS)?.iter().map(read_selector).collect())?;
+    Ok(Pci { functions: functions.unwrap_or_default(), is_unchecked: read_isolation(guest)? })
+}
+
+/// Whether `pci_isolation` is "unchecked".
+pub fn read_isolation(table: &Table) -> Result<bool> {
     let choices = [("checked", false), ("unchecked", true)];
-    let is_unchecked = guest.read("pci_isolation", |v| v.choice(&choices))?;
-    Ok(Pci { functions: functions.unwrap_or_default(), is_unchecked: is_unchecked == Some(true) })
+    Ok(table.read("pci_isolation", |v| v.choice(&choices))? == Some(true))
 }
 
 fn read_selector(value: &Value) -> Result<Spanned<Selector>> {
@@ -40,7 +44,7 @@ fn read_selector(value: &Value) -> Result<Spanned<Selector>> {
     Ok(value.spanned(selector))
 }
 
-fn parse_selector(text: &str) -> Option<Selector> {
+pub fn parse_selector(text: &str) -> Option<Selector> {
     let word = |text| hexadecimal(text, 4).map(low16);
     let id = text.split_once(':').and_then(|(vendor, device)| word(vendor).zip(word(device)));
     (id.map(|id| Selector::of_words(SelectorKind::Id, id)))
@@ -66,7 +70,7 @@ pub fn trailer(guests: &[Guest], networks: Option<&Plan>) -> Result<Trailer> {
             let named_as = match selector.kind {
                 SelectorKind::Address => Some(NicSelector::Pci),
                 SelectorKind::Mac => Some(NicSelector::Mac),
-                SelectorKind::Id => None,
+                SelectorKind::Id | SelectorKind::SpareNic => None,
             };
             let mut uplinks = networks.iter().flat_map(|plan| plan.uplinks.iter());
             if let Some(uplink) =

@@ -14,12 +14,17 @@ use crate::{Result, cache_dir};
 pub const CONTAINER: &str = "container.toml";
 /// OVMF and SeaBIOS.
 pub const FIRMWARE: &str = "firmware.toml";
+/// The guest that drives a NIC for the host.
+pub const LINUX_DRIVER: &str = "linux-driver.toml";
 
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 8] = [
     (CONTAINER, include_str!("../../guests/container.toml")),
     ("container.sh", include_str!("../../guests/container.sh")),
     (FIRMWARE, include_str!("../../guests/firmware.toml")),
     ("firmware.sh", include_str!("../../guests/firmware.sh")),
+    (LINUX_DRIVER, include_str!("../../guests/linux-driver.toml")),
+    ("linux-driver.sh", include_str!("../../guests/linux-driver.sh")),
+    ("linux-driver-init.sh", include_str!("../../guests/linux-driver-init.sh")),
     ("debian-archive.sh", include_str!("../../guests/debian-archive.sh")),
 ];
 

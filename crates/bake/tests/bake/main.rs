@@ -4,6 +4,7 @@
 mod boot;
 mod discovery;
 mod disks;
+mod driver_guests;
 mod host;
 mod image;
 mod initrds;

@@ -109,7 +109,9 @@ fn list(
 
 fn nics(system: &System, needs: Option<&Needs>, findings: &mut Findings) {
     let uplinks = needs.and_then(|needs| needs.networks.as_ref()).map(|plan| &*plan.uplinks);
-    let uplinks = uplinks.unwrap_or_default();
+    let is_hosts = |index| needs.is_none_or(|needs| !needs.driven_nics.contains_key(&index));
+    let uplinks = uplinks.unwrap_or_default().iter().enumerate();
+    let uplinks = Vec::from_iter(uplinks.filter_map(|(index, it)| is_hosts(index).then_some(it)));
     let built = needs.filter(|_| !uplinks.is_empty()).map(|needs| &needs.nic_drivers[..]);
     let usable = list(system, pci::NETWORK, "NIC", built, findings);
     for uplink in uplinks {

@@ -6,8 +6,12 @@ use std::ops::RangeInclusive;
 
 use hardtack_bake::Needs;
 use hardtack_manifest::network::{Choice, Forward, Mac, Plan, Ports, Subnet, Uplink};
+use hardtack_manifest::trailer::{Selector, SelectorKind};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+/// A NIC that the host has no driver for, and its IDs.
+const DRIVEN_MODEL: &str = "vmxnet3";
+const DRIVEN_ID: &str = "15ad:07b0";
 /// The gateway of QEMU's user network, and the first address that its DHCP server leases.
 const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 const LEASED: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
@@ -28,13 +32,24 @@ const SPARE_FILES: u64 = 768;
 pub fn arguments(needs: &Needs, offline: bool) -> Vec<String> {
     let Some(plan) = needs.networks.as_deref() else { return Vec::new() };
     let has_virtio = needs.nic_drivers.contains(&"virtio-net");
-    let model = if has_virtio { "virtio-net-pci" } else { "e1000e" };
+    let hosts_model = if has_virtio { "virtio-net-pci" } else { "e1000e" };
     let mut pinned = Vec::new();
     let mut others = Vec::new();
     let mut bridges = 0;
     let mut loopback = Loopback::new();
     let mut ranges = Vec::new();
-    for (index, uplink) in (0..).zip(&*plan.uplinks) {
+    for (index, uplink) in (0u8..).zip(&*plan.uplinks) {
+        let driven = needs.driven_nics.get(&index.into()).map(|&(nic, _)| nic);
+        let (model, uplink) = match driven.map(|nic| with_driven_nic(uplink, nic)) {
+            None => (hosts_model, *uplink),
+            Some(Some(uplink)) => (DRIVEN_MODEL, uplink),
+            Some(None) => {
+                let why = format!("the NIC that Linux drives in QEMU is a {DRIVEN_ID}");
+                eprintln!("network {} gets no NIC here: {why}", uplink.name);
+                continue;
+            }
+        };
+        let uplink = &uplink;
         let ((bus, location), user_network) =
             match nic_location(uplink).and_then(|at| Ok((at, UserNetwork::of(uplink)?))) {
                 Ok(found) => found,
@@ -71,6 +86,17 @@ pub fn arguments(needs: &Needs, offline: bool) -> Vec<String> {
         ]
     });
     bridges.chain(pinned).chain(others).chain(ranges).collect()
+}
+
+/// `uplink` as if the host were to select the `nic` that a guest drives for it, if QEMU has such a
+/// NIC.
+fn with_driven_nic(uplink: &Uplink, nic: Selector) -> Option<Uplink> {
+    let choice = match nic.kind {
+        SelectorKind::Address => Choice::Pci,
+        SelectorKind::Id if nic.to_string() != DRIVEN_ID => return None,
+        _ => Choice::Automatic,
+    };
+    Some(Uplink { choice, key: nic.key, ..*uplink })
 }
 
 /// The PCI bus of the NIC that `uplink` selects, and the `-device` options that give it that MAC or

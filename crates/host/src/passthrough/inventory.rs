@@ -10,6 +10,9 @@ use zerocopy::TryFromBytes;
 
 use super::select::{Candidate, Unresolved, resolve};
 
+/// The class and subclass of an Ethernet controller (PCI Code and ID Assignment, 1.3).
+const ETHERNET: [u8; 2] = [0x02, 0x00];
+
 /// Who would have a function.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
@@ -49,6 +52,7 @@ impl Inventory {
         let candidates = arena.collect(functions.iter().map(|&function| Candidate {
             address: address_of(function),
             id: Selector::of_words(SelectorKind::Id, function.id()),
+            is_ethernet: function.class().starts_with(&ETHERNET),
             mac: None,
             host_use: None,
         }))?;
@@ -109,6 +113,12 @@ impl Inventory {
     pub fn resolve(&self, index: usize) -> Result<Function, Unresolved> {
         let found = resolve(self.items, index, self.candidates)?;
         self.functions.get(found).copied().ok_or(Unresolved::Taken)
+    }
+
+    /// The function that the first item of `guest` means.
+    #[cfg(feature = "linux-driver")]
+    pub fn first_of(&self, guest: u8) -> Option<Function> {
+        self.resolve(self.items.iter().position(|item| item.guest == guest)?).ok()
     }
 
     fn guest_of(&self, function: usize) -> Option<u8> {

@@ -11,4 +11,6 @@ mod wire;
 
 pub(crate) use grant::{Grant, grant_all};
 pub(crate) use inventory::Inventory;
+#[cfg(feature = "linux-driver")]
+pub(crate) use inventory::address_of;
 pub(crate) use wire::wire;

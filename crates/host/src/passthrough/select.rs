@@ -9,6 +9,7 @@ use hardtack_manifest::trailer::{PciItem, Selector, SelectorKind};
 pub struct Candidate {
     pub address: Selector,
     pub id: Selector,
+    pub is_ethernet: bool,
     /// If one of the host's drivers has read it.
     pub mac: Option<Selector>,
     /// What the appliance has the host use it for.
@@ -46,6 +47,14 @@ pub fn resolve(
 ) -> Result<usize, Unresolved> {
     let (earlier, rest) = items.split_at_checked(index).unwrap_or((items, &[]));
     let selector = rest.first().ok_or(Unresolved::Taken)?.selector;
+    if selector.kind == SelectorKind::SpareNic {
+        let is_spare = |it: &Candidate| {
+            it.is_ethernet
+                && it.mac.is_none()
+                && !items.iter().any(|item| it.matches(item.selector))
+        };
+        return candidates.iter().position(is_spare).ok_or(Unresolved::Missing(selector.kind));
+    }
     let is_named_in = |items: &[PciItem], it: &Candidate| {
         items.iter().any(|item| item.selector.kind != SelectorKind::Id && it.matches(item.selector))
     };
@@ -74,6 +83,10 @@ impl fmt::Display for Unresolved {
             Self::Missing(SelectorKind::Mac) => f.write_str(
                 "no NIC that the host has a driver for has this MAC: name it by address or ID",
             ),
+            Self::Missing(SelectorKind::SpareNic) => f.write_str(
+                "every NIC has a driver in the host, or is a guest's: name one in the network's \
+                 `nic`, or remove its `driver`",
+            ),
             Self::Missing(_) => {
                 f.write_str("the machine has no such function: the self-test lists them")
             }
@@ -90,7 +103,7 @@ impl fmt::Display for Unresolved {
 
 #[cfg(test)]
 mod tests {
-    use super::SelectorKind::{Address, Id, Mac};
+    use super::SelectorKind::{Address, Id, Mac, SpareNic};
     use super::Unresolved::*;
     use super::*;
 
@@ -98,14 +111,17 @@ mod tests {
         Selector::of_words(kind, (0, number))
     }
 
-    /// On a machine with three NICs of ID 7, whose last is an uplink, and a fourth function of ID 8.
+    /// On a machine with three NICs of ID 7, whose last is an uplink, a NIC of ID 8 that
+    /// the host has no driver for, a function that is no NIC, and another such NIC.
     fn resolve_all(selectors: &[(SelectorKind, u16)]) -> Vec<Result<usize, Unresolved>> {
-        let candidates = [(0, 7), (1, 7), (2, 7), (3, 8)].map(|(number, id)| Candidate {
-            address: selector(Address, number),
-            id: selector(Id, id),
-            mac: (id == 7).then(|| selector(Mac, number)),
-            host_use: (number == 2).then_some("a network"),
-        });
+        let candidates =
+            [(0, 7), (1, 7), (2, 7), (3, 8), (4, 5), (5, 6)].map(|(number, id)| Candidate {
+                address: selector(Address, number),
+                id: selector(Id, id),
+                is_ethernet: id != 5,
+                mac: (id == 7).then(|| selector(Mac, number)),
+                host_use: (number == 2).then_some("a network"),
+            });
         let item = |&(kind, number)| PciItem { guest: 0, selector: selector(kind, number) };
         let items = Vec::from_iter(selectors.iter().map(item));
         (0..items.len()).map(|index| resolve(&items, index, &candidates)).collect()
@@ -118,6 +134,14 @@ mod tests {
         assert_eq!(resolve_all(&[(Id, 7)]), [Err(Miscounted { wanted: 1, free: 2 })]);
         assert_eq!(resolve_all(&[(Id, 8); 2]), [Err(Miscounted { wanted: 2, free: 1 }); 2]);
         assert_eq!(resolve_all(&[(Id, 7); 3]), [Err(UsedByHost("a network")); 3]);
+    }
+
+    #[test]
+    fn a_spare_nic_is_the_first_that_nobody_else_has() {
+        assert_eq!(resolve_all(&[(SpareNic, 0)]), [Ok(3)]);
+        assert_eq!(resolve_all(&[(SpareNic, 0), (Id, 8)]), [Ok(5), Ok(3)]);
+        let all_taken = resolve_all(&[(Id, 8), (Address, 5), (SpareNic, 0)]);
+        assert_eq!(all_taken, [Ok(3), Ok(5), Err(Missing(SpareNic))]);
     }
 
     #[test]

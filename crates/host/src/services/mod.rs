@@ -7,6 +7,8 @@ pub(crate) mod block;
 mod console;
 #[cfg(any(feature = "network", feature = "storage"))]
 mod dma;
+#[cfg(feature = "linux-driver")]
+mod driver_guests;
 #[cfg(feature = "iommu")]
 pub(crate) mod iommu;
 mod lockup;

@@ -15,7 +15,7 @@ use hardtack_vmm::{BuildError, NetStats, Nic, Poll, Waker};
 use zerocopy::{FromBytes, TryFromBytes};
 
 use super::log::HostLog;
-use super::nics::find_nics;
+use super::nics::{Adapters, find_nics, report_no_nic};
 use super::service::{GuestHandle, Service, Setup};
 use crate::plan::ImageTitle;
 
@@ -43,7 +43,7 @@ impl Service for NetworkService {
         let section = setup.plan.payload.section(extent);
         section.and_then(|section| section.read_chunk(0, chunk)).map_err(BuildError::Payload)?;
         let damaged = || BuildError::Payload(Error::Damaged(Part::Networks));
-        let (plan, rest) = Plan::try_ref_from_prefix(&*chunk).map_err(|_| damaged())?;
+        let (plan, rest) = Plan::try_mut_from_prefix(chunk).map_err(|_| damaged())?;
         let (trailer, _) = Trailer::ref_from_prefix(rest).map_err(|_| damaged())?;
 
         let mut guest_ends = heapless::Vec::<_, { limit::ALL_NICS }>::new();
@@ -55,12 +55,8 @@ impl Service for NetworkService {
             guest_ends.extend([(guest_end, pages)]);
             switch_ends.extend([switch_end]);
         }
-        let has_uplink = !plan.uplinks.is_empty();
-        #[cfg_attr(not(feature = "passthrough"), expect(unused_mut))]
-        let mut adapters =
-            if has_uplink { find_nics(machine, setup.io, cpu)? } else { heapless::Vec::new() };
-        #[cfg(feature = "passthrough")]
-        setup.pci.share_nics(&mut adapters, &plan.uplinks);
+        let adapters = uplink_nics(setup, plan, trailer)?;
+        let plan = &*plan;
         let taps = if plan.syslog.server.get().is_some() { copy_console(setup)? } else { &[] };
         let (plugs, adapters) = (&mut switch_ends.into_iter(), &mut adapters.into_iter());
         let parts = Parts { plan, plugs, adapters, log: &log.lines, taps, seed: gather_entropy() };
@@ -115,6 +111,28 @@ impl Service for NetworkService {
             Poll::Sleep(due.min(self.close_by).min(self.stats_due))
         }
     }
+}
+
+/// The NICs that the uplinks choose from.
+fn uplink_nics(
+    setup: &mut Setup,
+    plan: &mut Plan,
+    trailer: &Trailer,
+) -> Result<Adapters, OutOfMemory> {
+    let count = plan.uplinks.len();
+    let by_host = (0..count).filter(|&uplink| trailer.driver_guest(uplink).is_none()).count();
+    #[cfg_attr(not(feature = "passthrough"), expect(unused_mut))]
+    let mut adapters =
+        if count == 0 { Adapters::new() } else { find_nics(setup.machine, setup.io, setup.cpu)? };
+    if adapters.is_empty() && count != 0 && by_host == count {
+        report_no_nic(setup.machine);
+    }
+    // A NIC that the host kept for nothing might not be isolated from a driver guest's.
+    #[cfg(feature = "passthrough")]
+    setup.pci.share_nics(&mut adapters, if by_host == 0 { &[] } else { &plan.uplinks });
+    #[cfg(feature = "linux-driver")]
+    super::driver_guests::connect(setup, plan, trailer, &mut adapters)?;
+    Ok(adapters)
 }
 
 /// Has the console copy the host's lines, and then each guest's, for the syslog server.

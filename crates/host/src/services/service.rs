@@ -54,6 +54,8 @@ pub(crate) struct Setup<'a, 'pool> {
     /// Where an earlier service wants the console to copy the host's lines, then each guest's.
     pub log_copies: &'static [&'static LogCopy],
     pub shutdown: &'static MachineShutdown,
+    /// A bit for each guest that is only there to drive an uplink's NIC.
+    pub driver_guests: u64,
     /// For a service to record which PCI functions it uses.
     #[cfg(feature = "passthrough")]
     pub pci: crate::passthrough::Inventory,
@@ -95,6 +97,7 @@ impl<'a, 'pool> Setup<'a, 'pool> {
             log,
             log_copies: &[],
             shutdown,
+            driver_guests: 0,
             #[cfg(feature = "passthrough")]
             pci: crate::passthrough::Inventory::new(machine, &plan.payload)?,
             #[cfg(feature = "iommu")]

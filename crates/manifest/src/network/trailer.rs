@@ -20,13 +20,22 @@ pub struct Trailer {
     pub no_ping: [u8; limit::NETWORKS],
     /// For each forward: how many ports follow its `port`, and how many its `guest_port`.
     pub more_ports: [[U16; 2]; limit::FORWARDS],
+    /// For each uplink: one more than the index of the guest that drives its NIC, or zero if the
+    /// host does.
+    pub driver_guests: [u8; limit::NETWORKS],
 }
 
 static_assertions::const_assert!(size_of::<(Plan, Trailer)>() <= CHUNK);
 
 impl Trailer {
     /// What an absent trailer means.
-    pub const ABSENT: Self = Self { no_ping: [0; _], more_ports: [[U16::ZERO; 2]; _] };
+    pub const ABSENT: Self =
+        Self { no_ping: [0; _], more_ports: [[U16::ZERO; 2]; _], driver_guests: [0; _] };
+
+    /// The index of the guest that drives the NIC of `uplink`, unless the host does.
+    pub fn driver_guest(&self, uplink: usize) -> Option<u8> {
+        self.driver_guests.get(uplink)?.checked_sub(1)
+    }
 
     /// Whether the host answers ping on `uplink`.
     pub fn answers_ping(&self, uplink: u8) -> bool {

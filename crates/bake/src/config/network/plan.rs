@@ -9,7 +9,7 @@ use hardtack_types::low8;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::allocate::{AttachedNic, assign_addresses, find, host_address, members, subnets};
-use super::{DEFAULT, Network, Syslog, forward, warnings};
+use super::{DEFAULT, DriverGuest, Network, Syslog, driver, forward, warnings};
 use crate::Result;
 use crate::config::Guest;
 use crate::config::value::Table;
@@ -18,10 +18,17 @@ use crate::error::{SourceSpan, Spanned};
 /// What the networks' section of the payload holds.
 pub struct Section {
     plan: Box<Plan>,
-    trailer: Trailer,
+    pub(in crate::config) trailer: Trailer,
+    /// They follow the chosen guests, in this order.
+    pub(in crate::config) driver_guests: Vec<DriverGuest>,
 }
 
 impl Section {
+    /// Whether the host itself drives the NIC of any uplink.
+    pub fn has_host_uplink(&self) -> bool {
+        (0..self.uplinks.len()).any(|uplink| self.trailer.driver_guest(uplink).is_none())
+    }
+
     /// Serializes the plan, and then the trailer unless that has only defaults.
     pub fn to_bytes(&self) -> Vec<u8> {
         let trailer = if self.trailer == Trailer::ABSENT { &[] } else { self.trailer.as_bytes() };
@@ -127,7 +134,16 @@ pub fn plan(
         *no_ping = pings.any(|ping| !ping.value).into();
         group.iter().for_each(|network| warnings::check_uplink(network, uplink));
     }
-    Ok((!used.is_empty()).then_some(Section { plan, trailer }))
+    let mut driver_guests = driver::guests(&networks)?;
+    let drives = |guest: &DriverGuest, uplink: &[&Network]| {
+        uplink[0].driven_nic() == Some(guest.driver.nic.value)
+    };
+    driver_guests.retain(|guest| uplinks.iter().any(|uplink| drives(guest, uplink)));
+    for (uplink, number) in uplinks.iter().zip(&mut trailer.driver_guests) {
+        let index = driver_guests.iter().position(|guest| drives(guest, uplink));
+        *number = index.map_or(0, |index| low8((chosen.len() + index + 1) as u64));
+    }
+    Ok((!used.is_empty()).then_some(Section { plan, trailer, driver_guests }))
 }
 
 /// Adds `network` to the group of networks that share its NIC and VLAN, and returns that group's
@@ -137,9 +153,8 @@ fn join_uplink<'a>(network: &'a Network, uplinks: &mut Vec<Vec<&'a Network>>) ->
     if network.mode == Mode::Isolated {
         return Ok(0);
     }
-    let index = uplinks
-        .iter()
-        .position(|group| (group[0].nic, group[0].vlan) == (network.nic, network.vlan));
+    let lan = |network: &Network| (network.nic, network.driven_nic(), network.vlan);
+    let index = uplinks.iter().position(|group| lan(group[0]) == lan(network));
     let index = index.unwrap_or_else(|| {
         uplinks.push(Vec::new());
         uplinks.len() - 1

@@ -42,6 +42,8 @@ impl SupervisedGuest {
 
 pub(crate) struct Supervisor<'a> {
     guests: &'a mut [SupervisedGuest],
+    /// A bit for each driver guest. They stop once all others have, shutdown or not.
+    drivers: u64,
     /// How the shutdown ends, once it has begun.
     pub ending: WhenOff,
 }
@@ -62,8 +64,8 @@ fn bit(index: usize) -> u64 {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(guests: &'a mut [SupervisedGuest]) -> Self {
-        Self { guests, ending: WhenOff::Nothing }
+    pub fn new(guests: &'a mut [SupervisedGuest], drivers: u64) -> Self {
+        Self { guests, drivers, ending: WhenOff::Nothing }
     }
 
     /// Calls `act` for each action that is due. `pressed` is whether the power button ever was.
@@ -85,6 +87,7 @@ impl<'a> Supervisor<'a> {
             }
             if guest.finished.is_none() && !supervised.shutdown.is_abandoned() {
                 needed |= supervised.after;
+                needed |= if self.drivers & bit(index) == 0 { self.drivers } else { 0 };
             }
         }
         if let Some((ending, by)) = pressed.then_some((WhenOff::PowerOff, None)).or(requested)
@@ -102,7 +105,8 @@ impl<'a> Supervisor<'a> {
                 supervised.released = true;
                 act(Action::Release(index));
             }
-            match supervised.shutdown.step(shutting_down && needed & bit(index) == 0, now) {
+            let may_stop = shutting_down || self.drivers & bit(index) != 0;
+            match supervised.shutdown.step(may_stop && needed & bit(index) == 0, now) {
                 None => {}
                 Some(Step::Ask) => act(Action::AskToStop(index)),
                 Some(Step::Force) => act(Action::ForceToStop(index)),
@@ -132,9 +136,12 @@ mod tests {
 
     /// The first guest comes after the second, which comes after the third.
     fn chain() -> Supervisor<'static> {
-        Supervisor::new(
-            Vec::from([0b110, 0b100, 0].map(|after| SupervisedGuest::new(after, GRACE))).leak(),
-        )
+        supervisor([0b110, 0b100, 0], 0)
+    }
+
+    fn supervisor(after: [u64; 3], drivers: u64) -> Supervisor<'static> {
+        let guests = after.map(|after| SupervisedGuest::new(after, GRACE));
+        Supervisor::new(Vec::from(guests).leak(), drivers)
     }
 
     fn poll(
@@ -167,6 +174,23 @@ mod tests {
         assert_eq!(poll(it, 18, true, [READY; 3]).0, [AskToStop(1)]);
         assert_eq!(poll(it, 19, true, [READY, OFF, READY]).0, [AskToStop(2)]);
         assert_eq!(poll(it, 20, true, [READY, OFF, OFF]), (vec![], Progress::Abandoned));
+    }
+
+    #[test]
+    fn a_driver_guest_stops_last() {
+        let it = &mut supervisor([0; 3], 0b100);
+        assert_eq!(poll(it, 0, true, [READY; 3]).0, [Announce(None), AskToStop(0), AskToStop(1)]);
+        assert_eq!(poll(it, 1, true, [OFF, READY, READY]).0, []);
+        assert_eq!(poll(it, 2, true, [OFF, OFF, READY]).0, [AskToStop(2)]);
+    }
+
+    #[test]
+    fn driver_guests_do_not_keep_the_machine_on() {
+        let it = &mut supervisor([0; 3], 0b110);
+        assert_eq!(poll(it, 0, false, [BOOTING, READY, READY]).0, []);
+        assert_eq!(poll(it, 1, false, [OFF, READY, BOOTING]).0, [AskToStop(1), AskToStop(2)]);
+        assert_eq!(poll(it, 2, false, [OFF; 3]), (vec![], Progress::Finished));
+        assert_eq!(it.ending, WhenOff::Nothing);
     }
 
     #[test]

@@ -33,7 +33,7 @@ impl Service for SupervisorService {
         let (arena, grace) = (&mut setup.io.arena, plan.payload.host().power_button_grace);
         let supervised =
             plan.guests.iter().map(|g| SupervisedGuest::new(g.supervision.after, grace));
-        let supervisor = Supervisor::new(arena.collect(supervised)?);
+        let supervisor = Supervisor::new(arena.collect(supervised)?, setup.driver_guests);
         let names = arena.collect(plan.guests.iter().map(|guest| guest.name.clone()))?;
         let (power, button_interrupts) = (machine.power, machine.route_power_button(setup.cpu));
         Ok(Some(Self { supervisor, guests, names, grace, power, button_interrupts, log, shutdown }))
