@@ -1,10 +1,12 @@
 //! Putting the host together: first the services, then the guests, then each CPU's tasks.
 
+use core::ops::Range;
 use core::time::Duration;
 
 use hardtack_cpu::Backend;
+use hardtack_manifest::layout::rom;
 use hardtack_manifest::limit;
-use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
+use hardtack_mmu::{Arena, FramePool, GuestMemory, OutOfMemory, PageSize};
 use hardtack_platform::{Cpus, IO_BELL, Machine, read_cmos};
 use hardtack_sync::Doorbell;
 use hardtack_types::{KIB, low8};
@@ -15,13 +17,17 @@ use hardtack_vmm::{BuildError, TaskSlot, VcpuTask, Waker};
 
 use crate::address_space::{AddressSpaceBuilder, TASK_STACK};
 use crate::cpu_info::CpuInfo;
-use crate::guest::{BuiltGuest, GuestSpec, NewMemory, build_guest};
+use crate::guest::{BuiltGuest, GuestSpec, build_guest};
 use crate::job::{CpuJob, Epilogue, JobGroup};
 use crate::plan::BootPlan;
 use crate::services::{self, MachineShutdown, ServiceTask, Setup};
 
 /// Enough to report an NMI or a machine check.
 const IDLE_STACK: u64 = 8 * KIB;
+
+/// [`GuestMemory::with_rom`] for a backend's format of nested tables.
+type NewMemory =
+    fn(&FramePool, &[Range<u64>], Range<u64>, PageSize) -> Result<GuestMemory, OutOfMemory>;
 
 struct Builder<'pool> {
     machine: &'pool Machine,
@@ -113,8 +119,17 @@ impl Builder<'_> {
         let date = date(machine);
         for (spec, placed) in specs.iter_mut().zip(&plan.placement.guests) {
             machine.prefer_node(placed.node);
-            let ram = spec.config.memory_ranges();
-            guests.extend([build_guest(machine, spec, &ram, new_memory, console, attach, date)?]);
+            let (ram, largest) = (spec.config.memory_ranges(), machine.largest_page);
+            #[cfg_attr(not(feature = "passthrough"), expect(unused_mut))]
+            let (mut space, mut memory) = (
+                AddressSpaceBuilder::new(machine)?,
+                new_memory(&machine.pool, &ram, rom::RANGE, largest)?,
+            );
+            #[cfg(feature = "passthrough")]
+            {
+                spec.passed = crate::passthrough::wire(machine, spec, &mut space, &mut memory)?;
+            }
+            guests.extend([build_guest(machine, spec, space, memory, console, attach, date)?]);
         }
         let (power, default) = (machine.power, plan.payload.host().when_all_stopped);
         let epilogue =

@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use hardtack_types::{GuestPhysAddr, HostPhysAddr, PAGE_SIZE};
 
 use crate::table::{ENTRIES, SPANS, empty_table, slot};
-use crate::{Extent, FramePool, OutOfMemory, PageSize, entry};
+use crate::{Extent, FramePool, Frames, OutOfMemory, PageSize, entry};
 
 const ADDRESS_LIMIT: u64 = ENTRIES * SPANS[0];
 /// At each level, a BAR needs tables only at the two ends of its hole.
@@ -25,6 +25,13 @@ impl DevicePages {
     /// The pages must hold nothing but the registers of one device, whose DMA is confined.
     pub unsafe fn new(pages: Extent) -> Self {
         Self(pages)
+    }
+}
+
+/// RAM in place of registers, for a test.
+impl From<Frames> for DevicePages {
+    fn from(frames: Frames) -> Self {
+        Self(frames.extent())
     }
 }
 

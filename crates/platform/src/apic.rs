@@ -216,6 +216,13 @@ impl LocalApic {
         self.send(cpu, PostedInterruptDescriptor::NOTIFICATION.0.into());
     }
 
+    /// Raises one of the [`GUEST_VECTORS`] on `cpu`, as a device would. This is for the self-test.
+    pub fn raise_guest_vector(self, cpu: ApicId, vector: u8) {
+        if GUEST_VECTORS.contains(&vector) {
+            self.send(cpu, vector.into());
+        }
+    }
+
     /// Like [`Self::kick`], for the NMI handler, which may run between the two ICR writes of an
     /// IPI.
     pub(crate) fn kick_from_nmi(self, cpu: ApicId) {

@@ -8,7 +8,7 @@ use hardtack_cpu::{ApicId, Backend, cpuid};
 use hardtack_manifest::{Entry, Hypercalls, Restart};
 use hardtack_mmu::{Access, Arena, Extent, GuestMemory, OutOfMemory};
 use hardtack_platform::{Cpu, Cpus, Machine, fatal, halt};
-use hardtack_sync::Doorbell;
+use hardtack_sync::{Doorbell, Inbox};
 use hardtack_types::{low8, low32};
 use hardtack_vmm::{BuildError, ControlChannel, Task, TaskSlot, VcpuTask, Waker};
 
@@ -17,7 +17,7 @@ use crate::report::{Progress, Tests};
 use crate::runner::{Runner, RunnerConfig, say};
 use crate::test_guest::{ApTask, BspTask, TestGuest};
 use crate::verdict::Testbed;
-use crate::{devices, map};
+use crate::{devices, map, stand_in};
 
 const HYPERVISOR_LEAF: u32 = 0x4000_0000;
 
@@ -49,6 +49,8 @@ struct CpuUnderTest {
     runner: Waker,
     /// In the order of [`Kind`].
     guests: [TestGuest; 3],
+    /// That of the vCPU of [`Kind::Closed`].
+    inbox: Option<Inbox>,
     /// The numbers and stacks of this CPU and of the next.
     cpus: [(usize, Extent); 2],
 }
@@ -113,7 +115,8 @@ impl CpuUnderTest {
             wakers.map(|wakers| TestGuest::new(wakers))
         };
         let guests = [guest(1)?, guest(1)?, guest(if own == next { 1 } else { 2 })?];
-        Ok(Self { runner: waker(common, next)?, guests, cpus: [own_cpu, next_cpu] })
+        let inbox = Kind::Closed.of(&guests).wakers.first().map(|vcpu| Inbox::new(vcpu.bell));
+        Ok(Self { runner: waker(common, next)?, guests, inbox, cpus: [own_cpu, next_cpu] })
     }
 }
 
@@ -152,9 +155,13 @@ impl<B: Backend> Builder<'_, B> {
         let ram = if kind == Kind::Open { &map::RAM[..] } else { &map::RAM[..1] };
         let config = describe(kind, control.wakers.len());
         let spec = &mut GuestSpec::new(&self.machine.pool, config, control.wakers)?;
-        let new_memory = GuestMemory::with_rom::<B::Nested>;
+        let (pool, mut space) = (&self.machine.pool, AddressSpaceBuilder::new(self.machine)?);
+        let mut memory = GuestMemory::new::<B::Nested>(pool, ram, self.machine.largest_page)?;
+        if let (Kind::Closed, [own], Some(inbox)) = (kind, control.wakers, &cpu.inbox) {
+            spec.passed = stand_in::pass(pool, &mut space, &mut memory, own.cpu, inbox)?;
+        }
         let BuiltGuest { mut space, guest, wakers } =
-            build_guest(self.machine, spec, ram, new_memory, runner, |_| Ok(()), Duration::ZERO)?;
+            build_guest(self.machine, spec, space, memory, runner, |_| Ok(()), Duration::ZERO)?;
         for ((index, (number, stack)), &own) in (0..=u8::MAX).zip(cpu.cpus).zip(wakers) {
             let vcpu = VcpuTask::new(&mut space.arena, guest, index)?;
             let task: &mut dyn Task<B, Cpu> = if index == 0 {

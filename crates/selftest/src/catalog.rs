@@ -1,7 +1,7 @@
 //! The list of tests.
 
 use crate::guest::{
-    debug, hypercalls, instructions, interrupts, isolation, memory, mmio, smp, stops,
+    debug, hypercalls, instructions, interrupts, isolation, memory, mmio, passthrough, smp, stops,
 };
 
 /// Each CPU has three guests, which differ in who may make hypercalls.
@@ -9,7 +9,7 @@ use crate::guest::{
 pub enum Kind {
     /// Any ring may. The guest also has RAM above 4 GiB.
     Open,
-    /// Nobody may.
+    /// Nobody may. The guest also has a passed function.
     Closed,
     /// Only ring 0 may. The guest has a second vCPU on the next CPU, if there is one.
     Pair,
@@ -141,6 +141,8 @@ pub static TESTS: &[Test] = &[
     test("ioapic-edge", interrupts::ioapic_edge),
     test("ioapic-level", interrupts::ioapic_level),
     test("pic", interrupts::pic),
+    Test { kind: Kind::Closed, ..test("passed-bar", passthrough::bar) },
+    Test { kind: Kind::Closed, ..test("passed-msi", passthrough::msi) },
     pair("smp-start", smp::start),
     pair("tsc-warp", smp::tsc_warp),
     pair("smp-wake", smp::wake),

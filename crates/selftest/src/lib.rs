@@ -28,6 +28,7 @@ mod load;
 mod map;
 mod report;
 mod runner;
+mod stand_in;
 mod test_guest;
 mod verdict;
 

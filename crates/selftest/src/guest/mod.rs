@@ -40,6 +40,7 @@ pub mod isolation;
 pub mod memory;
 pub mod mmio;
 mod ops;
+pub mod passthrough;
 pub mod smp;
 mod spec;
 pub mod stops;

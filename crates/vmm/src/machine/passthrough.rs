@@ -34,6 +34,7 @@ pub struct Wiring {
 }
 
 /// What a guest has of the machine's PCI functions. Internal to Hardtack's crates.
+#[derive(Clone, Copy)]
 pub enum Passed {
     /// It asks for none.
     None,
