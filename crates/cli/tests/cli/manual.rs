@@ -45,9 +45,12 @@ fn every_appliance_file_has_only_keys_and_values_that_the_builder_takes() {
             |block: &&str| ["[host", "[guests", "[net"].iter().any(|t| block.contains(t));
         for block in blocks(&text, "toml").filter(has_table) {
             // An excerpt may lack a guest, or one that has a network.
-            let text = format!("{block}\n[guests.another]\nkernel = 'kernel'\nnet = true\n");
+            // The chosen one has none, which might need a driver guest to be fetched.
+            let text = format!(
+                "{block}\n[guests.another]\nkernel = 'k'\nnet = true\n[guests.chosen]\nkernel = 'k'\n"
+            );
             fs::write(shell.0.path().join("manual.toml"), text).unwrap();
-            let (_, said) = shell.run("hardtack fetch manual.toml --guests another");
+            let (_, said) = shell.run("hardtack fetch manual.toml --guests chosen");
             assert!(said.starts_with("nothing to fetch"), "in {}: {said}", path.display());
             count += 1;
         }
