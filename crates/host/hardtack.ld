@@ -17,6 +17,9 @@ SECTIONS {
   . = ALIGN(4096);
   hardtack_constants = .;
   .rodata : { *(.rodata .rodata.*) }
+  .nmi_aborts : ALIGN(4) {
+    hardtack_nmi_aborts = .; KEEP(*(.nmi_aborts)) hardtack_nmi_aborts_end = .;
+  }
   .dynsym : { *(.dynsym) }
   .dynstr : { *(.dynstr) }
   .gnu.hash : { *(.gnu.hash) }

@@ -5,6 +5,7 @@ mod disk;
 mod driver_guest;
 pub mod firmware;
 pub mod host_build;
+mod interrupts;
 mod network;
 mod packages;
 pub mod pci;
@@ -80,6 +81,7 @@ const GUEST_KEYS: Keys = Keys {
         "memory",
         "cpus",
         "pin",
+        "interrupts",
         "restart",
         "backoff",
         "max_restarts",
@@ -163,6 +165,8 @@ pub struct Guest {
     pub firmware: Option<firmware::Firmware>,
     pub uefi_variables: Option<Spanned<manifest::Target>>,
     pub pci: pci::Pci,
+    /// Where it asks for direct interrupts, if it does.
+    pub direct: Option<SourceSpan>,
     /// Set if the builder has added it for a network.
     pub driver: Option<network::Driver>,
     pub kernel: Option<Spanned<String>>,
@@ -232,7 +236,9 @@ impl Config {
         driver_guest::append(&mut guests, networks.as_ref().map_or(&[], |it| &it.driver_guests))?;
         let host_build = file.read("host", host_build::read)?.unwrap_or_default();
         let features = host_build.features(networks.as_ref(), &guests)?;
-        let (trailer, package) = (pci::trailer(&guests, networks.as_deref())?, host_build.package);
+        let (mut trailer, package) =
+            (pci::trailer(&guests, networks.as_deref())?, host_build.package);
+        trailer.direct_interrupts = interrupts::direct_guests(&guests, host.cores)?.into();
         Ok(Self { host, microcode, networks, trailer, package, features, guests, start })
     }
 }
@@ -382,6 +388,7 @@ fn read_guest_keys(name: &Spanned<&str>, table: &Table) -> Result<Guest> {
         firmware: firmware::read(table)?,
         uefi_variables: table.read("uefi_variables", firmware::read_variables)?,
         pci: pci::read(table)?,
+        direct: interrupts::read(table)?,
         driver: None,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,

@@ -1,11 +1,13 @@
 //! The vendor-neutral interface that the AMD-V and VT-x backends implement.
 
 use core::fmt::Display;
+use core::sync::atomic::AtomicBool;
 
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, Format, FramePool, GuestMemory, OutOfMemory, PageSize};
 use hardtack_types::Vector;
 
+use crate::direct::DirectAccess;
 use crate::speculation::MitigationPlan;
 use crate::{Emulated, Exception, Exit, PostedInterruptDescriptor, State};
 
@@ -59,6 +61,23 @@ pub trait Backend: Sized + 'static {
     /// Creates a vCPU that can access `memory` and nothing else. It is pinned to the CPU that first
     /// runs it.
     fn vcpu(arena: &mut Arena, memory: &'static GuestMemory) -> Result<Self::Vcpu, OutOfMemory>;
+
+    /// Internal to Hardtack's crates. Whether a CPU with these features can run a
+    /// [`Backend::direct_vcpu`].
+    #[doc(hidden)]
+    fn has_direct_profile(_features: Self::Features) -> bool {
+        false
+    }
+
+    /// Internal to Hardtack's crates. Like [`Backend::vcpu`], for one that takes all of its CPU's
+    /// maskable interrupts, and is run by [`Vcpu::run_direct`].
+    #[doc(hidden)]
+    fn direct_vcpu(
+        arena: &mut Arena,
+        memory: &'static GuestMemory,
+    ) -> Result<Self::Vcpu, OutOfMemory> {
+        Self::vcpu(arena, memory)
+    }
 }
 
 /// Backend behaviour that depends on optional CPU features.
@@ -133,6 +152,27 @@ pub trait Vcpu: Sized + 'static {
         cpu: &mut Self::Backend,
         handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
     ) -> Exit;
+
+    /// Internal to Hardtack's crates. [`Vcpu::run`] for a [`Backend::direct_vcpu`], which lets the
+    /// host take no maskable interrupt. Whoever sets `bell` and then sends an NMI ends it.
+    ///
+    /// Any exit ends a `hlt` that has not exited itself, as an SMI does on a PC.
+    #[doc(hidden)]
+    #[inline]
+    fn run_direct(
+        &mut self,
+        cpu: &mut Self::Backend,
+        _bell: &AtomicBool,
+        handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Exit {
+        self.run(cpu, handle)
+    }
+
+    /// Internal to Hardtack's crates. Sets what a [`Backend::direct_vcpu`] does without an exit, which
+    /// after a reset is nothing. Any other vCPU ignores it.
+    #[doc(hidden)]
+    #[inline]
+    fn set_direct_access(&mut self, _access: DirectAccess) {}
 
     /// Saves the guest registers that are still loaded in the CPU, so that another vCPU can run.
     fn unload(&mut self, cpu: &mut Self::Backend);

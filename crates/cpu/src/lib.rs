@@ -22,6 +22,8 @@ mod clock;
 pub mod code;
 mod compat;
 pub mod cpuid;
+#[doc(hidden)]
+pub mod direct;
 mod emulated;
 mod errata;
 mod exit;

@@ -1,8 +1,11 @@
 //! What the run loop needs of the machine.
 
-use hardtack_types::Instant;
+use core::sync::atomic::AtomicBool;
+
+use hardtack_types::{Instant, Vector};
 
 use crate::Clock;
+use crate::direct::ApicTimerInfo;
 
 /// The APIC ID of a host CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,4 +67,34 @@ pub trait Platform {
     fn host_time(&self) -> Instant {
         self.clock().at(self.read_tsc())
     }
+
+    /// Gives this CPU's APIC to a guest for [direct interrupts](crate::direct), unless that has been
+    /// done. From then on [`Platform::kick`] reaches this CPU by NMI, and the host must not use its
+    /// timer or take its interrupts. Internal to Hardtack's crates, as are the methods below.
+    #[doc(hidden)]
+    fn lend_apic(&mut self) -> ApicTimerInfo {
+        ApicTimerInfo::default()
+    }
+
+    /// Stops the lent APIC's timer, and drops all that it has requested and in service.
+    #[doc(hidden)]
+    fn reset_lent_apic(&mut self) {}
+
+    /// Reads an MSR of the lent APIC.
+    #[doc(hidden)]
+    fn read_lent_apic(&self, _msr: u32) -> u64 {
+        0
+    }
+
+    /// Writes one that a guest may be given, or the guest's part of the timer's LVT entry or the SVR.
+    #[doc(hidden)]
+    fn write_lent_apic(&self, _msr: u32, _value: u64) {}
+
+    /// Raises a guest's `vector` on `cpu`, if that has lent its APIC.
+    #[doc(hidden)]
+    fn raise(&self, _cpu: ApicId, _vector: Vector) {}
+
+    /// On a CPU that has lent its APIC: halts until an NMI, unless `bell` is set.
+    #[doc(hidden)]
+    fn wait_for_nmi(&mut self, _bell: &AtomicBool) {}
 }

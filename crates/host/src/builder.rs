@@ -13,10 +13,11 @@ use hardtack_types::{KIB, low8};
 use hardtack_vdev::rtc;
 use hardtack_vmm::device::Attach;
 use hardtack_vmm::hypercall::Hypercalls;
-use hardtack_vmm::{BuildError, TaskSlot, VcpuTask, Waker};
+use hardtack_vmm::{BuildError, DeviceTask, TaskSlot, VcpuTask, Waker};
 
 use crate::address_space::{AddressSpaceBuilder, TASK_STACK};
 use crate::cpu_info::CpuInfo;
+use crate::direct;
 use crate::guest::{BuiltGuest, GuestSpec, build_guest};
 use crate::job::{CpuJob, Epilogue, JobGroup};
 use crate::plan::BootPlan;
@@ -48,8 +49,19 @@ pub(crate) fn build<B: Backend, H: Hypercalls>(
 ) -> Result<&'static mut [CpuJob<B>], BuildError> {
     let (common, io) = (Arena::new(&machine.pool), AddressSpaceBuilder::new(machine)?);
     let mut builder = Builder { machine, common, io, guests: heapless::Vec::new() };
+    let has_profile = |cpu| {
+        let found = cpus.reports().find(|&(id, _)| id == cpu);
+        found.and_then(|(_, info)| info.features).is_some_and(B::has_direct_profile)
+    };
+    let mut direct = 0;
+    if cfg!(feature = "direct-interrupts")
+        && let Some(trailer) = plan.trailer(&machine.pool)?
+    {
+        direct = direct::grant(machine, plan, trailer.direct_interrupts.get(), &has_profile);
+    }
+    let new_memory = GuestMemory::with_rom::<B::Nested>;
     let (mut services, epilogue) =
-        builder.build_services_and_guests(plan, GuestMemory::with_rom::<B::Nested>, attach)?;
+        builder.build_services_and_guests(plan, direct, new_memory, attach)?;
     let Builder { common, io, guests, .. } = &mut builder;
     let (group, mut idle) = (JobGroup::new(common)?, AddressSpaceBuilder::new(machine)?);
 
@@ -58,13 +70,19 @@ pub(crate) fn build<B: Backend, H: Hypercalls>(
         Arena::new(&machine.pool).try_map(each_cpu, |_, (number, ((id, info), stack))| {
             machine.prefer_node(machine.node_of(id));
             let mut slots = heapless::Vec::<_, { limit::GUESTS + services::COUNT }>::new();
-            for BuiltGuest { space, guest, wakers } in guests.iter_mut() {
+            for BuiltGuest { space, guest, wakers, device_task } in guests.iter_mut() {
                 if let Some((index, waker)) =
                     wakers.iter().enumerate().find(|(_, vcpu)| vcpu.cpu == id)
                 {
                     let task = VcpuTask::<B, H>::new(&mut space.arena, guest, low8(index as u64))?;
                     let domain = space.domain(stack, TASK_STACK)?;
                     slots.extend([TaskSlot::vcpu(task, domain, waker.bell)]);
+                }
+                if let Some(Waker { bell, .. }) = device_task.filter(|task| task.cpu == id)
+                    && let Some(task) = DeviceTask::new(guest)
+                {
+                    let task = space.arena.place(task)?;
+                    slots.extend([TaskSlot::io(task, space.domain(stack, TASK_STACK)?, bell)]);
                 }
             }
             let is_io = number == usize::from(plan.placement.io);
@@ -89,11 +107,13 @@ pub(crate) fn build<B: Backend, H: Hypercalls>(
 
 impl Builder<'_> {
     /// The part that is the same on either backend. The services take their RAM before the guests
-    /// do, since some controllers reach only the low 4 GiB.
+    /// do, since some controllers reach only the low 4 GiB. `direct` has a bit for each guest with direct
+    /// interrupts.
     #[inline(never)]
     fn build_services_and_guests(
         &mut self,
         plan: &BootPlan,
+        direct: u64,
         new_memory: NewMemory,
         attach: Attach,
     ) -> Result<(&'static mut [ServiceTask], Epilogue), BuildError> {
@@ -109,6 +129,10 @@ impl Builder<'_> {
         })?;
 
         let console = Waker { bell: &IO_BELL, cpu: plan.apic_id(plan.placement.io) };
+        for (_, spec) in specs.iter_mut().enumerate().filter(|(index, _)| direct >> index & 1 != 0)
+        {
+            spec.device_task = Some(Waker { bell: common.place(Doorbell::new())?, ..console });
+        }
         machine.prefer_node(machine.node_of(console.cpu));
         let shutdown = &*common.place(MachineShutdown::default())?;
         let setup = &mut Setup::new(machine, plan, io, specs, shutdown)?;

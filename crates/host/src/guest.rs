@@ -16,6 +16,8 @@ pub struct GuestSpec {
     /// Its console rings and statistics.
     pub channel: &'static ControlChannel,
     pub(crate) wakers: &'static [Waker],
+    /// Present if it has direct interrupts.
+    pub device_task: Option<Waker>,
     pub(crate) nics: Nics,
     pub(crate) disks: BlockChannels,
     /// If it has `pci`: its functions, unless it cannot have them all.
@@ -40,6 +42,7 @@ impl GuestSpec {
             config,
             channel,
             wakers,
+            device_task: None,
             nics,
             disks,
             #[cfg(feature = "passthrough")]
@@ -58,6 +61,8 @@ pub struct BuiltGuest<'pool> {
     pub guest: &'static Guest,
     /// Its vCPUs' doorbells and CPUs.
     pub wakers: &'static [Waker],
+    /// Those of its device task, if it has direct interrupts.
+    pub device_task: Option<Waker>,
 }
 
 /// Builds the guest of `spec`, in `space` and with `memory`. `date` is when the host's clock began.
@@ -93,6 +98,7 @@ pub fn build_guest<'pool>(
         date,
         clock_start: machine.clock_start,
     };
-    let guest = Guest::with_pci(&mut space.arena, parts, spec.wakers, spec.passed)?;
-    Ok(BuiltGuest { space, guest, wakers: spec.wakers })
+    let GuestSpec { wakers, passed, device_task, .. } = *spec;
+    let guest = Guest::with_hardware(&mut space.arena, parts, wakers, passed, device_task)?;
+    Ok(BuiltGuest { space, guest, wakers, device_task })
 }

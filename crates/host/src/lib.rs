@@ -47,6 +47,7 @@ mod banner;
 mod bring_up;
 mod builder;
 mod cpu_info;
+mod direct;
 mod guest;
 mod job;
 #[cfg(feature = "passthrough")]
@@ -74,6 +75,7 @@ pub mod parts {
     pub use crate::address_space::{AddressSpaceBuilder, TASK_STACK};
     pub use crate::bring_up::bring_up;
     pub use crate::cpu_info::CpuInfo;
+    pub use crate::direct::obstacle_to_direct_interrupts;
     pub use crate::guest::{BuiltGuest, GuestSpec, build_guest};
     pub use crate::job::{CpuJob, Epilogue, JobGroup};
     #[cfg(feature = "storage")]

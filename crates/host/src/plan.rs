@@ -4,11 +4,14 @@ use core::fmt::{self, Display};
 
 use hardtack_cpu::ApicId;
 use hardtack_manifest::network::Label;
-use hardtack_manifest::{Guest, Payload, limit};
-use hardtack_mmu::Arena;
+use hardtack_manifest::trailer::Trailer;
+use hardtack_manifest::{CHUNK, Error, Guest, Part, Payload, limit};
+use hardtack_mmu::{Arena, FramePool};
 use hardtack_placement::{HostCpu, Placement, Request, place};
 use hardtack_platform::{MAX_CPUS, Machine, fatal};
 use hardtack_types::MIB;
+use hardtack_vmm::BuildError;
+use zerocopy::TryFromBytes;
 
 pub(crate) struct BootPlan {
     pub payload: Payload<'static>,
@@ -35,6 +38,16 @@ impl BootPlan {
         let requests: heapless::Vec<_, { limit::GUESTS }> = requests.collect();
         let placement = or_fatal(place(&topology, payload.host().cores, &requests));
         Self { payload, guests, placement, apic_ids }
+    }
+
+    /// The settings in the payload's trailer, if it has one.
+    pub fn trailer(&self, pool: &FramePool) -> Result<Option<&'static Trailer>, BuildError> {
+        let Some(extent) = self.payload.trailer() else { return Ok(None) };
+        let chunk = Arena::new(pool).zeroed::<[u8; CHUNK]>()?;
+        let section = self.payload.section(extent);
+        section.and_then(|it| it.read_chunk(0, chunk)).map_err(BuildError::Payload)?;
+        let damaged = |_| BuildError::Payload(Error::Damaged(Part::Manifest));
+        Ok(Some(Trailer::try_ref_from_prefix(chunk).map_err(damaged)?.0))
     }
 
     /// The APIC ID of a CPU that the placement names.

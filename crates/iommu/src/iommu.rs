@@ -201,6 +201,27 @@ impl Iommu {
         self.remap(pool, source, vector, cpu)
     }
 
+    /// Makes a `message` that [`Self::remap_msi`] gave `function` raise a vector on a CPU, or nothing.
+    /// The caller must map the arena, the [registers](Self::registers) and
+    /// [`Self::interrupt_pages`].
+    pub fn retarget_msi(
+        &mut self,
+        function: Address,
+        message: (u32, u16),
+        target: Option<(u8, ApicId)>,
+    ) -> Result<(), Error> {
+        let device = self.devices.iter().find(|device| device.address == function);
+        let found = device.and_then(|it| Some((self.units.get_mut(it.unit)?, &it.requesters)));
+        let (unit, requesters) = found.ok_or(Error::NotCovered(function))?;
+        unit.driver.retarget(requesters, message, target)
+    }
+
+    /// The table of the interrupts of `function`, unless that is in the arena.
+    pub fn interrupt_pages(&self, function: Address) -> Option<Extent> {
+        let device = self.device(function)?;
+        self.units.get(device.unit)?.driver.interrupt_pages(&device.requesters)
+    }
+
     /// Collects the units' faults, and returns one that is due to be logged.
     pub fn poll_faults(&mut self, now: Instant) -> Option<Report> {
         for (number, UnitState { driver, segment, .. }) in self.units.iter_mut().enumerate() {

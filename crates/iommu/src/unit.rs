@@ -107,6 +107,19 @@ pub trait Unit: Send {
         cpu: ApicId,
     ) -> Result<(u32, u16), Error>;
 
+    /// Makes a `message` that [`Self::remap`] gave `source` raise a vector on a CPU, or nothing.
+    fn retarget(
+        &mut self,
+        source: &Requesters,
+        message: (u32, u16),
+        target: Option<(u8, ApicId)>,
+    ) -> Result<(), Error>;
+
+    /// The interrupt table that `source` has outside the unit's arena, if any.
+    fn interrupt_pages(&self, _source: &Requesters) -> Option<Extent> {
+        None
+    }
+
     /// Takes back every interrupt that `source` was given.
     fn revoke_interrupts(&mut self, source: &Requesters) -> Result<(), Error>;
 

@@ -25,6 +25,8 @@ pub struct Trailer {
     pub pci: BoundedVec<PciItem, ALL_FUNCTIONS>,
     /// A bit for each guest that may have functions which are not isolated from others'.
     pub unchecked_isolation: U64,
+    /// A bit for each guest that asks for direct interrupts.
+    pub direct_interrupts: U64,
 }
 
 /// One item of a guest's `pci`.

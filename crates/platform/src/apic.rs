@@ -8,6 +8,7 @@ use hardtack_mmu::Extent;
 use hardtack_types::{PAGE_SIZE, join32, low32, to_usize};
 
 use crate::cpu_registers::{CpuRegisters, ThisCpu};
+use crate::lent_apic;
 
 /// The host's vectors, beside [`PostedInterruptDescriptor::NOTIFICATION`]. No other module picks
 /// one. The serial port and the power button share the first.
@@ -46,7 +47,7 @@ const BASE_BOOT_CPU: u64 = 1 << 8;
 const BASE_X2APIC: u64 = 1 << 10;
 const BASE_ENABLE: u64 = 1 << 11;
 const BASE_ADDRESS: u64 = 0x000f_ffff_ffff_f000;
-const SOFTWARE_ENABLE: u32 = 1 << 8;
+pub(crate) const SOFTWARE_ENABLE: u32 = 1 << 8;
 /// The number of LVT_THERMAL among the entries.
 const THERMAL_ENTRY: u32 = 5;
 pub(crate) const DELIVERY_MODE: u32 = 7 << 8;
@@ -56,8 +57,9 @@ const INIT: u32 = 5 << 8;
 const STARTUP: u32 = 6 << 8;
 const SENDING: u32 = 1 << 12;
 const ASSERT: u32 = 1 << 14;
-const MASKED: u32 = 1 << 16;
-const TSC_DEADLINE_MODE: u32 = 2 << 17;
+pub(crate) const MASKED: u32 = 1 << 16;
+pub(crate) const PERIODIC: u32 = 1 << 17;
+pub(crate) const TSC_DEADLINE_MODE: u32 = 2 << 17;
 const ALL_OTHERS: u32 = 3 << 18;
 const DIVIDE_BY_ONE: u32 = 0xb;
 
@@ -142,7 +144,7 @@ impl LocalApic {
 
     /// Enables the APIC, with nothing in service and every source masked but NMIs and the
     /// firmware's.
-    fn reset(self) {
+    pub(crate) fn reset(self) {
         const OFF: u32 = MASKED | SPURIOUS_VECTOR;
         let base = ThisCpu.read(msr::APIC_BASE).unwrap_or(0);
         self.write(SPURIOUS, SOFTWARE_ENABLE | SPURIOUS_VECTOR);
@@ -158,6 +160,10 @@ impl LocalApic {
         self.write(LVT_LINT1, if base & BASE_BOOT_CPU != 0 { NMI } else { NMI | MASKED });
         self.write(DIVIDE, DIVIDE_BY_ONE);
         // A kernel that left by kexec may have been in the middle of interrupts.
+        self.end_all_interrupts();
+    }
+
+    pub(crate) fn end_all_interrupts(self) {
         for word in (IN_SERVICE..).step_by(0x10).take(8) {
             (0..self.read(word).count_ones()).for_each(|_| self.send_eoi());
         }
@@ -208,7 +214,19 @@ impl LocalApic {
 
     #[inline]
     pub(crate) fn kick(self, cpu: ApicId) {
-        self.send(cpu, WAKE_VECTOR);
+        if !lent_apic::is_lent(cpu) {
+            self.send(cpu, WAKE_VECTOR);
+        } else if lent_apic::claim_kick(cpu) {
+            self.send(cpu, NMI);
+        }
+    }
+
+    /// Raises a guest's `vector` on `cpu`, if that has lent its APIC.
+    #[inline(always)]
+    pub fn raise_direct(self, cpu: ApicId, vector: u8) {
+        if lent_apic::is_lent(cpu) {
+            self.send(cpu, vector.into());
+        }
     }
 
     #[inline]

@@ -1,12 +1,13 @@
 //! One host CPU: its initial control registers and MSRs, and the [`Platform`] that tasks run on.
 
 use core::arch::asm;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
+use hardtack_cpu::direct::{ApicTimerInfo, x2apic};
 use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, dr7, efer};
 use hardtack_cpu::{ApicId, Clock, Platform, cpuid, msr};
-use hardtack_types::Instant;
+use hardtack_types::{Instant, Vector};
 
 use crate::apic::LocalApic;
 use crate::cpu_registers::{CpuRegisters, ThisCpu};
@@ -14,7 +15,7 @@ use crate::heartbeat::Heartbeat;
 use crate::percpu::PerCpu;
 use crate::timer::{ApicTimer, Clocks, Timer};
 use crate::wait::wait;
-use crate::{entropy, errata, lockup_detector, mce, msr_reset, traps, tsc};
+use crate::{calibrate, entropy, errata, lent_apic, lockup_detector, mce, msr_reset, traps, tsc};
 
 const LFENCE_SERIALIZES: u64 = 1 << 1;
 /// As at reset, but that entry 1 is write-combining, as address spaces expect.
@@ -54,6 +55,8 @@ pub fn prepare_cpu() {
 pub struct Cpu {
     timer: Timer<ApicTimer>,
     heartbeat: &'static Heartbeat,
+    /// Present while its APIC is a guest's.
+    lent: Option<ApicTimerInfo>,
 }
 
 impl Cpu {
@@ -62,7 +65,27 @@ impl Cpu {
         local.install();
         apic.start_timer(clocks.one_shot.is_none());
         let interrupts = &local.timer_interrupts;
-        Self { timer: Timer::new(ApicTimer { apic, clocks, interrupts }), heartbeat }
+        Self { timer: Timer::new(ApicTimer { apic, clocks, interrupts }), heartbeat, lent: None }
+    }
+
+    /// Undoes [`Platform::lend_apic`], once nothing sends this CPU a guest's vectors any more. This is
+    /// for the self-test. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn reclaim_apic(&mut self) {
+        if self.lent.take().is_some() {
+            let ApicTimer { apic, clocks, .. } = self.timer.hardware;
+            lent_apic::reset();
+            apic.reset();
+            lent_apic::set_lent(false);
+            *self = Self::new(apic, clocks);
+        }
+    }
+
+    /// Whether its APIC is a guest's. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_lent_apic(&self) -> bool {
+        cfg!(feature = "direct-interrupts") && self.lent.is_some()
     }
 
     /// Sets whether the lockup detector expects [heartbeats](Platform::beat) from this CPU.
@@ -133,5 +156,42 @@ impl Platform for Cpu {
 
     fn tscs_agree(&self) -> bool {
         tsc::all_agree()
+    }
+
+    fn lend_apic(&mut self) -> ApicTimerInfo {
+        if self.lent.is_none() && lent_apic::set_lent(true) {
+            let ApicTimer { apic, clocks, .. } = self.timer.hardware;
+            lent_apic::write(x2apic::LVT_TIMER, crate::apic::MASKED.into());
+            let measured = || calibrate::apic_hz(apic, clocks.tsc.hz());
+            let hz = clocks.one_shot.map(|timer| timer.hz()).or_else(measured).unwrap_or(0);
+            self.lent = Some(ApicTimerInfo { hz, has_deadline: clocks.one_shot.is_none() });
+        }
+        self.lent.unwrap_or_default()
+    }
+
+    fn reset_lent_apic(&mut self) {
+        if self.has_lent_apic() {
+            lent_apic::reset();
+        }
+    }
+
+    fn read_lent_apic(&self, msr: u32) -> u64 {
+        msr::try_read(msr).unwrap_or(0)
+    }
+
+    #[inline]
+    fn write_lent_apic(&self, msr: u32, value: u64) {
+        if self.has_lent_apic() {
+            lent_apic::write(msr, value);
+        }
+    }
+
+    #[inline(always)]
+    fn raise(&self, cpu: ApicId, vector: Vector) {
+        self.timer.hardware.apic.raise_direct(cpu, vector.0);
+    }
+
+    fn wait_for_nmi(&mut self, bell: &AtomicBool) {
+        lent_apic::wait_for_nmi(bell);
     }
 }

@@ -35,6 +35,7 @@ mod heartbeat;
 mod image;
 mod interrupts;
 mod ioapic;
+mod lent_apic;
 mod lockup_detector;
 mod machine;
 mod mce;
@@ -94,6 +95,7 @@ pub mod internal {
     pub use crate::guest_vectors::{GUEST_VECTORS, claim_vectors};
     pub use crate::image::{constant, host_range, physical_limit};
     pub use crate::ioapic::mask_all_interrupts;
+    pub use crate::lent_apic::LENDING_LIMIT;
     pub use crate::machine::{BootPath, Firmware};
     pub use crate::park::{MAY_SLEEP_DEEPLY, park};
     pub use crate::pci::functions as pci_functions;

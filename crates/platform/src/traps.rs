@@ -20,7 +20,7 @@ use crate::gdt::{CODE64, DATA, GDT};
 use crate::image::{self, symbol};
 use crate::interrupts::{self, IO_BELL};
 use crate::power::{Power, PowerAction};
-use crate::{guest_vectors, mce, wait};
+use crate::{guest_vectors, lent_apic, mce, wait};
 
 const STUB_SIZE: u64 = 16;
 const INTERRUPT_GATE: u64 = 0x8e << 40;
@@ -29,7 +29,15 @@ const EXCEPTIONS: [&str; 22] = [
     "#PF", "15", "#MF", "#AC", "#MC", "#XM", "#VE", "#CP",
 ];
 
-static IDT: [[AtomicU64; 2]; 256] = [const { [const { AtomicU64::new(0) }; 2] }; 256];
+/// An APIC refuses lower vectors, and delivers any other as if it were no exception's.
+const FIRST_APIC_VECTOR: u8 = 16;
+
+type Idt<const GATES: usize> = [[AtomicU64; 2]; GATES];
+
+static IDT: Idt<256> = [const { [const { AtomicU64::new(0) }; 2] }; _];
+/// For [`swallow_interrupt`].
+static DRAIN_IDT: Idt<{ if cfg!(feature = "direct-interrupts") { 256 } else { 0 } }> =
+    [const { [const { AtomicU64::new(0) }; 2] }; _];
 
 #[cfg(target_os = "none")]
 core::arch::global_asm!(
@@ -41,11 +49,11 @@ core::arch::global_asm!(
     xapic = sym apic::XAPIC,
 );
 
-/// Gives this CPU the host's GDT and IDT.
-pub(crate) fn install() {
-    for (vector, [low, high]) in (0..=u8::MAX).zip(&IDT) {
+fn fill(idt: &[[AtomicU64; 2]], is_for_draining: bool) {
+    for (vector, [low, high]) in (0..=u8::MAX).zip(idt) {
         let stub = symbol!(hardtack_traps).wrapping_add(u64::from(vector).wrapping_mul(STUB_SIZE));
         let handler = match vector {
+            FIRST_APIC_VECTOR.. if is_for_draining => symbol!(hardtack_swallow),
             ..=apic::LAST_TRAP => stub,
             apic::TIMER_VECTOR => symbol!(hardtack_timer),
             _ => symbol!(hardtack_wake),
@@ -54,6 +62,23 @@ pub(crate) fn install() {
         low.store(offset | u64::from(CODE64) << 16 | INTERRUPT_GATE, Ordering::Relaxed);
         high.store(handler >> 32, Ordering::Relaxed);
     }
+}
+
+/// Takes one of a guest's pending interrupts, if there is one, and leaves it in service. The guest
+/// chose the vector, so even that of #MC or #AC does nothing meanwhile.
+pub(crate) fn swallow_interrupt() {
+    let (drain, own) = (DescriptorTablePointer::new(&DRAIN_IDT), DescriptorTablePointer::new(&IDT));
+    // SAFETY: only a host with direct interrupts comes here, so `install` has filled both tables. They
+    // differ in gates that lead to a handler which changes nothing but IF.
+    unsafe {
+        asm!("lidt [{}]", "sti", "nop", "cli", "lidt [{}]", in(reg) &drain, in(reg) &own);
+    }
+}
+
+/// Gives this CPU the host's GDT and IDT.
+pub(crate) fn install() {
+    fill(&IDT, false);
+    fill(&DRAIN_IDT, true);
     // SAFETY: both tables are statics, which every address space maps, and the segments are flat.
     unsafe {
         lgdt(&DescriptorTablePointer::new(&GDT));
@@ -107,6 +132,7 @@ extern "sysv64" fn trap(frame: &mut Frame) {
                 frame.rflags &= !rflags::IF;
             }
         }
+        (vector::NMI, _) if lent_apic::answer_kick(&mut frame.rip) => {}
         (vector::NMI, _) => interrupts::nmi_arrived(),
         (vector::MC, _) => mce::machine_check(),
         (vector::UD, _) if frame.rip == fatal::vmxoff as *const () as u64 => {

@@ -59,3 +59,9 @@ hardtack_wake:
     pop rcx
     pop rax
     iretq
+
+// Returns with interrupts off, and without an EOI.
+.globl hardtack_swallow
+hardtack_swallow:
+    btr dword ptr [rsp + 16], 9
+    iretq

@@ -1,28 +1,32 @@
-//! Giving each CPU three test guests. Its runner, and a second vCPU, go on the next CPU.
+//! Giving each CPU four test guests. Its runner, and a second vCPU, go on the next CPU.
 
 use core::time::Duration;
 
 use hardtack::parts::{AddressSpaceBuilder, BuiltGuest, CpuInfo, CpuJob, Epilogue, GuestSpec};
-use hardtack::parts::{JobGroup, TASK_STACK, bring_up, build_guest};
+use hardtack::parts::{JobGroup, TASK_STACK, bring_up, build_guest, obstacle_to_direct_interrupts};
 use hardtack_cpu::{ApicId, Backend, cpuid};
 use hardtack_manifest::{Entry, Hypercalls, Restart};
 use hardtack_mmu::{Access, Arena, Extent, GuestMemory, OutOfMemory};
 use hardtack_platform::{Cpu, Cpus, Machine, fatal, halt};
 use hardtack_sync::{Doorbell, Inbox};
 use hardtack_types::{low8, low32};
-use hardtack_vmm::{BuildError, ControlChannel, Task, TaskSlot, VcpuTask, Waker};
+use hardtack_vmm::{BuildError, ControlChannel, DeviceTask, Task, TaskSlot, VcpuTask, Waker};
 
-use crate::catalog::Kind;
+use crate::calls::Calls;
+use crate::catalog::{KINDS, Kind};
 use crate::report::{Progress, Tests};
 use crate::runner::{Runner, RunnerConfig, say};
-use crate::test_guest::{ApTask, BspTask, TestGuest};
+use crate::test_guest::{BspTask, HelperTask, TestGuest};
 use crate::verdict::Testbed;
 use crate::{devices, map, stand_in};
 
 const HYPERVISOR_LEAF: u32 = 0x4000_0000;
 
-/// A CPU's tasks, while they are being gathered: three BSPs, and the previous CPU's AP and runner.
-type Slots<B> = heapless::Vec<TaskSlot<B, Cpu>, 5>;
+/// A CPU's tasks, while they are being gathered: its BSPs, and earlier CPUs' APs, device task and runner.
+type Slots<B> = heapless::Vec<TaskSlot<B, Cpu>, { KINDS + 4 }>;
+
+/// A CPU's APIC ID, number and stack.
+type Place = (ApicId, (usize, Extent));
 
 /// Runs the self-test on backend `B`.
 pub fn start<B: Backend>(mut machine: Machine) -> ! {
@@ -38,7 +42,7 @@ pub fn start<B: Backend>(mut machine: Machine) -> ! {
     }
     let listed = devices::report(&machine, cpus.id(0).unwrap_or_default()).map_err(Into::into);
     let jobs = listed.and_then(|()| build(&machine, &cpus, tests)).unwrap_or_else(|_| {
-        fatal(format_args!("too little RAM: the self-test needs 12 MiB for each CPU: add RAM"))
+        fatal(format_args!("too little RAM: the self-test needs 16 MiB for each CPU: add RAM"))
     });
     cpus.launch(jobs.iter_mut().map(|job| job as _))
 }
@@ -48,11 +52,11 @@ pub fn start<B: Backend>(mut machine: Machine) -> ! {
 struct CpuUnderTest {
     runner: Waker,
     /// In the order of [`Kind`].
-    guests: [TestGuest; 3],
+    guests: [TestGuest; KINDS],
     /// That of the vCPU of [`Kind::Closed`].
     inbox: Option<Inbox>,
-    /// The numbers and stacks of this CPU and of the next.
-    cpus: [(usize, Extent); 2],
+    /// This CPU and the next two.
+    cpus: [Place; 3],
 }
 
 struct Builder<'a, B: Backend> {
@@ -82,9 +86,14 @@ fn build<B: Backend>(
         }
     })?;
     let group = JobGroup::new(&mut common)?;
-    let pairs = all.iter().zip(all.iter().cycle().skip(1));
-    let under_test =
-        &*common.try_map(pairs, |common, (&own, &next)| CpuUnderTest::new(common, own, next))?;
+    let no_direct = cpus.reports().enumerate().find_map(|(number, (id, info))| {
+        obstacle_to_direct_interrupts(machine, id, B::has_direct_profile(info.features(number)))
+    });
+    let ring = |skipped| all.iter().copied().cycle().skip(skipped);
+    let under_test = &*common
+        .try_map(all.iter().zip(ring(1)).zip(ring(2)), |common, ((&a, b), c)| {
+            CpuUnderTest::new(common, [a, b, c], no_direct.is_none())
+        })?;
     let slots = common.collect(all.iter().map(|_| Slots::new()))?;
 
     let mut builder = Builder { machine, common, progress, slots };
@@ -92,7 +101,7 @@ fn build<B: Backend>(
     for (number, ((id, info), (cpu, next))) in cpus.reports().zip(pairs).enumerate() {
         machine.prefer_node(machine.node_of(id));
         let abilities = B::abilities(info.features(number));
-        let testbed = Testbed { abilities, alone: all.len() == 1, qemu: is_qemu() };
+        let testbed = Testbed { abilities, cpus: all.len(), no_direct, qemu: is_qemu() };
         builder.build_tests(cpu, next.runner, testbed)?;
     }
     let each_cpu = builder.slots.iter_mut().zip(cpus.reports()).enumerate();
@@ -102,21 +111,24 @@ fn build<B: Backend>(
 }
 
 impl CpuUnderTest {
-    /// Each CPU is given as its APIC ID, its number and its stack.
-    fn new(
-        common: &mut Arena,
-        (own, own_cpu): (ApicId, (usize, Extent)),
-        (next, next_cpu): (ApicId, (usize, Extent)),
-    ) -> Result<Self, OutOfMemory> {
+    fn new(common: &mut Arena, cpus: [Place; 3], has_direct: bool) -> Result<Self, OutOfMemory> {
+        let [own, next, third] = cpus.map(|(id, _)| id);
         let waker =
             |common: &mut Arena, cpu| Ok(Waker { bell: common.place(Doorbell::new())?, cpu });
-        let mut guest = |vcpus| {
-            let wakers = common.try_map([own, next].into_iter().take(vcpus), waker);
-            wakers.map(|wakers| TestGuest::new(wakers))
+        let device_task = (has_direct && own != next).then(|| waker(common, next)).transpose()?;
+        let mut guest = |second: ApicId, device_task| {
+            let cpus = [own, second].into_iter().take(if second == own { 1 } else { 2 });
+            common.try_map(cpus, waker).map(|wakers| TestGuest::new(wakers, device_task))
         };
-        let guests = [guest(1)?, guest(1)?, guest(if own == next { 1 } else { 2 })?];
+        let guests =
+            [guest(own, None)?, guest(own, None)?, guest(next, None)?, guest(third, device_task)?];
         let inbox = Kind::Closed.of(&guests).wakers.first().map(|vcpu| Inbox::new(vcpu.bell));
-        Ok(Self { runner: waker(common, next)?, guests, inbox, cpus: [own_cpu, next_cpu] })
+        Ok(Self { runner: waker(common, next)?, guests, inbox, cpus })
+    }
+
+    /// The number and the stack of the one of its CPUs that `waker` names.
+    fn place_of(&self, waker: Waker) -> (usize, Extent) {
+        self.cpus.iter().find(|(id, _)| *id == waker.cpu).unwrap_or(&self.cpus[0]).1
     }
 }
 
@@ -135,8 +147,9 @@ impl<B: Backend> Builder<'_, B> {
             space.map(Extent::holding(channel), Access::Data)?;
             Ok::<_, BuildError>(channel)
         };
-        let channels = [build(Kind::Open)?, build(Kind::Closed)?, build(Kind::Pair)?];
-        let ([(number, _), (next_cpu, stack)], own) = (cpu.cpus, cpu.runner);
+        let channels =
+            [build(Kind::Open)?, build(Kind::Closed)?, build(Kind::Pair)?, build(Kind::Direct)?];
+        let ([(_, (number, _)), (_, (next_cpu, stack)), _], own) = (cpu.cpus, cpu.runner);
         let (guests, progress) = (&cpu.guests, self.progress);
         let config = RunnerConfig { number, testbed, guests, channels, own, next, progress };
         let task = space.arena.place(Runner::new(config))?;
@@ -157,13 +170,21 @@ impl<B: Backend> Builder<'_, B> {
         let spec = &mut GuestSpec::new(&self.machine.pool, config, control.wakers)?;
         let (pool, mut space) = (&self.machine.pool, AddressSpaceBuilder::new(self.machine)?);
         let mut memory = GuestMemory::new::<B::Nested>(pool, ram, self.machine.largest_page)?;
-        if let (Kind::Closed, [own], Some(inbox)) = (kind, control.wakers, &cpu.inbox) {
+        if let (Kind::Closed | Kind::Direct, [own, ..]) = (kind, control.wakers) {
+            let inbox = cpu.inbox.as_ref().filter(|_| kind == Kind::Closed);
             spec.passed = stand_in::pass(pool, &mut space, &mut memory, own.cpu, inbox)?;
         }
-        let BuiltGuest { mut space, guest, wakers } =
+        spec.device_task = control.device_task;
+        let BuiltGuest { mut space, guest, wakers, device_task } =
             build_guest(self.machine, spec, space, memory, runner, |_| Ok(()), Duration::ZERO)?;
-        for ((index, (number, stack)), &own) in (0..=u8::MAX).zip(cpu.cpus).zip(wakers) {
-            let vcpu = VcpuTask::new(&mut space.arena, guest, index)?;
+        if let Some((task, own)) = DeviceTask::new(guest).zip(device_task) {
+            let ((number, stack), task) = (cpu.place_of(own), space.arena.place(task)?);
+            let task = space.arena.place(HelperTask { task, control, progress, own })?;
+            self.add(number, TaskSlot::io(task, space.domain(stack, TASK_STACK)?, own.bell));
+        }
+        for (index, &own) in (0..=u8::MAX).zip(wakers) {
+            let (number, stack) = cpu.place_of(own);
+            let vcpu = VcpuTask::<B, Calls>::new(&mut space.arena, guest, index)?;
             let task: &mut dyn Task<B, Cpu> = if index == 0 {
                 space.arena.place(BspTask {
                     vcpu,
@@ -177,7 +198,7 @@ impl<B: Backend> Builder<'_, B> {
                     to_load: None,
                 })?
             } else {
-                space.arena.place(ApTask { vcpu, progress })?
+                space.arena.place(HelperTask { task: vcpu, control, progress, own })?
             };
             self.add(number, TaskSlot::vcpu(task, space.domain(stack, TASK_STACK)?, own.bell));
         }
@@ -202,7 +223,7 @@ fn describe(kind: Kind, cpus: usize) -> hardtack_manifest::Guest {
         hypercalls: match kind {
             Kind::Open => Hypercalls::User,
             Kind::Closed => Hypercalls::Off,
-            Kind::Pair => Hypercalls::Kernel,
+            Kind::Pair | Kind::Direct => Hypercalls::Kernel,
         },
         entry: Entry { eip, gdt_base, gdt_limit: const { map::GDT_BYTES - 1 }, ..Entry::default() },
         ..Default::default()

@@ -1,10 +1,11 @@
 //! The list of tests.
 
 use crate::guest::{
-    debug, hypercalls, instructions, interrupts, isolation, memory, mmio, passthrough, smp, stops,
+    debug, direct, hypercalls, instructions, interrupts, isolation, memory, mmio, passthrough, smp,
+    stops,
 };
 
-/// Each CPU has three guests, which differ in who may make hypercalls.
+/// Each CPU has four guests, which differ first of all in who may make hypercalls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Any ring may. The guest also has RAM above 4 GiB.
@@ -13,15 +14,22 @@ pub enum Kind {
     Closed,
     /// Only ring 0 may. The guest has a second vCPU on the next CPU, if there is one.
     Pair,
+    /// Likewise, with direct interrupts and a passed function. Its device task is on the next CPU, and
+    /// its second vCPU on the one after, if there are three.
+    Direct,
 }
+
+/// How many kinds there are.
+pub const KINDS: usize = 4;
 
 impl Kind {
     /// Picks this kind's element.
-    pub fn of<T>(self, [open, closed, pair]: &[T; 3]) -> &T {
+    pub fn of<T>(self, [open, closed, pair, direct]: &[T; KINDS]) -> &T {
         match self {
             Self::Open => open,
             Self::Closed => closed,
             Self::Pair => pair,
+            Self::Direct => direct,
         }
     }
 }
@@ -56,6 +64,8 @@ pub enum Need {
     TwoCpus,
     /// Two CPUs, and posted interrupts.
     Posting,
+    /// Direct interrupts, and this many CPUs. No CPU of the host's may be interrupted by the guest.
+    Direct(usize),
     /// The Idle HLT intercept: a halt with an interrupt pending must not exit.
     IdleHalt,
     /// A pause-loop exit.
@@ -94,6 +104,10 @@ const fn stop(name: &'static str, main: fn(), end: &'static str) -> Test {
 
 const fn pair(name: &'static str, main: fn()) -> Test {
     Test { kind: Kind::Pair, need: Need::TwoCpus, ..test(name, main) }
+}
+
+const fn direct(name: &'static str, main: fn()) -> Test {
+    Test { kind: Kind::Direct, need: Need::Direct(2), ..test(name, main) }
 }
 
 pub static TESTS: &[Test] = &[
@@ -175,6 +189,24 @@ pub static TESTS: &[Test] = &[
     Test {
         companion: Companion::After(isolation::litter),
         ..test("next-boot", isolation::next_boot)
+    },
+    direct("direct-timer", direct::timer),
+    direct("direct-priority", direct::priority),
+    direct("direct-xapic", direct::xapic),
+    direct("direct-level", direct::level),
+    direct("direct-firmware", direct::firmware),
+    direct("direct-nmi", interrupts::nmi_blocking),
+    direct("direct-msi", direct::msi),
+    Test { need: Need::Direct(3), ..direct("direct-ipi", direct::ipi) },
+    Test { need: Need::Direct(3), ..direct("direct-hotplug", direct::hotplug) },
+    direct("direct-kexec", direct::kexec),
+    direct("direct-confined", direct::confined),
+    Test { end: KILLED, ..direct("direct-masked", direct::masked) },
+    Test { end: "its watchdog ran out", ..direct("direct-watchdog", direct::watchdog) },
+    Test { end: "every CPU halted", ..direct("direct-halt", direct::halt) },
+    Test {
+        companion: Companion::After(direct::litter),
+        ..direct("direct-next-boot", direct::is_clean)
     },
 ];
 

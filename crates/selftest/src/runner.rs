@@ -9,7 +9,7 @@ use hardtack_platform::Cpu;
 use hardtack_types::Instant;
 use hardtack_vmm::{Context, ControlChannel, Poll, Task, Waker};
 
-use crate::catalog::{Companion, KILLED, Kind, POWER_OFF, Start, Test};
+use crate::catalog::{Companion, KILLED, KINDS, Kind, POWER_OFF, Start, Test};
 use crate::report::Progress;
 use crate::test_guest::TestGuest;
 use crate::verdict::{Testbed, Transcript, Verdict, text};
@@ -42,8 +42,8 @@ pub struct RunnerConfig {
     pub number: usize,
     pub testbed: Testbed,
     /// That CPU's guests, in the order of [`Kind`].
-    pub guests: &'static [TestGuest; 3],
-    pub channels: [&'static ControlChannel; 3],
+    pub guests: &'static [TestGuest; KINDS],
+    pub channels: [&'static ControlChannel; KINDS],
     pub own: Waker,
     /// The runner whose turn follows.
     pub next: Waker,

@@ -3,7 +3,7 @@
 use hardtack_cpu::spec::{cr0, efer};
 use hardtack_cpu::{Backend, DescriptorTable, Platform, State};
 use hardtack_manifest::Entry;
-use hardtack_platform::{Cpu, fatal};
+use hardtack_platform::{Cpu, IO_BELL, fatal};
 use hardtack_sync::Lock;
 use hardtack_types::{GuestPhysAddr, GuestRam, Instant, PAGE_SIZE, low8};
 use hardtack_vmm::{Context, Guest, Poll, Task, VcpuTask, Waker};
@@ -20,6 +20,8 @@ pub struct Exits {
     pub halts: u64,
     pub spinning: bool,
     pub bus_lock: bool,
+    /// A CPU of the host's has had an NMI, or the vector of the machine's serial port.
+    pub has_strayed: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -34,13 +36,15 @@ enum Phase {
 /// How the runner reaches a guest.
 pub struct TestGuest {
     pub wakers: &'static [Waker],
+    /// Present if it has direct interrupts.
+    pub device_task: Option<Waker>,
     phase: Lock<Phase>,
     exits: Lock<Exits>,
 }
 
 impl TestGuest {
-    pub fn new(wakers: &'static [Waker]) -> Self {
-        Self { wakers, phase: Lock::default(), exits: Lock::default() }
+    pub fn new(wakers: &'static [Waker], device_task: Option<Waker>) -> Self {
+        Self { wakers, device_task, phase: Lock::default(), exits: Lock::default() }
     }
 
     /// Boots the guest, which must be off, to run `main`.
@@ -59,7 +63,7 @@ impl TestGuest {
     }
 
     pub fn wake(&self, cpu: &Cpu) {
-        self.wakers.iter().for_each(|waker| waker.wake(cpu));
+        self.wakers.iter().chain(&self.device_task).for_each(|waker| waker.wake(cpu));
     }
 
     pub fn is_off(&self) -> bool {
@@ -106,6 +110,7 @@ impl<B: Backend> BspTask<B> {
         self.count(on_board!(turns));
         let mut exits = self.control.exits.lock();
         exits.halts = self.vcpu.halt_exits().wrapping_sub(self.earlier_halts);
+        exits.has_strayed |= IO_BELL.answer();
         exits.spinning |= poll == Poll::Yield;
         exits.bus_lock |= matches!(poll, Poll::Nap(_));
         poll
@@ -118,8 +123,21 @@ impl<B: Backend> BspTask<B> {
     }
 }
 
-impl<B: Backend> Task<B, Cpu> for BspTask<B> {
-    fn run(&mut self, context: &mut Context<B, Cpu>) -> Poll {
+/// Repeats `step` for as long as the CPU's APIC is a guest's, as the scheduler would take its interrupts.
+fn keeping_the_cpu<B>(
+    context: &mut Context<B, Cpu>,
+    mut step: impl FnMut(&mut Context<B, Cpu>) -> Poll,
+) -> Poll {
+    loop {
+        let poll = step(context);
+        if !context.platform.has_lent_apic() {
+            return poll;
+        }
+    }
+}
+
+impl<B: Backend> BspTask<B> {
+    fn take_turn(&mut self, context: &mut Context<B, Cpu>) -> Poll {
         let mut phase = self.control.phase.lock();
         match *phase {
             Phase::Off if self.own.bell.answer() => return Poll::Again,
@@ -140,6 +158,7 @@ impl<B: Backend> Task<B, Cpu> for BspTask<B> {
         drop(phase);
         match self.step(context) {
             Poll::Done => {
+                context.platform.reclaim_apic();
                 *self.control.phase.lock() = Phase::Off;
                 self.runner.wake(&context.platform);
                 Poll::Again
@@ -149,6 +168,12 @@ impl<B: Backend> Task<B, Cpu> for BspTask<B> {
             poll => poll,
         }
     }
+}
+
+impl<B: Backend> Task<B, Cpu> for BspTask<B> {
+    fn run(&mut self, context: &mut Context<B, Cpu>) -> Poll {
+        keeping_the_cpu(context, |context| self.take_turn(context))
+    }
 
     fn unload(&mut self, context: &mut Context<B, Cpu>) {
         self.vcpu.unload(context);
@@ -156,23 +181,33 @@ impl<B: Backend> Task<B, Cpu> for BspTask<B> {
     }
 }
 
-/// The task of a second vCPU, which waits for the next boot where a real one would be done.
-pub struct ApTask<B: Backend> {
-    pub vcpu: &'static mut VcpuTask<B, Calls>,
+/// A second vCPU or a device task, which waits for the next boot where a real one would be done.
+pub struct HelperTask<B: 'static> {
+    pub task: &'static mut dyn Task<B, Cpu>,
+    pub control: &'static TestGuest,
     pub progress: &'static Progress,
+    pub own: Waker,
 }
 
-impl<B: Backend> Task<B, Cpu> for ApTask<B> {
+impl<B> Task<B, Cpu> for HelperTask<B> {
     fn run(&mut self, context: &mut Context<B, Cpu>) -> Poll {
-        match self.vcpu.run(context) {
-            _ if self.progress.is_over() => Poll::Done,
-            Poll::Done => Poll::Sleep(Instant::NEVER),
-            poll => poll,
-        }
+        keeping_the_cpu(context, |context| {
+            let is_idle = !context.platform.has_lent_apic() && self.control.is_off();
+            let poll = if is_idle { Poll::Done } else { self.task.run(context) };
+            if poll != Poll::Done {
+                return poll;
+            }
+            context.platform.reclaim_apic();
+            match is_idle && self.own.bell.answer() {
+                true => Poll::Again,
+                false if self.progress.is_over() => Poll::Done,
+                false => Poll::Sleep(Instant::NEVER),
+            }
+        })
     }
 
     fn unload(&mut self, context: &mut Context<B, Cpu>) {
-        self.vcpu.unload(context);
+        self.task.unload(context);
     }
 }
 

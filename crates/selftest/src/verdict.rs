@@ -29,7 +29,10 @@ pub enum Verdict {
 #[derive(Clone, Copy)]
 pub struct Testbed {
     pub abilities: BackendCapabilities,
-    pub alone: bool,
+    /// How many CPUs the machine has.
+    pub cpus: usize,
+    /// Why it cannot give a guest direct interrupts, unless it can.
+    pub no_direct: Option<&'static str>,
     pub qemu: bool,
 }
 
@@ -38,7 +41,11 @@ impl Testbed {
     pub fn lacks(&self, need: Need) -> Option<&'static str> {
         let BackendCapabilities { idle_halt, spinning, bus_lock, posting, .. } = self.abilities;
         match need {
-            Need::TwoCpus | Need::Posting if self.alone => Some("it needs two CPUs"),
+            Need::TwoCpus | Need::Posting | Need::Direct(2) if self.cpus < 2 => {
+                Some("it needs two CPUs")
+            }
+            Need::Direct(3) if self.cpus < 3 => Some("it needs three CPUs"),
+            Need::Direct(_) => self.no_direct,
             Need::Posting if !posting => Some("posted interrupts are not in use"),
             Need::IdleHalt if !idle_halt => Some("there is no Idle HLT intercept"),
             Need::Spinning if !spinning => Some("there is no pause filter"),
@@ -105,13 +112,16 @@ impl Verdict {
     }
 
     /// Whether the host saw the exits that a CPU which meets `need` must give.
-    pub fn of_exits(need: Need, Exits { halts, spinning, bus_lock }: Exits) -> Self {
+    pub fn of_exits(need: Need, Exits { halts, spinning, bus_lock, has_strayed }: Exits) -> Self {
         Self::Failed(match need {
             Need::IdleHalt if halts != 0 => {
                 text(format_args!("expected no halt exit, saw {halts}"))
             }
             Need::Spinning if !spinning => text(format_args!("expected a pause exit, saw none")),
             Need::BusLock if !bus_lock => text(format_args!("expected a bus-lock exit, saw none")),
+            Need::Direct(_) if has_strayed => {
+                text(format_args!("expected no interrupt on a CPU of the host's, saw one"))
+            }
             _ => return Self::Passed,
         })
     }
@@ -145,9 +155,9 @@ mod tests {
 
     #[test]
     fn a_cpu_with_an_ability_must_show_it() {
-        let with = Exits { halts: 0, spinning: true, bus_lock: true };
-        let without = Exits { halts: 1, spinning: false, bus_lock: false };
-        for need in [Need::IdleHalt, Need::Spinning, Need::BusLock] {
+        let with = Exits { halts: 0, spinning: true, bus_lock: true, has_strayed: false };
+        let without = Exits { halts: 1, spinning: false, bus_lock: false, has_strayed: true };
+        for need in [Need::IdleHalt, Need::Spinning, Need::BusLock, Need::Direct(2)] {
             assert_eq!(Verdict::of_exits(need, with), Verdict::Passed);
             assert!(matches!(Verdict::of_exits(need, without), Verdict::Failed(_)));
         }

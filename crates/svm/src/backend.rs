@@ -3,6 +3,7 @@
 use core::arch::asm;
 use core::marker::PhantomData;
 
+use hardtack_cpu::direct::DirectAccess;
 use hardtack_cpu::spec::efer;
 use hardtack_cpu::speculation::MitigationPlan;
 use hardtack_cpu::{Backend, BackendCapabilities, ExtendedState, cpuid, msr};
@@ -124,5 +125,16 @@ impl Backend for Svm {
 
     fn vcpu(arena: &mut Arena, memory: &'static GuestMemory) -> Result<SvmVcpu, OutOfMemory> {
         SvmVcpu::new(arena, memory)
+    }
+
+    fn has_direct_profile(_: Features) -> bool {
+        cfg!(feature = "direct-interrupts")
+    }
+
+    fn direct_vcpu(
+        arena: &mut Arena,
+        memory: &'static GuestMemory,
+    ) -> Result<SvmVcpu, OutOfMemory> {
+        Ok(SvmVcpu { direct: Some(DirectAccess::default()), ..SvmVcpu::new(arena, memory)? })
     }
 }

@@ -2,6 +2,7 @@
 
 use core::arch::asm;
 use core::mem::offset_of;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use hardtack_cpu::Exit;
 use hardtack_cpu::spec::gpr::RAX;
@@ -13,10 +14,12 @@ use crate::spec::{TLB_FLUSH_ALL, clean, exit};
 use crate::{Svm, SvmVcpu, check};
 
 impl SvmVcpu {
-    #[inline]
+    /// With a `bell`, the CPU's maskable interrupts are the guest's.
+    #[inline(always)]
     pub(crate) fn inner_loop(
         &mut self,
         cpu: &mut Svm,
+        bell: Option<&AtomicBool>,
         mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
     ) -> Exit {
         if !self.resident.is_loaded()
@@ -24,11 +27,19 @@ impl SvmVcpu {
         {
             return Exit::Refused(rule);
         }
-        // With the host's IF set, a host interrupt causes a VM exit. With GIF clear, it stays
-        // pending between an exit and the next entry.
+        // With the host's IF set, a host interrupt causes a VM exit. With GIF clear, it or an NMI
+        // stays pending between an exit and the next entry.
         // SAFETY: `cpu` shows that the extension is on.
-        unsafe { asm!("clgi", "sti", "nop", options(nomem, nostack)) };
+        unsafe {
+            match bell {
+                None => asm!("clgi", "sti", "nop", options(nomem, nostack)),
+                Some(_) => asm!("clgi", options(nostack)),
+            }
+        }
         let exit = loop {
+            if bell.is_some_and(|bell| bell.load(Ordering::Relaxed)) {
+                break Exit::HostEvent;
+            }
             if let Err(rule) = self.before_entry(cpu) {
                 break Exit::Refused(rule);
             }
@@ -45,6 +56,7 @@ impl SvmVcpu {
         // which the guest has loaded. A machine check's handler comes before any interrupt's.
         unsafe {
             match exit {
+                _ if bell.is_some() => asm!("stgi"),
                 Exit::MachineCheck => asm!("cli", "stgi"),
                 _ => asm!("stgi", "nop", "cli"),
             }

@@ -10,7 +10,7 @@ use crate::events::NmiMask;
 use crate::features::Feature;
 use crate::spec::{event, exit, fault, ioio};
 
-/// Intercepted for every guest. The host's safety rests on all but CPUID, VMMCALL and #UD. #DB and
+/// Intercepted for every guest, less two in the [direct profile](crate::direct). The host's safety rests on all but CPUID, VMMCALL and #UD. #DB and
 /// #AC are here because a guest could make their delivery loop for ever.
 pub(crate) const INTERCEPTS: [u32; 30] = [
     exit::WRITE_CR4,

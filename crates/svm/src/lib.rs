@@ -18,6 +18,7 @@
 mod asid;
 mod backend;
 mod check;
+mod direct;
 mod enter;
 mod events;
 mod exits;

@@ -27,10 +27,15 @@ impl PermissionMaps {
 
     /// Lets the guest read and write `msr`.
     pub fn allow(&mut self, msr: u32) {
+        self.set_allowed(msr, true);
+    }
+
+    pub fn set_allowed(&mut self, msr: u32, allowed: bool) {
         for (first, map) in MSR_RANGES.iter().zip(&mut self.msrs) {
             let index = msr.wrapping_sub(*first);
             if let Some(byte) = map.get_mut(index as usize / 4).filter(|_| index < MSRS_PER_RANGE) {
-                *byte &= !(0b11 << ((index % 4) << 1));
+                let bits = 0b11 << ((index % 4) << 1);
+                *byte = if allowed { *byte & !bits } else { *byte | bits };
             }
         }
     }

@@ -1,5 +1,8 @@
 //! One vCPU: its VMCB, and its registers as the run loop sees them.
 
+use core::sync::atomic::AtomicBool;
+
+use hardtack_cpu::direct::DirectAccess;
 use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, attribute, cr4, dr6, dr7, efer, rflags};
 use hardtack_cpu::{
@@ -44,8 +47,10 @@ pub struct SvmVcpu {
     pub(crate) resident: Resident,
     /// CR4.MCE is always set in hardware, or a machine check would shut the guest down without the
     /// host's knowing. This holds that bit while the guest believes it clear.
-    hidden_cr4: u64,
-    permissions: &'static mut PermissionMaps,
+    pub(crate) hidden_cr4: u64,
+    /// Present in the direct profile.
+    pub(crate) direct: Option<DirectAccess>,
+    pub(crate) permissions: &'static mut PermissionMaps,
     pub(crate) memory: &'static GuestMemory,
 }
 
@@ -66,6 +71,7 @@ impl SvmVcpu {
             nmi: NmiMask::Unmasked,
             resident: Resident::new(arena)?,
             hidden_cr4: 0,
+            direct: None,
             permissions: PermissionMaps::new(arena)?,
             memory,
         })
@@ -73,7 +79,11 @@ impl SvmVcpu {
 
     /// Sets up all that confines the guest: intercepts, permission maps and nested paging.
     fn init_controls(&mut self, cpu: &Svm) {
+        let is_direct = cfg!(feature = "direct-interrupts") && self.direct.is_some();
         self.features = cpu.features.flags;
+        if is_direct {
+            self.features.remove(Feature::IDLE_HLT);
+        }
         for code in INTERCEPTS {
             self.vmcb.intercept(code, true);
         }
@@ -94,6 +104,9 @@ impl SvmVcpu {
         vmcb.interrupt_control = interrupt::V_INTR_MASKING;
         if self.features.contains(Feature::V_NMI) {
             vmcb.interrupt_control |= interrupt::V_NMI_ENABLE;
+        }
+        if is_direct {
+            self.init_direct_controls();
         }
     }
 
@@ -119,7 +132,24 @@ impl Vcpu for SvmVcpu {
 
     #[inline]
     fn run(&mut self, cpu: &mut Svm, handle: impl FnMut(&mut Self, Exit) -> Option<Exit>) -> Exit {
-        self.inner_loop(cpu, handle)
+        self.inner_loop(cpu, None, handle)
+    }
+
+    #[inline]
+    fn run_direct(
+        &mut self,
+        cpu: &mut Svm,
+        bell: &AtomicBool,
+        handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Exit {
+        self.inner_loop(cpu, Some(bell), handle)
+    }
+
+    #[inline]
+    fn set_direct_access(&mut self, access: DirectAccess) {
+        if self.direct.is_some_and(|old| old != access) {
+            self.change_direct_access(access);
+        }
     }
 
     fn unload(&mut self, cpu: &mut Svm) {

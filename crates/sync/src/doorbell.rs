@@ -31,6 +31,13 @@ impl Doorbell {
         self.0.load(Ordering::Relaxed)
     }
 
+    /// The flag, for a check in assembly. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[inline]
+    pub fn flag(&self) -> &AtomicBool {
+        &self.0
+    }
+
     /// Clears the doorbell, and returns whether it rang. What was posted before those rings is
     /// visible afterwards, and the next ring sends an IPI again.
     #[inline]

@@ -149,7 +149,8 @@ impl DeliveryMode {
 
     /// Whether the message ends in a local APIC's IRR.
     #[inline]
-    pub(crate) fn is_vectored(self) -> bool {
+    #[doc(hidden)]
+    pub fn is_vectored(self) -> bool {
         matches!(self, Self::Fixed | Self::LowestPriority)
     }
 }

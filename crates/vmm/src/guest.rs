@@ -15,10 +15,12 @@ use hardtack_vdev::virtio::{Blk, CdRom, Net, RemoteBlk, Rng};
 
 use crate::channel::ControlChannel;
 use crate::device::{Attach, Board, Refusal};
+use crate::exits::ExitCounters;
 use crate::lifecycle::{BootSource, Lifecycle};
 use crate::machine::attached::{Devices, Location};
 use crate::machine::baked_disk::{Disc, DiskMonitor, Overlay};
 use crate::machine::block::{BlockChannel, HostDrive};
+use crate::machine::delegation::{Alarm, Delegation};
 use crate::machine::health::HealthMonitor;
 use crate::machine::interrupts::{InterruptController, VcpuHandle};
 use crate::machine::net::{Nic, SwitchPort};
@@ -101,16 +103,18 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
-        Self::with_pci(arena, parts, wakers, Passed::None)
+        Self::with_hardware(arena, parts, wakers, Passed::None, None)
     }
 
-    /// Likewise, with functions of the machine's. Internal to Hardtack's crates.
+    /// Likewise, with functions of the machine's. With a `device_task`, each vCPU has its CPU's own
+    /// APIC, and must be alone on that CPU. Internal to Hardtack's crates.
     #[doc(hidden)]
-    pub fn with_pci(
+    pub fn with_hardware(
         arena: &mut Arena,
         parts: Parts,
         wakers: &[Waker],
         passed: Passed,
+        device_task: Option<Waker>,
     ) -> Result<&'static Self, BuildError> {
         let Parts { config, identity, memory, payload, link: channel, console, .. } = parts;
         let mut devices = Devices::default();
@@ -175,16 +179,20 @@ impl Guest {
             .map_err(|why| BuildError::Device(config.name.clone(), why))?;
 
         let vcpus = wakers.iter().zip(&channel.vitals.exits);
-        let vcpus = arena.try_map(vcpus, |arena, (&waker, counters)| {
-            let (mailbox, posted) =
-                (Mailbox::default(), arena.place(PostedInterruptDescriptor::default())?);
-            Ok::<_, OutOfMemory>(VcpuHandle { mailbox, posted, address: 0.into(), waker, counters })
-        })?;
+        let vcpus = arena.try_map(vcpus, |arena, (&waker, exits)| handle(arena, waker, exits))?;
+        let mut delegation = None;
+        if let Some(waker) = device_task.filter(|_| cfg!(any(test, feature = "direct-interrupts")))
+        {
+            let alarms = arena.collect(vcpus.iter().map(|_| Alarm::default()))?;
+            let no_exits = arena.zeroed()?;
+            let task = handle(arena, waker, no_exits)?;
+            delegation = Some(&*arena.place(Delegation::new(task, alarms))?);
+        }
         let machine = Machine {
             reporter: Reporter { channel, console, name: Lock::new(config.name.clone()) },
             config,
             memory,
-            interrupts: InterruptController::new(vcpus),
+            interrupts: InterruptController::new(vcpus, delegation),
             serial: Lock::default(),
             config_ports: Lock::default(),
             devices,
@@ -208,6 +216,15 @@ impl Guest {
     pub fn memory(&self) -> &GuestMemory {
         &self.machine.memory
     }
+}
+
+fn handle(
+    arena: &mut Arena,
+    waker: Waker,
+    counters: &'static ExitCounters,
+) -> Result<VcpuHandle, OutOfMemory> {
+    let posted = arena.place(PostedInterruptDescriptor::default())?;
+    Ok(VcpuHandle { mailbox: Mailbox::default(), posted, address: 0.into(), waker, counters })
 }
 
 fn open(payload: &[u8], section: Extent) -> Result<Section<'_>, BuildError> {

@@ -25,6 +25,7 @@ mod channel;
 mod compat;
 mod counter;
 pub mod device;
+mod device_task;
 mod exits;
 mod guest;
 pub mod hypercall;
@@ -41,9 +42,11 @@ mod vcpu;
 pub use channel::ControlChannel;
 pub use compat::*;
 pub use counter::Counter;
+#[doc(hidden)]
+pub use device_task::DeviceTask;
 pub use guest::{BlockChannels, BuildError, Guest, Nics, Parts};
 #[doc(hidden)]
-pub use machine::passthrough::{Passed, Passthrough, Wiring};
+pub use machine::passthrough::{Passed, Passthrough, Retarget, Wiring};
 pub use machine::{block::BlockChannel, net::Nic};
 #[cfg(fuzzing)]
 pub use policy::fuzz;

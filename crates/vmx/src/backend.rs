@@ -4,6 +4,7 @@ use core::arch::asm;
 use core::marker::PhantomData;
 use core::ops::RangeInclusive;
 
+use hardtack_cpu::direct::DirectAccess;
 use hardtack_cpu::spec::cr4;
 use hardtack_cpu::speculation::{MitigationPlan, Mitigations};
 use hardtack_cpu::{Backend, BackendCapabilities, ExtendedState, cpuid, msr};
@@ -196,6 +197,19 @@ impl Backend for Vmx {
 
     fn vcpu(arena: &mut Arena, memory: &'static GuestMemory) -> Result<VmxVcpu, OutOfMemory> {
         VmxVcpu::new(arena, memory)
+    }
+
+    fn has_direct_profile(features: Features) -> bool {
+        cfg!(feature = "direct-interrupts")
+            && features.allows_direct
+            && features.flags.contains(Feature::V_NMI)
+    }
+
+    fn direct_vcpu(
+        arena: &mut Arena,
+        memory: &'static GuestMemory,
+    ) -> Result<VmxVcpu, OutOfMemory> {
+        Ok(VmxVcpu { direct: Some(DirectAccess::default()), ..VmxVcpu::new(arena, memory)? })
     }
 }
 

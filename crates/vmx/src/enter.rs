@@ -2,21 +2,27 @@
 
 use core::arch::asm;
 use core::mem::offset_of;
+use core::sync::atomic::AtomicBool;
 
 use hardtack_cpu::speculation::{after_exit, before_entry};
-use hardtack_cpu::{Clock, Exit, msr};
+use hardtack_cpu::{Clock, Exit, abort_on_nmi, msr};
 use hardtack_types::low32;
 use x86::vmx::vmcs::{guest, host, ro};
 
 use crate::features::Feature;
 use crate::instructions::{invvpid, vmread, vmwrite, write_msr};
-use crate::spec::error;
+use crate::spec::{error, exit};
 use crate::vmcs::Field;
 use crate::{Vmx, VmxVcpu, check};
 
 /// The preemption timer's first tick may come at once, and some CPUs mishandle a value of one.
 const TIMER_MARGIN: u64 = 2;
 const MAX_TIMER_COUNT: u64 = u32::MAX as u64 - TIMER_MARGIN;
+
+/// How an attempt to enter the guest has ended.
+const EXITED: u32 = 0;
+const FAILED: u32 = 1;
+const ABORTED: u32 = 2;
 
 bitflags::bitflags! {
     /// Infrequent work that must be done before the next entry.
@@ -39,10 +45,12 @@ impl Vmx {
 }
 
 impl VmxVcpu {
+    /// If `DIRECT`, the CPU's maskable interrupts are the guest's, and `bell` keeps it out.
     #[inline]
-    pub(crate) fn inner_loop(
+    pub(crate) fn inner_loop<const DIRECT: bool>(
         &mut self,
         cpu: &mut Vmx,
+        bell: &AtomicBool,
         mut handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
     ) -> Exit {
         if !self.resident.is_loaded()
@@ -57,22 +65,26 @@ impl VmxVcpu {
             if let Some(exit) = unsafe { self.before_entry(cpu) } {
                 break exit;
             }
-            if !self.enter() {
-                break self.vm_instruction_error(cpu);
+            match self.enter::<DIRECT>(bell) {
+                EXITED => {}
+                ABORTED if DIRECT => break Exit::HostEvent,
+                _ => break self.vm_instruction_error(cpu),
             }
             let reason = self.after_exit();
+            // SAFETY: as above.
+            let is_halted = DIRECT && reason != exit::WRMSR && unsafe { self.end_halt() };
             if let Some(exit) = self.decode(
                 cpu,
                 reason,
                 #[inline(always)]
                 |vcpu, exit| handle(vcpu, exit),
             ) {
-                break exit;
+                break if is_halted && exit == Exit::HostEvent { Exit::Halt } else { exit };
             }
         };
         // Service the host interrupts that caused no exit and are still pending in the APIC. Their
         // handlers must not run after a machine check.
-        if !matches!(exit, Exit::MachineCheck) {
+        if !DIRECT && !matches!(exit, Exit::MachineCheck) {
             // SAFETY: the handlers use nothing that the guest has loaded, and keep every register.
             unsafe { asm!("sti", "nop", "cli") };
         }
@@ -170,15 +182,18 @@ impl VmxVcpu {
         Ok(())
     }
 
-    /// Runs the guest until an exit. Returns false if the instruction failed instead.
+    /// Runs the guest until an exit. If `DIRECT`, `bell` or an NMI can abort the entry.
     #[inline(always)]
-    fn enter(&mut self) -> bool {
+    fn enter<const DIRECT: bool>(&mut self, bell: &AtomicBool) -> u32 {
         const { assert!(offset_of!(Self, registers) == 0) };
-        let failed: u32;
+        let outcome: u32;
+        if DIRECT {
+            self.bell = bell.as_ptr().expose_provenance();
+        }
         // SAFETY: the current VMCS is ours. It confines the guest to its `GuestMemory`, has every
         // intercept that the host depends on and holds the host's state: `reset` sets all that, and
         // until then it cannot be loaded. An exit comes back to label 4 with this RSP, and every
-        // other register is restored or declared.
+        // other register is restored or declared. `self.bell` is read only while `bell` is borrowed.
         unsafe {
             asm!(
                 "push rbp",
@@ -194,11 +209,17 @@ impl VmxVcpu {
                 "mov rbx, [rdi + 3*8]", "mov rbp, [rdi + 5*8]", "mov rsi, [rdi + 6*8]",
                 ".irp n, 8,9,10,11,12,13,14,15", r"mov r\n, [rdi + \n*8]", ".endr",
                 before_entry!("dword ptr [rdi + {MITIGATIONS}]", "qword ptr [rdi + {SPEC_CTRL}]"),
+                ".if {DIRECT}",
+                "mov rdi, [rdi + {BELL}]",
+                "8: cmp byte ptr [rdi], 0", "jne 9f", "mov rdi, [rsp]",
+                abort_on_nmi!("8b", "7f", "9f"),
+                ".endif",
                 "cmp byte ptr [rdi + {LAUNCHED}], 0",
                 "mov rdi, [rdi + 7*8]",
                 "je 3f", "vmresume", "jmp 7f",
                 "3: vmlaunch",
-                "7: pop rax", "mov edx, 1", "jmp 5f",
+                "7: pop rax", "mov edx, {FAILED}", "jmp 5f",
+                ".if {DIRECT}", "9: pop rax", "mov edx, {ABORTED}", "jmp 5f", ".endif",
 
                 "4: push rax", "mov rax, [rsp + 8]", "pop qword ptr [rax]", "add rsp, 8",
                 "mov [rax + 1*8], rcx", "mov [rax + 2*8], rdx", "mov [rax + 3*8], rbx",
@@ -217,14 +238,18 @@ impl VmxVcpu {
                 SPEC_CTRL = const offset_of!(Self, spec_ctrl),
                 HOST_RSP_RIP = const offset_of!(Self, host_rsp_rip),
                 LAUNCHED = const offset_of!(Self, vmcs.launched),
+                BELL = const offset_of!(Self, bell),
+                DIRECT = const DIRECT as u8,
+                FAILED = const FAILED,
+                ABORTED = const ABORTED,
                 HOST_RSP = const host::RSP,
                 HOST_RIP = const host::RIP,
                 inout("rdi") &raw mut *self => _,
-                out("edx") failed,
+                out("edx") outcome,
                 out("r12") _, out("r13") _, out("r14") _, out("r15") _,
                 clobber_abi("sysv64"),
             );
         }
-        failed == 0
+        outcome
     }
 }

@@ -7,6 +7,7 @@ use hardtack_cpu::shared::write_features;
 use hardtack_types::{high32, low8, low32};
 use x86::msr;
 
+use crate::direct;
 use crate::spec::{
     self, Entry, Pin, Primary, Secondary, VmExit, basic, capability, feature_control,
 };
@@ -69,7 +70,7 @@ impl Control {
     }
 }
 
-/// The controls that are set for every guest.
+/// The controls that are set for every guest, less two in the [direct profile](crate::direct).
 const REQUIRED: [(Control, u32, &str); 20] = [
     (Control::Pin, Pin::EXTERNAL_INTERRUPT_EXITING.bits(), "external-interrupt exiting"),
     (Control::Pin, Pin::NMI_EXITING.bits(), "NMI exiting"),
@@ -146,6 +147,8 @@ pub struct Features {
     fixed: Controls,
     pub(crate) revision: u32,
     pub(crate) timer_shift: u8,
+    /// The CPU forces none of the controls that the direct profile clears.
+    pub(crate) allows_direct: bool,
 }
 
 /// Why VT-x cannot be used.
@@ -230,7 +233,10 @@ impl Features {
         }
         let revision = low32(read(msr::IA32_VMX_BASIC) & basic::REVISION);
         let timer_shift = low8(read(msr::IA32_VMX_MISC) & spec::TIMER_SHIFT);
-        Ok(Self { flags, fixed, revision, timer_shift })
+        let forced = |word: Control| low32(read(word.msr()));
+        let allows_direct =
+            forced(Control::Pin) & direct::PIN | forced(Control::Primary) & direct::PRIMARY == 0;
+        Ok(Self { flags, fixed, revision, timer_shift, allows_direct })
     }
 
     /// Drops the features that `command_line` disables or does not opt in to, and those that depend

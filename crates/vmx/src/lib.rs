@@ -17,6 +17,7 @@
 
 mod backend;
 mod check;
+mod direct;
 mod enter;
 mod events;
 mod exits;

@@ -29,8 +29,12 @@ impl MsrBitmap {
 
     /// Lets the guest read and write `msr`.
     pub fn allow(&mut self, msr: u32) {
-        set(&mut self.reads, msr, true);
-        self.allow_writes(msr, true);
+        self.set_allowed(msr, true);
+    }
+
+    pub fn set_allowed(&mut self, msr: u32, allowed: bool) {
+        set(&mut self.reads, msr, allowed);
+        self.allow_writes(msr, allowed);
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! Initializing a VMCS: the controls that confine the guest, the host state and the guest state.
 
+use hardtack_cpu::direct::DirectAccess;
 use hardtack_cpu::spec::{PAT_RESET, cr0, dr7, efer, vector};
 use hardtack_cpu::{PostedInterruptDescriptor, Reset, SegmentState, State, Vcpu, shared};
 use hardtack_emulate::Segment;
@@ -11,7 +12,7 @@ use crate::features::{Controls, Feature};
 use crate::spec::{self, Entry, Secondary, ept, rights};
 use crate::unswitched::Unswitched;
 use crate::vmcs::{Field, Uncached, address_of};
-use crate::{Ept, Vmx, VmxVcpu};
+use crate::{Ept, Vmx, VmxVcpu, direct};
 
 /// The guest reads these bits of CR0 from a shadow. VT-x needs NE set, and the other two would
 /// turn the host's caches off.
@@ -155,6 +156,10 @@ impl VmxVcpu {
         if self.vpid.is_none() {
             self.features.remove(Feature::VPID);
         }
+        let is_direct = cfg!(feature = "direct-interrupts") && self.direct.is_some();
+        if is_direct {
+            self.features.remove(direct::UNUSED);
+        }
         self.mitigations = cpu.plan.mitigations().bits();
 
         for msr in shared::passthrough_msrs(&cpu.plan, cpu.extended) {
@@ -164,6 +169,9 @@ impl VmxVcpu {
         let mut used = self.features.difference(Feature::TIMER | Feature::POSTED);
         used.set(Feature::PAUSE_LOOP, self.ple_enabled);
         let mut controls = cpu.features.controls(used);
+        if is_direct {
+            direct::relax(&mut controls);
+        }
         if long_mode {
             // From here on each exit makes this control follow EFER.LMA (28.2).
             controls.entry |= Entry::IA32E_MODE_GUEST.bits();
@@ -171,6 +179,9 @@ impl VmxVcpu {
         self.vmcs.set(Field::Pin, controls.pin.into());
         self.vmcs.set(Field::Primary, controls.primary.into());
         self.vmcs.set(Field::Secondary, controls.secondary.into());
+        if is_direct {
+            self.change_direct_access(DirectAccess::default());
+        }
 
         // With a table of another format the pointer is null, and the CPU refuses entry.
         let tables = self.memory.root::<Ept>().map_or(0, |root| root.0 | ept::POINTER);

@@ -126,6 +126,12 @@ pub mod blocking {
     pub const NMI: u64 = 1 << 3;
 }
 
+/// The activity state.
+pub mod activity {
+    pub const ACTIVE: u64 = 0;
+    pub const HLT: u64 = 1;
+}
+
 /// Segment access rights.
 pub mod rights {
     pub const TYPE: u64 = 0xf;

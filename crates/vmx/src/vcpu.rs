@@ -1,5 +1,8 @@
 //! One vCPU: its VMCS, and its registers as the run loop sees them.
 
+use core::sync::atomic::AtomicBool;
+
+use hardtack_cpu::direct::DirectAccess;
 use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, efer, rflags};
 use hardtack_cpu::{
@@ -51,6 +54,10 @@ pub struct VmxVcpu {
     /// Without virtual NMIs: for how many more injection attempts NMIs count as blocked.
     pub(crate) nmi_blocking_left: u16,
     pub(crate) ple_enabled: bool,
+    /// Present in the direct profile.
+    pub(crate) direct: Option<DirectAccess>,
+    /// The address of that profile's doorbell, for the entry assembly.
+    pub(crate) bell: usize,
 }
 
 impl VmxVcpu {
@@ -78,6 +85,8 @@ impl VmxVcpu {
             vpid: None,
             nmi_blocking_left: 0,
             ple_enabled: false,
+            direct: None,
+            bell: 0,
         })
     }
 
@@ -101,7 +110,24 @@ impl Vcpu for VmxVcpu {
 
     #[inline]
     fn run(&mut self, cpu: &mut Vmx, handle: impl FnMut(&mut Self, Exit) -> Option<Exit>) -> Exit {
-        self.inner_loop(cpu, handle)
+        self.inner_loop::<false>(cpu, &AtomicBool::new(false), handle)
+    }
+
+    #[inline]
+    fn run_direct(
+        &mut self,
+        cpu: &mut Vmx,
+        bell: &AtomicBool,
+        handle: impl FnMut(&mut Self, Exit) -> Option<Exit>,
+    ) -> Exit {
+        self.inner_loop::<true>(cpu, bell, handle)
+    }
+
+    #[inline]
+    fn set_direct_access(&mut self, access: DirectAccess) {
+        if self.direct.is_some_and(|old| old != access) {
+            self.change_direct_access(access);
+        }
     }
 
     fn unload(&mut self, cpu: &mut Vmx) {
@@ -215,12 +241,12 @@ impl Vcpu for VmxVcpu {
         Some(self)
     }
 
-    /// CR4.MCE stays set in hardware, or a machine check would shut the guest down without the
-    /// host's knowing.
     fn flush_nested(&mut self) {
         invept();
     }
 
+    /// CR4.MCE stays set in hardware, or a machine check would shut the guest down without the
+    /// host's knowing.
     fn set_cr4(&mut self, value: u64) {
         self.vmcs.set(Field::Cr4Shadow, value);
         self.vmcs.set(Field::Cr4, value | cr4::VMXE | cr4::MCE);

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hardtack_bake::HostSource;
 use hardtack_system_tests::{Appliance, folder};
-use iced_x86::{CpuidFeature, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic};
+use iced_x86::{
+    CpuidFeature, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register,
+};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 const ENTRIES: [Mnemonic; 3] = [Mnemonic::Vmrun, Mnemonic::Vmlaunch, Mnemonic::Vmresume];
@@ -133,8 +135,14 @@ fn verw_comes_last_before_an_entry_and_clearing_registers_first_after_an_exit() 
     let mut entries = 0;
     for Function { name, code, .. } in host().1.values() {
         for at in (0..code.len()).filter(|&at| ENTRIES.contains(&code[at].mnemonic())) {
-            let mut before = code[..at].iter().rev().take(8).take_while(stays);
-            assert!(before.any(|i| i.mnemonic() == Mnemonic::Verw), "{name}");
+            // In between, only RDI is loaded, and only the doorbell and the launch state are read.
+            let mut before = code[..at].iter().rev().take(12).skip_while(|i| match i.mnemonic() {
+                Mnemonic::Mov => i.op0_register() == Register::RDI,
+                Mnemonic::Add => i.op0_register() == Register::RSP,
+                Mnemonic::Cmp | Mnemonic::Je | Mnemonic::Jne | Mnemonic::Jmp => true,
+                other => ENTRIES.contains(&other),
+            });
+            assert_eq!(before.next().map(Instruction::mnemonic), Some(Mnemonic::Verw), "{name}");
             let cleared = (code[at..].iter().take_while(stays))
                 .filter(|i| i.mnemonic() == Mnemonic::Xor && i.op0_register() == i.op1_register());
             // All but RSP, and RAX, which points at the vCPU.
@@ -142,14 +150,16 @@ fn verw_comes_last_before_an_entry_and_clearing_registers_first_after_an_exit() 
             entries += 1;
         }
     }
-    assert_eq!(entries, ENTRIES.len());
+    assert_eq!(entries, 2 * ENTRIES.len(), "each has a loop for direct interrupts too");
 }
 
 /// Translations outlive VMXOFF, and no emulator keeps any.
 #[test]
 fn invept_follows_vmxon() {
     let (_, functions) = host();
-    let all = functions.values().flat_map(|function| &function.code).map(Instruction::mnemonic);
+    let enables =
+        |function: &&Function| function.code.iter().any(|i| i.mnemonic() == Mnemonic::Vmxon);
+    let all = functions.values().filter(enables).flat_map(|it| &it.code).map(Instruction::mnemonic);
     let found = all.filter(|mnemonic| matches!(mnemonic, Mnemonic::Vmxon | Mnemonic::Invept));
     assert_eq!(Vec::from_iter(found), [Mnemonic::Vmxon, Mnemonic::Invept]);
 }

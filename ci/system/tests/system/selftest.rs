@@ -45,8 +45,21 @@ const UNSUPPORTED: [&str; 8] = [
     "bus-lock",
     "debug-loop",
 ];
-pub const NEED_TWO_CPUS: [&str; 6] =
-    ["smp-start", "tsc-warp", "smp-wake", "ipi-xapic", "ipi-x2apic", "ipi-busy"];
+const NEED_THREE_CPUS: [&str; 2] = ["direct-ipi", "direct-hotplug"];
+
+pub fn direct_tests() -> Vec<&'static str> {
+    hardtack_selftest::names().filter(|name| name.starts_with("direct-")).collect()
+}
+
+/// The tests that need more than this many CPUs.
+pub fn beyond(cpus: usize) -> Vec<&'static str> {
+    let pairs = ["smp-start", "tsc-warp", "smp-wake", "ipi-xapic", "ipi-x2apic", "ipi-busy"];
+    match cpus {
+        1 => [&pairs, &direct_tests()[..]].concat(),
+        2 => NEED_THREE_CPUS.into(),
+        _ => Vec::new(),
+    }
+}
 
 /// Guests run on CPU 0 here, which QEMU 10.0 gets right only with one thread for all CPUs.
 fn qemu(cpus: usize) -> Qemu {
@@ -56,12 +69,19 @@ fn qemu(cpus: usize) -> Qemu {
 
 #[test]
 fn passes_on_one_cpu() {
-    assert_passes(qemu(1).boot(), 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS].concat());
+    assert_passes(qemu(1).boot(), 1, &[&UNSUPPORTED[..], &beyond(1)].concat());
 }
 
 #[test]
 fn passes_on_two_cpus() {
-    assert_passes(qemu(2).boot(), 2, &UNSUPPORTED);
+    assert_passes(qemu(2).boot(), 2, &[&UNSUPPORTED[..], &beyond(2)].concat());
+}
+
+#[test]
+fn a_direct_guest_of_two_vcpus_passes_on_three_cpus() {
+    let mut machine =
+        qemu(3).set("-append", &format!("selftest={}", NEED_THREE_CPUS.join(","))).boot();
+    machine.expect(&format!("{REPORT}6 of 6 ok"));
 }
 
 #[test]

@@ -55,6 +55,7 @@ impl HostBuild {
     ) -> Result<Features> {
         let mut features = allowed(&self.backends, BACKENDS, "`backends` is empty")?;
         features.extend(self.has_iommu.then_some("iommu"));
+        features.extend(guests.iter().any(|it| it.direct.is_some()).then_some("direct-interrupts"));
         if let Some(plan) = networks {
             features.insert("network");
             let cause = "a network has an uplink, and `drivers` has none for a NIC";

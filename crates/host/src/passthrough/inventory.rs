@@ -1,14 +1,13 @@
 //! The machine's PCI functions, and who wants each.
 
-use hardtack_manifest::trailer::{PciItem, Selector, SelectorKind, Trailer};
-use hardtack_manifest::{CHUNK, Error, Part, Payload};
+use hardtack_manifest::trailer::{PciItem, Selector, SelectorKind};
 use hardtack_mmu::Arena;
 use hardtack_platform::Machine;
 use hardtack_platform::pci::Function;
 use hardtack_vmm::BuildError;
-use zerocopy::TryFromBytes;
 
 use super::select::{Candidate, Unresolved, resolve};
+use crate::plan::BootPlan;
 
 /// The class and subclass of an Ethernet controller (PCI Code and ID Assignment, 1.3).
 const ETHERNET: [u8; 2] = [0x02, 0x00];
@@ -37,17 +36,10 @@ pub fn address_of(function: Function) -> Selector {
 }
 
 impl Inventory {
-    pub fn new(machine: &Machine, payload: &Payload) -> Result<Self, BuildError> {
-        let Some(extent) = payload.trailer() else { return Ok(Self::default()) };
+    pub fn new(machine: &Machine, plan: &BootPlan) -> Result<Self, BuildError> {
+        let trailer = plan.trailer(&machine.pool)?.filter(|it| !it.pci.is_empty());
+        let Some(trailer) = trailer else { return Ok(Self::default()) };
         let arena = &mut Arena::new(&machine.pool);
-        let chunk = arena.zeroed::<[u8; CHUNK]>()?;
-        payload
-            .section(extent)
-            .and_then(|it| it.read_chunk(0, chunk))
-            .map_err(BuildError::Payload)?;
-        let damaged = |_| BuildError::Payload(Error::Damaged(Part::Manifest));
-        let (trailer, _) = Trailer::try_ref_from_prefix(&*chunk).map_err(damaged)?;
-
         let functions = &*arena.collect(machine.pci().take(machine.pci().count()))?;
         let candidates = arena.collect(functions.iter().map(|&function| Candidate {
             address: address_of(function),

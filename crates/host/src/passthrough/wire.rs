@@ -1,17 +1,34 @@
 //! Connecting granted functions to their guest's RAM, CPUs and buses.
 
-use hardtack_iommu::{Error, INTERRUPTS_OF_A_SOURCE};
+use hardtack_cpu::ApicId;
+use hardtack_iommu::{Address, Error, INTERRUPTS_OF_A_SOURCE};
 use hardtack_mmu::{Access, GuestMemory, OutOfMemory};
 use hardtack_platform::{Machine, say};
-use hardtack_types::{low8, low16};
+use hardtack_types::{Vector, low8, low16, low32};
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::passthrough::{Function, assign_addresses};
-use hardtack_vmm::{Passed, Passthrough, Wiring};
+use hardtack_vmm::{Passed, Passthrough, Retarget, Wiring};
 
 use super::Grant;
 use super::inventory::address_of;
 use crate::address_space::AddressSpaceBuilder;
 use crate::guest::GuestSpec;
+use crate::services::iommu::SharedIommu;
+
+/// The interrupt remapping entries of one function.
+struct Remapping {
+    iommu: &'static SharedIommu,
+    function: Address,
+}
+
+impl Retarget for Remapping {
+    fn retarget(&self, message: Msi, target: Option<(Vector, ApicId)>) {
+        let message = (low32(message.address), low16(message.data.into()));
+        let target = target.map(|(Vector(vector), cpu)| (vector, cpu));
+        // A unit that takes no more commands may keep the old target, which is the guest's too.
+        let _stuck = self.iommu.lock().retarget_msi(self.function, message, target);
+    }
+}
 
 /// Gives the guest of `spec`, whose address space is `space`, what it has been granted.
 pub fn wire(
@@ -38,13 +55,17 @@ fn connect(
     space: &mut AddressSpaceBuilder,
     memory: &mut GuestMemory,
 ) -> Result<Passed, Error> {
+    let shared = iommu;
     let (pool, name, iommu, count) =
-        (&machine.pool, &spec.config.name, &mut iommu.lock(), functions.len());
+        (&machine.pool, &spec.config.name, &mut shared.lock(), functions.len());
+    // With direct interrupts, one entry follows the guest's message from vCPU to vCPU.
+    let is_direct = cfg!(feature = "direct-interrupts") && spec.device_task.is_some();
+    let vcpus = spec.wakers.get(..1).filter(|_| is_direct).unwrap_or(spec.wakers);
     let granted = &*space.arena.collect(functions.into_iter().take(count))?;
     let each = vectors
         .len()
         .checked_div(count)
-        .min(INTERRUPTS_OF_A_SOURCE.checked_div(inboxes.len()))
+        .min(INTERRUPTS_OF_A_SOURCE.checked_div(vcpus.len()))
         .unwrap_or(0);
     let functions = space.arena.collect(granted.iter().map(|(_, devfn, passed)| {
         let mut function = Function::new(passed, low16(each as u64));
@@ -66,9 +87,9 @@ fn connect(
         for region in memory.regions() {
             iommu.map(pool, real.into(), region.at.0, region.extent)?;
         }
-        let count = usize::from(function.vectors()).wrapping_mul(inboxes.len());
+        let count = usize::from(function.vectors()).wrapping_mul(vcpus.len());
         let each_vector = (first_vector..).take(low8(function.vectors().into()).into());
-        let targets = each_vector.flat_map(|vector| spec.wakers.iter().map(move |waker| (vector, waker.cpu)));
+        let targets = each_vector.flat_map(|vector| vcpus.iter().map(move |waker| (vector, waker.cpu)));
         let messages = arena.try_map(targets.take(count), |_, (vector, cpu)| {
             let (address, data) = iommu.remap_msi(pool, real.into(), vector, cpu)?.ok_or(Error::NotCovered(real.into()))?;
             Ok::<_, Error>(Msi { address: address.into(), data: data.into() })
@@ -81,8 +102,16 @@ fn connect(
             if vectors == 1 { "" } else { "s" },
             function.reset,
         ));
-        Ok::<_, Error>(Wiring { name: address_of(real), devfn, pages: passed.mappable(), first_vector, messages })
+        let retarget = is_direct.then(|| arena.place(Remapping { iommu: shared, function: real.into() })).transpose()?;
+        let (pages, retarget) = (passed.mappable(), retarget.map(|it| &*it as _));
+        Ok::<_, Error>(Wiring { name: address_of(real), devfn, pages, first_vector, messages, retarget })
     })?;
+    if is_direct {
+        shared.map_into(space)?;
+        let mut tables =
+            granted.iter().filter_map(|&(real, ..)| iommu.interrupt_pages(real.into()));
+        tables.try_for_each(|pages| space.map(pages, Access::Data))?;
+    }
 
     let mut registers = granted.iter().flat_map(|(.., passed)| passed.pages());
     registers.try_for_each(|pages| space.map(pages, Access::Device))?;

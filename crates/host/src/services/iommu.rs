@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering;
 
 use hardtack_cpu::ApicId;
 use hardtack_iommu::{Error, Iommu, POLL_INTERVAL, Report};
-use hardtack_mmu::{Access, Extent, FramePool, OutOfMemory};
+use hardtack_mmu::{Access, Arena, Extent, FramePool, OutOfMemory};
 use hardtack_platform::internal::{InterruptSource, Remapper, install_remapper};
 use hardtack_platform::pci::Function;
 use hardtack_platform::{Cpu, Machine, fatal, say};
@@ -20,13 +20,17 @@ use crate::address_space::AddressSpaceBuilder;
 static BELL: Doorbell = Doorbell::new();
 
 /// The IOMMUs, as the drivers and the service share them.
-pub struct SharedIommu(Lock<Iommu>);
+pub struct SharedIommu {
+    iommu: Lock<Iommu>,
+    /// What an address space must map to use them.
+    pages: &'static [(Extent, Access)],
+}
 
 impl core::ops::Deref for SharedIommu {
     type Target = Lock<Iommu>;
 
     fn deref(&self) -> &Lock<Iommu> {
-        &self.0
+        &self.iommu
     }
 }
 
@@ -41,12 +45,20 @@ pub fn enable_iommu(
     machine: &Machine,
     io: &mut AddressSpaceBuilder,
 ) -> Result<&'static SharedIommu, Error> {
-    let iommu = Iommu::enable(machine, &mut io.arena)?;
-    iommu.registers().try_for_each(|pages| io.map(pages, Access::Device))?;
+    // An arena of its own, as a guest's CPU that retargets interrupts must not see the services'.
+    let arena = &mut Arena::new(&machine.pool);
+    let iommu = Iommu::enable(machine, arena)?;
     say(format_args!("iommu: {iommu}"));
-    let iommu = &*io.arena.place(SharedIommu(Lock::new(iommu)))?;
-    install_remapper(iommu);
-    Ok(iommu)
+    let shared = arena.place(SharedIommu { iommu: Lock::new(iommu), pages: &[] })?;
+    let iommu = shared.iommu.get_mut();
+    let pages = || {
+        let tables = arena.extents().iter().map(|&pages| (pages, Access::Data));
+        tables.chain(iommu.registers().map(|pages| (pages, Access::Device)))
+    };
+    shared.pages = io.arena.collect(pages().take(pages().count()))?;
+    shared.map_into(io)?;
+    install_remapper(shared);
+    Ok(shared)
 }
 
 /// An appliance that asks for its devices to be confined does not run without that.
@@ -59,19 +71,24 @@ fn or_refuse<T>(result: Result<T, Error>) -> Result<T, OutOfMemory> {
 }
 
 impl SharedIommu {
+    /// Lets the tasks of `space` use the IOMMUs.
+    pub fn map_into(&self, space: &mut AddressSpaceBuilder) -> Result<(), OutOfMemory> {
+        self.pages.iter().try_for_each(|&(pages, access)| space.map(pages, access))
+    }
+
     /// As [`Iommu::poll_faults`].
     pub fn poll_faults(&self, now: Instant) -> Option<Report> {
-        self.0.lock().poll_faults(now)
+        self.lock().poll_faults(now)
     }
 }
 
 impl Remapper for SharedIommu {
     fn covers(&self, function: Function) -> bool {
-        self.0.lock().covers(function.into())
+        self.lock().covers(function.into())
     }
 
     fn map(&self, pool: &FramePool, function: Function, pages: Extent) -> Result<(), OutOfMemory> {
-        or_refuse(self.0.lock().map(pool, function.into(), pages.start().0, pages))
+        or_refuse(self.lock().map(pool, function.into(), pages.start().0, pages))
     }
 
     fn remap(
@@ -81,7 +98,7 @@ impl Remapper for SharedIommu {
         vector: u8,
         cpu: ApicId,
     ) -> Option<(u32, u16)> {
-        let iommu = &mut self.0.lock();
+        let iommu = &mut self.lock();
         let message = match source {
             InterruptSource::Function(it) => iommu.remap_msi(pool, it.into(), vector, cpu),
             InterruptSource::IoApic(id) => iommu.remap_io_apic(pool, id, vector, cpu),

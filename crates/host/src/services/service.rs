@@ -67,7 +67,7 @@ pub(crate) struct Setup<'a, 'pool> {
 /// How a service reaches one guest.
 pub(crate) struct GuestHandle {
     pub channel: &'static ControlChannel,
-    /// The vCPU that takes the services' signals.
+    /// The vCPU or the device task that takes the services' signals.
     pub bsp: Waker,
 }
 
@@ -83,7 +83,10 @@ impl<'a, 'pool> Setup<'a, 'pool> {
             io.map(Extent::holding(spec.channel), Access::Data)?;
         }
         let handle = |spec: &GuestSpec| {
-            Some(GuestHandle { channel: spec.channel, bsp: *spec.wakers.first()? })
+            Some(GuestHandle {
+                channel: spec.channel,
+                bsp: spec.device_task.or(spec.wakers.first().copied())?,
+            })
         };
         let (guests, log) = (io.arena.collect(specs.iter().map_while(handle))?, io.arena.zeroed()?);
         let cpu = plan.apic_id(plan.placement.io);
@@ -99,7 +102,7 @@ impl<'a, 'pool> Setup<'a, 'pool> {
             shutdown,
             driver_guests: 0,
             #[cfg(feature = "passthrough")]
-            pci: crate::passthrough::Inventory::new(machine, &plan.payload)?,
+            pci: crate::passthrough::Inventory::new(machine, plan)?,
             #[cfg(feature = "iommu")]
             iommu: None,
         })

@@ -6,7 +6,7 @@ pub mod spec;
 
 use hardtack_cpu::ApicId;
 use hardtack_mmu::{Arena, Extent, FramePool, PageSize};
-use hardtack_types::{PAGE_SIZE, low16, to_usize};
+use hardtack_types::{PAGE_SIZE, low8, low16, to_usize};
 
 use self::spec::{command, control, device, event, feature, interrupt, page, register, status};
 use crate::acpi::ivrs::Ivhd;
@@ -120,33 +120,44 @@ impl AmdVi {
     }
 
     /// The interrupt table that one of `source`'s IDs has, or a new one.
-    fn interrupt_table(&self, pool: &FramePool, source: &Requesters) -> Result<Table, Error> {
+    fn interrupt_table(&self, source: &Requesters) -> Option<Table> {
         let mut tables = source.ids.iter().map(|&id| {
             let [_, _, third, _] = self.devices.entry(id.into());
             third & device::INTERRUPT_TABLE
         });
-        Ok(match tables.find(|&address| address != 0) {
-            // SAFETY: only `remap` sets that field, to the address of a table from here.
-            Some(address) => unsafe { self.devices.child(address) },
-            None => Table::new(&mut Arena::new(pool), interrupt::TABLE_BYTES, true)?,
-        })
+        // SAFETY: only `remap` sets that field, to the address of a table.
+        tables.find(|&address| address != 0).map(|address| unsafe { self.devices.child(address) })
+    }
+
+    /// The word of a table that has the start of an entry, and the entry's shift in it. Narrow entries
+    /// come two to a word.
+    fn place_of(&self, index: u8) -> (usize, u8) {
+        match self.control & control::WIDE_ENTRIES {
+            0 => (usize::from(index >> 1), (index & 1) << 5),
+            _ => (usize::from(index) << 1, 0),
+        }
+    }
+
+    fn set_interrupt(&self, table: Table, index: u8, target: Option<(u8, ApicId)>) {
+        let (vector, first) = target.map_or((0, 0), |(vector, ApicId(cpu))| {
+            (u64::from(vector), interrupt::VALID | u64::from(cpu) << interrupt::DESTINATION_SHIFT)
+        });
+        if self.control & control::WIDE_ENTRIES != 0 {
+            // A wide entry that stays valid keeps a legal vector throughout.
+            let [_, old] = table.entry(index.into());
+            return table.set_entry(index.into(), [first, if first == 0 { old } else { vector }]);
+        }
+        let (word, shift) = self.place_of(index);
+        let other = table.get(word) & !(u64::from(u32::MAX) << shift);
+        table.set(word, other | (first | vector << interrupt::VECTOR_SHIFT) << shift);
     }
 
     /// Fills a free entry of `table`, and returns its index. That is `vector` where it can be.
-    fn add_interrupt(&self, table: Table, vector: u8, ApicId(cpu): ApicId) -> Option<u8> {
-        let target = interrupt::VALID | u64::from(cpu) << interrupt::DESTINATION_SHIFT;
-        let mut indices = (0..=u8::MAX).map(|step| vector.wrapping_add(step));
-        if self.control & control::WIDE_ENTRIES != 0 {
-            let index = indices.find(|&index| table.entry(index.into()) == [0; 2])?;
-            table.set_entry(index.into(), [target, vector.into()]);
-            return Some(index);
-        }
-        // Narrow entries come two to a word.
-        let place = |index: u8| (usize::from(index >> 1), (index & 1) << 5);
+    fn add_interrupt(&self, table: Table, vector: u8, cpu: ApicId) -> Option<u8> {
         let is_free = |(word, shift)| table.get(word) >> shift & interrupt::VALID == 0;
-        let index = indices.find(|&index| is_free(place(index)))?;
-        let ((word, shift), vector) = (place(index), u64::from(vector) << interrupt::VECTOR_SHIFT);
-        table.set(word, table.get(word) | (target | vector) << shift);
+        let mut indices = (0..=u8::MAX).map(|step| vector.wrapping_add(step));
+        let index = indices.find(|&index| is_free(self.place_of(index)))?;
+        self.set_interrupt(table, index, Some((vector, cpu)));
         Some(index)
     }
 }
@@ -228,7 +239,8 @@ impl Unit for AmdVi {
         vector: u8,
         cpu: ApicId,
     ) -> Result<(u32, u16), Error> {
-        let table = self.interrupt_table(pool, source)?;
+        let new = || Table::new(&mut Arena::new(pool), interrupt::TABLE_BYTES, true);
+        let table = self.interrupt_table(source).map_or_else(new, Ok)?;
         let index = self.add_interrupt(table, vector, cpu);
         let index = index.ok_or(Error::Lacks(self.registers.base(), "enough interrupts"))?;
         for &id in &source.ids {
@@ -240,6 +252,23 @@ impl Unit for AmdVi {
         }
         // So the message also works for a source that bypasses the unit, as QEMU's IO-APIC does.
         Ok((MSI_ADDRESS | cpu.0 << 12, index.into()))
+    }
+
+    fn retarget(
+        &mut self,
+        source: &Requesters,
+        (_, index): (u32, u16),
+        target: Option<(u8, ApicId)>,
+    ) -> Result<(), Error> {
+        let Some(table) = self.interrupt_table(source) else { return Ok(()) };
+        self.set_interrupt(table, low8(index.into()), target);
+        let forget = |&id: &u16| self.run([[command::INVALIDATE_INTERRUPTS | u64::from(id), 0]]);
+        source.ids.iter().try_for_each(forget)
+    }
+
+    fn interrupt_pages(&self, source: &Requesters) -> Option<Extent> {
+        let start = self.interrupt_table(source)?.address();
+        Some(Extent::covering(start..start.wrapping_add(interrupt::TABLE_BYTES)))
     }
 
     fn revoke_interrupts(&mut self, source: &Requesters) -> Result<(), Error> {

@@ -106,6 +106,12 @@ impl Vtd {
         self.queue.run(self.registers, &mut descriptors.iter().map(|&first| [first, 0]))
     }
 
+    /// The first word of an interrupt remapping entry.
+    fn target(&self, vector: u8, ApicId(cpu): ApicId) -> u64 {
+        let shift = if self.is_x2apic { interrupt::X2APIC_SHIFT } else { interrupt::XAPIC_SHIFT };
+        u64::from(cpu) << shift | u64::from(vector) << interrupt::VECTOR_SHIFT | PRESENT
+    }
+
     fn iotlb_of(&self, domain: u16) -> u64 {
         let scope = descriptor::ONE_DOMAIN | u64::from(domain) << descriptor::DOMAIN_SHIFT;
         descriptor::IOTLB | scope | self.cap.drains()
@@ -197,17 +203,31 @@ impl Unit for Vtd {
         _: &FramePool,
         source: &Requesters,
         vector: u8,
-        ApicId(cpu): ApicId,
+        cpu: ApicId,
     ) -> Result<(u32, u16), Error> {
         let handle = (0..INTERRUPTS).find(|&index| self.interrupts.entry(index) == [0; 2]);
         let handle = handle.ok_or(Error::Lacks(self.registers.base(), "enough interrupts"))?;
-        let shift = if self.is_x2apic { interrupt::X2APIC_SHIFT } else { interrupt::XAPIC_SHIFT };
-        let target = u64::from(cpu) << shift | u64::from(vector) << interrupt::VECTOR_SHIFT;
-        self.interrupts.set_entry(handle, [target | PRESENT, source_check(source)]);
+        self.interrupts.set_entry(handle, [self.target(vector, cpu), source_check(source)]);
         self.run(&[descriptor::INTERRUPT_CACHE])?;
         let handle = low32(handle as u64) << interrupt::HANDLE_SHIFT;
         // The unit ignores the data, and an IO-APIC matches EOIs against it.
         Ok((MSI_ADDRESS | interrupt::REMAPPABLE | handle, vector.into()))
+    }
+
+    fn retarget(
+        &mut self,
+        source: &Requesters,
+        (address, _): (u32, u16),
+        target: Option<(u8, ApicId)>,
+    ) -> Result<(), Error> {
+        let handle = (address.wrapping_sub(MSI_ADDRESS) >> interrupt::HANDLE_SHIFT) as usize;
+        let new = target.map_or(0, |(vector, cpu)| self.target(vector, cpu));
+        let [old, check] = self.interrupts.entry(handle);
+        if check != source_check(source) || old == new {
+            return Ok(());
+        }
+        self.interrupts.set(handle << 1, new);
+        self.run(&[descriptor::INTERRUPT_CACHE])
     }
 
     fn revoke_interrupts(&mut self, source: &Requesters) -> Result<(), Error> {

@@ -13,6 +13,8 @@ use super::{check, millisecond, wait_for};
 use crate::map;
 
 const ROUNDS: u32 = 1000;
+/// The vector of the first 8259's line 0.
+pub const PIC_BASE: u8 = 0x30;
 
 pub fn cr8() {
     let class = u64::from(VECTOR >> 4);
@@ -139,13 +141,12 @@ pub fn ioapic_level() {
 
 /// Through LINT0, as a kernel's first interrupts come.
 pub fn pic() {
-    const BASE: u8 = 0x30;
-    let (vector, cpu) = (BASE + irq::COM1, Cpu::this());
+    let (vector, cpu) = (PIC_BASE + irq::COM1, Cpu::this());
     cpu.hook(vector, |_| ());
     apic::enable();
     apic::write(LINT0, EXTINT);
     ops::outb(pic::COMMAND, pic::INITIALIZE);
-    for word in [BASE, pic::SECOND_ON_LINE_2, pic::X86_MODE, !(1 << irq::COM1)] {
+    for word in [PIC_BASE, pic::SECOND_ON_LINE_2, pic::X86_MODE, !(1 << irq::COM1)] {
         ops::outb(pic::DATA, word);
     }
     for count in [1, 1] {

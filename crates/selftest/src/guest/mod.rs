@@ -33,6 +33,7 @@ macro_rules! attempt {
 
 mod apic;
 pub mod debug;
+pub mod direct;
 pub mod hypercalls;
 pub mod instructions;
 pub mod interrupts;

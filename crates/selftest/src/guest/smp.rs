@@ -24,16 +24,16 @@ fn serve_remote_calls() {
     }
 }
 
-fn start_on_other(function: fn()) {
+pub fn start_on_other(function: fn()) {
     board().remote_call.store(function as *const () as u64, SeqCst);
 }
 
-fn is_done() -> bool {
+pub fn is_done() -> bool {
     spin_loop();
     board().remote_call.load(SeqCst) == 0
 }
 
-fn on_other(function: fn()) {
+pub fn on_other(function: fn()) {
     start_on_other(function);
     wait_for("an answer from the second vCPU", is_done);
 }
@@ -44,7 +44,7 @@ fn on_both(function: fn()) {
 }
 
 /// Starts the second vCPU, or starts it again.
-fn start_other() {
+pub fn start_other() {
     board().main.store(serve_remote_calls as *const () as u64, SeqCst);
     board().stack.store(map::CPUS + 2 * map::CPU_BYTES, SeqCst);
     board().seen[0].store(0, SeqCst);

@@ -84,6 +84,23 @@ pub mod pic {
     pub const EOI: u8 = 0x20;
 }
 
+/// The 8254.
+pub mod pit {
+    pub const CHANNEL_0: u16 = 0x40;
+    pub const MODE: u16 = 0x43;
+    pub const PERIODIC_0: u8 = 0x34;
+    pub const MILLISECOND: u16 = 1193;
+}
+
+/// The 6300ESB. A stage counts in steps of about a millisecond.
+pub mod watchdog {
+    pub const STAGES: [u64; 2] = [0, 4];
+    pub const RELOAD: u64 = 0xc;
+    pub const KEYS: [u32; 2] = [0x80, 0x86];
+    pub const CONTROL: u64 = 0x68;
+    pub const ENABLED: u32 = 1 << 1;
+}
+
 pub mod ioapic {
     pub const WINDOW: u64 = 0x10;
     pub const FIRST_ENTRY: u32 = 0x10;
@@ -100,17 +117,25 @@ pub mod apic {
     pub const LDR: u32 = 0xd0;
     pub const DFR: u32 = 0xe0;
     pub const SVR: u32 = 0xf0;
+    pub const ISR: u32 = 0x100;
+    pub const IRR: u32 = 0x200;
     pub const ICR: u32 = 0x300;
     pub const ICR_HIGH: u32 = 0x310;
     pub const TIMER: u32 = 0x320;
     pub const LINT0: u32 = 0x350;
     pub const INITIAL_COUNT: u32 = 0x380;
+    pub const CURRENT_COUNT: u32 = 0x390;
+    pub const DIVIDE: u32 = 0x3e0;
+    pub const SELF_IPI: u32 = 0x3f0;
 
+    pub const BASE_ENABLE: u64 = 1 << 11;
     pub const BASE_X2APIC: u64 = 1 << 10;
     pub const SVR_ON: u32 = 0x1ff;
     pub const ID_SHIFT: u32 = 24;
     pub const FLAT: u32 = !0;
     pub const CLUSTER: u32 = !0 >> 4;
+    pub const DIVIDE_BY_ONE: u32 = 0xb;
+    pub const MASKED: u32 = 1 << 16;
     pub const PERIODIC: u32 = 1 << 17;
     pub const TSC_DEADLINE: u32 = 1 << 18;
 

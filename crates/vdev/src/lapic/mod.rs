@@ -4,6 +4,7 @@
 //! the vector for the owner to [`accept`](Lapic::accept).
 
 mod address;
+mod direct;
 mod registers;
 mod spec;
 #[cfg(test)]

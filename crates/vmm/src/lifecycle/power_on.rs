@@ -16,6 +16,14 @@ pub(crate) struct Epoch {
     pub host: Instant,
 }
 
+impl Epoch {
+    /// When the guest's clock reads `time`, on the host's.
+    #[inline]
+    pub fn to_host_time(self, time: Instant) -> Instant {
+        Instant::from_nanos(time.as_nanos().saturating_add(self.host.as_nanos()))
+    }
+}
+
 /// What all boots of a guest are made from.
 pub(crate) struct BootSource {
     pub payload: &'static [u8],

@@ -39,6 +39,14 @@ struct Shared {
     joined: u64,
     /// The vCPUs that only another can wake: halted with interrupts off, or waiting for a SIPI.
     dormant: u64,
+    /// The device task has joined this boot and not left it.
+    is_served: bool,
+}
+
+impl Shared {
+    fn new(phase: Phase) -> Self {
+        Self { phase, joined: 0, dormant: 0, is_served: false }
+    }
 }
 
 pub(crate) struct Lifecycle {
@@ -76,15 +84,15 @@ impl BspState {
 }
 
 fn wake_all(machine: &Machine, platform: &impl Platform) {
-    machine.interrupts.vcpus.iter().for_each(|vcpu| vcpu.waker.wake(platform));
+    let device_task = machine.interrupts.delegation().map(|it| &it.task);
+    machine.interrupts.vcpus.iter().chain(device_task).for_each(|task| task.waker.wake(platform));
 }
 
 impl Lifecycle {
     /// A guest that `lacks` something stops for that reason before it starts.
     pub fn new(source: BootSource, lacks: Option<StopReason>) -> Self {
         let phase = lacks.map_or(Phase::Loading, |reason| Phase::Stopping(reason, None));
-        let shared = Lock::new(Shared { phase, joined: 0, dormant: 0 });
-        Self { source, shared, stopping: false.into() }
+        Self { source, shared: Lock::new(Shared::new(phase)), stopping: false.into() }
     }
 
     #[inline]
@@ -149,7 +157,9 @@ impl Lifecycle {
                 return Ok(epoch);
             }
             (Phase::Finished, _) => return Err(Poll::Done),
-            (Phase::Stopping(reason, crash), Some(bsp)) if shared.joined == 0 => {
+            (Phase::Stopping(reason, crash), Some(bsp))
+                if shared.joined == 0 && !shared.is_served =>
+            {
                 report_stop(machine, platform, reason, crash.as_ref());
                 // A device that is not done yet is waited for before the next boot.
                 let _may_be_busy = machine.quiesce();
@@ -165,6 +175,25 @@ impl Lifecycle {
             _ => return Err(Poll::Sleep(Instant::NEVER)),
         };
         Err(Poll::Again)
+    }
+
+    /// For the device task, which leaves a boot that has stopped: the boot that it has joined, or when
+    /// to ask again.
+    pub fn join_devices(&self) -> Result<Epoch, Poll> {
+        let mut shared = self.shared.lock();
+        shared.is_served = matches!(shared.phase, Phase::Running(_));
+        match shared.phase {
+            Phase::Running(epoch) => Ok(epoch),
+            Phase::Finished => Err(Poll::Done),
+            _ => Err(Poll::Sleep(Instant::NEVER)),
+        }
+    }
+
+    /// Adds a vCPU's state to a crash that the device task has found.
+    pub fn add_crash_info(&self, info: impl FnOnce() -> CrashInfo) {
+        if let Phase::Stopping(reason, crash @ None) = &mut self.shared.lock().phase {
+            *crash = (!reason.is_orderly()).then(info);
+        }
     }
 
     /// Takes a step towards the next boot.
@@ -214,7 +243,7 @@ impl Lifecycle {
             reporter.set_stage(platform, Stage::Running);
         }
         self.stopping.store(false, Ordering::Release);
-        *self.shared.lock() = Shared { phase: Phase::Running(epoch), joined: 0, dormant: 0 };
+        *self.shared.lock() = Shared::new(Phase::Running(epoch));
         wake_all(machine, platform);
     }
 }

@@ -3,6 +3,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use core::time::Duration;
 
+use hardtack_cpu::direct::x2apic;
 use hardtack_cpu::{Platform, PostedInterruptDescriptor};
 use hardtack_sync::{Lock, Mailbox};
 use hardtack_types::{Instant, Vector, low8};
@@ -10,11 +11,14 @@ use hardtack_vdev::chipset::Chipset;
 use hardtack_vdev::lapic::{Address, Lapic};
 use hardtack_vdev::message::{DeliveryMode, Destination, Message, Trigger};
 
+use super::delegation::Delegation;
 use crate::exits::ExitCounters;
 use crate::scheduler::Waker;
 
 /// Marks a vector in [`InterruptController::extint`].
 const PENDING: u32 = 1 << 8;
+/// Lower vectors are illegal, and only the software APIC reports that error.
+pub(crate) const FIRST_VECTOR: Vector = Vector(16);
 
 /// How other CPUs reach one vCPU.
 pub(crate) struct VcpuHandle {
@@ -43,11 +47,19 @@ pub(crate) struct InterruptController {
     pub chipset: Lock<Chipset>,
     /// The 8259s' pending vector, which the BSP reads without the chipset's lock.
     extint: AtomicU32,
+    /// Present if the guest has direct interrupts.
+    delegation: Option<&'static Delegation>,
 }
 
 impl InterruptController {
-    pub fn new(vcpus: &'static [VcpuHandle]) -> Self {
-        Self { vcpus, chipset: Lock::new(Chipset::new(0)), extint: 0.into() }
+    pub fn new(vcpus: &'static [VcpuHandle], delegation: Option<&'static Delegation>) -> Self {
+        Self { vcpus, chipset: Lock::new(Chipset::new(0)), extint: 0.into(), delegation }
+    }
+
+    /// The way to the device task, if the vCPUs have their CPUs' own APICs.
+    #[inline(always)]
+    pub fn delegation(&self) -> Option<&'static Delegation> {
+        self.delegation.filter(|_| cfg!(any(test, feature = "direct-interrupts")))
     }
 
     /// The 8259s' pending vector.
@@ -116,6 +128,9 @@ impl<P: Platform> InterruptRouter<'_, P> {
         match message.mode {
             DeliveryMode::Fixed | DeliveryMode::LowestPriority => {
                 let (vector, level) = (message.vector, message.trigger == Trigger::Level);
+                if self.controller.delegation().is_some() && !level && vector >= FIRST_VECTOR {
+                    return self.raise(vcpu, vector);
+                }
                 if !level && vcpu.posted.post(vector, || self.platform.notify(vcpu.waker.cpu)) {
                     return;
                 }
@@ -128,6 +143,18 @@ impl<P: Platform> InterruptRouter<'_, P> {
             DeliveryMode::Smi | DeliveryMode::ExtInt => return,
         }
         self.wake(vcpu);
+    }
+
+    /// Raises an edge-triggered interrupt in the real APIC of a vCPU that has one.
+    #[inline(always)]
+    pub fn raise(&self, vcpu: &VcpuHandle, vector: Vector) {
+        if !vcpu.address().is_enabled() {
+            // A disabled APIC drops it.
+        } else if core::ptr::eq(vcpu, self.sender) {
+            self.platform.write_lent_apic(x2apic::SELF_IPI, vector.0.into());
+        } else {
+            self.platform.raise(vcpu.waker.cpu, vector);
+        }
     }
 
     /// Follows each use of the locked `chipset`: tells the BSP of a change in the 8259s' output,

@@ -9,6 +9,7 @@ pub(crate) mod attached;
 pub(crate) mod baked_disk;
 pub(crate) mod block;
 pub(crate) mod bus;
+pub(crate) mod delegation;
 pub(crate) mod device;
 pub(crate) mod firmware;
 pub(crate) mod flash;

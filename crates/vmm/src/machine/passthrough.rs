@@ -2,21 +2,22 @@
 //!
 //! Their BARs are mapped, so an access comes here only for a port, a page of an MSI-X table, or a BAR
 //! that cannot be mapped where it is. Each of their interrupts has a host vector on the CPU of every
-//! vCPU, and is aimed at the one that the guest's message names.
+//! vCPU, and is aimed at the one that the guest's message names. With direct interrupts it has one
+//! remapping entry instead, which is given the guest's own vector.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use hardtack_cpu::Platform;
+use hardtack_cpu::{ApicId, Platform};
 use hardtack_manifest::layout::{ECAM, HIGH_RAM, IO_APIC};
 use hardtack_manifest::trailer::Selector;
 use hardtack_mmu::{DeviceMap, DevicePages};
 use hardtack_sync::{Inbox, Lock};
-use hardtack_types::{GuestPhysAddr, Instant, Width, high32, join32, low8, low16, low32};
+use hardtack_types::{GuestPhysAddr, Instant, Vector, Width, high32, join32, low8, low16, low32};
 use hardtack_vdev::message::Message;
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::passthrough::{Function, Reset, Unresponsive};
 
-use super::interrupts::{InterruptController, InterruptRouter};
+use super::interrupts::{FIRST_VECTOR, InterruptController, InterruptRouter};
 use crate::stop_reason::StopReason;
 
 /// How one [`Function`] is wired to its guest. Internal to Hardtack's crates.
@@ -31,6 +32,14 @@ pub struct Wiring {
     pub first_vector: u8,
     /// For each of its interrupts and then each vCPU, the real message.
     pub messages: &'static [Msi],
+    /// Present with direct interrupts. Each interrupt then has one message.
+    pub retarget: Option<&'static dyn Retarget>,
+}
+
+/// Changes what one function's messages raise. Internal to Hardtack's crates.
+pub trait Retarget: Sync {
+    /// Makes `message` raise a vector on a CPU from now on, or with `None` nothing.
+    fn retarget(&self, message: Msi, target: Option<(Vector, ApicId)>);
 }
 
 /// What a guest has of the machine's PCI functions. Internal to Hardtack's crates.
@@ -140,13 +149,21 @@ impl Passthrough {
         controller: &InterruptController,
     ) -> impl FnMut(u16, Msi) -> Msi {
         move |number, msi| {
+            let message = Message::from_msi(msi);
+            let vcpu = message.and_then(|message| controller.first_match(&message));
+            if let Some(remapper) = wiring.retarget.filter(|_| controller.delegation().is_some()) {
+                let real = wiring.messages.get(usize::from(number)).copied().unwrap_or_default();
+                let vector = message.filter(|it| it.mode.is_vectored()).map(|it| it.vector);
+                let cpu = vcpu.and_then(|it| controller.vcpus.get(it)).map(|it| it.waker.cpu);
+                remapper.retarget(real, vector.filter(|&it| it >= FIRST_VECTOR).zip(cpu));
+                return real;
+            }
             let vector = wiring.first_vector.wrapping_add(low8(number.into()));
             // An address beyond 32 bits is no interrupt, and nor is zero.
             let route = join32(u32::try_from(msi.address).unwrap_or(0), msi.data);
             if let Some(slot) = self.routes.get(usize::from(vector)) {
                 slot.store(route, Ordering::Release);
             }
-            let vcpu = Message::from_msi(msi).and_then(|message| controller.first_match(&message));
             let index = usize::from(number)
                 .wrapping_mul(self.inboxes.len())
                 .wrapping_add(vcpu.unwrap_or(0));

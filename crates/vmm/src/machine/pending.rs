@@ -43,6 +43,12 @@ impl PendingWork {
         self.chipset_due.min(self.devices_due)
     }
 
+    /// The devices that need anything.
+    #[inline]
+    pub fn devices(&self) -> u64 {
+        self.busy | self.polling | self.timed
+    }
+
     /// The devices whose deadline has come.
     pub fn expired(&self, now: Instant) -> u64 {
         self.timers().filter(|&(_, due)| due <= now).fold(0, |set, (index, _)| set | 1 << index)

@@ -89,7 +89,7 @@ impl Rig {
         let count = parts.config.cpus;
         let wakers = Vec::from_iter((0..count.into()).map(waker));
         let passed = pass(&pool, &mut parts.memory, &wakers);
-        let guest = Guest::with_pci(arena, parts, &wakers, passed).unwrap();
+        let guest = Guest::with_hardware(arena, parts, &wakers, passed, None).unwrap();
         let cpu = |index| {
             let (platform, plan, until) = (FakePlatform::new(&host), fake::plan(), Instant::NEVER);
             // On a shared CPU, a task returns after each turn of its outer loop.

@@ -34,7 +34,7 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         mailbox.take_vectors(|vector, level| {
             self.state.lapic.accept(vector, if level { Trigger::Level } else { Trigger::Edge });
         });
-        if self.state.is_bsp() {
+        if self.state.is_bsp() && !self.state.is_direct() {
             let result = self.bus().take_host_events();
             self.stop_on_error(result);
         }
@@ -55,11 +55,14 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
             self.state.cpuid.follow_cr4(0);
             (self.state.activity, self.state.nmis) = (Activity::WaitForSipi, 0);
             self.vcpu.reset(backend, Reset::Init, &State::real_mode(0));
+            self.reset_direct_apic();
         }
         if let (Some(page), Activity::WaitForSipi) = (mail.startup, self.state.activity) {
             let mut state = State::real_mode(page);
             state.registers[gpr::RDX] = self.state.cpuid.get(1, 0).eax.into();
             self.vcpu.reset(backend, Reset::Init, &state);
+            // A passed device may have interrupted it since.
+            self.reset_direct_apic();
             self.state.activity = Activity::Running;
         }
         if self.state.activity != Activity::WaitForSipi {

@@ -43,6 +43,9 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     #[inline(always)]
     pub fn set_timer(&mut self) {
         let due = self.state.to_host_time(self.state.lapic.deadline()).min(self.state.outer_due);
+        if let Some(delegation) = self.state.delegation() {
+            return delegation.set_alarm(self.state.index, due, self.platform);
+        }
         if !self.vcpu.has_timer() {
             return self.platform.set_timer(due);
         }

@@ -1,5 +1,6 @@
 //! The fast path: an inner loop for the frequent exits that need no attached device.
 
+use hardtack_cpu::direct::x2apic;
 use hardtack_cpu::spec::gpr;
 use hardtack_cpu::{Exit, Platform, PortAccess, Vcpu, msr};
 use hardtack_types::{Instant, low32};
@@ -9,6 +10,7 @@ use super::context::ExitContext;
 use super::state::VcpuState;
 use crate::exits::ExitRecord;
 use crate::hypercall::Hypercalls;
+use crate::machine::interrupts::FIRST_VECTOR;
 
 /// Runs the guest until the outer loop is needed. Nothing that this reaches makes an indirect
 /// branch, which a test checks in the built image by this function's name.
@@ -25,6 +27,27 @@ pub(super) fn run<V: Vcpu, P: Platform, H: Hypercalls>(
         |vcpu, exit| {
             let record = ExitRecord::new(&exit, vcpu);
             let left = ExitContext { vcpu, state, platform }.handle_fastpath::<H>(exit);
+            state.history.record(record, state.counters);
+            left
+        },
+    )
+}
+
+/// Likewise for a vCPU with direct interrupts, whose one frequent exit is the sending of an IPI.
+#[inline(never)]
+pub(super) fn run_direct<V: Vcpu, P: Platform, H: Hypercalls>(
+    vcpu: &mut V,
+    backend: &mut V::Backend,
+    state: &mut VcpuState,
+    platform: &mut P,
+) -> Exit {
+    vcpu.run_direct(
+        backend,
+        state.bus.vcpu.waker.bell.flag(),
+        #[inline(always)]
+        |vcpu, exit| {
+            let record = ExitRecord::new(&exit, vcpu);
+            let left = ExitContext { vcpu, state, platform }.handle_direct_fastpath::<H>(exit);
             state.history.record(record, state.counters);
             left
         },
@@ -110,6 +133,33 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
                     Handled::Fully => {}
                     Handled::Partly => return Some(Exit::HostEvent),
                     Handled::Not => return Some(exit),
+                }
+            }
+            _ => return Some(exit),
+        }
+        None
+    }
+
+    /// An IPI that needs the outer loop rings the doorbell, and so keeps the guest out.
+    #[inline(always)]
+    fn handle_direct_fastpath<H: Hypercalls>(&mut self, exit: Exit) -> Option<Exit> {
+        match exit {
+            Exit::Cpuid => self.cpuid(),
+            Exit::Hypercall if self.hypercall_fastpath::<H>() => {}
+            Exit::WriteMsr if let (x2apic::ICR, value) = self.selector_and_value() => {
+                let Some(effect) = self.state.lapic.write_fast_msr(x2apic::ICR, value) else {
+                    return Some(exit);
+                };
+                self.vcpu.skip();
+                match effect {
+                    Effect::Send(message) if message.vector >= FIRST_VECTOR => {
+                        self.bus().router().send(message);
+                    }
+                    // The software APIC may hold a request now: its own, or an error's.
+                    _ => {
+                        self.reborrow().apply(effect);
+                        return Some(Exit::HostEvent);
+                    }
                 }
             }
             _ => return Some(exit),

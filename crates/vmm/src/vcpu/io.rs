@@ -25,6 +25,11 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         if !self.is_apic(at) {
             return self.bus().read_mmio(at, width);
         }
+        if self.is_direct_xapic()
+            && let Some(value) = self.read_direct_xapic(at.page_offset())
+        {
+            return u64::from(value) & width.mask();
+        }
         let now = self.now();
         self.state.lapic.read_mmio(at.page_offset(), width, now)
     }
@@ -32,6 +37,10 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     pub(super) fn write_mmio(&mut self, at: GuestPhysAddr, width: Width, value: u64) {
         if !self.is_apic(at) {
             return self.bus().write_mmio(at, width, value);
+        }
+        let is_direct = self.is_direct_xapic() && width == Width::Dword;
+        if is_direct && self.write_direct_xapic(at.page_offset(), low32(value)).is_some() {
+            return;
         }
         let now = self.now();
         let effect = self.state.lapic.write_mmio(at.page_offset(), width, value, now);
@@ -43,6 +52,11 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         cfg!(feature = "firmware")
             && rom::RANGE.contains(&at.0)
             && self.state.guest.machine.config.firmware().is_some()
+    }
+
+    #[inline(always)]
+    fn is_direct_xapic(&self) -> bool {
+        self.state.is_direct() && self.state.lapic.is_present() && !self.state.lapic.is_x2apic()
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod apic;
 mod context;
+mod direct;
 mod emulate;
 mod exits;
 mod fastpath;

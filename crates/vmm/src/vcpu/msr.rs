@@ -1,5 +1,6 @@
 //! `rdmsr` and `wrmsr`. A register that is not named here or in the policy is a #GP.
 
+use hardtack_cpu::direct::x2apic;
 use hardtack_cpu::spec::gpr;
 use hardtack_cpu::{Platform, Vcpu, cpuid, msr};
 use hardtack_types::{high32, low32};
@@ -44,10 +45,11 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         Some(match number {
             msr::X2APIC_FIRST..=msr::X2APIC_LAST => state.lapic.read_msr(number, now).ok()?,
             msr::APIC_BASE => state.lapic.base(),
+            msr::TSC_DEADLINE if state.is_direct() => self.direct_deadline()?,
             msr::TSC_DEADLINE => state.lapic.tsc_deadline(now),
             msr::TSC => self.platform.read_tsc().wrapping_add(state.tsc_offset),
             msr::TSC_ADJUST if state.has_tsc_adjust() => {
-                state.tsc_offset.wrapping_add(state.epoch.tsc)
+                state.tsc_offset.wrapping_sub(state.initial_tsc_offset())
             }
             msr::EFER => self.vcpu.paging().efer,
             msr::PAT => self.vcpu.pat(),
@@ -61,19 +63,26 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     fn set_msr(&mut self, number: u32, value: u64) -> Option<()> {
         let (now, state) = (self.now(), &mut *self.state);
         match number {
+            x2apic::EOI if state.is_direct() && state.lapic.is_x2apic() && value == 0 => {
+                self.end_direct_interrupt();
+            }
             msr::X2APIC_FIRST..=msr::X2APIC_LAST => {
                 let effect = state.lapic.write_msr(number, value, now).ok()?;
                 self.apic_written(effect);
             }
             msr::APIC_BASE => {
                 let effect = state.lapic.set_base(value).ok()?;
+                if !state.lapic.is_present() {
+                    self.reset_direct_apic();
+                }
                 self.apic_written(effect);
             }
+            msr::TSC_DEADLINE if state.is_direct() => self.set_direct_deadline(value)?,
             msr::TSC_DEADLINE => self.set_tsc_deadline(value),
             msr::TSC => self.set_tsc_offset(value.wrapping_sub(self.platform.read_tsc())),
             // It is the sum of all that the guest has added to its TSC, by either register.
             msr::TSC_ADJUST if state.has_tsc_adjust() => {
-                self.set_tsc_offset(value.wrapping_sub(self.state.epoch.tsc));
+                self.set_tsc_offset(value.wrapping_add(self.state.initial_tsc_offset()));
             }
             msr::EFER if control::allows_efer(&state.cpuid, self.vcpu.paging(), value) => {
                 self.vcpu.set_efer(value);
@@ -97,9 +106,11 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     fn set_tsc_offset(&mut self, offset: u64) {
         let now = self.now();
         self.state.lapic.advance(now);
+        let direct = self.state.is_direct().then(|| self.direct_deadline()).flatten();
         self.state.tsc_offset = offset;
         self.vcpu.set_tsc_offset(offset);
         self.set_tsc_deadline(self.state.lapic.tsc_deadline(now));
+        direct.filter(|&deadline| deadline != 0).and_then(|it| self.set_direct_deadline(it));
         self.publish_time();
     }
 }

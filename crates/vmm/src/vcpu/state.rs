@@ -6,11 +6,13 @@ use hardtack_emulate::MmioDecoder;
 use hardtack_types::Instant;
 use hardtack_vdev::lapic::Lapic;
 
+use super::direct::DirectState;
 use super::pv_eoi::PvEoi;
 use crate::exits::{ExitCounters, ExitHistory};
 use crate::guest::Guest;
 use crate::lifecycle::Epoch;
 use crate::machine::bus::BusState;
+use crate::machine::delegation::Delegation;
 use crate::machine::interrupts::VcpuHandle;
 use crate::machine::pending::PendingWork;
 use crate::policy::cpuid::{Cpuid, Position};
@@ -40,6 +42,8 @@ pub(super) struct VcpuState {
     pub microcode_revision: u64,
     pub msrs: InertMsrs,
     pub lapic: Lapic,
+    /// Used only with direct interrupts.
+    pub direct: DirectState,
     /// NMIs that the backend has yet to inject.
     pub nmis: u8,
     /// The work intervals until the first of them is tried again, or zero if it was not refused.
@@ -84,6 +88,7 @@ impl VcpuState {
             microcode_revision: 0,
             msrs: InertMsrs::default(),
             lapic: Lapic::new(index),
+            direct: DirectState::default(),
             nmis: 0,
             nmi_backoff: 0,
             offering_extint: false,
@@ -99,21 +104,41 @@ impl VcpuState {
 
     /// Starts afresh, on the CPU that `plan` is for.
     #[inline(never)]
-    pub fn power_on(&mut self, epoch: Epoch, platform: &impl Platform, plan: &MitigationPlan) {
+    pub fn power_on(&mut self, epoch: Epoch, platform: &mut impl Platform, plan: &MitigationPlan) {
         let position = Position { index: self.index, count: self.guest.machine.config.cpus };
         let host = |leaf, sub| plan.facts().correct_cpuid(leaf, sub, cpuid::host(leaf, sub));
         *self = Self {
             activity: if self.is_bsp() { Activity::Running } else { Activity::WaitForSipi },
             epoch,
-            tsc_offset: epoch.tsc.wrapping_neg(),
             cpuid: Cpuid::new(&host, &|leaf, sub| plan.guest_cpuid(leaf, sub), position),
             arch_capabilities: plan.guest().arch_capabilities,
             microcode_revision: plan.facts().microcode_msr(),
             ..Self::new(self.guest, self.bus.vcpu, self.index)
         };
+        self.tsc_offset = self.initial_tsc_offset();
         self.bus.clock = Clock::new(platform.clock().hz(), epoch.tsc);
         self.cpuid.set(cpuid::INVARIANT_TSC, platform.tscs_agree());
         self.cpuid.set(cpuid::TSC_ADJUST, self.has_tsc_adjust());
+        if self.is_direct() {
+            self.direct = DirectState::new(platform.lend_apic());
+            self.cpuid.describe_direct_interrupts(self.direct.timer.has_deadline);
+        }
+    }
+
+    /// The way to the guest's device task, if it has direct interrupts.
+    #[inline(always)]
+    pub fn delegation(&self) -> Option<&'static Delegation> {
+        self.bus.machine.interrupts.delegation()
+    }
+
+    #[inline(always)]
+    pub fn is_direct(&self) -> bool {
+        self.delegation().is_some()
+    }
+
+    /// A guest's TSC starts with its clock, unless a real APIC compares deadlines with it.
+    pub fn initial_tsc_offset(&self) -> u64 {
+        if self.is_direct() { 0 } else { self.epoch.tsc.wrapping_neg() }
     }
 
     /// IA32_TSC_ADJUST changes how Linux checks its TSC, and the machine of a directly booted guest
@@ -130,6 +155,6 @@ impl VcpuState {
 
     #[inline]
     pub fn to_host_time(&self, time: Instant) -> Instant {
-        Instant::from_nanos(time.as_nanos().saturating_add(self.epoch.host.as_nanos()))
+        self.epoch.to_host_time(time)
     }
 }

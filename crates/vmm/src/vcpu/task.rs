@@ -15,7 +15,7 @@ use crate::counter::Counter;
 use crate::exits::ExitKind;
 use crate::guest::Guest;
 use crate::hypercall::Hypercalls;
-use crate::lifecycle::BspState;
+use crate::lifecycle::{BspState, CrashInfo};
 use crate::machine::device::PollReason;
 use crate::scheduler::{Context, Poll, Task};
 use crate::stop_reason::StopReason;
@@ -45,7 +45,10 @@ impl<B: Backend, H> VcpuTask<B, H> {
         let handle = &guest.machine.interrupts.vcpus[usize::from(index)];
         let task = Self {
             bsp: (index == 0).then(|| BspState::new(arena)).transpose()?,
-            vcpu: B::vcpu(arena, guest.memory())?,
+            vcpu: match guest.machine.interrupts.delegation() {
+                Some(_) => B::direct_vcpu(arena, guest.memory())?,
+                None => B::vcpu(arena, guest.memory())?,
+            },
             state: VcpuState::new(guest, handle, index),
             hypercalls: PhantomData,
         };
@@ -84,7 +87,10 @@ impl<B: Backend, H> VcpuTask<B, H> {
 impl<B: Backend, P: Platform, H: Hypercalls> Task<B, P> for VcpuTask<B, H> {
     fn run(&mut self, context: &mut Context<B, P>) -> Poll {
         loop {
-            let poll = self.step(context);
+            let mut poll = self.step(context);
+            if self.state.is_direct() && poll != Poll::Again {
+                poll = self.wait_in_place(context, poll);
+            }
             if context.shared || poll != Poll::Again {
                 return poll;
             }
@@ -113,6 +119,12 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
         let now = cx.now();
         cx.platform.keep_watch(cx.state.to_host_time(now));
         cx.run_due_work::<H>(now);
+        let mut until = *until;
+        if let Some(delegation) = cx.state.delegation() {
+            delegation.hand_over(&mut cx.state.bus.pending, cx.platform);
+            cx.update_direct_apic();
+            until = cx.state.direct.next_probe(cx.state.epoch.to_host_time(now));
+        }
         let (has_interrupt, retry_nmi) = (cx.offer_interrupt(), cx.inject_nmis());
         if cx.state.bus.vcpu.waker.bell.is_ringing() {
             return Poll::Again;
@@ -127,12 +139,36 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
             let interval = if retry_nmi { cx.nmi_retry_interval() } else { WORK_INTERVAL };
             due = due.min(now.after(interval));
         }
-        cx.state.outer_due = cx.state.to_host_time(due).min(*until);
+        cx.state.outer_due = cx.state.to_host_time(due).min(until);
         cx.set_timer();
-        cx.arm_apic_assists(has_interrupt);
-        let exit = fastpath::run::<_, _, H>(cx.vcpu, backend, cx.state, cx.platform);
+        let exit = if cx.state.is_direct() {
+            let exit = fastpath::run_direct::<_, _, H>(cx.vcpu, backend, cx.state, cx.platform);
+            cx.watch_halts(exit)
+        } else {
+            cx.arm_apic_assists(has_interrupt);
+            fastpath::run::<_, _, H>(cx.vcpu, backend, cx.state, cx.platform)
+        };
         cx.acknowledge();
         cx.handle_exit(exit)
+    }
+
+    /// Does what the scheduler would with `poll`, on a CPU that has lent the scheduler's timer away.
+    #[cold]
+    fn wait_in_place<P: Platform>(&mut self, context: &mut Context<B, P>, poll: Poll) -> Poll {
+        let Context { platform, plan, .. } = context;
+        match (poll, self.state.delegation()) {
+            (Poll::Sleep(due), Some(delegation)) => {
+                delegation.set_alarm(self.state.index, due, platform);
+                plan.idle(|| platform.wait_for_nmi(self.state.bus.vcpu.waker.bell.flag()));
+            }
+            (Poll::Nap(due), _) => {
+                while platform.host_time() < due {
+                    core::hint::spin_loop();
+                }
+            }
+            _ => return poll,
+        }
+        Poll::Again
     }
 
     /// Parks the vCPU, and joins the next boot once that has begun.
@@ -142,7 +178,16 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
         let (Guest { machine, lifecycle, hypercall_page, .. }, index) =
             (self.state.guest, self.state.index);
         platform.keep_watch(platform.host_time());
+        let is_direct = self.state.is_direct();
+        if is_direct {
+            platform.lend_apic();
+        }
         if !self.is_parked() {
+            if is_direct {
+                platform.reset_lent_apic();
+                let history = self.state.history;
+                lifecycle.add_crash_info(|| CrashInfo { index, state: self.vcpu.state(), history });
+            }
             self.state.activity = Activity::Parked;
             *hypercall_page.lock() = None;
             lifecycle.park(machine, platform, index);
@@ -156,10 +201,11 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
             if index == 0 { entry_state(&machine.config.entry) } else { State::real_mode(0) };
         self.vcpu.reset(backend, Reset::PowerOn, &state);
         self.vcpu.set_tsc_offset(self.state.tsc_offset);
-        if *shared {
+        if *shared && !is_direct {
             self.vcpu.watch_spinning(backend);
         }
         let mut cx = ExitContext { vcpu: &mut self.vcpu, state: &mut self.state, platform };
+        cx.reset_direct_apic();
         if cx.state.is_bsp() {
             let started = cx.bus().poll(u64::MAX, PollReason::Start);
             cx.stop_on_error(started);
