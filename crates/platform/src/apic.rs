@@ -8,7 +8,7 @@ use hardtack_mmu::Extent;
 use hardtack_types::{PAGE_SIZE, join32, low32, to_usize};
 
 use crate::cpu_registers::{CpuRegisters, ThisCpu};
-use crate::lent_apic;
+use crate::nmi_kick;
 
 /// The host's vectors, beside [`PostedInterruptDescriptor::NOTIFICATION`]. No other module picks
 /// one. The serial port and the power button share the first.
@@ -214,9 +214,9 @@ impl LocalApic {
 
     #[inline]
     pub(crate) fn kick(self, cpu: ApicId) {
-        if !lent_apic::is_lent(cpu) {
+        if !nmi_kick::is_lent(cpu) {
             self.send(cpu, WAKE_VECTOR);
-        } else if lent_apic::claim_kick(cpu) {
+        } else if nmi_kick::claim_kick(cpu) {
             self.send(cpu, NMI);
         }
     }
@@ -224,7 +224,7 @@ impl LocalApic {
     /// Raises a guest's `vector` on `cpu`, if that has lent its APIC.
     #[inline(always)]
     pub fn raise_direct(self, cpu: ApicId, vector: u8) {
-        if lent_apic::is_lent(cpu) {
+        if nmi_kick::is_lent(cpu) {
             self.send(cpu, vector.into());
         }
     }

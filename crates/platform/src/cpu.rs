@@ -15,7 +15,9 @@ use crate::heartbeat::Heartbeat;
 use crate::percpu::PerCpu;
 use crate::timer::{ApicTimer, Clocks, Timer};
 use crate::wait::wait;
-use crate::{calibrate, entropy, errata, lent_apic, lockup_detector, mce, msr_reset, traps, tsc};
+use crate::{
+    calibrate, entropy, errata, lent_apic, lockup_detector, mce, msr_reset, nmi_kick, traps, tsc,
+};
 
 const LFENCE_SERIALIZES: u64 = 1 << 1;
 /// As at reset, but that entry 1 is write-combining, as address spaces expect.
@@ -76,7 +78,7 @@ impl Cpu {
             let ApicTimer { apic, clocks, .. } = self.timer.hardware;
             lent_apic::reset();
             apic.reset();
-            lent_apic::set_lent(false);
+            nmi_kick::set_lent(false);
             *self = Self::new(apic, clocks);
         }
     }
@@ -159,7 +161,7 @@ impl Platform for Cpu {
     }
 
     fn lend_apic(&mut self) -> ApicTimerInfo {
-        if self.lent.is_none() && lent_apic::set_lent(true) {
+        if self.lent.is_none() && nmi_kick::set_lent(true) {
             let ApicTimer { apic, clocks, .. } = self.timer.hardware;
             lent_apic::write(x2apic::LVT_TIMER, crate::apic::MASKED.into());
             let measured = || calibrate::apic_hz(apic, clocks.tsc.hz());
@@ -169,6 +171,7 @@ impl Platform for Cpu {
         self.lent.unwrap_or_default()
     }
 
+    #[inline]
     fn reset_lent_apic(&mut self) {
         if self.has_lent_apic() {
             lent_apic::reset();
@@ -179,7 +182,7 @@ impl Platform for Cpu {
         msr::try_read(msr).unwrap_or(0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_lent_apic(&self, msr: u32, value: u64) {
         if self.has_lent_apic() {
             lent_apic::write(msr, value);
@@ -192,6 +195,6 @@ impl Platform for Cpu {
     }
 
     fn wait_for_nmi(&mut self, bell: &AtomicBool) {
-        lent_apic::wait_for_nmi(bell);
+        nmi_kick::wait_for_nmi(bell);
     }
 }

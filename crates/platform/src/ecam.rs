@@ -5,7 +5,7 @@ use core::arch::asm;
 use hardtack_mmu::Extent;
 use hardtack_types::{PAGE_SIZE, Width, low8, low16, pci};
 
-use crate::Machine;
+use crate::machine::Machine;
 use crate::pci::{Function, ecam_of};
 
 /// The boot map has it. Any other address space must map its [`pages`](Self::pages).

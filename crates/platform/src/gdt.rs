@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU32;
 
 use x86::dtables::{DescriptorTablePointer, lgdt, sgdt};
 
-use crate::guest_vectors::Owners;
+use crate::vector_owners::Owners;
 
 /// Null, 32-bit code, 64-bit code and data, marked accessed so that the CPU never writes them.
 pub(crate) static GDT: [u64; 4] =

@@ -2,7 +2,7 @@
 //! one of its vCPUs.
 
 use core::ops::Range;
-use core::sync::atomic::{AtomicPtr, Ordering};
+use core::sync::atomic::Ordering;
 
 use hardtack_cpu::ApicId;
 use hardtack_sync::Inbox;
@@ -11,25 +11,6 @@ use hardtack_types::Vector;
 pub use crate::apic::GUEST_VECTORS;
 use crate::gdt::CpuLocal;
 use crate::percpu;
-
-const COUNT: usize = if cfg!(feature = "passthrough") {
-    (GUEST_VECTORS.end - GUEST_VECTORS.start) as usize
-} else {
-    0
-};
-
-/// Whose each of one CPU's vectors is.
-pub(crate) struct Owners([AtomicPtr<Inbox>; COUNT]);
-
-impl Owners {
-    pub const fn new() -> Self {
-        Self([const { AtomicPtr::new(core::ptr::null_mut()) }; _])
-    }
-
-    fn of(&self, vector: u8) -> Option<&AtomicPtr<Inbox>> {
-        self.0.get(usize::from(vector.wrapping_sub(GUEST_VECTORS.start)))
-    }
-}
 
 /// Has `cpu` post these of its [`GUEST_VECTORS`] to `inbox`, which every address space must map.
 pub fn claim_vectors(cpu: ApicId, vectors: Range<u8>, inbox: &'static Inbox) {

@@ -41,6 +41,7 @@ mod machine;
 mod mce;
 mod microcode;
 mod msr_reset;
+mod nmi_kick;
 mod park;
 pub mod pci;
 mod percpu;
@@ -58,6 +59,7 @@ mod trace_logger;
 mod trampoline;
 mod traps;
 mod tsc;
+mod vector_owners;
 mod wait;
 mod watchdog;
 
@@ -95,8 +97,8 @@ pub mod internal {
     pub use crate::guest_vectors::{GUEST_VECTORS, claim_vectors};
     pub use crate::image::{constant, host_range, physical_limit};
     pub use crate::ioapic::mask_all_interrupts;
-    pub use crate::lent_apic::LENDING_LIMIT;
     pub use crate::machine::{BootPath, Firmware};
+    pub use crate::nmi_kick::LENDING_LIMIT;
     pub use crate::park::{MAY_SLEEP_DEEPLY, park};
     pub use crate::pci::functions as pci_functions;
     pub use crate::percpu::create_percpu;

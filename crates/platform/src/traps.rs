@@ -20,7 +20,7 @@ use crate::gdt::{CODE64, DATA, GDT};
 use crate::image::{self, symbol};
 use crate::interrupts::{self, IO_BELL};
 use crate::power::{Power, PowerAction};
-use crate::{guest_vectors, lent_apic, mce, wait};
+use crate::{guest_vectors, mce, nmi_kick, wait};
 
 const STUB_SIZE: u64 = 16;
 const INTERRUPT_GATE: u64 = 0x8e << 40;
@@ -29,8 +29,9 @@ const EXCEPTIONS: [&str; 22] = [
     "#PF", "15", "#MF", "#AC", "#MC", "#XM", "#VE", "#CP",
 ];
 
-/// An APIC refuses lower vectors, and delivers any other as if it were no exception's.
-const FIRST_APIC_VECTOR: u8 = 16;
+/// An APIC takes requests for every higher vector, also for those of exceptions. So this one is the
+/// spurious vector while it is drained: Bochs ignores the EOI of a request that has that vector.
+pub(crate) const UNREQUESTED_VECTOR: u8 = 15;
 
 type Idt<const GATES: usize> = [[AtomicU64; 2]; GATES];
 
@@ -53,7 +54,7 @@ fn fill(idt: &[[AtomicU64; 2]], is_for_draining: bool) {
     for (vector, [low, high]) in (0..=u8::MAX).zip(idt) {
         let stub = symbol!(hardtack_traps).wrapping_add(u64::from(vector).wrapping_mul(STUB_SIZE));
         let handler = match vector {
-            FIRST_APIC_VECTOR.. if is_for_draining => symbol!(hardtack_swallow),
+            UNREQUESTED_VECTOR.. if is_for_draining => symbol!(hardtack_swallow),
             ..=apic::LAST_TRAP => stub,
             apic::TIMER_VECTOR => symbol!(hardtack_timer),
             _ => symbol!(hardtack_wake),
@@ -132,7 +133,7 @@ extern "sysv64" fn trap(frame: &mut Frame) {
                 frame.rflags &= !rflags::IF;
             }
         }
-        (vector::NMI, _) if lent_apic::answer_kick(&mut frame.rip) => {}
+        (vector::NMI, _) if nmi_kick::answer_kick(&mut frame.rip) => {}
         (vector::NMI, _) => interrupts::nmi_arrived(),
         (vector::MC, _) => mce::machine_check(),
         (vector::UD, _) if frame.rip == fatal::vmxoff as *const () as u64 => {
