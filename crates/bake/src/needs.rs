@@ -6,9 +6,9 @@ use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
 use hardtack_manifest::trailer::{PciItem, Selector};
 use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target, limit};
-use hardtack_placement::{HostCpu, MAX_CPUS, Request, place};
+use hardtack_placement::{HostCpu, MAX_CPUS, Placement, Request, place};
 use hardtack_types::MIB;
-use zerocopy::{FromBytes, TryFromBytes};
+use zerocopy::{FromBytes, FromZeros, TryFromBytes};
 
 use crate::config::host_build::{BACKENDS, DISK_DRIVERS, NIC_DRIVERS};
 
@@ -49,6 +49,8 @@ pub struct Needs {
     pub iommu: bool,
     /// The PCI functions that it must have, as `pci` spells them, each with its guest's name.
     pub pci: Vec<(String, String)>,
+    /// The names of the guests that ask for direct interrupts.
+    pub direct_interrupts: Vec<String>,
 }
 
 /// A partition or a whole disk of the machine's.
@@ -76,7 +78,12 @@ impl Needs {
         };
         let (networks, trailer) = networks(payload).unzip();
         let trailer = trailer.unwrap_or(Trailer::ABSENT);
-        let items = pci(payload).unwrap_or_default();
+        let settings = settings(payload).unwrap_or_else(FromZeros::new_zeroed);
+        let items = settings.pci;
+        let direct = guests
+            .iter()
+            .zip(0..)
+            .filter(|(_, it)| settings.direct_interrupts.get() >> it & 1 != 0);
         let name = |item: &PciItem| Some(guests.get(usize::from(item.guest))?.name.to_string());
         let driven_nics = BTreeMap::from_iter((0..limit::NETWORKS).filter_map(|uplink| {
             let item = items.iter().find(|it| Some(it.guest) == trailer.driver_guest(uplink))?;
@@ -100,6 +107,7 @@ impl Needs {
             disk_drivers: built(DISK_DRIVERS),
             iommu: payload.manifest().needs_iommu() || !items.is_empty(),
             pci,
+            direct_interrupts: direct.map(|(guest, _): (_, u8)| guest.name.to_string()).collect(),
             guests,
         }
     }
@@ -107,27 +115,42 @@ impl Needs {
     /// Checks that the host could place the guests on a machine. `cores` gives the core of each of
     /// its CPUs, in order. The error is the message that the host would print.
     pub fn place(&self, cores: impl IntoIterator<Item = u32>) -> Result<(), String> {
+        self.placement(cores).map(drop)
+    }
+
+    fn placement(&self, cores: impl IntoIterator<Item = u32>) -> Result<Placement, String> {
         let cpus = cores.into_iter().map(|core| HostCpu { core, ..HostCpu::default() });
         let guests = self.guests.iter();
         let requests = guests.map(|g| Request { name: &g.name, vcpus: g.cpus, pin: &g.pin });
         let placed = place(&Vec::from_iter(cpus), self.cores, &Vec::from_iter(requests));
-        placed.map(drop).map_err(|refusal| refusal.to_string())
+        placed.map_err(|refusal| refusal.to_string())
     }
 
-    /// The fewest cores that can run the guests, if each core has this many `threads`.
+    /// The fewest cores that can run the guests, if each core has this many `threads`. The services
+    /// share none with a guest that asks for direct interrupts.
     pub fn fewest_cores(&self, threads: usize) -> Option<usize> {
         // Firmware lists the first thread of every core before any second one.
-        let fits = |cores| self.place((0..threads).flat_map(|_| (0..).take(cores))).is_ok();
+        let place = |cores| self.placement((0..threads).flat_map(|_| (0..).take(cores)));
+        let is_direct = |guest: &Guest| self.direct_interrupts.iter().any(|it| *it == *guest.name);
+        let fits = |cores| {
+            place(cores).is_ok_and(|Placement { guests, io }| {
+                !self
+                    .guests
+                    .iter()
+                    .zip(guests)
+                    .any(|(it, at)| is_direct(it) && at.cpus.contains(&io))
+            })
+        };
         let counts = Vec::from_iter(1..=MAX_CPUS / threads.max(1));
         counts.get(counts.partition_point(|&cores| !fits(cores))).copied()
     }
 }
 
-fn pci(payload: &PayloadFile) -> Option<Vec<PciItem>> {
+fn settings(payload: &PayloadFile) -> Option<hardtack_manifest::trailer::Trailer> {
     let mut bytes = payload.small_section(payload.manifest().trailer()?).ok()?;
     bytes.resize(CHUNK, 0);
     let (trailer, _) = hardtack_manifest::trailer::Trailer::try_ref_from_prefix(&bytes).ok()?;
-    Some(trailer.pci.to_vec())
+    Some(*trailer)
 }
 
 fn networks(payload: &PayloadFile) -> Option<(Box<Plan>, Trailer)> {

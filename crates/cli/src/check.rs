@@ -85,6 +85,9 @@ fn cores(needs: &Needs) -> Result<String> {
     };
     let vcpus = needs.guests.iter().map(|guest| usize::from(guest.cpus)).sum::<usize>();
     Ok(match needs.cores {
+        Cores::Own if !needs.direct_interrupts.is_empty() => {
+            format!("{fewest}, with x2APICs, for direct interrupts")
+        }
         Cores::Own => format!("{fewest}; one more keeps the host's I/O off the guests'"),
         Cores::Shared => format!("{fewest}; with fewer than {vcpus}, guests take turns"),
     })

@@ -47,6 +47,11 @@ guest db boots:
     }
     let alone = shell.says("hardtack check my.toml --guests db", &["cores    1;", "RAM      1.3G"]);
     assert!(!alone.contains("NIC"), "{alone}");
+    let direct = "{ cat my.toml; echo 'interrupts = \"direct\"'; } >direct.toml";
+    shell.says(
+        &format!("{direct}; hardtack check direct.toml --guests db"),
+        &["cores    2, with x2"],
+    );
     shell.says("echo 'pin = [7]' >>my.toml; hardtack check my.toml", &["cores    8, or 4 with"]);
     let at_home = "mkdir h; cp kernel h/k; printf '[guests.a]\\nkernel = \"~/k\"' >home.toml";
     shell.says(&format!("{at_home}; HOME=$PWD/h hardtack check home.toml"), &["kernel   ~/k"]);
