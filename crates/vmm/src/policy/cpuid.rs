@@ -88,7 +88,6 @@ const PARAVIRTUAL: u32 = bits(&[1, 3, 6, 7, 11, 24]);
 
 hardtack_cpu::features! {
     0x4000_0001, 0, Eax: PV_EOI = 6;
-    0x4000_0001, 0, Edx: NEVER_PREEMPTED = 0;
 }
 
 /// What the guest has whatever the host has. The TSC is invariant as far as a guest can tell,
@@ -205,12 +204,11 @@ impl Cpuid {
         }
     }
 
-    /// The timer is the real APIC's, an EOI is cheaper there than in RAM, and Linux should use the
-    /// bare machine's spin locks.
+    /// The timer is the real APIC's, and so is the EOI. KVM's hint of dedicated CPUs stays off, as it
+    /// makes Linux poll before each halt.
     pub fn describe_direct_interrupts(&mut self, has_tsc_deadline: bool) {
         self.set(cpuid::TSC_DEADLINE, has_tsc_deadline);
         self.set(PV_EOI, false);
-        self.set(NEVER_PREEMPTED, true);
     }
 
     pub fn follow_cr4(&mut self, value: u64) {

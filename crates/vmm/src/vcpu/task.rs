@@ -87,10 +87,12 @@ impl<B: Backend, H> VcpuTask<B, H> {
 impl<B: Backend, P: Platform, H: Hypercalls> Task<B, P> for VcpuTask<B, H> {
     fn run(&mut self, context: &mut Context<B, P>) -> Poll {
         loop {
-            let mut poll = self.step(context);
-            if self.state.is_direct() && poll != Poll::Again {
-                poll = self.wait_in_place(context, poll);
-            }
+            let poll = match self.step(context) {
+                Poll::Again => Poll::Again,
+                poll if self.state.is_direct() => self.wait_without_timer(context, poll),
+                Poll::Sleep(due) if !context.shared => self.sleep_in_place(context, due),
+                poll => poll,
+            };
             if context.shared || poll != Poll::Again {
                 return poll;
             }
@@ -152,9 +154,20 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
         cx.handle_exit(exit)
     }
 
-    /// Does what the scheduler would with `poll`, on a CPU that has lent the scheduler's timer away.
+    /// Sleeps as the scheduler would, which on a CPU with no other task has nothing to choose.
+    #[inline]
+    fn sleep_in_place<P: Platform>(&mut self, context: &mut Context<B, P>, due: Instant) -> Poll {
+        let Context { platform, plan, .. } = context;
+        if !self.state.bus.vcpu.waker.bell.is_ringing() {
+            platform.set_timer(due);
+            plan.idle(|| platform.sleep());
+        }
+        Poll::Again
+    }
+
+    /// Does what the scheduler would with `poll`, on a CPU that has lent its timer away.
     #[cold]
-    fn wait_in_place<P: Platform>(&mut self, context: &mut Context<B, P>, poll: Poll) -> Poll {
+    fn wait_without_timer<P: Platform>(&mut self, context: &mut Context<B, P>, poll: Poll) -> Poll {
         let Context { platform, plan, .. } = context;
         match (poll, self.state.delegation()) {
             (Poll::Sleep(due), Some(delegation)) => {
@@ -183,8 +196,8 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
             platform.lend_apic();
         }
         if !self.is_parked() {
-            if is_direct {
-                platform.reset_lent_apic();
+            platform.reset_lent_apic();
+            if is_direct && self.state.is_bsp() {
                 let history = self.state.history;
                 lifecycle.add_crash_info(|| CrashInfo { index, state: self.vcpu.state(), history });
             }
