@@ -133,6 +133,17 @@ impl Machine {
         tables.remove(&format!("hardtack: status of {guest}")).expect("a guest's name")
     }
 
+    /// How many exits a guest has made, by their kinds in the status.
+    #[track_caller]
+    pub fn exits(&mut self, guest: &str) -> BTreeMap<String, u64> {
+        let row = &self.status(guest)["exits"];
+        let kind = |item: &str| {
+            let (count, kind) = item.split_once(' ')?;
+            Some((kind.into(), count.parse().ok()?))
+        };
+        row.split(", ").map(|item| kind(item).expect(row)).collect()
+    }
+
     /// Waits for these bytes among those that came after the last key.
     #[track_caller]
     pub fn expect_bytes(&mut self, bytes: &str) {
@@ -347,8 +358,9 @@ impl Guest<'_> {
         value
     }
 
+    /// Waits for a new prompt, and sets its shell up.
     #[track_caller]
-    fn log_in(&mut self) {
+    pub fn log_in(&mut self) {
         let asks_for_name = self.wait("a prompt", |line| {
             let asks = line.contains(" login:");
             (asks || line.contains("busybox#")).then_some(asks)

@@ -25,3 +25,36 @@ impl SvmVcpu {
         self.vmcb.intercept(exit::HLT, !access.halt);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hardtack_cpu::{Reset, State, Vcpu};
+
+    use super::*;
+    use crate::exits::INTERCEPTS;
+    use crate::model::Model;
+
+    /// The intercepts that are off, and how many of the x2APIC's MSRs are open.
+    fn holes(vcpu: &SvmVcpu) -> (Vec<u32>, usize) {
+        let all = INTERCEPTS.into_iter().chain([exit::HLT]);
+        let open = (0x800..0x900).filter(|&msr| vcpu.permissions.allows(msr));
+        (all.filter(|&code| !vcpu.vmcb.intercepts(code)).collect(), open.count())
+    }
+
+    #[test]
+    fn only_the_direct_profile_opens_anything_and_a_reset_closes_it() {
+        let mut model = Model::new(0);
+        model.vcpu.set_direct_access(DirectAccess::ALL);
+        assert_eq!(holes(&model.vcpu), (vec![], 0));
+
+        model.vcpu.direct = Some(DirectAccess::default());
+        for _ in 0..2 {
+            model.vcpu.reset(&mut model.cpu, Reset::Init, &State::real_mode(0));
+            assert_eq!(holes(&model.vcpu), (vec![exit::WRITE_CR8, exit::INTR], 0));
+            model.vcpu.vmcb.mark_clean(!0);
+            model.vcpu.set_direct_access(DirectAccess::ALL);
+            assert_eq!(holes(&model.vcpu), (vec![exit::WRITE_CR8, exit::INTR, exit::HLT], 23));
+            assert_eq!(model.vcpu.vmcb.clean & 1, 0);
+        }
+    }
+}

@@ -16,7 +16,7 @@ use crate::{Npt, Svm, SvmVcpu};
 
 pub(crate) struct Model {
     pub vcpu: SvmVcpu,
-    cpu: Svm,
+    pub cpu: Svm,
     memory: &'static GuestMemory,
     cache: Option<Vec<(u32, Vec<u64>)>>,
 }

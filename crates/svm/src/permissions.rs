@@ -40,6 +40,12 @@ impl PermissionMaps {
         }
     }
 
+    /// Whether the guest can read or write one of the lowest range of MSRs.
+    #[cfg(test)]
+    pub fn allows(&self, msr: u32) -> bool {
+        self.msrs[0][msr as usize / 4] >> (msr % 4 * 2) & 0b11 != 0b11
+    }
+
     /// The addresses of the port map and the MSR map.
     pub fn addresses(&self) -> (u64, u64) {
         (

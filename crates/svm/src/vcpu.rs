@@ -79,7 +79,7 @@ impl SvmVcpu {
 
     /// Sets up all that confines the guest: intercepts, permission maps and nested paging.
     fn init_controls(&mut self, cpu: &Svm) {
-        let is_direct = cfg!(feature = "direct-interrupts") && self.direct.is_some();
+        let is_direct = cfg!(any(test, feature = "direct-interrupts")) && self.direct.is_some();
         self.features = cpu.features.flags;
         if is_direct {
             self.features.remove(Feature::IDLE_HLT);

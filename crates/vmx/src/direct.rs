@@ -55,3 +55,61 @@ impl VmxVcpu {
         self.rflags() & rflags::IF == 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hardtack_cpu::Reset;
+    use x86::vmx::vmcs::control;
+
+    use super::*;
+    use crate::model::{Model, long_mode};
+    use crate::spec::{Secondary, exit};
+
+    fn direct() -> Model {
+        let mut model = Model::new("posted-interrupts");
+        model.vcpu.direct = Some(DirectAccess::default());
+        model.reset(Reset::PowerOn, &long_mode());
+        model
+    }
+
+    fn open_x2apic_msrs(model: &Model) -> [usize; 2] {
+        model.vcpu.msr_bitmap.open().map(|msrs| msrs.iter().filter(|&msr| msr >> 8 == 8).count())
+    }
+
+    #[test]
+    fn only_the_direct_profile_opens_anything_and_a_reset_closes_it() {
+        let mut model = Model::new("");
+        model.vcpu.set_direct_access(DirectAccess::ALL);
+        assert_eq!((open_x2apic_msrs(&model), model.has(Primary::HLT_EXITING)), ([0; 2], true));
+
+        let mut model = direct();
+        model.vcpu.set_direct_access(DirectAccess::ALL);
+        assert_eq!((open_x2apic_msrs(&model), model.has(Primary::HLT_EXITING)), ([23; 2], false));
+        model.reset(Reset::Init, &long_mode());
+        assert_eq!((open_x2apic_msrs(&model), model.has(Primary::HLT_EXITING)), ([0; 2], true));
+    }
+
+    #[test]
+    fn nmis_exit_and_nothing_virtualizes_the_apic() {
+        let fields = direct().enter();
+        let nmis = Pin::NMI_EXITING | Pin::VIRTUAL_NMIS;
+        assert_eq!(fields[&control::PINBASED_EXEC_CONTROLS] & 0xe9, nmis.bits().into());
+        let shadow = u64::from(Primary::USE_TPR_SHADOW.bits() | CR8_EXITING);
+        assert_eq!(fields[&control::PRIMARY_PROCBASED_EXEC_CONTROLS] & shadow, 0);
+        let apicv = u64::from(Secondary::VIRTUALIZE_X2APIC.bits());
+        assert_eq!(fields[&control::SECONDARY_PROCBASED_EXEC_CONTROLS] & apicv, 0);
+    }
+
+    #[test]
+    fn an_exit_ends_a_halt_and_reports_one_with_interrupts_off() {
+        for (flags, is_reported) in [(2, true), (2 | rflags::IF, false)] {
+            let mut model = direct();
+            model.exit(exit::INIT, &[(guest::ACTIVITY_STATE, 1), (guest::RFLAGS, flags)]);
+            // SAFETY: the model's instructions touch nothing real.
+            assert_eq!(unsafe { model.vcpu.end_halt() }, is_reported);
+            model.vcpu.skip();
+            let fields = model.enter();
+            assert_eq!([fields[&guest::ACTIVITY_STATE], fields[&guest::RIP]], [0, 0x5000]);
+        }
+    }
+}

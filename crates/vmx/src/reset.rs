@@ -156,7 +156,7 @@ impl VmxVcpu {
         if self.vpid.is_none() {
             self.features.remove(Feature::VPID);
         }
-        let is_direct = cfg!(feature = "direct-interrupts") && self.direct.is_some();
+        let is_direct = cfg!(any(test, feature = "direct-interrupts")) && self.direct.is_some();
         if is_direct {
             self.features.remove(direct::UNUSED);
         }

@@ -77,6 +77,18 @@ fn a_bios_guest_has_what_any_guest_has() {
     has_what_any_guest_has("bios");
 }
 
+#[test]
+#[ignore = "slow"]
+fn both_run_with_direct_interrupts() {
+    make_disk("sleep 1");
+    for firmware in ["bios", "uefi"] {
+        let appliance = appliance(firmware).set("interrupts", "'direct'").set("cpus", "2");
+        let mut machine = appliance.qemu().set("-smp", "3").heavy().boot();
+        machine.expect("hardtack: linux: interrupts are direct");
+        check_machine(&mut machine, firmware, "2");
+    }
+}
+
 fn is_provisioned_and_obeys_the_power_button(firmware: &str) {
     let key = sh("ssh-keygen -q -t ed25519 -N '' -f key; cut -d ' ' -f 2 key.pub");
     sh(&format!(

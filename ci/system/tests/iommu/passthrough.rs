@@ -17,11 +17,6 @@ const FIRST: &str = "/sys/bus/pci/devices/0000:00:0a.0";
 const HOST: u64 = 0x10_0000;
 const SCRATCH: u64 = 0x8_0000;
 
-fn mmio_exits(machine: &mut Machine, guest: &str) -> u64 {
-    let exits = &machine.status(guest)["exits"];
-    exits.split(", ").find_map(|row| row.strip_suffix(" mmio")?.parse().ok()).expect(exits)
-}
-
 /// Has the guest `a` tell its `edu` to copy to and from its own RAM, the host's and a neighbour's.
 /// Returns what that reached.
 fn reached_by_edu(iommu: &str) -> (Machine, Vec<&'static str>) {
@@ -81,9 +76,9 @@ fn a_guests_device_reaches_its_ram_and_no_other_behind_vt_d() {
             .starts_with("hardtack: iommu: blocked a read of")
     );
 
-    let before = mmio_exits(&mut machine, "a");
+    let before = machine.exits("a")["mmio"];
     machine.guest("a").run("for n in $(seq 20); do devmem $bar; done");
-    assert_eq!(mmio_exits(&mut machine, "a"), before);
+    assert_eq!(machine.exits("a")["mmio"], before);
 
     let mut guest = machine.guest("a");
     guest.run("printf '\\0\\0\\0\\320' | dd of=config bs=4 seek=4");
@@ -114,6 +109,49 @@ fn add_nvme(qemu: Qemu, options: &str) -> Qemu {
         &format!("if=none,id=nvme,format=raw,cache.no-flush=on,file={}", file.display()),
     )
     .also("-device", &format!("nvme,drive=nvme,serial=passed{options}"))
+}
+
+/// Each vCPU has a queue, and so each of the drive's interrupts has another target.
+fn verifies_without_exits(iommu: &str) {
+    const FIO: &str = "fio --name=passed --filename=/dev/nvme0n1 --direct=1 --rw=randwrite --bs=4k \
+                       --size=2M --verify=crc32c --output=/tmp/log";
+    sh("truncate -s 16M nvme.raw");
+    let appliance = (Appliance::with_guest("nas").recipe(GENERIC).program("fio"))
+        .set("pci", "['1b36:0010']")
+        .set("interrupts", "'direct'")
+        .set("cpus", "2")
+        .set("memory", "'768M'");
+    let mut machine = add_nvme(with_iommu(iommu, &appliance), "").set("-smp", "3").heavy().boot();
+    machine.expect("hardtack: nas: interrupts are direct");
+    for _boot in 0..2 {
+        machine.guest("nas").run("until ls /dev/nvme0n1; do sleep 1; done");
+        let before = machine.exits("nas");
+        machine
+            .guest("nas")
+            .run(&format!("for cpu in 0 1; do {FIO} --cpus_allowed=$cpu || exit; done"));
+        let after = machine.exits("nas");
+        // There were 2048 requests, one at a time.
+        for kind in ["interrupt", "halt", "mmio"] {
+            assert!(after[kind] - before[kind] < 100, "{before:?}, then {after:?}");
+        }
+        let mut guest = machine.guest("nas");
+        assert_eq!(guest.run("dmesg | grep -iE 'timeout|No irq handler' || true"), "");
+        guest.run("(while :; do dd if=/dev/nvme0n1 of=/dev/null bs=4k iflag=direct; done >/dev/null 2>&1 &)");
+        guest.send("echo c >/proc/sysrq-trigger");
+        machine.expect("hardtack: nas restarted");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn direct_interrupts_come_from_a_drive_behind_vt_d() {
+    verifies_without_exits(VT_D);
+}
+
+#[test]
+#[ignore = "slow"]
+fn direct_interrupts_come_from_a_drive_behind_amd_vi() {
+    verifies_without_exits(AMD_VI);
 }
 
 /// Adds a NIC with the MAC 02:00:00:00:00:`number` to one of two cables.

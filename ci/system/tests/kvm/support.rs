@@ -31,7 +31,8 @@ pub fn assert_passes(mut machine: Machine, left_out: &[&str], skipped: &[&str]) 
     machine.expect_power_off();
     let report = Vec::from_iter(machine.lines().iter().filter_map(|it| it.strip_prefix(REPORT)));
     for name in hardtack_selftest::names().filter(|name| !left_out.contains(name)) {
-        let outcome = if skipped.contains(&name) { "skipped" } else { "ok" };
+        let needs_three_cpus = ["direct-ipi", "direct-hotplug"].contains(&name);
+        let outcome = if skipped.contains(&name) || needs_three_cpus { "skipped" } else { "ok" };
         let wanted = format!("{name}: {outcome}");
         assert!(report.iter().any(|line| line.starts_with(&wanted)), "no `{wanted}`");
     }

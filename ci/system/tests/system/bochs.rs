@@ -4,7 +4,7 @@
 use hardtack_system_tests::{Appliance, Bochs, Machine, checkout, command, sh};
 
 use crate::kernels::assert_clean_log;
-use crate::selftest::{NEED_TWO_CPUS, assert_passes, assert_report, image};
+use crate::selftest::{assert_passes, assert_report, beyond, direct_tests, image};
 
 /// The tests that are skipped, as no CPU model of Bochs 2.7 has their features.
 const UNSUPPORTED: [&str; 3] = ["idle-hlt", "ipi-posted", "bus-lock"];
@@ -24,33 +24,42 @@ fn boot_with(bochs: Bochs, start: &str, text: &str) -> Machine {
 
 #[test]
 fn the_selftest_passes_on_one_cpu() {
-    assert_passes(selftest(1).boot(), 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS].concat());
+    assert_passes(selftest(1).boot(), 1, &[&UNSUPPORTED[..], &beyond(1)].concat());
 }
 
 #[test]
 fn the_selftest_passes_on_two_cpus() {
     let all = "1g-pages, vpid, vnmi, preemption-timer, pause-loop, tpr-shadow, virtual-interrupts;";
-    assert_passes(boot_with(selftest(2), "VT-x", all), 2, &UNSUPPORTED);
+    assert_passes(boot_with(selftest(2), "VT-x", all), 2, &[&UNSUPPORTED[..], &beyond(2)].concat());
+}
+
+/// This model has the TSC deadline, which Haswell's lacks the microcode for.
+#[test]
+fn the_selftest_passes_with_direct_interrupts_on_three_cpus() {
+    let words = "selftest=direct-timer,direct-ipi,direct-hotplug";
+    let mut machine = selftest(3).model("tigerlake").append(words).boot();
+    machine.expect("hardtack: selftest: 9 of 9 ok");
+    assert!(!machine.lines().iter().any(|line| line.contains("TSC deadline")));
 }
 
 #[test]
 fn the_selftest_passes_with_every_fallback() {
     let words = "no-1g-pages no-vpid no-vnmi no-preemption-timer no-pause-loop no-tpr-shadow";
     let machine = boot_with(selftest(2).append(words), "VT-x", "EPT; without");
-    assert_passes(machine, 2, &[&UNSUPPORTED[..], &["pause-loop"]].concat());
+    assert_passes(machine, 2, &[&UNSUPPORTED[..], &direct_tests(), &["pause-loop"]].concat());
 }
 
 #[test]
 fn the_selftest_passes_with_the_tpr_shadow_alone() {
     let sandy_bridge = selftest(1).model("corei7_sandy_bridge_2600k");
     let machine = boot_with(sandy_bridge, "VT-x", "tpr-shadow; without");
-    assert_passes(machine, 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS, &["pause-loop"]].concat());
+    assert_passes(machine, 1, &[&UNSUPPORTED[..], &beyond(1), &["pause-loop"]].concat());
 }
 
 #[test]
 fn the_selftest_passes_with_speculation_controls() {
     let machine = boot_with(selftest(1).model("tigerlake"), "speculation", "back: enhanced IBRS");
-    assert_passes(machine, 1, &[&UNSUPPORTED[..], &NEED_TWO_CPUS].concat());
+    assert_passes(machine, 1, &[&UNSUPPORTED[..], &beyond(1)].concat());
 }
 
 #[test]
@@ -70,7 +79,12 @@ fn the_selftest_passes_on_amd_v_with_next_rip_save() {
     let names = Vec::from_iter(hardtack_selftest::names().filter(is_usable));
     let words = format!("selftest=-{}", BROKEN_BY_EMULATOR.concat().join(",-"));
     let trinity = selftest(2).model("trinity_apu").append(&words);
-    assert_report(boot_with(trinity, "AMD-V", "ASIDs, next-rip"), 2, &names, &UNSUPPORTED);
+    assert_report(
+        boot_with(trinity, "AMD-V", "ASIDs, next-rip"),
+        2,
+        &names,
+        &[&UNSUPPORTED[..], &beyond(2)].concat(),
+    );
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod bench;
 mod binary;
 mod bochs;
 mod console;
+mod direct;
 mod disks;
 mod distributions;
 mod entries;

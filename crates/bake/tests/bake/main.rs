@@ -8,6 +8,7 @@ mod driver_guests;
 mod host;
 mod image;
 mod initrds;
+mod interrupts;
 mod menus;
 mod mistakes;
 mod networks;

@@ -85,6 +85,25 @@ fn an_interrupt_is_for_its_own_source_alone() {
 }
 
 #[test]
+fn an_interrupt_is_retargeted_alone_and_not_by_another_function() {
+    each_rig(&two_devices(), |mut rig| {
+        let Rig { iommu, pool, .. } = &mut rig;
+        let mut msi = |vector| iommu.remap_msi(pool, at("00:03.0"), vector, ApicId(1));
+        let messages = [msi(0x40), msi(0x41)].map(|it| it.unwrap().unwrap());
+        for target in [Some((0x41, 1)), Some((0x10, 7)), None, Some((0xff, 254))] {
+            let wanted = target.map(|(vector, cpu)| (vector, ApicId(cpu)));
+            rig.iommu.retarget_msi(at("00:03.0"), messages[1], wanted).unwrap();
+            rig.iommu.retarget_msi(at("00:04.0"), messages[0], wanted).unwrap();
+            let expected = target.map(|(vector, cpu)| (cpu.into(), vector.into()));
+            assert_eq!(
+                messages.map(|it| rig.signals(0, "00:03.0", it)),
+                [Some((1, 0x40)), expected]
+            );
+        }
+    });
+}
+
+#[test]
 fn functions_that_share_a_requester_id_share_a_domain() {
     let functions = [
         bridge("00:1c.0", Kind::RootPort, 1..=2),

@@ -220,7 +220,8 @@ pub fn confined() {
 }
 
 /// Spins in an NMI handler, with interrupts off and the highest priority.
-fn mask_everything() {
+pub fn masked() {
+    apic::enable_x2apic();
     Cpu::this().hook(vector::NMI, |_| {
         pass();
         loop {
@@ -230,11 +231,6 @@ fn mask_everything() {
     apic::write(TPR, 0xff);
     apic::send(0, NMI);
     wait_for("an NMI", || false);
-}
-
-pub fn masked() {
-    apic::enable_x2apic();
-    mask_everything();
 }
 
 pub fn watchdog() {
@@ -248,7 +244,9 @@ pub fn watchdog() {
         ops::store(bar + stage, 250);
     }
     configure(watchdog::CONTROL, watchdog::ENABLED);
-    mask_everything();
+    apic::write(TPR, 0xff);
+    pass();
+    run!("2: jmp 2b");
 }
 
 /// The halt takes no exit. The host's work for the doorbell stands in for its slower probe.

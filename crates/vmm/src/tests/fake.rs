@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use hardtack_cpu::direct::{ApicTimerInfo, DirectAccess};
 use hardtack_cpu::spec::rflags;
 use hardtack_cpu::speculation::{CpuIdentity, MitigationPlan, MsrValues};
 use hardtack_cpu::{ApicId, Backend, Clock, Exception, Exit, NmiStatus, Platform, Reset, State};
@@ -80,6 +81,7 @@ pub struct FakeVcpu {
     pub is_in_shadow: bool,
     /// Calls of [`Vcpu::flush_nested`].
     pub flushes: u32,
+    pub access: DirectAccess,
     offered: Option<Vector>,
     taken: Option<Vector>,
     pat: u64,
@@ -104,6 +106,10 @@ impl Vcpu for FakeVcpu {
                 return exit;
             }
         }
+    }
+
+    fn set_direct_access(&mut self, access: DirectAccess) {
+        self.access = access;
     }
 
     fn unload(&mut self, _: &mut FakeBackend) {}
@@ -223,6 +229,10 @@ pub struct FakeHost {
     tsc: AtomicU64,
     /// The CPUs that have been sent an IPI.
     pub kicks: Mutex<Vec<u32>>,
+    /// The guests' vectors that have been sent to lent APICs, each after its CPU.
+    pub raised: Mutex<Vec<(u32, u8)>>,
+    /// The writes to lent APICs.
+    pub apic_writes: Mutex<Vec<(u32, u64)>>,
 }
 
 impl FakeHost {
@@ -284,4 +294,16 @@ impl Platform for FakePlatform {
     }
 
     fn machine_check(&mut self) {}
+
+    fn lend_apic(&mut self) -> ApicTimerInfo {
+        ApicTimerInfo { hz: 25_000_000, has_deadline: true }
+    }
+
+    fn write_lent_apic(&self, msr: u32, value: u64) {
+        self.host.apic_writes.lock().unwrap().push((msr, value));
+    }
+
+    fn raise(&self, cpu: ApicId, vector: Vector) {
+        self.host.raised.lock().unwrap().push((cpu.0, vector.0));
+    }
 }

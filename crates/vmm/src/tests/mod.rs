@@ -3,6 +3,7 @@
 mod backends;
 mod buses;
 mod custom;
+mod direct;
 #[cfg(feature = "storage")]
 mod drive;
 mod fake;

@@ -37,6 +37,7 @@ fn boot() -> (Rig, &'static Model, &'static [Inbox]) {
                 pages: [None; 6],
                 first_vector: FIRST_VECTOR,
                 messages,
+                retarget: None,
             };
             let map = memory.device_map(pool, [].into_iter(), &mut |_| Ok(())).unwrap();
             Passed::Functions(Box::leak(Box::new(Passthrough::new(

@@ -12,7 +12,9 @@ use hardtack_types::{GuestPhysAddr, GuestRam, Instant, MIB, Width, high32, low32
 
 use super::fake::{self, FakeBackend, FakeFormat, FakeHost, FakePlatform, FakeVcpu};
 use crate::hypercall::{Call, FIRST, Hypercalls};
-use crate::{Context, ControlChannel, Guest, Parts, Passed, Poll, Task, VcpuTask, Waker};
+use crate::{
+    Context, ControlChannel, DeviceTask, Guest, Parts, Passed, Poll, Task, VcpuTask, Waker,
+};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 /// The CPU of the host's services.
@@ -54,6 +56,7 @@ pub struct Rig {
     /// The vCPU that the methods act on.
     pub current: usize,
     cpus: Vec<Cpu>,
+    device_task: Option<(DeviceTask, Context<FakeBackend, FakePlatform>)>,
 }
 
 impl Rig {
@@ -66,6 +69,22 @@ impl Rig {
     pub fn with_pci(
         adjust: impl FnOnce(&mut Parts, &mut Arena),
         pass: impl FnOnce(&FramePool, &mut GuestMemory, &[Waker]) -> Passed,
+    ) -> Self {
+        Self::build(adjust, pass, None)
+    }
+
+    /// A guest with direct interrupts, at its first instruction.
+    pub fn direct(adjust: impl FnOnce(&mut Parts, &mut Arena)) -> Self {
+        let mut rig = Self::build(adjust, |_, _, _| Passed::None, Some(waker(IO_CPU)));
+        rig.settle();
+        assert_eq!(rig.log(), "web started\n");
+        rig
+    }
+
+    fn build(
+        adjust: impl FnOnce(&mut Parts, &mut Arena),
+        pass: impl FnOnce(&FramePool, &mut GuestMemory, &[Waker]) -> Passed,
+        device_task: Option<Waker>,
     ) -> Self {
         let pool = FramePool::over(vec![0; 8 << 20].leak());
         let (arena, host) = (&mut Arena::new(&pool), Arc::default());
@@ -89,15 +108,16 @@ impl Rig {
         let count = parts.config.cpus;
         let wakers = Vec::from_iter((0..count.into()).map(waker));
         let passed = pass(&pool, &mut parts.memory, &wakers);
-        let guest = Guest::with_hardware(arena, parts, &wakers, passed, None).unwrap();
-        let cpu = |index| {
+        let guest = Guest::with_hardware(arena, parts, &wakers, passed, device_task).unwrap();
+        let context = || {
             let (platform, plan, until) = (FakePlatform::new(&host), fake::plan(), Instant::NEVER);
             // On a shared CPU, a task returns after each turn of its outer loop.
-            let context = Context { backend: FakeBackend, platform, plan, shared: true, until };
-            (VcpuTask::new(arena, guest, index).unwrap(), context)
+            Context { backend: FakeBackend, platform, plan, shared: true, until }
         };
-        let cpus = (0..count).map(cpu).collect();
-        Self { host, guest, channel, wakers, current: 0, cpus }
+        let cpus =
+            (0..count).map(|it| (VcpuTask::new(arena, guest, it).unwrap(), context())).collect();
+        let device_task = DeviceTask::new(guest).map(|task| (task, context()));
+        Self { host, guest, channel, wakers, current: 0, cpus, device_task }
     }
 
     /// Likewise, at its first instruction.
@@ -132,10 +152,16 @@ impl Rig {
         task.run(context)
     }
 
+    /// One turn of the device task, if there is one.
+    pub fn serve_devices(&mut self) -> Option<Poll> {
+        self.device_task.as_mut().map(|(task, context)| task.run(context))
+    }
+
     /// Gives all vCPUs more turns than a stop and a boot take, and returns the current one's last.
     pub fn settle(&mut self) -> Poll {
         for _ in 0..16 {
             self.cpus.iter_mut().for_each(|(task, context)| _ = task.run(context));
+            self.serve_devices();
         }
         self.step()
     }
