@@ -1,16 +1,26 @@
 # shellcheck shell=bash
-# Takes `linux` and `initrd.gz`, unmodified, from Debian's netboot installer, and makes the folder
-# `mirror`, an unsigned archive of $SUITE from which that installs systemd, the cloud kernel and GRUB.
+# Takes `initrd.gz`, unmodified, from Debian's netboot installer, and makes the folder `mirror`, an
+# unsigned archive of $SUITE from which that installs systemd, the cloud kernel and GRUB.
 #
-# Not every copy of Debian's archive has the udebs of partman, grub-installer and finish-install. So
-# the mirror has two steps of our own in their place, installer-disk.sh and installer-loader.sh.
+# Not every copy of Debian's archive has the udebs with the netboot kernel's modules. So `linux` is the
+# cloud kernel, and `modules` is a second initrd with its drivers.
 
 # shellcheck source=images/guests/debian-archive.sh
 . ./debian-archive.sh
 
 echo "Downloading packages from Debian $SUITE"
 unpack "$SUITE" netboot "debian-installer-$VERSION-netboot-amd64"
-cp netboot/usr/lib/debian-installer/images/*/amd64/text/debian-installer/amd64/{linux,initrd.gz} "$OUT"
+cp netboot/usr/lib/debian-installer/images/*/amd64/text/debian-installer/amd64/initrd.gz "$OUT"
+
+unpack_kernel "$SUITE" kernel
+cp kernel/boot/vmlinuz-* "$OUT/linux"
+modules=$(echo kernel/usr/lib/modules/*)
+files=$(module_files "$PWD/$modules" virtio_pci virtio_blk virtio_net efivarfs ext4 vfat nls_ascii nls_cp437)
+for file in $files "$PWD/$modules"/modules.{builtin,builtin.modinfo,order}; do
+    install -D -m 644 "$file" "drivers/${file#"$PWD/kernel/"}"
+done
+depmod --basedir drivers/usr "${modules##*/}"
+pack_cpio drivers >"$OUT/modules"
 
 verified=debian-indexes/$SUITE/$SUITE
 upstream=$(<"$verified.list.mirror")
@@ -58,58 +68,43 @@ closure() {
         }' "$1"
 }
 
-# Downloads the packages that the mirror's index $1 lists.
+# Reads lines of a SHA-256 and a path, and copies those files into the mirror.
 download() {
-    local path hash
-    awk '/^Filename: / { path = $2 } /^SHA256: / { print path, $2 }' "$dist/$1" | while read -r path hash; do
+    local hash path
+    while read -r hash path; do
         mkdir -p "$OUT/mirror/${path%/*}"
-        archive_get_checked "$upstream/$path" "$OUT/mirror/$path" "$hash"
+        archive_get "$upstream/$path" "$OUT/mirror/$path"
+        has_sha256 "$OUT/mirror/$path" "$hash" ||
+            archive_error "$upstream/$path does not have the SHA-256 $hash." \
+                "Fetch again, or set DEBIAN_MIRROR to another mirror."
     done
 }
 
-# add_udeb FOLDER FIELD...: packs the folder as a udeb of that name, which the installer will load.
-add_udeb() {
-    local path=pool/$1.udeb
-    mkdir -p "$1/DEBIAN"
-    printf '%s\n' "Package: $1" 'Version: 1' 'Architecture: amd64' 'Maintainer: Hardtack' \
-        'Section: debian-installer' 'Priority: standard' "Description: $1" "${@:2}" >"$1/DEBIAN/control"
-    dpkg-deb --root-owner-group -Zgzip --build "$1" "$OUT/mirror/$path" >/dev/null
-    cat "$1/DEBIAN/control" - >>"$dist/$udebs" <<END
-Filename: $path
-Size: $(stat -c %s "$OUT/mirror/$path")
-MD5sum: $(md5sum <"$OUT/mirror/$path" | cut -d ' ' -f 1)
-SHA256: $(sha256sum <"$OUT/mirror/$path" | cut -d ' ' -f 1)
-
-END
+# Prints the entry of the mirror's udeb $1, with a priority that has the installer load it unasked.
+udeb_stanza() {
+    dpkg-deb --field "$1" | grep -v '^Priority: '
+    printf '%s\n' 'Priority: standard' "Filename: $1" "Size: $(stat -c %s "$1")" \
+        "MD5sum: $(md5sum <"$1" | cut -d ' ' -f 1)" "SHA256: $(sha256sum <"$1" | cut -d ' ' -f 1)" ''
 }
 
 # The installer talks to debconf in UTF-8, which takes debconf-i18n.
-mapfile -t system < <(closure "$verified.list" usr-is-merged systemd-sysv linux-image-cloud-amd64 \
-    debconf-i18n busybox zstd grub-efi-amd64 efibootmgr)
+mapfile -t system < <(closure "$verified.list" systemd-sysv login linux-image-cloud-amd64 \
+    debconf-i18n busybox zstd e2fsprogs grub-efi-amd64 efibootmgr)
 stanzas "$verified.list" "${system[@]}" >"$dist/$debs"
-download $debs
+awk '/^Filename: / { path = $2 } /^SHA256: / { print $2, path }' "$dist/$debs" | download
+grep -v '^#' installer-udebs.txt | download
 
-archive_get_checked "$upstream/dists/$SUITE/$udebs.xz" udebs.xz \
-    "$(awk -v name=$udebs.xz '$3 == name && length($1) == 64 { print $1 }' "$verified.release")"
-xz -d udebs.xz
-release=$(gzip -dc "$OUT/initrd.gz" | cpio --quiet --list | sed -n 's,^lib/modules/\([^/]*\)$,\1,p')
-# virtio_blk is among the SCSI modules, which depend on those for ATA and CD-ROMs.
-modules=({ata,cdrom-core,efi,ext4,scsi}-modules-"$release"-di)
-stanzas udebs base-installer bootstrap-base "${modules[@]}" >"$dist/$udebs"
-download $udebs
+# Not every copy of the archive has e2fsprogs-udeb either, so it is made from the debs.
+unpack "$SUITE" e2fsprogs e2fsprogs libext2fs2t64 libcom-err2
+rm -r e2fsprogs/usr/share
+mkdir e2fsprogs/DEBIAN
+printf '%s\n' 'Package: e2fsprogs-udeb' 'Version: 1' 'Architecture: amd64' 'Maintainer: Hardtack' \
+    'Section: debian-installer' 'Description: e2fsprogs' >e2fsprogs/DEBIAN/control
+dpkg-deb --root-owner-group -Zgzip --build e2fsprogs "$OUT/mirror/pool/e2fsprogs-udeb.udeb" >/dev/null
 
-# Debian builds the udeb and the deb of debootstrap from the same files.
-unpack "$SUITE" debootstrap-udeb debootstrap
-add_udeb debootstrap-udeb
-
-unpack "$SUITE" disk-step fdisk libfdisk1 libsmartcols1 e2fsprogs libext2fs2 libcom-err2 dosfstools
-rm -r disk-step/usr/share
-install -D installer-disk.sh disk-step/DEBIAN/postinst
-add_udeb disk-step 'Installer-Menu-Item: 4200' 'Depends: ext4-modules, scsi-modules' \
-    'Provides: mounted-partitions, created-fstab, di-utils-mapdevfs'
-
-install -D installer-loader.sh loader-step/DEBIAN/postinst
-add_udeb loader-step 'Installer-Menu-Item: 7400' 'Depends: efi-modules, installed-base'
+cd "$OUT/mirror" || exit
+shopt -s globstar
+for udeb in pool/**/*.udeb; do udeb_stanza "$udeb"; done >"$dist/$udebs"
 
 cd "$dist" || exit
 echo 'Architecture: amd64' >${debs%/*}/Release
