@@ -16,7 +16,7 @@ use hardtack_vdev::virtio::{Blk, CdRom, Net, RemoteBlk, Rng};
 use crate::channel::ControlChannel;
 use crate::device::{Attach, Board, Refusal};
 use crate::exits::ExitCounters;
-use crate::lifecycle::{BootSource, Lifecycle};
+use crate::lifecycle::{BootSource, Lifecycle, Loader};
 use crate::machine::attached::{Devices, Location};
 use crate::machine::baked_disk::{Disc, DiskMonitor, Overlay};
 use crate::machine::block::{BlockChannel, HostDrive};
@@ -201,7 +201,7 @@ impl Guest {
         };
         let source =
             BootSource { payload, identity, date: parts.date, clock_start: parts.clock_start };
-        let lifecycle = Lifecycle::new(source, lacks);
+        let lifecycle = Lifecycle::new(source, Loader::new(arena, wakers.len())?, lacks);
         let (bus_lock, hypercall_page) = Default::default();
         Ok(arena.place(Self { machine, lifecycle, bus_lock, hypercall_page })?)
     }

@@ -4,12 +4,11 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use hardtack_cpu::{Platform, State};
 use hardtack_manifest::WhenOff;
-use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::Lock;
 use hardtack_types::Instant;
 
 use super::backoff::Backoff;
-use super::loader::Loader;
+use super::loader::{Loader, Step};
 use super::power_on::{BootSource, Epoch};
 use crate::exits::ExitHistory;
 use crate::machine::pc::Machine;
@@ -51,14 +50,15 @@ impl Shared {
 
 pub(crate) struct Lifecycle {
     pub source: BootSource,
+    loader: Loader,
     shared: Lock<Shared>,
     /// Set with [`Phase::Stopping`], so that the vCPUs can look without the lock.
     stopping: AtomicBool,
 }
 
 /// What only the BSP needs, to take the guest from one boot to the next.
+#[derive(Default)]
 pub(crate) struct BspState {
-    loader: Loader,
     backoff: Backoff,
     /// When the next boot is due, unless it is the first.
     restart_at: Option<Instant>,
@@ -70,19 +70,6 @@ pub(crate) struct BspState {
     has_logged_wait: bool,
 }
 
-impl BspState {
-    pub fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        Ok(Self {
-            loader: Loader::new(arena)?,
-            backoff: Backoff::default(),
-            restart_at: None,
-            after_watchdog: false,
-            last_epoch: None,
-            has_logged_wait: false,
-        })
-    }
-}
-
 fn wake_all(machine: &Machine, platform: &impl Platform) {
     let device_task = machine.interrupts.delegation().map(|it| &it.task);
     machine.interrupts.vcpus.iter().chain(device_task).for_each(|task| task.waker.wake(platform));
@@ -90,9 +77,9 @@ fn wake_all(machine: &Machine, platform: &impl Platform) {
 
 impl Lifecycle {
     /// A guest that `lacks` something stops for that reason before it starts.
-    pub fn new(source: BootSource, lacks: Option<StopReason>) -> Self {
+    pub fn new(source: BootSource, loader: Loader, lacks: Option<StopReason>) -> Self {
         let phase = lacks.map_or(Phase::Loading, |reason| Phase::Stopping(reason, None));
-        Self { source, shared: Lock::new(Shared::new(phase)), stopping: false.into() }
+        Self { source, loader, shared: Lock::new(Shared::new(phase)), stopping: false.into() }
     }
 
     #[inline]
@@ -172,6 +159,10 @@ impl Lifecycle {
                 drop(shared);
                 return Err(self.load(machine, platform, bsp));
             }
+            (Phase::Loading, None) => {
+                drop(shared);
+                return Err(self.loader.help(machine, platform, self.source.payload, index));
+            }
             _ => return Err(Poll::Sleep(Instant::NEVER)),
         };
         Err(Poll::Again)
@@ -219,10 +210,12 @@ impl Lifecycle {
             }
             None | Some(Ok(None)) => {}
         }
-        match bsp.loader.step(machine, self.source.payload) {
-            Ok(false) => {}
-            Ok(true) => self.start(machine, platform, bsp),
-            Err(()) => self.shared.lock().phase = Phase::Stopping(StopReason::Damaged, None),
+        match self.loader.lead(machine, self.source.payload) {
+            Step::Begun => wake_all(machine, platform),
+            Step::Busy => {}
+            Step::Waiting => return Poll::Sleep(Instant::NEVER),
+            Step::Loaded => self.start(machine, platform, bsp),
+            Step::Damaged => self.shared.lock().phase = Phase::Stopping(StopReason::Damaged, None),
         }
         Poll::Again
     }

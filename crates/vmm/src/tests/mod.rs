@@ -11,6 +11,7 @@ mod fake;
 mod flash;
 mod interrupts;
 mod lifecycle;
+mod loader;
 #[cfg(feature = "passthrough")]
 mod passthrough;
 mod rig;

@@ -159,7 +159,7 @@ impl Rig {
 
     /// Gives all vCPUs more turns than a stop and a boot take, and returns the current one's last.
     pub fn settle(&mut self) -> Poll {
-        for _ in 0..16 {
+        for _ in 0..32 {
             self.cpus.iter_mut().for_each(|(task, context)| _ = task.run(context));
             self.serve_devices();
         }

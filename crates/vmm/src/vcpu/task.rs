@@ -44,7 +44,7 @@ impl<B: Backend, H> VcpuTask<B, H> {
         )]
         let handle = &guest.machine.interrupts.vcpus[usize::from(index)];
         let task = Self {
-            bsp: (index == 0).then(|| BspState::new(arena)).transpose()?,
+            bsp: (index == 0).then(BspState::default),
             vcpu: match guest.machine.interrupts.delegation() {
                 Some(_) => B::direct_vcpu(arena, guest.memory())?,
                 None => B::vcpu(arena, guest.memory())?,
