@@ -1,17 +1,45 @@
-//! Finds out where these sources came from, so that hosts are built from the same ones.
+//! Assembles the stub that starts an unpacked Linux, and finds out where these sources came from, so
+//! that hosts are built from the same ones.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
+    assemble_stub(&package);
     // `cargo package` leaves this beside the manifest that it rewrote.
     if package.join("Cargo.toml.orig").exists() {
         println!("cargo::rustc-env=HARDTACK_PACKAGED=yes");
     } else if let Some((url, commit)) = package.ancestors().nth(2).and_then(fetched_by_cargo) {
         println!("cargo::rustc-env=HARDTACK_GIT_URL={url}");
         println!("cargo::rustc-env=HARDTACK_GIT_COMMIT={commit}");
+    }
+}
+
+/// Leaves `stub.o` in `OUT_DIR`. Rust's own assembler makes it, so that users need no other.
+fn assemble_stub(package: &Path) {
+    println!("cargo::rerun-if-changed=src/boot/stub.s");
+    let var = |name| env::var(name).unwrap_or_default();
+    let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
+    let (source, object) = (out.join("stub.rs"), out.join("stub.o"));
+    fs::copy(package.join("src/boot/stub.s"), out.join("stub.s")).expect("OUT_DIR is writable");
+    let text =
+        r#"#![no_std] core::arch::global_asm!(include_str!("stub.s"), options(raw, att_syntax));"#;
+    fs::write(&source, text).expect("OUT_DIR is writable");
+
+    // Any target for x86-64 gives the same code, and this one's libraries are sure to be installed.
+    let is_native = var("HOST").starts_with("x86_64-") && var("HOST").contains("-linux-");
+    let target = if is_native { var("HOST") } else { "x86_64-unknown-none".into() };
+    let mut rustc = Command::new(var("RUSTC"));
+    rustc.args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--target", &target, "-o"]);
+    if !rustc.args([&object, &source]).status().is_ok_and(|status| status.success()) {
+        assert!(!is_native, "src/boot/stub.s does not assemble");
+        println!(
+            "cargo::warning=guests' kernels will stay packed, as Rust lacks the target {target}"
+        );
+        fs::write(object, []).expect("OUT_DIR is writable");
     }
 }
 

@@ -71,6 +71,8 @@ const TARGETS: &[(&str, Harness)] = &[
     #[cfg(fuzzing)]
     ("kernels", hardtack_bake::fuzz::harness),
     #[cfg(fuzzing)]
+    ("vmlinux", hardtack_bake::fuzz::payloads),
+    #[cfg(fuzzing)]
     ("init-dhcp", hardtack_init::fuzz::harness),
     #[cfg(fuzzing)]
     ("dmar", hardtack_iommu::fuzz::dmar),

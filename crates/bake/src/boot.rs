@@ -8,6 +8,8 @@ pub mod fuzz;
 mod multiboot;
 mod pvh;
 pub mod spec;
+mod stub;
+mod vmlinux;
 
 use std::ffi::CStr;
 use std::mem::offset_of;
@@ -25,6 +27,7 @@ use crate::input::InputFile;
 use crate::{Result, Size, cmdline, config};
 use elf::Elf;
 use spec::linux::{self, E820};
+pub use vmlinux::Vmlinux;
 
 /// The longest command line, whatever the kernel.
 const MAX_CMDLINE: usize = 8191;
@@ -84,10 +87,12 @@ pub fn read_cmdline(bytes: &[u8], base: GuestPhysAddr, entry: &Entry) -> Option<
 }
 
 impl BootState {
-    /// Lays out the guest's RAM. The kernel's content decides the boot protocol.
+    /// Lays out the guest's RAM. The kernel's content decides the boot protocol. `unpacked` is
+    /// loaded in place of a bzImage's own code.
     pub fn plan(
         guest: &config::Guest,
         kernel: &InputFile,
+        unpacked: Option<&Vmlinux>,
         initrd: &Initrd,
         credentials: &[String],
     ) -> Result<Self> {
@@ -98,7 +103,7 @@ impl BootState {
         let elf = (kernel.kind == FileKind::Elf).then(|| Elf::read(kernel)).transpose()?;
 
         if kernel.kind == FileKind::BzImage {
-            bzimage::load(&mut loader)?;
+            bzimage::load(&mut loader, unpacked)?;
         } else if let Some(elf @ Elf { pvh_entry: Some(entry), .. }) = &elf {
             pvh::load(&mut loader, elf, *entry)?;
         } else if let Some(header) = multiboot::find(kernel)? {

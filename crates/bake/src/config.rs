@@ -74,6 +74,7 @@ const GUEST_KEYS: Keys = Keys {
         "kernel",
         "initrd",
         "cmdline",
+        "unpack_kernel",
         "firmware",
         "uefi_variables",
         "pci",
@@ -172,6 +173,7 @@ pub struct Guest {
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
+    pub unpack_kernel: bool,
     pub disks: Option<Vec<Disk>>,
     /// Public keys, or paths of files that hold them, as typed.
     pub ssh_keys: Vec<Spanned<String>>,
@@ -393,6 +395,7 @@ fn read_guest_keys(name: &Spanned<&str>, table: &Table) -> Result<Guest> {
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },
+        unpack_kernel: table.read("unpack_kernel", Value::boolean)?.unwrap_or(true),
         disks,
         ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
         provision: provision::read(table)?,

@@ -2,6 +2,8 @@
 
 use hardtack_system_tests::{Appliance, Machine};
 
+use crate::kernels::kernel_addresses;
+
 const PANIC: &str = "echo c >/proc/sysrq-trigger";
 
 #[track_caller]
@@ -20,6 +22,7 @@ fn assert_no_restart(machine: &Machine) {
 fn every_kind_of_reboot_restarts_the_guest_and_keeps_the_time_that_it_set() {
     let mut machine = Appliance::with_guest("linux").set("backoff", "'0s'").boot();
     machine.guest("linux").run("date -u -s '2031-03-02 01:00' && hwclock -u -w");
+    let (first, mut later) = (kernel_addresses(&mut machine.guest("linux")), Vec::new());
     // The file sets what the kernel's `reboot=` option does.
     for (kind, reason) in [
         ("acpi", "reboot (ACPI reset register)"),
@@ -30,6 +33,11 @@ fn every_kind_of_reboot_restarts_the_guest_and_keeps_the_time_that_it_set() {
         machine.guest("linux").run(&format!("echo {kind} >/sys/kernel/reboot/type"));
         stop(&mut machine, "linux", "reboot", reason);
         machine.expect("hardtack: linux restarted");
+        later.push(kernel_addresses(&mut machine.guest("linux")));
+    }
+    // Each address has 90 slots or more, so five boots agree less than once in 60 million.
+    for which in 0..first.len() {
+        assert!(later.iter().any(|it| it[which] != first[which]), "no KASLR: {later:#x?}");
     }
     assert_eq!(machine.guest("linux").run("cat /sys/kernel/reboot/type"), "acpi");
     let dates = "echo $(date -u +%F) $(cat /sys/class/rtc/rtc0/date)";

@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::recipe;
+use crate::boot::Vmlinux;
 use crate::config;
 use crate::config::firmware::Firmware;
 use crate::config::provision::Data;
@@ -38,11 +39,12 @@ pub fn open_beside(
     Ok(if Path::new(value).is_absolute() { input } else { input.with_origin(value.clone()) })
 }
 
-/// Unpacked disks and initrds, and the containers' init, so that each is made once however many
-/// guests need it.
+/// Unpacked disks, kernels and initrds, and the containers' init, so that each is made once however
+/// many guests need it.
 #[derive(Default)]
 pub struct Cache {
     disks: RawDiskCache,
+    kernels: Vec<(InputFile, Option<Vmlinux>)>,
     /// Each initrd, with the size of the RAM that it was found to fit in.
     initrds: Vec<(u64, Initrd)>,
     init: Option<Vec<u8>>,
@@ -113,6 +115,20 @@ impl<'a> Files<'a> {
     pub fn raw_disk(&mut self, image: &Spanned<String>) -> Result<InputFile> {
         let input = self.open(image)?;
         self.cache.disks.raw(input)
+    }
+
+    /// The kernel inside a bzImage, if it can be unpacked.
+    pub fn vmlinux(&mut self, kernel: &InputFile) -> Option<Vmlinux> {
+        if let Some((_, known)) = self.cache.kernels.iter().find(|(known, _)| known == kernel) {
+            return known.clone();
+        }
+        // A full or read-only cache does not stop a build that can do without it.
+        let unpacked = Vmlinux::unpack(kernel).unwrap_or_else(|error| {
+            kernel.warn(&format!("stays packed, and so boots slower: {error}"), error.remedy());
+            None
+        });
+        self.cache.kernels.push((kernel.clone(), unpacked.clone()));
+        unpacked
     }
 
     /// `files` as Linux will unpack them, in a guest that has `memory` bytes.

@@ -6,7 +6,7 @@ use hardtack_manifest as manifest;
 
 use super::files::Files;
 use super::{driver_guest, firmware, root};
-use crate::boot::{self, BootState, PowerOnState};
+use crate::boot::{self, BootState, PowerOnState, Vmlinux};
 use crate::config::pci;
 use crate::content::Content;
 use crate::discover::{self, BootFiles, Volumes};
@@ -99,8 +99,10 @@ impl Guest {
             return Err(span.error(cause, "add firmware = \"uefi\", or remove `uefi_variables`"));
         }
         let keys = ssh::authorized_keys(&guest.ssh_keys, |path| files.open(path))?;
+        let credentials = credentials(&guest, &keys, files)?;
+        let unpacked = Vmlinux::suits(&guest).then(|| files.vmlinux(&found.kernel)).flatten();
         let boot =
-            BootState::plan(&guest, &found.kernel, &initrd, &credentials(&guest, &keys, files)?)?;
+            BootState::plan(&guest, &found.kernel, unpacked.as_ref(), &initrd, &credentials)?;
 
         let mut disks = disks(&guest, &images, Some(&found.kernel), &keys, files)?;
         disks.extend(container.as_ref().map(|container| Disk::read_only(&container.root)));

@@ -1,4 +1,4 @@
-//! Linux's 32-bit boot protocol.
+//! Linux's 32-bit boot protocol, which an unpacked kernel's stub takes too.
 
 use std::mem::offset_of;
 
@@ -7,11 +7,17 @@ use hardtack_types::{GuestPhysAddr, low32, to_usize};
 use zerocopy::FromZeros;
 
 use super::spec::linux::{self, BootParams, SetupData, SetupHeader};
-use super::{LoadSegment, Loader};
+use super::stub::{Parameters, STUB_LEN};
+use super::{LoadSegment, Loader, Vmlinux};
+use crate::content::Content;
 use crate::{Result, firmware};
 
-pub fn load(loader: &mut Loader) -> Result<()> {
-    let mut header = place_code(loader)?;
+pub fn load(loader: &mut Loader, unpacked: Option<&Vmlinux>) -> Result<()> {
+    let mut header = read_header(loader)?;
+    match unpacked {
+        Some(vmlinux) => place_vmlinux(loader, vmlinux),
+        None => place_code(loader, &header)?,
+    }
     let initrd = loader.initrd.content.clone();
     let [_, highest] =
         loader.initrd_bounds(&initrd, u64::from(header.initrd_addr_max.get()) + 1)?;
@@ -19,13 +25,26 @@ pub fn load(loader: &mut Loader) -> Result<()> {
     let longest = to_usize(header.cmdline_size.get().into());
     let cmdline = loader.add_cmdline(loader.linux_options(), longest)?;
 
-    let seed = u64::from(loader.boot.firmware.add(&SetupData {
+    let setup_data = u64::from(loader.boot.firmware.add(&SetupData {
         next: 0.into(),
         kind: linux::SETUP_RNG_SEED.into(),
         len: low32(SEED as u64).into(),
         data: [0; SEED],
     }));
-    loader.boot.seed = Some((GuestPhysAddr(seed + offset_of!(SetupData<SEED>, data) as u64), SEED));
+    let seed = setup_data + offset_of!(SetupData<SEED>, data) as u64;
+    loader.boot.seed = Some((GuestPhysAddr(seed), SEED));
+
+    if let Some(Vmlinux { layout, .. }) = unpacked {
+        // The decompressor knows neither quotes nor `--`.
+        let parameters = if loader.boot.cmdline.split(|c| c <= ' ').any(|word| word == "nokaslr") {
+            header.loadflags &= !linux::KASLR_FLAG;
+            Parameters::fixed(layout, seed)
+        } else {
+            header.loadflags |= linux::KASLR_FLAG;
+            Parameters::randomized(layout, seed, loader.guest.settings.memory, &initrd)
+        };
+        loader.boot.entry.ebx = loader.boot.firmware.add(&parameters);
+    }
 
     header.type_of_loader = linux::UNREGISTERED_LOADER;
     header.vid_mode.set(linux::NORMAL_VIDEO);
@@ -33,7 +52,7 @@ pub fn load(loader: &mut Loader) -> Result<()> {
     header.cmd_line_ptr.set(cmdline);
     header.ramdisk_image.set(low32(initrd.start));
     header.ramdisk_size.set(low32(initrd.end - initrd.start));
-    header.setup_data.set(seed);
+    header.setup_data.set(setup_data);
 
     let mut params = BootParams::new_zeroed();
     params.hdr = header;
@@ -46,8 +65,7 @@ pub fn load(loader: &mut Loader) -> Result<()> {
     Ok(())
 }
 
-/// Puts the protected-mode code where it will run if it can, and returns the header.
-fn place_code(loader: &mut Loader) -> Result<SetupHeader> {
+fn read_header(loader: &Loader) -> Result<SetupHeader> {
     let kernel = loader.kernel;
     let mut header: SetupHeader = kernel.read(linux::SETUP_HEADER as u64)?;
     header.trim();
@@ -61,7 +79,20 @@ fn place_code(loader: &mut Loader) -> Result<SetupHeader> {
     // `syssize` is rounded up, so its last unit may hold only one byte.
     let whole_units = u64::from(header.syssize.get().saturating_sub(1));
     kernel.require_len(header.setup_len() + whole_units * u64::from(linux::SYSSIZE_UNIT) + 1)?;
+    Ok(header)
+}
 
+/// Puts the kernel at the address that it is linked for, and starts the guest in the stub below it.
+fn place_vmlinux(loader: &mut Loader, Vmlinux { file, layout }: &Vmlinux) {
+    let (stub, mut content) = (layout.image.start - STUB_LEN, Content::default());
+    content.append(file, 1);
+    loader.boot.segments.push((GuestPhysAddr(stub), content));
+    loader.boot.entry.eip = low32(stub);
+    loader.kernel_end = layout.image.start + layout.init_size;
+}
+
+/// Puts the protected-mode code where it will run if it can.
+fn place_code(loader: &mut Loader, header: &SetupHeader) -> Result<()> {
     let preferred = header.pref_address.get().max(firmware::END);
     let (loads_at, runs_at) = if header.relocatable_kernel == 0 {
         (firmware::END, preferred)
@@ -70,11 +101,10 @@ fn place_code(loader: &mut Loader) -> Result<SetupHeader> {
         let aligned = preferred.checked_next_multiple_of(alignment).unwrap_or(preferred);
         (aligned, aligned)
     };
-    let file = header.setup_len()..kernel.len;
+    let file = header.setup_len()..loader.kernel.len;
     let code =
         [LoadSegment { memory: loads_at..loads_at.saturating_add(file.end - file.start), file }];
     let workspace = runs_at..runs_at.saturating_add(header.init_size.get().into());
     loader.place_kernel(&[code[0].clone(), LoadSegment { memory: workspace, file: 0..0 }])?;
-    loader.enter_at(loads_at, &code)?;
-    Ok(header)
+    loader.enter_at(loads_at, &code)
 }

@@ -15,6 +15,8 @@ pub struct Elf {
     pub loads: Vec<LoadSegment>,
     /// The physical address of the entry point.
     pub entry: u64,
+    /// The end of the section headers, which is the end of a file from `objcopy`.
+    pub end: u64,
     pub pvh_entry: Option<u32>,
     pub is_linux: bool,
 }
@@ -33,7 +35,7 @@ impl Elf {
             .ok_or_else(|| kernel.error("is built for another processor", "use an x86 kernel"))
     }
 
-    fn parse<'a, H: FileHeader<Endian = Endianness>>(
+    pub(super) fn parse<'a, H: FileHeader<Endian = Endianness>>(
         data: impl ReadRef<'a>,
     ) -> object::Result<Option<Self>> {
         let header = H::parse(data)?;
@@ -42,7 +44,9 @@ impl Elf {
             return Ok(None);
         }
         let entry: u64 = header.e_entry(endian).into();
-        let mut elf = Self { entry, ..Self::default() };
+        let headers = u64::from(header.e_shnum(endian)) * u64::from(header.e_shentsize(endian));
+        let end = headers.saturating_add(header.e_shoff(endian).into());
+        let mut elf = Self { entry, end, ..Self::default() };
         for segment in header.program_headers(endian, data)? {
             let (offset, stored) = segment.file_range(endian);
             let size = stored.max(segment.p_memsz(endian).into());

@@ -1,5 +1,6 @@
 //! Fuzzes kernel headers. Each kernel is refused, or loaded so that nothing overlaps, everything
-//! lies in free RAM, and the entry point is within the kernel.
+//! lies in free RAM, and the entry point is within the kernel. [`payloads`] does the like for what
+//! is inside a bzImage.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -8,10 +9,13 @@ use std::path::PathBuf;
 
 use hardtack_harness::Input as Choices;
 use hardtack_manifest::{layout, limit};
-use hardtack_types::{GIB, MIB};
-use zerocopy::IntoBytes;
+use hardtack_types::{GIB, MIB, to_usize};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::BootState;
+use super::spec::linux::{SETUP_HEADER, SetupHeader};
+use super::stub::STUB_LEN;
+use super::vmlinux::{self, Layout};
 use crate::config::{self, Config};
 use crate::firmware;
 use crate::initrd::Initrd;
@@ -34,7 +38,7 @@ pub fn harness(choices: &mut Choices) {
     for file in &initrds.files {
         initrds.content.append(file, 4);
     }
-    let Ok(boot) = open(1).and_then(|kernel| BootState::plan(&guest, &kernel, &initrds, &[]))
+    let Ok(boot) = open(1).and_then(|kernel| BootState::plan(&guest, &kernel, None, &initrds, &[]))
     else {
         return;
     };
@@ -55,6 +59,58 @@ pub fn harness(choices: &mut Choices) {
     choices.reach("a bzImage", boot.entry.esi != 0);
     choices.reach("PVH", boot.entry.ebx != 0 && boot.entry.eax == 0);
     choices.reach("Multiboot", boot.entry.eax != 0);
+}
+
+/// Lays out one generated payload, and checks that the stub would write only within the kernel.
+pub fn payloads(choices: &mut Choices) {
+    const BASE: u64 = 16 * MIB;
+    let mut header = bzimage(choices);
+    fields(choices, &mut header, &[(0x236, 2, &[1]), (0x260, 4, &[2 * LEN, LEN + 0x200])]);
+    let (header, _) = SetupHeader::read_from_prefix(&header[SETUP_HEADER..]).unwrap();
+    if !vmlinux::is_known(&header) || u64::from(header.init_size.get()) > 64 * MIB {
+        return;
+    }
+    let mut payload = vec![0; 0x1000];
+    let elf: &[(_, _, &[u64])] = &[
+        (0, 8, &[0x01_01_02_46_4c_45_7f]),
+        (18, 2, &[62]),
+        (24, 8, &[BASE, BASE + LEN]),
+        (32, 8, &[0x40]),
+        (40, 8, &[LEN]),
+        (54, 4, &[2 << 16 | 56]),
+    ];
+    fields(choices, &mut payload, elf);
+    for (index, address) in [BASE, BASE + LEN].into_iter().enumerate() {
+        let program: &[(_, _, &[u64])] =
+            &[(0, 4, &[1]), (24, 8, &[address]), (32, 8, &[0x100]), (40, 8, &[0x200])];
+        fields(choices, &mut payload[0x40 + index * 56..], program);
+    }
+    let lists = choices.pick(&[3, 2, 3, 2, 0, 4]);
+    for _ in 0..lists {
+        payload.extend([0; 4]);
+        for _ in 0..=choices.below(2) {
+            let address = BASE + choices.mostly(&[0, 0x51, LEN + 0xf8, LEN + 0xfc]) % (1 << 31);
+            payload.extend(&(address + (1 << 31)).to_le_bytes()[..4]);
+        }
+    }
+    if choices.once_in(8) {
+        payload.truncate(choices.below(payload.len()));
+    }
+    let Some((layout, bytes)) = vmlinux::lay_out(&payload, &header) else { return };
+
+    let Layout { image, relocations, entry, init_size, .. } = layout;
+    assert_eq!(bytes.len() as u64, STUB_LEN + image.end - image.start);
+    assert!(image.end.is_multiple_of(8) && image.end <= image.start + init_size);
+    assert!((image.start..relocations).contains(&entry));
+    let (words, _) = bytes[to_usize(relocations - image.start + STUB_LEN)..].as_chunks();
+    let mut addresses = words.iter().map(|&word| u64::from(u32::from_le_bytes(word)));
+    for width in [8, 4, 4] {
+        while let address @ 1.. = addresses.next().expect("each list has an end") {
+            assert!(image.start <= address && address + width <= relocations, "{address:#x}");
+        }
+    }
+    choices.reach("two lists", lists == 2);
+    choices.reach("three lists", lists == 3);
 }
 
 /// A memfd that holds `bytes`, and a path to it that works for as long as it is open.
@@ -144,4 +200,9 @@ fn elf(choices: &mut Choices) -> Vec<u8> {
 #[test]
 fn no_header_makes_the_builder_panic_or_misplace_a_segment() {
     hardtack_harness::check(harness, 1000, &["a bzImage", "PVH", "Multiboot"]);
+}
+
+#[test]
+fn no_payload_makes_the_builder_panic_or_the_stub_write_outside_the_kernel() {
+    hardtack_harness::check(payloads, 5000, &["two lists", "three lists"]);
 }

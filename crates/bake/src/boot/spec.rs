@@ -15,6 +15,8 @@ pub mod linux {
     pub const MIN_VERSION: u16 = 0x020a;
     pub const SYSSIZE_UNIT: u32 = 16;
     pub const LOADED_HIGH: u8 = 1 << 0;
+    pub const KASLR_FLAG: u8 = 1 << 1;
+    pub const XLF_KERNEL_64: u16 = 1 << 0;
     pub const UNREGISTERED_LOADER: u8 = 0xff;
     pub const NORMAL_VIDEO: u16 = 0xffff;
     pub const SETUP_RNG_SEED: u32 = 9;
@@ -22,6 +24,14 @@ pub mod linux {
     pub const CMDLINE_SIZE: usize = 2047;
     /// What the kernel aligns to when it looks for an initrd's next archive.
     pub const INITRD_ALIGNMENT: u64 = 4;
+
+    /// The protocol of the kernels whose decompressor we know: Linux 5.5 and later.
+    pub const UNPACKABLE_VERSION: u16 = 0x020f;
+    /// The virtual address of physical address 0, as a 64-bit kernel is linked.
+    pub const START_KERNEL_MAP: u64 = 0xffff_ffff_8000_0000;
+    /// How far from there a kernel that is built for KASLR may reach.
+    pub const KERNEL_IMAGE_SIZE: u64 = 1 << 30;
+    pub const MIN_KERNEL_ALIGN: u64 = 2 << 20;
 
     #[derive(Clone, FromBytes, IntoBytes, Immutable, KnownLayout)]
     #[repr(C)]
@@ -47,9 +57,12 @@ pub mod linux {
         pub initrd_addr_max: U32,
         pub kernel_alignment: U32,
         pub relocatable_kernel: u8,
-        _min_alignment_and_xloadflags: [u8; 3],
+        _min_alignment: u8,
+        pub xloadflags: U16,
         pub cmdline_size: U32,
-        _subarch_and_payload: [u8; 20],
+        _subarch: [u8; 12],
+        pub payload_offset: U32,
+        pub payload_length: U32,
         pub setup_data: U64,
         pub pref_address: U64,
         pub init_size: U32,
@@ -106,6 +119,7 @@ pub mod linux {
     const_assert_eq!(offset_of!(BootParams, hdr.type_of_loader), 0x210);
     const_assert_eq!(offset_of!(BootParams, hdr.cmd_line_ptr), 0x228);
     const_assert_eq!(offset_of!(BootParams, hdr.cmdline_size), 0x238);
+    const_assert_eq!(offset_of!(BootParams, hdr.payload_offset), 0x248);
     const_assert_eq!(offset_of!(BootParams, hdr.init_size), 0x260);
     const_assert_eq!(offset_of!(BootParams, e820_table), 0x2d0);
     const_assert_eq!(size_of::<BootParams>(), 0x1000);

@@ -8,7 +8,8 @@ use crate::Result;
 use crate::error::Spanned;
 
 /// The keys that are for a guest whose kernel the builder loads.
-const FOREIGN_KEYS: [&str; 5] = ["kernel", "initrd", "cmdline", "files", "container"];
+const FOREIGN_KEYS: [&str; 6] =
+    ["kernel", "initrd", "cmdline", "unpack_kernel", "files", "container"];
 
 pub(super) const VARIABLES_KEYS: Keys = Keys {
     of: "`uefi_variables`",

@@ -17,3 +17,4 @@ mod provision;
 mod support;
 mod systems;
 mod tables;
+mod vmlinux;
