@@ -15,6 +15,8 @@ mod forged;
 mod gpt;
 #[path = "../../../crates/emulate/tests/interpreter/main.rs"]
 mod interpreter;
+#[path = "../../../crates/storage/tests/model/layout.rs"]
+mod layout;
 #[path = "../../../crates/net/tests/net/main.rs"]
 mod net;
 #[path = "../../../crates/oci/tests/oci/main.rs"]
@@ -53,6 +55,7 @@ const TARGETS: &[(&str, Harness)] = &[
     ("fragments", net::fuzz::fragments::harness),
     ("manifest", forged::harness),
     ("gpt", gpt::harness),
+    ("layout", layout::harness),
     ("scsi", scsi::harness),
     ("disks", bake::disks),
     ("menus", bake::menus),

@@ -7,6 +7,7 @@ pub mod firmware;
 pub mod host_build;
 mod interrupts;
 mod network;
+mod new_partition;
 mod packages;
 pub mod pci;
 pub mod provision;
@@ -230,6 +231,10 @@ impl Config {
             file.read("host", |host| host.table("[host]")?.read("syslog", network::read_syslog))?;
         let networks = network::plan(networks, syslog.flatten(), &guests, &kept, &start)?;
         supervision::resolve_order(&mut guests, is_chosen)?;
+        let targets = guests.iter().flat_map(|guest| guest.disks.iter().flatten());
+        let targets = targets.filter_map(|disk| Some(disk.target.as_ref()?.value));
+        let partitions =
+            Vec::from_iter(targets.filter(|it| !it.is_whole()).map(|it| it.name().into()));
         guests.retain(is_chosen);
         disk::check_conflicts(&guests)?;
         if host.cores == Cores::Own {
@@ -241,6 +246,7 @@ impl Config {
         let (mut trailer, package) =
             (pci::trailer(&guests, networks.as_deref())?, host_build.package);
         trailer.direct_interrupts = interrupts::direct_guests(&guests, host.cores)?.into();
+        trailer.new_partitions = new_partition::list(&guests, &partitions)?;
         Ok(Self { host, microcode, networks, trailer, package, features, guests, start })
     }
 }

@@ -108,7 +108,7 @@ impl HostBinary {
         let has_backend = ["svm", "vmx"].iter().any(|f| wanted.contains(f) && built.contains(f));
         let is_required = |feature: &&&str| match **feature {
             "network" | "storage" | "baked-disks" | "firmware" | "iommu" | "passthrough" => true,
-            "linux-driver" | "direct-interrupts" => true,
+            "linux-driver" | "direct-interrupts" | "partitioning" => true,
             "svm" | "vmx" => !has_backend,
             _ => false,
         };

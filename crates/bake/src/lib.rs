@@ -93,7 +93,7 @@ pub use hardtack_placement::MAX_CPUS;
 pub use host::{HostBinary, HostSource, Origin, bake_selftest, toolchain};
 pub use image::read::{Image, ImageFile};
 pub use image::{Baked, PackProgress};
-pub use needs::{Needs, Storage};
+pub use needs::{Creation, Needs, Storage};
 pub use size::Size;
 
 type Result<T, E = Error> = std::result::Result<T, E>;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
-use hardtack_manifest::trailer::{PciItem, Selector};
+use hardtack_manifest::trailer::{NewPartition, PciItem, Selector};
 use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target, limit};
 use hardtack_placement::{HostCpu, MAX_CPUS, Placement, Request, place};
 use hardtack_types::MIB;
@@ -16,7 +16,7 @@ use crate::config::host_build::{BACKENDS, DISK_DRIVERS, NIC_DRIVERS};
 const SPARE_MEMORY: u64 = 256 * MIB;
 /// The bytes at the end of a partition that is filled from an image, where the host records the
 /// fill.
-const FILL_RECORD: u64 = 4096;
+pub(crate) const FILL_RECORD: u64 = 4096;
 
 /// What a machine must have to run an image.
 #[non_exhaustive]
@@ -62,6 +62,18 @@ pub struct Storage {
     pub guests: Vec<String>,
     /// The size that it needs to be filled from its image, or zero if it has none.
     pub len: u64,
+    /// How the host creates it, if it does where it is missing.
+    pub creation: Option<Creation>,
+}
+
+/// How the host creates a partition.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Creation {
+    /// Its size in bytes, or `None` for the rest of a disk.
+    pub size: Option<u64>,
+    /// The partition that must be on another disk, if it names one.
+    pub apart_from: Option<Target>,
 }
 
 impl Needs {
@@ -103,7 +115,7 @@ impl Needs {
             network_trailer: trailer,
             driven_nics,
             nic_drivers: built(NIC_DRIVERS),
-            storage: storage(&guests),
+            storage: storage(&guests, &settings.new_partitions),
             disk_drivers: built(DISK_DRIVERS),
             iommu: payload.manifest().needs_iommu() || !items.is_empty(),
             pci,
@@ -161,7 +173,16 @@ fn networks(payload: &PayloadFile) -> Option<(Box<Plan>, Trailer)> {
     Some((Box::new(*plan), Trailer::read_from_prefix(rest).ok()?.0))
 }
 
-fn storage(guests: &[Guest]) -> Vec<Storage> {
+fn storage(guests: &[Guest], new: &[NewPartition]) -> Vec<Storage> {
+    let target_at = |place: [u8; 2]| {
+        let [guest, disk] = place.map(usize::from);
+        guests.get(guest)?.disks.get(disk)?.target
+    };
+    let creation = |target| {
+        let found = new.iter().find(|it| target_at(it.place) == Some(target))?;
+        let apart_from = target_at(found.apart_from).filter(|&other| other != target);
+        Some(Creation { size: (!found.takes_rest).then(|| found.size.get()), apart_from })
+    };
     let mut all = BTreeMap::new();
     for (guest, disk) in guests.iter().flat_map(|g| g.disks.iter().map(move |disk| (g, disk))) {
         let Some(target) = disk.target else { continue };
@@ -171,7 +192,7 @@ fn storage(guests: &[Guest]) -> Vec<Storage> {
             _ if disk.len == 0 => 0,
             _ => disk.len + FILL_RECORD,
         };
-        let new = Storage { target, guests: Vec::new(), len };
+        let new = Storage { target, guests: Vec::new(), len, creation: creation(target) };
         all.entry(target.to_string()).or_insert(new).guests.push(guest.name.to_string());
     }
     all.into_values().collect()

@@ -1,6 +1,6 @@
 //! `hardtack check`: validates an appliance, and says what a machine must have to run it.
 
-use hardtack_bake::{BootInfo, ImageFile, Needs, Size, Storage};
+use hardtack_bake::{BootInfo, Creation, ImageFile, Needs, Size, Storage};
 use hardtack_manifest::Cores;
 use hardtack_manifest::network::{Choice, Mac, Mode, Plan, Uplink};
 use hardtack_manifest::trailer::{Selector, SelectorKind};
@@ -52,11 +52,16 @@ pub fn run(selection: &Selection) -> Result<()> {
             rows.push(("NIC", format!("{which}{addressing}, for {networks}")));
         }
     }
-    for Storage { target, guests, len, .. } in &needs.storage {
+    for Storage { target, guests, len, creation, .. } in &needs.storage {
         let least = if *len == 0 { String::new() } else { format!(" of at least {}", Size(*len)) };
         let drivers = needs.disk_drivers.join(" or ");
         let guests = guests.join(", ");
-        rows.push(("storage", format!("{target}{least} ({drivers}), for {guests}")));
+        let room = creation.map_or(String::new(), |Creation { size, apart_from, .. }| {
+            let size = size.map_or("the rest".into(), |size| Size(size).to_string());
+            let apart = apart_from.map_or(String::new(), |other| format!(" without {other}"));
+            format!(", or {size} of a blank disk{apart}")
+        });
+        rows.push(("storage", format!("{target}{least}{room} ({drivers}), for {guests}")));
     }
     let rows = String::from_iter(rows.iter().map(|(topic, text)| format!("  {topic:9}{text}\n")));
     let file = selection.file()?.display();

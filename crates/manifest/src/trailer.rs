@@ -14,6 +14,8 @@ use crate::network::{BoundedVec, Mac};
 pub const GUEST_FUNCTIONS: usize = 16;
 /// See [`GUEST_FUNCTIONS`].
 pub const ALL_FUNCTIONS: usize = 64;
+/// The most partitions that an appliance can have created.
+pub const NEW_PARTITIONS: usize = 128;
 
 /// The section.
 #[derive(
@@ -27,6 +29,24 @@ pub struct Trailer {
     pub unchecked_isolation: U64,
     /// A bit for each guest that asks for direct interrupts.
     pub direct_interrupts: U64,
+    /// The partitions that are created if they are missing.
+    pub new_partitions: BoundedVec<NewPartition, NEW_PARTITIONS>,
+}
+
+/// A guest's disk whose `partition` has a `size`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromZeros, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct NewPartition {
+    /// The guest's index, and the disk's among its own.
+    pub place: [u8; 2],
+    /// The same for a partition that must be on another disk. It is `place` if there is none.
+    pub apart_from: [u8; 2],
+    /// Whether it takes all the room that there is.
+    pub takes_rest: bool,
+    /// Its size in bytes, or else the least.
+    pub size: U64,
 }
 
 /// One item of a guest's `pci`.

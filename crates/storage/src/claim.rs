@@ -43,6 +43,18 @@ impl Claim {
         self.found.clone()
     }
 
+    /// Whether nothing has matched. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn is_missing(&self) -> bool {
+        self.rank == 0
+    }
+
+    /// Overrules the matches so far. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn refuse(&mut self, why: Why) {
+        self.found = Err(why);
+    }
+
     fn offer(&mut self, rank: u8, found: Result<Found, Why>) {
         if rank == self.rank {
             self.found = Err("the machine has more than one: name it by its UUID, or remove one");

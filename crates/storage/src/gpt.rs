@@ -1,62 +1,15 @@
-//! Reading a GUID partition table (UEFI 2.10, 5.3). Nothing here writes one.
+//! Reading a GUID partition table (UEFI 2.10, 5.3).
 
 use core::fmt::Write;
 use core::ops::Range;
 
-use crc::{CRC_32_ISO_HDLC, Crc, NoTable};
 use hardtack_types::to_usize;
 use zerocopy::FromBytes;
 
+use crate::gpt_spec::{self as spec, CRC};
 use crate::{BlockingDisk, IO_CHUNK, Why};
 
-const CRC: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISO_HDLC);
-
-mod spec {
-    use core::ops::Range;
-
-    use zerocopy::FromBytes;
-    use zerocopy::little_endian::{U16, U32, U64};
-
-    pub const SIGNATURE: [u8; 8] = *b"EFI PART";
-    pub const HEADER_CRC: Range<usize> = 16..20;
-    /// The types of the MBR's four partitions, one of which must say that there is a GPT.
-    pub const MBR_TYPES: [usize; 4] = [450, 466, 482, 498];
-    pub const PROTECTIVE: u8 = 0xee;
-    /// The order in which a GUID's bytes are written.
-    pub const GUID_ORDER: [usize; 16] = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15];
-
-    #[derive(FromBytes)]
-    #[repr(C)]
-    pub struct Header {
-        pub signature: [u8; 8],
-        _revision: U32,
-        pub len: U32,
-        pub crc: U32,
-        _reserved: U32,
-        pub own: U64,
-        pub other: U64,
-        pub first_usable: U64,
-        pub last_usable: U64,
-        _disk: [u8; 16],
-        pub entries_at: U64,
-        pub entries: U32,
-        pub entry_len: U32,
-        pub entries_crc: U32,
-    }
-    static_assertions::const_assert_eq!(size_of::<Header>(), 92);
-
-    #[derive(FromBytes)]
-    #[repr(C)]
-    pub struct Entry {
-        pub kind: [u8; 16],
-        pub guid: [u8; 16],
-        pub first: U64,
-        pub last: U64,
-        _attributes: U64,
-        pub name: [U16; 36],
-    }
-    static_assertions::const_assert_eq!(size_of::<Entry>(), 128);
-}
+pub(crate) const NO_GPT: Why = "it has no GPT";
 
 /// An entry of a [`Table`].
 pub struct Partition {
@@ -73,6 +26,7 @@ pub struct Table<'a> {
     entries: core::slice::ChunksExact<'a, u8>,
     usable: Range<u64>,
     sector: u64,
+    pub(crate) header: spec::Header,
     /// Whether the primary copy is damaged.
     pub is_backup: bool,
 }
@@ -80,33 +34,33 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     /// Reads the primary table, or else the backup.
     pub fn read(disk: &mut BlockingDisk, buffer: &'a mut [u8; IO_CHUNK]) -> Result<Self, Why> {
-        const NONE: Why = "it has no GPT";
         let shape = disk.disk.shape;
         let sector = u64::from(shape.sector);
-        let mbr = buffer.get_mut(..to_usize(sector)).ok_or(NONE)?;
+        let mbr = buffer.get_mut(..to_usize(sector)).ok_or(NO_GPT)?;
         disk.read(0, mbr)?;
         // Without a protective MBR any GPT is stale, and the sectors that it describes may have
         // been reused.
         if !spec::MBR_TYPES.iter().any(|&at| mbr.get(at) == Some(&spec::PROTECTIVE)) {
-            return Err(NONE);
+            return Err(NO_GPT);
         }
-        let sectors = shape.size.checked_div(sector).ok_or(NONE)?;
-        let ((len, stride, usable), is_backup) = [1, sectors.saturating_sub(1)]
+        let sectors = shape.size.checked_div(sector).ok_or(NO_GPT)?;
+        let ((header, len, usable), is_backup) = [1, sectors.saturating_sub(1)]
             .into_iter()
             .find_map(|at| Some((Self::read_copy(disk, at, sectors, buffer)?, at != 1)))
             .ok_or("both copies of its GPT are damaged")?;
-        let entries = buffer.get(..len).ok_or(NONE)?.chunks_exact(stride);
-        Ok(Self { entries, usable, sector, is_backup })
+        let entries =
+            buffer.get(..len).ok_or(NO_GPT)?.chunks_exact(header.entry_len.get() as usize);
+        Ok(Self { entries, usable, sector, header, is_backup })
     }
 
-    /// Reads into `buffer` the entries of the header in sector `at`. Returns their total length,
-    /// the length of one, and the sectors that partitions may use.
-    fn read_copy(
+    /// Reads into `buffer` the entries of the header in sector `at`. Returns that header, their total
+    /// length, and the sectors that partitions may use.
+    pub(crate) fn read_copy(
         disk: &mut BlockingDisk,
         at: u64,
         sectors: u64,
         buffer: &mut [u8],
-    ) -> Option<(usize, usize, Range<u64>)> {
+    ) -> Option<(spec::Header, usize, Range<u64>)> {
         let sector = u64::from(disk.disk.shape.sector);
         let bytes = buffer.get_mut(..to_usize(sector))?;
         disk.read(at.checked_mul(sector)?, bytes).ok()?;
@@ -130,12 +84,12 @@ impl<'a> Table<'a> {
         let end = header.last_usable.get().saturating_add(1).min(backup.checked_sub(span)?);
         let end = end.min(last);
         let usable = header.first_usable.get().max(start)..end;
-        (header.entries_crc == CRC.checksum(buffer.get(..len)?)).then_some((len, stride, usable))
+        (header.entries_crc == CRC.checksum(buffer.get(..len)?)).then_some((header, len, usable))
     }
 
     fn used(&self) -> impl Iterator<Item = spec::Entry> {
         let entries = self.entries.clone().filter_map(|at| spec::Entry::read_from_prefix(at).ok());
-        entries.map(|(entry, _)| entry).filter(|entry| entry.kind != [0; 16])
+        entries.map(|(entry, _)| entry).filter(spec::Entry::is_used)
     }
 
     /// The entries that are in use.

@@ -1,4 +1,4 @@
-//! The machine's own disks: finding a guest's partition, filling it, and sharing a drive.
+//! The machine's own disks: finding or creating a guest's partition, filling it, and sharing a drive.
 //!
 //! It touches nothing but a [`Drive`] and the guests' pipes. At boot a [`BlockingDisk`] does one
 //! command at a time, for [`gpt`] and [`fill`]. From then on a [`DriveScheduler`] keeps many in
@@ -21,6 +21,7 @@
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects, clippy::indexing_slicing))]
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
+mod blank;
 mod blocking;
 mod cache;
 mod claim;
@@ -29,6 +30,9 @@ mod compat;
 mod drive;
 pub mod fill;
 pub mod gpt;
+mod gpt_spec;
+#[doc(hidden)]
+pub mod layout;
 mod partition;
 mod retry;
 mod scheduler;

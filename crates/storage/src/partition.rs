@@ -44,7 +44,7 @@ impl<'a, 'b> Partition<'a, 'b> {
         Self { sector: disk.disk.shape.sector as usize, disk, buffer, start }
     }
 
-    fn read(&mut self, at: u64, len: usize) -> Result<&[u8], Why> {
+    pub fn read(&mut self, at: u64, len: usize) -> Result<&[u8], Why> {
         let bytes = self.buffer.get_mut(..len).unwrap_or_default();
         self.disk.read(self.start.saturating_add(at), bytes).map(|()| &*bytes)
     }

@@ -1,5 +1,6 @@
 //! Persistent storage, and the provisioning of guests.
 
+mod blank;
 mod faults;
 mod fill;
 mod kills;

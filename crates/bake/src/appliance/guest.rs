@@ -14,6 +14,7 @@ use crate::error::{SourceSpan, Spanned};
 use crate::file_kind::FileKind;
 use crate::initrd::Initrd;
 use crate::input::InputFile;
+use crate::needs::FILL_RECORD;
 use crate::provision::guest_os::GuestOs;
 use crate::source::Recipe;
 use crate::{BootInfo, Error, Result, cmdline, config, container, disk, provision, ssh};
@@ -163,6 +164,13 @@ fn volumes(disk: &config::Disk, files: &mut Files) -> Result<Option<Volumes>> {
     let Some(image) = &disk.image else { return Ok(None) };
     let raw = files.raw_disk(image)?;
     disk::length::check(&raw, disk.target.is_some())?;
+    let least = (disk::content(&raw).len + FILL_RECORD).next_multiple_of(1 << 20);
+    if let Some(Spanned { value: Some(size), span }) = disk.wish.as_ref().map(|wish| &wish.size)
+        && size.next_multiple_of(1 << 20) < least
+    {
+        let cause = format!("{} and the record of its fill need more than that", image.value);
+        return Err(span.error(cause, format!("make it at least \"{}M\"", least >> 20)));
+    }
     Volumes::of(&raw).map(Some)
 }
 

@@ -4,6 +4,7 @@ use hardtack_init::config::MAX_TEXT;
 use hardtack_manifest::limit;
 
 use super::disk::{self, Disk};
+use super::new_partition;
 use super::provision::read_guest_path;
 use super::value::{Keys, Table, Value};
 use crate::Result;
@@ -22,10 +23,12 @@ const FOREIGN_KEYS: [(&str, &str); 5] = [
 /// The folders of the kernel's own file systems.
 const KERNEL_FOLDERS: [&str; 3] = ["dev", "proc", "sys"];
 const MAX_WORDS: usize = 4096;
+/// A volume must be larger.
+const SMALL_VOLUME: u64 = 16 << 20;
 
 pub(super) const VOLUME_KEYS: Keys = Keys {
     of: "a volume",
-    known: &["partition", "size", "read_only"],
+    known: &["partition", "size", "apart_from", "read_only"],
     synonyms: &[("label", "partition"), ("ro", "read_only"), ("source", "partition")],
 };
 pub(super) const PROBE_KEYS: Keys = Keys {
@@ -169,8 +172,16 @@ fn read_volume(value: &Value, disks: &mut Vec<Disk>) -> Result<Volume> {
     let missing = || value.span.error("this volume has no `partition`", format!("write {EXAMPLE}"));
     let target = table.read("partition", |v| disk::read_target(v, false))?.ok_or_else(missing)?;
     let read_only = table.read("read_only", Value::boolean)?.unwrap_or(false);
-    let size = table.read("size", |v| v.size(limit::DISK_SIZE))?;
+    let size = table.read("size", new_partition::read_size)?;
+    if let Some(Spanned { value: Some(..=SMALL_VOLUME), span }) = &size {
+        return Err(span.error("ext4 does not fit in this", "make it at least \"17M\""));
+    }
+    let size = size.and_then(|size| size.value);
+    // Where it cannot be created, a number still limits what is formatted.
+    let obstacle = new_partition::obstacle(Some(&target.value), read_only);
+    let is_limit = obstacle.is_some() && size.is_some() && table.get("apart_from").is_none();
     disks.push(Disk {
+        wish: if is_limit { None } else { new_partition::read(&table, obstacle)? },
         image: None,
         target: Some(target),
         read_only,

@@ -2,6 +2,7 @@
 
 use hardtack_manifest::{Target, limit};
 
+use super::new_partition::{self, Wish};
 use super::value::{Keys, Value};
 use super::{Guest, read_path};
 use crate::Result;
@@ -9,7 +10,16 @@ use crate::error::Spanned;
 
 pub(super) const KEYS: Keys = Keys {
     of: "a disk",
-    known: &["image", "read_only", "overlay", "keep_changes", "partition", "serial"],
+    known: &[
+        "image",
+        "read_only",
+        "overlay",
+        "keep_changes",
+        "partition",
+        "serial",
+        "size",
+        "apart_from",
+    ],
     synonyms: &[
         ("file", "image"),
         ("label", "partition"),
@@ -32,6 +42,8 @@ pub struct Disk {
     pub read_only: bool,
     pub overlay: Option<u64>,
     pub keep_changes: bool,
+    /// Present if its partition is to be created where it is missing.
+    pub wish: Option<Wish>,
 }
 
 impl Disk {
@@ -43,6 +55,7 @@ impl Disk {
             read_only: false,
             overlay: None,
             keep_changes: false,
+            wish: None,
         }
     }
 }
@@ -71,7 +84,9 @@ pub fn read(value: &Value) -> Result<Disk> {
         return Err(value.span.error(cause, "remove `image` or `read_only`"));
     }
     let partition = table.read("partition", |v| read_target(v, false))?;
+    let obstacle = new_partition::obstacle(partition.as_ref().map(|it| &it.value), read_only);
     Ok(Disk {
+        wish: new_partition::read(&table, obstacle)?,
         image: table.read("image", read_path)?,
         target: partition.or(table.read("serial", |v| read_target(v, true))?),
         read_only,

@@ -80,6 +80,8 @@ impl HostBuild {
         if guests.iter().flat_map(Guest::targets).next().is_some() {
             let cause = "a guest has storage of the machine's, and `drivers` has none for a disk";
             features.insert("storage");
+            let mut disks = guests.iter().flat_map(|guest| guest.disks.iter().flatten());
+            features.extend(disks.any(|disk| disk.wish.is_some()).then_some("partitioning"));
             features.extend(allowed(&self.drivers, DISK_DRIVERS, cause)?);
         }
         Ok(features)

@@ -12,6 +12,7 @@ mod interrupts;
 mod menus;
 mod mistakes;
 mod networks;
+mod new_partitions;
 mod pci;
 mod provision;
 mod support;

@@ -142,6 +142,9 @@ fn disk(system: &System, storage: &Storage, built: Option<&[&str]>) -> Result<St
             || link.read_link().is_ok_and(|device| device.ends_with(name))
     };
     let found = Vec::from_iter(system.list(BLOCK).into_iter().filter(is_it));
+    if found.is_empty() && storage.creation.is_some() {
+        return Ok(format!("{target} is missing, and will be created if a disk is blank"));
+    }
     let [name] = &found[..] else {
         return Err(format!("{} disks have {target}: there must be one", found.len()));
     };

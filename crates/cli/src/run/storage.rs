@@ -1,8 +1,9 @@
-//! A disk for each partition and each whole disk that the appliance names.
+//! A disk for each partition and each whole disk that the appliance names, and blank disks for the
+//! partitions that the host creates.
 
 use std::fs::{self, File};
 use std::io::{Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use hardtack_bake::{Needs, Storage};
@@ -20,9 +21,18 @@ const MAX_SERIAL_LEN: usize = 20;
 /// Adds the disks to `qemu`. They are kept in `folder`, or else last as long as the returned files.
 pub fn attach(qemu: &mut Command, needs: &Needs, folder: Option<&Path>) -> Result<Vec<File>> {
     let mut files = Vec::new();
-    for (index, storage) in needs.storage.iter().enumerate() {
-        let target = storage.target;
-        let serial = if target.is_whole() { target.name().into() } else { format!("gpt{index}") };
+    // A partition that `--disks` has from before it got its `size` stays where it is.
+    let (new, given): (Vec<_>, Vec<_>) = needs.storage.iter().partition(|storage| {
+        storage.creation.is_some() && !folder.is_some_and(|it| path_of(storage, it).exists())
+    });
+    let blanks = 0..blank_disks(&new, folder);
+    let all = given.into_iter().map(Ok).chain(blanks.map(Err));
+    for (index, disk) in all.enumerate() {
+        let serial = match disk {
+            Ok(storage) if storage.target.is_whole() => storage.target.name().into(),
+            Ok(_) => format!("gpt{index}"),
+            Err(number) => format!("blank{number}"),
+        };
         let fits = |driver: &&&str| **driver == "virtio-scsi" || serial.len() <= MAX_SERIAL_LEN;
         let driver = needs.disk_drivers.iter().find(fits).copied();
         if driver.is_none() && serial.len() > MAX_SERIAL_LEN {
@@ -31,7 +41,10 @@ pub fn attach(qemu: &mut Command, needs: &Needs, folder: Option<&Path>) -> Resul
                 "no controller that the image has a driver for reports {serial:?}, as it is too long"
             );
         }
-        let file = open(storage, folder).wrap_err(format!("cannot make a disk for {target}"))?;
+        let file = match disk {
+            Ok(it) => open(it, folder).wrap_err(format!("cannot make a disk for {}", it.target))?,
+            Err(number) => open_blank(number, &new, folder).wrap_err("cannot make a blank disk")?,
+        };
         let path = super::inheritable_path(&file)?;
         qemu.arg("-drive")
             .arg(format!("if=none,id=disk{index},format=raw,file={}", path.display()));
@@ -55,14 +68,50 @@ pub fn attach(qemu: &mut Command, needs: &Needs, folder: Option<&Path>) -> Resul
     Ok(files)
 }
 
+fn path_of(storage: &Storage, folder: &Path) -> PathBuf {
+    let kind = if storage.target.is_whole() { "disk" } else { "partition" };
+    let name = storage.target.name().replace('%', "%25").replace('/', "%2f");
+    folder.join(format!("{kind}-{name}.raw"))
+}
+
+fn blank_path(number: usize, folder: &Path) -> PathBuf {
+    folder.join(format!("blank-{number}.raw"))
+}
+
+/// Enough for the `new` partitions, and all that `folder` has from earlier runs.
+fn blank_disks(new: &[&Storage], folder: Option<&Path>) -> usize {
+    let wishes = new.iter().filter_map(|storage| storage.creation);
+    let rests = wishes.clone().filter(|it| it.size.is_none()).count();
+    let needed = rests.max(1) + wishes.filter(|it| it.apart_from.is_some()).count();
+    let kept = (0..).take_while(|&it| folder.is_some_and(|folder| blank_path(it, folder).exists()));
+    if new.is_empty() { 0 } else { needed.max(kept.count()) }
+}
+
+/// A disk with room for all the `new` partitions. One that is kept grows with them.
+fn open_blank(number: usize, new: &[&Storage], folder: Option<&Path>) -> Result<File> {
+    let size = |it: &&Storage| it.creation.and_then(|it| it.size).unwrap_or(it.len) + MIB;
+    let len = (new.iter().map(size).sum::<u64>() + SPARE_LEN).next_multiple_of(MIB);
+    let file = if let Some(folder) = folder {
+        let path = blank_path(number, folder);
+        eprintln!("a disk for the host to lay out is in {}", path.display());
+        let mut options = File::options();
+        let options = options.read(true).write(true).create(true).truncate(false);
+        fs::create_dir_all(folder).and_then(|()| options.open(path))
+    } else {
+        eprintln!("a blank disk goes with this run; --disks keeps it");
+        tempfile::tempfile()
+    };
+    let file = file.into_diagnostic()?;
+    file.metadata().and_then(|old| file.set_len(old.len().max(len))).into_diagnostic()?;
+    Ok(file)
+}
+
 fn open(storage: &Storage, folder: Option<&Path>) -> Result<File> {
     let Some(folder) = folder else {
         eprintln!("{} is blank, and goes with this run; --disks keeps it", storage.target);
         return Ok(make(storage, &std::env::temp_dir())?.into_file());
     };
-    let kind = if storage.target.is_whole() { "disk" } else { "partition" };
-    let name = storage.target.name().replace('%', "%25").replace('/', "%2f");
-    let path = folder.join(format!("{kind}-{name}.raw"));
+    let path = path_of(storage, folder);
     if !path.exists() {
         fs::create_dir_all(folder).into_diagnostic()?;
         make(storage, folder)?.persist_noclobber(&path).into_diagnostic()?;

@@ -119,3 +119,16 @@ fn disks_are_made_to_fit_and_kept_only_on_request() {
     );
     shell.ok(&format!("echo mine >kept/disk-A,1.raw; {RUN} --disks kept; grep mine kept/disk-*"));
 }
+
+#[test]
+fn partitions_with_a_size_get_blank_disks() {
+    let shell = Shell::new();
+    shell.qemu("10.0.2");
+    shell.ok(r#"echo 'disks = [{ partition = "a", size = "2G" },
+        { partition = "b", size = "1G", apart_from = "a" }]' >>my.toml"#);
+    let said = shell.says(&format!("{RUN} --disks kept"), &["drive=disk1", "kept/blank-1.raw"]);
+    assert!(!said.contains("disk2"), "{said}");
+    assert_eq!(shell.ok("stat -c '%n %b' kept/*").trim(), "kept/blank-0.raw 0\nkept/blank-1.raw 0");
+    shell.ok(&format!("printf mine 1<>kept/blank-0.raw; {RUN} --disks kept"));
+    assert_eq!(shell.ok("head -c 4 kept/blank-0.raw"), "mine");
+}

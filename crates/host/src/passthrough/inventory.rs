@@ -113,6 +113,13 @@ impl Inventory {
         self.resolve(self.items.iter().position(|item| item.guest == guest)?).ok()
     }
 
+    /// Whether any item could mean `function`, even one that is ambiguous or will be refused.
+    #[cfg(feature = "storage")]
+    pub fn is_for_a_guest(&self, function: Function) -> bool {
+        let names = [address_of(function), Selector::of_words(SelectorKind::Id, function.id())];
+        self.items.iter().any(|item| names.contains(&item.selector))
+    }
+
     fn guest_of(&self, function: usize) -> Option<u8> {
         let mut items = self.items.iter().enumerate();
         items

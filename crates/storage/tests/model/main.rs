@@ -3,6 +3,7 @@
 mod cache;
 mod fill;
 mod gpt;
+mod layout;
 mod rig;
 mod scheduler;
 mod scsi;

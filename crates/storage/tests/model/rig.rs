@@ -82,8 +82,7 @@ impl State {
     }
 
     fn transfer(&mut self, command: &Command) {
-        let (mut at, current) =
-            (to_usize(command.first_sector) * self.sector, self.after_cut(|_| true));
+        let mut at = to_usize(command.first_sector) * self.sector;
         for range in &command.ranges {
             let start = std::ptr::with_exposed_provenance_mut(to_usize(range.start().get()));
             // SAFETY: a range is within memory that the rig has leaked, and that no reference
@@ -91,7 +90,13 @@ impl State {
             let ram: &mut [u8] =
                 unsafe { std::slice::from_raw_parts_mut(start, range.bytes() as usize) };
             match command.op {
-                Op::Read => ram.copy_from_slice(&current[at..][..ram.len()]),
+                Op::Read => {
+                    ram.copy_from_slice(&self.durable[at..][..ram.len()]);
+                    let inside = at..at + ram.len();
+                    for (place, data) in self.cached.iter().filter(|it| inside.contains(&it.0)) {
+                        ram[place - at..][..data.len()].copy_from_slice(data);
+                    }
+                }
                 _ => self.cached.extend((at..).step_by(512).zip(ram.chunks(512).map(Vec::from))),
             }
             at += ram.len();
@@ -308,6 +313,9 @@ impl Rig {
     pub fn with_blocking_disk<R>(&mut self, work: impl FnOnce(&mut BlockingDisk) -> R) -> R {
         let now = Cell::new(Instant::ZERO);
         let clock = || now.replace(now.get().after(Duration::from_secs(1)));
-        work(&mut self.scheduler.blocking(DISK, &clock))
+        let size = self.state().durable.len() as u64;
+        let sector = self.state().sector.try_into().unwrap();
+        let disk = Disk { shape: Geometry { size, sector, ..SHAPE }, ..DISK };
+        work(&mut self.scheduler.blocking(disk, &clock))
     }
 }

@@ -31,6 +31,8 @@ pub struct WantedDisk {
     pub guest: usize,
     pub index: usize,
     pub claim: Claim,
+    /// The bytes that its image and the record of the fill need.
+    pub least: u64,
 }
 
 /// Takes the machine's disks over, lists them and their partitions, and shuts them down. None is
@@ -48,31 +50,35 @@ pub fn list_disks(
 }
 
 /// Takes the drives over, and matches what is on them against `wanted`. Also returns a buffer for
-/// blocking I/O. The pool is left preferring the low 4 GiB, as some controllers reach no further.
+/// blocking I/O, and whether no controller has failed. The pool is left preferring the low 4 GiB, as some controllers reach no further.
 pub fn scan(
     machine: &Machine,
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
     wanted: &mut [WantedDisk],
-) -> Result<(Drives, &'static mut [u8; IO_CHUNK]), OutOfMemory> {
+) -> Result<(Drives, &'static mut [u8; IO_CHUNK], bool), OutOfMemory> {
     machine.pool.prefer(core::iter::once(0..4 * GIB));
-    let (mut drives, buffer) = (probe(machine, io, cpu)?, Arena::new(&machine.pool).zeroed()?);
+    let ((mut drives, sees_all), buffer) =
+        (probe(machine, io, cpu)?, Arena::new(&machine.pool).zeroed()?);
     for (number, drive) in drives.iter_mut().enumerate() {
         read_partitions(number, drive, wanted, &|| machine.clock().now(), buffer);
     }
-    Ok((drives, buffer))
+    Ok((drives, buffer, sees_all))
 }
 
-/// Takes over every drive that has a driver, and names those that have none.
+/// Takes over every drive that has a driver, and names those that have none. Also returns whether no
+/// driver has failed.
 fn probe(
     machine: &Machine,
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
-) -> Result<Drives, OutOfMemory> {
+) -> Result<(Drives, bool), OutOfMemory> {
+    let sees_all = core::cell::Cell::new(true);
     let (mut bus, mut drives) = (Bus::new(machine, cpu), Drives::new());
     for function in machine.pci().filter(|function| matches!(function.class(), [disk::CLASS, ..])) {
         let (vendor, device) = function.id();
         let log_error = |error| {
+            sees_all.set(sees_all.get() && matches!(error, Error::Unsupported));
             let why: &dyn Display = match &error {
                 Error::OutOfMemory => &"the machine has too little RAM",
                 Error::Unsupported => &why_unsupported(function),
@@ -91,7 +97,7 @@ fn probe(
         probe_confined(machine, io, function, probe).unwrap_or_else(log_error);
     }
     bus.windows().iter().try_for_each(|&window| io.map(window, Access::Device))?;
-    Ok(drives)
+    Ok((drives, sees_all.get()))
 }
 
 /// Lists every disk and partition of drive `number`, and shows each to each claim.

@@ -2,6 +2,7 @@
 
 mod drives;
 mod grants;
+mod partitioning;
 mod service;
 
 pub use drives::list_disks;

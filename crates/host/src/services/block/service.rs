@@ -8,11 +8,12 @@ use hardtack_mmu::{Access, Arena, Dma, DmaMap, DmaRange, Extent, OutOfMemory};
 use hardtack_platform::{Cpu, DISK_BELL, Machine, say};
 use hardtack_storage::{BOUNCE_SLOTS, Claim, Client, Grant, IO_CHUNK, Limits, Pipes};
 use hardtack_sync::{Doorbell, Receiver, Sender};
-use hardtack_types::Instant;
+use hardtack_types::{Instant, PAGE_SIZE};
 use hardtack_vmm::{BlockChannel, BuildError, Poll, Waker};
 
 use super::drives::{self, Drives, WantedDisk};
 use super::grants::{Granted, grant, has_all_disks};
+use super::partitioning::Partitioner;
 use crate::guest::BuiltGuest;
 use crate::services::dma;
 use crate::services::log::HostLog;
@@ -55,7 +56,8 @@ impl Service for BlockService {
         let Setup { machine, plan, cpu, guests, log, .. } = *setup;
         let wanted = plan.guests.iter().enumerate().flat_map(|(guest, config)| {
             config.disks.iter().enumerate().filter_map(move |(index, disk)| {
-                Some(WantedDisk { guest, index, claim: Claim::new(disk.target?, disk.read_only) })
+                let claim = Claim::new(disk.target?, disk.read_only);
+                Some(WantedDisk { guest, index, claim, least: disk.len.saturating_add(PAGE_SIZE) })
             })
         });
         let (count, mut scratch) = (wanted.clone().count(), Arena::new(&machine.pool));
@@ -63,7 +65,20 @@ impl Service for BlockService {
             return Ok(None);
         }
         let wanted = scratch.collect(wanted.take(count))?;
-        let (mut drives, buffer) = drives::scan(machine, setup.io, cpu, wanted)?;
+        let (mut drives, buffer, sees_all) = drives::scan(machine, setup.io, cpu, wanted)?;
+        let clock = &|| machine.clock().now();
+        if cfg!(feature = "partitioning")
+            && let Some(trailer) = plan.trailer(&machine.pool)?
+            && !trailer.new_partitions.is_empty()
+        {
+            #[cfg(feature = "passthrough")]
+            let is_passed = |function| setup.pci.is_for_a_guest(function);
+            #[cfg(not(feature = "passthrough"))]
+            let is_passed = |_| false;
+            let (partitions, scratch) = (&trailer.new_partitions, scratch.zeroed()?);
+            Partitioner { drives: &mut drives, wanted, partitions, clock, scratch }
+                .run(sees_all, &is_passed);
+        }
 
         #[cfg(feature = "passthrough")]
         for found in wanted.iter().filter_map(|disk| disk.claim.found().ok()) {
@@ -75,7 +90,7 @@ impl Service for BlockService {
         // No partition of a guest is filled unless it can have them all.
         let checked =
             plan.guests.iter().enumerate().map(|(n, guest)| has_all_disks(n, guest, wanted));
-        let (can_start, clock) = (scratch.collect(checked)?, &|| machine.clock().now());
+        let can_start = scratch.collect(checked)?;
         let wanted = wanted.iter().filter(|disk| can_start.get(disk.guest) == Some(&true));
         let preloads = &mut Arena::new(&machine.pool);
         let granted =
