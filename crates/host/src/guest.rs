@@ -5,10 +5,16 @@ use core::time::Duration;
 use hardtack_manifest::{Identity, limit};
 use hardtack_mmu::{Access, Arena, Extent, FramePool, GuestMemory, OutOfMemory};
 use hardtack_platform::Machine;
+use hardtack_vdev::virtio::MAX_MULTIQUEUE;
 use hardtack_vmm::device::Attach;
-use hardtack_vmm::{BlockChannels, BuildError, ControlChannel, Guest, Nics, Parts, Passed, Waker};
+use hardtack_vmm::{
+    BlockChannels, BuildError, ControlChannel, Extras, Guest, Nics, Parts, Passed, RxQueues, Waker,
+};
 
 use crate::address_space::AddressSpaceBuilder;
+
+/// A NIC has a channel for each receive queue, and a disk has a channel and a bounce buffer.
+const SHARED_EXTENTS: usize = MAX_MULTIQUEUE as usize * limit::NICS + 2 * limit::DISKS;
 
 /// A guest that has no RAM yet. The services add its NICs and disks.
 pub struct GuestSpec {
@@ -19,6 +25,7 @@ pub struct GuestSpec {
     /// Present if it has direct interrupts.
     pub device_task: Option<Waker>,
     pub(crate) nics: Nics,
+    pub(crate) rx_queues: [RxQueues; limit::NICS],
     pub(crate) disks: BlockChannels,
     /// If it has `pci`: its functions, unless it cannot have them all.
     #[cfg(feature = "passthrough")]
@@ -26,7 +33,7 @@ pub struct GuestSpec {
     /// Those functions, once they are wired to its RAM.
     pub passed: Passed,
     /// What its address space must map for `nics` and `disks`.
-    pub(crate) shared_pages: heapless::Vec<Extent, { limit::NICS + 2 * limit::DISKS }>,
+    pub(crate) shared_pages: heapless::Vec<Extent, SHARED_EXTENTS>,
 }
 
 impl GuestSpec {
@@ -37,13 +44,14 @@ impl GuestSpec {
         wakers: &'static [Waker],
     ) -> Result<Self, OutOfMemory> {
         let channel = Arena::new(pool).zeroed()?;
-        let (nics, disks, shared_pages) = Default::default();
+        let (nics, rx_queues, disks, shared_pages) = Default::default();
         Ok(Self {
             config,
             channel,
             wakers,
             device_task: None,
             nics,
+            rx_queues,
             disks,
             #[cfg(feature = "passthrough")]
             pci: None,
@@ -99,6 +107,7 @@ pub fn build_guest<'pool>(
         clock_start: machine.clock_start,
     };
     let GuestSpec { wakers, passed, device_task, .. } = *spec;
-    let guest = Guest::with_hardware(&mut space.arena, parts, wakers, passed, device_task)?;
+    let extras = Extras { passed, device_task, rx_queues: &mut spec.rx_queues };
+    let guest = Guest::with_extras(&mut space.arena, parts, wakers, extras)?;
     Ok(BuiltGuest { space, guest, wakers, device_task })
 }

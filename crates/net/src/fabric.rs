@@ -1,11 +1,12 @@
 //! The poll loop: takes frames from each guest and each physical NIC in turn.
 
+use core::mem::offset_of;
 use core::sync::atomic::Ordering;
 
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{Mac, Plan, Trailer};
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_sync::{NetChannel, NetEndpoint, Receiver};
+use hardtack_sync::{NetChannel, NetEndpoint, Receiver, RxEndpoint, Sender};
 use hardtack_types::{Instant, Random, low8};
 
 use crate::interface::ARP_TIMEOUT;
@@ -94,6 +95,18 @@ impl Fabric {
         Ok(Self { port_rx, router, syslog, scratch: arena.zeroed()? })
     }
 
+    /// Gives the plan's NIC `index` its receive queues after the first. Internal to Hardtack's
+    /// crates.
+    #[doc(hidden)]
+    pub fn add_rx_queues(
+        &mut self,
+        arena: &mut Arena,
+        index: u8,
+        ends: &mut dyn Iterator<Item = RxEndpoint<Sender>>,
+    ) -> Result<(), OutOfMemory> {
+        self.router.switch.port(index).map_or(Ok(()), |port| port.queues.extend(arena, ends))
+    }
+
     /// The MAC of the plan's NIC `index`.
     pub fn mac(&self, index: usize) -> Option<Mac> {
         Some(self.router.switch.ports.get(index)?.guard.mac)
@@ -133,6 +146,13 @@ impl Fabric {
     /// more to do. A guest's doorbell, a NIC's interrupt or text in a tap also needs a poll. Calls
     /// `wake` for each guest whose channel has new frames or new room.
     pub fn poll(&mut self, now: Instant, wake: &mut dyn FnMut(u8)) -> Instant {
+        self.poll_vcpus(now, &mut |guest, _| wake(guest))
+    }
+
+    /// Like [`Self::poll`], and gives `wake` the mask of that guest's vCPUs to wake. Internal to
+    /// Hardtack's crates.
+    #[doc(hidden)]
+    pub fn poll_vcpus(&mut self, now: Instant, wake: &mut dyn FnMut(u8, u64)) -> Instant {
         self.router.switch.now = now;
         let mut due = self.router.switch.nics.poll(now);
         for (index, rx) in (0..=u8::MAX).zip(self.port_rx.iter_mut()) {
@@ -148,10 +168,10 @@ impl Fabric {
         }
         for (index, rx) in (0..=u8::MAX).zip(self.port_rx.iter_mut()) {
             due = due.min(rx.drain(index, &mut self.router, self.scratch));
-            if rx.receiver.must_wake()
+            if let vcpus @ 1.. = rx.receiver.notify()
                 && let Some((nic, _)) = self.router.plan.nic(index)
             {
-                wake(nic.guest);
+                wake(nic.guest, vcpus);
             }
         }
         for source in self.syslog.iter_mut() {
@@ -216,7 +236,7 @@ impl PortRx {
     /// Resets the port's state if its guest has restarted.
     fn check_restart(&mut self, index: u8, router: &mut Router) {
         let Some(port) = router.switch.port(index) else { return };
-        let boots = port.tx.state.boots.load(Ordering::Acquire);
+        let boots = port.queues.first.tx.state.boots.load(Ordering::Acquire);
         if core::mem::replace(&mut self.boots, boots) != boots {
             router.reset_port(index);
         }
@@ -231,11 +251,12 @@ impl PortRx {
         while budget != 0 {
             let Some(record) = self.receiver.peek() else { return Instant::NEVER };
             budget = budget.saturating_sub(record.len().saturating_add(FRAME_COST));
+            let pair = record.byte(offset_of!(Offload, buffers));
             let (len, mut packet) = (record.len(), Packet::of_record(record));
             let is_fragment = packet.as_ref().is_some_and(Packet::is_ipv4_fragment);
             let pending = self.pending.take().or_else(|| {
                 let hop = match &mut packet {
-                    Some(packet) => admit(index, class, packet, router),
+                    Some(packet) => admit(index, pair, class, packet, router),
                     None => drop_invalid(index, len, &mut router.switch),
                 };
                 Some(PendingFrame { hop: hop?, sent: 0, since: now })
@@ -278,7 +299,14 @@ fn drop_invalid(index: u8, len: usize, switch: &mut Switch) -> Option<Hop> {
 }
 
 /// Checks a guest's frame against the MTU, the source guard and the rate limits, and routes it.
-fn admit(index: u8, class: TxClass, packet: &mut Packet, router: &mut Router) -> Option<Hop> {
+/// `pair` is the pair of queues that it left by.
+fn admit(
+    index: u8,
+    pair: u8,
+    class: TxClass,
+    packet: &mut Packet,
+    router: &mut Router,
+) -> Option<Hop> {
     let (from, now) = (Member::Port(index), router.switch.now);
     let port = router.switch.port(index)?;
     let Port { nic, network, segment, path_mtu, .. } = *port;
@@ -307,6 +335,7 @@ fn admit(index: u8, class: TxClass, packet: &mut Packet, router: &mut Router) ->
     if is_long && !router.check_path_mtu(index, packet) {
         return None;
     }
+    router.switch.port(index)?.queues.note_transmit(packet, pair, now);
     if nic.router {
         router.switch.learn(segment, from, packet);
     }

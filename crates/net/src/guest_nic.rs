@@ -73,8 +73,9 @@ impl Nic for GuestNic {
 
     fn flush(&mut self) {}
 
-    fn guest_to_wake(&mut self) -> Option<u8> {
-        (self.tx.sender.must_wake() | self.receiver.must_wake()).then_some(self.guest)
+    fn guest_to_wake(&mut self) -> Option<(u8, u64)> {
+        let vcpus = self.tx.sender.notify(1) | self.receiver.notify();
+        (vcpus != 0).then_some((self.guest, vcpus))
     }
 }
 

@@ -66,9 +66,10 @@ pub trait Nic: Sink + Send {
     /// Tells the hardware of what has been pushed and received.
     fn flush(&mut self);
 
-    /// After a flush: the guest that drives it, if that must be woken. Internal to Hardtack's crates.
+    /// After a flush: the guest that drives it and the mask of its vCPUs, if those must be woken.
+    /// Internal to Hardtack's crates.
     #[doc(hidden)]
-    fn guest_to_wake(&mut self) -> Option<u8> {
+    fn guest_to_wake(&mut self) -> Option<(u8, u64)> {
         None
     }
 }

@@ -11,6 +11,7 @@ use core::time::Duration;
 
 use hardtack_mmu::{Arena, Dma, OutOfMemory};
 use hardtack_types::{Instant, low8};
+use hardtack_vdev::disk::remote::TAG_QUEUE_SHIFT;
 
 use crate::cache::CachedWrites;
 use crate::{Client, Command, Drive, DriveInfo, Event, Failure, IO_CHUNK, Limits, Op, Reset};
@@ -61,6 +62,8 @@ struct ClientState {
     /// The mask of the tags that it holds.
     held: u64,
     cached: CachedWrites,
+    /// The mask of its queues that have had completions in this poll.
+    answered: u8,
 }
 
 /// The numbers of the bits that are set.
@@ -188,15 +191,23 @@ impl DriveScheduler {
     /// completions. Returns when to call it again, if no interrupt or request comes first: never,
     /// if the drive is idle.
     pub fn poll(&mut self, now: Instant, wake: &mut dyn FnMut(usize)) -> Instant {
+        self.poll_vcpus(now, &mut |guest, _| wake(guest))
+    }
+
+    /// Like [`Self::poll`], and gives `wake` the mask of that guest's vCPUs to notify. Internal to
+    /// Hardtack's crates.
+    #[doc(hidden)]
+    pub fn poll_vcpus(&mut self, now: Instant, wake: &mut dyn FnMut(usize, u64)) -> Instant {
         if self.reset.is_some() {
             self.advance_reset(now);
         } else if !self.is_dead {
             self.reap(now);
         }
         let has_more = self.reset.is_none() && self.dispatch(now);
-        for client in self.clients.iter_mut() {
-            if client.answers.must_wake() {
-                wake(client.guest);
+        for (client, state) in self.clients.iter_mut().zip(&mut *self.states) {
+            match client.answers.notify(core::mem::take(&mut state.answered)) {
+                0 => {}
+                vcpus => wake(client.guest, vcpus),
             }
         }
         let is_waiting = self.retrying != 0 && now < self.retry_at;
@@ -258,6 +269,7 @@ impl DriveScheduler {
         if let Some((client, state)) = owner {
             client.complete(slot.tag, succeeded);
             state.held &= !(1 << tag);
+            state.answered |= 1 << (slot.tag >> TAG_QUEUE_SHIFT);
         }
         self.free |= 1 << tag;
         self.in_flight &= !(1 << tag);

@@ -36,6 +36,8 @@ pub use doorbell::Doorbell;
 pub use inbox::Inbox;
 pub use mailbox::{Mailbox, PendingSignals};
 pub use net_channel::{NetChannel, NetEndpoint, NicState};
+#[doc(hidden)]
+pub use net_channel::{RxChannel, RxEndpoint};
 pub use pipe::{Pipe, Receiver, Sender};
 pub use ring::Ring;
 

@@ -1,10 +1,13 @@
 //! The memory that a guest's NIC shares with the switch. Frames cross by copy.
 
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use zerocopy::FromZeros;
 
 use crate::{Pipe, Receiver, Sender};
+
+/// Frames on their way to one receive queue.
+type ToGuest = Pipe<{ 512 * 1024 }>;
 
 /// The channel between a guest's NIC and the switch: two pipes whose records are a virtio-net
 /// header and a frame. All zeros is empty.
@@ -13,7 +16,7 @@ pub struct NetChannel {
     state: NicState,
     /// Smaller, as the guest's own virtqueue holds its backlog.
     from_guest: Pipe<{ 256 * 1024 }>,
-    to_guest: Pipe<{ 512 * 1024 }>,
+    to_guest: ToGuest,
 }
 
 /// What the NIC tells the switch.
@@ -51,5 +54,29 @@ impl NetChannel {
         let (switch_tx, guest_rx) = self.to_guest.split();
         let end = |sender, receiver| NetEndpoint { sender, receiver, state: &self.state };
         (end(guest_tx, guest_rx), end(switch_tx, switch_rx))
+    }
+}
+
+/// What a [`NetChannel`] needs for each of its NIC's receive queues after the first. All zeros is
+/// empty and disabled. Internal to Hardtack's crates.
+#[derive(FromZeros)]
+pub struct RxChannel {
+    is_enabled: AtomicBool,
+    to_guest: ToGuest,
+}
+
+/// One end of an [`RxChannel`]. Internal to Hardtack's crates.
+pub struct RxEndpoint<E> {
+    /// The guest's [`Receiver`], or the switch's [`Sender`].
+    pub pipe: E,
+    /// Whether the driver uses the queue. The guest's end writes this.
+    pub is_enabled: &'static AtomicBool,
+}
+
+impl RxChannel {
+    /// Splits the channel into the guest's end and the switch's.
+    pub fn split(&'static mut self) -> (RxEndpoint<Receiver>, RxEndpoint<Sender>) {
+        let ((sender, receiver), is_enabled) = (self.to_guest.split(), &self.is_enabled);
+        (RxEndpoint { pipe: receiver, is_enabled }, RxEndpoint { pipe: sender, is_enabled })
     }
 }

@@ -1,9 +1,13 @@
 //! A single-producer, single-consumer queue of records, each written and read in place.
+//!
+//! Several tasks may take turns at one end, under a lock of theirs. Each then waits on a *lane*,
+//! which names its listener, so that the other end can tell whom to wake. Most pipes use lane 0
+//! alone.
 
 #![expect(unsafe_code, reason = "two ends take turns at one buffer")]
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64, fence};
+use core::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use hardtack_types::{low32, to_usize};
 use zerocopy::FromZeros;
@@ -13,14 +17,19 @@ const ALIGN: usize = 64;
 const PREFIX: usize = size_of::<u32>();
 /// In place of a length: the next record is at the buffer's start.
 const WRAP: u32 = u32::MAX;
+/// A set of lanes is a mask, with a bit for each.
+const LANES: usize = u8::BITS as usize;
 
-/// One end's position, in bytes since the start, and whether it has been notified of the other's
-/// progress since it last asked to be.
+/// What one end shares with the other.
 #[derive(FromZeros)]
 #[repr(align(64))]
 struct Cursor {
+    /// In bytes since the start.
     position: AtomicU64,
-    notified: AtomicBool,
+    /// The lanes that have been notified of the other end's progress since they last asked to be.
+    notified: AtomicU8,
+    /// Each lane's listener, which is a number below 64.
+    listeners: [AtomicU8; LANES],
 }
 
 /// A queue of `N` bytes, a power of two. All zeros is empty.
@@ -38,7 +47,7 @@ impl<const N: usize> Pipe<N> {
         let ([sender, receiver], bytes) = (&self.cursors, self.bytes.as_mut_ptr());
         let end = |own: &'static Cursor, other| {
             let position = own.position.load(Relaxed);
-            End { own, other, bytes, size: N, position, announced: position }
+            End { own, other, bytes, size: N, position, announced: position, lanes: u8::MAX }
         };
         (Sender(end(sender, receiver)), Receiver(end(receiver, sender)))
     }
@@ -55,6 +64,8 @@ struct End {
     position: u64,
     /// The position at the last `must_wake`.
     announced: u64,
+    /// The lanes that `listen` is for.
+    lanes: u8,
 }
 
 // SAFETY: an end touches only the bytes that it owns, which are tied to no thread.
@@ -89,18 +100,38 @@ impl End {
     /// Asks to be woken. The other end stores its position and then loads the flag, so after this
     /// fence one of the two sees the other's store.
     fn listen(&self) {
-        if self.own.notified.load(Relaxed) {
-            self.own.notified.store(false, Relaxed);
+        if self.own.notified.load(Relaxed) & self.lanes != 0 {
+            self.own.notified.fetch_and(!self.lanes, Relaxed);
             fence(SeqCst);
         }
     }
 
-    fn must_wake(&mut self) -> bool {
+    /// If this end has advanced: notifies those of `lanes` that wait, and returns their listeners.
+    fn notify(&mut self, lanes: u8) -> u64 {
         if core::mem::replace(&mut self.announced, self.position) == self.position {
-            return false;
+            return 0;
         }
         fence(SeqCst);
-        !self.other.notified.load(Relaxed) && !self.other.notified.swap(true, SeqCst)
+        if lanes & !self.other.notified.load(Relaxed) == 0 {
+            return 0;
+        }
+        let (mut waiting, mut listeners) =
+            (lanes & !self.other.notified.fetch_or(lanes, SeqCst), 0);
+        while let Some(listener) = self.other.listeners.get(waiting.trailing_zeros() as usize) {
+            listeners |= 1u64.wrapping_shl(listener.load(SeqCst).into());
+            waiting &= waiting.wrapping_sub(1);
+        }
+        listeners
+    }
+
+    /// A wake-up may still be on its way to the old listener. The caller looks at the pipe next,
+    /// and the fence makes it see whatever that wake-up was for.
+    fn set_listener(&self, lane: usize, listener: u8) {
+        if let Some(old) = self.own.listeners.get(lane).filter(|old| old.load(Relaxed) != listener)
+        {
+            old.store(listener, Relaxed);
+            fence(SeqCst);
+        }
     }
 }
 
@@ -170,7 +201,21 @@ impl Sender {
 
     /// Call after sending a batch: whether the receiver must be woken.
     pub fn must_wake(&mut self) -> bool {
-        self.0.must_wake()
+        self.notify(u8::MAX) != 0
+    }
+
+    /// Call after sending a batch for the mask of `lanes`: the mask of the listeners to wake.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn notify(&mut self, lanes: u8) -> u64 {
+        self.0.notify(lanes)
+    }
+
+    /// Names whom to wake for room, on lane 0. Try to send afterwards. Internal to Hardtack's
+    /// crates.
+    #[doc(hidden)]
+    pub fn set_listener(&self, listener: u8) {
+        self.0.set_listener(0, listener);
     }
 }
 
@@ -220,7 +265,31 @@ impl Receiver {
 
     /// Call after popping a batch: whether the sender must be woken, as it waits for room.
     pub fn must_wake(&mut self) -> bool {
-        self.0.must_wake()
+        self.notify() != 0
+    }
+}
+
+/// Lanes. Internal to Hardtack's crates.
+#[doc(hidden)]
+impl Receiver {
+    /// Call after popping a batch: the mask of the listeners to wake, as they wait for room.
+    pub fn notify(&mut self) -> u64 {
+        self.0.notify(1)
+    }
+
+    /// Has an empty [`peek`](Self::peek) listen on this mask of lanes, and not on all.
+    pub fn listen_on(&mut self, lanes: u8) {
+        self.0.lanes = lanes;
+    }
+
+    /// Whom the records of `lane` wake.
+    pub fn listener(&self, lane: usize) -> u8 {
+        self.0.own.listeners.get(lane).map_or(0, |listener| listener.load(Relaxed))
+    }
+
+    /// Names whom the records of `lane` wake. Look for records afterwards.
+    pub fn set_listener(&self, lane: usize, listener: u8) {
+        self.0.set_listener(lane, listener);
     }
 }
 
@@ -255,6 +324,18 @@ mod tests {
         assert!(receiver.pop() && !receiver.must_wake());
         assert_eq!(receiver.peek(), None);
         assert!(send(&mut sender, &[]) && sender.must_wake());
+    }
+
+    #[test]
+    fn a_record_wakes_the_listener_of_its_lane_once() {
+        let (mut sender, mut receiver) = pipe(0);
+        receiver.set_listener(1, 5);
+        receiver.set_listener(7, 63);
+        let mut wakes = |lanes| send(&mut sender, &[]).then(|| sender.notify(lanes)).unwrap();
+        assert_eq!([0b10, 0b10, 0b1000_0011].map(&mut wakes), [1 << 5, 0, 1 << 63 | 1]);
+        receiver.listen_on(0b10);
+        while receiver.pop() {}
+        assert_eq!([0b1000_0001, 0b11].map(&mut wakes), [0, 1 << 5]);
     }
 
     #[test]

@@ -13,6 +13,15 @@ use crate::stats::{GuestStats, Stage};
 const OUTPUT: usize = 128 * 1024;
 const NOTICE: usize = 1024;
 
+/// What a service has for a guest's devices. Internal to Hardtack's crates.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Signal {
+    /// A NIC has frames or room.
+    Network,
+    /// A disk has completions.
+    Storage,
+}
+
 /// One guest's console rings, statistics and requests from the supervisor. All zeros is empty.
 #[derive(FromZeros)]
 pub struct ControlChannel {
@@ -29,6 +38,8 @@ pub struct ControlChannel {
     pub network: AtomicBool,
     /// Set by the block service when a disk has completions.
     pub storage: AtomicBool,
+    /// Those two are the first vCPU's. These are the others', by [`Signal`].
+    signals: [[AtomicBool; 2]; limit::CPUS - 1],
     /// The guest's state and counters.
     pub vitals: GuestStats,
     /// The [`WhenOff`] that the guest's final stop asks of the machine.
@@ -71,6 +82,17 @@ impl ControlChannel {
     /// Stops a guest that has ignored its power button. Wake its first vCPU afterwards.
     pub fn force_to_stop(&self) {
         self.must_stop.store(true, Ordering::Release);
+    }
+
+    /// The flag that a service sets before it wakes `vcpu`. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[inline]
+    pub fn flag(&self, signal: Signal, vcpu: usize) -> &AtomicBool {
+        let [network, storage] = match self.signals.get(vcpu.wrapping_sub(1)) {
+            Some(flags) => flags.each_ref(),
+            None => [&self.network, &self.storage],
+        };
+        if signal == Signal::Network { network } else { storage }
     }
 
     #[inline]

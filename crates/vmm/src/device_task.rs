@@ -59,7 +59,8 @@ impl DeviceTask {
             Err(poll) => return poll,
         };
         let (vcpu, clock) = (&delegation.task, Clock::new(platform.clock().hz(), epoch.tsc));
-        self.boot = Some((epoch, BusState { machine, vcpu, clock, pending: PendingWork::NONE }));
+        let (pending, acts_for) = (PendingWork::NONE, u64::MAX);
+        self.boot = Some((epoch, BusState { machine, vcpu, clock, pending, acts_for }));
         let _already_here = vcpu.waker.bell.ring();
         Poll::Again
     }

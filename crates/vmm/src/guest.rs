@@ -13,7 +13,7 @@ use hardtack_vdev::disk::BakedDisk;
 use hardtack_vdev::pci::HostBridge;
 use hardtack_vdev::virtio::{Blk, CdRom, Net, RemoteBlk, Rng};
 
-use crate::channel::ControlChannel;
+use crate::channel::{ControlChannel, Signal};
 use crate::device::{Attach, Board, Refusal};
 use crate::exits::ExitCounters;
 use crate::lifecycle::{BootSource, Lifecycle, Loader};
@@ -23,7 +23,7 @@ use crate::machine::block::{BlockChannel, HostDrive};
 use crate::machine::delegation::{Alarm, Delegation};
 use crate::machine::health::HealthMonitor;
 use crate::machine::interrupts::{InterruptController, VcpuHandle};
-use crate::machine::net::{Nic, SwitchPort};
+use crate::machine::net::{MultiqueueNic, Nic, RxQueues, SwitchPort};
 use crate::machine::passthrough::Passed;
 use crate::machine::pc::Machine;
 use crate::machine::reporter::Reporter;
@@ -68,6 +68,17 @@ pub struct Parts {
     pub clock_start: Duration,
 }
 
+/// What the host provides for some guests only. Internal to Hardtack's crates.
+#[derive(Default)]
+pub struct Extras<'a> {
+    /// Functions of the machine's.
+    pub passed: Passed,
+    /// With this, each vCPU has its CPU's own APIC, and must be alone on that CPU.
+    pub device_task: Option<Waker>,
+    /// For each NIC, its receive queues after the first.
+    pub rx_queues: &'a mut [RxQueues],
+}
+
 /// Why a guest could not be put together.
 #[derive(Debug)]
 pub enum BuildError {
@@ -103,20 +114,19 @@ impl Guest {
         parts: Parts,
         wakers: &[Waker],
     ) -> Result<&'static Self, BuildError> {
-        Self::with_hardware(arena, parts, wakers, Passed::None, None)
+        Self::with_extras(arena, parts, wakers, Extras::default())
     }
 
-    /// Likewise, with functions of the machine's. With a `device_task`, each vCPU has its CPU's own
-    /// APIC, and must be alone on that CPU. Internal to Hardtack's crates.
+    /// Likewise, with `extras`. Internal to Hardtack's crates.
     #[doc(hidden)]
-    pub fn with_hardware(
+    pub fn with_extras(
         arena: &mut Arena,
         parts: Parts,
         wakers: &[Waker],
-        passed: Passed,
-        device_task: Option<Waker>,
+        extras: Extras,
     ) -> Result<&'static Self, BuildError> {
         let Parts { config, identity, memory, payload, link: channel, console, .. } = parts;
+        let Extras { passed, device_task, rx_queues } = extras;
         let mut devices = Devices::default();
         devices.attach_virtio(arena, slot::RNG, Rng::new(Random::new([0; 32])), Entropy)?;
 
@@ -136,9 +146,10 @@ impl Guest {
                 (Some(target), Some(block_channel)) if cfg!(feature = "storage") => {
                     let BlockChannel { shape, limits, .. } = block_channel;
                     let blk =
-                        RemoteBlk::new(block_channel, shape, limits, target.name().as_bytes());
+                        RemoteBlk::new(block_channel, shape, limits, target.name().as_bytes())
+                            .for_vcpus(config.cpus);
                     let attached = devices.attach_virtio(arena, slot, blk, HostDrive)?;
-                    devices.subscribe(attached, &channel.storage);
+                    devices.subscribe(attached, Signal::Storage);
                 }
                 (None, _) if cfg!(feature = "baked-disks") => {
                     let baked = baked_disk(arena, disk, payload)?;
@@ -150,18 +161,21 @@ impl Guest {
                     let mut serial = heapless::String::<20>::new();
                     let _fits = write!(serial, "disk{number}");
                     let backend = Overlay { monitor, keep_changes: disk.keep_changes };
-                    devices.attach_virtio(arena, slot, Blk::new(baked, &serial), backend)?;
+                    let blk = Blk::new(baked, &serial).for_vcpus(config.cpus);
+                    devices.attach_virtio(arena, slot, blk, backend)?;
                 }
                 (Some(_), None) => lacks = Some(StopReason::NoDisk),
                 _ => {}
             }
         }
         if cfg!(feature = "network") {
+            let mut rx_queues = rx_queues.iter_mut().map(core::mem::take);
             for (nic @ Nic { mac, mtu, .. }, slot) in parts.nics.into_iter().zip(slot::FIRST_NIC..)
             {
+                let nic = MultiqueueNic::new(nic, rx_queues.next().unwrap_or_default());
                 let attached =
                     devices.attach_virtio(arena, slot, Net::new(nic, mac, mtu), SwitchPort)?;
-                devices.subscribe(attached, &channel.network);
+                devices.subscribe(attached, Signal::Network);
             }
         }
         let health = HealthMonitor::new(&config.supervision, Instant::ZERO, false);

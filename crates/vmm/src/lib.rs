@@ -40,11 +40,17 @@ mod tests;
 mod vcpu;
 
 pub use channel::ControlChannel;
+#[doc(hidden)]
+pub use channel::Signal;
 pub use compat::*;
 pub use counter::Counter;
 #[doc(hidden)]
 pub use device_task::DeviceTask;
+#[doc(hidden)]
+pub use guest::Extras;
 pub use guest::{BlockChannels, BuildError, Guest, Nics, Parts};
+#[doc(hidden)]
+pub use machine::net::RxQueues;
 #[doc(hidden)]
 pub use machine::passthrough::{Passed, Passthrough, Retarget, Wiring};
 pub use machine::{block::BlockChannel, net::Nic};

@@ -156,7 +156,7 @@ impl Channels for Step<'_> {
     fn input(&mut self, guest: usize, byte: u8) -> bool {
         let port =
             self.sources.ports.get(guest).filter(|port| port.guest.channel.input.push(&[byte]));
-        port.inspect(|port| port.guest.bsp.wake(self.cpu)).is_some()
+        port.inspect(|port| port.guest.wake(self.cpu)).is_some()
     }
 
     fn status(&mut self, guest: Option<usize>, row: usize, out: &mut dyn Write) -> fmt::Result {

@@ -8,15 +8,18 @@ use hardtack_manifest::network::{Plan, Trailer};
 use hardtack_manifest::{CHUNK, Error, Part, limit};
 use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
 use hardtack_net::{Fabric, NicCounters, Parts, Tap};
-use hardtack_platform::{Cpu, DEVICE_BELL, IO_BELL, gather_entropy, say};
-use hardtack_sync::{Doorbell, NetChannel};
+use hardtack_platform::{Cpu, DEVICE_BELL, IO_BELL, Machine, gather_entropy, say};
+use hardtack_sync::{Doorbell, NetChannel, RxChannel};
 use hardtack_types::Instant;
-use hardtack_vmm::{BuildError, NetStats, Nic, Poll, Waker};
+use hardtack_vdev::virtio::MAX_MULTIQUEUE;
+use hardtack_vmm::{BuildError, NetStats, Nic, Poll, RxQueues, Signal, Waker};
 use zerocopy::{FromBytes, TryFromBytes};
 
 use super::log::HostLog;
 use super::nics::{Adapters, find_nics, report_no_nic};
 use super::service::{GuestHandle, Service, Setup};
+use crate::address_space::AddressSpaceBuilder;
+use crate::guest::GuestSpec;
 use crate::plan::ImageTitle;
 
 /// How long the last lines get to reach the syslog server.
@@ -60,7 +63,7 @@ impl Service for NetworkService {
         let taps = if plan.syslog.server.get().is_some() { copy_console(setup)? } else { &[] };
         let (plugs, adapters) = (&mut switch_ends.into_iter(), &mut adapters.into_iter());
         let parts = Parts { plan, plugs, adapters, log: &log.lines, taps, seed: gather_entropy() };
-        let fabric = Fabric::with_trailer(&mut setup.io.arena, parts, trailer)?;
+        let mut fabric = Fabric::with_trailer(&mut setup.io.arena, parts, trailer)?;
 
         for (number, (plug, pages)) in (0..=u8::MAX).zip(guest_ends) {
             let ((config, network), mac) =
@@ -72,6 +75,10 @@ impl Service for NetworkService {
             say(format_args!("{}: on network {} as {mac}{address}", config.name, network.name));
             let mtu = fabric.mtu(number.into()).unwrap_or(network.mtu.get());
             let switch = Waker { bell: &DEVICE_BELL, cpu };
+            let queues = add_rx_queues(machine, setup.io, spec, &mut fabric, number)?;
+            if let Some(slot) = spec.rx_queues.get_mut(spec.nics.len()) {
+                *slot = queues;
+            }
             spec.nics.extend([Nic { plug, switch, mac: mac.0, mtu }]);
             spec.shared_pages.extend([pages]);
         }
@@ -84,10 +91,9 @@ impl Service for NetworkService {
     }
 
     fn run(&mut self, cpu: &Cpu, now: Instant) -> Poll {
-        let due = self.fabric.poll(now, &mut |guest| {
-            if let Some(GuestHandle { channel, bsp }) = self.guests.get(usize::from(guest)) {
-                channel.network.store(true, Ordering::Release);
-                bsp.wake(cpu);
+        let due = self.fabric.poll_vcpus(now, &mut |guest, vcpus| {
+            if let Some(guest) = self.guests.get(usize::from(guest)) {
+                guest.signal(Signal::Network, vcpus, cpu);
             }
         });
         if now >= self.stats_due {
@@ -111,6 +117,30 @@ impl Service for NetworkService {
             Poll::Sleep(due.min(self.close_by).min(self.stats_due))
         }
     }
+}
+
+/// Gives the switch's `port` a receive queue for each vCPU of its guest after the first, as far as
+/// a NIC can have them. Returns the guest's ends.
+fn add_rx_queues(
+    machine: &Machine,
+    io: &mut AddressSpaceBuilder,
+    spec: &mut GuestSpec,
+    fabric: &mut Fabric,
+    port: u8,
+) -> Result<RxQueues, OutOfMemory> {
+    let mut guest_ends = RxQueues::new();
+    let count = usize::from(spec.config.cpus).saturating_sub(1).min(guest_ends.capacity());
+    let mut switch_ends = heapless::Vec::<_, { MAX_MULTIQUEUE as usize }>::new();
+    for _ in 0..count {
+        let channel = Arena::new(&machine.pool).zeroed::<RxChannel>()?;
+        let (pages, (guest_end, switch_end)) = (Extent::holding(channel), channel.split());
+        io.map(pages, Access::Data)?;
+        spec.shared_pages.extend([pages]);
+        guest_ends.extend([guest_end]);
+        switch_ends.extend([switch_end]);
+    }
+    fabric.add_rx_queues(&mut io.arena, port, &mut switch_ends.into_iter().take(count))?;
+    Ok(guest_ends)
 }
 
 /// The NICs that the uplinks choose from.

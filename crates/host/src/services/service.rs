@@ -67,8 +67,28 @@ pub(crate) struct Setup<'a, 'pool> {
 /// How a service reaches one guest.
 pub(crate) struct GuestHandle {
     pub channel: &'static ControlChannel,
-    /// The vCPU or the device task that takes the services' signals.
-    pub bsp: Waker,
+    /// The tasks that take the services' signals. Those for vCPU N go to task N, modulo their
+    /// number.
+    wakers: &'static [Waker],
+}
+
+impl GuestHandle {
+    /// Wakes the task that takes what the console and the supervisor send.
+    pub fn wake(&self, cpu: &Cpu) {
+        self.wakers.first().inspect(|waker| waker.wake(cpu));
+    }
+
+    /// Sends `signal` to the devices of each vCPU in the mask `vcpus`.
+    #[cfg(any(feature = "network", feature = "storage"))]
+    pub fn signal(&self, signal: hardtack_vmm::Signal, mut vcpus: u64, cpu: &Cpu) {
+        while vcpus != 0 {
+            let task =
+                (vcpus.trailing_zeros() as usize).checked_rem(self.wakers.len()).unwrap_or(0);
+            self.channel.flag(signal, task).store(true, core::sync::atomic::Ordering::Release);
+            self.wakers.get(task).inspect(|waker| waker.wake(cpu));
+            vcpus &= vcpus.wrapping_sub(1);
+        }
+    }
 }
 
 impl<'a, 'pool> Setup<'a, 'pool> {
@@ -82,13 +102,12 @@ impl<'a, 'pool> Setup<'a, 'pool> {
         for spec in specs.iter() {
             io.map(Extent::holding(spec.channel), Access::Data)?;
         }
-        let handle = |spec: &GuestSpec| {
-            Some(GuestHandle {
-                channel: spec.channel,
-                bsp: spec.device_task.or(spec.wakers.first().copied())?,
-            })
-        };
-        let (guests, log) = (io.arena.collect(specs.iter().map_while(handle))?, io.arena.zeroed()?);
+        let guests = io.arena.try_map(specs.iter(), |arena, spec| {
+            let device_task = spec.device_task.map(|task| arena.place(task)).transpose()?;
+            let wakers = device_task.map_or(spec.wakers, |task| core::slice::from_ref(task));
+            Ok::<_, OutOfMemory>(GuestHandle { channel: spec.channel, wakers })
+        })?;
+        let log = io.arena.zeroed()?;
         let cpu = plan.apic_id(plan.placement.io);
         Ok(Self {
             machine,

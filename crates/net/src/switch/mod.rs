@@ -6,6 +6,7 @@
 mod fair_queue;
 mod port;
 mod source_guard;
+mod steering;
 mod uplink_nic;
 
 use core::fmt;
@@ -21,6 +22,7 @@ use zerocopy::FromZeros;
 use self::fair_queue::QueueUsage;
 pub use self::fair_queue::TokenBucket;
 pub use self::port::{Port, PortTx};
+use self::port::{PortQueue, PortQueues};
 use self::source_guard::{SnoopedLease, SourceGuard, Violation};
 use self::uplink_nic::{UplinkNic, UplinkNics};
 use crate::builder::PacketBuilder;
@@ -113,8 +115,7 @@ impl Switch {
                 network,
                 segment: if is_bridged { network.uplink } else { own },
                 guard: SourceGuard::new(nic.mac_on(machine), nic.address.get()),
-                tx,
-                usages: usages(arena)?,
+                queues: PortQueues::new(PortQueue::new(arena, tx, (0..=last).len())?),
                 broadcasts: TokenBucket::default(),
                 path_mtu: network.mtu.get(),
                 receive_mtu: if is_bridged { u16::MAX } else { network.mtu.get() },
@@ -303,7 +304,7 @@ impl Switch {
                 Member::Port(index) => self.port(index).is_some_and(|port| {
                     port.segment == segment
                         && (to.is_group() || port.nic.router)
-                        && port.tx.offloads().is_some()
+                        && port.queues.first.tx.offloads().is_some()
                 }),
                 Member::Uplink(_) => true,
             };
@@ -343,10 +344,12 @@ impl Switch {
         self.send_to(Member::Port(index), TxClass::guest(nic.guest), frame);
     }
 
+    /// The queue of `to`. For a port, that is the one that the last packet was steered to.
     fn queue(&mut self, to: Member, TxClass(class): TxClass) -> Option<Queue<'_>> {
         let (sink, usages, vlan, mtu): (&mut dyn Sink, _, _, _) = match to {
             Member::Port(index) => {
-                let Port { tx, usages, receive_mtu, .. } = self.port(index)?;
+                let Port { queues, receive_mtu, .. } = self.port(index)?;
+                let PortQueue { tx, usages } = queues.selected();
                 (tx, usages, 0, *receive_mtu)
             }
             Member::Uplink(uplink) => {
@@ -367,6 +370,11 @@ impl Switch {
         packet: &mut Packet,
         next: &mut u16,
     ) -> bool {
+        if let Member::Port(index) = to
+            && let Some(port) = self.ports.get_mut(usize::from(index))
+        {
+            port.queues.steer(packet, self.now);
+        }
         let Some(Queue { sink, usage, vlan, mtu }) = self.queue(to, class) else { return false };
         let Some(offloads) = sink.offloads() else { return false };
         let tag = [ethernet::VLAN, vlan].map(u16::to_be_bytes);
@@ -410,7 +418,7 @@ impl Switch {
         let until = sink.offloads().and_then(|_| usage.retry_deadline(sink.level(), now))?;
         match to {
             Member::Port(index) => {
-                self.port(index)?.tx.sender.listen();
+                self.port(index)?.queues.selected().tx.sender.listen();
                 Some(until)
             }
             Member::Uplink(_) => Some(until.min(now.after(TX_RETRY_INTERVAL))),
@@ -418,16 +426,18 @@ impl Switch {
     }
 
     /// Notifies the guests and the physical NICs of the frames that have been queued.
-    pub fn flush(&mut self, wake: &mut dyn FnMut(u8)) {
+    pub fn flush(&mut self, wake: &mut dyn FnMut(u8, u64)) {
         for port in self.ports.iter_mut() {
-            if port.tx.sender.must_wake() {
-                wake(port.nic.guest);
+            let vcpus =
+                port.queues.iter_mut().fold(0, |all, queue| all | queue.tx.sender.notify(1));
+            if vcpus != 0 {
+                wake(port.nic.guest, vcpus);
             }
         }
         for nic in self.nics.all.iter_mut().filter(|nic| nic.is_open) {
             nic.adapter.nic.flush();
-            if let Some(guest) = nic.adapter.nic.guest_to_wake() {
-                wake(guest);
+            if let Some((guest, vcpus)) = nic.adapter.nic.guest_to_wake() {
+                wake(guest, vcpus);
             }
         }
     }

@@ -14,5 +14,6 @@ mod mtu;
 mod nat;
 mod offloads;
 mod rig;
+mod steering;
 mod switch;
 mod uplink;

@@ -57,6 +57,11 @@ pub struct Request {
     pub offset: U64,
 }
 
+/// Where in a request's tag the device puts the number of its queue. Each queue waits for its
+/// completions on that lane of their pipe. Internal to Hardtack's crates.
+#[doc(hidden)]
+pub const TAG_QUEUE_SHIFT: u32 = 13;
+
 /// A scatter-gather segment: contiguous bytes within one
 /// [`RAM_GRANULE`](hardtack_manifest::layout::RAM_GRANULE).
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned)]
@@ -85,6 +90,10 @@ pub trait BlockBackend {
     /// Takes the next completion. If there is none and `listens` is set, the block service is to
     /// send a notification with the next one.
     fn receive(&mut self, listens: bool) -> Option<Completion>;
+    /// Has [`receive`](Self::receive) listen for the completions of this mask of queues. Internal
+    /// to Hardtack's crates.
+    #[doc(hidden)]
+    fn listen_for(&mut self, _queues: u8) {}
     /// Copies into the bounce buffer.
     fn stash(&mut self, at: usize, from: &[u8]);
     /// Copies out of the bounce buffer.

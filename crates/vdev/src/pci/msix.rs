@@ -91,6 +91,13 @@ impl<const MAX: usize> Msix<MAX> {
         }
     }
 
+    /// The message that a vector would send. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn message(&self, vector: u16) -> Option<Msi> {
+        let entry = self.table.get(usize::from(vector)).filter(|_| self.is_enabled())?;
+        Some(Msi { address: entry.address, data: entry.data })
+    }
+
     /// Clears every pending bit, as the causes are gone (6.8.3.5).
     pub fn clear_pending(&mut self) {
         self.pending = 0;

@@ -6,14 +6,16 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::blk_request::{self, BlockIo, DeviceId, SEG_MAX, data_room};
 use super::spec::BlkConfig;
-use super::{Chain, Device, Fault, Features, Id, Pass};
+use super::{Chain, Device, Fault, Features, Id, MAX_MULTIQUEUE, Pass};
 use crate::disk::remote::Op;
 use crate::disk::{self, Counts, Disk, SECTOR};
 
 /// The longest buffer that a driver is asked to use. Longer ones work too.
 const SIZE_MAX: u32 = 64 * 1024;
-/// The bytes of the configuration that the driver sees: up to and including `seg_max`.
+/// The bytes of the configuration that the driver sees: up to and including `seg_max`, or with
+/// several queues `num_queues`.
 const CONFIG_LEN: usize = 16;
+const MULTIQUEUE_CONFIG_LEN: usize = 36;
 
 /// What a request has still to do.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +27,7 @@ enum Step {
     Finish(Status),
 }
 
-/// virtio-blk. It carries out one request at a time, in the order of the queue.
+/// virtio-blk. It carries out the requests of each queue one at a time, in order.
 pub struct Blk<D> {
     disk: D,
     config: BlkConfig,
@@ -33,8 +35,8 @@ pub struct Blk<D> {
     offers_size_max: bool,
     /// Flush after every write, as the driver did not negotiate `FLUSH` (5.2.6.2).
     is_write_through: bool,
-    /// The request that was in progress when the last slice ended.
-    current: Option<(Chain, Step)>,
+    /// For each queue, the request that was in progress when its last slice ended.
+    current: [Option<(Chain, Step)>; MAX_MULTIQUEUE as usize],
     error: Option<disk::Error>,
     counts: Counts,
 }
@@ -54,10 +56,18 @@ impl<D: Disk> Blk<D> {
             id,
             offers_size_max: true,
             is_write_through: true,
-            current: None,
+            current: Default::default(),
             error: None,
             counts,
         }
+    }
+
+    /// Offers a queue for each of `vcpus`, up to [`MAX_MULTIQUEUE`]. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_vcpus(mut self, vcpus: u8) -> Self {
+        self.config.offer_queues(vcpus);
+        self
     }
 
     /// Internal to Hardtack's crates. Lets the driver use buffers of any length. FreeBSD refuses a
@@ -151,15 +161,21 @@ impl<D: Disk> Device for Blk<D> {
     const ID: Id = Id::Block;
     const QUEUES: u16 = 1;
 
+    fn queue_count(&self) -> u16 {
+        self.config.queue_count()
+    }
+
     fn features(&self) -> Features {
         let mut features = BlkFeatures::SEG_MAX | BlkFeatures::FLUSH;
         features.set(BlkFeatures::SIZE_MAX, self.offers_size_max);
+        features.set(BlkFeatures::MQ, self.queue_count() > 1);
         features.set(BlkFeatures::RO, self.disk.is_read_only());
         features.into()
     }
 
     fn config(&self) -> &[u8] {
-        self.config.as_bytes().get(..CONFIG_LEN).unwrap_or_default()
+        let len = if self.queue_count() > 1 { MULTIQUEUE_CONFIG_LEN } else { CONFIG_LEN };
+        self.config.as_bytes().get(..len).unwrap_or_default()
     }
 
     fn negotiated(&mut self, features: Features) {
@@ -167,12 +183,13 @@ impl<D: Disk> Device for Blk<D> {
     }
 
     fn reset(&mut self) {
-        self.current = None;
+        self.current = Default::default();
     }
 
-    fn serve(&mut self, _queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
+    fn serve(&mut self, queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
+        let queue = usize::from(queue);
         loop {
-            let (mut chain, mut step) = match self.current.take() {
+            let (mut chain, mut step) = match self.current.get_mut(queue).and_then(Option::take) {
                 Some(current) => current,
                 None => match blk_request::pop(pass)? {
                     Some(chain) => (chain, Step::Start),
@@ -184,7 +201,7 @@ impl<D: Disk> Device for Blk<D> {
                     break status;
                 }
                 if pass.budget.is_spent() {
-                    self.current = Some((chain, step));
+                    *self.current.get_mut(queue).ok_or(Fault::Index)? = Some((chain, step));
                     return Ok(());
                 }
                 step = self.step(step, &mut chain, pass).unwrap_or_else(Step::Finish);
@@ -218,6 +235,7 @@ mod tests {
     const IOERR: u8 = 1;
     const UNSUPP: u8 = 2;
     const F_FLUSH: u64 = 1 << 9;
+    const F_MQ: u64 = 1 << 12;
     const HEADER: u64 = DATA - 16;
     const STATUS: u64 = DATA - 17;
 
@@ -264,6 +282,25 @@ mod tests {
         assert_eq!(driver.common(4, Width::Dword) & 0xffff, 1 << 2 | F_FLUSH);
         assert_eq!(request(&mut driver, IN, 0, &[(DATA, len, WRITE)]), OK);
         assert_eq!(driver.ram.get(DATA, len as usize), pattern(len as usize));
+    }
+
+    #[test]
+    fn long_requests_of_two_queues_take_turns() {
+        let len = 2 * Budget::SLICE;
+        let mut image = Image::new(&pattern(2 * len), MIB);
+        let disk = Blk::new(image.disk(false, 0), "").for_vcpus(2);
+        let mut driver = Driver::open(disk, F_MQ, 0..2);
+        assert_eq!([driver.common(18, Width::Word), driver.get(4, 34, Width::Word)], [2, 2]);
+        for queue in 0..2 {
+            let (at, offset) = (HEADER - 32 * queue, queue * len as u64);
+            driver.ram.put(at, &header(IN, offset / SECTOR));
+            let data = (DATA + offset, low32(len as u64), WRITE);
+            driver.submit_to(queue, &[(at, 16, 0), data, (at - 1, 1, WRITE)]);
+        }
+        assert_eq!([driver.slice(), driver.slice()], [Progress::More; 2]);
+        driver.run();
+        assert_eq!([driver.used_of(0), driver.used_of(1)], [1, 1]);
+        assert!(driver.ram.get(DATA, 2 * len) == pattern(2 * len));
     }
 
     #[test]

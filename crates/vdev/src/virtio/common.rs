@@ -5,7 +5,7 @@ use virtio_spec::DeviceStatus;
 
 use super::queue::Queue;
 use super::spec::{NO_VECTOR, common};
-use super::{Device, Fault, Features, MAX_QUEUES, QUEUE_SIZE};
+use super::{Device, Fault, Features, QUEUE_CAPACITY, QUEUE_SIZE};
 
 const TRANSPORT_FEATURES: Features =
     Features::VERSION_1.union(Features::INDIRECT_DESC).union(Features::EVENT_IDX);
@@ -19,15 +19,18 @@ pub(super) struct Common {
     pub config_vector: u16,
     /// Why the device needs a reset.
     pub fault: Option<Fault>,
+    /// The mask of the queues that have been notified or woken, and are due to be served.
+    pub notified: u32,
     status: DeviceStatus,
     device_feature_select: u32,
     driver_feature_select: u32,
     queue_select: u16,
-    queue_count: u16,
-    queues: [Queue; MAX_QUEUES as usize],
+    pub queue_count: u16,
+    queues: [Queue; QUEUE_CAPACITY],
 }
 
 impl Common {
+    #[inline(never)]
     pub fn new(queue_count: u16) -> Self {
         Self { config_vector: NO_VECTOR, queue_count, ..Self::default() }
     }
@@ -45,6 +48,42 @@ impl Common {
 
     pub fn queue_mut(&mut self, index: u16) -> Option<&mut Queue> {
         self.queues.get_mut(usize::from(index)).filter(|_| index < self.queue_count)
+    }
+
+    /// Makes a queue due, if it is enabled, and leaves it to the lowest vCPU in the mask `caller`.
+    pub fn wake(&mut self, index: u16, caller: u64) {
+        if let Some(queue) = self.queue_mut(index).filter(|queue| queue.is_enabled) {
+            queue.server = low8((caller.trailing_zeros() % u64::BITS).into());
+            self.notified |= 1 << index;
+        }
+    }
+
+    /// Whether the queue's last wake left it to a vCPU in the mask `caller`.
+    pub fn falls_to(&self, index: u16, caller: u64) -> bool {
+        self.queue(index).is_some_and(|queue| caller.wrapping_shr(queue.server.into()) & 1 != 0)
+    }
+
+    /// The first due queue after `last`, in a circle, that falls to `caller`.
+    pub fn next_due(&self, last: u16, caller: u64) -> Option<u16> {
+        let first = u32::from(last).wrapping_add(1);
+        let mut due = self.notified.rotate_right(first);
+        while due != 0 {
+            let index = low16((due.trailing_zeros().wrapping_add(first) % u32::BITS).into());
+            if self.falls_to(index, caller) {
+                return Some(index);
+            }
+            due &= due.wrapping_sub(1);
+        }
+        None
+    }
+
+    /// Leaves every due queue to `caller`.
+    pub fn adopt_due(&mut self, caller: u64) {
+        for index in 0..self.queue_count {
+            if self.notified & 1 << index != 0 {
+                self.wake(index, caller);
+            }
+        }
     }
 
     pub fn read(&self, offset: u64, width: Width, device: &impl Device) -> u32 {

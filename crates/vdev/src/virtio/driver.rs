@@ -27,6 +27,11 @@ pub const SIDE_TABLE: u64 = 0x3000;
 pub const DATA: u64 = 0x8000;
 pub const RAM_SIZE: u64 = 0x10_0000;
 
+/// Where [`Driver::open`] puts the areas of any queue.
+fn areas(queue: u64) -> [u64; 3] {
+    [0, 0x1000, 0x1400].map(|offset| 0xd_0000 + 0x2000 * queue + offset)
+}
+
 type Race = fn(&Ram, u64);
 
 pub struct Ram {
@@ -293,6 +298,32 @@ impl<D: Device> Driver<D> {
         self.ram.set_word(AVAILABLE + 4 + 2 * u64::from(index % self.size), head);
         self.ram.set_word(AVAILABLE + 2, index.wrapping_add(1));
         self.notify(0);
+    }
+
+    /// The device running with each of `queues`, for [`submit_to`](Self::submit_to).
+    pub fn open(device: D, features: u64, queues: impl IntoIterator<Item = u64>) -> Self {
+        let mut driver = Self { size: 256, ..Self::new(device) };
+        driver.set_config(0x04, Word, 0b110);
+        assert!(driver.negotiate(features | F_VERSION_1));
+        queues.into_iter().for_each(|queue| driver.enable_queue(queue, areas(queue)));
+        driver.set_common(20, Byte, 0b1111);
+        driver
+    }
+
+    /// Makes a chain available and notifies. A queue's chains all have the same descriptors.
+    pub fn submit_to(&mut self, queue: u64, buffers: &[Buffer]) {
+        let [table, available, _] = areas(queue);
+        for (index, &(address, length, flags)) in (0..).zip(buffers) {
+            let next = if usize::from(index) + 1 < buffers.len() { NEXT } else { 0 };
+            self.describe(table, index, (address, length, flags | next), index + 1);
+        }
+        self.ram.set_word(available + 2, self.ram.word(available + 2) + 1);
+        self.notify(queue);
+    }
+
+    /// How many of a queue's chains have completed.
+    pub fn used_of(&self, queue: u64) -> u16 {
+        self.ram.word(areas(queue)[2] + 2)
     }
 
     pub fn notify(&mut self, queue: u64) {

@@ -62,6 +62,11 @@ pub use crate::compat::{Pace, Wire};
 
 /// The most queues that a device may have.
 pub const MAX_QUEUES: u16 = 8;
+/// The most request queues of a disk, and pairs of queues of a NIC. Internal to Hardtack's crates.
+#[doc(hidden)]
+pub const MAX_MULTIQUEUE: u8 = 8;
+/// The most queues that the transport holds: those of such a NIC, with its control queue.
+const QUEUE_CAPACITY: usize = 2 * MAX_MULTIQUEUE as usize + 1;
 /// The size that every queue offers, and the most descriptors in a chain.
 pub const QUEUE_SIZE: u16 = 256;
 
@@ -71,6 +76,13 @@ pub trait Device {
     const ID: Id;
     /// How many queues it has: at most [`MAX_QUEUES`].
     const QUEUES: u16;
+
+    /// How many queues it has, if that depends on its guest. The number never changes. Internal to
+    /// Hardtack's crates.
+    #[doc(hidden)]
+    fn queue_count(&self) -> u16 {
+        Self::QUEUES
+    }
 
     /// The device-specific features that it offers. The transport adds its own.
     fn features(&self) -> Features {

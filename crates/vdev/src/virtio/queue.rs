@@ -18,8 +18,8 @@ pub(super) struct Queue {
     pub size: u16,
     pub vector: u16,
     pub is_enabled: bool,
-    /// Whether the queue has been notified or woken, and is due to be served.
-    pub is_notified: bool,
+    /// The vCPU that last notified or woke the queue, and so is to serve it.
+    pub server: u8,
     /// The descriptor table, the available ring and the used ring.
     pub areas: [GuestPhysAddr; 3],
     next_available: u16,
@@ -33,7 +33,7 @@ impl Default for Queue {
             size: QUEUE_SIZE,
             vector: NO_VECTOR,
             is_enabled: false,
-            is_notified: false,
+            server: 0,
             areas: [GuestPhysAddr(0); 3],
             next_available: 0,
             next_used: 0,

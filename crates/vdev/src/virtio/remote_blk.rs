@@ -3,6 +3,9 @@
 //!
 //! A request is split into commands that the drive can do by DMA straight to or from the driver's
 //! buffers. Only what cannot be split so is copied, through the bounce buffer.
+//!
+//! All queues share the jobs and the backend. A pass of any queue sends and takes commands for all,
+//! but a job ends only in a pass of its own, which the service's signal for its last command brings.
 
 #[cfg(test)]
 mod tests;
@@ -14,15 +17,22 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::blk_request::{self, BlockIo, DeviceId, FLUSH, SEG_MAX};
 use super::spec::BlkConfig;
-use super::{AdaptivePolling, Chain, Device, Fault, Features, Id, Pass};
+use super::{AdaptivePolling, Chain, Device, Fault, Features, Id, MAX_MULTIQUEUE, Pass};
 use crate::disk::remote::{
     BOUNCE_SLOTS, BlockBackend, Completion, Geometry, IO_CHUNK, Limits, MAX_DISCARD, MAX_IN_FLIGHT,
-    MAX_SPANS, Op, Request, Span,
+    MAX_SPANS, Op, Request, Span, TAG_QUEUE_SHIFT,
 };
 use crate::disk::{Counts, SECTOR};
 
 /// The most requests of the driver's that are in progress: one for each bit of a mask.
 const MAX_JOBS: usize = u64::BITS as usize;
+/// A queue may hold this many times the jobs that it leaves to the others, so that a busy one has
+/// most of them and several have equal shares.
+const SHARE_FACTOR: u32 = 8;
+/// In a tag, in place of a bounce slot.
+const NO_BOUNCE: u8 = u8::MAX >> (u16::BITS - TAG_QUEUE_SHIFT);
+const _: () = assert!(MAX_MULTIQUEUE as u16 - 1 <= u16::MAX >> TAG_QUEUE_SHIFT);
+const _: () = assert!(BOUNCE_SLOTS <= NO_BOUNCE as usize);
 /// The budget charged for a request or a completion, and what each span adds.
 const RECORD_COST: usize = 512;
 const SPAN_COST: usize = 64;
@@ -33,6 +43,7 @@ type Spans = heapless::Vec<Span, MAX_SPANS>;
 
 /// One of the driver's requests, which may take several commands.
 struct Job {
+    queue: u8,
     chain: Chain,
     status: Status,
     /// What has still to be sent to the backend.
@@ -51,8 +62,16 @@ struct BounceSlot {
     copy_back: Option<(Chain, usize)>,
 }
 
-/// virtio-blk over a [`BlockBackend`]. A request's tag holds the indices of its job and of its
-/// bounce slot.
+/// What each request queue has of its own.
+#[derive(Default)]
+struct RequestQueue {
+    /// The mask of its jobs.
+    jobs: u64,
+    polling: AdaptivePolling,
+}
+
+/// virtio-blk over a [`BlockBackend`]. A request's tag holds the indices of its job, of its bounce
+/// slot and of its queue.
 pub struct RemoteBlk<L> {
     backend: L,
     geometry: Geometry,
@@ -66,12 +85,20 @@ pub struct RemoteBlk<L> {
     busy: u64,
     /// The mask of the jobs that have something left to send.
     unsent: u64,
+    /// The job whose commands are sent first. It gives way to the next when it has none left.
+    sending: u8,
+    /// The mask of the jobs that have only their status left to report.
+    done: u64,
+    queues: [RequestQueue; MAX_MULTIQUEUE as usize],
+    /// How many of them the driver may use.
+    active_queues: usize,
+    /// The mask of the queues that need a pass which no completion of theirs will bring.
+    stalled: u8,
     bounces: [Option<BounceSlot>; BOUNCE_SLOTS],
     in_flight: u8,
     /// The commands in flight date from before a reset. Nothing is sent until they have completed,
     /// so that no old write lands on top of a new one.
     is_stale: bool,
-    polling: AdaptivePolling,
     counts: Counts,
 }
 
@@ -95,10 +122,14 @@ impl<L: BlockBackend> RemoteBlk<L> {
             jobs: [const { None }; _],
             busy: 0,
             unsent: 0,
+            sending: 0,
+            done: 0,
+            queues: Default::default(),
+            active_queues: 1,
+            stalled: 0,
             bounces: [const { None }; _],
             in_flight: 0,
             is_stale: false,
-            polling: AdaptivePolling::default(),
             counts: Counts::default(),
         }
     }
@@ -108,10 +139,31 @@ impl<L: BlockBackend> RemoteBlk<L> {
         &mut self.backend
     }
 
-    /// The queue's polling state. It is never polled unless the caller
+    /// The first queue's polling state. It is never polled unless the caller
     /// [times](AdaptivePolling::end_pass) its passes.
     pub fn polling_mut(&mut self) -> &mut AdaptivePolling {
-        &mut self.polling
+        &mut self.queues[0].polling
+    }
+
+    /// That of any queue. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn polling_of(&mut self, queue: u16) -> Option<&mut AdaptivePolling> {
+        Some(&mut self.queues.get_mut(usize::from(queue))?.polling)
+    }
+
+    /// Offers a queue for each of `vcpus`, up to [`MAX_MULTIQUEUE`]. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_vcpus(mut self, vcpus: u8) -> Self {
+        self.config.offer_queues(vcpus);
+        self
+    }
+
+    /// Takes the mask of the queues that the caller must wake, after a pass or a signal. Internal
+    /// to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn take_stalled(&mut self) -> u8 {
+        if self.has_let_go() { core::mem::take(&mut self.stalled) } else { 0 }
     }
 
     /// Takes the I/O statistics since the last call.
@@ -125,11 +177,20 @@ impl<L: BlockBackend> RemoteBlk<L> {
         if self.geometry.allows(io.op, io.offset, io.len) { Ok(io) } else { Err(Status::Ioerr) }
     }
 
+    /// Whether a queue that has the jobs `own` may have another. One is kept for each queue that
+    /// has none, so a queue that is refused has a completion to come, and tries again then.
+    fn has_room(&self, own: u64) -> bool {
+        let idle = || self.queues.iter().take(self.active_queues).filter(|it| it.jobs == 0).count();
+        let spare = || self.busy.count_zeros().saturating_sub(low32(idle() as u64));
+        let has_share = || own.count_ones() < spare().saturating_mul(SHARE_FACTOR);
+        self.busy != u64::MAX && (own == 0 || self.active_queues == 1 || has_share())
+    }
+
     /// Makes a job of the driver's next request. Like `submit` and `receive`, returns the index of
     /// the job that it advanced, if it could do anything.
-    fn accept(&mut self, pass: &mut Pass<impl GuestRam>) -> Result<Option<u8>, Fault> {
-        let number = low8(self.busy.trailing_ones().into());
-        if usize::from(number) == MAX_JOBS {
+    fn accept(&mut self, queue: u8, pass: &mut Pass<impl GuestRam>) -> Result<Option<u8>, Fault> {
+        let (number, own) = (low8(self.busy.trailing_ones().into()), self.queue(queue)?.jobs);
+        if own & self.unsent != 0 || !self.has_room(own) {
             return Ok(None);
         }
         let Some(mut chain) = blk_request::pop(pass)? else { return Ok(None) };
@@ -139,15 +200,24 @@ impl<L: BlockBackend> RemoteBlk<L> {
         let needs_flush = writes && self.is_write_through;
         let flushes = needs_flush || matches!(rest, Some(BlockIo { op: Op::Flush, .. }));
         let slot = self.jobs.get_mut(usize::from(number)).ok_or(Fault::Index)?;
-        *slot = Some(Job { chain, status, rest, in_flight: 0, needs_flush, flushes });
+        *slot = Some(Job { queue, chain, status, rest, in_flight: 0, needs_flush, flushes });
         self.busy |= 1 << number;
-        self.polling.count_request();
+        let RequestQueue { jobs, polling } = self.queue(queue)?;
+        *jobs |= 1 << number;
+        polling.count_request();
         Ok(Some(number))
     }
 
-    /// Sends the next command of the first job that has one.
+    fn queue(&mut self, queue: u8) -> Result<&mut RequestQueue, Fault> {
+        self.queues.get_mut(usize::from(queue)).ok_or(Fault::Index)
+    }
+
+    /// Sends the next command of the job whose turn it is.
     fn submit(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
-        let number = low8(self.unsent.trailing_zeros().into());
+        let ahead = (self.unsent != 0)
+            .then(|| self.unsent.rotate_right(self.sending.into()).trailing_zeros())?;
+        let number = low8((ahead.wrapping_add(self.sending.into()) % u64::BITS).into());
+        self.sending = number;
         let job = self.jobs.get_mut(usize::from(number))?.as_mut();
         let job = job.filter(|_| self.in_flight < MAX_IN_FLIGHT)?;
         let rest @ BlockIo { op, offset, .. } = job.rest?;
@@ -161,7 +231,7 @@ impl<L: BlockBackend> RemoteBlk<L> {
             }
         };
         let bounces = len == Ok(0) && op != Op::Flush;
-        let mut bounce = u8::MAX;
+        let mut bounce = NO_BOUNCE;
         if bounces {
             let (index, slot) = (0..u8::MAX).zip(&mut self.bounces).find(|(_, b)| b.is_none())?;
             let (at, bytes) = (usize::from(index).saturating_mul(IO_CHUNK), to_usize(chunk));
@@ -180,7 +250,8 @@ impl<L: BlockBackend> RemoteBlk<L> {
         }
         pass.budget.spend(spans.len().saturating_mul(SPAN_COST).saturating_add(RECORD_COST));
 
-        let (tag, at) = (u16::from_le_bytes([number, bounce]).into(), offset.into());
+        let tag = u16::from_le_bytes([number, bounce]) | u16::from(job.queue) << TAG_QUEUE_SHIFT;
+        let (tag, at) = (tag.into(), offset.into());
         let request = |len| Request { op, bounces, tag, len: low32(len).into(), offset: at };
         match len {
             Ok(len) if self.backend.send(request(len), &spans) => {
@@ -190,7 +261,13 @@ impl<L: BlockBackend> RemoteBlk<L> {
                 job.rest = (left != 0).then_some(BlockIo { op, offset, len: left });
                 self.counts.transfer(if matches!(op, Op::Read | Op::Write) { len } else { 0 });
             }
-            _ => (job.status, job.rest) = (Status::Ioerr, None),
+            _ => {
+                (job.status, job.rest) = (Status::Ioerr, None);
+                self.stalled |= 1 << job.queue;
+            }
+        }
+        if job.rest.is_none() {
+            self.sending = number.wrapping_add(1);
         }
         Some(number)
     }
@@ -198,7 +275,8 @@ impl<L: BlockBackend> RemoteBlk<L> {
     /// Handles the next completion.
     fn receive(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
         let Completion { tag, mut succeeded } = self.backend.receive(pass.wants_notifications)?;
-        let [number, bounce] = tag.to_bytes();
+        let [number, bounce_and_queue] = tag.to_bytes();
+        let bounce = bounce_and_queue & NO_BOUNCE;
         self.in_flight = self.in_flight.saturating_sub(1);
         pass.budget.spend(RECORD_COST);
         let slot = self.bounces.get_mut(usize::from(bounce)).and_then(Option::take);
@@ -231,21 +309,30 @@ impl<L: BlockBackend> RemoteBlk<L> {
     }
 
     /// Decides what is next for a job that has advanced: to send more, to wait or to complete.
-    fn update_job(&mut self, number: u8, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
-        let Some(slot) = self.jobs.get_mut(usize::from(number)) else { return Ok(()) };
-        let is_idle = |job: &mut Job| job.in_flight == 0 && job.rest.is_none();
-        let Some(job) = slot else { return Ok(()) };
+    fn update_job(&mut self, number: u8) {
+        let Some(Some(job)) = self.jobs.get_mut(usize::from(number)) else { return };
+        let is_idle = |job: &Job| job.in_flight == 0 && job.rest.is_none();
         if is_idle(job) && job.status == Status::Ok && core::mem::take(&mut job.needs_flush) {
             job.rest = Some(FLUSH);
         }
         self.unsent = self.unsent & !(1 << number) | u64::from(job.rest.is_some()) << number;
-        let Some(Job { mut chain, status, .. }) = slot.take_if(is_idle) else { return Ok(()) };
-        self.busy &= !(1 << number);
+        self.done |= u64::from(is_idle(job)) << number;
+    }
+
+    /// Completes one of the jobs of `queue` that are done. Returns whether there was one.
+    fn finish(&mut self, queue: u8, pass: &mut Pass<impl GuestRam>) -> Result<bool, Fault> {
+        let number = (self.done & self.queue(queue)?.jobs).trailing_zeros();
+        let job = self.jobs.get_mut(number as usize).and_then(Option::take);
+        let Some(Job { mut chain, status, .. }) = job else { return Ok(false) };
+        for mask in [&mut self.busy, &mut self.done] {
+            *mask &= !(1 << number);
+        }
+        self.queue(queue)?.jobs &= !(1 << number);
         self.counts.finish(status == Status::Ok);
         if status != Status::Ok {
             chain.forget_written();
         }
-        blk_request::complete(chain, status, pass)
+        blk_request::complete(chain, status, pass).map(|()| true)
     }
 }
 
@@ -287,9 +374,14 @@ impl<L: BlockBackend> Device for RemoteBlk<L> {
     const ID: Id = Id::Block;
     const QUEUES: u16 = 1;
 
+    fn queue_count(&self) -> u16 {
+        self.config.queue_count()
+    }
+
     fn features(&self) -> Features {
         let Geometry { read_only, discards, .. } = self.geometry;
         let mut features = BlkFeatures::SEG_MAX | BlkFeatures::BLK_SIZE | BlkFeatures::FLUSH;
+        features.set(BlkFeatures::MQ, self.queue_count() > 1);
         features.set(BlkFeatures::RO, read_only);
         features.set(BlkFeatures::WRITE_ZEROES, !read_only);
         features.set(BlkFeatures::DISCARD, !read_only && discards);
@@ -302,13 +394,16 @@ impl<L: BlockBackend> Device for RemoteBlk<L> {
 
     fn negotiated(&mut self, features: Features) {
         self.is_write_through = !features.contains(BlkFeatures::FLUSH.into());
+        let is_multiqueue = features.contains(BlkFeatures::MQ.into());
+        self.active_queues = if is_multiqueue { self.queue_count().into() } else { 1 };
     }
 
     fn reset(&mut self) {
         self.jobs.fill_with(|| None);
         self.bounces.fill_with(|| None);
-        (self.busy, self.unsent, self.is_stale) = (0, 0, true);
-        self.polling = AdaptivePolling::default();
+        (self.busy, self.unsent, self.done, self.stalled, self.is_stale) = (0, 0, 0, 0, true);
+        self.queues = Default::default();
+        self.backend.listen_for(u8::MAX);
     }
 
     fn has_let_go(&mut self) -> bool {
@@ -319,17 +414,30 @@ impl<L: BlockBackend> Device for RemoteBlk<L> {
         !self.is_stale
     }
 
-    fn serve(&mut self, _queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
-        pass.wants_notifications = !self.polling.begin_pass();
-        while !pass.budget.is_spent() && self.has_let_go() {
-            let advanced = match self.receive(pass) {
-                None if self.unsent != 0 => self.submit(pass),
-                None => self.accept(pass)?,
-                completed => completed,
+    fn serve(&mut self, queue: u16, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
+        let queue = low8(queue.into());
+        if usize::from(queue) >= self.active_queues {
+            return Ok(());
+        }
+        pass.wants_notifications = !self.queue(queue)?.polling.begin_pass();
+        if !self.has_let_go() {
+            self.stalled |= 1 << queue;
+            return Ok(());
+        }
+        self.backend.listen_for(1 << queue);
+        loop {
+            while self.finish(queue, pass)? {}
+            if pass.budget.is_spent() {
+                break;
+            }
+            let advanced = match self.receive(pass).or_else(|| self.submit(pass)) {
+                None => self.accept(queue, pass)?,
+                advanced => advanced,
             };
             let Some(number) = advanced else { break };
-            self.update_job(number, pass)?;
+            self.update_job(number);
         }
+        self.stalled &= !(1 << queue);
         Ok(())
     }
 }

@@ -79,13 +79,27 @@ pub struct BlkConfig {
     pub seg_max: le32,
     _geometry: le32,
     pub blk_size: le32,
-    _topology_and_queues: [u8; 12],
+    _topology_and_writeback: [u8; 10],
+    pub num_queues: le16,
     /// The most sectors in a range, the most ranges, and the alignment.
     pub discard: [le32; 3],
     pub write_zeroes: [le32; 2],
     _may_unmap: [le32; 2],
 }
 assert_eq_size!(BlkConfig, [u8; 64]);
+
+impl BlkConfig {
+    /// Offers a queue for each of `vcpus`. A device with one leaves `num_queues` out.
+    pub fn offer_queues(&mut self, vcpus: u8) {
+        if vcpus > 1 {
+            self.num_queues = u16::from(vcpus.min(super::MAX_MULTIQUEUE)).into();
+        }
+    }
+
+    pub fn queue_count(&self) -> u16 {
+        self.num_queues.to_ne().max(1)
+    }
+}
 
 /// What follows the header of a discard or a write of zeros (5.2.6).
 #[derive(FromBytes, IntoBytes)]
@@ -116,8 +130,12 @@ pub const BLK_ID_SIZE: usize = 20;
 #[repr(C)]
 pub struct NetConfig {
     pub mac: [u8; 6],
-    /// The link's status and the number of queue pairs.
-    pub unused: [u8; 4],
+    pub status: le16,
+    pub max_virtqueue_pairs: le16,
     pub mtu: le16,
 }
 assert_eq_size!(NetConfig, [u8; 12]);
+
+/// What the device answers on a NIC's control queue (5.1.6.5).
+pub const NET_OK: u8 = 0;
+pub const NET_ERR: u8 = 1;

@@ -11,7 +11,7 @@ use virtio_spec::pci::{CapCfgType, IsrStatus};
 
 use super::common::Common;
 use super::spec::{self, cap, common};
-use super::{Device, Fault, Id, MAX_QUEUES, Pass, Progress};
+use super::{Device, Fault, Id, MAX_QUEUES, Pass, Progress, QUEUE_CAPACITY};
 use crate::msi::Msi;
 use crate::pci::{ByteLanes, Header, Identity, Msix};
 
@@ -72,18 +72,20 @@ pub struct VirtioPci<D> {
     device: D,
     slot: u8,
     header: Header<{ bar::SIZE }>,
-    msix: Msix<{ MAX_QUEUES as usize + 1 }>,
+    msix: Msix<{ QUEUE_CAPACITY + 1 }>,
     access: ConfigAccess,
     common: Common,
     isr: IsrStatus,
     last_served: u16,
+    /// The mask of the vCPUs whose work the caller does.
+    caller: u64,
 }
 
 impl<D: Device> VirtioPci<D> {
     /// The function in `slot` at power-on: its BAR decodes at the slot's place in the PCI window.
     pub fn new(slot: u8, device: D) -> Self {
         const { assert!(D::QUEUES <= MAX_QUEUES) };
-        let common = Common::new(D::QUEUES);
+        let common = Common::new(device.queue_count());
         Self {
             device,
             slot,
@@ -93,6 +95,7 @@ impl<D: Device> VirtioPci<D> {
             common,
             isr: IsrStatus::empty(),
             last_served: 0,
+            caller: u64::MAX,
         }
     }
 
@@ -106,7 +109,7 @@ impl<D: Device> VirtioPci<D> {
 
     fn reset_device(&mut self) {
         self.device.reset();
-        self.common = Common::new(D::QUEUES);
+        self.common = Common::new(self.common.queue_count);
         self.isr = IsrStatus::empty();
         self.msix.clear_pending();
     }
@@ -169,6 +172,8 @@ impl<D: Device> VirtioPci<D> {
             }
             _ => self.header.write(lanes.dword, value),
         }
+        // Work that waited for bus mastering may be that of a vCPU that will not look again.
+        self.common.adopt_due(self.caller);
         self.deliver(send);
     }
 
@@ -256,7 +261,11 @@ impl<D: Device> VirtioPci<D> {
                 self.wake(low16(offset % PAGE_SIZE / bar::NOTIFY_STRIDE))
             }
             common::STATUS if width == Width::Byte && value == 0 => self.reset_device(),
-            bar::COMMON..common::SIZE => self.common.write(offset, width, value, &mut self.device),
+            bar::COMMON..common::SIZE => {
+                self.common.write(offset, width, value, &mut self.device);
+                // Likewise for work that waited for DRIVER_OK.
+                self.common.adopt_due(self.caller);
+            }
             bar::DEVICE..bar::NOTIFY => {
                 let range = config_range(offset, width);
                 if range.end <= self.device.config().len()
@@ -274,25 +283,12 @@ impl<D: Device> VirtioPci<D> {
 
     /// Marks a queue as the driver's notification does, for work that arises on the host's side.
     pub fn wake(&mut self, queue: u16) {
-        if let Some(queue) = self.common.queue_mut(queue) {
-            queue.is_notified = queue.is_enabled;
-        }
+        self.common.wake(queue, self.caller);
     }
 
     /// Whether [`serve`](Self::serve) has anything to do.
     pub fn has_work(&self) -> bool {
         self.next_queue().is_some()
-    }
-
-    /// The notified queues are served round-robin, so that a busy one starves no other.
-    fn next_queue(&self) -> Option<u16> {
-        if !self.common.is_live() || !self.header.is_bus_master() {
-            return None;
-        }
-        let first = self.last_served.saturating_add(1).min(D::QUEUES);
-        let is_notified =
-            |&index: &u16| self.common.queue(index).is_some_and(|queue| queue.is_notified);
-        (first..D::QUEUES).chain(0..first).find(is_notified)
     }
 
     /// Does one [slice](crate::budget::Budget::SLICE) of work, and interrupts for what it finished.
@@ -324,7 +320,7 @@ impl<D: Device> VirtioPci<D> {
                 self.isr |= IsrStatus::QUEUE_INTERRUPT;
             }
         }
-        queue.is_notified = was_cut_short;
+        self.common.notified &= !(u32::from(!was_cut_short) << index);
         served
     }
 
@@ -332,6 +328,38 @@ impl<D: Device> VirtioPci<D> {
         if self.header.is_bus_master() {
             self.msix.deliver(send);
         }
+    }
+}
+
+/// Several vCPUs, of which each serves the queues that it has notified or woken. Internal to
+/// Hardtack's crates.
+#[doc(hidden)]
+impl<D: Device> VirtioPci<D> {
+    /// Makes the calls that follow those of a task that does the work of this mask of vCPUs.
+    pub fn set_caller(&mut self, vcpus: u64) {
+        self.caller = vcpus;
+    }
+
+    /// Whether the caller does the work of `vcpu`.
+    pub fn acts_for(&self, vcpu: u8) -> bool {
+        self.caller.wrapping_shr(vcpu.into()) & 1 != 0
+    }
+
+    /// Whether the caller serves `queue`, and so keeps its deadline.
+    pub fn is_server_of(&self, queue: u16) -> bool {
+        self.common.falls_to(queue, self.caller)
+    }
+
+    /// The queue that [`serve`](Self::serve) would work on. The caller's queues are served
+    /// round-robin, so that a busy one starves no other.
+    pub fn next_queue(&self) -> Option<u16> {
+        let may_work = self.common.is_live() && self.header.is_bus_master();
+        may_work.then(|| self.common.next_due(self.last_served, self.caller))?
+    }
+
+    /// The message by which `queue` interrupts, if it has one.
+    pub fn message(&self, queue: u16) -> Option<Msi> {
+        self.msix.message(self.common.queue(queue)?.vector)
     }
 }
 
@@ -427,6 +455,33 @@ mod tests {
         driver.set_common(20, Byte, 0);
         driver.set_bar(mask, Dword, 0);
         assert_eq!(driver.vectors(), [], "a reset withdraws it");
+    }
+
+    #[test]
+    fn a_queue_is_served_by_the_vcpu_that_notified_it_or_by_a_task_that_acts_for_all() {
+        let mut driver = Driver::start(Echo::default(), 0, 4);
+        driver.enable_queue(1, [TABLE, DATA, DATA + 0x1000]);
+        let notify_both = |driver: &mut Driver<_>| {
+            for (queue, vcpu) in [(0, 63), (1, 2)] {
+                driver.pci.set_caller(1 << vcpu);
+                driver.set_bar(bar::NOTIFY + 4 * queue, Word, queue);
+            }
+        };
+        let served_by = |driver: &mut Driver<Echo>, caller| {
+            driver.pci.set_caller(caller);
+            driver.run();
+            mem::take(&mut driver.pci.device_mut().served)
+        };
+        notify_both(&mut driver);
+        let served = [1, 1 << 2, 1 << 63].map(|caller| served_by(&mut driver, caller));
+        assert_eq!(served, [&[][..], &[1], &[0]]);
+        notify_both(&mut driver);
+        assert_eq!(served_by(&mut driver, u64::MAX), [1, 0]);
+
+        driver.set_config(0x04, Word, 0b010);
+        notify_both(&mut driver);
+        driver.set_config(0x04, Word, 0b110);
+        assert_eq!(served_by(&mut driver, 1 << 2), [1, 0], "held work goes to whoever frees it");
     }
 
     #[test]

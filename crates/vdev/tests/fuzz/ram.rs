@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use hardtack_types::{GuestPhysAddr, GuestRam, NotRam, to_usize};
 
-pub const SIZE: u64 = 0x3_0000;
+pub const SIZE: u64 = 0x3_8000;
 /// What the host's memory holds before a device gets it.
 pub const HOST_BYTE: u8 = 0xdb;
 

@@ -3,7 +3,7 @@
 use hardtack_harness::Input;
 use hardtack_types::{Instant, to_usize};
 use hardtack_vdev::disk::remote::*;
-use hardtack_vdev::virtio::{RemoteBlk, VirtioPci};
+use hardtack_vdev::virtio::{Device, RemoteBlk, VirtioPci};
 
 use super::virtio::drive;
 
@@ -48,7 +48,8 @@ pub fn harness(input: &mut Input) {
     let (bytes, spans) = (input.pick(&[128 * 1024, 4096]), input.pick(&[MAX_SPANS, 1, 0]));
     let limits = Limits { bytes, spans, is_paged: input.flag() };
     let backend = MockBackend { geometry, limits, in_flight: Vec::new(), completions: Vec::new() };
-    drive(input, RemoteBlk::new(backend, geometry, limits, b"data"), complete);
+    let disk = RemoteBlk::new(backend, geometry, limits, b"data").for_vcpus(input.pick(&[1, 3]));
+    drive(input, disk, complete);
 }
 
 fn complete(input: &mut Input, pci: &mut VirtioPci<RemoteBlk<MockBackend>>) {
@@ -58,10 +59,12 @@ fn complete(input: &mut Input, pci: &mut VirtioPci<RemoteBlk<MockBackend>>) {
             backend.in_flight.swap_remove(input.below(backend.in_flight.len()));
         backend.completions.push(Completion { tag, succeeded: !input.once_in(8) });
         input.reach("a bounced request", bounces);
+        input.reach("a request of a second queue", tag.get() >> TAG_QUEUE_SHIFT != 0);
     }
-    let polling = pci.device_mut().polling_mut();
+    let queue = input.below(pci.device_mut().queue_count());
+    let polling = pci.device_mut().polling_of(queue).unwrap();
     let start = Instant::from_nanos(input.number());
     polling.end_pass(start, Instant::from_nanos(start.as_nanos().saturating_add(input.number())));
     polling.poll(input.flag());
-    pci.wake(0);
+    pci.wake(queue);
 }

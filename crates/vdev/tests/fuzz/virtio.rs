@@ -27,7 +27,9 @@ const NEXT: u16 = 1;
 const WRITE: u16 = 2;
 const INDIRECT: u16 = 4;
 /// Each queue has a page for each of its three areas, and one for indirect tables.
-const RINGS: u64 = 3 * 4 * PAGE_SIZE;
+const RINGS: u64 = QUEUES * 4 * PAGE_SIZE;
+/// The most queues of a device here: a NIC's two pairs and its control queue.
+const QUEUES: u64 = 5;
 const HEADERS: u64 = RINGS;
 const DATA: u64 = HEADERS + PAGE_SIZE;
 
@@ -42,6 +44,8 @@ static IMAGE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 struct MockBackend {
     arrived: VecDeque<Vec<u8>>,
     is_full: bool,
+    max_pairs: u8,
+    pairs: u8,
 }
 
 impl NetBackend for MockBackend {
@@ -67,6 +71,19 @@ impl NetBackend for MockBackend {
     fn expect(&mut self, _: Features) {
         self.arrived.clear();
     }
+
+    fn max_pairs(&self) -> u8 {
+        self.max_pairs
+    }
+
+    fn set_pairs(&mut self, pairs: u8) {
+        assert!((1..=self.max_pairs).contains(&pairs));
+        self.pairs = pairs;
+    }
+
+    fn select(&mut self, pair: u8) {
+        assert!(pair < self.pairs, "a receive queue is served that is not in use");
+    }
 }
 
 pub(crate) fn harness(input: &mut Input) {
@@ -85,19 +102,26 @@ pub(crate) fn harness(input: &mut Input) {
             let mut memory = vec![ram::HOST_BYTE; to_usize(BakedDisk::memory_needed(overlay))];
             let image = Section::open(&IMAGE).unwrap();
             let disk = BakedDisk::new(image, read_only, overlay, &mut memory).unwrap();
-            drive(input, Blk::new(disk, "disk0"), |input, pci| {
+            let blk = Blk::new(disk, "disk0").for_vcpus(input.pick(&[1, 3]));
+            drive(input, blk, |input, pci| {
                 input.reach("a full overlay", pci.device_mut().take_error().is_some());
             });
         }
-        _ => drive(input, Net::new(MockBackend::default(), [2; 6], 1500), |input, pci| {
-            let (net, now) = (pci.device_mut(), Instant::from_nanos(input.number()));
-            let len =
-                12 + to_usize(input.mostly(&[0, 60, 1514, 9000])) % (MockBackend::RECORD - 11);
-            net.backend_mut().arrived.push_back(vec![3; len]);
-            net.backend_mut().is_full = input.once_in(4);
-            net.waiting(now).for_each(|queue| pci.wake(queue));
-        }),
+        _ => {
+            let max_pairs = input.pick(&[1, 2, 2]);
+            let backend = MockBackend { max_pairs, pairs: 1, ..MockBackend::default() };
+            drive(input, Net::new(backend, [2; 6], 1500), arrive);
+        }
     }
+}
+
+fn arrive(input: &mut Input, pci: &mut VirtioPci<Net<MockBackend>>) {
+    let (net, now) = (pci.device_mut(), Instant::from_nanos(input.number()));
+    let len = 12 + to_usize(input.mostly(&[0, 60, 1514, 9000])) % (MockBackend::RECORD - 11);
+    net.backend_mut().arrived.push_back(vec![3; len]);
+    net.backend_mut().is_full = input.once_in(4);
+    input.reach("a second pair in use", net.backend_mut().pairs == 2);
+    net.waiting(now).for_each(|queue| pci.wake(queue));
 }
 
 /// `host_event` is what happens on the host's side of the device.
@@ -111,6 +135,7 @@ pub(super) fn drive<D: Device>(
     guest.start(input);
     while input.more() {
         let width = input.pick(&[Dword, Word, Byte, Qword]);
+        guest.pci.set_caller(input.pick(&[u64::MAX, u64::MAX, 0b01, 0b10]));
         match input.below(16) {
             0..6 => guest.submit(input),
             6 | 7 => host_event(input, &mut guest.pci),
@@ -119,7 +144,7 @@ pub(super) fn drive<D: Device>(
                 let bytes = input.number().to_le_bytes()[..width.bytes().into()].into();
                 guest.ram.stores.get_mut().push_back(Store { after: input.below(16), at, bytes });
             }
-            10 => guest.ram.refilled.set(input.flag().then(|| area(input.below(3), 1) + 2)),
+            10 => guest.ram.refilled.set(input.flag().then(|| area(input.below(QUEUES), 1) + 2)),
             11 | 12 => {
                 let offset = input.mostly(&[0, 0, 0, 0x800, 0x1000, NOTIFY, 0x3000, 0x3800]);
                 let offset = offset.saturating_add(input.below(64));
@@ -143,6 +168,11 @@ pub(super) fn drive<D: Device>(
 fn blk_header(input: &mut Input) -> Vec<u8> {
     let kind = input.mostly(&[0, 1, 1, 4, 8, 11, 13]);
     [kind, input.mostly(&[0, 7, 127, 380])].map(u64::to_le_bytes).concat()
+}
+
+/// Mostly `VIRTIO_NET_CTRL_MQ_VQ_PAIRS_SET`.
+fn net_command(input: &mut Input) -> Vec<u8> {
+    [&[4][..], &[0], &[2, 2, 1], &[0]].map(|usual| input.mostly(usual) as u8).into()
 }
 
 fn scsi_header(input: &mut Input) -> Vec<u8> {
@@ -173,6 +203,10 @@ impl<D: Device> Guest<D> {
         self.pci.write_bar(offset, width, value, &mut drop);
     }
 
+    fn queues(&mut self) -> u64 {
+        self.pci.read_bar(18, Word)
+    }
+
     fn registers(&mut self) -> Vec<u64> {
         let mut all = Vec::from_iter((0..64).map(|at| self.pci.read_config(at * 4, Dword)));
         for (start, len, width) in [(0, 56, Word), (0, 56, Dword), (0x3000, 48, Dword)] {
@@ -194,7 +228,7 @@ impl<D: Device> Guest<D> {
             self.set(8, Qword, word << 32 | select);
         }
         self.size = 256 >> input.below(9);
-        for queue in 0..D::QUEUES.into() {
+        for queue in 0..self.queues() {
             self.set(SELECT, Word, queue);
             self.set(24, Word, self.size.into());
             self.set(26, Word, queue);
@@ -213,9 +247,13 @@ impl<D: Device> Guest<D> {
 
     /// A chain that is mostly a sound request of some device's, in the table or in an indirect one.
     fn submit(&mut self, input: &mut Input) {
-        let (queue, head) = (input.below(D::QUEUES).into(), self.next % self.size);
+        let (queue, head) = (input.below(self.queues()), self.next % self.size);
         let at = HEADERS + 16 * u64::from(head);
-        let header = if D::ID == Id::Scsi { scsi_header(input) } else { blk_header(input) };
+        let header = match D::ID {
+            Id::Scsi => scsi_header(input),
+            Id::Net if queue != 1 => net_command(input),
+            _ => blk_header(input),
+        };
         self.ram.put(at, &header);
         let mut buffers = Vec::from_iter(input.pick(&[Some((at, header.len() as u64, 0)), None]));
         let direction = input.pick(&[WRITE, 0]);
@@ -263,7 +301,7 @@ impl<D: Device> Guest<D> {
 
     fn slice(&mut self, input: &mut Input) {
         let selected = self.pci.read_bar(SELECT, Word);
-        for queue in 0..D::QUEUES.into() {
+        for queue in 0..self.queues() {
             self.set(SELECT, Word, queue);
             let used = (self.pci.read_bar(48, Qword), 6 + 8 * self.pci.read_bar(24, Word));
             self.ram.granted.get_mut().insert(used);
@@ -295,6 +333,8 @@ fn no_driver_gets_a_device_out_of_bounds() {
         "a full overlay",
         "a bounced request",
         "a read of a disc",
+        "a second pair in use",
+        "a request of a second queue",
     ];
     check(harness, 500, &goals);
 }

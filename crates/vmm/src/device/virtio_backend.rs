@@ -15,8 +15,8 @@ pub(super) struct Custom<D> {
 impl<D: Device + Send + 'static> VirtioBackend for Custom<D> {
     type Device = D;
 
-    fn update(&mut self, device: &mut D, io: &dyn DeviceIo) -> Status {
-        Status { deadline: device.timer_deadline(io.now()), ..Status::IDLE }
+    fn update(&mut self, pci: &mut VirtioPci<D>, io: &dyn DeviceIo) -> Status {
+        Status { deadline: pci.device_mut().timer_deadline(io.now()), ..Status::IDLE }
     }
 
     fn poll(&mut self, pci: &mut VirtioPci<D>, reason: PollReason, io: &dyn DeviceIo) {

@@ -1,8 +1,8 @@
 //! The devices on a guest's buses, and which of them answers a slot, a port or an address.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::Lock;
@@ -10,11 +10,10 @@ use hardtack_vdev::virtio::VirtioPci;
 
 use super::device::BusDevice;
 use super::virtio::{VirtioBackend, VirtioFunction};
+use crate::channel::Signal;
 
 /// A set of devices is a mask, with a bit for each.
 pub(crate) const MAX_DEVICES: usize = u64::BITS as usize;
-/// The most flags by which host services signal one guest's devices.
-const MAX_SIGNALS: usize = 4;
 
 /// The bus that a device is on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,8 +77,8 @@ impl Attached {
 #[derive(Default)]
 pub(crate) struct Devices {
     pub all: heapless::Vec<&'static Attached, MAX_DEVICES>,
-    /// Each flag that a host service sets, and the devices to poll then.
-    pub signals: heapless::Vec<(&'static AtomicBool, u64), MAX_SIGNALS>,
+    /// Each signal of a host service's that has subscribers, and the devices to poll then.
+    pub signals: heapless::Vec<(Signal, u64), 2>,
 }
 
 impl Devices {
@@ -111,11 +110,11 @@ impl Devices {
         Ok(self.attach(arena, Location::Pci(slot), function)?)
     }
 
-    /// Has `device` polled whenever a host service has set `flag` and woken the BSP.
-    pub fn subscribe(&mut self, device: &Attached, flag: &'static AtomicBool) {
-        match self.signals.iter_mut().find(|(other, _)| core::ptr::eq(*other, flag)) {
+    /// Has `device` polled whenever a host service sends a vCPU `signal`.
+    pub fn subscribe(&mut self, device: &Attached, signal: Signal) {
+        match self.signals.iter_mut().find(|(other, _)| *other == signal) {
             Some((_, set)) => *set |= 1 << device.index,
-            None => self.signals.extend([(flag, 1 << device.index)]),
+            None => self.signals.extend([(signal, 1 << device.index)]),
         }
     }
 

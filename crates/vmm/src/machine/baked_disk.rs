@@ -1,7 +1,7 @@
 //! A guest's disk in the image: virtio-blk over a copy-on-write overlay in RAM, or a CD-ROM drive.
 
 use hardtack_vdev::disk::{self, BakedDisk, Counts};
-use hardtack_vdev::virtio::{Blk, CdRom};
+use hardtack_vdev::virtio::{Blk, CdRom, VirtioPci};
 
 use super::block::count_requests;
 use super::device::{DeviceIo, PowerOn, Status};
@@ -35,7 +35,8 @@ pub(crate) struct Overlay {
 impl VirtioBackend for Overlay {
     type Device = Blk<BakedDisk<'static>>;
 
-    fn update(&mut self, blk: &mut Self::Device, io: &dyn DeviceIo) -> Status {
+    fn update(&mut self, pci: &mut VirtioPci<Self::Device>, io: &dyn DeviceIo) -> Status {
+        let blk = pci.device_mut();
         self.monitor.report((blk.take_counts(), blk.take_error()), io);
         Status::IDLE
     }
@@ -56,8 +57,8 @@ pub(crate) struct Disc(pub DiskMonitor);
 impl VirtioBackend for Disc {
     type Device = CdRom<BakedDisk<'static>>;
 
-    fn update(&mut self, drive: &mut Self::Device, io: &dyn DeviceIo) -> Status {
-        self.0.report(drive.take_report(), io);
+    fn update(&mut self, pci: &mut VirtioPci<Self::Device>, io: &dyn DeviceIo) -> Status {
+        self.0.report(pci.device_mut().take_report(), io);
         Status::IDLE
     }
 

@@ -2,14 +2,15 @@
 
 use hardtack_mmu::Dma;
 use hardtack_sync::{Receiver, Sender};
-use hardtack_types::Instant;
+use hardtack_types::{Instant, low16};
 use hardtack_vdev::disk::Counts;
 use hardtack_vdev::disk::remote::{BlockBackend, Completion, Geometry, Limits, Request, Span};
-use hardtack_vdev::virtio::{Device, RemoteBlk, VirtioPci};
+use hardtack_vdev::virtio::{Device, MAX_MULTIQUEUE, RemoteBlk, VirtioPci};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::device::{DeviceIo, PollReason, Status};
-use super::virtio::{VirtioBackend, serve};
+use super::pending::members;
+use super::virtio::{VirtioBackend, owner, serve};
 use crate::scheduler::Waker;
 
 /// The guest's end of the channel to the block service, for one disk.
@@ -44,30 +45,61 @@ pub(crate) struct HostDrive;
 impl VirtioBackend for HostDrive {
     type Device = Disk;
 
-    fn update(&mut self, disk: &mut Disk, io: &dyn DeviceIo) -> Status {
+    fn update(&mut self, pci: &mut VirtioPci<Disk>, io: &dyn DeviceIo) -> Status {
+        let disk = pci.device_mut();
         disk.backend_mut().notify(io);
         count_requests(disk.take_counts(), io);
-        let deadline = disk.polling_mut().deadline();
+        let mut deadline = Instant::NEVER;
+        for queue in 0..disk.queue_count() {
+            if pci.is_server_of(queue)
+                && let Some(polling) = pci.device_mut().polling_of(queue)
+            {
+                deadline = deadline.min(polling.deadline());
+            }
+        }
         Status { deadline, is_polling: deadline != Instant::NEVER, ..Status::IDLE }
     }
 
     fn poll(&mut self, pci: &mut VirtioPci<Disk>, reason: PollReason, _: &dyn DeviceIo) {
-        pci.device_mut().polling_mut().poll(reason == PollReason::Idle);
-        pci.wake(0);
+        for queue in 0..pci.device_mut().queue_count() {
+            let listener = pci.device_mut().backend_mut().receiver.listener(queue.into());
+            let is_own = match reason {
+                PollReason::Backend => pci.acts_for(listener),
+                _ => pci.is_server_of(queue),
+            };
+            if let Some(polling) = pci.device_mut().polling_of(queue).filter(|_| is_own) {
+                polling.poll(reason == PollReason::Idle);
+                pci.wake(queue);
+            }
+        }
+        wake_stalled(pci);
     }
 
     /// Adaptive polling sizes its window by how long a pass takes.
-    fn serve(&mut self, pci: &mut VirtioPci<Disk>, io: &dyn DeviceIo) {
-        let start = io.now();
+    fn serve(&mut self, pci: &mut VirtioPci<Disk>, queue: u16, io: &dyn DeviceIo) {
+        let (start, owner) = (io.now(), owner(pci, queue, io));
+        pci.device_mut().backend_mut().receiver.set_listener(queue.into(), owner);
         serve(pci, io);
-        pci.device_mut().polling_mut().end_pass(start, io.now());
+        if let Some(polling) = pci.device_mut().polling_of(queue) {
+            polling.end_pass(start, io.now());
+        }
+        wake_stalled(pci);
     }
 
-    /// The drive does DMA straight to the guest's RAM. Every request completes in the end.
+    /// The drive does DMA straight to the guest's RAM. Every request completes in the end, and
+    /// wakes the BSP, whichever queue it was on.
     fn quiesce(&mut self, pci: &mut VirtioPci<Disk>) -> Result<(), &'static str> {
         pci.reset();
-        pci.device_mut().has_let_go().then_some(()).ok_or("a disk to finish its requests")
+        let disk = pci.device_mut();
+        (0..MAX_MULTIQUEUE)
+            .for_each(|lane| disk.backend_mut().receiver.set_listener(lane.into(), 0));
+        disk.has_let_go().then_some(()).ok_or("a disk to finish its requests")
     }
+}
+
+fn wake_stalled(pci: &mut VirtioPci<Disk>) {
+    let stalled = pci.device_mut().take_stalled();
+    members(stalled.into()).for_each(|queue| pci.wake(low16(queue as u64)));
 }
 
 /// Adds to the guest's statistics. Most accesses add nothing, and skip the atomic operations.
@@ -96,6 +128,10 @@ impl BlockBackend for BlockChannel {
         let completion = Completion::try_read_from_bytes(self.receiver.peek()?).ok();
         self.receiver.pop();
         completion
+    }
+
+    fn listen_for(&mut self, queues: u8) {
+        self.receiver.listen_on(queues);
     }
 
     fn stash(&mut self, at: usize, from: &[u8]) {

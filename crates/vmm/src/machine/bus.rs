@@ -31,6 +31,9 @@ pub(crate) struct BusState {
     /// The guest's clock.
     pub clock: Clock,
     pub pending: PendingWork,
+    /// The mask of the vCPUs whose device work this task does: a vCPU's own bit. A task that stands
+    /// in for several takes the signals of the lowest.
+    pub acts_for: u64,
 }
 
 pub(crate) struct Bus<'a, P> {
@@ -207,11 +210,26 @@ impl<P: Platform> Bus<'_, P> {
         }
     }
 
-    /// For the BSP, when its doorbell has rung: takes what the host's services have sent.
+    /// When the task's doorbell has rung: takes what the host's services have sent it.
     #[inline(always)]
     pub fn take_host_events(mut self) -> Result<(), StopReason> {
-        let machine = self.state.machine;
-        let channel = machine.reporter.channel;
+        let (machine, vcpu) = (self.state.machine, self.state.acts_for.trailing_zeros() as usize);
+        if vcpu == 0 {
+            self.take_operator_events()?;
+        }
+        for &(signal, devices) in &machine.devices.signals {
+            let flag = machine.reporter.channel.flag(signal, vcpu);
+            if flag.load(Ordering::Relaxed) && flag.swap(false, Ordering::AcqRel) {
+                self.reborrow().poll(devices, PollReason::Backend)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what the console and the supervisor have sent, which goes to the BSP.
+    #[inline(always)]
+    fn take_operator_events(&mut self) -> Result<(), StopReason> {
+        let channel = self.state.machine.reporter.channel;
         if !channel.input.is_empty() {
             self.serial(|_| ());
         }
@@ -222,11 +240,6 @@ impl<P: Platform> Bus<'_, P> {
             }
             if channel.power_button.swap(false, Ordering::Relaxed) {
                 self.chipset(|chipset, router| chipset.press_power_button(&mut |m| router.send(m)));
-            }
-        }
-        for &(flag, devices) in &machine.devices.signals {
-            if flag.load(Ordering::Relaxed) && flag.swap(false, Ordering::AcqRel) {
-                self.reborrow().poll(devices, PollReason::Backend)?;
             }
         }
         Ok(())
@@ -343,6 +356,14 @@ impl<P: Platform> DeviceIo for Bus<'_, P> {
         if let Some(message) = Message::from_msi(msi) {
             self.router().send(message);
         }
+    }
+
+    fn acts_for(&self) -> u64 {
+        self.state.acts_for
+    }
+
+    fn target(&self, msi: Msi) -> Option<u8> {
+        self.state.machine.interrupts.first_match(&Message::from_msi(msi)?)?.try_into().ok()
     }
 
     fn wake(&self, service: &Waker) {

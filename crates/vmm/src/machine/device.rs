@@ -15,7 +15,7 @@ use crate::stop_reason::StopReason;
 /// A device. Every call is made under its lock, on the CPU of one of its guest's vCPUs.
 ///
 /// The vCPU that last touched a device keeps its deadline and does its work, so that the load is
-/// spread as the guest spreads its requests.
+/// spread as the guest spreads its requests. For a virtio device that holds for each queue.
 pub(crate) trait BusDevice: Send {
     /// Reads at `offset` in its ports, its addresses or its BAR.
     fn read(&mut self, _offset: u64, _width: Width, _io: &dyn DeviceIo) -> u64 {
@@ -71,6 +71,10 @@ pub(crate) trait DeviceIo {
     fn memory(&self) -> &GuestMemory;
     fn stats(&self) -> &GuestStats;
     fn send_msi(&self, msi: Msi);
+    /// The mask of the vCPUs whose device work the caller does.
+    fn acts_for(&self) -> u64;
+    /// The vCPU that `msi` would interrupt, or one of them.
+    fn target(&self, msi: Msi) -> Option<u8>;
     /// Wakes a host service.
     fn wake(&self, service: &Waker);
     /// Prints a line on the console, after the guest's name.

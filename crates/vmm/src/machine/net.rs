@@ -2,11 +2,12 @@
 
 use core::sync::atomic::Ordering;
 
-use hardtack_sync::{NetChannel, NetEndpoint};
-use hardtack_vdev::virtio::{Fault, Features, Net, NetBackend, VirtioPci};
+use hardtack_sync::{NetChannel, NetEndpoint, Receiver, RxEndpoint};
+use hardtack_types::{Instant, low8};
+use hardtack_vdev::virtio::{Fault, Features, MAX_MULTIQUEUE, Net, NetBackend, VirtioPci};
 
 use super::device::{DeviceIo, PollReason, PowerOn, Status};
-use super::virtio::VirtioBackend;
+use super::virtio::{VirtioBackend, owner, serve};
 use crate::scheduler::Waker;
 
 /// What the host provides for one NIC.
@@ -21,27 +22,131 @@ pub struct Nic {
     pub mtu: u16,
 }
 
+/// A NIC's channels for its receive queues after the first. Internal to Hardtack's crates.
+pub type RxQueues = heapless::Vec<RxEndpoint<Receiver>, { MAX_MULTIQUEUE as usize - 1 }>;
+
+/// A NIC with a pipe for each receive queue. Its transmit queues share one.
+pub(crate) struct MultiqueueNic {
+    nic: Nic,
+    more: RxQueues,
+    selected: u8,
+}
+
+impl MultiqueueNic {
+    pub fn new(nic: Nic, more: RxQueues) -> Self {
+        Self { nic, more, selected: 0 }
+    }
+
+    fn receiver(&mut self, pair: u8) -> &mut Receiver {
+        let queue = self.more.get_mut(usize::from(pair).wrapping_sub(1));
+        queue.map_or(&mut self.nic.plug.receiver, |queue| &mut queue.pipe)
+    }
+}
+
+type Function = VirtioPci<Net<MultiqueueNic>>;
+
+/// A pair's receive queue and transmit queue (virtio 1.2, 5.1.2).
+fn queues_of(pair: u8) -> [u16; 2] {
+    [Net::<Nic>::RECEIVE, Net::<Nic>::TRANSMIT].map(|which| u16::from(pair) << 1 | which)
+}
+
 pub(crate) struct SwitchPort;
 
 impl VirtioBackend for SwitchPort {
-    type Device = Net<Nic>;
+    type Device = Net<MultiqueueNic>;
 
     /// Wakes the switch if it waits for the frames that were sent, or for the room that was made.
-    fn update(&mut self, net: &mut Net<Nic>, io: &dyn DeviceIo) -> Status {
-        let Nic { plug, switch, .. } = net.backend_mut();
-        if plug.sender.must_wake() | plug.receiver.must_wake() {
-            io.wake(switch);
+    fn update(&mut self, pci: &mut Function, io: &dyn DeviceIo) -> Status {
+        let (now, mut deadline) = (io.now(), Instant::NEVER);
+        let mut must_wake = pci.device_mut().backend_mut().nic.plug.sender.must_wake();
+        for pair in 0..pci.device_mut().pairs() {
+            let [receive, _] = queues_of(pair);
+            must_wake |= pci.device_mut().backend_mut().receiver(pair).must_wake();
+            if pci.is_server_of(receive) {
+                deadline = deadline.min(pci.device_mut().deadline_of(pair, now));
+            }
         }
-        Status { deadline: net.deadline(io.now()), ..Status::IDLE }
+        if must_wake {
+            io.wake(&pci.device_mut().backend_mut().nic.switch);
+        }
+        Status { deadline, ..Status::IDLE }
     }
 
-    fn poll(&mut self, pci: &mut VirtioPci<Net<Nic>>, _: PollReason, io: &dyn DeviceIo) {
-        pci.device_mut().waiting(io.now()).for_each(|queue| pci.wake(queue));
+    /// Only one vCPU hears of room to send, so it wakes every queue that waits for that.
+    fn poll(&mut self, pci: &mut Function, _: PollReason, io: &dyn DeviceIo) {
+        let now = io.now();
+        for pair in 0..pci.device_mut().pairs() {
+            let [receive, transmit] = queues_of(pair);
+            let listener = pci.device_mut().backend_mut().receiver(pair).listener(0);
+            let is_own = pci.acts_for(listener) || pci.is_server_of(receive);
+            for queue in is_own.then_some(receive).into_iter().chain([transmit]) {
+                if pci.device_mut().is_waiting(queue, now) {
+                    pci.wake(queue);
+                }
+            }
+        }
+    }
+
+    fn serve(&mut self, pci: &mut Function, queue: u16, io: &dyn DeviceIo) {
+        let (pair, owner) = (low8((queue >> 1).into()), owner(pci, queue, io));
+        let net = pci.device_mut();
+        if pair < net.pairs() && queue == queues_of(pair)[0] {
+            net.backend_mut().receiver(pair).set_listener(0, owner);
+        } else if pair < net.pairs() {
+            net.backend_mut().nic.plug.sender.set_listener(owner);
+        }
+        serve(pci, io);
     }
 
     /// The switch then forgets what it learnt in the last boot.
-    fn reset(&mut self, net: &mut Net<Nic>, _: &PowerOn) {
-        net.backend_mut().plug.state.boots.fetch_add(1, Ordering::Release);
+    fn reset(&mut self, net: &mut Self::Device, _: &PowerOn) {
+        net.backend_mut().nic.plug.state.boots.fetch_add(1, Ordering::Release);
+    }
+}
+
+impl NetBackend for MultiqueueNic {
+    const RECORD: usize = Nic::RECORD;
+
+    fn send(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        self.nic.send(len, fill)
+    }
+
+    fn peek(&mut self) -> Option<&[u8]> {
+        self.receiver(self.selected).peek().map(|record| &*record)
+    }
+
+    fn pop(&mut self) {
+        self.receiver(self.selected).pop();
+    }
+
+    fn note_overrun(&mut self) {
+        self.nic.note_overrun();
+    }
+
+    fn expect(&mut self, features: Features) {
+        self.nic.expect(features);
+    }
+
+    fn max_pairs(&self) -> u8 {
+        low8(self.more.len() as u64).saturating_add(1)
+    }
+
+    /// A queue that comes into use drops the frames that were left when it last went out of use.
+    fn set_pairs(&mut self, pairs: u8) {
+        for (pair, RxEndpoint { pipe, is_enabled }) in (1..=u8::MAX).zip(&mut self.more) {
+            if pair < pairs && !is_enabled.load(Ordering::Relaxed) {
+                while pipe.pop() {}
+            }
+            is_enabled.store(pair < pairs, Ordering::Release);
+        }
+    }
+
+    fn select(&mut self, pair: u8) {
+        self.selected = pair;
     }
 }
 

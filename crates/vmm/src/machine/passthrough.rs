@@ -43,9 +43,10 @@ pub trait Retarget: Sync {
 }
 
 /// What a guest has of the machine's PCI functions. Internal to Hardtack's crates.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Passed {
     /// It asks for none.
+    #[default]
     None,
     /// It cannot have one of them, and so never starts.
     Refused,

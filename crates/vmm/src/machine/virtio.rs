@@ -15,15 +15,15 @@ pub(crate) trait VirtioBackend: Send + 'static {
     type Device: Device + Send;
 
     /// The transport fills in the interrupt level, and whether a queue has work.
-    fn update(&mut self, _device: &mut Self::Device, _io: &dyn DeviceIo) -> Status {
+    fn update(&mut self, _pci: &mut VirtioPci<Self::Device>, _io: &dyn DeviceIo) -> Status {
         Status::IDLE
     }
 
     /// Wakes the queues that have work, for any reason but [`PollReason::Work`].
     fn poll(&mut self, _: &mut VirtioPci<Self::Device>, _: PollReason, _: &dyn DeviceIo) {}
 
-    /// Answers [`PollReason::Work`].
-    fn serve(&mut self, pci: &mut VirtioPci<Self::Device>, io: &dyn DeviceIo) {
+    /// Answers [`PollReason::Work`], with a slice for `_queue`.
+    fn serve(&mut self, pci: &mut VirtioPci<Self::Device>, _queue: u16, io: &dyn DeviceIo) {
         serve(pci, io);
     }
 
@@ -35,11 +35,16 @@ pub(crate) trait VirtioBackend: Send + 'static {
     fn reset(&mut self, _device: &mut Self::Device, _power_on: &PowerOn) {}
 }
 
-/// Gives up to two queues a slice each, so that neither of a NIC's directions waits for the other.
+/// Gives the caller's next queue a slice.
 pub(crate) fn serve<D: Device>(pci: &mut VirtioPci<D>, io: &dyn DeviceIo) {
-    for _ in 0..D::QUEUES.min(2) {
-        let _reported_by_update = pci.serve(io.memory(), &mut msi_sender(io));
-    }
+    let _reported_by_update = pci.serve(io.memory(), &mut msi_sender(io));
+}
+
+/// The vCPU that is to take a service's signals for `queue`: the one that the queue interrupts,
+/// which then needs no IPI for that, or else the BSP.
+pub(crate) fn owner<D: Device>(pci: &VirtioPci<D>, queue: u16, io: &dyn DeviceIo) -> u8 {
+    let message = pci.message(queue).filter(|_| io.config().cpus > 1);
+    message.and_then(|message| io.target(message)).unwrap_or(0)
 }
 
 pub(crate) struct VirtioFunction<B: VirtioBackend> {
@@ -53,6 +58,7 @@ impl<B: VirtioBackend> BusDevice for VirtioFunction<B> {
     }
 
     fn write(&mut self, offset: u64, width: Width, value: u64, io: &dyn DeviceIo) {
+        self.pci.set_caller(io.acts_for());
         self.pci.write_bar(offset, width, value, &mut msi_sender(io));
     }
 
@@ -61,6 +67,7 @@ impl<B: VirtioBackend> BusDevice for VirtioFunction<B> {
     }
 
     fn write_config(&mut self, register: u16, width: Width, value: u64, io: &dyn DeviceIo) {
+        self.pci.set_caller(io.acts_for());
         self.pci.write_config(register, width, value, &mut msi_sender(io));
     }
 
@@ -69,14 +76,21 @@ impl<B: VirtioBackend> BusDevice for VirtioFunction<B> {
     }
 
     fn update(&mut self, io: &dyn DeviceIo) -> Status {
-        let status = self.backend.update(self.pci.device_mut(), io);
+        self.pci.set_caller(io.acts_for());
+        let status = self.backend.update(&mut self.pci, io);
         Status { irq: self.pci.intx(), has_work: self.pci.has_work(), ..status }
     }
 
     fn poll(&mut self, reason: PollReason, io: &dyn DeviceIo) -> Result<(), StopReason> {
-        match reason {
-            PollReason::Work => self.backend.serve(&mut self.pci, io),
-            _ => self.backend.poll(&mut self.pci, reason, io),
+        self.pci.set_caller(io.acts_for());
+        if reason != PollReason::Work {
+            self.backend.poll(&mut self.pci, reason, io);
+            return Ok(());
+        }
+        // Two queues get a slice each, so that neither of a NIC's directions waits for the other.
+        for _ in 0..B::Device::QUEUES.min(2) {
+            let Some(queue) = self.pci.next_queue() else { break };
+            self.backend.serve(&mut self.pci, queue, io);
         }
         Ok(())
     }

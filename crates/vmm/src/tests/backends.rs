@@ -6,11 +6,12 @@ mod network {
     use std::time::Duration;
 
     use hardtack_manifest::layout::slot::FIRST_NIC;
-    use hardtack_sync::{NetChannel, NetEndpoint};
-    use hardtack_types::Instant;
+    use hardtack_sync::{NetChannel, NetEndpoint, RxChannel};
+    use hardtack_types::{GuestPhysAddr, GuestRam, Instant};
+    use zerocopy::FromZeros;
 
-    use crate::Nic;
     use crate::tests::rig::{IO_CPU, Rig, waker};
+    use crate::{Nic, Parts, Passed, RxQueues, Signal};
 
     fn with_nic() -> (Rig, NetEndpoint, crate::Waker) {
         let (mut ours, switch) = (None, waker(IO_CPU));
@@ -45,6 +46,36 @@ mod network {
         assert_eq!((rig.completed(0), rig.timer().as_nanos() / 1000), (1, 100));
         rig.wait(pause);
         assert_eq!(rig.timer(), Instant::NEVER);
+    }
+
+    #[test]
+    fn a_frame_is_received_by_the_vcpu_that_its_queue_interrupts() {
+        let (guest_end, mut second) = Box::leak(Box::new(RxChannel::new_zeroed())).split();
+        let add_nic = |parts: &mut Parts, arena: &mut hardtack_mmu::Arena| {
+            let (plug, _) = arena.zeroed::<NetChannel>().unwrap().split();
+            parts.nics.extend([Nic { plug, switch: waker(IO_CPU), mac: [2; 6], mtu: 1500 }]);
+            parts.config.cpus = 2;
+        };
+        let queues = &mut [RxQueues::from_iter([guest_end])];
+        let mut rig = Rig::build(
+            add_nic,
+            |_, _, _| Passed::None,
+            crate::Extras { rx_queues: queues, ..Default::default() },
+        );
+        rig.settle();
+        rig.enable_both_vcpus().on(0).start_virtio_with(FIRST_NIC, 5, 1 << 17 | 1 << 22);
+        rig.aim(FIRST_NIC, 2, 1, 0x41);
+        rig.guest.memory().write(GuestPhysAddr(0x2_0000), &[4, 0, 2, 0]).unwrap();
+        rig.submit(FIRST_NIC, 4, &[(0x2_0000, 4, false), (0x2_0004, 1, true)]);
+        assert!(second.is_enabled.load(Ordering::Relaxed));
+        rig.submit(FIRST_NIC, 2, &[(0x3_0000, 2048, true)]);
+
+        assert_eq!(second.pipe.send(1500, |_| Ok::<_, ()>(())), Ok(true));
+        assert_eq!(rig.signal(Signal::Network, second.pipe.notify(1)), 0b10);
+        rig.on(1).step();
+        assert_eq!((rig.completed(2), rig.on(1).interrupts()), (1, vec![0x41]));
+        let timers = [0, 1].map(|vcpu| rig.on(vcpu).timer() != Instant::NEVER);
+        assert_eq!(timers, [false, true], "it keeps the deadline of the moderation too");
     }
 }
 
@@ -103,6 +134,38 @@ mod storage {
         let waiting = "web: waiting for a disk to finish its requests\n";
         assert_eq!(rig.log(), format!("web stopped: reboot (port 0xcf9)\n{waiting}"));
         service.complete(&mut rig, true);
+        assert_eq!(rig.log(), "web restarted\n");
+    }
+
+    /// Likewise, with two vCPUs. The second has asked, on a queue that interrupts it.
+    fn reading_on_a_second_queue() -> (Rig, BlockServiceEnd) {
+        let mut service = None;
+        let mut rig = Rig::boot(|parts, arena| {
+            add_partition(parts);
+            (service, parts.config.cpus) = (Some(BlockServiceEnd::connect(parts, arena)), 2);
+        });
+        rig.enable_both_vcpus().start_virtio_with(FIRST_DISK, 2, 1 << 12);
+        rig.aim(FIRST_DISK, 1, 1, 0x41);
+        rig.submit(FIRST_DISK, 1, &[(0x2_0000, 16, false), (0x3_0000, 513, true)]);
+        (rig, service.unwrap())
+    }
+
+    #[test]
+    fn a_completion_is_taken_by_the_vcpu_that_its_queue_interrupts() {
+        let (mut rig, mut service) = reading_on_a_second_queue();
+        assert_eq!(service.answer(&mut rig, true).1, 0b10);
+        rig.on(1).step();
+        assert_eq!((rig.completed(1), rig.on(1).interrupts()), (1, vec![0x41]));
+    }
+
+    #[test]
+    fn the_bsp_hears_of_another_vcpus_completion_that_a_reboot_waits_for() {
+        let (mut rig, mut service) = reading_on_a_second_queue();
+        rig.port_out(0xcf9, Width::Byte, 6);
+        rig.settle();
+        assert!(rig.log().ends_with("waiting for a disk to finish its requests\n"));
+        assert_eq!(service.answer(&mut rig, true).1, 0b01);
+        rig.settle();
         assert_eq!(rig.log(), "web restarted\n");
     }
 

@@ -1,14 +1,12 @@
 //! Stands in for the block service.
 
-use std::sync::atomic::Ordering;
-
 use hardtack_mmu::{Arena, Dma};
 use hardtack_sync::{Pipe, Receiver, Sender};
-use hardtack_vdev::disk::remote::{Completion, Geometry, Limits, Op, Request};
+use hardtack_vdev::disk::remote::{Completion, Geometry, Limits, Op, Request, TAG_QUEUE_SHIFT};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::rig::{IO_CPU, Rig, waker};
-use crate::{BlockChannel, Parts};
+use crate::{BlockChannel, Parts, Signal};
 
 pub struct BlockServiceEnd {
     requests: Receiver,
@@ -33,14 +31,19 @@ impl BlockServiceEnd {
 
     /// Completes the oldest request, and returns what it was.
     pub fn complete(&mut self, rig: &mut Rig, succeeded: bool) -> Op {
+        let (op, _) = self.answer(rig, succeeded);
+        rig.settle();
+        op
+    }
+
+    /// Likewise, but runs no vCPU. Also returns the mask of those that it signalled.
+    pub fn answer(&mut self, rig: &mut Rig, succeeded: bool) -> (Op, u64) {
         let (request, _) = Request::try_read_from_prefix(self.requests.peek().unwrap()).unwrap();
         self.requests.pop();
         let completion = Completion { tag: request.tag, succeeded };
         let fill = |to: &mut [u8]| completion.write_to(to).map_err(drop);
         assert_eq!(self.completions.send(size_of::<Completion>(), fill), Ok(true));
-        rig.channel.storage.store(true, Ordering::Release);
-        let _first_ring = rig.wakers[0].bell.ring();
-        rig.settle();
-        request.op
+        let vcpus = self.completions.notify(1 << (request.tag.get() >> TAG_QUEUE_SHIFT));
+        (request.op, rig.signal(Signal::Storage, vcpus))
     }
 }

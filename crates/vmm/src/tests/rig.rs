@@ -13,7 +13,8 @@ use hardtack_types::{GuestPhysAddr, GuestRam, Instant, MIB, Width, high32, low32
 use super::fake::{self, FakeBackend, FakeFormat, FakeHost, FakePlatform, FakeVcpu};
 use crate::hypercall::{Call, FIRST, Hypercalls};
 use crate::{
-    Context, ControlChannel, DeviceTask, Guest, Parts, Passed, Poll, Task, VcpuTask, Waker,
+    Context, ControlChannel, DeviceTask, Extras, Guest, Parts, Passed, Poll, Signal, Task,
+    VcpuTask, Waker,
 };
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -70,21 +71,22 @@ impl Rig {
         adjust: impl FnOnce(&mut Parts, &mut Arena),
         pass: impl FnOnce(&FramePool, &mut GuestMemory, &[Waker]) -> Passed,
     ) -> Self {
-        Self::build(adjust, pass, None)
+        Self::build(adjust, pass, Extras::default())
     }
 
     /// A guest with direct interrupts, at its first instruction.
     pub fn direct(adjust: impl FnOnce(&mut Parts, &mut Arena)) -> Self {
-        let mut rig = Self::build(adjust, |_, _, _| Passed::None, Some(waker(IO_CPU)));
+        let extras = Extras { device_task: Some(waker(IO_CPU)), ..Extras::default() };
+        let mut rig = Self::build(adjust, |_, _, _| Passed::None, extras);
         rig.settle();
         assert_eq!(rig.log(), "web started\n");
         rig
     }
 
-    fn build(
+    pub fn build(
         adjust: impl FnOnce(&mut Parts, &mut Arena),
         pass: impl FnOnce(&FramePool, &mut GuestMemory, &[Waker]) -> Passed,
-        device_task: Option<Waker>,
+        extras: Extras,
     ) -> Self {
         let pool = FramePool::over(vec![0; 8 << 20].leak());
         let (arena, host) = (&mut Arena::new(&pool), Arc::default());
@@ -108,7 +110,7 @@ impl Rig {
         let count = parts.config.cpus;
         let wakers = Vec::from_iter((0..count.into()).map(waker));
         let passed = pass(&pool, &mut parts.memory, &wakers);
-        let guest = Guest::with_hardware(arena, parts, &wakers, passed, device_task).unwrap();
+        let guest = Guest::with_extras(arena, parts, &wakers, Extras { passed, ..extras }).unwrap();
         let context = || {
             let (platform, plan, until) = (FakePlatform::new(&host), fake::plan(), Instant::NEVER);
             // On a shared CPU, a task returns after each turn of its outer loop.
@@ -248,6 +250,20 @@ impl Rig {
         self.on(1)
     }
 
+    /// Starts vCPU 1 too, and turns interrupts on for both.
+    pub fn enable_both_vcpus(&mut self) -> &mut Self {
+        self.on(0).enable_interrupts().start_second_vcpu().enable_interrupts()
+    }
+
+    /// Does what a service does for the mask of `vcpus`, and returns that mask.
+    pub fn signal(&mut self, signal: Signal, vcpus: u64) -> u64 {
+        for vcpu in (0..self.wakers.len()).filter(|vcpu| vcpus >> vcpu & 1 != 0) {
+            self.channel.flag(signal, vcpu).store(true, std::sync::atomic::Ordering::Release);
+            let _first_ring = self.wakers[vcpu].bell.ring();
+        }
+        vcpus
+    }
+
     /// Takes the interrupts that the current vCPU has had.
     pub fn interrupts(&mut self) -> Vec<u8> {
         self.settle();
@@ -268,8 +284,23 @@ impl Rig {
 
     /// Sets a virtio device up as a driver would, with queues of 4 descriptors and INTx.
     pub fn start_virtio(&mut self, slot: u8, queues: u64) {
+        self.start_virtio_with(slot, queues, 0);
+    }
+
+    /// Has `queue` of a virtio device send `vector` to `vcpu`, by MSI-X.
+    pub fn aim(&mut self, slot: u8, queue: u64, vcpu: u64, vector: u64) {
+        self.store(config_space(slot) + 0x42, Width::Word, 0x8000);
+        for (offset, value) in [(0, 0xfee0_0000 | vcpu << 12), (8, vector), (12, 0)] {
+            self.store(bar(slot) + 0x3000 + 16 * queue + offset, Width::Dword, value);
+        }
+        [22, 26].into_iter().for_each(|at| self.store(bar(slot) + at, Width::Word, queue));
+    }
+
+    /// Like [`Self::start_virtio`], with the device's own `features`.
+    pub fn start_virtio_with(&mut self, slot: u8, queues: u64, features: u64) {
         self.store(config_space(slot) + 4, Width::Word, 0b110);
         let mut set = |offset, width, value| self.store(bar(slot) + offset, width, value);
+        set(12, Width::Dword, features);
         set(8, Width::Dword, 1);
         set(12, Width::Dword, 1);
         set(20, Width::Byte, 0b1011);

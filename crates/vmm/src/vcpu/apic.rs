@@ -34,7 +34,7 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         mailbox.take_vectors(|vector, level| {
             self.state.lapic.accept(vector, if level { Trigger::Level } else { Trigger::Edge });
         });
-        if self.state.is_bsp() && !self.state.is_direct() {
+        if !self.state.is_direct() {
             let result = self.bus().take_host_events();
             self.stop_on_error(result);
         }

@@ -92,7 +92,7 @@ impl VcpuState {
             nmis: 0,
             nmi_backoff: 0,
             offering_extint: false,
-            bus: BusState { machine, vcpu, clock: Clock::new(1, 0), pending },
+            bus: BusState { machine, vcpu, clock: Clock::new(1, 0), pending, acts_for: 1 << index },
             outer_due: Instant::NEVER,
             paravirt: PvState::default(),
             traces_left: 16,

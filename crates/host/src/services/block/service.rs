@@ -9,7 +9,7 @@ use hardtack_platform::{Cpu, DISK_BELL, Machine, say};
 use hardtack_storage::{BOUNCE_SLOTS, Claim, Client, Grant, IO_CHUNK, Limits, Pipes};
 use hardtack_sync::{Doorbell, Receiver, Sender};
 use hardtack_types::{Instant, PAGE_SIZE};
-use hardtack_vmm::{BlockChannel, BuildError, Poll, Waker};
+use hardtack_vmm::{BlockChannel, BuildError, Poll, Signal, Waker};
 
 use super::drives::{self, Drives, WantedDisk};
 use super::grants::{Granted, grant, has_all_disks};
@@ -175,10 +175,9 @@ impl Service for BlockService {
         DISK_BELL.answer();
         for drive in &mut self.drives {
             let now = cpu.host_time();
-            due = due.min(drive.scheduler.poll(now, &mut |guest| {
-                if let Some(GuestHandle { channel, bsp }) = self.guests.get(guest) {
-                    channel.storage.store(true, Ordering::Release);
-                    bsp.wake(cpu);
+            due = due.min(drive.scheduler.poll_vcpus(now, &mut |guest, vcpus| {
+                if let Some(guest) = self.guests.get(guest) {
+                    guest.signal(Signal::Storage, vcpus, cpu);
                 }
             }));
             if let Some(why) = drive.scheduler.trouble().take_if(|_| now >= drive.quiet_until) {

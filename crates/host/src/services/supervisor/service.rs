@@ -65,9 +65,9 @@ impl Service for SupervisorService {
                     return log.write(format_args!("{cause}: guests have {grace} s to shut down"));
                 }
             };
-            if let Some(GuestHandle { channel, bsp }) = guests.get(guest) {
-                request(channel);
-                bsp.wake(cpu);
+            if let Some(guest) = guests.get(guest) {
+                request(guest.channel);
+                guest.wake(cpu);
             }
         };
         let (guests, due) =

@@ -8,6 +8,8 @@ use super::*;
 use crate::virtio::driver::*;
 
 const F_MERGE: u64 = 1 << 15;
+const F_CTRL_VQ: u64 = 1 << 17;
+const F_MQ: u64 = 1 << 22;
 
 #[derive(Default)]
 struct MockBackend {
@@ -16,6 +18,16 @@ struct MockBackend {
     arrived: VecDeque<Vec<u8>>,
     overruns: usize,
     features: u128,
+    /// The records for each receive queue after the first.
+    more: Vec<VecDeque<Vec<u8>>>,
+    selected: usize,
+    pairs: u8,
+}
+
+impl MockBackend {
+    fn records(&mut self) -> &mut VecDeque<Vec<u8>> {
+        self.more.get_mut(self.selected.wrapping_sub(1)).unwrap_or(&mut self.arrived)
+    }
 }
 
 impl NetBackend for MockBackend {
@@ -35,11 +47,11 @@ impl NetBackend for MockBackend {
     }
 
     fn peek(&mut self) -> Option<&[u8]> {
-        self.arrived.front().map(Vec::as_slice)
+        self.records().front().map(Vec::as_slice)
     }
 
     fn pop(&mut self) {
-        self.arrived.pop_front();
+        self.records().pop_front();
     }
 
     fn note_overrun(&mut self) {
@@ -48,6 +60,18 @@ impl NetBackend for MockBackend {
 
     fn expect(&mut self, features: Features) {
         self.features = features.bits().to_ne();
+    }
+
+    fn max_pairs(&self) -> u8 {
+        u8::try_from(self.more.len() + 1).unwrap()
+    }
+
+    fn set_pairs(&mut self, pairs: u8) {
+        self.pairs = pairs;
+    }
+
+    fn select(&mut self, pair: u8) {
+        self.selected = pair.into();
     }
 }
 
@@ -161,4 +185,81 @@ fn frames_wait_for_room_and_leave_in_order() {
     backend(&mut nic).is_full = false;
     notify_from_backend(&mut nic, 0);
     assert_eq!((nic.used_index(), &backend(&mut nic).sent[..]), (2, &[record(100), vec![]][..]));
+}
+
+/// A NIC that offers three pairs, whose driver has enabled all seven queues.
+fn multiqueue_nic(features: u64) -> Nic {
+    let backend = MockBackend { more: vec![VecDeque::new(); 2], ..MockBackend::default() };
+    Driver::open(Net::new(backend, [2; 6], 1500), features, 0..7)
+}
+
+/// Sends a command on `queue`, and returns the answer.
+fn command(nic: &mut Nic, queue: u64, bytes: &[u8]) -> u8 {
+    nic.ram.put(DATA, &[&[0xff], bytes].concat());
+    nic.submit_to(queue, &[(DATA + 1, bytes.len().try_into().unwrap(), 0), (DATA, 1, WRITE)]);
+    nic.run();
+    nic.ram.get(DATA, 1)[0]
+}
+
+#[test]
+fn only_a_nic_with_several_pairs_offers_them() {
+    let offer = |mut nic: Nic| {
+        nic.set_common(0, Width::Dword, 0);
+        let features = nic.common(4, Width::Dword) & (F_CTRL_VQ | F_MQ);
+        (features, nic.common(18, Width::Word), nic.get(4, 8, Width::Word))
+    };
+    assert_eq!(offer(nic(0, 4)), (0, 2, 0));
+    assert_eq!(offer(multiqueue_nic(0)), (F_CTRL_VQ | F_MQ, 7, 3));
+}
+
+#[test]
+fn the_control_queue_takes_a_count_of_pairs_and_nothing_else() {
+    let nic = &mut multiqueue_nic(F_CTRL_VQ | F_MQ);
+    assert_eq!((command(nic, 6, &[4, 0, 3, 0]), backend(nic).pairs), (0, 3));
+    for refused in
+        [&[4, 0, 0, 0][..], &[4, 0, 4, 0], &[4, 0, 2, 1], &[4, 1, 2, 0], &[0, 0, 2, 0], &[4]]
+    {
+        assert_eq!((command(nic, 6, refused), backend(nic).pairs), (1, 3), "{refused:?}");
+    }
+    nic.submit_to(6, &[(DATA, 4, 0)]);
+    nic.run();
+    assert_eq!(nic.pci.fault(), Some(Fault::TooShort));
+    nic.pci.reset();
+    assert_eq!(backend(nic).pairs, 1);
+}
+
+#[test]
+fn without_multiqueue_the_control_queue_follows_the_first_pair() {
+    let nic = &mut multiqueue_nic(F_CTRL_VQ);
+    assert_eq!([6, 2].map(|queue| command(nic, queue, &[4, 0, 2, 0])), [0xff, 1]);
+}
+
+#[test]
+fn each_pair_in_use_has_its_own_frames_and_its_own_moderation() {
+    let nic = &mut multiqueue_nic(F_CTRL_VQ | F_MQ);
+    let deliver = |nic: &mut Nic, pair: usize, len| {
+        backend(nic).more[pair - 1].push_back(record(len));
+        nic.submit_to(2 * pair as u64, &[(DATA + 0x1000, 2000, WRITE)]);
+        notify_from_backend(nic, 0);
+        [0, 2, 4].map(|queue| nic.used_of(queue))
+    };
+    assert_eq!(deliver(nic, 1, 100), [0, 0, 0], "only the first pair is in use at first");
+    backend(nic).more[0].clear();
+    command(nic, 6, &[4, 0, 3, 0]);
+    assert_eq!(deliver(nic, 1, 1500), [0, 1, 0]);
+    assert_eq!(deliver(nic, 1, 100), [0, 1, 0]);
+    assert_eq!(deliver(nic, 2, 100), [0, 1, 1]);
+    command(nic, 6, &[4, 0, 2, 0]);
+    assert_eq!(deliver(nic, 2, 100), [0, 1, 1]);
+}
+
+#[test]
+fn a_sent_frame_tells_the_switch_its_pair() {
+    let nic = &mut multiqueue_nic(F_CTRL_VQ | F_MQ);
+    nic.ram.put(DATA, &record(100));
+    nic.submit_to(5, &[(DATA, 100, 0)]);
+    nic.run();
+    let mut expected = record(100);
+    expected[10..12].copy_from_slice(&[2, 0]);
+    assert_eq!(backend(nic).sent, [expected]);
 }

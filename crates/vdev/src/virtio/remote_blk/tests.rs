@@ -289,3 +289,96 @@ fn a_reset_ends_polling() {
     let polling = rig.pci.device_mut().polling_mut();
     assert_eq!((polling.begin_pass(), polling.deadline()), (false, Instant::NEVER));
 }
+
+/// A disk of a guest with `vcpus`, whose driver uses all its queues.
+fn multiqueue(vcpus: u8) -> Rig {
+    const F_MQ: u64 = 1 << 12;
+    let geometry = Geometry { size: 16 << 20, sector: 512, read_only: false, discards: true };
+    let disk = RemoteBlk::new(MockBackend::default(), geometry, NVME, b"data").for_vcpus(vcpus);
+    Driver::open(disk, F_FLUSH | F_MQ, 0..vcpus.min(8).into())
+}
+
+fn read_on(rig: &mut Rig, queue: u64, count: usize) {
+    let buffers = [(HEADER, 16, 0), (DATA, 512, WRITE), (STATUS, 1, WRITE)];
+    (0..count).for_each(|_| rig.submit_to(queue, &buffers));
+    rig.run();
+}
+
+/// The queue that each request in flight names.
+fn queues_in_flight(rig: &mut Rig) -> Vec<u16> {
+    backend(rig).in_flight.iter().map(|(request, _)| request.tag.get() >> TAG_QUEUE_SHIFT).collect()
+}
+
+/// Completes the oldest request, and wakes only its queue, as the block service does.
+fn complete_oldest(rig: &mut Rig) {
+    let (Request { tag, .. }, _) = backend(rig).in_flight.remove(0);
+    backend(rig).completions.push_back(Completion { tag, succeeded: true });
+    rig.pci.wake(tag.get() >> TAG_QUEUE_SHIFT);
+    rig.run();
+}
+
+#[test]
+fn there_is_a_queue_for_each_vcpu_up_to_eight() {
+    let counts = |mut rig: Rig| [rig.common(18, Width::Word), rig.get(4, 34, Width::Word)];
+    assert_eq!(counts(start(0, 512, NVME)), [1, 0]);
+    assert_eq!([2, 64].map(multiqueue).map(counts), [[2, 2], [8, 8]]);
+}
+
+#[test]
+fn a_request_ends_on_its_own_queue_whichever_pass_takes_its_completion() {
+    let rig = &mut multiqueue(8);
+    read_on(rig, 7, 1);
+    assert_eq!((queues_in_flight(rig), complete(rig, 0, true)), (vec![7], 0));
+    assert_eq!([rig.used_of(0), rig.used_of(7)], [0, 0]);
+    rig.pci.wake(7);
+    rig.run();
+    assert_eq!([rig.used_of(0), rig.used_of(7)], [0, 1]);
+}
+
+#[test]
+fn a_deep_queue_leaves_room_for_the_others_and_comes_to_share_equally() {
+    let rig = &mut multiqueue(2);
+    let held = |rig: &mut Rig| {
+        [0, 1].map(|queue| queues_in_flight(rig).iter().filter(|&&it| it == queue).count())
+    };
+    read_on(rig, 0, 250);
+    read_on(rig, 1, 250);
+    assert_eq!(held(rig), [56, 8]);
+    for _ in 0..1000 {
+        let queue = queues_in_flight(rig)[0];
+        complete_oldest(rig);
+        read_on(rig, queue.into(), 1);
+    }
+    assert!(held(rig).iter().all(|&count| count >= 24), "{:?}", held(rig));
+}
+
+#[test]
+fn a_queue_that_waited_for_the_commands_from_before_a_reset_is_woken() {
+    let rig = &mut multiqueue(2);
+    read_on(rig, 1, 1);
+    rig.restart(F_FLUSH, 256);
+    submit(rig, IN, 0, &[(DATA, 512, WRITE)]);
+    assert_eq!((rig.pci.device_mut().take_stalled(), queues_in_flight(rig)), (0, vec![1]));
+    complete_oldest(rig);
+    assert_eq!(rig.pci.device_mut().take_stalled(), 0b1);
+}
+
+proptest! {
+    #[test]
+    fn no_queue_is_left_waiting_for_a_signal(bursts in vec_of((0..8u64, 0..30usize, 0..40), 1..8)) {
+        let (rig, mut submitted) = (&mut multiqueue(8), [0; 8]);
+        for (queue, count, completions) in bursts {
+            read_on(rig, queue, count);
+            submitted[to_usize(queue)] += count;
+            for _ in 0..completions {
+                if !backend(rig).in_flight.is_empty() {
+                    complete_oldest(rig);
+                }
+            }
+        }
+        while !backend(rig).in_flight.is_empty() {
+            complete_oldest(rig);
+        }
+        prop_assert_eq!(core::array::from_fn(|queue| usize::from(rig.used_of(queue as u64))), submitted);
+    }
+}
