@@ -48,6 +48,7 @@ const TARGETS: &[(&str, Harness)] = &[
     ("interpreter-state", interpreter::hostile::harness),
     ("paging", paging::harness),
     ("switch", net::fuzz::switch::harness),
+    ("gro", net::fuzz::gro::harness),
     ("guest-nic", net::fuzz::guest_nic::harness),
     ("nat", net::fuzz::nat::harness),
     ("dhcp", net::fuzz::dhcp::harness),

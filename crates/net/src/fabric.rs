@@ -12,7 +12,7 @@ use hardtack_types::{Instant, Random, low8};
 use crate::interface::ARP_TIMEOUT;
 use crate::packet::Packet;
 use crate::report::{DropReason, increment};
-use crate::route::{Hop, Router};
+use crate::route::{HEAD, Hop, Router, Unread, starts_tcp};
 use crate::spec::{Fields, ethernet};
 use crate::switch::{Member, Port, PortTx, Switch, TxClass};
 use crate::syslog::SyslogSender;
@@ -185,37 +185,59 @@ impl Fabric {
     /// Receives from one physical NIC, up to the poll budget. Returns `None` if it ran out of
     /// frames first.
     fn receive(&mut self, index: u8) -> Option<()> {
-        let (router, mut budget) = (&mut self.router, POLL_BUDGET);
-        let Switch { log, now, .. } = router.switch;
+        let mut budget = POLL_BUDGET;
         while budget != 0 {
-            let nic =
-                router.switch.nics.all.get_mut(usize::from(index)).filter(|nic| nic.is_open)?;
-            let mut offload = Offload::default();
-            let len = nic.adapter.nic.receive(&mut offload, self.scratch)?;
+            let nic = self
+                .router
+                .switch
+                .nics
+                .all
+                .get_mut(usize::from(index))
+                .filter(|nic| nic.is_open)?;
+            let (mut offload, head) = (Offload::default(), self.scratch.first_chunk_mut::<HEAD>()?);
+            let peeked = nic.adapter.nic.peek(&mut offload, 0, head);
+            let unread =
+                peeked.filter(|len| (HEAD..=NetChannel::RECORD).contains(len) && starts_tcp(head));
+            let len = match unread {
+                Some(len) => len,
+                None => nic.adapter.nic.receive(&mut offload, self.scratch)?,
+            };
             budget = budget.saturating_sub(len.saturating_add(FRAME_COST));
-            increment(&mut nic.stats.counts.frames);
-
-            let (vlan, frame) =
-                untag(&mut offload, self.scratch.get_mut(..len).unwrap_or_default());
-            let Some(mut packet) = Packet::new(&mut offload, frame) else {
-                nic.note_drop(DropReason::Malformed, format_args!(""), log, now);
-                continue;
-            };
-            let Some(uplink) =
-                router.switch.nics.uplink_on(index, vlan).filter(|_| !packet.is_tagged())
-            else {
-                let nic = router.switch.nics.all.get_mut(usize::from(index))?;
-                nic.note_drop(DropReason::OtherVlan, format_args!(" ({vlan})"), log, now);
-                continue;
-            };
-            let from = Member::Uplink(uplink);
-            let is_group = packet.destination().is_group();
-            let class = if is_group { TxClass::EXTERNAL_BROADCAST } else { TxClass::EXTERNAL };
-            router.switch.learn(uplink, from, &packet);
-            router.route_and_send(uplink, from, class, &mut packet);
-            if packet.is_ipv4_fragment() {
-                router.release_fragments(uplink, from, class, self.scratch);
+            self.accept(index, &mut offload, len, unread.is_some());
+            if unread.is_some() {
+                self.router.switch.nics.all.get_mut(usize::from(index))?.adapter.nic.discard();
             }
+        }
+        Some(())
+    }
+
+    /// Validates and routes a frame of `len` bytes from NIC `index`. It is in the scratch buffer, or
+    /// if it `is_unread` its [`HEAD`] is.
+    fn accept(
+        &mut self,
+        index: u8,
+        offload: &mut Offload,
+        len: usize,
+        is_unread: bool,
+    ) -> Option<()> {
+        let Switch { nics, log, now, .. } = &mut self.router.switch;
+        let (vlan, frame) = untag(offload, self.scratch.get_mut(..len).unwrap_or_default());
+        let unread = is_unread.then_some(Unread { nic: index, tag: len.wrapping_sub(frame.len()) });
+        let (uplink, nic) = (nics.uplink_on(index, vlan), nics.all.get_mut(usize::from(index))?);
+        increment(&mut nic.stats.counts.frames);
+        let Some(mut packet) = Packet::new(offload, frame) else {
+            nic.note_drop(DropReason::Malformed, format_args!(""), log, *now);
+            return None;
+        };
+        let Some(uplink) = uplink.filter(|_| !packet.is_tagged()) else {
+            nic.note_drop(DropReason::OtherVlan, format_args!(" ({vlan})"), log, *now);
+            return None;
+        };
+        let is_group = packet.destination().is_group();
+        let class = if is_group { TxClass::EXTERNAL_BROADCAST } else { TxClass::EXTERNAL };
+        self.router.receive(uplink, class, &mut packet, unread);
+        if packet.is_ipv4_fragment() {
+            self.router.release_fragments(uplink, Member::Uplink(uplink), class, self.scratch);
         }
         Some(())
     }

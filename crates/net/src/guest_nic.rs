@@ -13,7 +13,7 @@ use zerocopy::FromBytes;
 use crate::fabric::MIN_GSO_SIZE;
 use crate::spec::{Fields, ethernet};
 use crate::switch::PortTx;
-use crate::{Nic, NicStatus, Offload, Offloads, QueueLevel, Sink};
+use crate::{Nic, NicStatus, Offload, Offloads, QueueLevel, Sink, receive_by_peeking};
 
 /// The most frames that one record may become: as many as at a switch port. The guest coalesces what
 /// the LAN sends (GRO), so a short record may have a GSO size that a port refuses.
@@ -66,9 +66,18 @@ impl Nic for GuestNic {
     }
 
     fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
-        let len = copy_record(self.receiver.peek()?, offload, into);
+        receive_by_peeking(self, offload, into)
+    }
+
+    fn peek(&mut self, offload: &mut Offload, from: usize, into: &mut [u8]) -> Option<usize> {
+        let frame = split_record(self.receiver.peek()?, offload).unwrap_or_default();
+        let len = into.len().min(frame.tail(from).len());
+        into.get_mut(..len)?.copy_from_slice(frame.tail(from).get(..len)?);
+        Some(frame.len())
+    }
+
+    fn discard(&mut self) {
         self.receiver.pop();
-        Some(len.unwrap_or(0))
     }
 
     fn flush(&mut self) {}
@@ -79,9 +88,9 @@ impl Nic for GuestNic {
     }
 }
 
-/// Splits `record` into its header and its frame, and returns the frame's length. Refuses GSO that
+/// Splits `record` into its header and its frame, and returns the frame. Refuses GSO that
 /// would cost the switch more than a port's can.
-fn copy_record(record: &[u8], offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
+fn split_record<'a>(record: &'a [u8], offload: &mut Offload) -> Option<&'a [u8]> {
     let (header, frame) = Offload::read_from_prefix(record).ok()?;
     if header.is_gso()
         && (frame.len().checked_div(header.gso_size.get().into())? > MAX_SEGMENTS
@@ -89,7 +98,6 @@ fn copy_record(record: &[u8], offload: &mut Offload, into: &mut [u8]) -> Option<
     {
         return None;
     }
-    into.get_mut(..frame.len())?.copy_from_slice(frame);
     *offload = header;
-    Some(frame.len())
+    Some(frame)
 }

@@ -60,6 +60,8 @@ pub use compat::*;
 pub use fabric::{Fabric, Parts};
 #[doc(hidden)]
 pub use guest_nic::GuestNic;
+#[doc(hidden)]
+pub use nic::receive_by_peeking;
 pub use nic::{Adapter, Nic, NicStatus, QueueLevel, Sink};
 pub use offload::{Offload, Offloads};
 pub use report::{Log, NicCounters};

@@ -63,6 +63,18 @@ pub trait Nic: Sink + Send {
     /// Copies the next frame to `into`, and returns its length: zero for one that came damaged.
     fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize>;
 
+    /// Like [`receive`](Self::receive), but leaves the frame where it is, and copies only as much of
+    /// it from byte `from` on as fits. A NIC that cannot do so has no frame to show. Internal to
+    /// Hardtack's crates.
+    #[doc(hidden)]
+    fn peek(&mut self, _offload: &mut Offload, _from: usize, _into: &mut [u8]) -> Option<usize> {
+        None
+    }
+
+    /// Drops the frame that [`peek`](Self::peek) has just shown. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    fn discard(&mut self) {}
+
     /// Tells the hardware of what has been pushed and received.
     fn flush(&mut self);
 
@@ -96,4 +108,15 @@ impl Adapter {
             }
         }
     }
+}
+
+/// [`Nic::receive`] for a NIC that can peek. Internal to Hardtack's crates.
+pub fn receive_by_peeking(
+    nic: &mut dyn Nic,
+    offload: &mut Offload,
+    into: &mut [u8],
+) -> Option<usize> {
+    let len = nic.peek(offload, 0, into)?;
+    nic.discard();
+    Some(if len <= into.len() { len } else { 0 })
 }

@@ -97,7 +97,7 @@ impl Offloads {
 }
 
 /// [`checksum::data`] for long runs. Words of any size give the same sum (RFC 1071, 2).
-fn sum(bytes: &[u8]) -> u16 {
+pub fn sum(bytes: &[u8]) -> u16 {
     let (words, _) = bytes.as_chunks();
     let (blocks, _) = words.as_chunks::<4>();
     let mut total = 0_u128;

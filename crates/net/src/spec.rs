@@ -79,12 +79,14 @@ pub mod tcp {
     pub const WINDOW: usize = 14;
     pub const CHECKSUM: usize = 16;
     pub const HEADER: usize = 20;
+    pub const MAX_HEADER: usize = 60;
 
     pub const FIN: u8 = 1 << 0;
     pub const SYN: u8 = 1 << 1;
     pub const RST: u8 = 1 << 2;
     pub const PSH: u8 = 1 << 3;
     pub const ACK: u8 = 1 << 4;
+    pub const ECE: u8 = 1 << 6;
     pub const CWR: u8 = 1 << 7;
 
     /// Options.

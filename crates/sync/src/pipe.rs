@@ -171,27 +171,9 @@ impl Sender {
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<bool, E> {
-        let cost = Self::cost(len);
-        let skipped = if cost > self.0.until_wrap() { self.0.until_wrap() } else { 0 };
-        let needed = cost.saturating_add(skipped);
-        if needed > self.room() {
-            self.listen();
-            if needed > self.room() {
-                return Ok(false);
-            }
-        }
-        if skipped != 0 {
-            // SAFETY: there is room.
-            unsafe { self.0.window(PREFIX) }.copy_from_slice(&WRAP.to_ne_bytes());
-            self.0.advance(skipped);
-        }
-        // SAFETY: there is room.
-        let record = unsafe { self.0.window(len.wrapping_add(PREFIX)) };
-        let Some((prefix, body)) = record.split_first_chunk_mut() else { return Ok(false) };
-        *prefix = low32(len as u64).to_ne_bytes();
-        fill(body)?;
-        self.0.advance(cost);
-        Ok(true)
+        let Some(record) = self.reserve(len) else { return Ok(false) };
+        fill(record)?;
+        Ok(self.commit(len))
     }
 
     /// Asks to be woken when the receiver has made room. Retry once more before sleeping.
@@ -216,6 +198,48 @@ impl Sender {
     #[doc(hidden)]
     pub fn set_listener(&self, listener: u8) {
         self.0.set_listener(0, listener);
+    }
+}
+
+/// A record that is written in several steps. Internal to Hardtack's crates.
+#[doc(hidden)]
+impl Sender {
+    /// Begins the next record, with `len` bytes. Without room, [listens](Self::listen).
+    pub fn reserve(&mut self, len: usize) -> Option<&mut [u8]> {
+        let cost = Self::cost(len);
+        let skipped = if cost > self.0.until_wrap() { self.0.until_wrap() } else { 0 };
+        let needed = cost.saturating_add(skipped);
+        if needed > self.room() {
+            self.listen();
+            if needed > self.room() {
+                return None;
+            }
+        }
+        if skipped != 0 {
+            // SAFETY: there is room.
+            unsafe { self.0.window(PREFIX) }.copy_from_slice(&WRAP.to_ne_bytes());
+            self.0.advance(skipped);
+        }
+        self.reserved(len)
+    }
+
+    /// The record that has been begun, if it can have `len` bytes where it is.
+    pub fn reserved(&mut self, len: usize) -> Option<&mut [u8]> {
+        self.with_prefix(len).map(|(_, record)| record)
+    }
+
+    /// Queues that record with `len` bytes, and returns whether it could have so many.
+    pub fn commit(&mut self, len: usize) -> bool {
+        let Some((prefix, _)) = self.with_prefix(len) else { return false };
+        *prefix = low32(len as u64).to_ne_bytes();
+        self.0.advance(Self::cost(len));
+        true
+    }
+
+    fn with_prefix(&mut self, len: usize) -> Option<(&mut [u8; PREFIX], &mut [u8])> {
+        (Self::cost(len) <= self.room().min(self.0.until_wrap())).then_some(())?;
+        // SAFETY: there is room.
+        unsafe { self.0.window(len.wrapping_add(PREFIX)) }.split_first_chunk_mut()
     }
 }
 
@@ -336,6 +360,16 @@ mod tests {
         receiver.listen_on(0b10);
         while receiver.pop() {}
         assert_eq!([0b1000_0001, 0b11].map(&mut wakes), [0, 1 << 5]);
+    }
+
+    #[test]
+    fn a_record_grows_in_place_up_to_the_wrap_and_appears_when_it_is_committed() {
+        let (mut sender, mut receiver) = pipe(896);
+        sender.reserve(2).unwrap().fill(1);
+        sender.reserved(124).unwrap()[2..].fill(2);
+        assert!(sender.reserved(125).is_none() && !sender.commit(125) && receiver.is_empty());
+        assert!(sender.commit(4));
+        assert_eq!(receiver.peek().unwrap(), [1, 1, 2, 2]);
     }
 
     #[test]

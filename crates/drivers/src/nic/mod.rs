@@ -9,7 +9,7 @@ use core::time::Duration;
 use hardtack_manifest::network::Mac;
 use hardtack_manifest::pci::Driver;
 use hardtack_mmu::Arena;
-use hardtack_net::{Adapter, Health, Level, Nic, Offload, Offloads, Sink};
+use hardtack_net::{Adapter, Health, Level, Nic, Offload, Offloads, Sink, receive_by_peeking};
 use hardtack_types::Instant;
 
 use crate::platform::{Function, Interrupt};
@@ -92,7 +92,9 @@ trait Hardware: Sink + Send {
     }
 
     /// As for [`Nic`].
-    fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize>;
+    fn peek(&mut self, offload: &mut Offload, from: usize, into: &mut [u8]) -> Option<usize>;
+
+    fn discard(&mut self);
 
     fn flush(&mut self);
 }
@@ -229,7 +231,15 @@ impl<H: Hardware> Nic for MonitoredNic<H> {
     }
 
     fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
-        self.is_running.then(|| self.hardware.receive(offload, into))?
+        receive_by_peeking(self, offload, into)
+    }
+
+    fn peek(&mut self, offload: &mut Offload, from: usize, into: &mut [u8]) -> Option<usize> {
+        self.is_running.then(|| self.hardware.peek(offload, from, into))?
+    }
+
+    fn discard(&mut self) {
+        self.hardware.discard();
     }
 
     fn flush(&mut self) {
@@ -288,9 +298,11 @@ mod tests {
             true
         }
 
-        fn receive(&mut self, _: &mut Offload, _: &mut [u8]) -> Option<usize> {
+        fn peek(&mut self, _: &mut Offload, _: usize, _: &mut [u8]) -> Option<usize> {
             None
         }
+
+        fn discard(&mut self) {}
 
         fn flush(&mut self) {}
     }

@@ -57,6 +57,8 @@ struct BufferedQueue {
     framing: Framing,
     queue: Queue,
     buffers: Dma,
+    /// How many buffers the frame has that was last peeked at.
+    peeked: u16,
 }
 
 fn buffer_at(descriptor: u16) -> usize {
@@ -66,12 +68,12 @@ fn buffer_at(descriptor: u16) -> usize {
 impl BufferedQueue {
     fn new(queue: Queue, arena: &mut Arena) -> Result<Self, Error> {
         let buffers = Dma::new(arena, buffer_at(Queue::SIZE))?;
-        Ok(Self { framing: Framing::MODERN, queue, buffers })
+        Ok(Self { framing: Framing::MODERN, queue, buffers, peeked: 0 })
     }
 
     /// Offers the device every buffer that it does not have.
     fn refill(&mut self) {
-        let Self { framing: Framing { header, is_split }, queue, buffers } = self;
+        let Self { framing: Framing { header, is_split }, queue, buffers, .. } = self;
         // Both descriptors of a split chain lie in the buffer of the first.
         let mut head = None;
         let mut buffer = |number| {
@@ -87,7 +89,7 @@ impl BufferedQueue {
 
     /// Copies a frame into `count` buffers, and adds them as one chain.
     fn send(&mut self, offload: &Offload, parts: &[&[u8]], count: u16) -> Option<u16> {
-        let Self { framing, queue, buffers } = self;
+        let Self { framing, queue, buffers, .. } = self;
         let (mut part, mut parts) = (offload.as_bytes().get(..framing.header)?, parts.iter());
         let mut first_room = framing.is_split.then_some(framing.header);
         let fill = |number| {
@@ -108,26 +110,34 @@ impl BufferedQueue {
         queue.add(count, fill)
     }
 
-    /// Copies the next frame out of its buffers, of which it may have several if the device
-    /// `merges`.
-    fn take(&mut self, merges: bool, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
-        let Self { framing, queue, buffers } = self;
-        let (first, written) = queue.take()?;
+    /// Copies the next frame from byte `from` on out of its buffers, of which it may have several if
+    /// the device `merges`. Returns its whole length, or `None` if it is damaged.
+    fn peek(
+        &mut self,
+        merges: bool,
+        offload: &mut Offload,
+        from: usize,
+        mut into: &mut [u8],
+    ) -> Option<usize> {
+        let Self { framing, queue, buffers, peeked } = self;
+        *peeked = 1;
+        let (first, _) = queue.peek(0)?;
         buffers.read(buffer_at(first), offload.as_mut_bytes().get_mut(..framing.header)?);
-        let more = if merges { offload.buffers.get().saturating_sub(1) } else { 0 };
-        let mut len = Some(0usize);
-        let mut append = |buffer: Option<(u16, u32)>, skipped: usize| {
-            len = len.zip(buffer).and_then(|(len, (number, written))| {
-                let piece = into
-                    .get_mut(len..)?
-                    .get_mut(..(written as usize).min(BUF_LEN).checked_sub(skipped)?)?;
-                buffers.read(buffer_at(number) | skipped, piece);
-                len.checked_add(piece.len())
-            });
-        };
-        append(Some((first, written)), framing.header);
-        (0..more.min(Queue::SIZE)).for_each(|_| append(queue.take(), 0));
-        Some(len.unwrap_or(0))
+        *peeked = if merges { offload.buffers.get().clamp(1, Queue::SIZE) } else { 1 };
+        (0..*peeked).try_fold(0usize, |len, ahead| {
+            let (number, written) = queue.peek(ahead)?;
+            let start = if ahead == 0 { framing.header } else { 0 };
+            let size = (written as usize).min(BUF_LEN).checked_sub(start)?;
+            let skipped = from.saturating_sub(len).min(size);
+            let piece = into.split_off_mut(..size.wrapping_sub(skipped).min(into.len()))?;
+            buffers.read(buffer_at(number).wrapping_add(start).wrapping_add(skipped), piece);
+            len.checked_add(size)
+        })
+    }
+
+    /// Frees the buffers of the frame that was peeked at.
+    fn discard(&mut self) {
+        (0..core::mem::take(&mut self.peeked)).for_each(|_| _ = self.queue.take());
     }
 }
 
@@ -243,8 +253,13 @@ impl Hardware for VirtioNet {
         !self.features.contains(F::STATUS) || status().contains(S::LINK_UP)
     }
 
-    fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
-        self.receive.take(self.features.contains(F::MRG_RXBUF), offload, into)
+    fn peek(&mut self, offload: &mut Offload, from: usize, into: &mut [u8]) -> Option<usize> {
+        let (ring, merges) = (&mut self.receive, self.features.contains(F::MRG_RXBUF));
+        ring.queue.has_used().then(|| ring.peek(merges, offload, from, into).unwrap_or(0))
+    }
+
+    fn discard(&mut self) {
+        self.receive.discard();
     }
 
     fn flush(&mut self) {
@@ -317,7 +332,7 @@ mod tests {
         ring.buffers.write(buffer_at(2) + 10, b"frame");
         ring.queue.complete(2, 15);
         let mut frame = [0; 5];
-        assert_eq!(ring.take(false, &mut Offload::default(), &mut frame), Some(5));
+        assert_eq!(ring.peek(false, &mut Offload::default(), 0, &mut frame), Some(5));
         assert_eq!(&frame, b"frame");
     }
 
@@ -329,23 +344,26 @@ mod tests {
     }
 
     #[test]
-    fn merged_buffers_are_one_frame_and_one_that_is_too_long_or_not_all_there_is_none() {
+    fn merged_buffers_are_one_frame_and_one_that_is_not_all_there_is_none() {
         let (mut ring, mut offload, mut frame) = (ring(), Offload::default(), vec![0; 66_000]);
         ring.refill();
         let mut numbers = (0..Queue::SIZE).rev();
         for (len, claimed, expected) in
-            [(65_549, 33, 65_549), (70_000, 35, 0), (60, 1, 60), (3000, 3, 0)]
+            [(65_549, 33, 65_549), (70_000, 35, 70_000), (60, 1, 60), (3000, 3, 0)]
         {
             let record = record(len, claimed);
             for (piece, number) in record.chunks(BUF_LEN).zip(&mut numbers) {
                 ring.buffers.write(buffer_at(number), piece);
                 ring.queue.complete(number.into(), low32(piece.len() as u64));
             }
-            assert_eq!(ring.take(true, &mut offload, &mut frame), Some(expected));
-            assert!(
-                [offload.as_bytes(), &frame[..expected]].concat() == record[..HEADER + expected]
-            );
-            assert_eq!(ring.take(true, &mut offload, &mut frame), None);
+            for from in [0, 54, BUF_LEN - HEADER, 5000] {
+                assert_eq!(ring.peek(true, &mut offload, from, &mut frame).unwrap_or(0), expected);
+                let wanted = record[HEADER..][..expected].iter().skip(from);
+                assert!(wanted.zip(&frame).all(|(wanted, got)| wanted == got), "{len} from {from}");
+                assert_eq!(offload.as_bytes(), &record[..HEADER]);
+            }
+            ring.discard();
+            assert!(!ring.queue.has_used());
         }
     }
 }

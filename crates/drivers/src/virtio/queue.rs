@@ -161,9 +161,24 @@ impl Queue {
             .then_some((self.doorbell, self.index))
     }
 
+    /// Whether the device is done with any chain that has not been taken.
+    pub fn has_used(&self) -> bool {
+        self.rings.load::<u16>(self.used | INDEX) != self.taken
+    }
+
+    /// What [`take`](Self::take) would return after `ahead` other calls.
+    pub fn peek(&self, ahead: u16) -> Option<(u16, u32)> {
+        (self.rings.load::<u16>(self.used | INDEX).wrapping_sub(self.taken) > ahead)
+            .then_some(())?;
+        let entry = self.entry(self.used, self.taken.wrapping_add(ahead), 8);
+        let [head, written] = self.rings.load::<[u32; 2]>(entry);
+        let head = u16::try_from(head).ok()?;
+        (self.links.get(usize::from(head))?.chain_len != 0).then_some((head, written))
+    }
+
     /// Frees the next chain that the device is done with. Returns its head, and the bytes written.
     pub fn take(&mut self) -> Option<(u16, u32)> {
-        (self.rings.load::<u16>(self.used | INDEX) != self.taken).then_some(())?;
+        self.has_used().then_some(())?;
         let [head, written] = self.rings.load::<[u32; 2]>(self.entry(self.used, self.taken, 8));
         self.taken = self.taken.wrapping_add(1);
         let head = u16::try_from(head).ok()?;

@@ -3,6 +3,7 @@
 mod dns;
 mod fragment;
 mod gateway;
+mod receive;
 mod uplink;
 
 use core::fmt;
@@ -12,6 +13,7 @@ use hardtack_manifest::network::{Ip, Mac, Plan, Trailer};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, Random};
 
+pub use self::receive::{HEAD, Unread, starts_tcp};
 use crate::builder::PacketBuilder;
 use crate::fragments::Fragments;
 use crate::gateway::proxy::{CONNECTIONS, Connection};

@@ -4,6 +4,7 @@
 //! Segments are numbered: first the uplinks, then the networks that are not bridged.
 
 mod fair_queue;
+pub mod gro;
 mod port;
 mod source_guard;
 mod steering;
@@ -24,7 +25,8 @@ pub use self::fair_queue::TokenBucket;
 pub use self::port::{Port, PortTx};
 use self::port::{PortQueue, PortQueues};
 use self::source_guard::{SnoopedLease, SourceGuard, Violation};
-use self::uplink_nic::{UplinkNic, UplinkNics};
+use self::uplink_nic::UplinkNic;
+pub use self::uplink_nic::UplinkNics;
 use crate::builder::PacketBuilder;
 use crate::packet::Packet;
 use crate::report::{DropReason, DropSite, Stats, increment};
@@ -47,6 +49,10 @@ impl TxClass {
 
     pub fn guest(index: u8) -> Self {
         Self(index.saturating_add(3))
+    }
+
+    fn index(self) -> usize {
+        self.0.into()
     }
 }
 
@@ -345,11 +351,11 @@ impl Switch {
     }
 
     /// The queue of `to`. For a port, that is the one that the last packet was steered to.
-    fn queue(&mut self, to: Member, TxClass(class): TxClass) -> Option<Queue<'_>> {
+    fn queue(&mut self, to: Member, class: TxClass) -> Option<Queue<'_>> {
         let (sink, usages, vlan, mtu): (&mut dyn Sink, _, _, _) = match to {
             Member::Port(index) => {
                 let Port { queues, receive_mtu, .. } = self.port(index)?;
-                let PortQueue { tx, usages } = queues.selected();
+                let PortQueue { tx, usages, .. } = queues.selected();
                 (tx, usages, 0, *receive_mtu)
             }
             Member::Uplink(uplink) => {
@@ -359,7 +365,7 @@ impl Switch {
                 (nic.adapter.nic, &mut nic.usages, vlan, mtu)
             }
         };
-        Some(Queue { sink, usage: usages.get_mut(usize::from(class))?, vlan, mtu })
+        Some(Queue { sink, usage: usages.get_mut(class.index())?, vlan, mtu })
     }
 
     /// Queues the segments of `packet` from number `next` on, and returns whether all fitted.
@@ -374,6 +380,7 @@ impl Switch {
             && let Some(port) = self.ports.get_mut(usize::from(index))
         {
             port.queues.steer(packet, self.now);
+            port.queues.selected().release();
         }
         let Some(Queue { sink, usage, vlan, mtu }) = self.queue(to, class) else { return false };
         let Some(offloads) = sink.offloads() else { return false };
@@ -428,8 +435,10 @@ impl Switch {
     /// Notifies the guests and the physical NICs of the frames that have been queued.
     pub fn flush(&mut self, wake: &mut dyn FnMut(u8, u64)) {
         for port in self.ports.iter_mut() {
-            let vcpus =
-                port.queues.iter_mut().fold(0, |all, queue| all | queue.tx.sender.notify(1));
+            let vcpus = port.queues.iter_mut().fold(0, |all, queue| {
+                queue.release();
+                all | queue.tx.sender.notify(1)
+            });
             if vcpus != 0 {
                 wake(port.nic.guest, vcpus);
             }

@@ -9,6 +9,7 @@ use hardtack_types::{Instant, low8};
 use zerocopy::IntoBytes;
 
 use super::fair_queue::{QueueUsage, TokenBucket};
+use super::gro::HeldFrame;
 use super::source_guard::SourceGuard;
 use super::steering::Steering;
 use crate::packet::Packet;
@@ -34,11 +35,14 @@ pub struct PortQueue {
     pub tx: PortTx,
     /// Each traffic class's use of `tx`.
     pub usages: &'static mut [QueueUsage],
+    /// The frame that segments are being joined to. Release it before queueing another.
+    pub held: Option<HeldFrame>,
 }
 
 impl PortQueue {
     pub fn new(arena: &mut Arena, tx: PortTx, classes: usize) -> Result<Self, OutOfMemory> {
-        Ok(Self { tx, usages: arena.collect((0..classes).map(|_| QueueUsage::default()))? })
+        let usages = arena.collect((0..classes).map(|_| QueueUsage::default()))?;
+        Ok(Self { tx, usages, held: None })
     }
 }
 

@@ -9,6 +9,7 @@ mod forwards;
 mod fragments;
 mod frames;
 pub mod fuzz;
+mod gro;
 mod guest_nic;
 mod mtu;
 mod nat;

@@ -89,6 +89,7 @@ pub fn plan(mode: Mode, guests: usize) -> Box<Plan> {
 pub struct NicModel {
     pub is_unplugged: bool,
     pub has_offloads: bool,
+    pub cannot_peek: bool,
     pub promiscuous: Option<bool>,
     pub arrived: VecDeque<([u8; 12], Vec<u8>)>,
     pub queued: VecDeque<([u8; 12], Vec<u8>)>,
@@ -146,6 +147,18 @@ impl Nic for MockNic {
         *offload = Offload::read_from_bytes(&header).unwrap();
         into[..frame.len()].copy_from_slice(&frame);
         Some(frame.len())
+    }
+
+    fn peek(&mut self, offload: &mut Offload, from: usize, into: &mut [u8]) -> Option<usize> {
+        let model = self.0.lock().unwrap();
+        let (header, frame) = model.arrived.front().filter(|_| !model.cannot_peek)?;
+        *offload = Offload::read_from_bytes(header).unwrap();
+        into.iter_mut().zip(frame.iter().skip(from)).for_each(|(to, &byte)| *to = byte);
+        Some(frame.len())
+    }
+
+    fn discard(&mut self) {
+        self.0.lock().unwrap().arrived.pop_front().unwrap();
     }
 
     fn flush(&mut self) {}

@@ -194,6 +194,17 @@ impl Sink for Intel {
     }
 }
 
+impl Intel {
+    /// The length, the status and the errors of the oldest receive descriptor, once it is done.
+    fn received(&self) -> Option<(usize, u8, u8)> {
+        let (([low, high, _, _, status, errors, ..], false)
+        | ([status, _, _, errors, low, high, ..], true)) =
+            (self.receive.oldest()?.to_le_bytes(), self.chip.is_advanced());
+        let len = usize::from(u16::from_le_bytes([low, high]));
+        (status & descriptor::DD != 0).then_some((len, status, errors))
+    }
+}
+
 impl Hardware for Intel {
     fn start(&mut self, promiscuous: bool) -> Result<(), &'static str> {
         let chip = &self.chip;
@@ -290,25 +301,25 @@ impl Hardware for Intel {
         self.warning.take()
     }
 
-    fn receive(&mut self, offload: &mut Offload, into: &mut [u8]) -> Option<usize> {
-        let ring = &mut self.receive;
-        let (len, status, errors) = match (ring.oldest()?.to_le_bytes(), self.chip.is_advanced()) {
-            ([low, high, _, _, status, errors, ..], false)
-            | ([status, _, _, errors, low, high, ..], true) => {
-                (usize::from(u16::from_le_bytes([low, high])), status, errors)
-            }
-        };
-        (status & descriptor::DD != 0).then_some(())?;
-        let at = ring::buffer(ring.next_to_clean);
-        ring.next_to_clean = ring.next_to_clean.wrapping_add(1);
-        let was_partial = core::mem::replace(&mut self.is_partial, status & descriptor::EOP == 0);
+    fn peek(&mut self, offload: &mut Offload, from: usize, into: &mut [u8]) -> Option<usize> {
+        let (len, status, errors) = self.received()?;
         let damaged = if self.chip.is(IGC) { descriptor::IGC_DAMAGED } else { descriptor::DAMAGED };
-        let is_valid = !was_partial && !self.is_partial && errors & damaged == 0 && len <= BUF_LEN;
-        let frame = into.get_mut(..len).filter(|_| is_valid).unwrap_or_default();
-        ring.buffers.read(at, frame);
+        let is_whole = !self.is_partial && status & descriptor::EOP != 0;
+        let len = if is_whole && errors & damaged == 0 && len <= BUF_LEN { len } else { 0 };
+        let part = into.get_mut(..len.saturating_sub(from).min(into.len()))?;
+        self.receive
+            .buffers
+            .read(ring::buffer(self.receive.next_to_clean).wrapping_add(from), part);
         let has_checksum = status & descriptor::SUMMED != 0 && status & descriptor::IXSM == 0;
         *offload = Offload::finished(has_checksum && errors & descriptor::BAD_SUM == 0);
-        Some(frame.len())
+        Some(len)
+    }
+
+    fn discard(&mut self) {
+        if let Some((_, status, _)) = self.received() {
+            self.is_partial = status & descriptor::EOP == 0;
+            self.receive.next_to_clean = self.receive.next_to_clean.wrapping_add(1);
+        }
     }
 
     fn flush(&mut self) {

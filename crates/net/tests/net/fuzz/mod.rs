@@ -4,6 +4,7 @@
 pub mod dhcp;
 pub mod dns;
 pub mod fragments;
+pub mod gro;
 pub mod guest_nic;
 pub mod nat;
 pub mod switch;
