@@ -11,7 +11,7 @@ core::arch::global_asm!(
     E820_COUNT = const crate::params::E820_COUNT,
     E820_TABLE = const crate::params::E820_TABLE,
     EARLY_FRAMES = const crate::boot_map::EARLY_FRAMES,
-    STACK = const 512 * hardtack_types::KIB,
+    STACK = const 768 * hardtack_types::KIB,
     checksum = sym checksum,
     start = sym crate::discover::start,
     uefi_start = sym crate::uefi::start,
