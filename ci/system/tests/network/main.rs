@@ -10,6 +10,7 @@ mod fragments;
 mod lan;
 mod legacy_virtio;
 mod mtu;
+mod multiqueue;
 mod nat;
 mod services;
 mod support;

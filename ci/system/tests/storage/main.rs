@@ -4,6 +4,7 @@ mod blank;
 mod faults;
 mod fill;
 mod kills;
+mod multiqueue;
 mod partitions;
 mod provision;
 mod scsi;
