@@ -138,7 +138,7 @@ impl Builder<'_> {
         let setup = &mut Setup::new(machine, plan, io, specs, shutdown)?;
         let services = services::build(setup)?;
         #[cfg(feature = "passthrough")]
-        setup.grant_functions(common)?;
+        let mut answers = setup.grant_functions(common)?.iter_mut();
 
         let date = date(machine);
         for (spec, placed) in specs.iter_mut().zip(&plan.placement.guests) {
@@ -151,7 +151,9 @@ impl Builder<'_> {
             );
             #[cfg(feature = "passthrough")]
             {
-                spec.passed = crate::passthrough::wire(machine, spec, &mut space, &mut memory)?;
+                let answer = answers.next().and_then(Option::take);
+                spec.passed =
+                    crate::passthrough::wire(machine, spec, answer, &mut space, &mut memory)?;
             }
             guests.extend([build_guest(machine, spec, space, memory, console, attach, date)?]);
         }

@@ -27,10 +27,7 @@ pub struct GuestSpec {
     pub(crate) nics: Nics,
     pub(crate) rx_queues: [RxQueues; limit::NICS],
     pub(crate) disks: BlockChannels,
-    /// If it has `pci`: its functions, unless it cannot have them all.
-    #[cfg(feature = "passthrough")]
-    pub(crate) pci: Option<Option<crate::passthrough::Grant>>,
-    /// Those functions, once they are wired to its RAM.
+    /// Its PCI functions, once they are wired to its RAM.
     pub passed: Passed,
     /// What its address space must map for `nics` and `disks`.
     pub(crate) shared_pages: heapless::Vec<Extent, SHARED_EXTENTS>,
@@ -53,8 +50,6 @@ impl GuestSpec {
             nics,
             rx_queues,
             disks,
-            #[cfg(feature = "passthrough")]
-            pci: None,
             passed: Passed::None,
             shared_pages,
         })

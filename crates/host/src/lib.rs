@@ -49,6 +49,8 @@ mod builder;
 mod cpu_info;
 mod direct;
 mod guest;
+#[cfg(feature = "iommu")]
+mod iommu;
 mod job;
 #[cfg(feature = "passthrough")]
 mod passthrough;
@@ -77,11 +79,11 @@ pub mod parts {
     pub use crate::cpu_info::CpuInfo;
     pub use crate::direct::obstacle_to_direct_interrupts;
     pub use crate::guest::{BuiltGuest, GuestSpec, build_guest};
+    #[cfg(feature = "iommu")]
+    pub use crate::iommu::enable_iommu;
     pub use crate::job::{CpuJob, Epilogue, JobGroup};
     #[cfg(feature = "storage")]
     pub use crate::services::block::list_disks;
-    #[cfg(feature = "iommu")]
-    pub use crate::services::iommu::enable_iommu;
     #[cfg(feature = "network")]
     pub use crate::services::nics::find_nics;
 }

@@ -18,7 +18,7 @@ use hardtack_types::low8;
 use super::inventory::{Inventory, Owner};
 use super::select::Unresolved;
 use crate::guest::GuestSpec;
-use crate::services::iommu::SharedIommu;
+use crate::iommu::SharedIommu;
 
 /// Classes, with their subclasses (PCI Code and ID Assignment, 1).
 mod class {
@@ -42,6 +42,9 @@ pub struct Grant {
     pub vectors: Range<u8>,
     pub inboxes: &'static [Inbox],
 }
+
+/// If a guest has `pci`: its functions, unless it cannot have them all.
+pub type Answer = Option<Option<Grant>>;
 
 /// Why a guest cannot have a function. It displays as a cause and a remedy.
 enum Refusal<'a> {
@@ -82,20 +85,19 @@ impl Display for Refusal<'_> {
     }
 }
 
-/// Sets the `pci` of each of `specs` that asks for functions. `common` is mapped everywhere.
+/// Answers each of `specs`, or none if none asks for functions. `common` is mapped everywhere.
 pub fn grant_all(
     machine: &Machine,
     inventory: &Inventory,
     iommu: Result<&'static SharedIommu, &dyn Display>,
-    specs: &mut [GuestSpec],
+    specs: &[GuestSpec],
     common: &mut Arena,
-) -> Result<(), OutOfMemory> {
+) -> Result<&'static mut [Answer], OutOfMemory> {
     if inventory.items.is_empty() {
-        return Ok(());
+        return Ok(&mut []);
     }
     let groups = Groups::of(machine);
-    for guest in 0..low8(specs.len() as u64) {
-        let Some(spec) = specs.get(usize::from(guest)) else { break };
+    Arena::new(&machine.pool).try_map(specs.iter().zip(0..=u8::MAX), |_, (spec, guest)| {
         let mut functions = heapless::Vec::new();
         let items = inventory.items.iter().enumerate().filter(|(_, item)| item.guest == guest);
         let checker = Checker { machine, inventory, specs, guest };
@@ -116,18 +118,15 @@ pub fn grant_all(
             }
         }
         let vectors = share_of_vectors(inventory, specs, guest);
-        let grant = match iommu {
-            _ if items.clone().count() == 0 => continue,
+        match iommu {
+            _ if items.clone().count() == 0 => Ok(None),
             Ok(iommu) if functions.len() == items.count() => {
-                take_over(machine, spec, Grant { iommu, functions, vectors, inboxes: &[] }, common)?
+                let grant = Grant { iommu, functions, vectors, inboxes: &[] };
+                take_over(machine, spec, grant, common).map(Some)
             }
-            _ => None,
-        };
-        if let Some(spec) = specs.get_mut(usize::from(guest)) {
-            spec.pci = Some(grant);
+            _ => Ok(Some(None)),
         }
-    }
-    Ok(())
+    })
 }
 
 struct Checker<'a> {

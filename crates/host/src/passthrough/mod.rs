@@ -9,7 +9,7 @@ mod inventory;
 mod select;
 mod wire;
 
-pub(crate) use grant::{Grant, grant_all};
+pub(crate) use grant::{Answer, grant_all};
 pub(crate) use inventory::Inventory;
 #[cfg(feature = "linux-driver")]
 pub(crate) use inventory::address_of;

@@ -9,11 +9,11 @@ use hardtack_vdev::msi::Msi;
 use hardtack_vdev::passthrough::{Function, assign_addresses};
 use hardtack_vmm::{Passed, Passthrough, Retarget, Wiring};
 
-use super::Grant;
+use super::grant::{Answer, Grant};
 use super::inventory::address_of;
 use crate::address_space::AddressSpaceBuilder;
 use crate::guest::GuestSpec;
-use crate::services::iommu::SharedIommu;
+use crate::iommu::SharedIommu;
 
 /// The interrupt remapping entries of one function.
 struct Remapping {
@@ -33,11 +33,12 @@ impl Retarget for Remapping {
 /// Gives the guest of `spec`, whose address space is `space`, what it has been granted.
 pub fn wire(
     machine: &Machine,
-    spec: &mut GuestSpec,
+    spec: &GuestSpec,
+    answer: Answer,
     space: &mut AddressSpaceBuilder,
     memory: &mut GuestMemory,
 ) -> Result<Passed, OutOfMemory> {
-    let Some(granted) = spec.pci.take() else { return Ok(Passed::None) };
+    let Some(granted) = answer else { return Ok(Passed::None) };
     let why = match granted.map(|grant| connect(machine, spec, grant, space, memory)) {
         Some(Ok(passed)) => return Ok(passed),
         None => return Ok(Passed::Refused),

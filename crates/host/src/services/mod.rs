@@ -10,7 +10,7 @@ mod dma;
 #[cfg(feature = "linux-driver")]
 mod driver_guests;
 #[cfg(feature = "iommu")]
-pub(crate) mod iommu;
+mod iommu;
 mod lockup;
 mod log;
 mod machine_shutdown;

@@ -61,7 +61,7 @@ pub(crate) struct Setup<'a, 'pool> {
     pub pci: crate::passthrough::Inventory,
     /// The IOMMUs, or why they could not be turned on.
     #[cfg(feature = "iommu")]
-    pub iommu: Option<Result<&'static super::iommu::SharedIommu, hardtack_iommu::Error>>,
+    pub iommu: Option<Result<&'static crate::iommu::SharedIommu, hardtack_iommu::Error>>,
 }
 
 /// How a service reaches one guest.
@@ -129,7 +129,10 @@ impl<'a, 'pool> Setup<'a, 'pool> {
 
     /// Once the services have their PCI functions, gives the guests theirs.
     #[cfg(feature = "passthrough")]
-    pub fn grant_functions(&mut self, common: &mut Arena) -> Result<(), OutOfMemory> {
+    pub fn grant_functions(
+        &mut self,
+        common: &mut Arena,
+    ) -> Result<&'static mut [crate::passthrough::Answer], OutOfMemory> {
         #[cfg(feature = "network")]
         if self.pci.lacks_macs() {
             self.pci.share_nics(&mut super::nics::find_nics(self.machine, self.io, self.cpu)?, &[]);
