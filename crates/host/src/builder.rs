@@ -54,10 +54,8 @@ pub(crate) fn build<B: Backend, H: Hypercalls>(
         found.and_then(|(_, info)| info.features).is_some_and(B::has_direct_profile)
     };
     let mut direct = 0;
-    if cfg!(feature = "direct-interrupts")
-        && let Some(trailer) = plan.trailer(&machine.pool)?
-    {
-        direct = direct::grant(machine, plan, trailer.direct_interrupts.get(), &has_profile);
+    if cfg!(feature = "direct-interrupts") {
+        direct = direct::grant(machine, plan, plan.trailer.direct_interrupts.get(), &has_profile);
     }
     let new_memory = GuestMemory::with_rom::<B::Nested>;
     let (mut services, epilogue) =

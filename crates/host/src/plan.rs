@@ -6,16 +6,17 @@ use hardtack_cpu::ApicId;
 use hardtack_manifest::network::Label;
 use hardtack_manifest::trailer::Trailer;
 use hardtack_manifest::{CHUNK, Error, Guest, Part, Payload, limit};
-use hardtack_mmu::{Arena, FramePool};
+use hardtack_mmu::Arena;
 use hardtack_placement::{HostCpu, Placement, Request, place};
 use hardtack_platform::{MAX_CPUS, Machine, fatal};
 use hardtack_types::MIB;
-use hardtack_vmm::BuildError;
 use zerocopy::TryFromBytes;
 
 pub(crate) struct BootPlan {
     pub payload: Payload<'static>,
     pub guests: &'static [Guest],
+    /// The settings in the payload's trailer, which are all defaults if it has none.
+    pub trailer: &'static Trailer,
     pub placement: Placement,
     /// By each CPU's number.
     apic_ids: heapless::Vec<ApicId, MAX_CPUS>,
@@ -37,17 +38,10 @@ impl BootPlan {
         let requests = guests.iter().map(|g| Request { name: &g.name, vcpus: g.cpus, pin: &g.pin });
         let requests: heapless::Vec<_, { limit::GUESTS }> = requests.collect();
         let placement = or_fatal(place(&topology, payload.host().cores, &requests));
-        Self { payload, guests, placement, apic_ids }
-    }
-
-    /// The settings in the payload's trailer, if it has one.
-    pub fn trailer(&self, pool: &FramePool) -> Result<Option<&'static Trailer>, BuildError> {
-        let Some(extent) = self.payload.trailer() else { return Ok(None) };
-        let chunk = Arena::new(pool).zeroed::<[u8; CHUNK]>()?;
-        let section = self.payload.section(extent);
-        section.and_then(|it| it.read_chunk(0, chunk)).map_err(BuildError::Payload)?;
-        let damaged = |_| BuildError::Payload(Error::Damaged(Part::Manifest));
-        Ok(Some(Trailer::try_ref_from_prefix(chunk).map_err(damaged)?.0))
+        let chunk = Arena::new(&machine.pool).zeroed();
+        let chunk = chunk.unwrap_or_else(|_| short_of_ram(&payload, free));
+        let trailer = or_fatal(read_trailer(&payload, chunk));
+        Self { payload, guests, trailer, placement, apic_ids }
     }
 
     /// The APIC ID of a CPU that the placement names.
@@ -55,6 +49,13 @@ impl BootPlan {
     pub fn apic_id(&self, cpu: u16) -> ApicId {
         self.apic_ids[usize::from(cpu)]
     }
+}
+
+fn read_trailer<'a>(payload: &Payload, chunk: &'a mut [u8; CHUNK]) -> Result<&'a Trailer, Error> {
+    if let Some(extent) = payload.trailer() {
+        payload.section(extent)?.read_chunk(0, chunk)?;
+    }
+    Ok(Trailer::try_ref_from_prefix(chunk).map_err(|_| Error::Damaged(Part::Manifest))?.0)
 }
 
 /// The image's name and hash, as the banner, the status table and syslog have them.

@@ -163,3 +163,14 @@ fn invept_follows_vmxon() {
     let found = all.filter(|mnemonic| matches!(mnemonic, Mnemonic::Vmxon | Mnemonic::Invept));
     assert_eq!(Vec::from_iter(found), [Mnemonic::Vmxon, Mnemonic::Invept]);
 }
+
+#[test]
+#[ignore = "slow"]
+fn a_host_runs_with_only_the_features_that_its_appliance_needs() {
+    let tiny = Appliance::with_guest("tiny").tiny("pvh", "once").set("interrupts", "'direct'");
+    let (qemu, image) =
+        (tiny.set_host("backends", "'amd-v'").qemu(), folder().join("appliance.img"));
+    let least = hardtack_bake::Appliance::load(&folder().join("appliance.toml"), &[]).unwrap();
+    least.bake(&least.host().build_for(&least).unwrap(), &image).unwrap();
+    qemu.boot().expect("hardtack: tiny started");
+}

@@ -37,8 +37,10 @@ pub fn address_of(function: Function) -> Selector {
 
 impl Inventory {
     pub fn new(machine: &Machine, plan: &BootPlan) -> Result<Self, BuildError> {
-        let trailer = plan.trailer(&machine.pool)?.filter(|it| !it.pci.is_empty());
-        let Some(trailer) = trailer else { return Ok(Self::default()) };
+        let trailer = plan.trailer;
+        if trailer.pci.is_empty() {
+            return Ok(Self::default());
+        }
         let arena = &mut Arena::new(&machine.pool);
         let functions = &*arena.collect(machine.pci().take(machine.pci().count()))?;
         let candidates = arena.collect(functions.iter().map(|&function| Candidate {

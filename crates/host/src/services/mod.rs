@@ -59,8 +59,11 @@ pub(crate) fn build(setup: &mut Setup) -> Result<&'static mut [DynService], Buil
     if !cfg!(feature = "iommu") && setup.plan.payload.needs_iommu() {
         lacks("turns the IOMMU on", "iommu");
     }
-    if !cfg!(feature = "passthrough") && setup.plan.payload.trailer().is_some() {
+    if !cfg!(feature = "passthrough") && !setup.plan.trailer.pci.is_empty() {
         lacks("gives PCI functions to guests", "passthrough");
+    }
+    if !cfg!(feature = "partitioning") && !setup.plan.trailer.new_partitions.is_empty() {
+        lacks("creates partitions", "partitioning");
     }
     let mut services = heapless::Vec::<_, COUNT>::new();
     for start in SERVICES {

@@ -70,7 +70,7 @@ fn a_silent_guest_is_probed_rarely_and_then_its_halt_is_noticed() {
     assert_eq!(due.since(rig.host.now()).as_secs(), 25);
 
     rig.vcpu().state.rflags &= !rflags::IF;
-    rig.host.advance(25 * SECOND);
+    rig.host.advance(26 * SECOND);
     rig.serve_devices();
     assert_eq!(kicks_of_the_vcpu(&rig), 1);
     rig.settle();

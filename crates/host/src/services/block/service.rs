@@ -67,15 +67,12 @@ impl Service for BlockService {
         let wanted = scratch.collect(wanted.take(count))?;
         let (mut drives, buffer, sees_all) = drives::scan(machine, setup.io, cpu, wanted)?;
         let clock = &|| machine.clock().now();
-        if cfg!(feature = "partitioning")
-            && let Some(trailer) = plan.trailer(&machine.pool)?
-            && !trailer.new_partitions.is_empty()
-        {
+        if cfg!(feature = "partitioning") && !plan.trailer.new_partitions.is_empty() {
             #[cfg(feature = "passthrough")]
             let is_passed = |function| setup.pci.is_for_a_guest(function);
             #[cfg(not(feature = "passthrough"))]
             let is_passed = |_| false;
-            let (partitions, scratch) = (&trailer.new_partitions, scratch.zeroed()?);
+            let (partitions, scratch) = (&plan.trailer.new_partitions, scratch.zeroed()?);
             Partitioner { drives: &mut drives, wanted, partitions, clock, scratch }
                 .run(sees_all, &is_passed);
         }
