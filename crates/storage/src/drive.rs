@@ -47,6 +47,41 @@ pub trait Drive: Send {
     fn long_serial(&self, _disk: u32) -> Option<&str> {
         None
     }
+    /// The drive's own code for the last failure that `poll` has reported. Internal to Hardtack's
+    /// crates.
+    #[doc(hidden)]
+    fn status(&self) -> u32 {
+        0
+    }
+    /// Starts to read the drive's health, or goes on with that. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    fn read_health(&mut self) -> Reading {
+        Reading::Unsupported
+    }
+}
+
+/// What a drive says of itself. Internal to Hardtack's crates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    /// It expects to fail, or has a critical warning.
+    pub is_failing: bool,
+    /// Its temperature.
+    pub celsius: Option<i16>,
+    /// How much of its rated life it has used.
+    pub wear_percent: Option<u8>,
+    /// NVMe's media errors, or ATA's reallocated sectors.
+    pub media_errors: Option<u64>,
+}
+
+/// How far the reading of a drive's [`Health`] has come. Internal to Hardtack's crates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// The drive does not tell.
+    Unsupported,
+    /// Ask again soon.
+    Pending,
+    /// The next call starts another.
+    Done(Health),
 }
 
 /// A disk's serial number, which may be empty.

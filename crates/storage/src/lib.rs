@@ -51,12 +51,16 @@ pub use compat::*;
 pub use drive::{Command, Disk, Drive, DriveInfo, Event, MAX_DISKS, MAX_TAGS, Reset, Serial, Step};
 pub use hardtack_vdev::disk::remote::{
     BOUNCE_SLOTS, Geometry, IO_CHUNK, Limits, MAX_DISCARD, MAX_SPANS, Op,
+#[doc(hidden)]
+pub use drive::{Health, Reading};
 };
 #[doc(hidden)]
 pub use retry::Failure;
 pub use scheduler::DriveScheduler;
 
 /// The command timeout, as on Linux.
+#[doc(hidden)]
+pub use scheduler::FailedCommand;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An error message, worded as the end of a sentence.

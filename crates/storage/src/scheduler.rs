@@ -15,7 +15,7 @@ use hardtack_vdev::disk::remote::TAG_QUEUE_SHIFT;
 
 use crate::cache::CachedWrites;
 use crate::{Client, Command, Drive, DriveInfo, Event, Failure, IO_CHUNK, Limits, Op, Reset};
-use crate::{MAX_TAGS, TIMEOUT, Why};
+use crate::{MAX_TAGS, Reading, TIMEOUT, Why};
 
 /// How often a drive is polled while it is reset, or if it is busy and has no interrupt.
 const POLL_INTERVAL: Duration = Duration::from_micros(500);
@@ -64,6 +64,21 @@ struct ClientState {
     cached: CachedWrites,
     /// The mask of its queues that have had completions in this poll.
     answered: u8,
+}
+
+/// A guest's command that has failed for good. Internal to Hardtack's crates.
+#[derive(Clone, Copy)]
+pub struct FailedCommand {
+    /// The guest's index.
+    pub guest: usize,
+    /// What it has of the drive.
+    pub grant: crate::Grant,
+    /// The operation.
+    pub op: Op,
+    /// Its first sector, from the start of the disk.
+    pub sector: u64,
+    /// The drive's code, unless it gave no answer.
+    pub status: Option<u32>,
 }
 
 /// The numbers of the bits that are set.
@@ -119,6 +134,10 @@ pub struct DriveScheduler {
     /// for good.
     polled: u8,
     trouble: Option<Why>,
+    /// The drive's code for its last error, unless a timeout has come since.
+    status: Option<u32>,
+    failed: Option<FailedCommand>,
+    failures: u64,
 }
 
 impl DriveScheduler {
@@ -153,6 +172,9 @@ impl DriveScheduler {
             missed_irqs: 0,
             polled: 0,
             trouble: None,
+            status: None,
+            failed: None,
+            failures: 0,
         })
     }
 
@@ -185,6 +207,30 @@ impl DriveScheduler {
     /// The drive's latest error, for the host to take and log.
     pub fn trouble(&mut self) -> &mut Option<Why> {
         &mut self.trouble
+    }
+
+    /// The latest command to fail, for the host to take and log. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn failed(&mut self) -> &mut Option<FailedCommand> {
+        &mut self.failed
+    }
+
+    /// How many commands have failed, and whether the drive has been given up. Internal to Hardtack's
+    /// crates.
+    #[doc(hidden)]
+    pub fn failures(&self) -> (u64, bool) {
+        (self.failures, self.is_dead)
+    }
+
+    /// Starts to read the drive's health, or goes on with that. Poll afterwards. Internal to Hardtack's
+    /// crates.
+    #[doc(hidden)]
+    pub fn read_health(&mut self) -> Reading {
+        match (self.is_dead, &self.reset) {
+            (true, _) => Reading::Unsupported,
+            (_, Some(_)) => Reading::Pending,
+            (_, None) => self.drive.read_health(),
+        }
     }
 
     /// Does a bounded amount of work, and calls `wake` with each guest that is to be notified of
@@ -279,6 +325,11 @@ impl DriveScheduler {
     fn complete(&mut self, tag: u8, mut succeeded: bool) {
         let Some(slot) = self.slots.get(usize::from(tag)) else { return };
         let (client, disk, last_covered) = (slot.client, slot.command.disk, slot.last_covered);
+        if !succeeded && let Some(&Client { guest, grant, .. }) = self.clients.get(client) {
+            let (op, sector, status) = (slot.command.op, slot.command.first_sector, self.status);
+            self.failed = Some(FailedCommand { guest, grant, op, sector, status });
+            self.failures = self.failures.saturating_add(1);
+        }
         if slot.command.op == Op::Flush {
             if succeeded {
                 self.cached(Some(disk)).for_each(|cached| cached.record_flush(last_covered));
@@ -330,11 +381,15 @@ impl DriveScheduler {
                     match (succeeded, self.to_reissue >> tag & 1 != 0) {
                         (true, false) => self.complete(tag, true),
                         (true, true) => self.fail(tag, Failure::Transient, now),
-                        (false, _) => self.fail(tag, self.drive.failure(), now),
+                        (false, _) => {
+                            self.status = Some(self.drive.status());
+                            self.fail(tag, self.drive.failure(), now);
+                        }
                     }
                 }
                 Some(Event::Done(..)) => {}
                 Some(Event::Broken) => {
+                    self.status = Some(self.drive.status());
                     let suspects = if self.is_on_suspect { self.suspects } else { self.in_flight };
                     return self.begin_reset("it reported an error, and is reset", suspects);
                 }
@@ -357,6 +412,7 @@ impl DriveScheduler {
         self.slots.iter_mut().for_each(|slot| slot.age = slot.age.saturating_add(1));
         let timed_out = self.in_flight_where(&Slot::has_timed_out);
         if timed_out != 0 {
+            self.status = None;
             // If a suspect times out too, the others would each take as long, so they all fail.
             let suspects = if self.is_on_suspect { 0 } else { self.in_flight & !timed_out };
             self.begin_reset("it did not answer in 30 s, and is reset", suspects);

@@ -37,6 +37,8 @@ struct VirtioBlk {
     scratch: Dma,
     features: F,
     units_per_sector: u32,
+    /// The status of the latest completion.
+    status: u8,
 }
 
 /// The offset of a tag's area in `scratch`.
@@ -51,6 +53,7 @@ pub fn probe(
 ) -> Result<&'static mut DriveScheduler, Error> {
     let (transport, interrupt) = Transport::new(bus, function)?;
     let drive = VirtioBlk {
+        status: 0,
         queue: transport.queue(arena, 0)?,
         transport,
         pci: PciHandle::new(bus, function, interrupt)?,
@@ -141,7 +144,12 @@ impl Drive for VirtioBlk {
 
     fn poll(&mut self) -> Option<Event> {
         let tag = self.queue.take_tag()?;
-        Some(Event::Done(tag, self.scratch.load::<u8>(area(tag) | STATUS) == u8::from(S::Ok)))
+        self.status = self.scratch.load(area(tag) | STATUS);
+        Some(Event::Done(tag, self.status == u8::from(S::Ok)))
+    }
+
+    fn status(&self) -> u32 {
+        self.status.into()
     }
 
     fn reset(&mut self, step: u8) -> Step {

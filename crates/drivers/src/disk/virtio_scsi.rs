@@ -73,6 +73,8 @@ struct VirtioScsi {
     /// The retry state of the query in flight.
     attempts: Option<Attempts>,
     failure: Failure,
+    /// Of the latest completion: the SCSI status, the sense key, the ASC and the ASCQ.
+    status: [u8; 4],
 }
 
 /// The offset of a tag's area in `scratch`.
@@ -98,6 +100,7 @@ pub fn probe(
         units: heapless::Vec::new(),
         attempts: None,
         failure: Failure::Permanent,
+        status: [0; _],
     };
     let drive = arena.place(drive)?;
     drive.start()?;
@@ -185,6 +188,13 @@ impl VirtioScsi {
         let ([_, _, status, response], mut sense) = (rest.to_le_bytes(), [0; SENSE_LEN]);
         let sense = sense.get_mut(..SENSE_LEN.min(sense_len as usize))?;
         self.scratch.read(area(tag) | SENSE, sense);
+        self.status = match *sense {
+            [0x72 | 0x73, key, code, qualifier, ..]
+            | [_, _, key, _, _, _, _, _, _, _, _, _, code, qualifier, ..] => {
+                [status, key & 0xf, code, qualifier]
+            }
+            _ => [status, 0, 0, 0],
+        };
         Some((tag, outcome(response, status, sense), residue))
     }
 }
@@ -245,6 +255,10 @@ impl Drive for VirtioScsi {
 
     fn failure(&self) -> Failure {
         self.failure
+    }
+
+    fn status(&self) -> u32 {
+        u32::from_be_bytes(self.status)
     }
 
     fn reset(&mut self, step: u8) -> Step {

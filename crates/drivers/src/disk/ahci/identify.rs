@@ -54,6 +54,10 @@ impl Identity {
         ata::AWAITS_SPIN_UP.contains(&self.word(ata::SPECIFIC_CONFIGURATION))
     }
 
+    pub fn has_smart(&self) -> bool {
+        ata::SMART_IS_ON.into_iter().all(|feature| self.has(feature))
+    }
+
     pub fn settings(&self, is_behind_ati: bool) -> Result<Settings, Why> {
         let (model, firmware) = (self.text::<40>(ata::MODEL), self.text::<8>(ata::FIRMWARE));
         let [model, firmware] = [&model[..], &firmware]

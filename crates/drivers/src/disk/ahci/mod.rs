@@ -4,6 +4,7 @@ mod identify;
 mod port;
 mod quirks;
 mod reset;
+mod smart;
 mod spec;
 #[cfg(test)]
 mod tests;

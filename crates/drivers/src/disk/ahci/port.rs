@@ -2,13 +2,16 @@
 
 use hardtack_manifest::pci::vendor;
 use hardtack_mmu::{Arena, Dma, DmaRange, OutOfMemory};
-use hardtack_storage::{Command, Disk, Drive, DriveInfo, Event, Limits, MAX_SPANS, Op, Step, Why};
+use hardtack_storage::{
+    Command, Disk, Drive, DriveInfo, Event, Health, Limits, MAX_SPANS, Op, Reading, Step, Why,
+};
 use hardtack_types::{GIB, high32, low8, low32};
 
 use super::at;
 use super::identify::Identity;
 use super::quirks::HbaQuirks;
 use super::reset::Phase;
+use super::smart::{self, Smart};
 use super::spec::{COMMAND_FIS, FIS_WORDS, LBA, PRDT, WRITES, ata, hba, port};
 use crate::disk::{PAGE, PciHandle, await_command, run, tag_page};
 use crate::platform::Clock;
@@ -20,6 +23,10 @@ const TAGS: u8 = 32;
 const BLOCK: usize = 0xe00;
 const LIST: usize = TAGS as usize * PAGE;
 const RECEIVED: usize = LIST + 0x400;
+/// Where the FIS that ends a command has bits 8 to 23 of its LBA (4.2.1).
+const RETURNED_LBA: usize = RECEIVED + 0x40 + 5;
+/// A SMART command has timed out after so many calls of `read_health`, which come every 10 ms.
+const SMART_PATIENCE: u16 = 3000;
 const LEN: usize = LIST + PAGE;
 const _: () = assert!(PRDT + 16 * MAX_SPANS <= BLOCK);
 
@@ -49,6 +56,9 @@ pub struct Port {
     pub has_stopped: bool,
     /// The fingerprint of the disk that the port had at boot.
     pub fingerprint: Option<([u8; 20], u64)>,
+    smart: Smart,
+    /// The error and status registers at the last error.
+    task_file: u32,
 }
 
 /// The fields of a register FIS.
@@ -93,6 +103,8 @@ impl Port {
             phase: None,
             has_stopped: false,
             fingerprint: None,
+            smart: Smart::Off,
+            task_file: 0,
         };
         arena.place(port)
     }
@@ -145,6 +157,7 @@ impl Port {
         let identity = self.identity();
         let settings = identity.settings(self.pci.function.id().0 == vendor::ATI)?;
         self.flush_command = settings.flush_command;
+        self.smart = if identity.has_smart() { Smart::Idle } else { Smart::Off };
         self.needs_slow_link = settings.needs_slow_link;
         if self.needs_slow_link {
             run(self.clock, &mut |step| self.reset(step))?;
@@ -201,6 +214,33 @@ impl Port {
         self.completed ^= 1 << tag;
         Some(Event::Done(low8(tag.into()), true))
     }
+
+    /// Takes the `event` that is a SMART command's, if one is in flight.
+    fn follow_smart(&mut self, event: Option<Event>) -> Option<Event> {
+        self.smart = match (self.smart, &event) {
+            (Smart::ReadsData(_), Some(Event::Done(..))) => {
+                Smart::HasData(smart::health(&self.memory.load(BLOCK + smart::ATTRIBUTES)))
+            }
+            (Smart::ReadsStatus(_, health), Some(Event::Done(..))) => {
+                let is_failing = self.memory.load::<[u8; 2]>(RETURNED_LBA) == smart::FAILING;
+                Smart::Done(Health { is_failing, ..health })
+            }
+            (Smart::ReadsData(age) | Smart::ReadsStatus(age, _), _)
+                if event.is_some() || age >= SMART_PATIENCE =>
+            {
+                self.smart = Smart::Off;
+                return Some(Event::Broken);
+            }
+            _ => return event,
+        };
+        None
+    }
+
+    fn issue_smart(&mut self, features: u32) {
+        let block = self.block(0).filter(|_| features == smart::READ_DATA);
+        let task = Fis { command: ata::SMART, features, count: 1, sector: smart::KEY };
+        self.issue(0, task, block.as_slice(), false);
+    }
 }
 
 impl Drive for Port {
@@ -231,6 +271,10 @@ impl Drive for Port {
 
     fn poll(&mut self) -> Option<Event> {
         let event = self.next_event();
+        let event = self.follow_smart(event);
+        if matches!(event, Some(Event::Broken)) {
+            self.task_file = self.read(port::TASK_FILE) & 0xffff;
+        }
         let has_failed_flush = self.in_flight != 0 && self.is_flushing;
         self.may_save_cache = matches!(event, Some(Event::Broken)) && !has_failed_flush;
         event
@@ -238,6 +282,33 @@ impl Drive for Port {
 
     fn reset(&mut self, step: u8) -> Step {
         self.reset_step(step)
+    }
+
+    fn status(&self) -> u32 {
+        self.task_file
+    }
+
+    /// Its commands cannot be queued, so each waits for a moment with no guest's in flight.
+    fn read_health(&mut self) -> Reading {
+        self.smart = match self.smart {
+            Smart::Off => return Reading::Unsupported,
+            Smart::Done(health) => {
+                self.smart = Smart::Idle;
+                return Reading::Done(health);
+            }
+            Smart::ReadsData(age) => Smart::ReadsData(age.saturating_add(1)),
+            Smart::ReadsStatus(age, health) => Smart::ReadsStatus(age.saturating_add(1), health),
+            _ if self.is_busy() => self.smart,
+            Smart::Idle => {
+                self.issue_smart(smart::READ_DATA);
+                Smart::ReadsData(0)
+            }
+            Smart::HasData(health) => {
+                self.issue_smart(smart::RETURN_STATUS);
+                Smart::ReadsStatus(0, health)
+            }
+        };
+        Reading::Pending
     }
 
     fn flushed_before_reset(&self) -> bool {

@@ -87,6 +87,7 @@ pub mod ata {
     pub const WRITE: u8 = 0x35;
     pub const READ_QUEUED: u8 = 0x60;
     pub const WRITE_QUEUED: u8 = 0x61;
+    pub const SMART: u8 = 0xb0;
     pub const STANDBY: u8 = 0xe0;
     pub const FLUSH: u8 = 0xe7;
     pub const FLUSH_EXT: u8 = 0xea;
@@ -107,6 +108,7 @@ pub mod ata {
     pub const VERSIONS: usize = 80;
     pub const HAS_LBA48: Feature = (83, 0xc400, 0x4400);
     pub const HAS_FLUSH_EXT: Feature = (83, 0xe000, 0x6000);
+    pub const SMART_IS_ON: [Feature; 2] = [(85, 1, 1), (87, 0xc000, 0x4000)];
     pub const PATA_RESET_RESULT: usize = 93;
     pub const SECTORS: Range<usize> = 100..104;
     /// That word is valid, and says that a sector is longer than 512 bytes.

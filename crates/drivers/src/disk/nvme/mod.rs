@@ -9,13 +9,13 @@ use core::fmt::Write;
 
 use hardtack_mmu::{Arena, Dma, DmaRange};
 use hardtack_storage::{
-    Command, Disk, Drive, DriveInfo, DriveScheduler, Event, Failure, Geometry, Limits, MAX_DISKS,
-    MAX_SPANS, MAX_TAGS, Op, Step, Why,
+    Command, Disk, Drive, DriveInfo, DriveScheduler, Event, Failure, Geometry, Health, Limits,
+    MAX_DISKS, MAX_SPANS, MAX_TAGS, Op, Reading, Step, Why,
 };
 use hardtack_types::{PAGE_SIZE, high32, low8, low16, low32};
 
 use self::quirks::Quirks;
-use self::spec::{identify, opcode, register, status};
+use self::spec::{health, identify, opcode, register, status};
 use super::{MAX_TRANSFER, PAGE, PciHandle, config, tag_page};
 use super::{await_command, geometry, new_scheduler, run, serial};
 use crate::platform::{Clock, Function};
@@ -30,7 +30,9 @@ const ADMIN_ENTRIES: u16 = 32;
 const IO_ENTRIES: u16 = 2 * MAX_TAGS as u16;
 const ADMIN_RINGS: [usize; 2] = [0, PAGE];
 const IO_RINGS: [usize; 2] = [2 * PAGE, 6 * PAGE];
-const RINGS: usize = 7 * PAGE;
+/// The health log follows them.
+const HEALTH: usize = 7 * PAGE;
+const RINGS: usize = 8 * PAGE;
 /// Linux's bounds on the time that a controller says it needs to shut down.
 const SHUT_DOWN_MILLIS: [u32; 2] = [5000, 60_000];
 /// The last step of a reset that only stops the controller.
@@ -66,6 +68,8 @@ struct Nvme {
     io_size: u16,
     /// The status field of the latest completion.
     status: u32,
+    /// A request for the health log is in flight.
+    reads_health: bool,
 }
 
 pub fn probe(
@@ -103,6 +107,7 @@ pub fn probe(
         queues: Default::default(),
         io_size,
         status: 0,
+        reads_health: false,
     };
     let nvme = arena.place(nvme)?;
     if nvme.rings.range().end().max(nvme.lists.range().end()) > quirks.reach {
@@ -173,6 +178,7 @@ impl Nvme {
 
     fn enable(&mut self) {
         self.rings.clear();
+        self.reads_health = false;
         let io = (IO_RINGS, self.io_size, self.quirks.entry_shift);
         self.queues = [(ADMIN_RINGS, ADMIN_ENTRIES, 6), io].map(|(rings, size, entry_shift)| {
             Queue { rings, size, entry_shift, ..Queue::default() }
@@ -341,6 +347,30 @@ impl Drive for Nvme {
             status::NAMESPACE_NOT_READY => Failure::Busy,
             _ => Failure::Transient,
         }
+    }
+
+    fn status(&self) -> u32 {
+        self.status & status::TYPE_AND_CODE
+    }
+
+    /// By the admin queue, which is otherwise idle.
+    fn read_health(&mut self) -> Reading {
+        if !core::mem::replace(&mut self.reads_health, true) {
+            let log = self.rings.address(HEALTH).get();
+            self.admin(opcode::GET_LOG_PAGE, health::WHOLE_CONTROLLER, log, [health::LOG, 0]);
+        }
+        let Some(Event::Done(_, succeeded)) = self.pop(ADMIN) else { return Reading::Pending };
+        self.ring_doorbells(ADMIN);
+        self.reads_health = false;
+        let [warnings, low, high, _, _, wear] = self.rings.load::<[u8; 6]>(HEALTH);
+        let kelvin = Some(i16::from_le_bytes([low, high])).filter(|&kelvin| kelvin > 0);
+        let health = Health {
+            is_failing: warnings != 0,
+            celsius: kelvin.map(|kelvin| kelvin.saturating_sub(health::ZERO_CELSIUS)),
+            wear_percent: Some(wear),
+            media_errors: Some(self.rings.load(HEALTH | health::MEDIA_ERRORS)),
+        };
+        if succeeded { Reading::Done(health) } else { Reading::Unsupported }
     }
 
     /// Disables the controller, and initializes it again (7.6.1).

@@ -38,6 +38,7 @@ pub mod status {
 /// Admin and I/O commands, and their flags (chapters 5 and 6).
 pub mod opcode {
     pub const CREATE_SUBMISSIONS: u8 = 0x01;
+    pub const GET_LOG_PAGE: u8 = 0x02;
     pub const CREATE_COMPLETIONS: u8 = 0x05;
     pub const IDENTIFY: u8 = 0x06;
     pub const SET_FEATURES: u8 = 0x09;
@@ -74,4 +75,14 @@ pub mod identify {
     pub const ATTRIBUTES: usize = 99;
     pub const IS_READ_ONLY: u8 = 1 << 0;
     pub const FORMATS: usize = 128;
+}
+
+/// The SMART / Health Information log (5.14.1.2). It starts with the critical warnings, the temperature
+/// in kelvins, two bytes about spares, and the percentage used.
+pub mod health {
+    /// Its ID, and its 128 dwords less one.
+    pub const LOG: u32 = 0x02 | 127 << 16;
+    pub const WHOLE_CONTROLLER: u32 = u32::MAX;
+    pub const ZERO_CELSIUS: i16 = 273;
+    pub const MEDIA_ERRORS: usize = 160;
 }
