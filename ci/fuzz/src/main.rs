@@ -23,6 +23,8 @@ mod net;
 mod oci;
 #[path = "../../../crates/emulate/tests/paging.rs"]
 mod paging;
+#[path = "../../../crates/manifest/tests/records.rs"]
+mod records;
 #[path = "../../../crates/storage/tests/model/rig.rs"]
 mod rig;
 #[path = "../../../crates/storage/tests/model/scsi.rs"]
@@ -56,6 +58,7 @@ const TARGETS: &[(&str, Harness)] = &[
     ("fragments", net::fuzz::fragments::harness),
     ("manifest", forged::harness),
     ("gpt", gpt::harness),
+    ("records", records::harness),
     ("layout", layout::harness),
     ("scsi", scsi::harness),
     ("disks", bake::disks),

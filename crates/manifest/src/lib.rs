@@ -46,8 +46,12 @@ mod microcode;
 pub mod network;
 mod payload;
 pub mod pci;
+#[doc(hidden)]
+pub mod records;
 mod section;
 mod spec;
+#[doc(hidden)]
+pub mod state;
 mod supervision;
 mod target;
 #[doc(hidden)]

@@ -40,6 +40,8 @@ mod scheduler;
 pub mod scsi;
 mod sector_size;
 #[doc(hidden)]
+pub mod state;
+#[doc(hidden)]
 pub mod variables;
 
 use core::time::Duration;
@@ -49,18 +51,18 @@ pub use claim::{Claim, Found};
 pub use client::{Client, Grant, Pipes};
 pub use compat::*;
 pub use drive::{Command, Disk, Drive, DriveInfo, Event, MAX_DISKS, MAX_TAGS, Reset, Serial, Step};
-pub use hardtack_vdev::disk::remote::{
-    BOUNCE_SLOTS, Geometry, IO_CHUNK, Limits, MAX_DISCARD, MAX_SPANS, Op,
 #[doc(hidden)]
 pub use drive::{Health, Reading};
+pub use hardtack_vdev::disk::remote::{
+    BOUNCE_SLOTS, Geometry, IO_CHUNK, Limits, MAX_DISCARD, MAX_SPANS, Op,
 };
 #[doc(hidden)]
 pub use retry::Failure;
 pub use scheduler::DriveScheduler;
-
-/// The command timeout, as on Linux.
 #[doc(hidden)]
 pub use scheduler::FailedCommand;
+
+/// The command timeout, as on Linux.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An error message, worded as the end of a sentence.

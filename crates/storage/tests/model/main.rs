@@ -8,5 +8,6 @@ mod rig;
 mod scheduler;
 mod scsi;
 mod sector_size;
+mod state;
 mod table;
 mod variables;
