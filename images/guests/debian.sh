@@ -44,7 +44,7 @@ mode=unshare
 bootstrap "$SUITE" - --mode=$mode --variant=minbase --format=tar \
     --setup-hook="$add_initramfs_hooks" --extract-hook="$explain_packages" \
     --include="linux-image-cloud-amd64 systemd-sysv udev dbus login e2fsprogs iproute2 procps zstd" \
-    --include="systemd-resolved libnss-myhostname openssh-server curl ca-certificates iputils-ping $PACKAGES" \
+    --include="systemd-resolved libnss-myhostname openssh-server curl ca-certificates iputils-ping chrony $PACKAGES" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-exclude=/usr/share/'{info,locale,man}'/*' >root.tar
 
@@ -67,9 +67,21 @@ configure_network() {
 ConditionPathExists=/root/.ssh/authorized_keys
 
 [Service]
+ImportCredential=hardtack.ssh_host_key
 ExecStartPre=
-ExecStartPre=sh -c 'k=/etc/ssh/ssh_host_ed25519_key; test -e $$k || ssh-keygen -q -t ed25519 -N "" -f $$k'
+ExecStartPre=/usr/local/sbin/make-host-key
 END
+    cat >usr/local/sbin/make-host-key <<'END'
+#!/bin/sh -e
+# The machine's state may give the key's 32 bytes. PKCS #8 puts 16 before them (RFC 8410, 10.3).
+key=/etc/ssh/ssh_host_ed25519_key seed=$CREDENTIALS_DIRECTORY/hardtack.ssh_host_key
+[ ! -e $key ] || exit 0
+[ -e "$seed" ] || exec ssh-keygen -q -t ed25519 -N '' -f $key
+umask 077
+{ echo MC4CAQAwBQYDK2VwBCIEIA== | base64 -d; cat "$seed"; } | openssl pkey -inform DER -out $key
+ssh-keygen -y -f $key >$key.pub
+END
+    chmod 755 usr/local/sbin/make-host-key
     echo 'HostKey /etc/ssh/ssh_host_ed25519_key' >etc/ssh/sshd_config.d/host-key.conf
     ln -s /dev/null etc/systemd/system-generators/systemd-ssh-generator
 }
@@ -92,6 +104,15 @@ ExecStart=sh -c 'n=$$(cat /sys/class/dmi/id/product_sku); echo "$${n:-debian}" >
 END
     mkdir -p $units/sysinit.target.wants
     ln -s ../guest-name.service $units/sysinit.target.wants/
+}
+
+# chrony follows the host's clock, which ptp_kvm shows, and uses no network.
+configure_clock() {
+    echo ptp_kvm >etc/modules-load.d/host-clock.conf
+    printf '%s\n' 'refclock PHC /dev/ptp0 poll 4 dpoll 4 filter 1' 'makestep 0.5 -1' 'cmdport 0' \
+        'confdir /etc/chrony/conf.d' >etc/chrony/chrony.conf
+    mkdir -p etc/systemd/system/chrony.service.d
+    printf '%s\n' '[Unit]' ConditionPathExists=/dev/ptp0 >etc/systemd/system/chrony.service.d/host.conf
 }
 
 configure() {
@@ -132,6 +153,7 @@ END
     printf 'Log in as root. This console asks for no password.\n\n' >>etc/issue
 
     configure_network
+    configure_clock
 
     : >"$OUT/disk"
     # The kernel would zero lazy inode tables after mounting, through the overlay.
@@ -140,5 +162,5 @@ END
 }
 
 echo "Making the disk"
-free_mib=$free_mib fakeroot bash -euo pipefail -c "$(declare -f configure configure_{hostname,network}); configure"
+free_mib=$free_mib fakeroot bash -euo pipefail -c "$(declare -f configure configure_{clock,hostname,network}); configure"
 echo root=/dev/vda >"$OUT/cmdline"
