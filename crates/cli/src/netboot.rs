@@ -28,9 +28,19 @@ pub struct Options {
     /// The host's command line, such as console=ttyS1
     #[arg(long, value_name = "TEXT", default_value = "")]
     cmdline: String,
+    /// Only these machines get it, in place of the image that all others get
+    #[arg(long, value_name = "MAC,MAC", value_delimiter = ',', value_parser = mac)]
+    machines: Vec<String>,
 }
 
-pub fn run(Options { image, output, url, cmdline }: &Options) -> Result<()> {
+fn mac(text: &str) -> Result<String, &'static str> {
+    let pairs = Vec::from_iter(text.trim().split([':', '-']));
+    let is_pair = |pair: &&str| pair.len() == 2 && pair.bytes().all(|it| it.is_ascii_hexdigit());
+    let is_mac = pairs.len() == 6 && pairs.iter().all(is_pair);
+    is_mac.then(|| pairs.join(":").to_lowercase()).ok_or("write a MAC such as 52:54:00:12:34:56")
+}
+
+pub fn run(Options { image, output, url, cmdline, machines }: &Options) -> Result<()> {
     let name = name_of(image)?;
     let root = path::absolute(output).into_diagnostic()?;
     let plain = |text: &str| !text.contains(|c: char| c.is_control() || c == '"' || c == '\\');
@@ -50,7 +60,7 @@ pub fn run(Options { image, output, url, cmdline }: &Options) -> Result<()> {
         ("kernel", &image.small_kernel()[..]),
         ("ipxe", ipxe(name, &base, cmdline).as_bytes()),
         ("pxelinux", pxelinux(name, cmdline).as_bytes()),
-        ("dnsmasq", dnsmasq(name, root).as_bytes()),
+        ("dnsmasq", dnsmasq(name, root, machines).as_bytes()),
     ] {
         replace(&output.join(format!("{name}.{extension}")), bytes)?;
     }
@@ -124,18 +134,24 @@ LABEL {name}
 }
 
 /// Option 175 is iPXE's own. The architectures are those of RFC 4578.
-fn dnsmasq(name: &str, root: &str) -> String {
+fn dnsmasq(name: &str, root: &str, machines: &[String]) -> String {
+    let (who, tag) = match machines {
+        [] => ("Every machine that no other file lists", "!hardtack-listed".into()),
+        _ => ("Each machine that is listed here", format!("hardtack-for-{name}")),
+    };
+    let list = |mac| format!("dhcp-mac=set:hardtack-listed,{mac}\ndhcp-mac=set:{tag},{mac}\n");
+    let listed = String::from_iter(machines.iter().map(list));
     format!(
-        "# For a dnsmasq that has a dhcp-range. Every machine that boots from its network gets {name}.
+        "# For a dnsmasq that has a dhcp-range. {who} gets {name}.
 enable-tftp
 tftp-root=\"{root}\"
-dhcp-match=set:hardtack-ipxe,175
+{listed}dhcp-match=set:hardtack-ipxe,175
 dhcp-match=set:hardtack-bios,option:client-arch,0
 dhcp-match=set:hardtack-uefi,option:client-arch,7
 dhcp-match=set:hardtack-uefi,option:client-arch,9
-dhcp-boot=tag:hardtack-ipxe,{name}.ipxe
-dhcp-boot=tag:!hardtack-ipxe,tag:hardtack-bios,{CHAINLOADER}
-dhcp-boot=tag:!hardtack-ipxe,tag:hardtack-uefi,{name}.efi
+dhcp-boot=tag:{tag},tag:hardtack-ipxe,{name}.ipxe
+dhcp-boot=tag:{tag},tag:!hardtack-ipxe,tag:hardtack-bios,{CHAINLOADER}
+dhcp-boot=tag:{tag},tag:!hardtack-ipxe,tag:hardtack-uefi,{name}.efi
 "
     )
 }
