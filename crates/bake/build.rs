@@ -1,5 +1,5 @@
-//! Assembles the stub that starts an unpacked Linux, and finds out where these sources came from, so
-//! that hosts are built from the same ones.
+//! Assembles the stub that starts an unpacked Linux and a disk's boot sector, and finds out where these
+//! sources came from, so that hosts are built from the same ones.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +8,8 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default());
-    assemble_stub(&package);
+    assemble(&package, "src/boot/stub.s", "stub.o");
+    assemble(&package, "src/boot_disk/boot_sector.s", "boot_sector.o");
     // `cargo package` leaves this beside the manifest that it rewrote.
     if package.join("Cargo.toml.orig").exists() {
         println!("cargo::rustc-env=HARDTACK_PACKAGED=yes");
@@ -18,13 +19,13 @@ fn main() {
     }
 }
 
-/// Leaves `stub.o` in `OUT_DIR`. Rust's own assembler makes it, so that users need no other.
-fn assemble_stub(package: &Path) {
-    println!("cargo::rerun-if-changed=src/boot/stub.s");
+/// Leaves the `object` of `file` in `OUT_DIR`. Rust's own assembler makes it, so that users need no other.
+fn assemble(package: &Path, file: &str, object: &str) {
+    println!("cargo::rerun-if-changed={file}");
     let var = |name| env::var(name).unwrap_or_default();
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
-    let (source, object) = (out.join("stub.rs"), out.join("stub.o"));
-    fs::copy(package.join("src/boot/stub.s"), out.join("stub.s")).expect("OUT_DIR is writable");
+    let (source, object) = (out.join("stub.rs"), out.join(object));
+    fs::copy(package.join(file), out.join("stub.s")).expect("OUT_DIR is writable");
     let text =
         r#"#![no_std] core::arch::global_asm!(include_str!("stub.s"), options(raw, att_syntax));"#;
     fs::write(&source, text).expect("OUT_DIR is writable");
@@ -35,10 +36,8 @@ fn assemble_stub(package: &Path) {
     let mut rustc = Command::new(var("RUSTC"));
     rustc.args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--target", &target, "-o"]);
     if !rustc.args([&object, &source]).status().is_ok_and(|status| status.success()) {
-        assert!(!is_native, "src/boot/stub.s does not assemble");
-        println!(
-            "cargo::warning=guests' kernels will stay packed, as Rust lacks the target {target}"
-        );
+        assert!(!is_native, "{file} does not assemble");
+        println!("cargo::warning={file} is left out, as Rust lacks the target {target}");
         fs::write(object, []).expect("OUT_DIR is writable");
     }
 }

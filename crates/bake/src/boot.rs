@@ -27,6 +27,7 @@ use crate::input::InputFile;
 use crate::{Result, Size, cmdline, config};
 use elf::Elf;
 use spec::linux::{self, E820};
+pub use stub::assembled;
 pub use vmlinux::Vmlinux;
 
 /// The longest command line, whatever the kernel.

@@ -121,7 +121,7 @@ fn append_payload(
 }
 
 /// The file to replace: `output`, or what it links to. Never an input, and never a device.
-fn destination<'a>(
+pub(crate) fn destination<'a>(
     output: &Path,
     mut inputs: impl Iterator<Item = &'a PathBuf>,
 ) -> Result<PathBuf> {

@@ -53,6 +53,8 @@
 
 mod appliance;
 mod boot;
+#[doc(hidden)]
+pub mod boot_disk;
 mod boot_info;
 pub mod build_script;
 mod cmdline;

@@ -1,10 +1,11 @@
 //! The `hardtack` command: starts an appliance, fetches its guests, builds and examines its image,
-//! and runs that in a virtual machine or lays it out for a PXE server.
+//! and runs that in a virtual machine or lays it out for a PXE server or a disk.
 
 #![forbid(unsafe_code)]
 
 mod check;
 mod compose;
+mod disk;
 mod doctor;
 mod fetch;
 mod image;
@@ -76,6 +77,8 @@ enum Command {
     Inspect(inspect::Options),
     /// Write what a PXE server needs to boot an image
     Netboot(netboot::Options),
+    /// Write a disk that boots an image, by UEFI or by a BIOS
+    Disk(disk::Options),
     /// Decode the trace that a fatal error printed
     Logs(logs::Options),
     /// Check the toolchain and emulators, and whether this machine could kexec into an image
@@ -178,6 +181,7 @@ fn main() -> Result<()> {
         Command::Run { selection, host, hardware } => run::run(&selection, &host, &hardware),
         Command::Inspect(options) => inspect::run(&options),
         Command::Netboot(options) => netboot::run(&options),
+        Command::Disk(options) => disk::run(&options),
         Command::Logs(options) => logs::run(&options),
         Command::Doctor(options) => doctor::run(options),
         Command::Schema => print(hardtack_bake::SCHEMA),

@@ -23,7 +23,11 @@ const_assert!(limit::SEED >= 16);
 
 /// The stub's code, unless build.rs could not assemble it.
 pub fn code() -> Option<&'static [u8]> {
-    let object: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stub.o"));
+    assembled(include_bytes!(concat!(env!("OUT_DIR"), "/stub.o")))
+}
+
+/// The code in an `object` of build.rs's.
+pub fn assembled(object: &[u8]) -> Option<&[u8]> {
     let sections = FileHeader64::parse(object).ok()?.sections(LittleEndian, object).ok()?;
     let (_, section) = sections.section_by_name(LittleEndian, b".stub")?;
     section.data(LittleEndian, object).ok().filter(|code| code.len() as u64 <= PAGE_SIZE)
