@@ -28,8 +28,8 @@ type Table = BTreeMap<&'static str, String>;
 #[must_use]
 pub struct Appliance {
     host: Table,
-    /// The `[networks.NAME]` tables, in TOML.
-    networks: String,
+    /// Those of the networks and the machines, in TOML.
+    tables: String,
     guests: Vec<(&'static str, Table)>,
 }
 
@@ -71,7 +71,13 @@ impl Appliance {
 
     /// Declares a network with these lines of TOML.
     pub fn network(mut self, name: &str, keys: &str) -> Self {
-        writeln!(self.networks, "[networks.{name}]\n{keys}").unwrap();
+        writeln!(self.tables, "[networks.{name}]\n{keys}").unwrap();
+        self
+    }
+
+    /// Lists a machine with these lines of TOML.
+    pub fn machine(mut self, id: &str, keys: &str) -> Self {
+        writeln!(self.tables, "[machines.'{id}']\n{keys}").unwrap();
         self
     }
 
@@ -114,7 +120,7 @@ impl Appliance {
     /// Runs `hardtack build`, and returns the image's path.
     #[track_caller]
     pub fn bake(&self) -> PathBuf {
-        let mut text = self.networks.clone();
+        let mut text = self.tables.clone();
         let guests = self.guests.iter().map(|(name, table)| (format!("guests.{name}"), table));
         for (header, table) in [("host".into(), &self.host)].into_iter().chain(guests) {
             writeln!(text, "[{header}]").unwrap();

@@ -8,10 +8,12 @@ mod guest;
 mod recipe;
 mod root;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hardtack_manifest as manifest;
-use hardtack_manifest::trailer::Trailer;
+use hardtack_manifest::trailer::{Trailer, kind};
+use hardtack_types::low32;
 use zerocopy::FromZeros;
 
 use crate::config::{self, Config};
@@ -34,6 +36,8 @@ pub struct Appliance {
     pub(crate) microcode: Option<Vec<u8>>,
     pub(crate) networks: Option<config::NetworkSection>,
     pub(crate) trailer: Trailer,
+    /// The records that follow it.
+    pub(crate) records: Vec<u8>,
     pub(crate) guests: Vec<Guest>,
     pub(crate) features: Features,
     source: HostSource,
@@ -50,6 +54,7 @@ impl Appliance {
             microcode: paths,
             networks,
             trailer,
+            mut records,
             package,
             mut features,
             guests,
@@ -80,9 +85,30 @@ impl Appliance {
         if guests.iter().any(|guest| guest.info.firmware.is_some()) {
             features.insert("firmware");
         }
+        for (guest, index) in guests.iter().zip(0..) {
+            if let Some(Range { start, end }) = guest.boot.places.strings {
+                let value = [start, end - start].map(|it| low32(it).to_le_bytes());
+                records.extend(config::secrets::encode(
+                    kind::STRINGS,
+                    &[index],
+                    value.as_flattened(),
+                ));
+            }
+        }
         let microcode = microcode.section();
         let warnings = start.take_warnings();
-        Ok(Self { host, microcode, networks, trailer, guests, features, source, inputs, warnings })
+        Ok(Self {
+            host,
+            microcode,
+            networks,
+            trailer,
+            records,
+            guests,
+            features,
+            source,
+            inputs,
+            warnings,
+        })
     }
 
     /// An appliance with no guests, for a host that is run attended: it halts after a fatal error.
@@ -96,6 +122,7 @@ impl Appliance {
             microcode: None,
             networks: None,
             trailer: Trailer::new_zeroed(),
+            records: Vec::new(),
             guests: Vec::new(),
             features: Features::new(),
             source: HostSource::Stock,
@@ -117,7 +144,7 @@ impl Appliance {
         output: &Path,
         report: &mut dyn FnMut(PackProgress),
     ) -> Result<Baked> {
-        host.check(&self.features)?;
+        host.check(&self.features, self.networks.as_ref().is_some_and(|it| it.awaits_date()))?;
         image::write(self, host, output, report)
     }
 

@@ -15,8 +15,8 @@ use std::ffi::CStr;
 use std::mem::offset_of;
 use std::ops::Range;
 
+use hardtack_manifest::Entry;
 use hardtack_manifest::layout::{self, LOW_RAM_LIMIT, RAM_GRANULE};
-use hardtack_manifest::{Entry, IdentityAt};
 use hardtack_types::{GuestPhysAddr, PAGE_SIZE, low32, to_usize};
 
 use crate::content::Content;
@@ -37,8 +37,7 @@ const MAX_CMDLINE: usize = 8191;
 pub struct PowerOnState {
     /// The builder's own tables, and their address.
     pub tables: (GuestPhysAddr, Vec<u8>),
-    /// Where the host writes the guest's UUID and instance ID.
-    pub identity_at: IdentityAt,
+    pub places: firmware::Places,
     pub segments: Vec<(GuestPhysAddr, Content)>,
     pub seed: Option<(GuestPhysAddr, usize)>,
     pub entry: Entry,
@@ -47,7 +46,7 @@ pub struct PowerOnState {
 impl From<BootState> for PowerOnState {
     fn from(BootState { firmware, segments, seed, entry, .. }: BootState) -> Self {
         let tables = (firmware::START, firmware.bytes().into());
-        Self { tables, identity_at: firmware.identity_at, segments, seed, entry }
+        Self { tables, places: firmware.places, segments, seed, entry }
     }
 }
 

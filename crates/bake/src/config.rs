@@ -6,12 +6,14 @@ mod driver_guest;
 pub mod firmware;
 pub mod host_build;
 mod interrupts;
+mod machines;
 mod network;
 mod new_partition;
 mod packages;
 pub mod pci;
 pub mod provision;
 mod schema;
+pub mod secrets;
 mod supervision;
 mod value;
 
@@ -45,7 +47,7 @@ const ZERO_WIDTH: [char; 2] = ['\u{200b}', '\u{feff}'];
 
 const FILE_KEYS: Keys = Keys {
     of: "the appliance file",
-    known: &["host", "networks", "guests"],
+    known: &["host", "networks", "guests", "machines"],
     synonyms: &[("vms", "guests"), ("vm", "guests")],
 };
 const HOST_KEYS: Keys = Keys {
@@ -63,11 +65,20 @@ const HOST_KEYS: Keys = Keys {
         "microcode",
         "power_button_grace",
         "syslog",
+        "metrics",
+        "ntp",
+        "state",
         "package",
         "backends",
         "drivers",
     ],
-    synonyms: &[("serial", "console"), ("ucode", "microcode"), ("grace", "power_button_grace")],
+    synonyms: &[
+        ("serial", "console"),
+        ("ucode", "microcode"),
+        ("grace", "power_button_grace"),
+        ("statsd", "metrics"),
+        ("time", "ntp"),
+    ],
 };
 const GUEST_KEYS: Keys = Keys {
     of: "a guest",
@@ -90,6 +101,7 @@ const GUEST_KEYS: Keys = Keys {
         "boot_deadline",
         "ready",
         "after",
+        "requires",
         "when_off",
         "disks",
         "net",
@@ -143,6 +155,8 @@ pub struct Config {
     pub microcode: Vec<Spanned<String>>,
     pub networks: Option<NetworkSection>,
     pub trailer: manifest::trailer::Trailer,
+    /// The records that follow it, but for those that depend on the guests' files.
+    pub records: Vec<u8>,
     /// The host's Cargo package, as typed.
     pub package: Option<Spanned<String>>,
     /// The host features that the appliance file calls for. Those that depend on other files are
@@ -179,7 +193,9 @@ pub struct Guest {
     /// Public keys, or paths of files that hold them, as typed.
     pub ssh_keys: Vec<Spanned<String>>,
     pub provision: provision::Provision,
+    /// It has those that it `requires` too.
     after: Vec<Spanned<String>>,
+    requires: Vec<Spanned<String>>,
     pub nics: Vec<network::Nic>,
     forwards: Vec<network::Forward>,
 }
@@ -227,9 +243,9 @@ impl Config {
             ));
         }
         let networks = file.read("networks", network::read_networks)?.unwrap_or_default();
-        let syslog =
-            file.read("host", |host| host.table("[host]")?.read("syslog", network::read_syslog))?;
-        let networks = network::plan(networks, syslog.flatten(), &guests, &kept, &start)?;
+        let machines = file.read("machines", |v| machines::read(v, &guests, &networks))?;
+        let servers = file.read("host", network::Servers::read)?.unwrap_or_default();
+        let networks = network::plan(networks, &servers, &guests, &kept, &start)?;
         supervision::resolve_order(&mut guests, is_chosen)?;
         let targets = guests.iter().flat_map(|guest| guest.disks.iter().flatten());
         let targets = targets.filter_map(|disk| Some(disk.target.as_ref()?.value));
@@ -242,12 +258,19 @@ impl Config {
         }
         driver_guest::append(&mut guests, networks.as_ref().map_or(&[], |it| &it.driver_guests))?;
         let host_build = file.read("host", host_build::read)?.unwrap_or_default();
-        let features = host_build.features(networks.as_ref(), &guests)?;
+        let has_state = secrets::add_to(&mut guests, host_build.state.as_ref())?;
+        let mut features = host_build.features(networks.as_ref(), &guests, has_state)?;
+        let mut records = secrets::records(&guests);
+        if let Some(machines) = machines.filter(|machines| !machines.is_empty()) {
+            features.insert("machines");
+            records.extend(machines::records(&machines, &mut guests, networks.as_ref())?);
+        }
         let (mut trailer, package) =
             (pci::trailer(&guests, networks.as_deref())?, host_build.package);
         trailer.direct_interrupts = interrupts::direct_guests(&guests, host.cores)?.into();
-        trailer.new_partitions = new_partition::list(&guests, &partitions)?;
-        Ok(Self { host, microcode, networks, trailer, package, features, guests, start })
+        trailer.new_partitions = new_partition::list(&guests, &partitions, has_state)?;
+        trailer.requires = supervision::requirements(&guests);
+        Ok(Self { host, microcode, networks, trailer, records, package, features, guests, start })
     }
 }
 
@@ -386,6 +409,8 @@ fn read_guest_keys(name: &Spanned<&str>, table: &Table) -> Result<Guest> {
     let default_nics =
         || Vec::from_iter(container.as_ref().map(|it| network::Nic::on_default(&it.image.span)));
     let nics = table.read("net", network::read_nics)?.unwrap_or_else(default_nics);
+    let after = table.read("after", supervision::read_after)?.unwrap_or_default();
+    let requires = table.read("requires", supervision::read_after)?.unwrap_or_default();
     Ok(Guest {
         settings,
         memory_span: span_of("memory"),
@@ -405,7 +430,8 @@ fn read_guest_keys(name: &Spanned<&str>, table: &Table) -> Result<Guest> {
         disks,
         ssh_keys: table.read("ssh_keys", read_strings)?.unwrap_or_default(),
         provision: provision::read(table)?,
-        after: table.read("after", supervision::read_after)?.unwrap_or_default(),
+        after: [after, requires.clone()].concat(),
+        requires,
         nics,
         forwards: table.read("forward", network::read_forwards)?.unwrap_or_default(),
         span,

@@ -89,6 +89,7 @@ impl Plan {
             stop_timeout: host.power_button_grace * 2 / 3,
             probe: process::probe(container, image.config(), &process, &file_system)?,
             process,
+            has_host_variables: guest.provision.room != 0,
         };
 
         let program = InputFile::from_bytes("init".into(), span, files.init()?)?;

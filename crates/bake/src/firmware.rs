@@ -19,11 +19,12 @@ mod table_loader;
 
 use std::ops::Range;
 
+use hardtack_manifest::Entry;
 use hardtack_manifest::layout::{self, bios::EBDA};
-use hardtack_manifest::{Entry, IdentityAt};
 use hardtack_types::{GuestPhysAddr, MIB, low16, low32, to_usize};
 use zerocopy::{Immutable, IntoBytes};
 
+pub use self::smbios::Places;
 use crate::config::Guest;
 
 /// Where the firmware's segment starts. A kernel may use the RAM below.
@@ -88,16 +89,15 @@ pub struct Firmware {
     bytes: Vec<u8>,
     /// The free part of the area for the boot protocol's structures.
     boot_data: Range<u64>,
-    /// Where the host writes the guest's UUID and instance ID.
-    pub identity_at: IdentityAt,
+    pub places: Places,
 }
 
 impl Firmware {
     /// Builds the firmware's tables. Also returns an [`Entry`] with the GDT filled in.
     pub fn new(guest: &Guest, credentials: &[String]) -> (Self, Entry) {
         let bytes = vec![0; to_usize(END - START.0)];
-        let (smbios, identity_at) = smbios::tables(guest, credentials, spec::SMBIOS);
-        let mut firmware = Self { bytes, boot_data: START.0..spec::BOOT_DATA_END, identity_at };
+        let (smbios, places) = smbios::tables(guest, credentials, spec::SMBIOS);
+        let mut firmware = Self { bytes, boot_data: START.0..spec::BOOT_DATA_END, places };
         firmware.write(EBDA, &[spec::EBDA_KIB]);
         let profile =
             if guest.pci.functions.is_empty() { Profile::Direct } else { Profile::DirectWithPci };

@@ -101,14 +101,17 @@ impl HostBinary {
     }
 
     /// Checks that the host has the `wanted` device features, and at least one wanted backend.
-    /// Drivers are not checked, since which are needed depends on the machine.
-    pub(crate) fn check(&self, wanted: &Features) -> Result<()> {
+    /// Drivers are not checked, since which are needed depends on the machine. A lease's time server is
+    /// done without, unless the appliance `awaits_date`.
+    pub(crate) fn check(&self, wanted: &Features, awaits_date: bool) -> Result<()> {
         let Some(built) = features::of_host(&self.bytes) else { return Ok(()) };
         let mut missing = wanted.iter().filter(|feature| !built.contains(feature));
         let has_backend = ["svm", "vmx"].iter().any(|f| wanted.contains(f) && built.contains(f));
         let is_required = |feature: &&&str| match **feature {
             "network" | "storage" | "baked-disks" | "firmware" | "iommu" | "passthrough" => true,
-            "linux-driver" | "direct-interrupts" | "partitioning" => true,
+            "linux-driver" | "direct-interrupts" | "partitioning" | "secrets" => true,
+            "machines" | "metrics" | "resolver" => true,
+            "ntp" => awaits_date,
             "svm" | "vmx" => !has_backend,
             _ => false,
         };

@@ -111,7 +111,7 @@ fn append_payload(
     let networks =
         appliance.networks.as_ref().map(|section| packer.writer.section_of(&section.to_bytes()));
     let networks = networks.transpose().map_err(&failed)?;
-    packer.writer.trailer(&appliance.trailer).map_err(&failed)?;
+    packer.writer.trailer(&appliance.trailer, &appliance.records).map_err(&failed)?;
     let log_table = [host.log_table(), &BootInfo::trailer(appliance.boot_info())].concat();
     let log_table = packer.writer.section_of(&log_table).map_err(&failed)?;
     let settings =
@@ -188,7 +188,7 @@ impl<'a> Packer<'a> {
             segments: segments.into_iter().collect(),
             disks: disks.collect::<Result<_>>()?,
             seed: boot.seed,
-            identity_at: boot.identity_at,
+            identity_at: boot.places.identity,
             entry: boot.entry,
             ..settings.clone()
         })

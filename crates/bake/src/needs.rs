@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
 use hardtack_manifest::trailer::{NewPartition, PciItem, Selector};
-use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target, limit};
+use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target, limit, state};
 use hardtack_placement::{HostCpu, MAX_CPUS, Placement, Request, place};
 use hardtack_types::MIB;
 use zerocopy::{FromBytes, FromZeros, TryFromBytes};
@@ -58,7 +58,7 @@ pub struct Needs {
 pub struct Storage {
     /// The partition or disk.
     pub target: Target,
-    /// The names of the guests that use it.
+    /// The names of the guests that use it. The host's own partition has none.
     pub guests: Vec<String>,
     /// The size that it needs to be filled from its image, or zero if it has none.
     pub len: u64,
@@ -195,5 +195,10 @@ fn storage(guests: &[Guest], new: &[NewPartition]) -> Vec<Storage> {
         let new = Storage { target, guests: Vec::new(), len, creation: creation(target) };
         all.entry(target.to_string()).or_insert(new).guests.push(guest.name.to_string());
     }
-    all.into_values().collect()
+    let own =
+        state::target().filter(|_| new.iter().any(|it| it.place == state::PLACE)).map(|target| {
+            let creation = Some(Creation { size: Some(state::SIZE), apart_from: None });
+            Storage { target, guests: Vec::new(), len: 0, creation }
+        });
+    own.into_iter().chain(all.into_values()).collect()
 }

@@ -12,12 +12,14 @@ use base64::prelude::BASE64_STANDARD;
 use encoding_rs::{Encoding, UTF_8};
 use hardtack_types::{KIB, MIB, to_usize};
 
+use crate::error::Spanned;
 use crate::file_kind::FileKind;
 use crate::input::InputFile;
 use crate::{Error, Result, Size, ssh};
 
 /// The room for credentials in the firmware's last 64 KiB, where SMBIOS is.
 const MAX_CREDENTIALS_LEN: u64 = 60 * KIB;
+pub const CREDENTIAL: &str = "io.systemd.credential.binary:";
 const USER_DATA_LIMIT: u64 = 16 * MIB;
 /// `ssh_keys` are for root, whose login cloud-init would disable. The user's own data overrides
 /// this.
@@ -41,11 +43,15 @@ fn read(input: &InputFile, limit: u64) -> Result<Vec<u8>> {
     fs::read(input.real_path()).map_err(|e| Error::io("read", &input.path)(e).at(&input.span))
 }
 
-/// The SMBIOS strings by which systemd learns its credentials (systemd.system-credentials(7)).
-pub fn credentials(ssh_keys: &str, named: &[(&str, InputFile)]) -> Result<Vec<String>> {
-    let string = |name: &str, bytes: &[u8]| {
-        format!("io.systemd.credential.binary:{name}={}", BASE64_STANDARD.encode(bytes))
-    };
+/// The SMBIOS strings by which systemd learns its credentials (systemd.system-credentials(7)). They
+/// must leave `room` for the host's.
+pub fn credentials(
+    ssh_keys: &str,
+    named: &[(&str, InputFile)],
+    room: Spanned<usize>,
+) -> Result<Vec<String>> {
+    let string =
+        |name: &str, bytes: &[u8]| format!("{CREDENTIAL}{name}={}", BASE64_STANDARD.encode(bytes));
     let keys = (!ssh_keys.is_empty()).then(|| string(ssh::CREDENTIAL, ssh_keys.as_bytes()));
     let mut strings = Vec::from_iter(keys);
     for (name, input) in named {
@@ -59,6 +65,13 @@ pub fn credentials(ssh_keys: &str, named: &[(&str, InputFile)]) -> Result<Vec<St
             let cause = format!("in base64, `credentials` and `ssh_keys` take more than {room}");
             return Err(input.span.error(cause, "put large files on a disk, or in `user_data`"));
         }
+    }
+    let len = strings.iter().map(|string| string.len() + 1).sum::<usize>() + room.value;
+    if len as u64 > MAX_CREDENTIALS_LEN {
+        let most = Size(MAX_CREDENTIALS_LEN);
+        let cause =
+            format!("this guest's credentials, secrets and machines' `env` take more than {most}");
+        return Err(room.span.error(cause, "use fewer, or put large ones in `files`"));
     }
     Ok(strings)
 }

@@ -54,7 +54,10 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     let command_line = params.command_line(&memory);
     let pool = ram(&params, &memory);
     let ram = pool.free();
-    let uuid = smbios::uuid(&memory, params.smbios_entries(&memory))
+    let system = smbios::System::find(&memory, params.smbios_entries(&memory));
+    let serial = system.as_ref().and_then(|it| it.serial()?.try_into().ok()).unwrap_or_default();
+    let uuid = system
+        .and_then(|system| system.uuid())
         .or_else(|| options(&command_line, "uuid").find_map(smbios::parse_uuid));
 
     // These may name the console, so their failures wait until that is open.
@@ -119,7 +122,7 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
         power,
         pool,
         clock_start,
-        firmware: Firmware { acpi, boot_map: boot_map.space, trampoline, watchdog: None },
+        firmware: Firmware { acpi, boot_map: boot_map.space, trampoline, watchdog: None, serial },
     })
 }
 

@@ -154,14 +154,23 @@ fn parameters(input: &mut Input, firmware: &mut Firmware) {
         params.ranges(memory).count() <= 128 + 64 * 6
             && params.initrd().start <= params.initrd().end
     );
-    _ = (params.screen(), params.loader(), smbios::uuid(memory, params.smbios_entries(memory)));
+    _ = (
+        params.screen(),
+        params.loader(),
+        smbios::System::find(memory, params.smbios_entries(memory)).map(|it| it.serial().is_some()),
+    );
 }
 
 fn uuid(input: &mut Input, firmware: &mut Firmware) {
     let uuid = [&[7][..], &input.array::<15>()].concat();
     let before = [&[0, 4, 0, 0][..], input.pick(&[&b"\0\0"[..], b"a\0b\0\0"])].concat();
-    let table =
-        [before.repeat(input.below(3)), vec![1, 24, 0, 0, 0, 0, 0, 0], uuid.clone()].concat();
+    let table = [
+        before.repeat(input.below(3)),
+        vec![1, 24, 0, 0, 0, 0, 0, 2],
+        uuid.clone(),
+        b"a\0 S1 \0\0".into(),
+    ]
+    .concat();
     let (len, at) = (table.len() as u64, firmware.add(input, table));
     let mut entry;
     if input.flag() {
@@ -172,8 +181,11 @@ fn uuid(input: &mut Input, firmware: &mut Firmware) {
         seal(&mut entry[0x10..0x1f], 5);
     }
     let entry = firmware.add(input, entry);
-    let found = smbios::uuid(&firmware.memory(), [entry].into_iter());
-    assert!(!firmware.is_sound || found.is_some_and(|found| found[..] == uuid));
+    let system = smbios::System::find(&firmware.memory(), [entry].into_iter());
+    let found = system.as_ref().and_then(|system| system.serial().zip(system.uuid()));
+    assert!(
+        !firmware.is_sound || found.is_some_and(|found| found.0 == "S1" && found.1[..] == uuid)
+    );
 }
 
 fn watchdog(input: &mut Input, _: &mut Firmware) {

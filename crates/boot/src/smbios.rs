@@ -1,4 +1,4 @@
-//! The machine's UUID, from SMBIOS (DMTF DSP0134).
+//! The machine's UUID and serial number, from SMBIOS (DMTF DSP0134).
 
 use core::ops::Range;
 
@@ -7,27 +7,46 @@ use hardtack_platform::internal::{PhysMemory, field};
 const BIOS_AREA: Range<u64> = 0xf_0000..0x10_0000;
 const SYSTEM: u8 = 1;
 const END_OF_TABLE: u8 = 127;
+const SERIAL: usize = 7;
 const UUID: usize = 8;
 /// Values that say that there is none (7.2.1), and one that thousands of boards share.
 const NO_UUIDS: [[u8; 16]; 3] =
     [[0; 16], [0xff; 16], [0, 2, 0, 3, 0, 4, 0, 5, 0, 6, 0, 7, 0, 8, 0, 9]];
 
-/// Reads the UUID by way of the entry points that UEFI has `listed`, or else the BIOS's.
-pub(crate) fn uuid(
-    memory: &impl PhysMemory,
-    listed: impl Iterator<Item = u64>,
-) -> Option<[u8; 16]> {
-    let mut rest = listed.chain(BIOS_AREA.step_by(16)).find_map(|at| table(memory, at))?;
-    loop {
-        let [kind, len] = field::<[u8; 2]>(rest, 0)?;
-        let (fields, strings) = rest.split_at_checked(len.into())?;
-        match kind {
-            SYSTEM => return field(fields, UUID).filter(|uuid| !NO_UUIDS.contains(uuid)),
-            END_OF_TABLE => return None,
-            _ => {
-                rest = strings.get(strings.windows(2).position(|end| end == [0, 0])?..)?.get(2..)?
+/// The structure that describes the system (7.2).
+pub(crate) struct System {
+    fields: &'static [u8],
+    /// Its strings, and what follows them.
+    strings: &'static [u8],
+}
+
+impl System {
+    /// Finds it by way of the entry points that UEFI has `listed`, or else the BIOS's.
+    pub fn find(memory: &impl PhysMemory, listed: impl Iterator<Item = u64>) -> Option<Self> {
+        let mut rest = listed.chain(BIOS_AREA.step_by(16)).find_map(|at| table(memory, at))?;
+        loop {
+            let [kind, len] = field::<[u8; 2]>(rest, 0)?;
+            let (fields, strings) = rest.split_at_checked(len.into())?;
+            match kind {
+                SYSTEM => return Some(Self { fields, strings }),
+                END_OF_TABLE => return None,
+                _ => {
+                    rest = strings
+                        .get(strings.windows(2).position(|end| end == [0, 0])?..)?
+                        .get(2..)?
+                }
             }
         }
+    }
+
+    pub fn uuid(&self) -> Option<[u8; 16]> {
+        field(self.fields, UUID).filter(|uuid| !NO_UUIDS.contains(uuid))
+    }
+
+    pub fn serial(&self) -> Option<&str> {
+        let index = self.fields.get(SERIAL)?.checked_sub(1)?;
+        let mut strings = self.strings.split(|&byte| byte == 0).take_while(|it| !it.is_empty());
+        str::from_utf8(strings.nth(index.into())?).ok().map(str::trim)
     }
 }
 

@@ -55,7 +55,7 @@ pub fn run(selection: &Selection) -> Result<()> {
     for Storage { target, guests, len, creation, .. } in &needs.storage {
         let least = if *len == 0 { String::new() } else { format!(" of at least {}", Size(*len)) };
         let drivers = needs.disk_drivers.join(" or ");
-        let guests = guests.join(", ");
+        let guests = if guests.is_empty() { "the host".into() } else { guests.join(", ") };
         let room = creation.map_or(String::new(), |Creation { size, apart_from, .. }| {
             let size = size.map_or("the rest".into(), |size| Size(size).to_string());
             let apart = apart_from.map_or(String::new(), |other| format!(" without {other}"));

@@ -8,7 +8,8 @@ use hardtack_platform::{Cpus, Machine, Microcode, Speed, fatal, say};
 
 use crate::banner;
 use crate::cpu_info::CpuInfo;
-use crate::plan::{ImageTitle, or_fatal, short_of_ram};
+use crate::plan::{ImageTitle, or_fatal};
+use crate::refusal::{refuse, short_of_ram};
 
 /// Checks the image and the extension, starts every CPU and prints what it found.
 #[inline(always)]
@@ -26,9 +27,12 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Cp
     or_fatal(payload.verify());
 
     let (command_line, free) = (machine.command_line, machine.pool.free());
+    #[cfg(feature = "network")]
+    let _is_refused_later = crate::services::uplink::keep_last_words(machine, &payload);
     let microcode = Microcode::load(&payload, &machine.pool);
-    let microcode = microcode.unwrap_or_else(|_| short_of_ram(&payload, free));
-    let largest_nested = B::largest_page(or_fatal(B::probe(command_line)));
+    let microcode = microcode.unwrap_or_else(|_| short_of_ram(machine, &payload, free));
+    let features = B::probe(command_line).unwrap_or_else(|why| refuse(machine, &payload, &why));
+    let largest_nested = B::largest_page(features);
     machine.largest_page = machine.largest_page.min(largest_nested);
     let mitigations = payload.host().mitigations;
     let probe = move || CpuInfo::<B> {
@@ -39,7 +43,7 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Cp
         features: B::probe(command_line).ok(),
         speculation: MitigationPlan::apply_here(mitigations),
     };
-    let cpus = machine.start_cpus(probe).unwrap_or_else(|_| short_of_ram(&payload, free));
+    let cpus = machine.start_cpus(probe).unwrap_or_else(|_| short_of_ram(machine, &payload, free));
     banner::machine(machine, &cpus, &microcode);
     (payload, cpus)
 }

@@ -17,11 +17,11 @@ use hardtack_vmm::{BuildError, DeviceTask, TaskSlot, VcpuTask, Waker};
 
 use crate::address_space::{AddressSpaceBuilder, TASK_STACK};
 use crate::cpu_info::CpuInfo;
-use crate::direct;
 use crate::guest::{BuiltGuest, GuestSpec, build_guest};
 use crate::job::{CpuJob, Epilogue, JobGroup};
 use crate::plan::BootPlan;
 use crate::services::{self, MachineShutdown, ServiceTask, Setup};
+use crate::{direct, strings};
 
 /// Enough to report an NMI or a machine check.
 const IDLE_STACK: u64 = 8 * KIB;
@@ -138,8 +138,10 @@ impl Builder<'_> {
         #[cfg(feature = "passthrough")]
         let mut answers = setup.grant_functions(common)?.iter_mut();
 
-        let date = date(machine);
-        for (spec, placed) in specs.iter_mut().zip(&plan.placement.guests) {
+        let (date, own) = (date(machine), (setup.this_machine, setup.state));
+        own.0.announce(plan.records);
+        for ((spec, placed), index) in specs.iter_mut().zip(&plan.placement.guests).zip(0..=u8::MAX)
+        {
             machine.prefer_node(placed.node);
             let (ram, largest) = (spec.config.memory_ranges(), machine.largest_page);
             #[cfg_attr(not(feature = "passthrough"), expect(unused_mut))]
@@ -152,6 +154,9 @@ impl Builder<'_> {
                 let answer = answers.next().and_then(Option::take);
                 spec.passed =
                     crate::passthrough::wire(machine, spec, answer, &mut space, &mut memory)?;
+            }
+            if cfg!(any(feature = "machines", feature = "secrets")) {
+                strings::provide(plan, own, index, spec, &mut space.arena)?;
             }
             guests.extend([build_guest(machine, spec, space, memory, console, attach, date)?]);
         }

@@ -5,6 +5,7 @@ use core::time::Duration;
 use hardtack_manifest::{Identity, limit};
 use hardtack_mmu::{Access, Arena, Extent, FramePool, GuestMemory, OutOfMemory};
 use hardtack_platform::Machine;
+use hardtack_types::GuestPhysAddr;
 use hardtack_vdev::virtio::MAX_MULTIQUEUE;
 use hardtack_vmm::device::Attach;
 use hardtack_vmm::{
@@ -29,6 +30,9 @@ pub struct GuestSpec {
     pub(crate) disks: BlockChannels,
     /// Its PCI functions, once they are wired to its RAM.
     pub passed: Passed,
+    /// Its own SMBIOS strings, and whether a secret is missing from them.
+    pub(crate) strings: Option<(GuestPhysAddr, &'static [u8])>,
+    pub(crate) lacks_secrets: bool,
     /// What its address space must map for `nics` and `disks`.
     pub(crate) shared_pages: heapless::Vec<Extent, SHARED_EXTENTS>,
 }
@@ -51,6 +55,8 @@ impl GuestSpec {
             rx_queues,
             disks,
             passed: Passed::None,
+            strings: None,
+            lacks_secrets: false,
             shared_pages,
         })
     }
@@ -101,8 +107,9 @@ pub fn build_guest<'pool>(
         date,
         clock_start: machine.clock_start,
     };
-    let GuestSpec { wakers, passed, device_task, .. } = *spec;
-    let extras = Extras { passed, device_task, rx_queues: &mut spec.rx_queues };
+    let GuestSpec { wakers, passed, device_task, strings, lacks_secrets, .. } = *spec;
+    let extras =
+        Extras { passed, device_task, rx_queues: &mut spec.rx_queues, strings, lacks_secrets };
     let guest = Guest::with_extras(&mut space.arena, parts, wakers, extras)?;
     Ok(BuiltGuest { space, guest, wakers, device_task })
 }

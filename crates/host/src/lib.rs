@@ -55,8 +55,13 @@ mod job;
 #[cfg(feature = "passthrough")]
 mod passthrough;
 mod plan;
+mod refusal;
+#[cfg(feature = "secrets")]
+mod secrets;
 mod services;
 mod start;
+mod strings;
+mod this_machine;
 
 #[doc(inline)]
 pub use hardtack_vmm::{device, hypercall};

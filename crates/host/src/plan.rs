@@ -4,12 +4,13 @@ use core::fmt::{self, Display};
 
 use hardtack_cpu::ApicId;
 use hardtack_manifest::network::Label;
+use hardtack_manifest::records::Records;
 use hardtack_manifest::trailer::Trailer;
-use hardtack_manifest::{CHUNK, Error, Guest, Part, Payload, limit};
-use hardtack_mmu::Arena;
+use hardtack_manifest::{CHUNK, Error, Guest, Part, Payload, Section, limit};
+use hardtack_mmu::{Arena, FramePool};
 use hardtack_placement::{HostCpu, Placement, Request, place};
 use hardtack_platform::{MAX_CPUS, Machine, fatal};
-use hardtack_types::MIB;
+use hardtack_vmm::BuildError;
 use zerocopy::TryFromBytes;
 
 pub(crate) struct BootPlan {
@@ -17,31 +18,30 @@ pub(crate) struct BootPlan {
     pub guests: &'static [Guest],
     /// The settings in the payload's trailer, which are all defaults if it has none.
     pub trailer: &'static Trailer,
+    pub records: Records<'static>,
     pub placement: Placement,
     /// By each CPU's number.
     apic_ids: heapless::Vec<ApicId, MAX_CPUS>,
 }
 
 impl BootPlan {
-    /// Places the guests on `cpus`, or fails fatally. `free` is what the pool had at first.
+    /// Places the guests on `cpus`. If they do not fit, `refuse` is told why.
     pub fn new(
         machine: &Machine,
         payload: Payload<'static>,
-        free: u64,
         cpus: &mut dyn Iterator<Item = (ApicId, HostCpu)>,
-    ) -> Self {
+        refuse: &dyn Fn(&dyn Display) -> Placement,
+    ) -> Result<Self, BuildError> {
         let guests =
-            Arena::new(&machine.pool).collect(payload.guests().take(payload.guest_count()));
-        let guests = &*guests.unwrap_or_else(|_| short_of_ram(&payload, free));
+            &*Arena::new(&machine.pool).collect(payload.guests().take(payload.guest_count()))?;
         let cpus = cpus.map(|(id, cpu)| (id, HostCpu { node: machine.node_of(id), ..cpu }));
         let (apic_ids, topology): (_, heapless::Vec<_, MAX_CPUS>) = cpus.unzip();
         let requests = guests.iter().map(|g| Request { name: &g.name, vcpus: g.cpus, pin: &g.pin });
         let requests: heapless::Vec<_, { limit::GUESTS }> = requests.collect();
-        let placement = or_fatal(place(&topology, payload.host().cores, &requests));
-        let chunk = Arena::new(&machine.pool).zeroed();
-        let chunk = chunk.unwrap_or_else(|_| short_of_ram(&payload, free));
-        let trailer = or_fatal(read_trailer(&payload, chunk));
-        Self { payload, guests, trailer, placement, apic_ids }
+        let placed = place(&topology, payload.host().cores, &requests);
+        let placement = placed.unwrap_or_else(|why| refuse(&why));
+        let (trailer, records) = read_trailer(&payload, &machine.pool)?;
+        Ok(Self { payload, guests, trailer, records, placement, apic_ids })
     }
 
     /// The APIC ID of a CPU that the placement names.
@@ -51,11 +51,24 @@ impl BootPlan {
     }
 }
 
-fn read_trailer<'a>(payload: &Payload, chunk: &'a mut [u8; CHUNK]) -> Result<&'a Trailer, Error> {
-    if let Some(extent) = payload.trailer() {
-        payload.section(extent)?.read_chunk(0, chunk)?;
+/// The payload's trailer, and the records that follow it.
+pub(crate) fn read_trailer(
+    payload: &Payload,
+    pool: &FramePool,
+) -> Result<(&'static Trailer, Records<'static>), BuildError> {
+    let section = payload.trailer().map(|extent| payload.section(extent)).transpose();
+    let section = section.map_err(BuildError::Payload)?;
+    let len = section.as_ref().map_or(1, Section::len).next_multiple_of(CHUNK as u64);
+    let bytes = Arena::new(pool).pages(len)?;
+    bytes.fill(0);
+    if let Some(section) = section {
+        for (chunk, index) in bytes.as_chunks_mut().0.iter_mut().zip(0..) {
+            section.read_chunk(index, chunk).map_err(BuildError::Payload)?;
+        }
     }
-    Ok(Trailer::try_ref_from_prefix(chunk).map_err(|_| Error::Damaged(Part::Manifest))?.0)
+    let damaged = |_| BuildError::Payload(Error::Damaged(Part::Manifest));
+    let (trailer, _) = Trailer::try_ref_from_prefix(bytes).map_err(damaged)?;
+    Ok((trailer, Records(bytes.get(CHUNK..).unwrap_or_default())))
 }
 
 /// The image's name and hash, as the banner, the status table and syslog have them.
@@ -75,17 +88,4 @@ impl Display for ImageTitle {
 
 pub(crate) fn or_fatal<T>(result: Result<T, impl Display>) -> T {
     result.unwrap_or_else(|error| fatal(format_args!("{error}")))
-}
-
-pub(crate) fn short_of_ram(payload: &Payload, free: u64) -> ! {
-    let total = |of: fn(&Guest) -> u64| payload.guests().map(|guest| of(&guest)).sum::<u64>();
-    let (memory, needed) = (total(Guest::memory_with_rom), total(hardtack_vmm::Guest::ram_needed));
-    fatal(format_args!(
-        "too little RAM: the guests need {} MiB in pieces of 2 MiB, their disks {} MiB and the \
-         host a few, and {} MiB are free: add RAM, or lower the guests' `memory` or the disks' \
-         `overlay`",
-        memory / MIB,
-        needed.saturating_sub(memory).div_ceil(MIB),
-        free / MIB,
-    ))
 }

@@ -2,14 +2,16 @@
 //! before any guest starts.
 
 use hardtack_cpu::Backend;
-use hardtack_platform::{Machine, fatal};
+use hardtack_platform::Machine;
+use hardtack_platform::internal::copy_lines_to;
 use hardtack_vmm::BuildError;
 use hardtack_vmm::device::Attach;
 use hardtack_vmm::hypercall::Hypercalls;
 
 use crate::bring_up::bring_up;
 use crate::cpu_info::CpuInfo;
-use crate::plan::{BootPlan, short_of_ram};
+use crate::plan::BootPlan;
+use crate::refusal::{refuse, short_of_ram};
 use crate::{banner, builder};
 
 #[cfg(feature = "svm")]
@@ -40,16 +42,24 @@ fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine, attach: Attach) -> 
         machine.find_watchdog(timeout);
     }
     let topology = |(id, cpu): (_, CpuInfo<B>)| (id, cpu.topology);
-    let plan = BootPlan::new(&machine, payload, free, &mut cpus.reports().map(topology));
-    let jobs = match builder::build::<B, H>(&machine, &plan, &cpus, attach) {
-        Ok(jobs) => jobs,
-        Err(BuildError::OutOfMemory) => short_of_ram(&payload, free),
-        Err(BuildError::Payload(error)) => fatal(format_args!("{error}")),
-        Err(BuildError::Device(guest, why)) => fatal(format_args!("a device of {guest}: {why}")),
+    let fail = |error| -> ! {
+        match error {
+            BuildError::OutOfMemory => short_of_ram(&machine, &payload, free),
+            BuildError::Payload(error) => refuse(&machine, &payload, &error),
+            BuildError::Device(guest, why) => {
+                refuse(&machine, &payload, &format_args!("a device of {guest}: {why}"))
+            }
+        }
     };
+    let too_few = |why: &dyn core::fmt::Display| refuse(&machine, &payload, why);
+    let plan = BootPlan::new(&machine, payload, &mut cpus.reports().map(topology), &too_few);
+    let plan = plan.unwrap_or_else(|error| fail(error));
+    let jobs = builder::build::<B, H>(&machine, &plan, &cpus, attach);
+    let jobs = jobs.unwrap_or_else(|error| fail(error));
     banner::guests(&machine, &plan, free);
     if let Some(timeout) = watchdog {
         machine.start_lockup_detector(timeout);
     }
+    copy_lines_to(None);
     cpus.launch(jobs.iter_mut().map(|job| job as _))
 }

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub const FILE: &str = "container";
 /// The line by which the init tells the host that the readiness probe has passed.
 pub const READY: &str = "init: the container is ready";
+/// What precedes `NAME=VALUE` in an SMBIOS string by which the host sets a variable.
+pub const VARIABLE: &str = "hardtack.env:";
 /// Linux's `MAX_ARG_STRLEN`: the room for one argument or variable, with its final zero.
 pub const MAX_TEXT: usize = 128 << 10;
 
@@ -24,6 +26,8 @@ pub struct Config {
     /// Those of the files in `/etc` that the init would write, and that the appliance gives itself.
     pub own_files: Vec<String>,
     pub process: Process,
+    /// The host has variables for it: secrets, or this machine's own.
+    pub has_host_variables: bool,
     pub stop_signal: u32,
     /// How long the process has after its stop signal, before it is killed.
     pub stop_timeout: Duration,
@@ -68,6 +72,17 @@ impl Config {
 }
 
 impl Process {
+    /// Sets the variables that the host has put in the SMBIOS `tables`. Fails if one is not UTF-8.
+    pub fn take_variables(&mut self, tables: &[u8]) -> Result<(), core::str::Utf8Error> {
+        let strings = tables.split(|&byte| byte == 0);
+        for variable in strings.filter_map(|string| string.strip_prefix(VARIABLE.as_bytes())) {
+            let variable = str::from_utf8(variable)?;
+            self.env.retain(|old| old.split('=').next() != variable.split('=').next());
+            self.env.push(variable.into());
+        }
+        Ok(())
+    }
+
     /// Where the program `name` may be, in the order in which a shell would look.
     pub fn candidates(&self, name: &str) -> Vec<String> {
         let path = self.env.iter().find_map(|variable| variable.strip_prefix("PATH="));

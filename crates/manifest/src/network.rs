@@ -13,7 +13,7 @@ use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 #[doc(hidden)]
-pub use self::trailer::{Ports, Trailer};
+pub use self::trailer::{Ports, Server, Trailer};
 pub use crate::compat::{Choice, Few};
 use crate::{CHUNK, limit};
 

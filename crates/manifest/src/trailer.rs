@@ -1,13 +1,15 @@
 //! The settings that the manifest's records have no field for. Internal to Hardtack's crates.
 //!
 //! They are a section of their own, which an image whose settings are all defaults lacks. Zeros mean
-//! the defaults, and a section reads as zeros beyond its end, so new fields go at the end.
+//! the defaults, and a section reads as zeros beyond its end, so new fields go at the end. What has no
+//! fixed length is a list of [records](kind), from the section's second chunk on.
 
 use core::fmt;
 
 use zerocopy::little_endian::U64;
 use zerocopy::{FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::limit;
 use crate::network::{BoundedVec, Mac};
 
 /// The most PCI functions that one guest can be given, and all guests together.
@@ -31,6 +33,52 @@ pub struct Trailer {
     pub direct_interrupts: U64,
     /// The partitions that are created if they are missing.
     pub new_partitions: BoundedVec<NewPartition, NEW_PARTITIONS>,
+    /// For each guest, a bit for each guest whose failure keeps it from starting.
+    pub requires: [U64; limit::GUESTS],
+}
+
+impl Trailer {
+    /// Whether the host keeps [state](crate::state).
+    pub fn has_state(&self) -> bool {
+        self.new_partitions.iter().any(|it| it.place == crate::state::PLACE)
+    }
+}
+
+/// The kinds of the trailer's [records](crate::records).
+pub mod kind {
+    /// Where the host writes a guest's own SMBIOS strings. The key is the guest's index, and the value
+    /// an address and a length in 32 bits each.
+    pub const STRINGS: u8 = 1;
+    /// One of those strings, which ends in a secret. The key is the guest's index, the
+    /// [flags](super::secret) and the secret's name. The value is the start of the string.
+    pub const SECRET: u8 = 2;
+    /// The records up to the next of these are for one machine. The key is a kind of
+    /// [ID](super::machine_id) and its bytes. The value is the machine's name, if it has one.
+    pub const MACHINE: u8 = 3;
+    /// Replaces the uplink whose index is the key.
+    pub const UPLINK: u8 = 4;
+    /// A whole SMBIOS string, for the guest whose index is the key.
+    pub const STRING: u8 = 5;
+}
+
+/// The flags of a secret's record.
+pub mod secret {
+    /// It goes into its string in base64.
+    pub const IN_BASE64: u8 = 1 << 0;
+    /// It is derived from the seed, unless the operator has chosen it.
+    pub const GENERATED: u8 = 1 << 1;
+    /// The guest starts without it.
+    pub const OPTIONAL: u8 = 1 << 2;
+}
+
+/// How a machine is known. If several IDs match, the lowest kind wins.
+pub mod machine_id {
+    /// In SMBIOS's order of bytes.
+    pub const UUID: u8 = 0;
+    /// The system's in SMBIOS, which is compared without case.
+    pub const SERIAL: u8 = 1;
+    /// That of any NIC that the host has a driver for.
+    pub const MAC: u8 = 2;
 }
 
 /// A guest's disk whose `partition` has a `size`.

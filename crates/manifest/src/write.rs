@@ -116,9 +116,14 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
     /// Adds the `trailer`, unless it has only defaults. It goes just before the log table.
     /// Internal to Hardtack's crates.
     #[doc(hidden)]
-    pub fn trailer(&mut self, trailer: &Trailer) -> io::Result<()> {
-        if *trailer != Trailer::new_zeroed() {
-            self.trailer.section = encode_extent(self.section_of(trailer.as_bytes())?);
+    pub fn trailer(&mut self, trailer: &Trailer, records: &[u8]) -> io::Result<()> {
+        let mut bytes = trailer.as_bytes().to_vec();
+        if !records.is_empty() {
+            bytes.resize(CHUNK, 0);
+            bytes.extend(records);
+        }
+        if bytes != Trailer::new_zeroed().as_bytes() {
+            self.trailer.section = encode_extent(self.section_of(&bytes)?);
         }
         Ok(())
     }

@@ -1,17 +1,18 @@
 //! The poll loop: takes frames from each guest and each physical NIC in turn.
 
 use core::mem::offset_of;
+use core::net::Ipv4Addr;
 use core::sync::atomic::Ordering;
 
 use hardtack_manifest::limit;
-use hardtack_manifest::network::{Mac, Plan, Trailer};
+use hardtack_manifest::network::{Label, Mac, Plan, Trailer};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_sync::{NetChannel, NetEndpoint, Receiver, RxEndpoint, Sender};
 use hardtack_types::{Instant, Random, low8};
 
 use crate::interface::ARP_TIMEOUT;
 use crate::packet::Packet;
-use crate::report::{DropReason, increment};
+use crate::report::{DropReason, Logger, increment};
 use crate::route::{HEAD, Hop, Router, Unread, starts_tcp};
 use crate::spec::{Fields, ethernet};
 use crate::switch::{Member, Port, PortTx, Switch, TxClass};
@@ -62,8 +63,10 @@ struct PendingFrame {
 /// All of an appliance's networks.
 pub struct Fabric {
     port_rx: &'static mut [PortRx],
-    router: Router,
+    pub(crate) router: Router,
     syslog: &'static mut [SyslogSender],
+    /// Its address, once that is known.
+    pub(crate) syslog_server: Option<Ipv4Addr>,
     /// A buffer for a frame from a physical NIC, or for a fragment that was held.
     scratch: &'static mut [u8; NetChannel::RECORD],
 }
@@ -89,10 +92,17 @@ impl Fabric {
             let _fits = port_tx.push(PortTx { sender: endpoint.sender, state: endpoint.state });
             PortRx { receiver: endpoint.receiver, boots: 0, pending: None }
         }))?;
+        let log = Logger { ring: log, marks_severity: trailer.marks_severity != 0 };
         let switch = Switch::new(arena, plan, &mut port_tx.into_iter(), adapters, log)?;
         let router = Router::new(arena, plan, trailer, switch, Random::new(seed))?;
         let syslog = arena.collect(taps.iter().map(SyslogSender::new))?;
-        Ok(Self { port_rx, router, syslog, scratch: arena.zeroed()? })
+        Ok(Self {
+            port_rx,
+            router,
+            syslog,
+            syslog_server: plan.syslog.server.get(),
+            scratch: arena.zeroed()?,
+        })
     }
 
     /// Gives the plan's NIC `index` its receive queues after the first. Internal to Hardtack's
@@ -123,6 +133,18 @@ impl Fabric {
     #[doc(hidden)]
     pub fn has_address(&self, uplink: usize) -> bool {
         matches!(self.router.ifaces.get(uplink), Some(Some(iface)) if iface.lease.is_some())
+    }
+
+    /// Whether the host may yet get its first address on some uplink. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn is_starting(&self) -> bool {
+        self.router.ifaces.iter().flatten().any(|iface| iface.is_starting())
+    }
+
+    /// Has the host give this name to its servers. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn set_host_name(&mut self, name: Label) {
+        self.router.ifaces.iter_mut().flatten().for_each(|iface| iface.host_name = name);
     }
 
     /// The counters of each guest NIC in the plan, and then of each physical NIC.
@@ -175,7 +197,7 @@ impl Fabric {
             }
         }
         for source in self.syslog.iter_mut() {
-            due = due.min(source.poll(&mut self.router));
+            due = due.min(source.poll(&mut self.router, self.syslog_server));
         }
         due = due.min(self.router.poll());
         self.router.switch.flush(wake);
@@ -226,11 +248,11 @@ impl Fabric {
         let (uplink, nic) = (nics.uplink_on(index, vlan), nics.all.get_mut(usize::from(index))?);
         increment(&mut nic.stats.counts.frames);
         let Some(mut packet) = Packet::new(offload, frame) else {
-            nic.note_drop(DropReason::Malformed, format_args!(""), log, *now);
+            nic.note_drop(DropReason::Malformed, format_args!(""), *log, *now);
             return None;
         };
         let Some(uplink) = uplink.filter(|_| !packet.is_tagged()) else {
-            nic.note_drop(DropReason::OtherVlan, format_args!(" ({vlan})"), log, *now);
+            nic.note_drop(DropReason::OtherVlan, format_args!(" ({vlan})"), *log, *now);
             return None;
         };
         let is_group = packet.destination().is_group();

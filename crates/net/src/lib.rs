@@ -38,6 +38,8 @@
 extern crate std;
 
 mod builder;
+#[doc(hidden)]
+pub mod client;
 mod compat;
 mod dhcp;
 mod fabric;

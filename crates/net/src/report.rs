@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 use core::time::Duration;
 
 use hardtack_sync::Ring;
-use hardtack_types::Instant;
+use hardtack_types::{Instant, Severity};
 
 /// The log's rate limit: one line in this time for each NIC and drop reason.
 const LOG_INTERVAL: Duration = Duration::from_mins(10);
@@ -14,10 +14,20 @@ const NOISE_LOG_INTERVAL: Duration = Duration::from_hours(24);
 /// Host lines for the console, each whole and with its `\n`.
 pub type Log = Ring<4096>;
 
-/// Writes a line to the log. Returns false if the log is full, and the line is lost.
-pub fn log_line(log: &Log, text: fmt::Arguments) -> bool {
-    let mut line = heapless::String::<256>::new();
-    writeln!(line, "{text}").is_ok() && log.push(line.as_bytes())
+/// Writes to the [`Log`].
+#[derive(Clone, Copy)]
+pub struct Logger {
+    pub ring: &'static Log,
+    pub marks_severity: bool,
+}
+
+impl Logger {
+    /// Returns false if the log is full, and the line is lost.
+    pub fn line(self, severity: Severity, text: fmt::Arguments) -> bool {
+        let mark = if self.marks_severity { severity.mark() } else { "" };
+        let mut line = heapless::String::<400>::new();
+        writeln!(line, "{mark}{text}").is_ok() && self.ring.push(line.as_bytes())
+    }
 }
 
 /// Counts the frames that came from one NIC, a guest's or the machine's, and those that were
@@ -140,7 +150,7 @@ impl Stats {
         reason: DropReason,
         detail: fmt::Arguments,
         DropSite { nic, network }: DropSite,
-        log: &Log,
+        log: Logger,
         now: Instant,
     ) {
         let found = REASONS.get(reason as usize).zip(self.drops.get_mut(reason as usize));
@@ -157,7 +167,8 @@ impl Stats {
         let what = if is_invalid { "frame" } else { "packet" };
         let on = fmt::from_fn(|f| network.map_or(Ok(()), |network| write!(f, " on {network}")));
         let line = format_args!("{nic}: dropped a {what}{on} ({total} so far): {text}{detail}");
-        if now >= *due && log_line(log, line) {
+        let severity = if class == DropClass::Noise { Severity::Notice } else { Severity::Warning };
+        if now >= *due && log.line(severity, line) {
             let is_noise = class == DropClass::Noise && network.is_none();
             *due = now.after(if is_noise { NOISE_LOG_INTERVAL } else { LOG_INTERVAL });
         }

@@ -134,6 +134,7 @@ pub mod port {
     pub const DNS: u16 = 53;
     pub const DHCP_SERVER: u16 = 67;
     pub const DHCP_CLIENT: u16 = 68;
+    pub const NTP: u16 = 123;
     pub const SYSLOG: u16 = 514;
     pub const DHCP6_SERVER: u16 = 547;
 }

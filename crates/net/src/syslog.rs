@@ -1,25 +1,21 @@
 //! The console's lines as syslog messages over UDP (RFC 5424 and 5426).
 
-use core::fmt::Write;
-use core::net::Ipv4Addr;
-use core::time::Duration;
+use core::fmt::{Display, Write};
+use core::net::{Ipv4Addr, SocketAddrV4};
 
-use hardtack_manifest::network::{Label, Mac};
+use hardtack_manifest::network::{Label, Syslog};
 use hardtack_sync::Ring;
-use hardtack_types::Instant;
+use hardtack_types::{Instant, Severity};
 
-use crate::builder::PacketBuilder;
-use crate::route::{Hop, Router};
+use crate::route::Router;
 use crate::spec::port;
-use crate::switch::TxClass;
 
 /// Longer lines are split.
 const MAX_LINE: usize = 960;
 /// The most bytes that one poll reads from one tap.
 const POLL_BUDGET: usize = 4096;
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-/// Facility times eight, plus severity: daemon.notice, and user.info.
-const HOST_PRIORITY: u8 = 3 * 8 + 5;
+/// A priority is a facility times eight, plus a severity. A guest's is user.info.
+const DAEMON: u8 = 3 * 8;
 const GUEST_PRIORITY: u8 = 8 + 6;
 const ESCAPE: u8 = 0x1b;
 const BELL: u8 = 0x07;
@@ -50,11 +46,12 @@ pub struct SyslogSender {
     tap: &'static Tap,
     line: heapless::Vec<u8, MAX_LINE>,
     state: State,
+    severity: Severity,
 }
 
 impl SyslogSender {
     pub fn new(tap: &'static Tap) -> Self {
-        Self { tap, line: heapless::Vec::new(), state: State::Text }
+        Self { tap, line: heapless::Vec::new(), state: State::Text, severity: Severity::Notice }
     }
 
     pub fn is_drained(&self) -> bool {
@@ -63,6 +60,8 @@ impl SyslogSender {
 
     /// Keeps the text, and drops controls and escape sequences.
     fn read(&mut self, byte: u8) {
+        self.severity =
+            Severity::of_mark(byte).filter(|_| self.line.is_empty()).unwrap_or(self.severity);
         self.state = match (self.state, byte) {
             (_, b'\n') if self.line.is_empty() => State::Text,
             (_, b'\n') => State::Ended,
@@ -85,12 +84,13 @@ impl SyslogSender {
         };
     }
 
-    /// Formats the line. The host name is the machine's address, and the server adds the timestamp.
-    fn message(&self, from: Ipv4Addr) -> heapless::Vec<u8, { MAX_LINE + 80 }> {
-        let mut head = heapless::String::<{ MAX_LINE + 80 }>::new();
+    /// Formats the line, which is from `host`. The server adds the timestamp.
+    fn message(&self, host: &dyn Display) -> heapless::Vec<u8, { MAX_LINE + 96 }> {
+        let mut head = heapless::String::<{ MAX_LINE + 96 }>::new();
+        let own = DAEMON | self.severity as u8;
         let _fits = match self.tap.name {
-            name if name.is_empty() => write!(head, "<{HOST_PRIORITY}>1 - {from} hardtack - - - "),
-            name => write!(head, "<{GUEST_PRIORITY}>1 - {from} {name} - - - "),
+            name if name.is_empty() => write!(head, "<{own}>1 - {host} hardtack - - - "),
+            name => write!(head, "<{GUEST_PRIORITY}>1 - {host} {name} - - - "),
         };
         let mut message = head.into_bytes();
         let _fits = message.extend_from_slice(&self.line);
@@ -99,14 +99,14 @@ impl SyslogSender {
 
     /// Sends the complete lines, and returns when to poll again. Lines are kept until the uplink is
     /// ready.
-    pub fn poll(&mut self, router: &mut Router) -> Instant {
+    pub fn poll(&mut self, router: &mut Router, server: Option<Ipv4Addr>) -> Instant {
         for _ in 0..POLL_BUDGET {
             if self.state == State::Ended {
-                if let Err(due) = self.send(router) {
+                if let Err(due) = self.send(router, server) {
                     return due;
                 }
                 self.line.clear();
-                self.state = State::Text;
+                (self.state, self.severity) = (State::Text, Severity::Notice);
             }
             let Some(byte) = self.tap.bytes.pop() else { return Instant::NEVER };
             self.read(byte);
@@ -114,20 +114,10 @@ impl SyslogSender {
         Instant::ZERO
     }
 
-    fn send(&self, router: &mut Router) -> Result<(), Instant> {
-        let (syslog, now) = (router.plan.syslog, router.switch.now);
-        let iface = router.ifaces.get(usize::from(syslog.uplink)).and_then(Option::as_ref);
-        let route = iface.and_then(|iface| {
-            let (lease, server) = (iface.lease.as_ref()?, syslog.server.get()?);
-            Some(((iface.mac?, lease.address.ip()), server, lease.next_hop(server)?))
-        });
-        let (from, server, hop) = route.ok_or(Instant::NEVER)?;
-        let ports = [port::SYSLOG, syslog.port.get()];
-        let mut frame =
-            PacketBuilder::udp(from, (Mac::BROADCAST, server), ports, &self.message(from.1));
-        let Some(mut packet) = frame.packet() else { return Ok(()) };
-        let mut hop = Hop::Neighbour(syslog.uplink, hop);
-        let sent = router.forward(&mut hop, None, TxClass::HOST, &mut packet, &mut 0);
-        sent.map_err(|until| if until > now { until } else { now.after(RETRY_INTERVAL) })
+    fn send(&self, router: &mut Router, server: Option<Ipv4Addr>) -> Result<(), Instant> {
+        let Syslog { uplink, port, .. } = router.plan.syslog;
+        let message = self.message(&router.host_name(uplink).ok_or(Instant::NEVER)?);
+        let server = SocketAddrV4::new(server.ok_or(Instant::NEVER)?, port.get());
+        router.send_datagram(uplink, port::SYSLOG, server, &message)
     }
 }

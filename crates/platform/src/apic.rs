@@ -180,7 +180,8 @@ impl LocalApic {
         self.xapic == 0 || cpu <= LAST_XAPIC
     }
 
-    pub(crate) fn id(self) -> ApicId {
+    /// Its ID.
+    pub fn id(self) -> ApicId {
         // Before `init` there is no telling the mode, so ask the CPU.
         match cpuid::host(0xb, 0) {
             leaf if self.xapic == 0 && leaf.ebx != 0 => ApicId(leaf.edx),

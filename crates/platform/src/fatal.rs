@@ -1,6 +1,6 @@
 //! A fatal error of the host: stop every CPU, say why, and reboot after a while.
 //!
-//! Nothing here takes a lock, and all of it works at any stage of boot.
+//! Nothing here waits long for a lock, and all of it works at any stage of boot.
 
 use core::fmt;
 use core::sync::atomic::{AtomicU8, AtomicU32, Ordering};
@@ -13,10 +13,10 @@ use spin::Once;
 use crate::apic::LocalApic;
 use crate::percpu::{self, PerCpu};
 use crate::power::Power;
-use crate::print::{fresh_line, say};
+use crate::print::{fresh_line, say, stop_copying};
 use crate::serial::Serial;
 use crate::wait::{halt, wait};
-use crate::{trace, watchdog};
+use crate::{last_words, trace, watchdog};
 
 const NOBODY: u32 = u32::MAX;
 /// How long the other CPUs get to stop.
@@ -51,7 +51,10 @@ pub fn fatal(message: fmt::Arguments) -> ! {
     }
     // Only the first failure is reported. A later one is a fault in the report itself.
     match FAILURES.fetch_add(1, Ordering::Relaxed) {
-        0 => report_failure(message),
+        0 => {
+            stop_copying();
+            last_words::deliver(message, &|| report_failure(message));
+        }
         1 => {}
         _ => Power::current().reboot(),
     }

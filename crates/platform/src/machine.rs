@@ -70,6 +70,8 @@ pub struct Firmware {
     pub trampoline: Trampoline,
     /// The chipset's watchdog, once it has been looked for.
     pub watchdog: Option<Watchdog>,
+    /// The system's serial number in SMBIOS, or nothing.
+    pub serial: heapless::String<64>,
 }
 
 /// How the host was started, and what it had to work with. It displays as a line of the banner.

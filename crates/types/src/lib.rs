@@ -20,12 +20,15 @@ mod memory;
 #[doc(hidden)]
 pub mod pci;
 mod random;
+mod severity;
 mod time;
 mod width;
 
 pub use address::{GIB, GuestPhysAddr, GuestVirtAddr, HostPhysAddr, KIB, MIB, PAGE_SIZE};
 pub use memory::{GuestRam, NotRam};
 pub use random::Random;
+#[doc(hidden)]
+pub use severity::Severity;
 pub use time::Instant;
 pub use width::{Width, high32, join32, low8, low16, low32, to_usize};
 

@@ -5,6 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 use hardtack_manifest::{Name, WhenOff, limit};
 use hardtack_sync::Ring;
+use hardtack_types::Severity;
 use zerocopy::FromZeros;
 
 use crate::stats::{GuestStats, Stage};
@@ -52,6 +53,20 @@ pub struct ControlChannel {
     pub(crate) power_button: AtomicBool,
     /// The grace period of the shutdown is over.
     pub(crate) must_stop: AtomicBool,
+    /// The guest's final stop was a failure.
+    pub(crate) failed: AtomicBool,
+    /// A guest that this one requires has failed.
+    pub(crate) refused: AtomicBool,
+    /// The guest must not start yet. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub held: AtomicBool,
+    /// The nanoseconds since 1970 at which the host's clock began, by a time server, or zero. Internal
+    /// to Hardtack's crates.
+    #[doc(hidden)]
+    pub steered_date: AtomicU64,
+    /// Each notice is to start with the mark of its severity. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub marks_severity: AtomicBool,
 }
 
 impl ControlChannel {
@@ -70,6 +85,19 @@ impl ControlChannel {
     /// Lets a guest that comes after others start. Wake its first vCPU afterwards.
     pub fn release(&self) {
         self.released.store(true, Ordering::Release);
+    }
+
+    /// Whether the guest has stopped for good by a failure. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn has_failed(&self) -> bool {
+        self.is_finished() && self.failed.load(Ordering::Relaxed)
+    }
+
+    /// Stops a guest that has yet to start, as one that it requires has failed. Wake its first vCPU
+    /// afterwards. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn refuse(&self) {
+        self.refused.store(true, Ordering::Release);
     }
 
     /// Presses the guest's power button, and makes its next stop the last. Wake its first vCPU
@@ -108,13 +136,14 @@ impl ControlChannel {
 
     /// Queues a notice for each line of `text`, under the guest's `name`. Those that find no room
     /// are lost, as a guest in a reboot loop must not wait for a terminal.
-    pub(crate) fn notify(&self, name: &Name, text: fmt::Arguments) {
+    pub(crate) fn notify(&self, name: &Name, severity: Severity, text: fmt::Arguments) {
+        let mark = if self.marks_severity.load(Ordering::Relaxed) { severity.mark() } else { "" };
         let mut lines = heapless::String::<NOTICE>::new();
         let _cut_short = lines.write_fmt(text);
         let after = self.output.pushed().to_le_bytes();
         for (index, line) in lines.lines().enumerate() {
-            let line = [name.as_str(), if index == 0 { "" } else { ": " }, line, "\n"];
-            let record: heapless::Vec<u8, { NOTICE + limit::NAME + 11 }> =
+            let line = [mark, name.as_str(), if index == 0 { "" } else { ": " }, line, "\n"];
+            let record: heapless::Vec<u8, { NOTICE + limit::NAME + 12 }> =
                 after.into_iter().chain(line.into_iter().flat_map(str::bytes)).collect();
             let _lost = !self.notices.push(&record);
         }
@@ -129,7 +158,7 @@ mod tests {
     fn each_line_is_a_notice_that_knows_its_place() {
         let channel = ControlChannel::new_zeroed();
         b"abc".iter().for_each(|&byte| channel.write(byte));
-        channel.notify(&"web".try_into().unwrap(), format_args!(" one\ntwo"));
+        channel.notify(&"web".try_into().unwrap(), Severity::Error, format_args!(" one\ntwo"));
         let queued: Vec<_> = core::iter::from_fn(|| channel.notices.pop()).collect();
         assert_eq!(queued, b"\x03\0\0\0\0\0\0\0web one\n\x03\0\0\0\0\0\0\0web: two\n");
     }

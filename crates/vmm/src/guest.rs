@@ -8,7 +8,7 @@ use hardtack_manifest::layout::slot;
 use hardtack_manifest::{Disk, DiskRole, Extent, Identity, Name, Section, limit};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
-use hardtack_types::{Instant, Random};
+use hardtack_types::{GuestPhysAddr, Instant, Random};
 use hardtack_vdev::disk::BakedDisk;
 use hardtack_vdev::pci::HostBridge;
 use hardtack_vdev::virtio::{Blk, CdRom, Net, RemoteBlk, Rng};
@@ -77,6 +77,10 @@ pub struct Extras<'a> {
     pub device_task: Option<Waker>,
     /// For each NIC, its receive queues after the first.
     pub rx_queues: &'a mut [RxQueues],
+    /// Bytes for each boot to find in its SMBIOS tables, and their place.
+    pub strings: Option<(GuestPhysAddr, &'static [u8])>,
+    /// The machine does not have all its secrets, so it never starts.
+    pub lacks_secrets: bool,
 }
 
 /// Why a guest could not be put together.
@@ -126,7 +130,7 @@ impl Guest {
         extras: Extras,
     ) -> Result<&'static Self, BuildError> {
         let Parts { config, identity, memory, payload, link: channel, console, .. } = parts;
-        let Extras { passed, device_task, rx_queues } = extras;
+        let Extras { passed, device_task, rx_queues, strings, lacks_secrets } = extras;
         let mut devices = Devices::default();
         devices.attach_virtio(arena, slot::RNG, Rng::new(Random::new([0; 32])), Entropy)?;
 
@@ -213,8 +217,10 @@ impl Guest {
             passed,
             health,
         };
-        let source =
-            BootSource { payload, identity, date: parts.date, clock_start: parts.clock_start };
+        let (date, clock_start, steered_date) =
+            (parts.date, parts.clock_start, &channel.steered_date);
+        let source = BootSource { payload, identity, date, steered_date, strings, clock_start };
+        let lacks = lacks.or(lacks_secrets.then_some(StopReason::NoSecret));
         let lifecycle = Lifecycle::new(source, Loader::new(arena, wakers.len())?, lacks);
         let (bus_lock, hypercall_page) = Default::default();
         Ok(arena.place(Self { machine, lifecycle, bus_lock, hypercall_page })?)

@@ -27,6 +27,8 @@ pub(crate) enum StopReason {
     Damaged,
     NoDisk,
     NoDevice,
+    NoSecret,
+    NoDependency,
     /// The passed function at this address has not come back from its reset.
     Unresponsive(Selector),
     Killed,
@@ -51,6 +53,11 @@ impl StopReason {
         matches!(self, Self::Power(PowerEvent::PowerOff) | Self::Exited(0))
     }
 
+    /// Whether something has gone wrong.
+    pub fn is_failure(&self) -> bool {
+        !self.is_success() && !matches!(self, Self::Power(PowerEvent::Reset(_)) | Self::Shutdown)
+    }
+
     /// Whether the guest asked for this stop, so that no crash report is needed.
     pub fn is_orderly(&self) -> bool {
         use PowerEvent::{PowerOff, Reset};
@@ -59,7 +66,8 @@ impl StopReason {
 
     pub fn restarts_under(&self, policy: Restart) -> bool {
         match (self, policy) {
-            (Self::Damaged | Self::NoDisk | Self::NoDevice, _) | (_, Restart::Never) => false,
+            (Self::NoDisk | Self::NoDevice | Self::NoSecret | Self::NoDependency, _) => false,
+            (Self::Damaged, _) | (_, Restart::Never) => false,
             (_, Restart::OnFailure) => !self.is_success(),
             (_, Restart::Always) => true,
         }
@@ -83,6 +91,8 @@ impl fmt::Display for StopReason {
             Self::NotReady => "it was not ready by its boot deadline",
             Self::NoDisk => "it cannot start without its disks",
             Self::NoDevice => "it cannot start without its PCI devices",
+            Self::NoSecret => "it cannot start without its secrets",
+            Self::NoDependency => "a guest that it requires has failed",
             Self::Unresponsive(at) => {
                 return write!(f, "PCI {at} did not come back from its reset");
             }

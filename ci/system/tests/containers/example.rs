@@ -5,7 +5,8 @@ use std::process::{Child, Command};
 
 use hardtack_system_tests::{Machine, Qemu, checkout, command, folder, products, sh, until};
 
-use crate::support::{make_disk, with_disk};
+use crate::fleet::generated;
+use crate::support::with_disk;
 
 const IMAGES: &str = "ci/system/guests/images.toml";
 /// The user `cook` with the password `biscuit`, for htpasswd and as Docker stores it.
@@ -65,10 +66,11 @@ fn boot_and_ask(sql: &str) -> (Machine, String) {
     let accepts = |lines: &[String]| lines.iter().any(|line| line.ends_with("accept connections"));
     machine.expect_lines("PostgreSQL", accepts);
     let [http, postgres] = [8080, 5432].map(|port| machine.forwarded_port(port));
+    let password = generated("disk.raw", "db");
     let answers = sh(&format!(
         "curl --noproxy '*' -fsS --max-time 60 --retry 90 --retry-delay 1 --retry-all-errors http://127.0.0.1:{http}/
         cd '{}/client'; libraries=usr/lib/x86_64-linux-gnu
-        PGPASSWORD='change me' $libraries/ld-linux-x86-64.so.2 --library-path $libraries \
+        PGPASSWORD={password} $libraries/ld-linux-x86-64.so.2 --library-path $libraries \
             usr/lib/postgresql/17/bin/psql -XqtA -h 127.0.0.1 -p {postgres} -U postgres -c \"{sql}\"",
         products(IMAGES).display()
     ));
@@ -99,7 +101,7 @@ fn nginx_reaches_postgres_whose_rows_outlast_a_power_cut_and_a_new_image() {
     hardtack("fetch");
     drop(registry);
     hardtack("build");
-    make_disk(&["db"]);
+    sh("truncate -s 3G disk.raw");
 
     let (machine, answers) = boot_and_ask("create table rations as select 'biscuit' as name");
     assert_eq!(answers, "Hello from web");

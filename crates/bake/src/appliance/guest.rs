@@ -208,7 +208,8 @@ pub(super) fn credentials(
 ) -> Result<Vec<String>> {
     let named = guest.provision.credentials.iter();
     let named = named.map(|(name, data)| Ok((name.as_str(), files.data(data)?)));
-    provision::credentials(keys, &named.collect::<Result<Vec<_>>>()?)
+    let room = Spanned { value: guest.provision.room, span: guest.span.clone() };
+    provision::credentials(keys, &named.collect::<Result<Vec<_>>>()?, room)
 }
 
 impl Disk {

@@ -4,9 +4,9 @@ use hardtack_init::config::MAX_TEXT;
 use hardtack_manifest::limit;
 
 use super::disk::{self, Disk};
-use super::new_partition;
 use super::provision::read_guest_path;
 use super::value::{Keys, Table, Value};
+use super::{new_partition, secrets};
 use crate::Result;
 use crate::error::Spanned;
 
@@ -105,7 +105,10 @@ pub fn read(guest: &Table, disks: &mut Option<Vec<Disk>>) -> Result<Option<Conta
         return Err(image.span.error(cause, "remove some of its `volumes` or `disks`"));
     }
 
-    let env = |v: &Value| v.table("{ NAME = \"value\" }")?.0.iter().map(read_variable).collect();
+    let env = |v: &Value| {
+        let all = v.table("{ NAME = \"value\" }")?.0;
+        all.iter().filter(|it| !secrets::is_one(it)).map(read_variable).collect()
+    };
     let workdir = |v: &Value| read_guest_path(&v.spanned(v.string()?)).map(|p| format!("/{p}"));
     Ok(Some(Container {
         image,
@@ -152,13 +155,8 @@ fn read_words(value: &Value) -> Result<Spanned<Vec<String>>> {
     Ok(value.spanned(words))
 }
 
-fn read_variable(value: &Value) -> Result<(String, String)> {
-    let Spanned { value: name, span } = value.key.clone();
-    if name.is_empty() || name.contains(['=', '\0']) {
-        let cause = format!("a variable cannot be named {name:?}");
-        return Err(span.error(cause, "write NAME = \"value\""));
-    }
-    Ok((name.into(), read_text(value)?.value))
+pub(super) fn read_variable(value: &Value) -> Result<(String, String)> {
+    Ok((secrets::variable_name(value)?.into(), read_text(value)?.value))
 }
 
 fn read_volume(value: &Value, disks: &mut Vec<Disk>) -> Result<Volume> {

@@ -1,5 +1,5 @@
-//! The keys of `[host]` that say what the host is built from: `package`, `backends`, `drivers`
-//! and `iommu`.
+//! The keys of `[host]` that say what the host is built from: `package`, `backends`, `drivers`,
+//! `iommu` and `state`.
 
 use hardtack_manifest::trailer::SelectorKind;
 
@@ -29,6 +29,7 @@ pub struct HostBuild {
     drivers: Option<Spanned<Features>>,
     /// `iommu = "on"`.
     has_iommu: bool,
+    pub state: Option<Spanned<bool>>,
 }
 
 pub fn read(host: &Value) -> Result<HostBuild> {
@@ -41,6 +42,7 @@ pub fn read(host: &Value) -> Result<HostBuild> {
         package: table.read("package", read_path)?,
         backends: table.read("backends", |v| some_of(v, BACKENDS))?,
         drivers: table.read("drivers", |v| some_of(v, &[NIC_DRIVERS, DISK_DRIVERS].concat()))?,
+        state: table.read("state", |v| Ok(v.spanned(v.boolean()?)))?,
         has_iommu: table.read("iommu", |v| v.choice(&[("auto", false), ("on", true)]))?
             == Some(true),
     })
@@ -52,12 +54,14 @@ impl HostBuild {
         &self,
         networks: Option<&NetworkSection>,
         guests: &[Guest],
+        has_state: bool,
     ) -> Result<Features> {
         let mut features = allowed(&self.backends, BACKENDS, "`backends` is empty")?;
         features.extend(self.has_iommu.then_some("iommu"));
         features.extend(guests.iter().any(|it| it.direct.is_some()).then_some("direct-interrupts"));
         if let Some(plan) = networks {
             features.insert("network");
+            features.extend(plan.client_features());
             let cause = "a network has an uplink, and `drivers` has none for a NIC";
             let drivers = allowed(&self.drivers, NIC_DRIVERS, cause);
             let mut nics = plan.driver_guests.iter().map(|guest| guest.driver.nic.value.kind);
@@ -82,6 +86,11 @@ impl HostBuild {
             features.insert("storage");
             let mut disks = guests.iter().flat_map(|guest| guest.disks.iter().flatten());
             features.extend(disks.any(|disk| disk.wish.is_some()).then_some("partitioning"));
+            features.extend(allowed(&self.drivers, DISK_DRIVERS, cause)?);
+        }
+        if has_state {
+            let cause = "the machine keeps state, and `drivers` has none for a disk";
+            features.extend(["storage", "partitioning", "secrets"]);
             features.extend(allowed(&self.drivers, DISK_DRIVERS, cause)?);
         }
         Ok(features)

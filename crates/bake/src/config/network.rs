@@ -4,10 +4,12 @@ pub(super) mod address;
 mod allocate;
 mod driver;
 mod forward;
+mod per_machine;
 mod plan;
+mod servers;
 mod warnings;
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{Choice, Few, Ip, Mac, Mode, Subnet};
@@ -15,7 +17,9 @@ use hardtack_manifest::trailer::Selector;
 
 pub use self::driver::{Driver, DriverGuest};
 use self::forward::PortSpec;
+pub use self::per_machine::Addresses;
 pub use self::plan::{Section, plan};
+pub use self::servers::Servers;
 use super::read_name;
 use super::value::{Keys, Table, Value};
 use crate::Result;
@@ -72,9 +76,14 @@ pub(super) const FORWARD_KEYS: Keys = Keys {
     known: &["port", "from", "network"],
     synonyms: &[("allow", "from"), ("source", "from")],
 };
-pub(super) const SYSLOG_KEYS: Keys = Keys {
-    of: "`syslog`",
-    known: &["server", "network"],
+pub(super) const MACHINE_KEYS: Keys = Keys {
+    of: "a machine's network",
+    known: &["address", "gateway", "dns"],
+    synonyms: &[("ip", "address"), ("nameservers", "dns"), ("router", "gateway")],
+};
+pub(super) const SERVER_KEYS: Keys = Keys {
+    of: "a server",
+    known: &["server", "network", "format"],
     synonyms: &[("address", "server"), ("host", "server")],
 };
 
@@ -108,11 +117,6 @@ pub struct Forward {
     span: SourceSpan,
     ports: PortSpec,
     from: Few<Subnet, { limit::SUBNETS }>,
-    network: Option<Spanned<String>>,
-}
-
-pub struct Syslog {
-    server: Spanned<SocketAddrV4>,
     network: Option<Spanned<String>>,
 }
 
@@ -262,15 +266,4 @@ pub fn read_forwards(value: &Value) -> Result<Vec<Forward>> {
         Ok(Forward { span: item.span.clone(), ports, from, network })
     };
     value.list(limit::FORWARDS)?.iter().map(read).collect()
-}
-
-/// Reads `syslog`: a table, or just its `server`.
-pub fn read_syslog(value: &Value) -> Result<Syslog> {
-    if !value.is_table() {
-        return Ok(Syslog { server: value.spanned(address::syslog(value)?), network: None });
-    }
-    let table = value.table("{ server = \"ADDRESS\" }")?.with_keys(&SYSLOG_KEYS)?;
-    let no_server = || value.span.error("`syslog` has no `server`", "add server = \"ADDRESS\"");
-    let server = spanned(&table, "server", address::syslog)?.ok_or_else(no_server)?;
-    Ok(Syslog { server, network: spanned(&table, "network", name)? })
 }

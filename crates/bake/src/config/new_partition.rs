@@ -2,7 +2,7 @@
 
 use hardtack_manifest::network::BoundedVec;
 use hardtack_manifest::trailer::{NEW_PARTITIONS, NewPartition};
-use hardtack_manifest::{Target, limit};
+use hardtack_manifest::{Target, limit, state};
 use hardtack_types::MIB;
 
 use super::Guest;
@@ -55,7 +55,11 @@ pub fn obstacle(target: Option<&Target>, read_only: bool) -> Option<&'static str
 }
 
 /// Lists them for the host. `all` has the partitions of every guest in the file, chosen or not.
-pub fn list(guests: &[Guest], all: &[String]) -> Result<BoundedVec<NewPartition, NEW_PARTITIONS>> {
+pub fn list(
+    guests: &[Guest],
+    all: &[String],
+    has_state: bool,
+) -> Result<BoundedVec<NewPartition, NEW_PARTITIONS>> {
     let disks = guests.iter().zip(0..).flat_map(|(guest, number)| {
         guest.disks.iter().flatten().zip(0..).map(move |(disk, index)| ([number, index], disk))
     });
@@ -64,7 +68,9 @@ pub fn list(guests: &[Guest], all: &[String]) -> Result<BoundedVec<NewPartition,
             |target: &Spanned<Target>| !target.value.is_whole() && target.value.name() == name;
         disks.clone().find(|(_, disk)| disk.target.as_ref().is_some_and(is_it)).map(|(at, _)| at)
     };
-    let mut listed = Vec::new();
+    let (place, size) = (state::PLACE, state::SIZE.into());
+    let own = NewPartition { place, apart_from: place, takes_rest: false, size };
+    let mut listed = Vec::from_iter(has_state.then_some(own));
     for (place, Wish { size, apart_from }) in
         disks.clone().filter_map(|(at, it)| Some((at, it.wish.as_ref()?)))
     {

@@ -1,6 +1,7 @@
 //! The provisioning keys of a guest: `files`, `credentials` and `user_data`.
 
 use super::read_path;
+use super::secrets::{self, Secret};
 use super::value::{Keys, Table, Value};
 use crate::Result;
 use crate::error::{SourceSpan, Spanned};
@@ -36,6 +37,10 @@ pub struct Provision {
     pub files: Vec<(String, Data)>,
     pub credentials: Vec<(String, Data)>,
     pub user_data: Option<Data>,
+    /// Those among its `credentials` and its `env`.
+    pub secrets: Vec<Secret>,
+    /// The bytes that its SMBIOS tables keep for strings of the host's.
+    pub room: usize,
 }
 
 pub fn read(guest: &Table) -> Result<Provision> {
@@ -44,6 +49,8 @@ pub fn read(guest: &Table) -> Result<Provision> {
         files: guest.read("files", files)?.unwrap_or_default(),
         credentials: guest.read("credentials", read_credentials)?.unwrap_or_default(),
         user_data: guest.read("user_data", read_data)?,
+        secrets: secrets::read(guest)?,
+        room: 0,
     })
 }
 
@@ -100,7 +107,7 @@ fn read_credentials(value: &Value) -> Result<Vec<(String, Data)>> {
             let remedy = "use printable ASCII without spaces, `/`, `:` or `=`";
             return Err(span.error(format!("a credential cannot be named {name:?}"), remedy));
         }
-        Ok((name.to_string(), read_data(value)?))
+        (!secrets::is_one(value)).then(|| Ok((name.to_string(), read_data(value)?))).transpose()
     };
-    table.0.iter().map(read).collect()
+    table.0.iter().map(read).filter_map(Result::transpose).collect()
 }

@@ -10,7 +10,8 @@ mod tests {
     use serde_json::Value;
 
     use super::super::{
-        FILE_KEYS, GUEST_KEYS, HOST_KEYS, container, disk, firmware, host_build, network, provision,
+        FILE_KEYS, GUEST_KEYS, HOST_KEYS, container, disk, firmware, host_build, machines, network,
+        provision, secrets,
     };
     use super::*;
 
@@ -30,7 +31,11 @@ mod tests {
             (defined("network"), network::NETWORK_KEYS),
             (defined("nic"), network::NIC_KEYS),
             (defined("forward"), network::FORWARD_KEYS),
-            (defined("syslog"), network::SYSLOG_KEYS),
+            (defined("server"), network::SERVER_KEYS),
+            (defined("secret"), secrets::KEYS),
+            (defined("machine"), machines::KEYS),
+            (defined("machine-guest"), machines::GUEST_KEYS),
+            (defined("machine-network"), network::MACHINE_KEYS),
         ] {
             let properties = table["properties"].as_object().unwrap().iter();
             let described = properties.filter(|(_, key)| key["description"].is_string());

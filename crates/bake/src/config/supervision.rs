@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use hardtack_manifest::{Restart, Supervision, WhenOff, limit};
+use zerocopy::little_endian::U64;
 
 use super::Guest;
 use super::value::{Table, Value};
 use crate::Result;
 use crate::error::{Spanned, choose_from};
 
-/// Reads every supervision key but `after`, which needs the other guests.
+/// Reads every supervision key but `after` and `requires`, which need the other guests.
 pub fn read(table: &Table, restart: Restart) -> Result<Supervision> {
     let read_when_off = |value: &Value| {
         let when_off =
@@ -109,4 +110,14 @@ pub fn resolve_order(guests: &mut [Guest], chosen: impl Fn(&Guest) -> bool) -> R
         guests[index].settings.supervision.after = bits.map(|(bit, _)| 1 << bit).sum();
     }
     Ok(())
+}
+
+/// For each of the `guests`, a bit for each that it `requires`. One that is left out has none.
+pub fn requirements(guests: &[Guest]) -> [U64; limit::GUESTS] {
+    std::array::from_fn(|index| {
+        let required = guests.get(index).map_or(&[][..], |guest| &guest.requires);
+        let is_required = |other: &Guest| required.iter().any(|name| name.value == other.name());
+        let bits = guests.iter().enumerate().filter(|(_, other)| is_required(other));
+        bits.map(|(bit, _)| 1 << bit).sum::<u64>().into()
+    })
 }

@@ -1,8 +1,8 @@
 //! What a guest's firmware learns through fw_cfg (QEMU's `docs/specs/fw_cfg.rst`), laid out for the
 //! start of the guest's ROM.
 
+use hardtack_manifest::DiskRole;
 use hardtack_manifest::layout::{self, port, rom, slot};
-use hardtack_manifest::{DiskRole, IdentityAt};
 use hardtack_types::{low32, to_usize};
 
 use super::{Memory, smbios, table_loader};
@@ -29,8 +29,12 @@ struct Items {
     directory: Vec<Vec<u8>>,
 }
 
-/// The items of a guest that can boot from these `disks`, and where the host writes its identity.
-pub fn items(guest: &Guest, disks: &[DiskRole], credentials: &[String]) -> (Vec<u8>, IdentityAt) {
+/// The items of a guest that can boot from these `disks`, and where the host writes in them.
+pub fn items(
+    guest: &Guest,
+    disks: &[DiskRole],
+    credentials: &[String],
+) -> (Vec<u8>, smbios::Places) {
     let (memory, cpus) = (guest.settings.memory, u16::from(guest.settings.cpus).to_le_bytes());
     let table = vec![0; usize::from(rom::KEYS) * size_of::<u64>()];
     let mut items = Items { bytes: table, directory: Vec::new() };
@@ -42,7 +46,7 @@ pub fn items(guest: &Guest, disks: &[DiskRole], credentials: &[String]) -> (Vec<
     items.add(spec::MAX_CPUS, &cpus);
 
     // The two parts lie end to end, as `tables` expects.
-    let (smbios, identity_at) = smbios::tables(guest, credentials, items.end());
+    let (smbios, places) = smbios::tables(guest, credentials, items.end());
     let (anchor, tables) = smbios.split_at(smbios::ENTRY_POINT_LEN.into());
     items.add_file("etc/smbios/smbios-anchor", anchor);
     items.add_file("etc/smbios/smbios-tables", tables);
@@ -58,7 +62,7 @@ pub fn items(guest: &Guest, disks: &[DiskRole], credentials: &[String]) -> (Vec<
 
     let count = low32(items.directory.len() as u64).to_be_bytes();
     items.add(spec::FILE_DIR, &[&count[..], &items.directory.concat()].concat());
-    (items.bytes, identity_at)
+    (items.bytes, places)
 }
 
 fn e820(memory: u64) -> Vec<u8> {

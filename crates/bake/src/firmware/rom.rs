@@ -76,10 +76,10 @@ impl Rom {
             self.flash().map(|flash| ending_at(rom::RANGE.end - code.len, flash)),
             Some(ending_at(rom::RANGE.end, code)),
         ];
-        let (tables, identity_at) = fw_cfg::items(guest, disks, credentials);
+        let (tables, places) = fw_cfg::items(guest, disks, credentials);
         Ok(PowerOnState {
             tables: (GuestPhysAddr(rom::RANGE.start), tables),
-            identity_at,
+            places,
             segments: segments.into_iter().flatten().collect(),
             seed: None,
             entry: Entry { eip: Entry::RESET_VECTOR, ..Entry::default() },

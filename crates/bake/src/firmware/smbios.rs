@@ -1,5 +1,7 @@
 //! SMBIOS 3.0 (DMTF DSP0134): who made the machine, and what it is called.
 
+use std::ops::Range;
+
 use hardtack_manifest::{Identity, IdentityAt};
 use hardtack_types::{GuestPhysAddr, low8, low32};
 use zerocopy::IntoBytes;
@@ -73,11 +75,21 @@ mod spec {
     pub const OEM_STRINGS: u8 = 11;
 
     pub const END_OF_TABLE: u8 = 127;
+    /// 6.1.2: where a structure has its handle, and where its header ends.
+    pub const HANDLE: usize = 2;
+    pub const HEADER: usize = 4;
 }
 
-/// Builds the entry point and then the table, for the address `base`. Also returns the addresses of
-/// the UUID and instance ID, which the host fills in.
-pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, IdentityAt) {
+/// The addresses of what the host fills in.
+#[derive(Clone)]
+pub struct Places {
+    pub identity: IdentityAt,
+    /// The count and the strings of a structure of OEM strings, if the guest needs one of the host's.
+    pub strings: Option<Range<u64>>,
+}
+
+/// Builds the entry point and then the table, for the address `base`.
+pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, Places) {
     let bios = spec::Bios {
         vendor_and_version: [1, 2],
         segment: spec::BIOS_SEGMENT.into(),
@@ -111,6 +123,13 @@ pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, Ide
         let strings = Vec::from_iter(oem_strings.iter().map(String::as_str));
         table.extend(structure(spec::OEM_STRINGS, &[low8(strings.len() as u64)], &strings));
     }
+    let strings = (guest.provision.room != 0).then(|| {
+        let mut own = structure(spec::OEM_STRINGS, &[1], &[&"-".repeat(guest.provision.room + 1)]);
+        own[spec::HANDLE + 1] = 1;
+        let start = address(table.len() + spec::HEADER).0;
+        table.extend(own);
+        start..address(table.len() - 1).0
+    });
     table.extend(structure(spec::END_OF_TABLE, &[], &[]));
 
     let mut entry = spec::EntryPoint {
@@ -123,11 +142,13 @@ pub fn tables(guest: &Guest, oem_strings: &[String], base: u64) -> (Vec<u8>, Ide
         table: (base + u64::from(spec::ENTRY_POINT_LEN)).into(),
     };
     entry.checksum = entry.as_bytes().iter().fold(0, |sum, &byte| sum.wrapping_sub(byte));
-    ([entry.as_bytes(), &table].concat(), IdentityAt { uuid, instance })
+    (
+        [entry.as_bytes(), &table].concat(),
+        Places { identity: IdentityAt { uuid, instance }, strings },
+    )
 }
 
-/// 6.1: a structure with its header and strings. There is one of each type, so the type serves as
-/// its handle.
+/// 6.1: a structure with its header and strings. Its type serves as its handle.
 fn structure(kind: u8, fields: &[u8], strings: &[&str]) -> Vec<u8> {
     let mut bytes = [&[kind, 0, kind, 0], fields].concat();
     bytes[1] = bytes.len().try_into().expect("no structure is that long");

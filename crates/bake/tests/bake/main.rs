@@ -5,6 +5,7 @@ mod boot;
 mod discovery;
 mod disks;
 mod driver_guests;
+mod fleet;
 mod host;
 mod image;
 mod initrds;

@@ -256,7 +256,14 @@ fn mistakes_are_refused() {
         ("[networks.a]\nallow = ['192.168.1.5/24']", "beyond its prefix", "\"192.168.1.0/24\""),
         ("[networks.a]\nsubnet = '127.0.0.0/24'", "cannot be given addresses", "private subnet"),
         ("[networks.'a b']", "a network cannot be named", "ASCII"),
-        ("[host]\nsyslog = 'logs.example'", "`syslog` cannot be", "IPv4 address"),
+        ("[host]\nsyslog = '192.0.2.300'", "`syslog` cannot be", "IPv4 address"),
+        ("[host]\nmetrics = 'udp://ops.example'", "`metrics` cannot be", "192.0.2.10:8125"),
+        ("[host]\nntp = 'dhcp'", "takes no lease", "a time server"),
+        (
+            "[networks.a]\naddress = '192.0.2.5/24'\n[host]\nntp = 'ops.example'",
+            "looked up",
+            "`dns`",
+        ),
         (
             "[networks.default]\nuplink = 'none'\n[host]\nsyslog = '192.0.2.1'",
             "needs a network with an uplink",

@@ -140,6 +140,36 @@ fn netboot_writes_files_named_after_the_image_and_leaves_the_rest_alone() {
 }
 
 #[test]
+fn netboot_gives_some_machines_another_image() {
+    let shell = Shell::new();
+    shell.says(
+        "hardtack build my.toml --host-elf host.elf -o web.img; cp web.img next.img
+        hardtack netboot web.img -o tftp; hardtack netboot next.img -o tftp --machines 52-54-00-00-00-0A
+        /usr/sbin/dnsmasq --test -C /dev/null --conf-dir='tftp,*.dnsmasq'; cat tftp/*.dnsmasq",
+        &["set:hardtack-listed,52:54:00:00:00:0a", "for-next,tag:hardtack-ipxe,next", "!hardtack-listed,tag:hardtack-ipxe,web"],
+    );
+    shell.fails("hardtack netboot web.img -o tftp --machines 52:54", &["write a MAC"]);
+}
+
+#[test]
+fn a_disk_has_the_image_and_its_secrets_and_is_kept_once_it_is_in_use() {
+    let shell = Shell::new();
+    shell.says(
+        r"hardtack build my.toml --host-elf host.elf; printf '\xef\xbb\xbfsesame\r\n' >token
+        hardtack disk my.img --secret token=token; /usr/sbin/sgdisk -vp my.disk
+        mtype -i my.disk@@1M ::EFI/BOOT/BOOTX64.EFI | cmp - my.img
+        grep -caP '\x02\x05\x06\0tokensesame\0' my.disk; hardtack disk my.img",
+        &["No problems found", "48617264-7461-", "EF00  hardtack-boot", "hardtack-state"],
+    );
+    let said = shell.fails("hardtack disk my.img --secret token=sesame", &["the secret token"]);
+    assert!(!said.contains("sesame"), "{said}");
+    shell.fails("hardtack disk my.img --secret a=/dev/zero", &["too long"]);
+    shell.fails("hardtack disk my.img -o my.img", &["one of the inputs"]);
+    shell.ok("truncate -s +4M my.disk; /usr/sbin/sgdisk -e -n 0:0:+1M -c 0:db my.disk");
+    shell.fails("hardtack disk my.img", &["the partition \"db\", which would be lost"]);
+}
+
+#[test]
 fn the_host_gets_only_the_features_that_the_appliance_uses() {
     let shell = Shell::new();
     shell.program(
@@ -156,7 +186,17 @@ fn the_host_gets_only_the_features_that_the_appliance_uses() {
     for (host, guest, features) in [
         ("", "", "svm vmx"),
         (r#"backends = "vt-x""#, r#"disks = "disk""#, "baked-disks vmx"),
-        ("", "net = true", "intel-nic network svm virtio-net vmx"),
+        ("", "net = true", "intel-nic network ntp svm virtio-net vmx"),
+        (
+            r#"ntp = "off"\nmetrics = "a.b"\ndrivers = "intel""#,
+            "",
+            "intel-nic metrics network resolver svm vmx",
+        ),
+        (
+            r#"state = true\ndrivers = "nvme"\n[machines.a]"#,
+            "",
+            "machines nvme partitioning secrets storage svm vmx",
+        ),
         (r#"[networks.default]\nuplink = "none""#, "net = true", "network svm vmx"),
         (r#"drivers = ["nvme", "intel"]"#, r#"disks = { serial = "1" }"#, "nvme storage svm vmx"),
     ] {

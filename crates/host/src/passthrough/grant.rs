@@ -9,11 +9,11 @@ use hardtack_iommu::{Bond, Groups, Iommu};
 use hardtack_manifest::layout::slot;
 use hardtack_manifest::trailer::GUEST_FUNCTIONS;
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_platform::internal::{GUEST_VECTORS, claim_vectors};
+use hardtack_platform::Machine;
+use hardtack_platform::internal::{GUEST_VECTORS, claim_vectors, say_as};
 use hardtack_platform::pci::Function;
-use hardtack_platform::{Machine, say};
 use hardtack_sync::Inbox;
-use hardtack_types::low8;
+use hardtack_types::{Severity, low8};
 
 use super::inventory::{Inventory, Owner};
 use super::select::Unresolved;
@@ -114,7 +114,10 @@ pub fn grant_all(
             });
             match checked {
                 Ok(function) => _ = functions.push(function),
-                Err(why) => say(format_args!("{}: PCI {}: {why}", spec.config.name, item.selector)),
+                Err(why) => say_as(
+                    Severity::Error,
+                    format_args!("{}: PCI {}: {why}", spec.config.name, item.selector),
+                ),
             }
         }
         let vectors = share_of_vectors(inventory, specs, guest);
@@ -219,15 +222,21 @@ fn take_over(
     );
     let name = &spec.config.name;
     if devfns.len() < addresses.len() {
-        say(format_args!(
-            "{name}: its PCI functions are on more than {} devices: remove some",
-            slot::PASSED.len()
-        ));
+        say_as(
+            Severity::Error,
+            format_args!(
+                "{name}: its PCI functions are on more than {} devices: remove some",
+                slot::PASSED.len()
+            ),
+        );
         return Ok(None);
     } else if spec.wakers.iter().any(|waker| waker.cpu.0 > LAST_APIC_ID) {
-        say(format_args!(
-            "{name}: devices cannot interrupt its CPUs: `pin` it to ones with APIC IDs below 255"
-        ));
+        say_as(
+            Severity::Error,
+            format_args!(
+                "{name}: devices cannot interrupt its CPUs: `pin` it to ones with APIC IDs below 255"
+            ),
+        );
         return Ok(None);
     }
     let bus = Bus::new(machine, Default::default());

@@ -3,8 +3,9 @@
 use hardtack_cpu::ApicId;
 use hardtack_iommu::{Address, Error, INTERRUPTS_OF_A_SOURCE};
 use hardtack_mmu::{Access, GuestMemory, OutOfMemory};
+use hardtack_platform::internal::say_as;
 use hardtack_platform::{Machine, say};
-use hardtack_types::{Vector, low8, low16, low32};
+use hardtack_types::{Severity, Vector, low8, low16, low32};
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::passthrough::{Function, assign_addresses};
 use hardtack_vmm::{Passed, Passthrough, Retarget, Wiring};
@@ -45,7 +46,7 @@ pub fn wire(
         Some(Err(Error::OutOfMemory)) => return Err(OutOfMemory),
         Some(Err(why)) => why,
     };
-    say(format_args!("{}: {why}", spec.config.name));
+    say_as(Severity::Error, format_args!("{}: {why}", spec.config.name));
     Ok(Passed::Refused)
 }
 
@@ -75,9 +76,12 @@ fn connect(
         function
     }))?;
     if !assign_addresses(functions, spec.config.memory) {
-        say(format_args!(
-            "{name}: its PCI functions' 32-bit BARs do not fit in 510 MiB: remove one"
-        ));
+        say_as(
+            Severity::Error,
+            format_args!(
+                "{name}: its PCI functions' 32-bit BARs do not fit in 510 MiB: remove one"
+            ),
+        );
         return Ok(Passed::Refused);
     }
 

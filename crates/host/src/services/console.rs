@@ -8,7 +8,8 @@ use core::time::Duration;
 use hardtack_console::{Channels, Console, Slot, Terminal, Wake};
 use hardtack_cpu::Platform;
 use hardtack_platform::{Cpu, DEVICE_BELL, Screen, Serial};
-use hardtack_types::Instant;
+use hardtack_sync::Ring;
+use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, Poll};
 
 use super::log::{HostLog, LogCopy};
@@ -44,6 +45,7 @@ impl Service for ConsoleService {
                 cpus: placed.cpus.clone(),
                 memory: config.memory,
             };
+            guest.channel.marks_severity.store(true, Ordering::Relaxed);
             Port { guest, notice_after: None, summary }
         }))?;
         let (serial, screen) = (Serial::default(), Screen::new(arena)?);
@@ -114,6 +116,12 @@ impl Step<'_> {
         }
         byte
     }
+
+    /// The next byte of a line of the host's. Only the copy gets the mark of its severity.
+    fn own_byte(&self, lines: &Ring<4096>) -> Option<u8> {
+        let mut bytes = core::iter::from_fn(|| Some(self.copy(0, lines.pop()?)));
+        bytes.find(|&byte| Severity::of_mark(byte).is_none())
+    }
 }
 
 impl Channels for Step<'_> {
@@ -139,10 +147,9 @@ impl Channels for Step<'_> {
     }
 
     fn notice(&mut self, guest: usize) -> Option<u8> {
-        let port = self.sources.ports.get_mut(guest)?;
-        let byte = port.guest.channel.notices.pop()?;
-        port.notice_after = port.notice_after.filter(|_| byte != b'\n');
-        Some(self.copy(0, byte))
+        let byte = self.own_byte(&self.sources.ports.get(guest)?.guest.channel.notices)?;
+        self.sources.ports.get_mut(guest)?.notice_after.take_if(|_| byte == b'\n');
+        Some(byte)
     }
 
     fn has_host_log(&mut self) -> bool {
@@ -150,7 +157,7 @@ impl Channels for Step<'_> {
     }
 
     fn host_log(&mut self) -> Option<u8> {
-        Some(self.copy(0, self.sources.log.lines.pop()?))
+        self.own_byte(&self.sources.log.lines)
     }
 
     fn input(&mut self, guest: usize, byte: u8) -> bool {

@@ -4,8 +4,10 @@ use hardtack_manifest::network::{Mac, NicSelector, Plan, Trailer};
 use hardtack_manifest::{Identity, Name};
 use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
 use hardtack_net::{Adapter, GuestNic};
+use hardtack_platform::internal::say_as;
 use hardtack_platform::{DEVICE_BELL, Machine, gather_entropy, say};
 use hardtack_sync::NetChannel;
+use hardtack_types::Severity;
 use hardtack_vmm::{Nic, Waker};
 
 use super::nics::Adapters;
@@ -54,9 +56,12 @@ pub fn connect(
 /// before that guest has booted, so it cannot be the NIC's own.
 fn uplink_mac(machine: &Machine, name: &Name) -> Mac {
     let Some(uuid) = machine.uuid else {
-        say(format_args!(
-            "{name}: the machine has no UUID, so this MAC changes at each boot: boot with `uuid=`"
-        ));
+        say_as(
+            Severity::Warning,
+            format_args!(
+                "{name}: the machine has no UUID, so this MAC changes at each boot: boot with `uuid=`"
+            ),
+        );
         return Mac::local(&gather_entropy());
     };
     Mac::local(&Identity::new(uuid, name).smbios())

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering;
 use hardtack_iommu::{Error, POLL_INTERVAL};
 use hardtack_platform::{Cpu, say};
 use hardtack_sync::Doorbell;
-use hardtack_types::Instant;
+use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, Poll};
 
 use super::log::HostLog;
@@ -54,7 +54,7 @@ impl Service for IommuService {
         if now >= self.next_poll {
             self.next_poll = now.after(POLL_INTERVAL);
             if let Some(report) = self.iommu.poll_faults(now) {
-                self.log.write(format_args!("iommu: {report}"));
+                self.log.write(Severity::Warning, format_args!("iommu: {report}"));
             }
         }
         Poll::Sleep(self.next_poll)

@@ -1,7 +1,7 @@
 //! Keeps the lockup detector's timer, and logs the NMIs that the machine raises.
 
 use hardtack_platform::{Cpu, next_lockup_check, nmis};
-use hardtack_types::Instant;
+use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, Poll};
 
 use super::log::HostLog;
@@ -23,7 +23,7 @@ impl Service for LockupService {
         // Waiting for an empty log is the rate limit.
         if self.nmis_logged != count && self.log.lines.is_empty() {
             self.nmis_logged = count;
-            self.log.write(format_args!("NMI received ({count} since boot)"));
+            self.log.write(Severity::Warning, format_args!("NMI received ({count} since boot)"));
         }
         Poll::Sleep(next_lockup_check())
     }

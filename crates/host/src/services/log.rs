@@ -5,6 +5,7 @@ use core::sync::atomic::AtomicBool;
 
 use hardtack_platform::IO_BELL;
 use hardtack_sync::Ring;
+use hardtack_types::Severity;
 use zerocopy::FromZeros;
 
 /// All services run on one CPU, so the ring has one producer at a time.
@@ -17,10 +18,11 @@ pub(crate) struct HostLog {
 
 impl HostLog {
     /// Queues a line, unless the log is full.
-    pub fn write(&self, text: fmt::Arguments) {
-        let mut line = heapless::String::<128>::new();
-        let _fits = writeln!(line, "{text}");
-        let _lost = !self.lines.push(line.as_bytes());
+    pub fn write(&self, severity: Severity, text: fmt::Arguments) {
+        let mut line = heapless::String::<256>::new();
+        let _fits = write!(line, "{}{text}", severity.mark());
+        let line: heapless::Vec<u8, 257> = line.bytes().chain([b'\n']).collect();
+        let _lost = !self.lines.push(&line);
         let _same_cpu = IO_BELL.ring();
     }
 }

@@ -5,8 +5,12 @@
 #[cfg(feature = "storage")]
 pub(crate) mod block;
 mod console;
+#[cfg(feature = "network")]
+mod date;
 #[cfg(any(feature = "network", feature = "storage"))]
 mod dma;
+#[cfg(any(feature = "network", feature = "storage"))]
+mod drive_stats;
 #[cfg(feature = "linux-driver")]
 mod driver_guests;
 #[cfg(feature = "iommu")]
@@ -15,12 +19,16 @@ mod lockup;
 mod log;
 mod machine_shutdown;
 #[cfg(feature = "network")]
+mod metrics;
+#[cfg(feature = "network")]
 mod network;
 #[cfg(feature = "network")]
 pub(crate) mod nics;
 mod service;
 mod status;
 mod supervisor;
+#[cfg(feature = "network")]
+pub(crate) mod uplink;
 
 use hardtack_platform::fatal;
 use hardtack_vmm::BuildError;
@@ -64,6 +72,9 @@ pub(crate) fn build(setup: &mut Setup) -> Result<&'static mut [DynService], Buil
     }
     if !cfg!(feature = "partitioning") && !setup.plan.trailer.new_partitions.is_empty() {
         lacks("creates partitions", "partitioning");
+    }
+    if !cfg!(feature = "secrets") && setup.plan.trailer.has_state() {
+        lacks("keeps state", "secrets");
     }
     let mut services = heapless::Vec::<_, COUNT>::new();
     for start in SERVICES {

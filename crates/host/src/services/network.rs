@@ -1,39 +1,38 @@
 //! The network service: the switch, NAT, DHCP and DNS, and the machine's NICs.
 
-use core::fmt::{self, Write};
+use core::fmt;
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 
 use hardtack_manifest::network::{Plan, Trailer};
-use hardtack_manifest::{CHUNK, Error, Part, limit};
+use hardtack_manifest::{Error, Part, limit};
 use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
-use hardtack_net::{Fabric, NicCounters, Parts, Tap};
+use hardtack_net::{Fabric, NicCounters, Parts};
 use hardtack_platform::{Cpu, DEVICE_BELL, IO_BELL, Machine, gather_entropy, say};
 use hardtack_sync::{Doorbell, NetChannel, RxChannel};
 use hardtack_types::Instant;
 use hardtack_vdev::virtio::MAX_MULTIQUEUE;
 use hardtack_vmm::{BuildError, NetStats, Nic, Poll, RxQueues, Signal, Waker};
-use zerocopy::{FromBytes, TryFromBytes};
 
+use super::date::DateKeeper;
 use super::log::HostLog;
+use super::metrics::Metrics;
 use super::nics::{Adapters, find_nics, report_no_nic};
 use super::service::{GuestHandle, Service, Setup};
+use super::uplink::{self, SharedNetwork};
 use crate::address_space::AddressSpaceBuilder;
 use crate::guest::GuestSpec;
-use crate::plan::ImageTitle;
 
-/// How long the last lines get to reach the syslog server.
-const SYSLOG_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 /// How far the counters of the status table may lag.
 const STATS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct NetworkService {
     plan: &'static Plan,
-    fabric: Fabric,
+    shared: &'static SharedNetwork,
     guests: &'static [GuestHandle],
     log: &'static HostLog,
-    /// Once the log is closed: when to give up on the syslog server.
-    close_by: Instant,
+    date: Option<DateKeeper>,
+    metrics: Option<Metrics>,
     /// When to publish the counters, if they may have changed.
     stats_due: Instant,
 }
@@ -41,13 +40,13 @@ pub(super) struct NetworkService {
 impl Service for NetworkService {
     fn new(setup: &mut Setup) -> Result<Option<Self>, BuildError> {
         let Setup { machine, cpu, guests, log, .. } = *setup;
-        let Some(extent) = setup.plan.payload.host().networks else { return Ok(None) };
-        let chunk = setup.io.arena.zeroed::<[u8; CHUNK]>()?;
-        let section = setup.plan.payload.section(extent);
-        section.and_then(|section| section.read_chunk(0, chunk)).map_err(BuildError::Payload)?;
+        let (payload, arena) = (&setup.plan.payload, &mut setup.io.arena);
+        let Some((plan, trailer)) = uplink::read_plan(payload, arena)? else { return Ok(None) };
         let damaged = || BuildError::Payload(Error::Damaged(Part::Networks));
-        let (plan, rest) = Plan::try_mut_from_prefix(chunk).map_err(|_| damaged())?;
-        let (trailer, _) = Trailer::ref_from_prefix(rest).map_err(|_| damaged())?;
+        let names = setup.plan.guests.iter().map(|guest| guest.name.as_str());
+        let taps =
+            if uplink::has_syslog(plan) { uplink::new_taps(payload, names, arena)? } else { &[] };
+        setup.log_copies = arena.collect(taps.iter().map(|tap| tap.bytes))?;
 
         let mut guest_ends = heapless::Vec::<_, { limit::ALL_NICS }>::new();
         let mut switch_ends = heapless::Vec::<_, { limit::ALL_NICS }>::new();
@@ -59,11 +58,12 @@ impl Service for NetworkService {
             switch_ends.extend([switch_end]);
         }
         let adapters = uplink_nics(setup, plan, trailer)?;
+        setup.this_machine = uplink::identify(machine, setup.plan.records, &adapters, plan);
         let plan = &*plan;
-        let taps = if plan.syslog.server.get().is_some() { copy_console(setup)? } else { &[] };
         let (plugs, adapters) = (&mut switch_ends.into_iter(), &mut adapters.into_iter());
         let parts = Parts { plan, plugs, adapters, log: &log.lines, taps, seed: gather_entropy() };
-        let mut fabric = Fabric::with_trailer(&mut setup.io.arena, parts, trailer)?;
+        let shared = SharedNetwork::new(&mut setup.io.arena, parts, trailer, setup.this_machine)?;
+        let fabric = &mut shared.0.lock().fabric;
 
         for (number, (plug, pages)) in (0..=u8::MAX).zip(guest_ends) {
             let ((config, network), mac) =
@@ -75,15 +75,15 @@ impl Service for NetworkService {
             say(format_args!("{}: on network {} as {mac}{address}", config.name, network.name));
             let mtu = fabric.mtu(number.into()).unwrap_or(network.mtu.get());
             let switch = Waker { bell: &DEVICE_BELL, cpu };
-            let queues = add_rx_queues(machine, setup.io, spec, &mut fabric, number)?;
+            let queues = add_rx_queues(machine, setup.io, spec, fabric, number)?;
             if let Some(slot) = spec.rx_queues.get_mut(spec.nics.len()) {
                 *slot = queues;
             }
             spec.nics.extend([Nic { plug, switch, mac: mac.0, mtu }]);
             spec.shared_pages.extend([pages]);
         }
-        let (close_by, stats_due) = (Instant::NEVER, Instant::NEVER);
-        Ok(Some(Self { plan, fabric, guests, log, close_by, stats_due }))
+        let (date, metrics) = (DateKeeper::new(setup, trailer), Metrics::new(setup, trailer)?);
+        Ok(Some(Self { plan, shared, guests, log, date, metrics, stats_due: Instant::NEVER }))
     }
 
     fn doorbell(&self) -> &'static Doorbell {
@@ -91,31 +91,36 @@ impl Service for NetworkService {
     }
 
     fn run(&mut self, cpu: &Cpu, now: Instant) -> Poll {
-        let due = self.fabric.poll_vcpus(now, &mut |guest, vcpus| {
+        let network = &mut *self.shared.0.lock();
+        let mut due = network.poll(now, &mut |guest, vcpus| {
             if let Some(guest) = self.guests.get(usize::from(guest)) {
                 guest.signal(Signal::Network, vcpus, cpu);
             }
         });
+        let mut synchronized = None;
+        if let Some(date) = self.date.as_mut().filter(|_| cfg!(feature = "ntp")) {
+            due = due.min(date.poll(&mut network.fabric, cpu, now));
+            synchronized = date.client.answered;
+        }
+        if let Some(metrics) = self.metrics.as_mut().filter(|_| cfg!(feature = "metrics")) {
+            due = due.min(metrics.poll(&mut network.fabric, synchronized, now));
+        }
         if now >= self.stats_due {
-            self.publish_stats();
+            self.publish_stats(&network.fabric);
             self.stats_due = Instant::NEVER;
         } else {
             self.stats_due = self.stats_due.min(now.after(STATS_INTERVAL));
         }
         if self.log.is_closed.load(Ordering::Relaxed) {
-            self.close_by = self.close_by.min(now.after(SYSLOG_FLUSH_TIMEOUT));
-            if self.fabric.is_drained() || now >= self.close_by {
-                self.fabric.close();
+            let Some(deadline) = network.flush_deadline(now) else {
+                network.fabric.close();
                 return Poll::Done;
-            }
+            };
+            due = due.min(deadline);
         } else if !self.log.lines.is_empty() {
             let _same_cpu = IO_BELL.ring();
         }
-        if due <= now {
-            Poll::Again
-        } else {
-            Poll::Sleep(due.min(self.close_by).min(self.stats_due))
-        }
+        if due <= now { Poll::Again } else { Poll::Sleep(due.min(self.stats_due)) }
     }
 }
 
@@ -165,26 +170,11 @@ fn uplink_nics(
     Ok(adapters)
 }
 
-/// Has the console copy the host's lines, and then each guest's, for the syslog server.
-fn copy_console(setup: &mut Setup) -> Result<&'static [Tap], OutOfMemory> {
-    let (arena, plan) = (&mut setup.io.arena, setup.plan);
-    let names = [""].into_iter().chain(plan.guests.iter().map(|guest| guest.name.as_str()));
-    let taps = arena.try_map(names, |arena, name| {
-        Ok::<_, OutOfMemory>(Tap { name: name.bytes().collect(), bytes: arena.zeroed()? })
-    })?;
-    setup.log_copies = arena.collect(taps.iter().map(|tap| tap.bytes))?;
-    let mut banner = heapless::String::<128>::new();
-    let title = ImageTitle::of(&plan.payload);
-    let _fits = writeln!(banner, "version {}\n{title}", env!("CARGO_PKG_VERSION"));
-    let _has_room = taps.first().is_some_and(|host| host.bytes.push(banner.as_bytes()));
-    Ok(taps)
-}
-
 impl NetworkService {
     #[cold]
-    fn publish_stats(&self) {
+    fn publish_stats(&self, fabric: &Fabric) {
         for (index, guest) in self.guests.iter().enumerate() {
-            let nics = self.plan.nics.iter().zip(self.fabric.counts());
+            let nics = self.plan.nics.iter().zip(fabric.counts());
             let own = nics.filter(|(nic, _)| usize::from(nic.guest) == index);
             let mut totals = [0u64; 3];
             for (_, NicCounters { frames, received, malformed, forged, refused, lost }) in own {

@@ -8,9 +8,10 @@ use hardtack_manifest::limit;
 use hardtack_manifest::pci::{Driver, IntelMac};
 use hardtack_mmu::{Access, OutOfMemory};
 use hardtack_net::Adapter;
+use hardtack_platform::internal::say_as;
 use hardtack_platform::pci::Function;
 use hardtack_platform::{Machine, say};
-use hardtack_types::pci::CAP_ID_VNDR;
+use hardtack_types::{Severity, pci::CAP_ID_VNDR};
 
 use super::dma::probe_confined;
 use crate::address_space::AddressSpaceBuilder;
@@ -62,7 +63,10 @@ pub fn find_nics(
             Err(Error::Unsupported) => &why_unsupported(function),
             Err(Error::Failed(why)) => &{ why },
         };
-        say(format_args!("NIC {function}: {vendor:04x}:{device:04x} is not used: {why}"));
+        say_as(
+            Severity::Warning,
+            format_args!("NIC {function}: {vendor:04x}:{device:04x} is not used: {why}"),
+        );
     }
     bus.windows().iter().try_for_each(|&window| io.map(window, Access::Device))?;
     Ok(adapters)
@@ -78,8 +82,11 @@ pub fn report_no_nic(machine: &Machine) {
         }
         ids.try_for_each(|(vendor, device)| write!(f, " {vendor:04x}:{device:04x}"))
     });
-    say(format_args!(
-        "no supported NIC, so guests reach only each other: give the network driver = \"linux\", or \
+    say_as(
+        Severity::Error,
+        format_args!(
+            "no supported NIC, so guests reach only each other: give the network driver = \"linux\", or \
          fit a virtio-net, e1000, e1000e, igb or igc; PCI IDs found:{ids}"
-    ));
+        ),
+    );
 }

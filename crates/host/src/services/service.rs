@@ -1,6 +1,7 @@
 //! The interface of a host service, and the task that runs services.
 
 use hardtack_cpu::{ApicId, Platform};
+use hardtack_manifest::state::State;
 use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
 use hardtack_platform::{Cpu, IO_BELL, Machine};
 use hardtack_sync::Doorbell;
@@ -12,6 +13,7 @@ use super::machine_shutdown::MachineShutdown;
 use crate::address_space::AddressSpaceBuilder;
 use crate::guest::{BuiltGuest, GuestSpec};
 use crate::plan::BootPlan;
+use crate::this_machine::ThisMachine;
 
 /// Something that the host does for its guests or its operator, in short steps.
 pub(crate) trait Service: Send + 'static {
@@ -56,6 +58,13 @@ pub(crate) struct Setup<'a, 'pool> {
     pub shutdown: &'static MachineShutdown,
     /// A bit for each guest that is only there to drive an uplink's NIC.
     pub driver_guests: u64,
+    /// The network service looks again, once it knows the MACs.
+    pub this_machine: ThisMachine<'static>,
+    /// What the block service has read of the host's own partition.
+    pub state: Option<&'static State>,
+    /// Where an earlier service wants the drives' health.
+    #[cfg(any(feature = "network", feature = "storage"))]
+    pub drive_table: Option<&'static super::drive_stats::DriveTable>,
     /// For a service to record which PCI functions it uses.
     #[cfg(feature = "passthrough")]
     pub pci: crate::passthrough::Inventory,
@@ -120,6 +129,10 @@ impl<'a, 'pool> Setup<'a, 'pool> {
             log_copies: &[],
             shutdown,
             driver_guests: 0,
+            this_machine: ThisMachine::find(plan.records, machine, &[]),
+            state: None,
+            #[cfg(any(feature = "network", feature = "storage"))]
+            drive_table: None,
             #[cfg(feature = "passthrough")]
             pci: crate::passthrough::Inventory::new(machine, plan)?,
             #[cfg(feature = "iommu")]

@@ -43,10 +43,15 @@ pub fn main() -> ! {
 /// Returns what to report to the host. `mounted` gets the path of each volume.
 fn run(mounted: &mut Vec<alloc::string::String>) -> Result<Option<u16>> {
     let config = sys::read_file(FILE, usize::MAX)?;
-    let config: Config =
+    let mut config: Config =
         postcard::from_bytes(&config).map_err(|error| format!("{FILE}: {error}"))?;
     mounts::load_modules()?;
     mounts::enter_root(&config)?;
+    if config.has_host_variables {
+        let tables = sys::read_file("/sys/firmware/dmi/tables/DMI", usize::MAX);
+        let tables = tables.map_err(|error| format!("{error}: the kernel needs CONFIG_DMI"))?;
+        config.process.take_variables(&tables).map_err(|_| "a secret in `env` is not UTF-8")?;
+    }
     // The leases come while the volumes are checked.
     let network = Network::start(&config)?;
     for volume in &config.volumes {

@@ -23,14 +23,67 @@ pub struct Trailer {
     /// For each uplink: one more than the index of the guest that drives its NIC, or zero if the
     /// host does.
     pub driver_guests: [u8; limit::NETWORKS],
+    /// Nonzero if the log's lines start with the marks of their severities.
+    pub marks_severity: u8,
+    /// The syslog server, if it has a name. The plan has its uplink and its port too.
+    pub syslog: Server,
+    /// Where metrics go.
+    pub metrics: Server,
+    /// The time server. Without one, it is that of any lease.
+    pub ntp: Server,
+    /// Nonzero if the host asks no time server.
+    pub no_ntp: u8,
+    /// Nonzero if guests wait for the time server's first answer.
+    pub awaits_date: u8,
+    /// Nonzero for InfluxDB's line protocol in place of StatsD.
+    pub metrics_are_influx: u8,
+}
+
+/// A UDP server that the host sends to. Internal to Hardtack's crates.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct Server {
+    /// The uplink that leads to it.
+    pub uplink: u8,
+    /// Zero if there is no server.
+    pub port: U16,
+    /// Zeros if it has a name.
+    pub address: [u8; 4],
+    /// Its name, and then zeros.
+    pub name: [u8; Self::MAX_NAME],
+}
+
+impl Server {
+    /// The most bytes in a name (RFC 1035, 2.3.4).
+    pub const MAX_NAME: usize = 253;
+    /// No server.
+    pub const NONE: Self = Self { uplink: 0, port: U16::ZERO, address: [0; _], name: [0; _] };
+
+    /// Its name, if it is known by one.
+    pub fn name(&self) -> Option<&str> {
+        let name = str::from_utf8(&self.name).ok()?.trim_end_matches('\0');
+        Some(name).filter(|name| !name.is_empty())
+    }
 }
 
 static_assertions::const_assert!(size_of::<(Plan, Trailer)>() <= CHUNK);
 
 impl Trailer {
     /// What an absent trailer means.
-    pub const ABSENT: Self =
-        Self { no_ping: [0; _], more_ports: [[U16::ZERO; 2]; _], driver_guests: [0; _] };
+    pub const ABSENT: Self = Self {
+        no_ping: [0; _],
+        more_ports: [[U16::ZERO; 2]; _],
+        driver_guests: [0; _],
+        marks_severity: 0,
+        syslog: Server::NONE,
+        metrics: Server::NONE,
+        ntp: Server::NONE,
+        no_ntp: 0,
+        awaits_date: 0,
+        metrics_are_influx: 0,
+    };
 
     /// The index of the guest that drives the NIC of `uplink`, unless the host does.
     pub fn driver_guest(&self, uplink: usize) -> Option<u8> {

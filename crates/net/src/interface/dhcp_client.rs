@@ -22,7 +22,7 @@ const RENEWAL_RETRY: Duration = Duration::from_mins(1);
 const MIN_RENEWAL: Duration = Duration::from_secs(5);
 /// The lease time if the server sends none.
 const DEFAULT_LEASE_SECONDS: u32 = 60 * 60;
-const PARAMETERS: [u8; 9] = [
+const PARAMETERS: [u8; 10] = [
     option::SUBNET_MASK,
     option::CLASSLESS_ROUTES,
     option::ROUTER,
@@ -32,6 +32,7 @@ const PARAMETERS: [u8; 9] = [
     option::RENEWAL_TIME,
     option::REBINDING_TIME,
     option::MICROSOFT_ROUTES,
+    option::NTP,
 ];
 /// The maximum message size that the client announces: one packet on any likely link.
 const MAX_SIZE: u16 = 1280;
@@ -113,6 +114,7 @@ impl Offer {
         if hosts(servers).next().is_some() {
             lease.dns = hosts(servers).take(limit::DNS).map(Ip::from).collect();
         }
+        lease.ntp = hosts(message.read(option::NTP, buffer)).next().or(lease.ntp);
         // Some home routers send nonsense here, which other clients ignore too.
         let mtu = message.get(option::MTU).map(u16::from_be_bytes);
         if let Some(mtu) = mtu.filter(|&mtu| mtu >= ipv4::MIN_MTU) {

@@ -30,6 +30,7 @@ pub struct Lease {
     routes: heapless::Vec<Route, ROUTES>,
     pub dns: BoundedVec<Ip, { limit::DNS }>,
     pub mtu: u16,
+    pub ntp: Option<Ipv4Addr>,
     /// The index of the DNS server in use, and when that was first asked since it last answered.
     resolver: usize,
     unanswered_since: Option<Instant>,
@@ -38,7 +39,16 @@ pub struct Lease {
 impl Lease {
     pub fn new(address: Subnet) -> Self {
         let (routes, dns, mtu) = (heapless::Vec::new(), BoundedVec::new_zeroed(), ethernet::MTU);
-        Self { address, gateway: None, routes, dns, mtu, resolver: 0, unanswered_since: None }
+        Self {
+            address,
+            gateway: None,
+            routes,
+            dns,
+            mtu,
+            ntp: None,
+            resolver: 0,
+            unanswered_since: None,
+        }
     }
 
     /// A default route among `routes` overrules the gateway.
@@ -55,8 +65,8 @@ impl Lease {
     }
 
     pub fn has_settings_of(&self, other: &Self) -> bool {
-        (self.address, self.gateway, &self.routes, self.dns, self.mtu)
-            == (other.address, other.gateway, &other.routes, other.dns, other.mtu)
+        (self.address, self.gateway, &self.routes, self.dns, self.mtu, self.ntp)
+            == (other.address, other.gateway, &other.routes, other.dns, other.mtu, other.ntp)
     }
 
     /// The DNS server to ask now.

@@ -7,16 +7,17 @@ mod lease;
 use core::net::Ipv4Addr;
 use core::time::Duration;
 
-use hardtack_manifest::network::{Ip, Mac, Network, Uplink};
+use hardtack_manifest::network::{Ip, Label, Mac, Network, Uplink};
 use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_types::Severity::{Error, Notice, Warning};
 use hardtack_types::{Instant, Random, to_usize};
 
 use self::dhcp_client::DhcpClient;
 pub use self::lease::Lease;
 use crate::builder::PacketBuilder;
-use crate::dhcp::{BOOT_REPLY, Message};
+use crate::dhcp::{BOOT_REPLY, Message, option};
 use crate::packet::{Arp, Packet};
-use crate::report::{DropReason, log_line};
+use crate::report::DropReason;
 use crate::spec::port;
 use crate::switch::{Switch, TokenBucket, TxClass};
 
@@ -50,6 +51,8 @@ pub struct HostInterface {
     pub lease: Option<Lease>,
     client: Option<DhcpClient>,
     pub answers_ping: bool,
+    /// The machine's name, if it has one.
+    pub host_name: Label,
     pings: [TokenBucket<20_000, 50>; PING_GROUPS],
     /// Odd and secret, so that nobody can pick a source in another's group.
     ping_multiplier: u64,
@@ -80,6 +83,7 @@ impl HostInterface {
             lease: None,
             client: uses_dhcp.then(|| DhcpClient::new(random.number())),
             answers_ping,
+            host_name: Label::from_iter([]),
             pings: Default::default(),
             ping_multiplier: random.number() | 1,
             errors: TokenBucket::default(),
@@ -130,7 +134,7 @@ impl HostInterface {
                 true => "no DHCP server has answered: start one, or set `address`",
                 false => "its NIC has no link: check the cable, and `nic`",
             };
-            log_line(switch.log, format_args!("network {name}: {problem}"));
+            switch.log.line(Error, format_args!("network {name}: {problem}"));
         }
     }
 
@@ -149,6 +153,7 @@ impl HostInterface {
         let (outgoing, lease) = (client.poll(mac, switch.now), client.lease().cloned());
         self.set_lease(lease, switch);
         if let Some(([from, to], mut message)) = outgoing.filter(|_| self.link) {
+            message.add(option::HOST_NAME, &self.host_name);
             // A renewal is broadcast if the server's MAC is not known yet.
             let lease = self.lease.as_ref().filter(|_| !to.is_broadcast());
             let hop = lease.and_then(|lease| lease.next_hop(to));
@@ -173,15 +178,18 @@ impl HostInterface {
                 return;
             }
             self.starting = None;
-            log_line(log, format_args!("network {name}: {lease}"));
+            log.line(Notice, format_args!("network {name}: {lease}"));
             for Network { name, host, .. } in switch.plan.networks.iter() {
                 if host.address != Ip::NONE && host.contains(lease.address.ip()) {
                     let problem = "its `subnet` holds that address: choose another";
-                    log_line(log, format_args!("network {name}: {problem}"));
+                    log.line(Error, format_args!("network {name}: {problem}"));
                 }
             }
         } else if self.lease.is_some() {
-            log_line(log, format_args!("network {name}: the lease has ended; asking for another"));
+            log.line(
+                Warning,
+                format_args!("network {name}: the lease has ended; asking for another"),
+            );
         }
         self.lease = lease;
         self.neighbours.fill(Neighbour::default());

@@ -3,6 +3,7 @@
 mod dns;
 mod fragment;
 mod gateway;
+mod own;
 mod receive;
 mod uplink;
 
@@ -13,6 +14,8 @@ use hardtack_manifest::network::{Ip, Mac, Plan, Trailer};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, Random};
 
+use self::own::Exchange;
+pub use self::own::Purpose;
 pub use self::receive::{HEAD, Unread, starts_tcp};
 use crate::builder::PacketBuilder;
 use crate::fragments::Fragments;
@@ -56,7 +59,9 @@ pub struct Router {
     /// Each port's DNS-over-TCP connections, and the earliest of their timers.
     connections: &'static mut [&'static mut [Connection]],
     connections_due: Instant,
-    random: Random,
+    pub random: Random,
+    /// What the host has asked of servers, by [`Purpose`].
+    exchanges: &'static mut [Exchange],
 }
 
 impl Router {
@@ -88,7 +93,18 @@ impl Router {
         })?;
         let nat = Nat::new(arena, plan, trailer, Random::new(random.bytes()))?;
         let connections_due = Instant::NEVER;
-        Ok(Self { plan, switch, ifaces, nat, fragments, connections, connections_due, random })
+        let exchanges = arena.collect((0..Purpose::COUNT).map(|_| Exchange::default()))?;
+        Ok(Self {
+            plan,
+            switch,
+            ifaces,
+            nat,
+            fragments,
+            connections,
+            connections_due,
+            random,
+            exchanges,
+        })
     }
 
     /// Forgets the state of port `index`, whose guest has restarted.

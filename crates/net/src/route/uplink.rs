@@ -38,6 +38,11 @@ impl Router {
             }
             return echo(from, packet);
         }
+        if Self::may_be_answer(packet)
+            && self.exchanges.iter_mut().any(|it| it.accept(uplink, packet, now).is_some())
+        {
+            return Ok(None);
+        }
         match self.nat.inbound(uplink, lease, packet, now)? {
             NatVerdict::Inside(nic) => self.hop_to_guest(nic, packet),
             NatVerdict::Proxy(nic) => self.server_segment(nic, packet),

@@ -29,9 +29,9 @@ use self::uplink_nic::UplinkNic;
 pub use self::uplink_nic::UplinkNics;
 use crate::builder::PacketBuilder;
 use crate::packet::Packet;
-use crate::report::{DropReason, DropSite, Stats, increment};
+use crate::report::{DropReason, DropSite, Logger, Stats, increment};
 use crate::spec::{Fields, ethernet};
-use crate::{Adapter, Log, Offload, Sink};
+use crate::{Adapter, Offload, Sink};
 
 /// How soon a physical NIC's full queue is retried. There are no transmit-completion interrupts.
 const TX_RETRY_INTERVAL: Duration = Duration::from_micros(100);
@@ -88,7 +88,7 @@ pub struct Switch {
     pub nics: UplinkNics,
     pub now: Instant,
     pub plan: &'static Plan,
-    pub log: &'static Log,
+    pub log: Logger,
     /// Each uplink's MTU.
     mtus: [u16; limit::NETWORKS],
     /// A bit for each segment that has a router.
@@ -103,7 +103,7 @@ impl Switch {
         plan: &'static Plan,
         port_tx: &mut dyn Iterator<Item = PortTx>,
         adapters: &mut dyn ExactSizeIterator<Item = Adapter>,
-        log: &'static Log,
+        log: Logger,
     ) -> Result<Self, OutOfMemory> {
         let TxClass(last) =
             TxClass::guest(plan.nics.iter().map(|nic| nic.guest).max().unwrap_or(0));

@@ -5,11 +5,12 @@ use core::time::Duration;
 
 use hardtack_manifest::network::{Mode, NicSelector, Plan};
 use hardtack_types::Instant;
+use hardtack_types::Severity::{Error, Notice, Warning};
 
 use super::fair_queue::QueueUsage;
-use crate::report::{DropReason, DropSite, Stats, log_line};
+use crate::Adapter;
+use crate::report::{DropReason, DropSite, Logger, Stats};
 use crate::spec::{ethernet, ipv4};
-use crate::{Adapter, Log};
 
 /// Once some NIC has a link, how long the automatic choice waits for those before it to get theirs.
 const LINK_TIMEOUT: Duration = Duration::from_secs(4);
@@ -33,7 +34,7 @@ impl UplinkNic {
         &mut self,
         reason: DropReason,
         detail: fmt::Arguments,
-        log: &Log,
+        log: Logger,
         now: Instant,
     ) {
         let nic = &name(self.adapter.pci);
@@ -64,11 +65,11 @@ pub struct UplinkNics {
     /// link.
     choosing: Option<Instant>,
     plan: &'static Plan,
-    log: &'static Log,
+    log: Logger,
 }
 
 impl UplinkNics {
-    pub fn new(all: &'static mut [UplinkNic], plan: &'static Plan, log: &'static Log) -> Self {
+    pub fn new(all: &'static mut [UplinkNic], plan: &'static Plan, log: Logger) -> Self {
         let mut this = Self { all, chosen: [None; _], choosing: None, plan, log };
         for (index, uplink) in (0..).zip(plan.uplinks.iter()) {
             let named = (0..).zip(&*this.all).find(|(_, nic)| nic.adapter.is_named_by(uplink));
@@ -80,7 +81,10 @@ impl UplinkNics {
                 None if uplink.choice == NicSelector::Automatic => {}
                 None => {
                     let problem = "its `nic` is none of the NICs listed above";
-                    log_line(log, format_args!("network {} has no uplink: {problem}", uplink.name));
+                    log.line(
+                        Error,
+                        format_args!("network {} has no uplink: {problem}", uplink.name),
+                    );
                 }
             }
         }
@@ -119,13 +123,13 @@ impl UplinkNics {
         if self.uplink_on(nic, uplink.vlan.get()).is_some() {
             let remedy = "give it another `nic` or `vlan`, or write the same `nic` for both";
             let problem = "has no uplink: its NIC is another network's";
-            log_line(self.log, format_args!("network {name} {problem}; {remedy}"));
+            self.log.line(Error, format_args!("network {name} {problem}; {remedy}"));
             return;
         }
         let Some(chosen) = self.chosen.get_mut(usize::from(index)) else { return };
         *chosen = Some(nic);
         if let Some(nic) = self.all.get(usize::from(nic)) {
-            log_line(self.log, format_args!("network {name}: uses {nic}"));
+            self.log.line(Notice, format_args!("network {name}: uses {nic}"));
         }
     }
 
@@ -161,11 +165,12 @@ impl UplinkNics {
             let status = nic.adapter.nic.poll(now);
             due = due.min(status.due);
             if let Some(trouble) = status.trouble {
-                log_line(self.log, format_args!("{nic}: {trouble}"));
+                self.log.line(Warning, format_args!("{nic}: {trouble}"));
             }
             if core::mem::replace(&mut nic.link, status.link) != status.link && nic.is_open {
-                let state = if status.link { "up" } else { "down" };
-                log_line(self.log, format_args!("{nic}: link is {state}"));
+                let (severity, state) =
+                    if status.link { (Notice, "up") } else { (Warning, "down") };
+                self.log.line(severity, format_args!("{nic}: link is {state}"));
             }
         }
         self.choose(now);

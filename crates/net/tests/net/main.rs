@@ -2,6 +2,7 @@
 
 #![expect(clippy::cast_possible_truncation, reason = "lengths and indices here are small")]
 
+mod clients;
 mod dhcp;
 mod dns;
 mod drops;

@@ -6,6 +6,7 @@ use hardtack_cpu::{Platform, State};
 use hardtack_manifest::WhenOff;
 use hardtack_sync::Lock;
 use hardtack_types::Instant;
+use hardtack_types::Severity::{Error, Notice, Warning};
 
 use super::backoff::Backoff;
 use super::loader::{Loader, Step};
@@ -155,6 +156,11 @@ impl Lifecycle {
             (Phase::Loading, Some(_)) if machine.reporter.channel.is_shutting_down() => {
                 Phase::Stopping(StopReason::Shutdown, None)
             }
+            (Phase::Loading, Some(_))
+                if machine.reporter.channel.refused.load(Ordering::Acquire) =>
+            {
+                Phase::Stopping(StopReason::NoDependency, None)
+            }
             (Phase::Loading, Some(bsp)) => {
                 drop(shared);
                 return Err(self.load(machine, platform, bsp));
@@ -189,8 +195,9 @@ impl Lifecycle {
 
     /// Takes a step towards the next boot.
     fn load(&self, machine: &Machine, platform: &mut impl Platform, bsp: &mut BspState) -> Poll {
-        let is_released = machine.config.supervision.after == 0
-            || machine.reporter.channel.released.load(Ordering::Acquire);
+        let channel = machine.reporter.channel;
+        let is_released = !channel.held.load(Ordering::Acquire)
+            && (machine.config.supervision.after == 0 || channel.released.load(Ordering::Acquire));
         let due =
             bsp.restart_at.unwrap_or(if is_released { Instant::ZERO } else { Instant::NEVER });
         if platform.host_time() < due {
@@ -198,7 +205,7 @@ impl Lifecycle {
         }
         if let Err(awaited) = machine.quiesce() {
             if !core::mem::replace(&mut bsp.has_logged_wait, true) {
-                machine.reporter.log(platform, format_args!(": waiting for {awaited}"));
+                machine.reporter.log(platform, Warning, format_args!(": waiting for {awaited}"));
             }
             return Poll::Sleep(Instant::NEVER);
         }
@@ -230,7 +237,11 @@ impl Lifecycle {
         let boots = &reporter.channel.vitals.boots;
         boots.add(1);
         defmt::info!("{=str} starts boot {=u64}", config.name, boots.get());
-        reporter.log(platform, format_args!(" {}started", bsp.restart_at.map_or("", |_| "re")));
+        reporter.log(
+            platform,
+            Notice,
+            format_args!(" {}started", bsp.restart_at.map_or("", |_| "re")),
+        );
         reporter.set_stage(platform, Stage::Booting);
         if health.state.lock().device.is_ready() {
             reporter.set_stage(platform, Stage::Running);
@@ -248,10 +259,15 @@ fn report_stop(
     crash: Option<&CrashInfo>,
 ) {
     defmt::info!("{=str} has stopped", config.name);
-    reporter.log(platform, format_args!(" stopped: {reason}"));
+    let severity = if reason.is_failure() { Error } else { Notice };
+    reporter.log(platform, severity, format_args!(" stopped: {reason}"));
     if let Some(CrashInfo { index, state, history }) = crash {
-        reporter.log(platform, format_args!(": vCPU {index}: {state}"));
-        reporter.log(platform, format_args!(": vCPU {index}'s last exits, in order:{history}"));
+        reporter.log(platform, Error, format_args!(": vCPU {index}: {state}"));
+        reporter.log(
+            platform,
+            Error,
+            format_args!(": vCPU {index}'s last exits, in order:{history}"),
+        );
     }
 }
 
@@ -270,14 +286,22 @@ impl BspState {
                 self.backoff.next(channel.vitals.ready_for(now), &config.supervision)
             {
                 if !pause.is_zero() {
-                    reporter.log(platform, format_args!(": restarting in {} s", pause.as_secs()));
+                    reporter.log(
+                        platform,
+                        Warning,
+                        format_args!(": restarting in {} s", pause.as_secs()),
+                    );
                 }
                 self.restart_at = Some(now.after(pause));
                 self.after_watchdog = matches!(reason, StopReason::Watchdog);
                 reporter.set_stage(platform, Stage::Restarting);
                 return Phase::Loading;
             }
-            reporter.log(platform, format_args!(": given up, as it has reached `max_restarts`"));
+            reporter.log(
+                platform,
+                Error,
+                format_args!(": given up, as it has reached `max_restarts`"),
+            );
         }
         let when_off = match reason {
             _ if reason.is_success() => config.supervision.when_off,
@@ -285,6 +309,7 @@ impl BspState {
             StopReason::Damaged => WhenOff::Reboot,
             _ => WhenOff::Nothing,
         };
+        channel.failed.store(!reason.is_success(), Ordering::Relaxed);
         channel.when_off.store(when_off as u8, Ordering::Relaxed);
         reporter.set_stage(platform, Stage::Stopped);
         wake_all(machine, platform);

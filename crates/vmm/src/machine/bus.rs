@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering;
 use hardtack_cpu::{Clock, Platform};
 use hardtack_manifest::layout::{ECAM, IO_APIC, irq};
 use hardtack_mmu::GuestMemory;
-use hardtack_types::{GuestPhysAddr, Instant, PAGE_SIZE, Width, low8, low32};
+use hardtack_types::{GuestPhysAddr, Instant, PAGE_SIZE, Severity, Width, low8, low32};
 use hardtack_vdev::chipset::Chipset;
 use hardtack_vdev::message::Message;
 use hardtack_vdev::msi::Msi;
@@ -371,11 +371,12 @@ impl<P: Platform> DeviceIo for Bus<'_, P> {
     }
 
     fn log(&self, text: fmt::Arguments) {
-        self.state.machine.reporter.log(self.platform, text);
+        self.state.machine.reporter.log(self.platform, Severity::Error, text);
     }
 
     fn set_ready(&self) {
-        self.log(format_args!(" is ready"));
-        self.state.machine.reporter.set_stage(self.platform, Stage::Running);
+        let reporter = &self.state.machine.reporter;
+        reporter.log(self.platform, Severity::Notice, format_args!(" is ready"));
+        reporter.set_stage(self.platform, Stage::Running);
     }
 }

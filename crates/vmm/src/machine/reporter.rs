@@ -5,6 +5,7 @@ use core::fmt;
 use hardtack_cpu::Platform;
 use hardtack_manifest::Name;
 use hardtack_sync::Lock;
+use hardtack_types::Severity;
 
 use crate::channel::ControlChannel;
 use crate::scheduler::Waker;
@@ -20,8 +21,8 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     /// Has the console print lines that start with the guest's name.
-    pub fn log(&self, platform: &impl Platform, text: fmt::Arguments) {
-        self.channel.notify(&self.name.lock(), text);
+    pub fn log(&self, platform: &impl Platform, severity: Severity, text: fmt::Arguments) {
+        self.channel.notify(&self.name.lock(), severity, text);
         self.console.wake(platform);
     }
 

@@ -90,6 +90,33 @@ fn a_guest_waits_for_those_that_it_comes_after() {
 }
 
 #[test]
+fn a_guest_whose_dependency_has_failed_never_starts_and_has_failed_too() {
+    let mut rig = Rig::new(|parts, _| {
+        (parts.config.supervision.after, parts.config.restart) = (1, Restart::Always)
+    });
+    rig.channel.refuse();
+    assert_eq!((wake(&mut rig), rig.channel.has_failed()), (Poll::Done, true));
+    assert_eq!(rig.log(), "web stopped: a guest that it requires has failed\n");
+}
+
+#[test]
+fn a_guest_that_is_held_boots_with_the_time_servers_date() {
+    use std::sync::atomic::Ordering::Release;
+    let mut rig = Rig::new(|_, _| ());
+    rig.channel.held.store(true, Release);
+    assert_eq!((rig.settle(), rig.log()), (Poll::Sleep(Instant::NEVER), String::new()));
+    for date in [1_800_000_000, 1_900_000_000] {
+        rig.channel.steered_date.store(date * 1_000_000_000, Release);
+        rig.channel.held.store(false, Release);
+        wake(&mut rig);
+        rig.port_out(0xcf9, Byte, 6);
+        rig.wait(2 * SECOND);
+        let rtc = rig.guest.machine.interrupts.chipset.lock().date_at(Instant::ZERO).unwrap();
+        assert!((date..date + 9).contains(&rtc.as_secs()), "{rtc:?}");
+    }
+}
+
+#[test]
 fn a_guest_is_ready_at_its_text_or_is_stopped_at_its_deadline() {
     let mut rig = Rig::boot(|parts, _| {
         parts.config.supervision.ready = (*b"login:").into();

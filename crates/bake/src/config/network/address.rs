@@ -1,9 +1,9 @@
 //! Parses the addresses and ports in an appliance file.
 
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::Ipv4Addr;
 
 use hardtack_manifest::limit;
-use hardtack_manifest::network::{Choice, Few, Ip, Mac, Subnet, is_host};
+use hardtack_manifest::network::{Choice, Few, Ip, Mac, Server, Subnet, is_host};
 use hardtack_types::{low8, low16};
 
 use crate::Result;
@@ -105,9 +105,32 @@ pub fn nic(value: &Value) -> Result<(Choice, [u8; 6])> {
     })
 }
 
-pub fn syslog(value: &Value) -> Result<SocketAddrV4> {
-    read(value, "an IPv4 address and perhaps a UDP port, such as \"192.0.2.10:514\"", |text| {
-        let (address, port) = text.split_once(':').unwrap_or((text, "514"));
-        Some(SocketAddrV4::new(parse_host(address)?, parse_port(port)?))
+/// Reads a server's address or name, and its port unless that is `usual`. The result has no uplink yet.
+pub fn server(value: &Value, usual: u16) -> Result<Server> {
+    let example = format!(
+        "an IPv4 address or a DNS name and perhaps a UDP port, such as \"192.0.2.10:{usual}\""
+    );
+    read(value, &example, |text| {
+        let (host, port) = text
+            .split_once(':')
+            .map_or((text, Some(usual)), |(host, port)| (host, parse_port(port)));
+        let mut server = Server { port: port?.into(), ..Server::NONE };
+        match parse_host(host) {
+            Some(address) => server.address = address.octets(),
+            None => {
+                let name = parse_name(host)?;
+                server.name.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+            }
+        }
+        Some(server)
     })
+}
+
+/// A host's name (RFC 1123, 2.1). What ends in a number is a mistyped address.
+fn parse_name(text: &str) -> Option<&str> {
+    let name = text.strip_suffix('.').unwrap_or(text);
+    let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"-_".contains(&it);
+    let is_label = |label: &str| (1..64).contains(&label.len()) && label.bytes().all(is_plain);
+    let is_address = name.rsplit('.').next()?.starts_with(|it: char| it.is_ascii_digit());
+    (name.split('.').all(is_label) && !is_address).then_some(name)
 }

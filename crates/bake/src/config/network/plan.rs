@@ -8,8 +8,9 @@ use hardtack_manifest::network::{self as baked, Ip, Mode, Plan, Subnet, Trailer}
 use hardtack_types::low8;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::allocate::{AttachedNic, assign_addresses, find, host_address, members, subnets};
-use super::{DEFAULT, DriverGuest, Network, Syslog, driver, forward, warnings};
+use super::allocate::{AttachedNic, assign_addresses, host_address, members, subnets};
+use super::servers::{Servers, has_lease};
+use super::{DEFAULT, DriverGuest, Network, driver, forward, warnings};
 use crate::Result;
 use crate::config::Guest;
 use crate::config::value::Table;
@@ -27,6 +28,31 @@ impl Section {
     /// Whether the host itself drives the NIC of any uplink.
     pub fn has_host_uplink(&self) -> bool {
         (0..self.uplinks.len()).any(|uplink| self.trailer.driver_guest(uplink).is_none())
+    }
+
+    /// The servers that the host sends to.
+    pub fn servers(&self) -> impl Iterator<Item = baked::Server> {
+        let Trailer { syslog, metrics, ntp, .. } = self.trailer;
+        let baked::Syslog { uplink, server, port } = self.syslog;
+        let address = server.get().map_or([0; 4], |address| address.octets());
+        [baked::Server { uplink, port, address, ..syslog }, metrics, ntp]
+            .into_iter()
+            .filter(|it| it.port != 0)
+    }
+
+    /// Whether the appliance has asked for a time server.
+    pub fn awaits_date(&self) -> bool {
+        self.trailer.awaits_date != 0
+    }
+
+    /// The features that the host needs as its servers' client.
+    pub fn client_features(&self) -> impl Iterator<Item = &'static str> {
+        let wanted = [
+            ("metrics", self.trailer.metrics.port != 0),
+            ("ntp", self.awaits_date() || self.trailer.no_ntp == 0 && has_lease(self)),
+            ("resolver", self.servers().any(|server| server.name().is_some())),
+        ];
+        wanted.into_iter().filter_map(|(feature, is_wanted)| is_wanted.then_some(feature))
     }
 
     /// Serializes the plan, and then the trailer unless that has only defaults.
@@ -48,7 +74,7 @@ impl Deref for Section {
 /// are assigned over `all` the file's guests, so that the choice does not change them.
 pub fn plan(
     mut networks: Vec<Network>,
-    syslog: Option<Syslog>,
+    servers: &Servers,
     all: &[Guest],
     chosen: &[&Guest],
     file: &SourceSpan,
@@ -63,11 +89,11 @@ pub fn plan(
     for (index, network) in networks.iter().enumerate() {
         assign_addresses(network, subnets[index], index, &mut members)?;
     }
-    let syslog_index =
-        syslog.as_ref().map(|syslog| syslog_network(syslog, &networks)).transpose()?;
+    let to_servers =
+        servers.all.iter().map(|it| it.network(&networks)).collect::<Result<Vec<_>>>()?;
     for (index, network) in networks[..declared].iter().enumerate() {
         let has_guests = members.iter().any(|member| member.network == index);
-        warnings::check_network(network, has_guests, Some(index) == syslog_index);
+        warnings::check_network(network, has_guests, to_servers.contains(&index));
         warnings::check_allow(network, networks.iter().zip(subnets.iter().copied()));
     }
     let guest_index =
@@ -81,7 +107,7 @@ pub fn plan(
 
     // An unused network is left out, and so takes no NIC and no DHCP lease.
     let is_used = |index: &usize| {
-        Some(*index) == syslog_index || members.iter().any(|member| member.network == *index)
+        to_servers.contains(index) || members.iter().any(|member| member.network == *index)
     };
     let used: Vec<_> = (0..networks.len()).filter(is_used).collect();
     let number =
@@ -113,22 +139,8 @@ pub fn plan(
         .collect();
     let mut trailer = Trailer::ABSENT;
     forward::bake(&mut plan, &mut trailer, &networks, &members, chosen)?;
-    if let Some((Syslog { server, .. }, index)) = syslog.as_ref().zip(syslog_index) {
-        let uplink = plan.networks[usize::from(number(index))].uplink;
-        let address = *server.value.ip();
-        let port = server.value.port().into();
-        if subnets.iter().enumerate().any(|(index, subnet)| {
-            used.contains(&index) && subnet.is_some_and(|s| s.contains(address))
-        }) {
-            let remedy = "name a server beyond the uplink, or a bridged guest";
-            return Err(server
-                .span
-                .error(format!("{address} is in a subnet of the guests'"), remedy));
-        }
-        plan.uplinks[usize::from(uplink)].has_host = true;
-        plan.syslog = baked::Syslog { uplink, server: address.into(), port };
-        warnings::check_route(&plan.uplinks[usize::from(uplink)], address, &server.span);
-    }
+    let uplink_of = |&index: &usize| plan.networks[usize::from(number(index))].uplink;
+    servers.bake(&Vec::from_iter(to_servers.iter().map(uplink_of)), &mut plan, &mut trailer)?;
     for ((group, uplink), no_ping) in uplinks.iter().zip(&*plan.uplinks).zip(&mut trailer.no_ping) {
         let mut pings = group.iter().filter_map(|network| network.ping.as_ref());
         *no_ping = pings.any(|ping| !ping.value).into();
@@ -223,16 +235,4 @@ fn bake_network(
         mtu: network.mtu.into(),
         allow: network.allow.as_ref().map_or_else(FromZeros::new_zeroed, |allow| allow.value),
     }
-}
-
-fn syslog_network(Syslog { server, network }: &Syslog, networks: &[Network]) -> Result<usize> {
-    let first = networks.iter().position(|network| network.mode != Mode::Isolated);
-    let index = network.as_ref().map(|name| find(name, networks)).transpose()?.or(first);
-    index.filter(|&index| networks[index].mode != Mode::Isolated).ok_or_else(|| {
-        let span = network.as_ref().map_or(&server.span, |name| &name.span);
-        span.error(
-            "`syslog` needs a network with an uplink",
-            "name one whose `uplink` is \"nat\" or \"bridge\"",
-        )
-    })
 }

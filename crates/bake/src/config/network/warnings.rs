@@ -9,12 +9,12 @@ use super::allocate::overlap;
 use crate::error::{SourceSpan, Spanned};
 
 /// Warns of an unused network or `dns`. `has_guests` counts every guest in the file, chosen or not.
-pub fn check_network(network: &Network, has_guests: bool, has_syslog: bool) {
+pub fn check_network(network: &Network, has_guests: bool, has_server: bool) {
     let Spanned { value: name, span } = &network.name;
     if !has_guests {
         let cause = format!("no guest is on network {name}");
         let remedy = |what: &str| format!("add net = \"{name}\" to a guest, or remove {what}");
-        if !has_syslog {
+        if !has_server {
             return span.warn(format!("{cause}, so it is left out"), remedy("the network"));
         }
         for Spanned { value: key, span } in &network.guest_only_keys {

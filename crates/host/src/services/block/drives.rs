@@ -5,12 +5,14 @@ use core::fmt::{Display, Write};
 use hardtack_cpu::ApicId;
 use hardtack_drivers::{Bus, Error, disk, why_unsupported};
 use hardtack_mmu::{Access, Arena, OutOfMemory};
+use hardtack_platform::internal::say_as;
 use hardtack_platform::pci::Function;
 use hardtack_platform::{Machine, say};
 use hardtack_storage::gpt::Table;
 use hardtack_storage::{Claim, DriveScheduler, Geometry, IO_CHUNK};
-use hardtack_types::{GIB, Instant, MIB};
+use hardtack_types::{GIB, Instant, MIB, Severity};
 
+use super::monitor::Monitor;
 use crate::address_space::AddressSpaceBuilder;
 use crate::services::dma::probe_confined;
 
@@ -20,8 +22,7 @@ pub struct Drive {
     /// Its controller.
     pub function: Function,
     pub scheduler: &'static mut DriveScheduler,
-    /// No error of the drive's is logged before this.
-    pub quiet_until: Instant,
+    pub monitor: Monitor,
 }
 
 pub type Drives = heapless::Vec<Drive, 32>;
@@ -50,7 +51,8 @@ pub fn list_disks(
 }
 
 /// Takes the drives over, and matches what is on them against `wanted`. Also returns a buffer for
-/// blocking I/O, and whether no controller has failed. The pool is left preferring the low 4 GiB, as some controllers reach no further.
+/// blocking I/O, and whether no controller has failed. The pool is left preferring the low 4 GiB, as
+/// some controllers reach no further.
 pub fn scan(
     machine: &Machine,
     io: &mut AddressSpaceBuilder,
@@ -84,12 +86,16 @@ fn probe(
                 Error::Unsupported => &why_unsupported(function),
                 Error::Failed(why) => why,
             };
-            say(format_args!("disk {function}: {vendor:04x}:{device:04x} is not used: {why}"));
+            say_as(
+                Severity::Warning,
+                format_args!("disk {function}: {vendor:04x}:{device:04x} is not used: {why}"),
+            );
         };
         let mut add = |driver: &str, scheduler: Result<&'static mut DriveScheduler, Error>| {
             let mut name = heapless::String::new();
             let _fits = write!(name, "disk {} ({driver} {function})", drives.len());
-            let drive = Drive { name, function, scheduler: scheduler?, quiet_until: Instant::ZERO };
+            let drive =
+                Drive { name, function, scheduler: scheduler?, monitor: Monitor::default() };
             drives.push(drive).map_err(|_| Error::Failed("there are too many"))
         };
         let found = &mut |driver: &str, scheduler| add(driver, scheduler).unwrap_or_else(log_error);
@@ -124,7 +130,10 @@ fn read_partitions(
             }
         };
         if table.is_backup {
-            say(format_args!("{name}: its GPT is damaged, so the backup is used: repair it"));
+            say_as(
+                Severity::Warning,
+                format_args!("{name}: its GPT is damaged, so the backup is used: repair it"),
+            );
         }
         for partition in table.partitions() {
             say(format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid));

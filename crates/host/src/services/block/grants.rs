@@ -5,17 +5,21 @@ use core::ops::Range;
 
 use hardtack_manifest::{Content, DiskRole, Guest, Payload};
 use hardtack_mmu::Arena;
+use hardtack_platform::internal::say_as;
 use hardtack_platform::say;
 use hardtack_storage::fill::{self, Image};
 use hardtack_storage::{BlockingDisk, Found, Geometry, Grant, IO_CHUNK, Why, variables};
-use hardtack_types::Instant;
+use hardtack_types::{Instant, Severity};
 use hardtack_vdev::flash;
 
 use super::drives::{Drives, WantedDisk};
 use crate::plan::BootPlan;
 
 fn refuse(guest: &Guest, wanted: &WantedDisk, why: Why) {
-    say(format_args!("{} cannot have {}: {why}", guest.name, wanted.claim.target()));
+    say_as(
+        Severity::Error,
+        format_args!("{} cannot have {}: {why}", guest.name, wanted.claim.target()),
+    );
 }
 
 /// Whether guest `number` can have all its disks. It says why not for each that it cannot.
@@ -110,9 +114,12 @@ fn prepare(
     // A guest with firmware has no kernel but its disk's own.
     let is_other = |kernel| kernel != config.kernel && config.kernel != 0;
     if wanted.index == 0 && ready.kernel.is_some_and(is_other) {
-        say(format_args!(
-            "{name}: {target} was filled for another kernel, and may lack this one's modules"
-        ));
+        say_as(
+            Severity::Warning,
+            format_args!(
+                "{name}: {target} was filled for another kernel, and may lack this one's modules"
+            ),
+        );
     }
     Ok(ready.size)
 }

@@ -2,8 +2,10 @@
 
 mod drives;
 mod grants;
+mod monitor;
 mod partitioning;
 mod service;
+mod state;
 
 pub use drives::list_disks;
 pub(super) use service::BlockService;

@@ -3,11 +3,13 @@
 use core::ops::Range;
 
 use hardtack_manifest::trailer::NewPartition;
+use hardtack_platform::internal::say_as;
 use hardtack_platform::pci::Function;
 use hardtack_platform::{gather_entropy, say};
 use hardtack_storage::gpt::Partition;
 use hardtack_storage::layout::{self, Scratch, Size, Survey};
 use hardtack_storage::{Disk, Found, Why};
+use hardtack_types::Severity::{self, Notice, Warning};
 use hardtack_types::{Instant, MIB};
 
 use super::drives::{Drives, WantedDisk};
@@ -49,8 +51,12 @@ impl Partitioner<'_> {
         for disk in &disks {
             match self.on(disk, layout::repair) {
                 Ok(false) => {}
-                Ok(true) => self.say(disk, format_args!("its GPT has been brought up to date")),
-                Err(why) => self.say(disk, format_args!("its GPT cannot be repaired: {why}")),
+                Ok(true) => {
+                    self.say(disk, Notice, format_args!("its GPT has been brought up to date"))
+                }
+                Err(why) => {
+                    self.say(disk, Warning, format_args!("its GPT cannot be repaired: {why}"))
+                }
             }
         }
         // The rest is what the others leave.
@@ -83,10 +89,10 @@ impl Partitioner<'_> {
         for disk in &mut *disks {
             match self.on(disk, layout::survey).inspect(|&survey| disk.survey = Some(survey)) {
                 Ok(Survey::Foreign(what)) => {
-                    self.say(disk, format_args!("not written, as {what}: {REMEDY}"))
+                    self.say(disk, Warning, format_args!("not written, as {what}: {REMEDY}"))
                 }
                 Ok(_) => {}
-                Err(why) => self.say(disk, format_args!("{why}")),
+                Err(why) => self.say(disk, Warning, format_args!("{why}")),
             }
         }
         disks.iter().all(|disk| disk.survey.is_some())
@@ -117,7 +123,11 @@ impl Partitioner<'_> {
         });
         disk.survey = created.as_ref().ok().and_then(|_| self.on(disk, layout::survey).ok());
         let bytes @ Range { start, end } = &created?;
-        self.say(disk, format_args!("created {target}, {} MiB", end.saturating_sub(*start) / MIB));
+        self.say(
+            disk,
+            Notice,
+            format_args!("created {target}, {} MiB", end.saturating_sub(*start) / MIB),
+        );
 
         let label = target.name().try_into().unwrap_or_default();
         let found = Partition { label, uuid: Default::default(), bytes: Some(bytes.clone()) };
@@ -169,7 +179,9 @@ impl Partitioner<'_> {
         work(&mut drive.scheduler.blocking(it.disk, self.clock), self.scratch)
     }
 
-    fn say(&self, it: &Candidate, text: core::fmt::Arguments) {
-        self.drives.get(it.drive).inspect(|drive| say(format_args!("{}: {text}", drive.name)));
+    fn say(&self, it: &Candidate, severity: Severity, text: core::fmt::Arguments) {
+        self.drives
+            .get(it.drive)
+            .inspect(|drive| say_as(severity, format_args!("{}: {text}", drive.name)));
     }
 }

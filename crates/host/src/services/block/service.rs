@@ -1,7 +1,6 @@
 //! Setting up the guests' block channels, and running the drives.
 
 use core::sync::atomic::Ordering;
-use core::time::Duration;
 
 use hardtack_cpu::Platform;
 use hardtack_mmu::{Access, Arena, Dma, DmaMap, DmaRange, Extent, OutOfMemory};
@@ -13,14 +12,14 @@ use hardtack_vmm::{BlockChannel, BuildError, Poll, Signal, Waker};
 
 use super::drives::{self, Drives, WantedDisk};
 use super::grants::{Granted, grant, has_all_disks};
+use super::monitor::Tenant;
 use super::partitioning::Partitioner;
+use super::state;
 use crate::guest::BuiltGuest;
 use crate::services::dma;
+use crate::services::drive_stats::{DriveStats, DriveTable};
 use crate::services::log::HostLog;
 use crate::services::service::{GuestHandle, Service, Setup};
-
-/// A guest can provoke any number of errors, so only a drive's latest is logged, this often.
-const ERROR_RATE_LIMIT: Duration = Duration::from_secs(10);
 
 pub(in crate::services) struct BlockService {
     drives: Drives,
@@ -28,6 +27,8 @@ pub(in crate::services) struct BlockService {
     host_ends: &'static mut [Option<HostEnd>],
     guests: &'static [GuestHandle],
     log: &'static HostLog,
+    /// Present if there are metrics. It has a row for each of `drives`.
+    table: Option<&'static DriveTable>,
 }
 
 /// The service's end of one block channel.
@@ -60,6 +61,9 @@ impl Service for BlockService {
                 Some(WantedDisk { guest, index, claim, least: disk.len.saturating_add(PAGE_SIZE) })
             })
         });
+        let has_state = cfg!(feature = "secrets") && plan.trailer.has_state();
+        let wanted =
+            wanted.chain(has_state.then_some(()).into_iter().filter_map(|()| state::wanted()));
         let (count, mut scratch) = (wanted.clone().count(), Arena::new(&machine.pool));
         if count == 0 {
             return Ok(None);
@@ -75,6 +79,9 @@ impl Service for BlockService {
             let (partitions, scratch) = (&plan.trailer.new_partitions, scratch.zeroed()?);
             Partitioner { drives: &mut drives, wanted, partitions, clock, scratch }
                 .run(sees_all, &is_passed);
+        }
+        if has_state {
+            setup.state = state::open(wanted, &mut drives, clock, &mut scratch)?;
         }
 
         #[cfg(feature = "passthrough")]
@@ -132,7 +139,16 @@ impl Service for BlockService {
                 Ok(Some(HostEnd { drive, guest, grant, limits, bounce, requests, answers }))
             })?;
         machine.prefer_node(machine.node_of(cpu));
-        Ok(Some(Self { drives, host_ends, guests, log }))
+        for (number, drive) in drives.iter_mut().enumerate() {
+            let own = granted.iter().filter(|disk| disk.drive == number);
+            drive.monitor.tenants = setup.io.arena.collect(own.filter_map(|it| {
+                let guest = plan.guests.get(it.guest)?;
+                let target = guest.disks.get(it.index)?.target?;
+                Some(Tenant { guest: it.guest, name: guest.name.clone(), target, grant: it.grant })
+            }))?;
+        }
+        let table = setup.drive_table.filter(|_| cfg!(feature = "metrics"));
+        Ok(Some(Self { drives, host_ends, guests, log, table }))
     }
 
     /// Tells each drive where its guests' RAM is, and forgets the drives that no guest uses.
@@ -157,6 +173,12 @@ impl Service for BlockService {
             });
             let clients = arena.collect(clients)?;
             drive.scheduler.admit(arena, clients)?;
+            if let Some(table) = self.table.filter(|_| count != 0) {
+                let serial = drive.scheduler.facts.disks.first().map(|(_, serial)| serial.clone());
+                table
+                    .lock()
+                    .extend([DriveStats { serial: serial.unwrap_or_default(), values: [None; _] }]);
+            }
             self.drives.extend((count != 0).then_some(drive));
         }
         Ok(())
@@ -170,19 +192,22 @@ impl Service for BlockService {
         let (mut due, mut log_due) = (Instant::NEVER, Instant::NEVER);
         // Answering before looking spares a second look at each drive before sleeping.
         DISK_BELL.answer();
-        for drive in &mut self.drives {
+        for (index, drive) in self.drives.iter_mut().enumerate() {
             let now = cpu.host_time();
+            if let Some(table) = self.table.filter(|_| cfg!(feature = "metrics")) {
+                if now >= drive.monitor.health_due()
+                    && let Some(stats) = table.lock().get_mut(index)
+                {
+                    drive.monitor.read_health(drive.scheduler, stats, now);
+                }
+                log_due = log_due.min(drive.monitor.health_due());
+            }
             due = due.min(drive.scheduler.poll_vcpus(now, &mut |guest, vcpus| {
                 if let Some(guest) = self.guests.get(guest) {
                     guest.signal(Signal::Storage, vcpus, cpu);
                 }
             }));
-            if let Some(why) = drive.scheduler.trouble().take_if(|_| now >= drive.quiet_until) {
-                self.log.write(format_args!("{}: {why}", drive.name));
-                drive.quiet_until = now.after(ERROR_RATE_LIMIT);
-            } else if drive.scheduler.trouble().is_some() {
-                log_due = log_due.min(drive.quiet_until);
-            }
+            log_due = log_due.min(drive.monitor.log(&drive.name, drive.scheduler, self.log, now));
         }
         if due != Instant::NEVER || !self.log.is_closed.load(Ordering::Relaxed) {
             return if due <= cpu.host_time() {

@@ -14,6 +14,8 @@ pub(crate) struct GuestState {
     pub settled: bool,
     /// It has stopped for good, and asked this of the machine.
     pub finished: Option<WhenOff>,
+    /// That stop was a failure.
+    pub failed: bool,
 }
 
 /// What the supervisor wants done.
@@ -22,6 +24,8 @@ pub(crate) enum Action {
     /// Say that the machine shuts down, and which guest asked for it if the button did not.
     Announce(Option<usize>),
     Release(usize),
+    /// Keep the first guest from starting, as the second has failed.
+    Refuse(usize, usize),
     AskToStop(usize),
     ForceToStop(usize),
 }
@@ -30,13 +34,15 @@ pub(crate) enum Action {
 pub(crate) struct SupervisedGuest {
     /// A bit for each guest that it comes after, directly or not.
     after: u64,
+    /// Those of them whose failure keeps it from starting.
+    requires: u64,
     released: bool,
     shutdown: Shutdown,
 }
 
 impl SupervisedGuest {
-    pub fn new(after: u64, grace: Duration) -> Self {
-        Self { after, released: after == 0, shutdown: Shutdown::new(grace) }
+    pub fn new(after: u64, requires: u64, grace: Duration) -> Self {
+        Self { after, requires, released: after == 0, shutdown: Shutdown::new(grace) }
     }
 }
 
@@ -77,8 +83,10 @@ impl<'a> Supervisor<'a> {
         act: &mut dyn FnMut(Action),
     ) -> Progress {
         let (mut settled, mut alive, mut needed, mut requested) = (0, 0, 0, None);
+        let mut failed = 0;
         for (index, supervised) in self.guests.iter().enumerate() {
             let guest = state(index);
+            failed |= if guest.failed { bit(index) } else { 0 };
             settled |= if guest.settled { bit(index) } else { 0 };
             match guest.finished {
                 None => alive |= bit(index),
@@ -103,7 +111,10 @@ impl<'a> Supervisor<'a> {
         for (index, supervised) in living {
             if !shutting_down && !supervised.released && supervised.after & !settled == 0 {
                 supervised.released = true;
-                act(Action::Release(index));
+                act(match supervised.requires & failed {
+                    0 => Action::Release(index),
+                    missing => Action::Refuse(index, missing.trailing_zeros() as usize),
+                });
             }
             let may_stop = shutting_down || self.drivers & bit(index) != 0;
             match supervised.shutdown.step(may_stop && needed & bit(index) == 0, now) {
@@ -130,9 +141,9 @@ mod tests {
     use super::*;
 
     const GRACE: Duration = Duration::from_secs(3);
-    const BOOTING: GuestState = GuestState { settled: false, finished: None };
-    const READY: GuestState = GuestState { settled: true, finished: None };
-    const OFF: GuestState = GuestState { settled: true, finished: Some(WhenOff::Nothing) };
+    const BOOTING: GuestState = GuestState { settled: false, finished: None, failed: false };
+    const READY: GuestState = GuestState { settled: true, finished: None, failed: false };
+    const OFF: GuestState = GuestState { finished: Some(WhenOff::Nothing), ..READY };
 
     /// The first guest comes after the second, which comes after the third.
     fn chain() -> Supervisor<'static> {
@@ -140,7 +151,7 @@ mod tests {
     }
 
     fn supervisor(after: [u64; 3], drivers: u64) -> Supervisor<'static> {
-        let guests = after.map(|after| SupervisedGuest::new(after, GRACE));
+        let guests = after.map(|after| SupervisedGuest::new(after, 0, GRACE));
         Supervisor::new(Vec::from(guests).leak(), drivers)
     }
 
@@ -163,6 +174,16 @@ mod tests {
         assert_eq!(poll(it, 1, false, [BOOTING, BOOTING, READY]).0, [Release(1)]);
         assert_eq!(poll(it, 2, false, [BOOTING, OFF, READY]).0, [Release(0)]);
         assert_eq!(poll(it, 3, false, [OFF; 3]), (vec![], Progress::Finished));
+    }
+
+    #[test]
+    fn only_a_guest_that_requires_a_failed_one_is_refused() {
+        let failed = GuestState { failed: true, ..OFF };
+        for (last, first_gets) in [(failed, Refuse(0, 2)), (OFF, Release(0))] {
+            let it = &mut supervisor([0b100, 0b100, 0], 0);
+            it.guests[0].requires = 0b100;
+            assert_eq!(poll(it, 0, false, [BOOTING, BOOTING, last]).0, [first_gets, Release(1)]);
+        }
     }
 
     #[test]

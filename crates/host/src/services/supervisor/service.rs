@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use hardtack_manifest::Name;
 use hardtack_platform::{Cpu, Power};
-use hardtack_types::Instant;
+use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, ControlChannel, Poll};
 
 use super::policy::{Action, GuestState, Progress, SupervisedGuest, Supervisor};
@@ -31,8 +31,9 @@ impl Service for SupervisorService {
     fn new(setup: &mut Setup) -> Result<Option<Self>, BuildError> {
         let Setup { machine, plan, guests, log, shutdown, .. } = *setup;
         let (arena, grace) = (&mut setup.io.arena, plan.payload.host().power_button_grace);
-        let supervised =
-            plan.guests.iter().map(|g| SupervisedGuest::new(g.supervision.after, grace));
+        let supervised = plan.guests.iter().zip(plan.trailer.requires).map(|(guest, requires)| {
+            SupervisedGuest::new(guest.supervision.after, requires.get(), grace)
+        });
         let supervisor = Supervisor::new(arena.collect(supervised)?, setup.driver_guests);
         let names = arena.collect(plan.guests.iter().map(|guest| guest.name.clone()))?;
         let (power, button_interrupts) = (machine.power, machine.route_power_button(setup.cpu));
@@ -48,12 +49,21 @@ impl Service for SupervisorService {
                     // stopped.
                     settled: channel.vitals.has_settled(),
                     finished: channel.is_finished().then(|| channel.when_off()),
+                    failed: channel.has_failed(),
                 }
             })
         };
         let mut act = |action| {
             let (guest, request): (_, fn(&ControlChannel)) = match action {
                 Action::Release(guest) => (guest, ControlChannel::release),
+                Action::Refuse(guest, failed) => {
+                    let [own, other] = [guest, failed].map(|at| names.get(at).map_or("", |it| it));
+                    log.write(
+                        Severity::Error,
+                        format_args!("{own} requires {other}, which has failed"),
+                    );
+                    (guest, ControlChannel::refuse)
+                }
                 Action::AskToStop(guest) => (guest, ControlChannel::ask_to_stop),
                 Action::ForceToStop(guest) => (guest, ControlChannel::force_to_stop),
                 Action::Announce(guest) => {
@@ -62,7 +72,10 @@ impl Service for SupervisorService {
                         None => f.write_str("power button pressed"),
                     });
                     let grace = grace.as_secs();
-                    return log.write(format_args!("{cause}: guests have {grace} s to shut down"));
+                    return log.write(
+                        Severity::Notice,
+                        format_args!("{cause}: guests have {grace} s to shut down"),
+                    );
                 }
             };
             if let Some(guest) = guests.get(guest) {

@@ -1,6 +1,7 @@
 //! The fabric under guests and a LAN that send anything. Frames are checked as their receiver ends
 //! up with them, after it has completed their offloads.
 
+pub mod clients;
 pub mod dhcp;
 pub mod dns;
 pub mod fragments;
