@@ -8,12 +8,12 @@ mod tests;
 
 use core::time::Duration;
 
-use hardtack_types::{GuestRam, Instant, low8};
+use hardtack_types::{GuestRam, Instant, low8, low32};
 use virtio_spec::net::{F as NetFeatures, Hdr};
 use zerocopy::IntoBytes;
 
 use super::spec::NetConfig;
-use super::{Chain, Device, Fault, Features, Id, MAX_MULTIQUEUE, Pass};
+use super::{AdaptivePolling, Chain, Device, Fault, Features, Id, MAX_MULTIQUEUE, Pass};
 
 const HEADER: usize = size_of::<Hdr>();
 /// The header's last field counts a frame's buffers.
@@ -94,6 +94,8 @@ enum Outcome {
 struct Pair {
     /// The frame for which the backend had no room.
     unsent: Option<Chain>,
+    /// That of the transmit queue.
+    polling: AdaptivePolling,
     moderation: Moderation,
     /// The work of receiving since the last interrupt.
     received: usize,
@@ -148,10 +150,12 @@ impl<W: NetBackend> Net<W> {
     }
 
     fn transmit(&mut self, index: u8, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
-        let Some(Pair { unsent, .. }) = self.pairs.get_mut(usize::from(index)) else {
+        let Some(Pair { unsent, polling, .. }) = self.pairs.get_mut(usize::from(index)) else {
             return Ok(());
         };
         let is_steered = self.negotiated_pairs > 1;
+        polling.begin_pass();
+        pass.batch = polling.batch();
         while let Some(mut chain) = unsent.take().map_or_else(|| pass.pop(), |c| Ok(Some(c)))? {
             // One that is too long goes as an empty record, to be counted with the malformed.
             let len = Some(chain.readable()).filter(|&len| len <= W::RECORD).unwrap_or(0);
@@ -167,7 +171,10 @@ impl<W: NetBackend> Net<W> {
                 *unsent = Some(chain);
                 break;
             }
-            pass.budget.spend(len.saturating_add(FRAME_COST));
+            // TCP makes its frames longer while they wait, so their number is no measure of work.
+            let cost = len.saturating_add(FRAME_COST);
+            polling.count_request(low32(cost as u64));
+            pass.budget.spend(cost);
             pass.complete(chain)?;
         }
         Ok(())
@@ -236,6 +243,12 @@ impl<W: NetBackend> Net<W> {
             *moderation = Moderation::Until(now.after(MODERATION_DELAY));
         }
         if let Moderation::Until(end) = *moderation { end } else { Instant::NEVER }
+    }
+
+    /// The polling state of a pair's transmit queue. It is never polled unless the caller times its
+    /// passes.
+    pub fn polling_of(&mut self, pair: u8) -> Option<&mut AdaptivePolling> {
+        Some(&mut self.pairs.get_mut(usize::from(pair))?.polling)
     }
 
     /// Ends a pair's moderation if that is due. Returns whether it may receive.
@@ -324,10 +337,11 @@ impl<W: NetBackend> Device for Net<W> {
     }
 
     fn interrupted(&mut self, queue: u16) {
-        if let (index, Self::RECEIVE) = split(queue)
-            && let Some(pair) = self.pairs.get_mut(usize::from(index))
-            && core::mem::take(&mut pair.received) > STREAM_THRESHOLD
-        {
+        let (index, direction) = split(queue);
+        let Some(pair) = self.pairs.get_mut(usize::from(index)) else { return };
+        if direction == Self::TRANSMIT {
+            pair.polling.interrupted();
+        } else if core::mem::take(&mut pair.received) > STREAM_THRESHOLD {
             pair.moderation = Moderation::Starting;
         }
     }

@@ -75,15 +75,15 @@ pub struct Pass<'a, R> {
     features: Features,
     pops_left: u16,
     first_used: u16,
-    /// Whether an empty queue asks the driver to notify.
-    pub(super) wants_notifications: bool,
+    /// After how many more chains an empty queue asks the driver to notify, if at all.
+    pub(super) batch: Option<u16>,
 }
 
 impl<'a, R: GuestRam> Pass<'a, R> {
     pub(super) fn new(queue: &'a mut Queue, features: Features, ram: &'a R) -> Self {
         let (pops_left, first_used) = (queue.size, queue.next_used);
         let budget = Budget::full();
-        Self { ram, budget, queue, features, pops_left, first_used, wants_notifications: true }
+        Self { ram, budget, queue, features, pops_left, first_used, batch: Some(1) }
     }
 
     /// The next request, unless there is none or the pass is over.
@@ -152,14 +152,16 @@ impl<'a, R: GuestRam> Pass<'a, R> {
         }
     }
 
-    /// Asks for a notification with the next chain (2.7.10). Returns whether one came before the
-    /// driver could have seen that. Without event indices the driver always notifies.
+    /// Asks for a notification after the next batch (2.7.10). Returns whether a chain came before
+    /// the driver could have seen that. Without event indices the driver always notifies.
     fn ask_for_notification(&self) -> Result<bool, Fault> {
-        if !(self.wants_notifications && self.features.contains(Features::EVENT_IDX)) {
+        if !self.features.contains(Features::EVENT_IDX) {
             return Ok(false);
         }
         let event = self.queue.used(entry::<UsedEntry>(self.queue.size))?;
-        self.ram.store_u16(event, self.queue.next_available)?;
+        // Before the next pass, the driver cannot get more than a queue's worth ahead.
+        let ahead = self.batch.map_or(self.queue.size, |batch| batch.wrapping_sub(1));
+        self.ram.store_u16(event, self.queue.next_available.wrapping_add(ahead))?;
         // The driver stores its index and then loads the event. If this load could pass the store
         // above, as x86 allows, each side might miss the other's.
         fence(Ordering::SeqCst);

@@ -204,7 +204,7 @@ impl<L: BlockBackend> RemoteBlk<L> {
         self.busy |= 1 << number;
         let RequestQueue { jobs, polling } = self.queue(queue)?;
         *jobs |= 1 << number;
-        polling.count_request();
+        polling.count_request(1);
         Ok(Some(number))
     }
 
@@ -273,8 +273,8 @@ impl<L: BlockBackend> RemoteBlk<L> {
     }
 
     /// Handles the next completion.
-    fn receive(&mut self, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
-        let Completion { tag, mut succeeded } = self.backend.receive(pass.wants_notifications)?;
+    fn receive(&mut self, listens: bool, pass: &mut Pass<impl GuestRam>) -> Option<u8> {
+        let Completion { tag, mut succeeded } = self.backend.receive(listens)?;
         let [number, bounce_and_queue] = tag.to_bytes();
         let bounce = bounce_and_queue & NO_BOUNCE;
         self.in_flight = self.in_flight.saturating_sub(1);
@@ -419,7 +419,9 @@ impl<L: BlockBackend> Device for RemoteBlk<L> {
         if usize::from(queue) >= self.active_queues {
             return Ok(());
         }
-        pass.wants_notifications = !self.queue(queue)?.polling.begin_pass();
+        let RequestQueue { jobs, polling } = self.queue(queue)?;
+        let (earlier, listens) = (jobs.count_ones(), !polling.begin_pass());
+        pass.batch = polling.batch();
         if !self.has_let_go() {
             self.stalled |= 1 << queue;
             return Ok(());
@@ -430,7 +432,7 @@ impl<L: BlockBackend> Device for RemoteBlk<L> {
             if pass.budget.is_spent() {
                 break;
             }
-            let advanced = match self.receive(pass).or_else(|| self.submit(pass)) {
+            let advanced = match self.receive(listens, pass).or_else(|| self.submit(pass)) {
                 None => self.accept(queue, pass)?,
                 advanced => advanced,
             };
@@ -438,6 +440,13 @@ impl<L: BlockBackend> Device for RemoteBlk<L> {
             self.update_job(number);
         }
         self.stalled &= !(1 << queue);
+        self.queue(queue)?.polling.count_outstanding(earlier);
         Ok(())
+    }
+
+    fn interrupted(&mut self, queue: u16) {
+        if let Some(polling) = self.polling_of(queue) {
+            polling.interrupted();
+        }
     }
 }

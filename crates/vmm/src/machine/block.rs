@@ -10,7 +10,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::device::{DeviceIo, PollReason, Status};
 use super::pending::members;
-use super::virtio::{VirtioBackend, owner, serve};
+use super::virtio::{VirtioBackend, owner, prepare_poll, serve};
 use crate::scheduler::Waker;
 
 /// The guest's end of the channel to the block service, for one disk.
@@ -68,7 +68,7 @@ impl VirtioBackend for HostDrive {
                 _ => pci.is_server_of(queue),
             };
             if let Some(polling) = pci.device_mut().polling_of(queue).filter(|_| is_own) {
-                polling.poll(reason == PollReason::Idle);
+                prepare_poll(polling, reason);
                 pci.wake(queue);
             }
         }

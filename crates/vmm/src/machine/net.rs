@@ -4,10 +4,12 @@ use core::sync::atomic::Ordering;
 
 use hardtack_sync::{NetChannel, NetEndpoint, Receiver, RxEndpoint};
 use hardtack_types::{Instant, low8};
-use hardtack_vdev::virtio::{Fault, Features, MAX_MULTIQUEUE, Net, NetBackend, VirtioPci};
+use hardtack_vdev::virtio::{
+    AdaptivePolling, Fault, Features, MAX_MULTIQUEUE, Net, NetBackend, VirtioPci,
+};
 
 use super::device::{DeviceIo, PollReason, PowerOn, Status};
-use super::virtio::{VirtioBackend, owner, serve};
+use super::virtio::{VirtioBackend, owner, prepare_poll, serve};
 use crate::scheduler::Waker;
 
 /// What the host provides for one NIC.
@@ -45,9 +47,20 @@ impl MultiqueueNic {
 
 type Function = VirtioPci<Net<MultiqueueNic>>;
 
+fn pair_of(queue: u16) -> u8 {
+    low8((queue >> 1).into())
+}
+
 /// A pair's receive queue and transmit queue (virtio 1.2, 5.1.2).
 fn queues_of(pair: u8) -> [u16; 2] {
     [Net::<Nic>::RECEIVE, Net::<Nic>::TRANSMIT].map(|which| u16::from(pair) << 1 | which)
+}
+
+/// The polling state of a transmit queue, if the caller is polling that.
+fn polled(pci: &mut Function, queue: u16) -> Option<&mut AdaptivePolling> {
+    let is_own = pci.is_server_of(queue);
+    let polling = pci.device_mut().polling_of(pair_of(queue))?;
+    (is_own && polling.deadline() != Instant::NEVER).then_some(polling)
 }
 
 pub(crate) struct SwitchPort;
@@ -57,23 +70,29 @@ impl VirtioBackend for SwitchPort {
 
     /// Wakes the switch if it waits for the frames that were sent, or for the room that was made.
     fn update(&mut self, pci: &mut Function, io: &dyn DeviceIo) -> Status {
-        let (now, mut deadline) = (io.now(), Instant::NEVER);
+        let (now, mut deadline, mut next_poll) = (io.now(), Instant::NEVER, Instant::NEVER);
         let mut must_wake = pci.device_mut().backend_mut().nic.plug.sender.must_wake();
         for pair in 0..pci.device_mut().pairs() {
-            let [receive, _] = queues_of(pair);
+            let [receive, transmit] = queues_of(pair);
             must_wake |= pci.device_mut().backend_mut().receiver(pair).must_wake();
             if pci.is_server_of(receive) {
                 deadline = deadline.min(pci.device_mut().deadline_of(pair, now));
             }
+            next_poll =
+                next_poll.min(polled(pci, transmit).map_or(Instant::NEVER, |it| it.deadline()));
         }
         if must_wake {
             io.wake(&pci.device_mut().backend_mut().nic.switch);
         }
-        Status { deadline, ..Status::IDLE }
+        Status {
+            deadline: deadline.min(next_poll),
+            is_polling: next_poll != Instant::NEVER,
+            ..Status::IDLE
+        }
     }
 
     /// Only one vCPU hears of room to send, so it wakes every queue that waits for that.
-    fn poll(&mut self, pci: &mut Function, _: PollReason, io: &dyn DeviceIo) {
+    fn poll(&mut self, pci: &mut Function, reason: PollReason, io: &dyn DeviceIo) {
         let now = io.now();
         for pair in 0..pci.device_mut().pairs() {
             let [receive, transmit] = queues_of(pair);
@@ -84,18 +103,29 @@ impl VirtioBackend for SwitchPort {
                     pci.wake(queue);
                 }
             }
+            if let Some(polling) = polled(pci, transmit) {
+                prepare_poll(polling, reason);
+                pci.wake(transmit);
+            }
         }
     }
 
     fn serve(&mut self, pci: &mut Function, queue: u16, io: &dyn DeviceIo) {
-        let (pair, owner) = (low8((queue >> 1).into()), owner(pci, queue, io));
+        let (pair, owner) = (pair_of(queue), owner(pci, queue, io));
         let net = pci.device_mut();
-        if pair < net.pairs() && queue == queues_of(pair)[0] {
-            net.backend_mut().receiver(pair).set_listener(0, owner);
-        } else if pair < net.pairs() {
-            net.backend_mut().nic.plug.sender.set_listener(owner);
+        if pair >= net.pairs() {
+            return serve(pci, io);
         }
+        if queue == queues_of(pair)[0] {
+            net.backend_mut().receiver(pair).set_listener(0, owner);
+            return serve(pci, io);
+        }
+        net.backend_mut().nic.plug.sender.set_listener(owner);
+        let start = io.now();
         serve(pci, io);
+        if let Some(polling) = pci.device_mut().polling_of(pair) {
+            polling.end_pass(start, io.now());
+        }
     }
 
     /// The switch then forgets what it learnt in the last boot.

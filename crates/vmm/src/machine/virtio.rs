@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use hardtack_types::{Random, Width};
 use hardtack_vdev::msi::Msi;
-use hardtack_vdev::virtio::{Device, Rng, VirtioPci};
+use hardtack_vdev::virtio::{AdaptivePolling, Device, Rng, VirtioPci};
 
 use super::device::{BusDevice, DeviceIo, PollReason, PowerOn, Status};
 use crate::stop_reason::StopReason;
@@ -45,6 +45,11 @@ pub(crate) fn serve<D: Device>(pci: &mut VirtioPci<D>, io: &dyn DeviceIo) {
 pub(crate) fn owner<D: Device>(pci: &VirtioPci<D>, queue: u16, io: &dyn DeviceIo) -> u8 {
     let message = pci.message(queue).filter(|_| io.config().cpus > 1);
     message.and_then(|message| io.target(message)).unwrap_or(0)
+}
+
+/// Tells a queue's polling state why the queue is about to be woken.
+pub(crate) fn prepare_poll(polling: &mut AdaptivePolling, reason: PollReason) {
+    if reason == PollReason::Idle { polling.halt() } else { polling.poll(false) }
 }
 
 pub(crate) struct VirtioFunction<B: VirtioBackend> {

@@ -263,3 +263,25 @@ fn a_sent_frame_tells_the_switch_its_pair() {
     expected[10..12].copy_from_slice(&[2, 0]);
     assert_eq!(backend(nic).sent, [expected]);
 }
+
+#[test]
+fn a_stream_of_sent_frames_is_polled_until_its_guest_waits() {
+    const AVAILABLE_EVENT: u64 = USED + 4 + 8 * 256;
+    let nic = &mut nic(F_EVENT_IDX, 256);
+    nic.enable_queue(1, [TABLE, AVAILABLE, USED]);
+    let polling = |nic: &mut Nic, act: &dyn Fn(&mut AdaptivePolling)| {
+        act(nic.pci.device_mut().polling_of(0).unwrap());
+        nic.pci.wake(1);
+        nic.run();
+    };
+    for nanos in (0..60).map(|frame| frame * 20_000) {
+        nic.submit(&[(DATA, 100, 0)]);
+        nic.notify(1);
+        nic.run();
+        let [start, end] = [nanos, nanos + 1000].map(Instant::from_nanos);
+        polling(nic, &|it| it.end_pass(start, end));
+    }
+    assert_eq!((backend(nic).sent.len(), nic.ram.word(AVAILABLE_EVENT)), (60, 60 + 256));
+    (0..2).for_each(|_| polling(nic, &AdaptivePolling::halt));
+    assert_eq!(nic.ram.word(AVAILABLE_EVENT), 60);
+}

@@ -257,7 +257,7 @@ proptest! {
 
 /// Starts polling, and returns how far the driver has been asked to notify.
 fn stream(rig: &mut Rig) -> u16 {
-    for micros in (0..=200).step_by(10) {
+    for micros in (0..=1100).step_by(20) {
         submit(rig, IN, 0, &[(DATA, 512, WRITE)]);
         let [start, end] = [micros, micros + 1].map(|micros| Instant::from_nanos(1000 * micros));
         rig.pci.device_mut().polling_mut().end_pass(start, end);
@@ -271,13 +271,14 @@ fn a_stream_has_notifications_suppressed_until_its_guest_waits() {
     let rig = &mut start(F_EVENT_IDX, 512, NVME);
     let event = stream(rig);
     submit(rig, IN, 0, &[(DATA, 512, WRITE)]);
-    assert_eq!((rig.ram.word(AVAILABLE_EVENT), in_flight(rig).len()), (event, 22));
+    assert_eq!((rig.ram.word(AVAILABLE_EVENT), in_flight(rig).len()), (event + 1, 57));
+    assert!(event > 57 + 128, "the driver is not to notify");
     assert!(!backend(rig).wants_notification);
 
     rig.pci.device_mut().polling_mut().poll(true);
     rig.pci.wake(0);
     rig.run();
-    assert_eq!((rig.ram.word(AVAILABLE_EVENT), backend(rig).wants_notification), (22, true));
+    assert_eq!((rig.ram.word(AVAILABLE_EVENT), backend(rig).wants_notification), (57, true));
 }
 
 /// The guest's clock starts again with each boot.
