@@ -182,7 +182,9 @@ impl<W: NetBackend> Net<W> {
 
     fn receive(&mut self, index: u8, pass: &mut Pass<impl GuestRam>) -> Result<(), Fault> {
         let pair = self.pairs.get_mut(usize::from(index)).filter(|_| index < self.active_pairs);
-        let Some(Pair { moderation: Moderation::None, received, .. }) = pair else { return Ok(()) };
+        let Some(Pair { moderation: Moderation::None, received, polling, .. }) = pair else {
+            return Ok(());
+        };
         let mut is_first = true;
         self.backend.select(index);
         while !pass.budget.is_spent()
@@ -206,6 +208,8 @@ impl<W: NetBackend> Net<W> {
                     self.backend.note_overrun();
                 }
             }
+            // A download's acknowledgements are worth polling for if that speeds the download.
+            polling.count_work(low32(cost as u64));
             pass.budget.spend(cost);
             self.backend.pop();
             is_first = false;

@@ -95,6 +95,11 @@ impl AdaptivePolling {
         self.just_taken.add(Tally { requests: 1, work });
     }
 
+    /// Counts `work` that is no request, and that polling may help or harm all the same.
+    pub(super) fn count_work(&mut self, work: u32) {
+        self.just_taken.add(Tally { requests: 0, work });
+    }
+
     /// Notes that the guest had `earlier` requests outstanding, besides those of this pass.
     pub(super) fn count_outstanding(&mut self, earlier: u32) {
         if self.is_halted {

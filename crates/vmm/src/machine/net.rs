@@ -56,6 +56,12 @@ fn queues_of(pair: u8) -> [u16; 2] {
     [Net::<Nic>::RECEIVE, Net::<Nic>::TRANSMIT].map(|which| u16::from(pair) << 1 | which)
 }
 
+/// Whether the caller takes the signals of a pair's receive queue, or was the last to serve it.
+fn receives(pci: &mut Function, pair: u8) -> bool {
+    let listener = pci.device_mut().backend_mut().receiver(pair).listener(0);
+    pci.acts_for(listener) || pci.is_server_of(queues_of(pair)[0])
+}
+
 /// The polling state of a transmit queue, if the caller is polling that.
 fn polled(pci: &mut Function, queue: u16) -> Option<&mut AdaptivePolling> {
     let is_own = pci.is_server_of(queue);
@@ -73,13 +79,18 @@ impl VirtioBackend for SwitchPort {
         let (now, mut deadline, mut next_poll) = (io.now(), Instant::NEVER, Instant::NEVER);
         let mut must_wake = pci.device_mut().backend_mut().nic.plug.sender.must_wake();
         for pair in 0..pci.device_mut().pairs() {
-            let [receive, transmit] = queues_of(pair);
-            must_wake |= pci.device_mut().backend_mut().receiver(pair).must_wake();
-            if pci.is_server_of(receive) {
-                deadline = deadline.min(pci.device_mut().deadline_of(pair, now));
+            let [_, transmit] = queues_of(pair);
+            // Moderation needs a timer only once it holds a frame back. That frame signals.
+            let ends = pci.device_mut().deadline_of(pair, now);
+            if ends != Instant::NEVER
+                && receives(pci, pair)
+                && pci.device_mut().backend_mut().receiver(pair).peek().is_some()
+            {
+                deadline = deadline.min(ends);
             }
             next_poll =
                 next_poll.min(polled(pci, transmit).map_or(Instant::NEVER, |it| it.deadline()));
+            must_wake |= pci.device_mut().backend_mut().receiver(pair).must_wake();
         }
         if must_wake {
             io.wake(&pci.device_mut().backend_mut().nic.switch);
@@ -96,9 +107,7 @@ impl VirtioBackend for SwitchPort {
         let now = io.now();
         for pair in 0..pci.device_mut().pairs() {
             let [receive, transmit] = queues_of(pair);
-            let listener = pci.device_mut().backend_mut().receiver(pair).listener(0);
-            let is_own = pci.acts_for(listener) || pci.is_server_of(receive);
-            for queue in is_own.then_some(receive).into_iter().chain([transmit]) {
+            for queue in receives(pci, pair).then_some(receive).into_iter().chain([transmit]) {
                 if pci.device_mut().is_waiting(queue, now) {
                     pci.wake(queue);
                 }

@@ -42,6 +42,10 @@ mod network {
         rig.channel.network.store(true, Ordering::Release);
         assert!(rig.completed(0) == 0 && rig.wakers[0].bell.ring());
         rig.settle();
+        assert_eq!(rig.timer(), Instant::NEVER, "there is no frame to hold back yet");
+        assert_eq!(ours.sender.send(1500, |_| Ok::<_, ()>(())), Ok(true));
+        assert_eq!(rig.signal(Signal::Network, ours.sender.notify(1)), 1);
+        rig.settle();
         let pause = Duration::from_micros(100);
         assert_eq!((rig.completed(0), rig.timer().as_nanos() / 1000), (1, 100));
         rig.wait(pause);
@@ -70,10 +74,13 @@ mod network {
         assert!(second.is_enabled.load(Ordering::Relaxed));
         rig.submit(FIRST_NIC, 2, &[(0x3_0000, 2048, true)]);
 
-        assert_eq!(second.pipe.send(1500, |_| Ok::<_, ()>(())), Ok(true));
-        assert_eq!(rig.signal(Signal::Network, second.pipe.notify(1)), 0b10);
-        rig.on(1).step();
-        assert_eq!((rig.completed(2), rig.on(1).interrupts()), (1, vec![0x41]));
+        for _ in 0..2 {
+            assert_eq!(second.pipe.send(1500, |_| Ok::<_, ()>(())), Ok(true));
+            assert_eq!(rig.signal(Signal::Network, second.pipe.notify(1)), 0b10);
+            rig.on(1).step();
+            assert_eq!(rig.completed(2), 1);
+        }
+        assert_eq!(rig.on(1).interrupts(), [0x41]);
         let timers = [0, 1].map(|vcpu| rig.on(vcpu).timer() != Instant::NEVER);
         assert_eq!(timers, [false, true], "it keeps the deadline of the moderation too");
     }
