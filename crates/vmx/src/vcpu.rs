@@ -241,6 +241,8 @@ impl Vcpu for VmxVcpu {
         Some(self)
     }
 
+    #[cold]
+    #[inline(never)]
     fn flush_nested(&mut self) {
         invept();
     }
