@@ -19,10 +19,14 @@
 .set APIC_SPURIOUS, 0x80f
 .set APIC_COMMAND, 0x830
 .set APIC_TIMER, 0x832
+.set APIC_TIMER_COUNT, 0x838
+.set APIC_TIMER_DIVIDE, 0x83e
 .set APIC_SELF_IPI, 0x83f
 .set PING, 0x40                 # a vector whose handler only ends it
 .set ALARM, 0x41                # one whose handler also counts in R12
+.set CLEAN_ALARM, 0x42          # the same, and its handler changes no other register
 .set LEAD, 20000                # ticks from arming the timer to its deadline
+.set ONE_SHOT_LEAD, 50000       # the same, in ticks of the APIC's clock
 .set TRAMPOLINE, 0x8000
 .set WATCHDOG_ID, 0x25ab8086
 .set CLOCK_PAIRING, 9
@@ -102,6 +106,9 @@ first_cpu:
     mov eax, offset alarm
     mov edi, offset idt + ALARM * 16
     call set_gate
+    mov eax, offset clean_alarm
+    mov edi, offset idt + CLEAN_ALARM * 16
+    call set_gate
     mov al, 0xff                # no interrupts from the 8259s
     out 0x21, al
     out 0xa1, al
@@ -125,11 +132,14 @@ first_cpu:
     row mmio, "MMIO read, PCI device"
 1:  mov eax, 1
     cpuid
-    bt ecx, 24
+    bt ecx, 24                  # TSC-deadline, which AMD's own APIC lacks
     jnc 1f
     setmsr APIC_TIMER, ALARM | (2 << 17)
     row timer, "timer interrupt"
-1:  row self_ipi, "self-IPI with sti; hlt"
+1:  setmsr APIC_TIMER, CLEAN_ALARM
+    setmsr APIC_TIMER_DIVIDE, 0xb # by one
+    row one_shot, "one-shot timer interrupt"
+    row self_ipi, "self-IPI with sti; hlt"
     call start_second_cpu
     jz 1f
     row ipi_pair, "IPI to a halted vCPU and back"
@@ -180,6 +190,17 @@ alarm:
     inc r12d
 ping:
     setmsr APIC_EOI, 0
+    iretq
+
+clean_alarm:
+    push rax
+    push rcx
+    push rdx
+    inc r12d
+    setmsr APIC_EOI, 0
+    pop rdx
+    pop rcx
+    pop rax
     iretq
 
 cpuid_leaf:
@@ -319,6 +340,36 @@ timer:
     call now
     sub rax, rbx
     add r14, rax
+    dec r13d
+    jnz 1b
+    mov rax, r14
+    ret
+
+# The time to arm it, and the longest gap between readings of the TSC until it has been handled. Its
+# clock is not the TSC's, so the deadline is not known.
+one_shot:
+    xor r14d, r14d
+    mov r13d, COUNT
+1:  xor r12d, r12d
+    xor ebx, ebx
+    call now
+    sub r14, rax
+    setmsr APIC_TIMER_COUNT, ONE_SHOT_LEAD
+    call now
+    add r14, rax
+    mov r8, rax
+    sti
+2:  mov edi, r12d
+    call now
+    xchg rax, r8
+    neg rax
+    add rax, r8
+    cmp rax, rbx
+    cmova rbx, rax
+    test edi, edi
+    jz 2b
+    cli
+    add r14, rbx
     dec r13d
     jnz 1b
     mov rax, r14
