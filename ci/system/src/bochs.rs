@@ -30,10 +30,10 @@ impl Bochs {
         }
     }
 
-    /// A machine with VT-x, one CPU and 512 MiB that boots Linux directly.
-    pub fn linux(kernel: &Path, initrd: &Path) -> Self {
+    /// A machine with VT-x, one CPU and 512 MiB that boots a bzImage directly.
+    pub fn linux(kernel: &Path, initrd: Option<&Path>) -> Self {
         let machine = bochs::Machine::new(kernel.into(), 512 << 20);
-        let machine = bochs::Machine { initrd: Some(initrd.into()), ..machine };
+        let machine = bochs::Machine { initrd: initrd.map(Into::into), ..machine };
         Self { guests: Vec::new(), machine, run_timeout: RUN_TIMEOUT }
     }
 

@@ -19,6 +19,7 @@ mount -t devtmpfs devtmpfs /dev
 pub struct KvmHost {
     kernel: PathBuf,
     initrd: PathBuf,
+    cmdline: String,
     guests: &'static [&'static str],
 }
 
@@ -56,7 +57,8 @@ impl KvmHost {
         sh(&format!(
             r#"rm -rf root modules; mkdir -p root/firmware modules/lib
             install start {files} root
-            cp /usr/share/seabios/bios-256k.bin /usr/share/qemu/{{kvmvapic,linuxboot_dma,pvh}}.bin root/firmware
+            cp /usr/share/seabios/bios-256k.bin /usr/share/qemu/{{kvmvapic,linuxboot_dma,pvh}}.bin \
+                /usr/share/qemu/qboot.rom root/firmware
             fakeroot debugfs -R 'rdump /usr/lib/modules modules/lib' '{debian}/disk'
             modprobe -C /dev/null -d modules -S "$(ls modules/lib/modules)" -D -a kvm-amd kvm-intel {modules} |
                 awk '$1 == "insmod" && !seen[$2]++ {{ print $2 }}' |
@@ -69,17 +71,24 @@ impl KvmHost {
         ));
         let programs = pack_programs(&[&["qemu-system-x86_64"], programs].concat());
         sh(&format!("cat '{}/initrd' '{}' >kvm-host.cpio", busybox.display(), programs.display()));
-        Self { kernel: debian.join("kernel"), initrd: folder().join("kvm-host.cpio"), guests: &[] }
+        let (kernel, initrd) = (debian.join("kernel"), folder().join("kvm-host.cpio"));
+        Self { kernel, initrd, cmdline: CMDLINE.into(), guests: &[] }
+    }
+
+    /// Gives its kernel more options.
+    #[must_use]
+    pub fn options(self, options: &str) -> Self {
+        Self { cmdline: format!("{} {options}", self.cmdline), ..self }
     }
 
     /// Prepares a machine with AMD-V and one CPU.
     pub fn qemu(&self) -> Qemu {
         let qemu = Qemu::new(self.guests).file("-kernel", &self.kernel);
-        qemu.file("-initrd", &self.initrd).set("-append", CMDLINE).set("-smp", "1")
+        qemu.file("-initrd", &self.initrd).set("-append", &self.cmdline).set("-smp", "1")
     }
 
     /// Prepares a machine with VT-x and one CPU.
     pub fn bochs(&self) -> Bochs {
-        Bochs::linux(&self.kernel, &self.initrd).guests(self.guests).append(CMDLINE)
+        Bochs::linux(&self.kernel, Some(&self.initrd)).guests(self.guests).append(&self.cmdline)
     }
 }

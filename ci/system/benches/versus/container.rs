@@ -7,25 +7,18 @@ use std::time::Instant;
 
 use hardtack_bake::Image;
 use hardtack_manifest::{CHUNK, Error, Extent};
-use hardtack_system_tests::{
-    Appliance, Machine, Qemu, checkout, folder, hardtack, products, sh, until,
-};
+use hardtack_system_tests::{Appliance, Machine, Qemu, folder, products, sh, until};
 
-use crate::footprint::{kvm_memory, memory_line};
+use crate::figure::Figure;
+use crate::footprint::{BOOTS, kvm_memory, memory_line};
+use crate::host::Host;
 use crate::kvm::KvmHost;
 use crate::linux::{BRIDGE, FREE_THREADS, KVM_MEMORY, MACHINE_MIB};
-use crate::table::{Figure, Row, rows};
 
 const GUEST_MIB: u64 = 128;
 const CONFIG: &str = "events {} http { server { return 200; } }";
 
-pub fn first_answer() -> Vec<Row> {
-    hardtack(&[
-        "fetch",
-        checkout().join("ci/system/guests.toml").to_str().unwrap(),
-        "--guests",
-        "images",
-    ]);
+pub fn first_answer(host: Host) -> Vec<Figure> {
     let layout = products("ci/system/guests/images.toml").join("layout");
     let ours = Appliance::default()
         .network("default", "uplink = 'bridge'")
@@ -33,13 +26,13 @@ pub fn first_answer() -> Vec<Row> {
         .set("memory", &format!("'{GUEST_MIB}M'"))
         .set("files", &format!("{{ '/etc/nginx/nginx.conf' = {{ text = '{CONFIG}' }} }}"))
         .qemu();
-    let kvm = on_kvm(&folder().join("appliance.img"));
-
-    let ours = measure(ours, |mut machine| {
+    if host == Host::Kvm {
+        return measure(on_kvm(&folder().join("appliance.img")), |machine| kvm_memory(machine)[0]);
+    }
+    measure(ours, |mut machine| {
         let [all, _, _, unused] = memory_line(&mut machine);
         all - unused
-    });
-    rows(ours, &measure(kvm, |machine| kvm_memory(machine)[0]), &[])
+    })
 }
 
 /// The kernel, initrd and root of the guest in `image`, with its NIC on a bridge.
@@ -78,8 +71,8 @@ fn on_kvm(image: &Path) -> Qemu {
     KvmHost::new(files, "virtio_pci virtio_net bridge vhost_net", &script).qemu().set("-smp", "2")
 }
 
-/// The least of three times, and the RAM in use after the last.
-fn measure(qemu: Qemu, memory: impl Fn(Machine) -> u64) -> Vec<Figure> {
+/// The time of each boot, and the RAM in use after it.
+fn measure(qemu: Qemu, memory: impl Fn(Machine) -> f64) -> Vec<Figure> {
     let qemu = (qemu.set("-machine", "q35").set("-m", &MACHINE_MIB.to_string()))
         .also("-netdev", "user,id=lan,restrict=on,hostfwd=tcp:127.0.0.1:0-:80")
         .also("-device", "virtio-net-pci,disable-legacy=on,netdev=lan,romfile=");
@@ -91,11 +84,11 @@ fn measure(qemu: Qemu, memory: impl Fn(Machine) -> u64) -> Vec<Figure> {
         sh(&format!(
             "timeout 300 sh -c 'until curl --noproxy \\* -fs --connect-timeout 1 -m 1 {url}; do sleep 0.1; done'"
         ));
-        (u64::try_from(start.elapsed().as_millis()).unwrap(), memory(machine))
+        let millis = start.elapsed().as_secs_f64() * 1e3;
+        [
+            Figure::new("power-on to a container's first HTTP answer", millis),
+            Figure::new("all RAM in use, with that container in 128M", memory(machine)),
+        ]
     };
-    let (millis, mib) = (0..3).map(run).min().unwrap();
-    vec![
-        Figure::new("power-on to a container's first HTTP answer", millis, "ms"),
-        Figure::new("all RAM in use, with that container in 128M", mib, "MiB"),
-    ]
+    (0..BOOTS).flat_map(run).collect()
 }

@@ -1,74 +1,89 @@
-//! The cost of exits, measured by images/bench/exits.s, and the exit rates of a CPU-bound guest.
+//! The cost of exits and interrupts, measured by images/bench/exits.s. In both emulators the TSC
+//! counts instructions.
 
-use std::collections::BTreeMap;
-use std::thread;
-use std::time::{Duration, Instant};
+use hardtack_system_tests::{Appliance, Bochs, checkout, folder, sh};
 
-use hardtack_system_tests::{Appliance, Bochs, Machine, Qemu, checkout, sh};
+use crate::figure::{DONE, Figure, figures, values};
+use crate::host::Host;
+use crate::kvm::{self, KvmHost};
+use crate::linux::NAMES;
 
-use crate::kvm::{KvmHost, QEMU};
-use crate::linux::{self, Device, Host, NAMES};
-use crate::table::{DONE, Figure, Row, figures, rows};
+fn assemble() {
+    sh(&format!("'{}' .", checkout().join("images/bench/assemble.sh").display()));
+}
 
 /// An appliance of `guests` guests that measure their exits.
 pub fn appliance(guests: usize) -> Appliance {
-    sh(&format!("'{}' .", checkout().join("images/bench/assemble.sh").display()));
+    assemble();
     NAMES[..guests].iter().fold(Appliance::default(), |appliance, name| {
         let appliance = appliance.and_guest(name).unset("source").unset("cmdline");
         appliance.set("kernel", "'exits.elf'").set("memory", "'16M'")
     })
 }
 
+/// Runs the guest as it comes, and then with `cpu-pm=on` and its vCPUs pinned. SeaBIOS would
+/// then leave a vCPU halted with interrupts off, which in Bochs keeps the host's out too.
 fn kvm_host(vcpus: usize) -> KvmHost {
-    let guest = format!("-serial stdio -smp {vcpus} -m 16M -kernel /exits.elf");
-    KvmHost::new("exits.elf", "", &format!("{QEMU} {guest}"))
+    assemble();
+    let guest = format!("-smp {vcpus} -m 16M -kernel /exits.elf");
+    let (stock, tuned, pin) = (kvm::qemu(Host::Kvm), kvm::qemu(Host::KvmPm), kvm::pin_vcpus(0));
+    let script = format!(
+        "{stock} {guest} -serial stdio\n{tuned} -bios qboot.rom {guest} -serial file:/dev/ttyS0 -daemonize\n{pin}"
+    );
+    KvmHost::new("exits.elf", "", &script)
 }
 
-/// In both emulators the TSC counts instructions.
-fn instructions(emulator: &str, machine: Machine, last: &str) -> Vec<Figure> {
-    let rename = |it: Figure| Figure::new(&format!("{emulator}: {}", it.name), it.value, "instr.");
-    figures(machine, last, 1).into_iter().map(rename).collect()
+/// The guest as a bzImage, as Bochs boots from a loader of Linux.
+fn bare() -> Bochs {
+    assemble();
+    sh(&format!(
+        "as --32 '{}' -o setup.o; ld -m elf_i386 -e 0 -Ttext 0 --oformat binary setup.o -o setup
+        ld -N -Ttext 0x100000 --no-warn-rwx-segments exits.o -o low.elf
+        objcopy -O binary -R .note.Xen --set-section-flags .bss=alloc,load,contents low.elf low
+        cat setup low >bzImage",
+        checkout().join("images/bench/bzimage.s").display()
+    ));
+    Bochs::linux(&folder().join("bzImage"), None)
+}
+
+fn on(emulator: &str, figures: &[Figure]) -> Vec<Figure> {
+    figures.iter().map(|it| Figure::new(&format!("{emulator}: {}", it.name), it.value)).collect()
 }
 
 /// `-icount` makes KVM hang on a machine with several CPUs, so KVM has no figure for an IPI.
-pub fn on_qemu() -> Vec<Row> {
-    let measure = |qemu: Qemu| instructions("QEMU, AMD-V", qemu.counting().heavy().boot(), DONE);
-    let ours = measure(appliance(1).set("cpus", "2").qemu().set("-smp", "3"));
-    rows(ours, &measure(kvm_host(1).qemu()), &[])
+pub fn on_qemu(host: Host) -> Vec<Figure> {
+    let qemu = match host {
+        Host::Kvm => kvm_host(1).qemu(),
+        _ => appliance(1).set("cpus", "2").qemu().set("-smp", "3"),
+    };
+    on("QEMU, AMD-V", &figures(&mut qemu.counting().heavy().boot(), DONE, 1))
 }
 
-fn on_bochs(emulator: &str, model: &str, vcpus: usize, last: &str) -> Vec<Row> {
-    let measure = |bochs: Bochs| instructions(emulator, bochs.model(model).boot(), last);
-    // This guest does not hit the Bochs bug that makes Linux need `no-virtual-interrupts`.
-    let ours = appliance(1).set("cpus", &vcpus.to_string()).bochs().cpus(vcpus + 1).append("");
-    rows(measure(ours), &measure(kvm_host(vcpus).bochs().cpus(vcpus)), &[])
+fn bochs(host: Host, vcpus: usize) -> Bochs {
+    match host {
+        Host::Direct | Host::Default => {
+            let appliance = host.configure(appliance(1).set("cpus", &vcpus.to_string()));
+            // This guest does not hit the Bochs bug that makes Linux need `no-virtual-interrupts`.
+            appliance.bochs().cpus(vcpus + 1).append("")
+        }
+        Host::Kvm | Host::KvmPm => kvm_host(vcpus).bochs().cpus(vcpus),
+        Host::Bare => bare().cpus(vcpus),
+    }
 }
 
-pub fn on_vt_x() -> Vec<Row> {
-    on_bochs("Bochs, VT-x", "corei7_haswell_4770", 2, DONE)
+pub fn on_vt_x(host: Host) -> Vec<Figure> {
+    let mut machine = host.check(bochs(host, 2).boot());
+    let mut all = on("Bochs, VT-x", &figures(&mut machine, DONE, 1));
+    // Beside a direct guest, KVM has the better of its two set-ups.
+    let runs = figures(&mut machine, DONE, if host == Host::Kvm { 2 } else { 1 });
+    for name in ["one-shot timer interrupt", "IPI to a halted vCPU and back"] {
+        all.push(Figure::new(name, values(&runs, name).reduce(f64::min).expect(name)));
+    }
+    all
 }
 
 /// Only the rows that next-RIP save matters most to: Bochs's AMD-V loses the timer's interrupt.
-pub fn with_next_rip() -> Vec<Row> {
-    on_bochs("Bochs, AMD-V", "trinity_apu", 1, "hypercall from user mode")
-}
-
-pub fn of_a_computing_guest() -> Vec<Row> {
-    let script = "echo computing; while :; do :; done";
-    let mut machine = linux::Job::new(&[script], &[]).on(Host::Hardtack, Device::None).boot();
-    machine.expect_lines("the loop", |lines| lines.iter().any(|line| line.contains("computing")));
-    let mut count = |seconds| {
-        thread::sleep(Duration::from_secs(seconds));
-        let exits = machine.status(NAMES[0]).remove("exits").unwrap();
-        let exits = exits.split(", ").filter_map(|exits| exits.split_once(' '));
-        let exits = exits.map(|(count, kind)| (kind.to_owned(), count.parse::<u64>().unwrap()));
-        (Instant::now(), BTreeMap::from_iter(exits))
-    };
-    let ((start, before), (end, after)) = (count(2), count(10));
-    let rate = |(kind, count): (String, u64)| {
-        let more = count - before.get(&kind).unwrap_or(&0);
-        let rate = (more * 1000).div_ceil((end - start).as_millis().try_into().unwrap());
-        (rate != 0).then(|| Figure::new(&format!("computing guest: {kind}"), rate, "exits/s"))
-    };
-    rows(after.into_iter().filter_map(rate).collect(), &[], &[])
+pub fn with_next_rip(host: Host) -> Vec<Figure> {
+    let mut machine = bochs(host, 1).model("trinity_apu").boot();
+    on("Bochs, AMD-V", &figures(&mut machine, "hypercall from user mode", 1))
 }

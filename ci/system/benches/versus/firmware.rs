@@ -5,8 +5,9 @@
 
 use hardtack_system_tests::{Appliance, Machine, Qemu, checkout, folder, products, sh};
 
-use crate::kvm::{KvmHost, QEMU};
-use crate::table::{Figure, Row, rows};
+use crate::figure::Figure;
+use crate::host::Host;
+use crate::kvm::{self, KvmHost};
 
 const MEMORY: &str = "256M";
 /// Leaves out what a q35 has and Hardtack's machine lacks. With no graphics, SeaBIOS uses the UART.
@@ -56,29 +57,38 @@ fn ticks(mut machine: Machine) -> u64 {
     reading(machine.lines()).unwrap()
 }
 
-fn measure(firmware: &str) -> Vec<Row> {
-    prepare(firmware);
-    let name = format!("power-on to the loader, {}", firmware.to_uppercase());
-    let ours = (Appliance::with_guest("a").unset("source").unset("cmdline"))
-        .set("firmware", &format!("'{firmware}'"))
-        .set("memory", &format!("'{MEMORY}'"))
-        .set("disks", "'disk'")
-        .set_host("cores", "'shared'");
-    let guest = options(firmware, "").map(|(option, value)| format!("{option} {value}")).join(" ");
-    // Hardtack, too, has its guest's RAM ready before power-on.
-    let kvm = KvmHost::new("rom disk", "", &format!("{QEMU} -serial stdio -mem-prealloc {guest}"));
-    let bare = Qemu::new(&[]).set("-vga", "none").set("-device", "i6300esb");
-    let bare = (options(firmware, folder().to_str().unwrap()).iter())
-        .fold(bare, |qemu, (option, value)| qemu.also(option, value));
-
-    // One CPU each, as the count would take in another's instructions too.
-    let [ours, kvm, bare] = [ours.qemu(), kvm.qemu(), bare].map(|qemu| {
-        let ticks = ticks(qemu.set("-smp", "1").counting().heavy().boot());
-        vec![Figure::new(&name, ticks / 1000, "k instr.")]
-    });
-    rows(ours, &kvm, &bare)
+fn qemu(host: Host, firmware: &str) -> Qemu {
+    match host {
+        Host::Direct | Host::Default => {
+            (Appliance::with_guest("a").unset("source").unset("cmdline"))
+                .set("firmware", &format!("'{firmware}'"))
+                .set("memory", &format!("'{MEMORY}'"))
+                .set("disks", "'disk'")
+                .set_host("cores", "'shared'")
+                .qemu()
+        }
+        Host::Kvm | Host::KvmPm => {
+            let guest = options(firmware, "").map(|(option, value)| format!("{option} {value}"));
+            // Hardtack, too, has its guest's RAM ready before power-on.
+            let script =
+                format!("{} -serial stdio -mem-prealloc {}", kvm::qemu(host), guest.join(" "));
+            KvmHost::new("rom disk", "", &script).qemu()
+        }
+        Host::Bare => {
+            let bare = Qemu::new(&[]).set("-vga", "none").set("-device", "i6300esb");
+            (options(firmware, folder().to_str().unwrap()).iter())
+                .fold(bare, |qemu, (option, value)| qemu.also(option, value))
+        }
+    }
 }
 
-pub fn to_the_loader() -> Vec<Row> {
-    ["uefi", "bios"].into_iter().flat_map(measure).collect()
+pub fn to_the_loader(host: Host) -> Vec<Figure> {
+    let measure = |firmware: &str| {
+        prepare(firmware);
+        // One CPU, as the count would take in another's instructions too.
+        let ticks = ticks(qemu(host, firmware).set("-smp", "1").counting().heavy().boot());
+        let name = format!("power-on to the loader, {}", firmware.to_uppercase());
+        Figure::new(&name, (ticks / 1000) as f64)
+    };
+    ["uefi", "bios"].map(measure).into()
 }
