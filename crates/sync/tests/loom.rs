@@ -3,6 +3,7 @@
 //! minutes.
 
 #[path = "../src/doorbell.rs"]
+#[expect(dead_code, reason = "only assembly reads its flag")]
 mod doorbell;
 #[path = "../src/mailbox.rs"]
 mod mailbox;
