@@ -15,7 +15,10 @@ pub(crate) fn harness(input: &mut Input) {
         input.reach("full", added.is_none());
     }
     input.mangle(&mut list);
-    let encoded = Vec::from_iter(Records(&list).flat_map(|record| record.bytes().unwrap()));
+    let mut encoded = Vec::new();
+    for record in Records(&list) {
+        encoded.extend(record.bytes().unwrap());
+    }
     assert!(list.starts_with(&encoded));
     input.reach("two", Records(&list).count() > 1);
 }

@@ -7,7 +7,10 @@ use zerocopy::TryFromBytes;
 
 use crate::support::{TestDir, unpack};
 
-fn trailer(text: &str) -> (Trailer, Vec<(u8, Vec<u8>, Vec<u8>)>) {
+/// A record's kind, key and value.
+type OwnedRecord = (u8, Vec<u8>, Vec<u8>);
+
+fn trailer(text: &str) -> (Trailer, Vec<OwnedRecord>) {
     let image = TestDir::new().bake(text);
     let bytes = unpack(&image, image.payload().trailer().unwrap());
     let records = Records(bytes.get(CHUNK..).unwrap_or_default());

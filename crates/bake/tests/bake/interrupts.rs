@@ -10,9 +10,8 @@ fn only_direct_interrupts_are_recorded() {
     let folder = TestDir::new();
     let virtual_one = "guests.a = { kernel = 'vmlinuz', interrupts = 'virtual' }";
     assert_eq!(folder.bake(virtual_one).payload().trailer(), None);
-    let image = folder.bake(&format!(
-        "{virtual_one}\nguests.b = {{ kernel = 'vmlinuz', interrupts = 'direct' }}"
-    ));
+    let image = folder
+        .bake(format!("{virtual_one}\nguests.b = {{ kernel = 'vmlinuz', interrupts = 'direct' }}"));
     let trailer = unpack(&image, image.payload().trailer().unwrap());
     assert_eq!(Trailer::try_read_from_bytes(&trailer).unwrap().direct_interrupts, 0b10);
 }

@@ -9,7 +9,7 @@ const GUEST: &str = "[guests.a]\nkernel = 'vmlinuz'\ndisks =";
 
 #[test]
 fn sizes_are_rounded_up_and_names_become_places() {
-    let image = TestDir::new().bake(&format!(
+    let image = TestDir::new().bake(format!(
         "{GUEST} [{{ partition = 'old' }}, {{ partition = 'left', size = '1025K' }}]
         [guests.b]
         kernel = 'vmlinuz'

@@ -54,7 +54,7 @@ fn a_device_interrupts_without_its_vcpus_leaving_the_guest() {
     kicks_of_the_vcpu(&rig);
 
     rig.host.advance(SECOND / 999);
-    rig.channel.input.push(b"x");
+    assert!(rig.channel.input.push(b"x"));
     let _ = rig.guest.machine.interrupts.delegation().unwrap().task.waker.bell.ring();
     rig.serve_devices();
     assert_eq!(*rig.host.raised.lock().unwrap(), [(0, 0x34), (0, 0x30)]);
