@@ -52,7 +52,9 @@ pub(super) fn read_plan(
     section.and_then(|section| section.read_chunk(0, chunk)).map_err(BuildError::Payload)?;
     let damaged = || BuildError::Payload(Error::Damaged(Part::Networks));
     let (plan, rest) = Plan::try_mut_from_prefix(chunk).map_err(|_| damaged())?;
-    Ok(Some((plan, Trailer::ref_from_prefix(rest).map_err(|_| damaged())?.0)))
+    let (trailer, _) = Trailer::mut_from_prefix(rest).map_err(|_| damaged())?;
+    trailer.marks_severity = has_syslog(plan).into();
+    Ok(Some((plan, trailer)))
 }
 
 pub(super) fn has_syslog(plan: &Plan) -> bool {

@@ -23,7 +23,8 @@ pub struct Trailer {
     /// For each uplink: one more than the index of the guest that drives its NIC, or zero if the
     /// host does.
     pub driver_guests: [u8; limit::NETWORKS],
-    /// Nonzero if the log's lines start with the marks of their severities.
+    /// Nonzero if the log's lines start with the marks of their severities. The host sets it in its
+    /// own copy.
     pub marks_severity: u8,
     /// The syslog server, if it has a name. The plan has its uplink and its port too.
     pub syslog: Server,

@@ -92,7 +92,6 @@ impl Server {
             "syslog" => {
                 plan.syslog = baked::Syslog { uplink, server: address.into(), port: server.port };
                 trailer.syslog = server.name().map_or(baked::Server::NONE, |_| server);
-                trailer.marks_severity = 1;
             }
             "metrics" => {
                 (trailer.metrics, trailer.metrics_are_influx) = (server, self.is_influx.into())
