@@ -16,6 +16,9 @@ pub const PROTECTIVE: u8 = 0xee;
 /// Where that partition is described, and all of that but its length.
 pub const PROTECTIVE_ENTRY: (usize, [u8; 12]) =
     (446, [0, 0, 2, 0, PROTECTIVE, 0xff, 0xff, 0xff, 1, 0, 0, 0]);
+/// `int 0x18`, which has a BIOS try its next boot device, then `hlt` in a
+/// loop. A BIOS runs any sector that has the signature.
+pub const NOT_BOOTABLE: (usize, [u8; 5]) = (0, [0xcd, 0x18, 0xf4, 0xeb, 0xfd]);
 pub const MBR_SIGNATURE: (usize, [u8; 2]) = (510, [0x55, 0xaa]);
 /// The order in which a GUID's bytes are written.
 pub const GUID_ORDER: [usize; 16] = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15];

@@ -286,10 +286,8 @@ impl<'a, 'b> Layout<'a, 'b> {
     fn write_protective_mbr(&mut self) -> Result<(), Why> {
         let ((at, entry), (end, signature)) = (spec::PROTECTIVE_ENTRY, spec::MBR_SIGNATURE);
         let len = u32::try_from(self.last_sector()).unwrap_or(u32::MAX).to_le_bytes();
-        self.write_sector(
-            0,
-            &[(at, &entry), (at.saturating_add(entry.len()), &len), (end, &signature)],
-        )
+        let ((start, code), len_at) = (spec::NOT_BOOTABLE, at.saturating_add(entry.len()));
+        self.write_sector(0, &[(start, &code), (at, &entry), (len_at, &len), (end, &signature)])
     }
 
     /// On a disk that has grown, the backup that `source` names is in free space now.

@@ -8,7 +8,7 @@ use crate::support::{and_container, image};
 const SCRIPT: &str = "echo has $SITE $TOKEN $(date +%Y) $(cat /data/rows) $PASSWORD
     echo row >>/data/rows; sync; echo stored; exec sleep 1000";
 
-fn with_drive(qemu: Qemu, file: &str, device: &str) -> Qemu {
+pub fn with_drive(qemu: Qemu, file: &str, device: &str) -> Qemu {
     let path = folder().join(file);
     qemu.set("-machine", "q35")
         .also(

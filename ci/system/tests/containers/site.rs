@@ -1,4 +1,5 @@
-//! A closed LAN with a real dnsmasq, rsyslog and chrony, all at 192.0.2.1 and `ops.example`.
+//! A closed LAN with a real dnsmasq, rsyslog and chrony, all at 192.0.2.1 and `ops.example`. It boots
+//! machines from what `hardtack netboot` has put in the folder `tftp`.
 
 use std::fs;
 
@@ -27,7 +28,9 @@ pub fn plug(qemu: Qemu, mac: &str, more: &str) -> Qemu {
         ip link set lo up; ip tuntap add lan mode tap; ip address add 192.0.2.1/24 dev lan; ip link set lan up
         serve() {{ exec setpriv --pdeathsig KILL "$@" </dev/null &>>servers.log; }}
         unpacked() {{ serve "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$usr/$1" "${{@:2}}"; }}
+        echo $$ >lan.pid; mkdir -p tftp
         serve dnsmasq --no-daemon --no-ping --leasefile-ro --log-facility=- --no-resolv --no-hosts \
+            '--conf-dir=tftp,*.dnsmasq' \
             --dhcp-range=192.0.2.100,192.0.2.120 --dhcp-option=option:ntp-server,192.0.2.1 \
             --host-record=ops.example,192.0.2.1 --cname=logs.example,ops.example &
         unpacked sbin/rsyslogd -n -i NONE -M "$libraries/rsyslog" -f rsyslog.conf &
@@ -43,6 +46,12 @@ pub fn plug(qemu: Qemu, mac: &str, more: &str) -> Qemu {
     qemu.set("-netdev", "tap,id=lan,ifname=lan,script=no,downscript=no")
         .also("-device", &format!("virtio-net-pci,netdev=lan,mac={mac},id=nic"))
         .in_namespace(&script)
+}
+
+/// The start of a command that runs on the LAN of the machine that was last plugged in.
+pub fn enter() -> String {
+    let pid = fs::read_to_string(folder().join("lan.pid")).unwrap();
+    format!("nsenter --target {} --user --net --preserve-credentials", pid.trim())
 }
 
 /// Waits until each of `texts` is in a line of a server's `file`, such as "syslog" or "statsd".
