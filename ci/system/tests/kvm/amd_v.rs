@@ -3,9 +3,10 @@
 use crate::support::{assert_linux_works, assert_passes, assert_uses, linux, selftest};
 
 /// The tests that need what QEMU's AMD-V gets wrong. Through KVM the self-test cannot tell that it
-/// is on QEMU, so it does not skip them itself.
-const BROKEN_BY_EMULATOR: [&str; 4] =
-    ["cr4-shadow", "vmcs-instructions", "alignment-check", "debug-loop"];
+/// is on QEMU, so it does not skip them itself. The last needs the low four bits of the machine's TPR,
+/// which `kvm_amd` clears at each exit.
+const BROKEN_BY_EMULATOR: [&str; 5] =
+    ["cr4-shadow", "vmcs-instructions", "alignment-check", "debug-loop", "direct-xapic"];
 /// The tests that are skipped, as KVM cannot offer their features on QEMU.
 const UNSUPPORTED: [&str; 4] = ["idle-hlt", "ipi-posted", "pause-loop", "bus-lock"];
 
