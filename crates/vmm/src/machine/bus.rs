@@ -16,10 +16,11 @@ use hardtack_vdev::uart::Uart;
 
 use super::attached::{Attached, Location, State};
 use super::device::{BusDevice, DeviceIo, PollReason};
-use super::interrupts::{InterruptRouter, VcpuHandle};
+use super::interrupts::InterruptRouter;
 use super::pc::Machine;
 use super::pending::{PendingWork, members};
 use super::ports::Port;
+use super::vcpu_handle::VcpuHandle;
 use crate::scheduler::Waker;
 use crate::stats::{GuestStats, Stage};
 use crate::stop_reason::StopReason;

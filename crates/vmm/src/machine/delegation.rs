@@ -6,8 +6,8 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use hardtack_cpu::Platform;
 use hardtack_types::Instant;
 
-use super::interrupts::VcpuHandle;
 use super::pending::PendingWork;
+use super::vcpu_handle::VcpuHandle;
 
 pub(crate) struct Delegation {
     /// The task, as a sender of interrupts. None is ever for it.

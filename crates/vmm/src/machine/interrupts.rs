@@ -1,45 +1,23 @@
 //! Routing interrupts to a guest's vCPUs.
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU32, Ordering};
 use core::time::Duration;
 
+use hardtack_cpu::Platform;
 use hardtack_cpu::direct::x2apic;
-use hardtack_cpu::{Platform, PostedInterruptDescriptor};
-use hardtack_sync::{Lock, Mailbox};
+use hardtack_sync::Lock;
 use hardtack_types::{Instant, Vector, low8};
 use hardtack_vdev::chipset::Chipset;
-use hardtack_vdev::lapic::{Address, Lapic};
+use hardtack_vdev::lapic::Lapic;
 use hardtack_vdev::message::{DeliveryMode, Destination, Message, Trigger};
 
 use super::delegation::Delegation;
-use crate::exits::ExitCounters;
-use crate::scheduler::Waker;
+use super::vcpu_handle::VcpuHandle;
 
 /// Marks a vector in [`InterruptController::extint`].
 const PENDING: u32 = 1 << 8;
 /// Lower vectors are illegal, and only the software APIC reports that error.
 pub(crate) const FIRST_VECTOR: Vector = Vector(16);
-
-/// How other CPUs reach one vCPU.
-pub(crate) struct VcpuHandle {
-    pub mailbox: Mailbox,
-    pub posted: &'static PostedInterruptDescriptor,
-    /// Its local APIC's [`Address`].
-    pub address: AtomicU64,
-    pub waker: Waker,
-    pub counters: &'static ExitCounters,
-}
-
-impl VcpuHandle {
-    #[inline]
-    fn address(&self) -> Address {
-        self.address.load(Ordering::Acquire).into()
-    }
-
-    pub fn set_address(&self, address: Address) {
-        self.address.store(address.into(), Ordering::Release);
-    }
-}
 
 /// The chipset, with its IO-APIC and 8259s, and the vCPUs that it interrupts. The BSP is the first.
 pub(crate) struct InterruptController {

@@ -21,4 +21,5 @@ pub(crate) mod pc;
 pub(crate) mod pending;
 pub(crate) mod ports;
 pub(crate) mod reporter;
+pub(crate) mod vcpu_handle;
 pub(crate) mod virtio;

@@ -3,50 +3,17 @@
 //! The software APIC stays in front of that for the guest's ID, its mode, its LVT and the IPIs that it
 //! sends. In x2APIC mode the rest needs no exit. In xAPIC mode the host passes each access on.
 
-use core::time::Duration;
-
-use hardtack_cpu::direct::{ApicTimerInfo, DirectAccess, x2apic};
+use hardtack_cpu::direct::{DirectAccess, x2apic};
 use hardtack_cpu::{Exit, Platform, Vcpu, msr};
-use hardtack_types::{Instant, Vector, low8, low32};
+use hardtack_types::{Vector, low8, low32};
 
 use super::context::ExitContext;
+use super::direct_state::DirectState;
 
-/// A guest that makes no exit is looked at this often, in case it has halted for good. It is less than
-/// the silence after which the lockup detector would kick its CPU by default.
-const PROBE_INTERVAL: Duration = Duration::from_secs(25);
 /// The rate that firmware takes for granted in a virtual machine's xAPIC.
 const XAPIC_HZ: u64 = 1_000_000_000;
 const TPR_BITS: u32 = 0xff;
 const DIVIDE_BITS: u32 = 0b1011;
-
-/// What a vCPU keeps about its real APIC, for one boot.
-#[derive(Default)]
-pub(super) struct DirectState {
-    pub timer: ApicTimerInfo,
-    /// What the real APIC has of [`Lapic::mirrored`](hardtack_vdev::lapic::Lapic::mirrored).
-    mirrored: Option<[u32; 2]>,
-    /// As the guest wrote it in xAPIC mode.
-    initial_count: u32,
-    /// The next `hlt` exits, as it may be the guest's last.
-    watches_halt: bool,
-    /// On the host's clock.
-    next_probe: Instant,
-}
-
-impl DirectState {
-    pub fn new(timer: ApicTimerInfo) -> Self {
-        Self { timer, watches_halt: true, ..Self::default() }
-    }
-
-    /// When the host must next look at the guest, given its own time.
-    #[inline]
-    pub fn next_probe(&mut self, now: Instant) -> Instant {
-        if now >= self.next_probe {
-            self.next_probe = now.after(PROBE_INTERVAL);
-        }
-        self.next_probe
-    }
-}
 
 /// A count at one rate as a count at another. One that runs goes on running.
 fn rescale(count: u32, from_hz: u64, to_hz: u64) -> u32 {
@@ -156,11 +123,16 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         Some(())
     }
 
-    /// The TSC deadline, for a guest that has moved its TSC away from the CPU's.
+    /// The TSC deadline, for a guest that has moved its TSC away from the CPU's. One that has passed
+    /// reads as zero even if the APIC has yet to clear it, so that it is never armed again.
     pub(super) fn direct_deadline(&self) -> Option<u64> {
         let real = || self.platform.read_lent_apic(msr::TSC_DEADLINE);
         let real = self.state.direct.timer.has_deadline.then(real)?;
-        Some(if real == 0 { 0 } else { real.wrapping_add(self.state.tsc_offset) })
+        Some(if real <= self.platform.read_tsc() {
+            0
+        } else {
+            real.wrapping_add(self.state.tsc_offset)
+        })
     }
 
     /// Sets that.

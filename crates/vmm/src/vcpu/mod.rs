@@ -3,6 +3,7 @@
 mod apic;
 mod context;
 mod direct;
+mod direct_state;
 mod emulate;
 mod exits;
 mod fastpath;

@@ -6,15 +6,15 @@ use hardtack_emulate::MmioDecoder;
 use hardtack_types::Instant;
 use hardtack_vdev::lapic::Lapic;
 
-use super::direct::DirectState;
+use super::direct_state::DirectState;
 use super::pv_eoi::PvEoi;
 use crate::exits::{ExitCounters, ExitHistory};
 use crate::guest::Guest;
 use crate::lifecycle::Epoch;
 use crate::machine::bus::BusState;
 use crate::machine::delegation::Delegation;
-use crate::machine::interrupts::VcpuHandle;
 use crate::machine::pending::PendingWork;
+use crate::machine::vcpu_handle::VcpuHandle;
 use crate::policy::cpuid::{Cpuid, Position};
 use crate::policy::msr::InertMsrs;
 
