@@ -55,7 +55,8 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     let pool = ram(&params, &memory);
     let ram = pool.free();
     let system = smbios::System::find(&memory, params.smbios_entries(&memory));
-    let serial = system.as_ref().and_then(|it| it.serial()?.try_into().ok()).unwrap_or_default();
+    let serial = system.as_ref().filter(|_| cfg!(feature = "serial-number"));
+    let serial = serial.and_then(|it| it.serial()?.try_into().ok()).unwrap_or_default();
     let uuid = system
         .and_then(|system| system.uuid())
         .or_else(|| options(&command_line, "uuid").find_map(smbios::parse_uuid));

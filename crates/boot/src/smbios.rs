@@ -46,7 +46,7 @@ impl System {
     pub fn serial(&self) -> Option<&str> {
         let index = self.fields.get(SERIAL)?.checked_sub(1)?;
         let mut strings = self.strings.split(|&byte| byte == 0).take_while(|it| !it.is_empty());
-        str::from_utf8(strings.nth(index.into())?).ok().map(str::trim)
+        str::from_utf8(strings.nth(index.into())?).ok().map(str::trim_ascii)
     }
 }
 

@@ -53,7 +53,10 @@ pub fn fatal(message: fmt::Arguments) -> ! {
     match FAILURES.fetch_add(1, Ordering::Relaxed) {
         0 => {
             stop_copying();
-            last_words::deliver(message, &|| report_failure(message));
+            match cfg!(feature = "last-words") {
+                true => last_words::deliver(message, &|| report_failure(message)),
+                false => report_failure(message),
+            }
         }
         1 => {}
         _ => Power::current().reboot(),

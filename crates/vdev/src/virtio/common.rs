@@ -12,7 +12,7 @@ const TRANSPORT_FEATURES: Features =
 
 /// The transport's state that a device reset clears. A field answers only to an access of its own
 /// width, or of 32 bits if it has 64 (4.1.3.1).
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Common {
     /// The features that the driver has written.
     pub features: Features,
@@ -32,7 +32,19 @@ pub(super) struct Common {
 impl Common {
     #[inline(never)]
     pub fn new(queue_count: u16) -> Self {
-        Self { config_vector: NO_VECTOR, queue_count, ..Self::default() }
+        Self {
+            features: Features::empty(),
+            config_vector: NO_VECTOR,
+            fault: None,
+            notified: 0,
+            status: DeviceStatus::empty(),
+            device_feature_select: 0,
+            driver_feature_select: 0,
+            queue_select: 0,
+            queue_count,
+            // This is a loop, which the array's `default` is not.
+            queues: [Queue::default(); _],
+        }
     }
 
     /// Whether the device may use its queues.
