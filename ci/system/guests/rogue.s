@@ -256,7 +256,7 @@ scribble:
     mov [TABLE + esi + 12], eax
     ret
 
-# Starts the virtio device at EDI, with ECX entries in its last queue, whose table is at ESI.
+# Starts the virtio device at EDI, with ECX entries in its second or only queue, whose table is at ESI.
 start_device:
     mov byte ptr [edi + 20], 0
     mov word ptr [esi + AVAILABLE + 2], 0
@@ -264,8 +264,9 @@ start_device:
     mov dword ptr [edi + 12], 3 << 28
     mov dword ptr [edi + 8], 1
     mov dword ptr [edi + 12], 1
-    mov dx, [edi + 18]
-    dec edx
+    xor edx, edx
+    cmp word ptr [edi + 18], 1
+    seta dl
     mov [edi + 22], dx
     mov [edi + 24], cx
     .irp area, 32, 40, 48

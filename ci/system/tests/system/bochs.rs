@@ -83,7 +83,8 @@ fn the_selftest_passes_on_amd_v_with_next_rip_save() {
         boot_with(trinity, "AMD-V", "ASIDs, next-rip"),
         2,
         &names,
-        &[&UNSUPPORTED[..], &beyond(2)].concat(),
+        // This model has no x2APIC.
+        &[&UNSUPPORTED[..], &direct_tests()].concat(),
     );
 }
 
