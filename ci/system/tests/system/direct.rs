@@ -106,10 +106,12 @@ fn a_guest_starts_another_kernel_by_kexec() {
     assert_eq!(guest.run("nproc; sleep 1; grep -o second /proc/cmdline"), "2\nsecond");
 }
 
+/// Linux cannot use the XSAVE layout that Bochs's later models report.
 #[test]
 #[ignore = "slow"]
 fn linux_runs_on_vt_x_with_the_tsc_deadline() {
-    let mut machine = with_disk(1, "quiet").bochs().cpus(2).model("tigerlake").slow().boot();
+    let mut machine =
+        with_disk(1, "quiet").bochs().cpus(2).model("corei7_ivy_bridge_3770k").slow().boot();
     machine.expect("hardtack: rt: interrupts are direct");
     let mut guest = machine.guest("rt");
     guest.run("grep -qw tsc_deadline_timer /proc/cpuinfo");
