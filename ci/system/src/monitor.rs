@@ -1,8 +1,8 @@
 //! A client for QEMU's human monitor, which shows the state of the emulated CPUs.
 
 use std::io::{self, Read, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
 const PROMPT: &[u8] = b"(qemu) ";
@@ -11,8 +11,8 @@ const READ_TIMEOUT: Duration = Duration::from_mins(1);
 pub struct Monitor(UnixStream);
 
 impl Monitor {
-    pub fn connect(name: &str) -> io::Result<Self> {
-        let mut this = Self(UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?);
+    pub fn connect(socket: &Path) -> io::Result<Self> {
+        let mut this = Self(UnixStream::connect(socket)?);
         this.0.set_read_timeout(Some(READ_TIMEOUT))?;
         this.reply()?;
         Ok(this)

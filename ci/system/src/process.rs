@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::fs::File;
 use std::io::{Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Condvar, Mutex};
@@ -58,10 +58,10 @@ impl Drop for Permit {
 }
 
 pub(crate) enum Emulator {
-    /// With the name of its monitor's abstract socket.
+    /// With its monitor's socket, which has a path so that it leads into any network namespace.
     Qemu {
         child: Child,
-        monitor: String,
+        monitor: PathBuf,
     },
     Bochs(bochs::Running),
 }
@@ -108,9 +108,9 @@ impl Process {
         Self { emulator, keys, output, transcript: transcript(), started, permit }
     }
 
-    /// The name of QEMU's monitor.
+    /// The socket of QEMU's monitor.
     #[track_caller]
-    pub fn monitor(&self) -> &str {
+    pub fn monitor(&self) -> &Path {
         match &self.emulator {
             Emulator::Qemu { monitor, .. } => monitor,
             Emulator::Bochs(_) => panic!("Bochs has no monitor"),
@@ -133,7 +133,9 @@ impl Process {
     /// Kills the emulator, and drains its remaining output into the transcript's file.
     pub fn stop(&mut self) {
         match &mut self.emulator {
-            Emulator::Qemu { child, .. } => drop((child.kill(), child.wait())),
+            Emulator::Qemu { child, monitor } => {
+                drop((child.kill(), child.wait(), std::fs::remove_file(monitor)))
+            }
             Emulator::Bochs(bochs) => bochs.stop(),
         }
         self.output.iter().for_each(drop);

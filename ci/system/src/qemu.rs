@@ -88,8 +88,7 @@ impl Qemu {
             .also("-drive", &format!("{},snapshot=on", flash("VARS")))
     }
 
-    /// Runs it in a network namespace of its own, which `script` sets up as root. The monitor
-    /// cannot be reached from outside.
+    /// Runs it in a network namespace of its own, which `script` sets up as root.
     pub fn in_namespace(self, script: &str) -> Self {
         let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}\nexec \"$@\"");
         let wrapper = ["unshare", "--map-root-user", "--net", "bash", "-euc", &script, "bash"];
@@ -100,8 +99,8 @@ impl Qemu {
     pub fn boot(self) -> Machine {
         static BOOTS: AtomicUsize = AtomicUsize::new(0);
         let permit = (self.permit)();
-        let monitor =
-            format!("hardtack-{}-{}", process::id(), BOOTS.fetch_add(1, Ordering::Relaxed));
+        let name = format!("hardtack-{}-{}", process::id(), BOOTS.fetch_add(1, Ordering::Relaxed));
+        let monitor = std::env::temp_dir().join(name);
 
         // setpriv execs QEMU, which then dies with the test even if that is killed.
         let mut command = Command::new("env");
@@ -111,7 +110,7 @@ impl Qemu {
             .args(["--pdeathsig", "KILL", "qemu-system-x86_64", "-nic", "none"])
             .args(["-serial", "null"].repeat(self.unused_ports))
             .args(["-display", "none", "-serial", "stdio", "-mon", "monitor", "-chardev"])
-            .arg(format!("socket,id=monitor,path={monitor},abstract=on,server=on,wait=off"));
+            .arg(format!("socket,id=monitor,path={},server=on,wait=off", monitor.display()));
         for (option, value) in &self.options {
             command.arg(option).arg(value);
         }

@@ -20,7 +20,7 @@ pub fn on_terminal(script: &str, guests: &[&str]) -> Machine {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone().unwrap());
     let mut child = command.spawn().unwrap();
     let (keys, screen) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
-    let emulator = Emulator::Qemu { child, monitor: String::new() };
+    let emulator = Emulator::Qemu { child, monitor: Default::default() };
     let guests = guests.iter().map(|&name| name.into()).collect();
     Machine::new(Process::new(emulator, keys, screen, log, permit), guests)
 }
