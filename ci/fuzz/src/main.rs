@@ -29,6 +29,10 @@ mod records;
 mod rig;
 #[path = "../../../crates/storage/tests/model/scsi.rs"]
 mod scsi;
+#[path = "../../../crates/storage/tests/model/update.rs"]
+mod update;
+#[path = "../../../crates/storage/tests/model/update_rig.rs"]
+mod update_rig;
 #[path = "../../../crates/vdev/tests/fuzz/main.rs"]
 mod vdev;
 
@@ -62,6 +66,7 @@ const TARGETS: &[(&str, Harness)] = &[
     ("gpt", gpt::harness),
     ("layout", layout::harness),
     ("scsi", scsi::harness),
+    ("update", update::harness),
     ("disks", bake::disks),
     ("menus", bake::menus),
     ("initrds", bake::initrds),

@@ -7,6 +7,7 @@ mod firmware;
 mod guest;
 mod recipe;
 mod root;
+mod updates;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use zerocopy::FromZeros;
 use crate::config::{self, Config};
 use crate::error::Spanned;
 use crate::host::features::Features;
+use crate::image::sealing::Sealing;
 use crate::microcode::Microcode;
 use crate::source::Recipe;
 use crate::{
@@ -40,6 +42,9 @@ pub struct Appliance {
     pub(crate) records: Vec<u8>,
     pub(crate) guests: Vec<Guest>,
     pub(crate) features: Features,
+    /// Those that signing would add.
+    signing_features: Option<Result<Features>>,
+    pub(crate) sealing: Option<Sealing>,
     source: HostSource,
     inputs: Vec<PathBuf>,
     warnings: Vec<Warning>,
@@ -57,6 +62,8 @@ impl Appliance {
             mut records,
             package,
             mut features,
+            signing_features,
+            update,
             guests,
             start,
         } = Config::read(file, guests)?;
@@ -72,11 +79,14 @@ impl Appliance {
         let mut inputs = vec![file.to_owned()];
         inputs.append(&mut microcode.inputs);
         let mut cache = Cache::default();
-        let load = |(guest, fetched): (_, Fetched)| {
+        let load = |(guest, fetched): (config::Guest, Fetched)| {
             let Fetched { recipe, image, .. } = fetched;
             inputs.extend(recipe.iter().flat_map(Recipe::inputs));
             let mut files = Files::new(file, recipe, &mut inputs, &mut cache);
-            Guest::load(guest, image.as_ref(), &host, &mut files)
+            let (updates, has_pci) = (guest.updates.clone(), !guest.pci.functions.is_empty());
+            let mut guest = Guest::load(guest, image.as_ref(), &host, &mut files)?;
+            updates.map(|span| updates::add_disk(&mut guest, span, has_pci)).transpose()?;
+            Ok(guest)
         };
         let guests = guests.into_iter().zip(fetched).map(load).collect::<Result<Vec<_>>>()?;
         if guests.iter().flat_map(|guest| &guest.disks).any(|disk| disk.target.is_none()) {
@@ -97,7 +107,7 @@ impl Appliance {
         }
         let microcode = microcode.section();
         let warnings = start.take_warnings();
-        Ok(Self {
+        let mut appliance = Self {
             host,
             microcode,
             networks,
@@ -105,10 +115,14 @@ impl Appliance {
             records,
             guests,
             features,
+            signing_features: Some(signing_features),
+            sealing: None,
             source,
             inputs,
             warnings,
-        })
+        };
+        update.map(|update| appliance.take_updates(file, &update)).transpose()?;
+        Ok(appliance)
     }
 
     /// An appliance with no guests, for a host that is run attended: it halts after a fatal error.
@@ -125,6 +139,8 @@ impl Appliance {
             records: Vec::new(),
             guests: Vec::new(),
             features: Features::new(),
+            signing_features: None,
+            sealing: None,
             source: HostSource::Stock,
             inputs: Vec::new(),
             warnings: Vec::new(),

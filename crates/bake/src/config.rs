@@ -15,6 +15,7 @@ pub mod provision;
 mod schema;
 pub mod secrets;
 mod supervision;
+pub mod update;
 mod value;
 
 use std::fs;
@@ -23,7 +24,9 @@ use std::path::Path;
 
 use hardtack_manifest::layout::RAM_GRANULE;
 use hardtack_manifest::network::Label;
-use hardtack_manifest::{self as manifest, Cores, Hypercalls, Restart, WhenAllStopped, limit};
+use hardtack_manifest::{
+    self as manifest, Cores, Hypercalls, Restart, WhenAllStopped, limit, slots, state,
+};
 use hardtack_types::MIB;
 use toml::de::DeTable;
 
@@ -47,7 +50,7 @@ const ZERO_WIDTH: [char; 2] = ['\u{200b}', '\u{feff}'];
 
 const FILE_KEYS: Keys = Keys {
     of: "the appliance file",
-    known: &["host", "networks", "guests", "machines"],
+    known: &["host", "networks", "guests", "machines", "update"],
     synonyms: &[("vms", "guests"), ("vm", "guests")],
 };
 const HOST_KEYS: Keys = Keys {
@@ -111,6 +114,7 @@ const GUEST_KEYS: Keys = Keys {
         "credentials",
         "user_data",
         "hypercalls",
+        "updates",
         "source",
         "packages",
         "container",
@@ -162,6 +166,9 @@ pub struct Config {
     /// The host features that the appliance file calls for. Those that depend on other files are
     /// added later.
     pub features: Features,
+    /// Those that signing adds, unless `drivers` rules them out.
+    pub signing_features: Result<Features>,
+    pub update: Option<update::Update>,
     pub guests: Vec<Guest>,
     /// The start of the file. Its warnings are collected through this span.
     pub start: SourceSpan,
@@ -185,6 +192,10 @@ pub struct Guest {
     pub direct: Option<SourceSpan>,
     /// Set if the builder has added it for a network.
     pub driver: Option<network::Driver>,
+    /// Where it asks for the disk for updates, if it does.
+    pub updates: Option<SourceSpan>,
+    /// The builder has added it for the `url` of `[update]`.
+    pub is_updater: bool,
     pub kernel: Option<Spanned<String>>,
     pub initrds: Option<Vec<Spanned<String>>>,
     pub cmdline: Spanned<String>,
@@ -211,7 +222,10 @@ impl Config {
             start.to(range.clone()).error(cause, syntax_remedy(&text, range.start))
         })?;
         let file = Table::new(toml.get_ref(), &start);
-        if let Some(stray) = file.0.iter().find(|v| GUEST_KEYS.known.contains(&v.key.value)) {
+        let is_stray = |v: &&Value| {
+            GUEST_KEYS.known.contains(&v.key.value) && !(v.key.value == "updates" && v.is_table())
+        };
+        if let Some(stray) = file.0.iter().find(is_stray) {
             let cause = format!("`{}` belongs to a guest", stray.key.value);
             return Err(stray.key.span.error(cause, "put it under a header such as [guests.web]"));
         }
@@ -227,14 +241,17 @@ impl Config {
         if guests.is_empty() {
             return Err(start.error("there is no guest", "add [guests.NAME] with a `kernel` key"));
         }
+        let mut update = file.read("update", update::read)?;
+        update::add_to(&mut guests, update.as_mut())?;
 
         let names: Vec<_> = guests.iter().map(Guest::name).collect();
         if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
             let cause = format!("{} has no guest `{unknown}`", path.display());
             return Err(Error::new(cause, choose_from(unknown, &names)));
         }
-        let is_chosen =
-            |guest: &Guest| chosen.is_empty() || chosen.iter().any(|name| name == guest.name());
+        let is_chosen = |guest: &Guest| {
+            chosen.is_empty() || guest.is_updater || chosen.iter().any(|name| name == guest.name())
+        };
         let kept: Vec<_> = guests.iter().filter(|guest| is_chosen(guest)).collect();
         if let Some(extra) = kept.get(limit::GUESTS) {
             return Err(extra.span.error(
@@ -260,6 +277,10 @@ impl Config {
         let host_build = file.read("host", host_build::read)?.unwrap_or_default();
         let has_state = secrets::add_to(&mut guests, host_build.state.as_ref())?;
         let mut features = host_build.features(networks.as_ref(), &guests, has_state)?;
+        let signing_features = host_build.update_features();
+        if update.is_some() {
+            features.extend(host_build.update_features()?);
+        }
         let mut records = secrets::records(&guests);
         if let Some(machines) = machines.filter(|machines| !machines.is_empty()) {
             features.insert("machines");
@@ -268,9 +289,26 @@ impl Config {
         let (mut trailer, package) =
             (pci::trailer(&guests, networks.as_deref())?, host_build.package);
         trailer.direct_interrupts = interrupts::direct_guests(&guests, host.cores)?.into();
-        trailer.new_partitions = new_partition::list(&guests, &partitions, has_state)?;
+        let own = [
+            has_state.then_some((state::PLACE, state::SIZE)),
+            update.as_ref().map(|it| (slots::PLACE, slots::partition_len(it.slot_len))),
+        ];
+        trailer.new_partitions =
+            new_partition::list(&guests, &partitions, own.into_iter().flatten())?;
         trailer.requires = supervision::requirements(&guests);
-        Ok(Self { host, microcode, networks, trailer, records, package, features, guests, start })
+        Ok(Self {
+            host,
+            microcode,
+            networks,
+            trailer,
+            records,
+            package,
+            features,
+            signing_features,
+            update,
+            guests,
+            start,
+        })
     }
 }
 
@@ -423,6 +461,8 @@ fn read_guest_keys(name: &Spanned<&str>, table: &Table) -> Result<Guest> {
         pci: pci::read(table)?,
         direct: interrupts::read(table)?,
         driver: None,
+        updates: update::read_wish(table)?,
+        is_updater: false,
         kernel: table.read("kernel", read_path)?,
         initrds: table.read("initrd", |v| v.list(MAX_INITRDS)?.iter().map(read_path).collect())?,
         cmdline: Spanned { value: cmdline, span: span_of("cmdline") },

@@ -110,7 +110,7 @@ impl HostBinary {
         let is_required = |feature: &&&str| match **feature {
             "network" | "storage" | "baked-disks" | "firmware" | "iommu" | "passthrough" => true,
             "linux-driver" | "direct-interrupts" | "partitioning" | "secrets" => true,
-            "machines" | "metrics" | "resolver" => true,
+            "machines" | "metrics" | "resolver" | "updates" => true,
             "ntp" => awaits_date,
             "svm" | "vmx" => !has_backend,
             _ => false,

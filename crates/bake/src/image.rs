@@ -1,6 +1,7 @@
 //! The flat image: the host, then the payload.
 
 pub mod read;
+pub mod sealing;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,7 +11,7 @@ use std::path::{self, Path, PathBuf};
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::write::{Chunk, Writer};
 use hardtack_manifest::{self as manifest, CHUNK, Extent, Payload, Segment};
-use hardtack_types::{MIB, to_usize};
+use hardtack_types::{MIB, low32, to_usize};
 
 use crate::appliance::Guest;
 use crate::content::Content;
@@ -41,6 +42,9 @@ pub struct Baked {
     pub name: String,
     /// The hash that the host's boot banner shows.
     pub hash: u64,
+    /// Present if it is signed or takes updates. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub seal: Option<manifest::seal::Seal>,
 }
 
 type Report<'a> = &'a mut dyn FnMut(PackProgress);
@@ -60,14 +64,30 @@ pub(crate) fn write(
     let mut file = temp.file();
     file.write_all(host.bytes()).map_err(&failed)?;
     let payload_len = append_payload(appliance, host, file, folder, output, report)?;
-    let head = headers::with_payload_len(host.bytes(), payload_len).ok_or_else(too_large)?;
-    let len = head.len() as u64 + payload_len;
+    let rest_len = payload_len + tail_len(appliance, host);
+    let head = headers::with_payload_len(host.bytes(), rest_len).ok_or_else(too_large)?;
+    let len = head.len() as u64 + rest_len;
     file.write_all_at(&head, 0).and_then(|()| file.set_len(len)).map_err(&failed)?;
+    let mut seal = None;
+    if let Some(sealing) = &appliance.sealing {
+        if let Some(slot_len) = sealing.slot_len.filter(|&slot_len| len > slot_len) {
+            let cause =
+                format!("the image has {}, and its slots only {}", Size(len), Size(slot_len));
+            return Err(Error::new(cause, "raise `slot_size` in [update]"));
+        }
+        file.write_all_at(&sealing::tail(&head), head.len() as u64 + payload_len)
+            .map_err(&failed)?;
+        seal = Some(sealing.seal(file, &head, len).map_err(&failed)?);
+    }
     let mut manifest = vec![0; to_usize(payload_len.min(MIB))];
     file.read_exact_at(&mut manifest, head.len() as u64).map_err(&failed)?;
     let payload = Payload::parse(&manifest).map_err(|error| failed(io::Error::other(error)))?;
     temp.persist(&target).map_err(&failed)?;
-    Ok(Baked { len, name: payload.host().name.to_string(), hash: payload.hash() })
+    Ok(Baked { len, name: payload.host().name.to_string(), hash: payload.hash(), seal })
+}
+
+fn tail_len(appliance: &Appliance, host: &HostBinary) -> u64 {
+    appliance.sealing.as_ref().map_or(0, |_| sealing::tail(host.bytes()).len() as u64)
 }
 
 /// Packs the payload into a temporary file in the cache, and reads the machine's requirements from
@@ -99,7 +119,7 @@ fn append_payload(
     let mut packer = Packer {
         writer,
         packed: Vec::new(),
-        max_payload_len: host.max_payload_len(),
+        max_payload_len: host.max_payload_len() - tail_len(appliance, host),
         output,
         report,
         guest: "",
@@ -117,6 +137,7 @@ fn append_payload(
     let settings =
         manifest::Host { checksum: host.checksum(), microcode, networks, ..appliance.host };
     packer.writer.set_needs_iommu(appliance.features.contains("iommu"));
+    packer.writer.set_tail_len(low32(tail_len(appliance, host)));
     packer.writer.finish(&settings, &guests, log_table).map_err(&failed)
 }
 

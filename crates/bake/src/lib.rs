@@ -73,6 +73,7 @@ mod host;
 mod image;
 mod initrd;
 mod input;
+mod keys;
 mod microcode;
 mod needs;
 mod provision;
@@ -95,6 +96,7 @@ pub use hardtack_placement::MAX_CPUS;
 pub use host::{HostBinary, HostSource, Origin, bake_selftest, toolchain};
 pub use image::read::{Image, ImageFile};
 pub use image::{Baked, PackProgress};
+pub use keys::{generate_key, spell_key};
 pub use needs::{Creation, Needs, Storage};
 pub use size::Size;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
 use hardtack_manifest::trailer::{NewPartition, PciItem, Selector};
-use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target, limit, state};
+use hardtack_manifest::{CHUNK, Cores, DiskRole, Guest, Target, limit, slots, state};
 use hardtack_placement::{HostCpu, MAX_CPUS, Placement, Request, place};
 use hardtack_types::MIB;
 use zerocopy::{FromBytes, FromZeros, TryFromBytes};
@@ -80,10 +80,7 @@ impl Needs {
     /// The needs of an image of `len` bytes. `features` are its host's, or `None` to assume all.
     pub(crate) fn of(payload: &PayloadFile, len: u64, features: Option<&[&str]>) -> Self {
         let guests = Vec::from_iter(payload.manifest().guests());
-        let ram = |guest: &Guest| {
-            guest.memory_with_rom() + guest.disks.iter().map(|d| d.overlay).sum::<u64>()
-        };
-        let used = guests.iter().map(ram).sum::<u64>() + len;
+        let used = guests.iter().map(Self::ram_of).sum::<u64>() + len;
         let built = |kind: &[(&'static str, &str)]| {
             let has = |feature| features.is_none_or(|features| features.contains(&feature));
             kind.iter().filter(|(_, feature)| has(*feature)).map(|&(name, _)| name).collect()
@@ -124,6 +121,10 @@ impl Needs {
         }
     }
 
+    pub(crate) fn ram_of(guest: &Guest) -> u64 {
+        guest.memory_with_rom() + guest.disks.iter().map(|disk| disk.overlay).sum::<u64>()
+    }
+
     /// Checks that the host could place the guests on a machine. `cores` gives the core of each of
     /// its CPUs, in order. The error is the message that the host would print.
     pub fn place(&self, cores: impl IntoIterator<Item = u32>) -> Result<(), String> {
@@ -141,9 +142,18 @@ impl Needs {
     /// The fewest cores that can run the guests, if each core has this many `threads`. The services
     /// share none with a guest that asks for direct interrupts.
     pub fn fewest_cores(&self, threads: usize) -> Option<usize> {
+        self.cores_for(threads, &self.direct_interrupts)
+    }
+
+    /// The same, if guests do without direct interrupts.
+    pub(crate) fn least_cores(&self, threads: usize) -> Option<usize> {
+        self.cores_for(threads, &[])
+    }
+
+    fn cores_for(&self, threads: usize, direct: &[String]) -> Option<usize> {
         // Firmware lists the first thread of every core before any second one.
         let place = |cores| self.placement((0..threads).flat_map(|_| (0..).take(cores)));
-        let is_direct = |guest: &Guest| self.direct_interrupts.iter().any(|it| *it == *guest.name);
+        let is_direct = |guest: &Guest| direct.iter().any(|it| *it == *guest.name);
         let fits = |cores| {
             place(cores).is_ok_and(|Placement { guests, io }| {
                 !self
@@ -195,10 +205,13 @@ fn storage(guests: &[Guest], new: &[NewPartition]) -> Vec<Storage> {
         let new = Storage { target, guests: Vec::new(), len, creation: creation(target) };
         all.entry(target.to_string()).or_insert(new).guests.push(guest.name.to_string());
     }
-    let own =
-        state::target().filter(|_| new.iter().any(|it| it.place == state::PLACE)).map(|target| {
-            let creation = Some(Creation { size: Some(state::SIZE), apart_from: None });
-            Storage { target, guests: Vec::new(), len: 0, creation }
-        });
-    own.into_iter().chain(all.into_values()).collect()
+    let own = [(state::PLACE, state::target()), (slots::PLACE, slots::target())].map(
+        |(place, target)| {
+            let (size, target) = (new.iter().find(|it| it.place == place)?.size.get(), target?);
+            let guests = all.remove(&target.to_string()).map_or(Vec::new(), |it| it.guests);
+            let creation = Some(Creation { size: Some(size), apart_from: None });
+            Some(Storage { target, guests, len: 0, creation })
+        },
+    );
+    own.into_iter().flatten().chain(all.into_values()).collect()
 }

@@ -66,6 +66,11 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     let payload = payload::find(&memory, &pool, params.initrd());
     let manifest = payload.as_ref().ok().and_then(|bytes| Payload::parse(bytes).ok());
     configure_fatal(manifest.as_ref(), has_word(&command_line, "stay-on"));
+    #[cfg(feature = "updates")]
+    if manifest.is_some_and(|payload| payload.tail_len() != 0) {
+        crate::chainload::keep(&params, &command_line, &memory, &pool);
+        insist_on_reboot(has_word(&command_line, crate::chainload::FROM_SLOT[1]));
+    }
     let uarts = [manifest.and_then(|m| m.host().console), acpi.as_ref().and_then(Acpi::console)];
     let map_device = |pages| boot_map.map_early(pages, Access::Device).is_some();
     // SAFETY: its pages are reserved below, and `address_space` maps them.

@@ -1,5 +1,6 @@
 //! From a boot loader to a running machine: the entry points, the loader's parameters, UEFI and the
-//! boot map. Nothing in this crate runs once the function that [`entry!`] names has been called.
+//! boot map. Once the function that [`entry!`] names has been called, all that is left to do here is to
+//! enter another image.
 //!
 //! ```no_run
 //! fn start(machine: hardtack_platform::Machine) -> ! {
@@ -15,6 +16,9 @@
 #![cfg_attr(not(test), deny(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
 
 mod boot_map;
+#[cfg(feature = "updates")]
+#[doc(hidden)]
+pub mod chainload;
 mod compat;
 mod discover;
 mod entry;

@@ -120,6 +120,13 @@ impl BootParams {
         }
     }
 
+    /// A copy with no initrd. `self` is sanitized.
+    #[cfg(feature = "updates")]
+    pub fn for_next_image(&self) -> Self {
+        let (initrd_size, initrd_size_high) = (0, 0);
+        Self { sentinel: 0, initrd_size, initrd_size_high, ..*self }
+    }
+
     /// The loader, if it is one that we know.
     pub fn loader(&self) -> Option<&'static str> {
         let known = [(3, "Syslinux"), (4, "iPXE"), (7, "GRUB"), (0xb, "QEMU"), (KEXEC, "kexec")];

@@ -24,7 +24,7 @@ pub(crate) fn is_in_initrd(page: &[u8]) -> bool {
     page.starts_with(PAYLOAD_IN_INITRD)
 }
 
-/// Locates the payload, which may be truncated. The `initrd` is a whole image, or its payload
+/// Locates the payload and any tail, which may be truncated. The `initrd` is a whole image, or its payload
 /// alone.
 pub(crate) fn find(
     memory: &impl PhysMemory,
@@ -44,6 +44,22 @@ pub(crate) fn find(
         room = start.ok_or(PayloadError::ForeignInitrd)?..initrd.end;
     }
     let len = Payload::total_len(page(room.start)).map_err(PayloadError::Damaged)?;
+    let bytes = take(memory, ram, &room, len)?;
+    match Payload::parse(bytes).map(|payload| payload.tail_len()) {
+        Ok(tail @ 1..) if cfg!(feature = "updates") => {
+            take(memory, ram, &room, len.saturating_add(tail))
+        }
+        _ => Ok(bytes),
+    }
+}
+
+/// The first `len` bytes of `room`, or as many as that has.
+fn take(
+    memory: &impl PhysMemory,
+    ram: &FramePool,
+    room: &Range<u64>,
+    len: u64,
+) -> Result<&'static [u8], PayloadError> {
     let range = room.start..room.start.saturating_add(len).min(room.end);
     // A loader that runs out of RAM may start a partly loaded image all the same.
     let whole_pages = range.start..range.end & !(PAGE_SIZE - 1);

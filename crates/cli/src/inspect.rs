@@ -2,12 +2,14 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use clap::Args;
 use hardtack_bake::{BootInfo, ImageFile, Size};
 use hardtack_manifest::file::PayloadFile;
 use hardtack_manifest::network::{Plan, Trailer};
+use hardtack_manifest::seal::Seal;
 use hardtack_manifest::{self as manifest, DiskRole, Extent, Restart};
 use miette::{IntoDiagnostic, Result};
 use serde::Serialize;
@@ -18,6 +20,8 @@ use crate::progress::Step;
 
 /// Hashing a hole takes as long as hashing data, so a larger disk gets no hash.
 const MAX_HASHED_LEN: u64 = 16 << 30;
+/// The end of the year 9999, in milliseconds.
+const MAX_DATE: u64 = 253_402_300_799_000;
 
 #[derive(Args)]
 pub struct Options {
@@ -35,8 +39,31 @@ struct Contents {
     hash: String,
     size: u64,
     sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    update: Option<Update>,
     host: Host,
     guests: Vec<Guest>,
+}
+
+/// Each key is in base64, as the line of its .pub file has it.
+#[derive(Serialize)]
+struct Update {
+    signer: Option<String>,
+    signed: Option<String>,
+    allow_downgrade: bool,
+    keys: Vec<String>,
+}
+
+impl Update {
+    fn of(seal: &Seal) -> Self {
+        let date = SystemTime::UNIX_EPOCH + Duration::from_millis(seal.date.get().min(MAX_DATE));
+        Self {
+            signer: hardtack_bake::spell_key(&seal.signer),
+            signed: seal.is_signed().then(|| humantime::format_rfc3339_seconds(date).to_string()),
+            allow_downgrade: seal.allows_downgrade != 0,
+            keys: seal.keys.iter().filter_map(hardtack_bake::spell_key).collect(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -118,6 +145,7 @@ impl Contents {
             hash: format!("{:016x}", payload.hash()),
             size: image.size(),
             sha256: format!("{:x}", hash.finalize()),
+            update: image.seal().map(Update::of),
             host: Host { size: image.payload_offset() as u64, features },
             guests,
         })
@@ -189,6 +217,13 @@ impl fmt::Display for Contents {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}, SHA-256 {}", Size(self.size), self.sha256)?;
         writeln!(f, "image: {}, hash {}", self.name, self.hash)?;
+        if let Some(Update { signer, signed, allow_downgrade, keys }) = &self.update {
+            if let Some((signer, date)) = signer.as_ref().zip(signed.as_ref()) {
+                let downgrade = if *allow_downgrade { ", also as a downgrade" } else { "" };
+                writeln!(f, "signed: {date} by {signer}{downgrade}")?;
+            }
+            keys.iter().try_for_each(|key| writeln!(f, "takes updates signed by: {key}"))?;
+        }
         let features = self.host.features.iter().map(|all| format!(", with {}", all.join(", ")));
         writeln!(f, "host: {}{}", Size(self.host.size), String::from_iter(features))?;
         self.guests.iter().try_for_each(|guest| guest.fmt(f))

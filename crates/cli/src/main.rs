@@ -15,6 +15,7 @@ mod netboot;
 mod new;
 mod progress;
 mod run;
+mod sign;
 mod system;
 mod terminal;
 
@@ -57,7 +58,11 @@ enum Command {
         output: Option<PathBuf>,
         #[command(flatten)]
         host: HostArgs,
+        #[command(flatten)]
+        signing: sign::Options,
     },
+    /// Make a key that signs images: FILE, and its public half FILE.pub
+    Keygen { file: PathBuf },
     /// Boot an appliance file or an image in a virtual machine on this terminal
     Run {
         #[command(flatten)]
@@ -169,10 +174,14 @@ fn main() -> Result<()> {
             fetch::run(selection.file()?, &selection.guests, update)
         }
         Command::Check(selection) => check::run(&selection),
-        Command::Build { selection, output, host } => {
+        Command::Build { selection, output, host, signing } => {
             let output = output.unwrap_or(selection.file()?.with_extension("img"));
-            build(&selection, &host, &output).map(|baked| print_written(&output, &baked))
+            let baked = build(&selection, &host, &signing, &output)?;
+            print_written(&output, &baked);
+            baked.seal.inspect(sign::warn);
+            Ok(())
         }
+        Command::Keygen { file } => sign::keygen(&file),
         Command::Selftest { output } => {
             eprintln!("building the self-test");
             print_written(&output, &hardtack_bake::bake_selftest(&output)?);
@@ -194,9 +203,15 @@ fn main() -> Result<()> {
     }
 }
 
-fn build(selection: &Selection, host: &HostArgs, output: &Path) -> Result<Baked> {
+fn build(
+    selection: &Selection,
+    host: &HostArgs,
+    signing: &sign::Options,
+    output: &Path,
+) -> Result<Baked> {
     // Load the file first, so that a mistake in it is reported before the slow host build.
-    let appliance = selection.load()?;
+    let mut appliance = selection.load()?;
+    signing.apply(&mut appliance)?;
     eprint!("{}", check::describe_boots(appliance.boot_info()));
     let source = host.source().unwrap_or_else(|| appliance.host().clone());
     if !matches!(source, HostSource::Elf(_)) {

@@ -75,7 +75,7 @@ pub fn run(selection: &Selection, host: &HostArgs, hardware: &Hardware) -> Resul
     let folder =
         tempfile::tempdir().into_diagnostic().wrap_err("cannot make a folder in $TMPDIR")?;
     let path = folder.path().join("appliance.img");
-    build(selection, host, &path)?;
+    build(selection, host, &Default::default(), &path)?;
     let image = File::open(&path).into_diagnostic()?;
     drop(folder);
     hardware.boot(&inheritable_path(&image)?)

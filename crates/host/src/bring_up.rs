@@ -24,11 +24,13 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Cp
              build it again"
         ));
     }
+    #[cfg(feature = "network")]
+    let _is_refused_later = crate::services::uplink::keep_last_words(machine, &payload);
+    #[cfg(feature = "updates")]
+    crate::services::block::choose_image(machine, &payload);
     or_fatal(payload.verify());
 
     let (command_line, free) = (machine.command_line, machine.pool.free());
-    #[cfg(feature = "network")]
-    let _is_refused_later = crate::services::uplink::keep_last_words(machine, &payload);
     let microcode = Microcode::load(&payload, &machine.pool);
     let microcode = microcode.unwrap_or_else(|_| short_of_ram(machine, &payload, free));
     let features = B::probe(command_line).unwrap_or_else(|why| refuse(machine, &payload, &why));

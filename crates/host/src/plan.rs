@@ -20,6 +20,9 @@ pub(crate) struct BootPlan {
     pub trailer: &'static Trailer,
     pub records: Records<'static>,
     pub placement: Placement,
+    /// How many cores the machine has, and whether some have two threads.
+    #[cfg(feature = "updates")]
+    pub cores: (usize, bool),
     /// By each CPU's number.
     apic_ids: heapless::Vec<ApicId, MAX_CPUS>,
 }
@@ -41,7 +44,16 @@ impl BootPlan {
         let placed = place(&topology, payload.host().cores, &requests);
         let placement = placed.unwrap_or_else(|why| refuse(&why));
         let (trailer, records) = read_trailer(&payload, &machine.pool)?;
-        Ok(Self { payload, guests, trailer, records, placement, apic_ids })
+        Ok(Self {
+            payload,
+            guests,
+            trailer,
+            records,
+            placement,
+            #[cfg(feature = "updates")]
+            cores: count_cores(&topology),
+            apic_ids,
+        })
     }
 
     /// The APIC ID of a CPU that the placement names.
@@ -49,6 +61,14 @@ impl BootPlan {
     pub fn apic_id(&self, cpu: u16) -> ApicId {
         self.apic_ids[usize::from(cpu)]
     }
+}
+
+#[cfg(feature = "updates")]
+fn count_cores(cpus: &[HostCpu]) -> (usize, bool) {
+    let is_first =
+        |&(index, cpu): &(usize, &HostCpu)| cpus.iter().take(index).all(|it| it.core != cpu.core);
+    let cores = cpus.iter().enumerate().filter(is_first).count();
+    (cores, cores < cpus.len())
 }
 
 /// The payload's trailer, and the records that follow it.

@@ -48,7 +48,12 @@ mod payload;
 pub mod pci;
 #[doc(hidden)]
 pub mod records;
+#[cfg(feature = "seal")]
+#[doc(hidden)]
+pub mod seal;
 mod section;
+#[doc(hidden)]
+pub mod slots;
 mod spec;
 #[doc(hidden)]
 pub mod state;

@@ -38,6 +38,7 @@ pub struct Payload<'a> {
     first_section: usize,
     host: Host,
     needs_iommu: bool,
+    tail_len: u32,
     guests: &'a [GuestRecord],
     trailer: Extent,
     log_table: Extent,
@@ -72,6 +73,7 @@ impl<'a> Payload<'a> {
             first_section,
             host: Host::decode(&header.host)?,
             needs_iommu: trailer.iommu != 0,
+            tail_len: trailer.tail_len.get(),
             guests,
             trailer: Extent::decode(&trailer.section),
             log_table: Extent::decode(&header.log_table),
@@ -141,6 +143,12 @@ impl<'a> Payload<'a> {
     #[doc(hidden)]
     pub fn needs_iommu(&self) -> bool {
         self.needs_iommu
+    }
+
+    /// The bytes of a sealed image that follow the payload, or zero. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn tail_len(&self) -> u64 {
+        self.tail_len.into()
     }
 
     /// The number of guests: at most [`limit::GUESTS`].

@@ -84,6 +84,8 @@ records! {
         pub iommu: u8,
         /// All zeros for none.
         pub section: ExtentRecord,
+        /// The bytes of the image after the payload.
+        pub tail_len: U32,
     }
 
     pub struct UartRecord {

@@ -6,7 +6,7 @@
 
 use core::fmt;
 
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::limit;
@@ -35,12 +35,21 @@ pub struct Trailer {
     pub new_partitions: BoundedVec<NewPartition, NEW_PARTITIONS>,
     /// For each guest, a bit for each guest whose failure keeps it from starting.
     pub requires: [U64; limit::GUESTS],
+    /// For a sealed image on trial: the seconds for which its guests must be ready.
+    pub trial: U32,
+    /// The seconds after which they must be so.
+    pub trial_deadline: U32,
 }
 
 impl Trailer {
     /// Whether the host keeps [state](crate::state).
     pub fn has_state(&self) -> bool {
         self.new_partitions.iter().any(|it| it.place == crate::state::PLACE)
+    }
+
+    /// Whether the host takes updates, for which it has [slots](crate::slots).
+    pub fn has_slots(&self) -> bool {
+        self.new_partitions.iter().any(|it| it.place == crate::slots::PLACE)
     }
 }
 

@@ -83,6 +83,12 @@ impl<F: Read + Write + Seek, S: Read + Write + Seek> Writer<F, S> {
         self.trailer.iommu = is_needed.into();
     }
 
+    /// Sets [`Payload::tail_len`](crate::Payload::tail_len). Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn set_tail_len(&mut self, len: u32) {
+        self.trailer.tail_len = len.into();
+    }
+
     /// Adds a section of `len` bytes from its chunks, in rising order. If an earlier one has the
     /// same content, that one is returned instead.
     pub fn section(

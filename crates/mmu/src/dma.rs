@@ -64,6 +64,12 @@ impl DmaMap {
         Self(memory.regions().iter().copied().collect())
     }
 
+    /// A map of no RAM. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn empty() -> Self {
+        Self(heapless::Vec::new())
+    }
+
     /// The `len` bytes from `at`, if they are all RAM and are physically contiguous.
     #[inline]
     pub fn locate(&self, at: GuestPhysAddr, len: u32) -> Option<DmaRange> {

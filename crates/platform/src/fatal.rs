@@ -3,7 +3,7 @@
 //! Nothing here waits long for a lock, and all of it works at any stage of boot.
 
 use core::fmt;
-use core::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use core::time::Duration;
 
 use hardtack_cpu::{msr, spec::efer};
@@ -28,6 +28,12 @@ static FAILURES: AtomicU8 = AtomicU8::new(0);
 /// The pause before the reboot, if there is to be one.
 static PAUSE: Once<Option<Duration>> = Once::new();
 static HASH: Once<u64> = Once::new();
+static MUST_REBOOT: AtomicBool = AtomicBool::new(false);
+
+/// While this is set, a fatal error reboots the machine even if the appliance says "never".
+pub fn insist_on_reboot(insists: bool) {
+    MUST_REBOOT.store(insists, Ordering::Relaxed);
+}
 
 /// Applies the appliance's `reboot_after_fatal`, if there is an appliance. `stay_on` overrules it.
 pub fn configure_fatal(appliance: Option<&Payload>, stay_on: bool) {
@@ -63,7 +69,9 @@ pub fn fatal(message: fmt::Arguments) -> ! {
     }
     disable_virtualization();
 
-    let Some(pause) = PAUSE.get().copied().unwrap_or(Some(Host::REBOOT_AFTER_FATAL)) else {
+    let default = Some(Host::REBOOT_AFTER_FATAL);
+    let pause = PAUSE.get().copied().unwrap_or(default);
+    let Some(pause) = pause.or(default.filter(|_| MUST_REBOOT.load(Ordering::Relaxed))) else {
         say(format_args!("halted: reset the machine"));
         watchdog::stop();
         halt()

@@ -61,9 +61,10 @@ pub struct Interrupt {
 impl Interrupt {
     /// Allocates a vector, unless they are used up or no MSI can address `cpu`.
     pub fn new(cpu: ApicId) -> Option<Self> {
-        let next = |vector| (vector <= LAST_DEVICE_VECTOR).then_some(u8::wrapping_add(vector, 1));
+        let is_free = |vector| vector <= LAST_DEVICE_VECTOR && cpu.0 < 0xff;
+        let next = |vector| is_free(vector).then_some(u8::wrapping_add(vector, 1));
         let vector = NEXT_VECTOR.try_update(Ordering::Relaxed, Ordering::Relaxed, next).ok()?;
-        (cpu.0 < 0xff).then_some(Self { vector, cpu })
+        Some(Self { vector, cpu })
     }
 
     /// The address and data of the MSI that raises this interrupt (Intel SDM vol. 3, 11.11).

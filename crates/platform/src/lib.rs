@@ -94,7 +94,7 @@ pub mod internal {
     pub use crate::command_line::{has_word, options};
     pub use crate::cpu::{prepare_cpu, read_cr4};
     pub use crate::ecam::ConfigSpace;
-    pub use crate::fatal::configure_fatal;
+    pub use crate::fatal::{configure_fatal, insist_on_reboot};
     pub use crate::guest_vectors::{GUEST_VECTORS, claim_vectors};
     pub use crate::image::{constant, host_range, physical_limit};
     pub use crate::ioapic::mask_all_interrupts;
@@ -110,5 +110,5 @@ pub mod internal {
     pub use crate::screen::Surface;
     pub use crate::trampoline::Trampoline;
     pub use crate::wait::wait;
-    pub use crate::watchdog::parse_wdat;
+    pub use crate::watchdog::{feed as feed_watchdog, parse_wdat};
 }

@@ -191,6 +191,16 @@ impl Machine {
         }
     }
 
+    /// Starts the chipset's watchdog at once, so that a hang in the rest of the boot resets the machine.
+    /// Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn guard_boot(&mut self, timeout: Duration) {
+        self.find_watchdog(timeout);
+        if let Some(watchdog) = self.firmware.watchdog.clone() {
+            watchdog.start();
+        }
+    }
+
     /// Starts that watchdog, and makes a CPU that is silent for `timeout` a fatal error. Some CPU
     /// must run the check at each [`next_lockup_check`](crate::next_lockup_check).
     pub fn start_lockup_detector(&self, timeout: Duration) {

@@ -136,7 +136,8 @@ impl Serial {
     }
 
     /// Waits until the last byte has left.
-    pub(crate) fn drain() {
+    #[doc(hidden)]
+    pub fn drain() {
         poll_briefly(|| read(LINE_STATUS) & ALL_SENT != 0);
     }
 }

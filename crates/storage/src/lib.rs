@@ -41,6 +41,9 @@ pub mod scsi;
 mod sector_size;
 #[doc(hidden)]
 pub mod state;
+#[cfg(feature = "updates")]
+#[doc(hidden)]
+pub mod update;
 #[doc(hidden)]
 pub mod variables;
 

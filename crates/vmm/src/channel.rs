@@ -123,8 +123,10 @@ impl ControlChannel {
         if signal == Signal::Network { network } else { storage }
     }
 
+    /// Whether the guest has been asked to stop. Internal to Hardtack's crates.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn is_shutting_down(&self) -> bool {
+    pub fn is_shutting_down(&self) -> bool {
         self.shutting_down.load(Ordering::Acquire)
     }
 

@@ -93,8 +93,9 @@ impl GuestStats {
         })
     }
 
-    /// How long the current boot has been ready.
-    pub(crate) fn ready_for(&self, now: Instant) -> Duration {
+    /// How long the current boot has been ready. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn ready_for(&self, now: Instant) -> Duration {
         match self.stage() {
             Stage::Running => now.since(Instant::from_nanos(self.ready_since.get())),
             _ => Duration::ZERO,

@@ -5,7 +5,7 @@ use std::fs;
 use hardtack_manifest as manifest;
 
 use super::files::Files;
-use super::{driver_guest, firmware, root};
+use super::{driver_guest, firmware, root, updates};
 use crate::boot::{self, BootState, PowerOnState, Vmlinux};
 use crate::config::pci;
 use crate::content::Content;
@@ -51,6 +51,7 @@ impl Guest {
             .map(|(keys, image)| container::Plan::new(&mut guest, &keys, image, host, files))
             .transpose()?;
         driver_guest::take_products(&mut guest, files)?;
+        updates::take_products(&mut guest);
         let names_disks = guest.disks.is_some();
         if guest.kernel.is_none() {
             files.default_to_products(&mut guest);

@@ -16,7 +16,7 @@ use crate::{Result, container};
 
 /// A guest's parts that `hardtack fetch` gets.
 pub struct Fetched {
-    /// That of its `source`, or a container's, or a driver guest's.
+    /// That of its `source`, or else the stock one of a container, a driver guest or the updater.
     pub recipe: Option<Recipe>,
     pub firmware: Option<Recipe>,
     pub image: Option<hardtack_oci::Image>,
@@ -35,6 +35,8 @@ impl Fetched {
             |recipe: &Option<Recipe>| recipe.as_ref().is_some_and(|it| it.products().is_none());
         if let Some(driver) = &guest.driver {
             return lacks(&self.recipe).then_some(&driver.span);
+        } else if guest.is_updater {
+            return lacks(&self.recipe).then_some(&guest.span);
         }
         match (&guest.container, &guest.source, &guest.firmware) {
             (Some(keys), ..) if lacks(&self.recipe) || self.image.is_none() => {
@@ -70,8 +72,10 @@ pub fn implied_recipes(file: &Path, guests: &[String]) -> Result<Vec<(String, Re
     let Config { host, guests, .. } = Config::read(file, guests)?;
     let (mut opened, mut cache) = Default::default();
     for mut guest in guests {
-        let has_kernel =
-            guest.kernel.is_some() || guest.container.is_some() || guest.driver.is_some();
+        let has_kernel = guest.kernel.is_some()
+            || guest.container.is_some()
+            || guest.driver.is_some()
+            || guest.is_updater;
         if has_kernel || guest.firmware.is_some() {
             continue;
         }
@@ -104,6 +108,8 @@ fn recipe(appliance: &Path, guest: &config::Guest) -> Result<Option<Recipe>> {
     }
     if let Some(driver) = &guest.driver {
         return load(&stock::path(stock::LINUX_DRIVER)?, &driver.span).map(Some);
+    } else if guest.is_updater {
+        return load(&stock::path(stock::UPDATER)?, &guest.span).map(Some);
     }
     let load = |source: &Spanned<_>| load(&open_beside(appliance, source)?.path, &source.span);
     let recipe = guest.source.as_ref().map(load).transpose()?;

@@ -95,6 +95,13 @@ impl HostBuild {
         }
         Ok(features)
     }
+
+    /// The features of a sealed image's host.
+    pub fn update_features(&self) -> Result<Features> {
+        let cause = "an update is kept on a disk, and `drivers` has none for one";
+        Ok(&allowed(&self.drivers, DISK_DRIVERS, cause)?
+            | &["storage", "partitioning", "updates"].into())
+    }
 }
 
 /// The features of one `kind` that are `listed`, or all of them if there is no list. If the list

@@ -2,7 +2,7 @@
 
 use hardtack_manifest::network::BoundedVec;
 use hardtack_manifest::trailer::{NEW_PARTITIONS, NewPartition};
-use hardtack_manifest::{Target, limit, state};
+use hardtack_manifest::{Target, limit};
 use hardtack_types::MIB;
 
 use super::Guest;
@@ -54,11 +54,12 @@ pub fn obstacle(target: Option<&Target>, read_only: bool) -> Option<&'static str
     }
 }
 
-/// Lists them for the host. `all` has the partitions of every guest in the file, chosen or not.
+/// Lists them for the host. `all` has the partitions of every guest in the file, chosen or not, and
+/// `own` the places and sizes of the host's.
 pub fn list(
     guests: &[Guest],
     all: &[String],
-    has_state: bool,
+    own: impl Iterator<Item = ([u8; 2], u64)>,
 ) -> Result<BoundedVec<NewPartition, NEW_PARTITIONS>> {
     let disks = guests.iter().zip(0..).flat_map(|(guest, number)| {
         guest.disks.iter().flatten().zip(0..).map(move |(disk, index)| ([number, index], disk))
@@ -68,9 +69,13 @@ pub fn list(
             |target: &Spanned<Target>| !target.value.is_whole() && target.value.name() == name;
         disks.clone().find(|(_, disk)| disk.target.as_ref().is_some_and(is_it)).map(|(at, _)| at)
     };
-    let (place, size) = (state::PLACE, state::SIZE.into());
-    let own = NewPartition { place, apart_from: place, takes_rest: false, size };
-    let mut listed = Vec::from_iter(has_state.then_some(own));
+    let own = own.map(|(place, size)| NewPartition {
+        place,
+        apart_from: place,
+        takes_rest: false,
+        size: size.into(),
+    });
+    let mut listed = Vec::from_iter(own);
     for (place, Wish { size, apart_from }) in
         disks.clone().filter_map(|(at, it)| Some((at, it.wish.as_ref()?)))
     {

@@ -11,7 +11,7 @@ mod tests {
 
     use super::super::{
         FILE_KEYS, GUEST_KEYS, HOST_KEYS, container, disk, firmware, host_build, machines, network,
-        provision, secrets,
+        provision, secrets, update,
     };
     use super::*;
 
@@ -33,6 +33,7 @@ mod tests {
             (defined("forward"), network::FORWARD_KEYS),
             (defined("server"), network::SERVER_KEYS),
             (defined("secret"), secrets::KEYS),
+            (defined("update"), update::KEYS),
             (defined("machine"), machines::KEYS),
             (defined("machine-guest"), machines::GUEST_KEYS),
             (defined("machine-network"), network::MACHINE_KEYS),

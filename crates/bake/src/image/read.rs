@@ -6,9 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use hardtack_manifest::file::PayloadFile;
+use hardtack_manifest::seal::{self, Seal};
 use hardtack_manifest::{self as manifest, ELSEWHERE, Payload};
 use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 
+use super::sealing;
 use crate::file_kind::FileKind;
 use crate::host::{features, headers};
 use crate::{BootInfo, Error, Needs, Result, boot};
@@ -24,6 +26,7 @@ pub struct ImageFile {
     len: u64,
     host: Vec<u8>,
     payload: PayloadFile,
+    seal: Option<Seal>,
 }
 
 impl ImageFile {
@@ -53,7 +56,14 @@ impl ImageFile {
         let mut host = vec![0; to_usize(offset)];
         file.read_exact_at(&mut host, 0)?;
         headers::with_payload_len(&host, 0).ok_or_else(|| io::Error::other("it has no host"))?;
-        Ok(Self { file, len, host, payload })
+        let seal =
+            (payload.manifest().tail_len() != 0).then(|| check_seal(&file, &host)).transpose()?;
+        Ok(Self { file, len, host, payload, seal })
+    }
+
+    /// Its seal, if it is signed or takes updates.
+    pub fn seal(&self) -> Option<&Seal> {
+        self.seal.as_ref()
     }
 
     /// Its size in bytes.
@@ -113,6 +123,17 @@ impl ImageFile {
             ..recorded.next().unwrap_or_default()
         }))
     }
+}
+
+/// Reads the seal of the image that starts with `host`, and checks every byte against it.
+fn check_seal(file: &File, host: &[u8]) -> io::Result<Seal> {
+    let damaged = || io::Error::other("it is truncated or damaged, as it does not match its seal");
+    let (len, mut last) = (seal::image_len(host).ok_or_else(damaged)?, [0; size_of::<Seal>()]);
+    file.read_exact_at(&mut last, len - size_of::<Seal>() as u64).map_err(|_| damaged())?;
+    let seal = *Seal::ending(&last).filter(|seal| seal.len == len).ok_or_else(damaged)?;
+    let is_sound =
+        sealing::digest(file, &seal)? == seal.digest && seal.is_signed() == seal.is_genuine();
+    is_sound.then_some(seal).ok_or_else(damaged)
 }
 
 /// A built image in memory, every byte of its payload checked.

@@ -16,8 +16,14 @@ pub const CONTAINER: &str = "container.toml";
 pub const FIRMWARE: &str = "firmware.toml";
 /// The guest that drives a NIC for the host.
 pub const LINUX_DRIVER: &str = "linux-driver.toml";
+/// The guest that polls the `url` of `[update]`.
+pub const UPDATER: &str = "updater.toml";
 
-const FILES: [(&str, &str); 8] = [
+const FILES: [(&str, &str); 12] = [
+    (UPDATER, include_str!("../../guests/updater.toml")),
+    ("updater.sh", include_str!("../../guests/updater.sh")),
+    ("updater-init.sh", include_str!("../../guests/updater-init.sh")),
+    ("busybox-dhcp.sh", include_str!("../../guests/busybox-dhcp.sh")),
     (CONTAINER, include_str!("../../guests/container.toml")),
     ("container.sh", include_str!("../../guests/container.sh")),
     (FIRMWARE, include_str!("../../guests/firmware.toml")),

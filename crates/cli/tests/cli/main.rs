@@ -9,3 +9,4 @@ mod new;
 mod pull;
 mod run;
 mod shell;
+mod sign;

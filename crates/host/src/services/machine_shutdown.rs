@@ -1,5 +1,6 @@
 //! Powering off, rebooting or halting the machine, once its guests have stopped.
 
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
 use hardtack_cpu::Platform;
@@ -26,6 +27,10 @@ pub(crate) struct MachineShutdown {
     pub guests: Lock<Guests>,
     /// What a guest or the power button has asked for, in place of `when_all_stopped`.
     pub action: Lock<WhenOff>,
+    /// Asks the supervisor to shut the guests down.
+    pub is_requested: AtomicBool,
+    /// An image is on trial, so only the power button may leave the machine off.
+    pub must_reboot: AtomicBool,
 }
 
 impl MachineShutdown {
@@ -36,6 +41,12 @@ impl MachineShutdown {
         }
         let announce = |action| say(format_args!("all guests have stopped; {action}"));
         let ending = match *self.action.lock() {
+            _ if cfg!(feature = "updates")
+                && self.must_reboot.load(Ordering::Relaxed)
+                && !power.button_was_pressed() =>
+            {
+                WhenAllStopped::Reboot
+            }
             WhenOff::Nothing => default,
             WhenOff::PowerOff => WhenAllStopped::PowerOff,
             WhenOff::Reboot => WhenAllStopped::Reboot,

@@ -76,6 +76,9 @@ pub(crate) fn build(setup: &mut Setup) -> Result<&'static mut [DynService], Buil
     if !cfg!(feature = "secrets") && setup.plan.trailer.has_state() {
         lacks("keeps state", "secrets");
     }
+    if !cfg!(feature = "updates") && setup.plan.payload.tail_len() != 0 {
+        lacks("is signed or takes updates", "updates");
+    }
     let mut services = heapless::Vec::<_, COUNT>::new();
     for start in SERVICES {
         services.extend(start(setup)?);

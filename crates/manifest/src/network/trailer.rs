@@ -38,6 +38,8 @@ pub struct Trailer {
     pub awaits_date: u8,
     /// Nonzero for InfluxDB's line protocol in place of StatsD.
     pub metrics_are_influx: u8,
+    /// One more than the index of the guest that polls for updates, or zero.
+    pub updater: u8,
 }
 
 /// A UDP server that the host sends to. Internal to Hardtack's crates.
@@ -84,6 +86,7 @@ impl Trailer {
         no_ntp: 0,
         awaits_date: 0,
         metrics_are_influx: 0,
+        updater: 0,
     };
 
     /// The index of the guest that drives the NIC of `uplink`, unless the host does.

@@ -48,6 +48,8 @@ pub struct Nat {
     plan: &'static Plan,
     rules: &'static [Rule],
     flows: Flows,
+    /// The guest that polls for updates, whose server may well be local.
+    updater: Option<u8>,
 }
 
 /// Whether guests on `network` may send to `peer`. Private and on-link addresses are closed, except
@@ -112,7 +114,7 @@ impl Nat {
         if rules.iter().any(|rule| rule.is_shared) {
             flows.allocate_connections(arena)?;
         }
-        Ok(Self { plan, rules, flows })
+        Ok(Self { plan, rules, flows, updater: trailer.updater.checked_sub(1) })
     }
 
     pub fn forget(&mut self, guest: u8) {
@@ -203,8 +205,11 @@ impl Nat {
         let answers = |(rule, _): (&Rule, _)| {
             !info.is_syn() && self.flows.is_client(rule.index, client_key(peer, protocol), info)
         };
+        let polls = || {
+            self.updater == Some(guest) && protocol == tcp::PROTOCOL && !peer.ip().is_link_local()
+        };
         if !is_host(*peer.ip())
-            || !(is_allowed(network, lease, peer, protocol) || rule.is_some_and(answers))
+            || !(is_allowed(network, lease, peer, protocol) || rule.is_some_and(answers) || polls())
         {
             return Err(DropReason::Prohibited);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hardtack_manifest::network::{Forward, Mode, Plan};
+use hardtack_manifest::network::{Forward, Mode, Plan, Trailer};
 use smoltcp::wire::{DhcpMessageType as Kind, DhcpPacket, DhcpRepr};
 
 use super::frames::*;
@@ -64,6 +64,19 @@ fn refusal(rig: &mut Rig, packet: &Packet) -> Option<[u8; 2]> {
     let answer = answers.first()?;
     assert_eq!(*answer, packet.error(GATEWAY, answer[34], answer[35]).frame(HOST, mac(0)));
     Some([answer[34], answer[35]])
+}
+
+#[test]
+fn only_the_updater_reaches_a_near_server_unasked() {
+    let answers = [1, 2].map(|updater| {
+        let trailer = Trailer { updater, ..Trailer::ABSENT };
+        let mut rig = Rig::build(plan(Mode::Nat, 2), &trailer, &[None]).warm();
+        [(TCP, LAN), (UDP, LAN), (TCP, [169, 254, 169, 254])].map(|(protocol, server)| {
+            refusal(&mut rig, &Packet::new(protocol, (super::rig::address(0), 999), (server, 80)))
+                .is_none()
+        })
+    });
+    assert_eq!(answers, [[true, false, false], [false; 3]]);
 }
 
 #[test]

@@ -5,5 +5,6 @@ mod script;
 mod wdat;
 
 pub(crate) use chipsets::probe;
-pub(crate) use script::{Watchdog, feed, stop};
+pub use script::feed;
+pub(crate) use script::{Watchdog, stop};
 pub use wdat::parse as parse_wdat;

@@ -75,8 +75,10 @@ impl Watchdog {
         self.fired.filter(|bits| bits.is_set()).inspect(|_| run(&self.clear_fired)).is_some()
     }
 
+    /// Starts it, or gives it this timeout if it runs already.
     pub fn start(self) {
-        run(&RUNNING.call_once(|| self).start);
+        run(&self.start);
+        RUNNING.call_once(|| self);
         feed();
     }
 }
@@ -84,7 +86,7 @@ impl Watchdog {
 static RUNNING: Once<Watchdog> = Once::new();
 
 /// Feeds the watchdog, if one was started.
-pub(crate) fn feed() {
+pub fn feed() {
     run(RUNNING.get().map_or(&[], |watchdog| &watchdog.feed));
 }
 

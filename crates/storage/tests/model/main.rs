@@ -10,4 +10,6 @@ mod scsi;
 mod sector_size;
 mod state;
 mod table;
+mod update;
+mod update_rig;
 mod variables;

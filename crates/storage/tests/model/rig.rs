@@ -195,8 +195,8 @@ impl Format for DummyFormat {
 pub struct Guest {
     pub ram: GuestMemory,
     pub bounce: Dma,
-    requests: Sender,
-    answers: Receiver,
+    pub requests: Sender,
+    pub answers: Receiver,
     submitted: u64,
 }
 
@@ -254,6 +254,17 @@ pub struct Rig {
 impl Rig {
     /// With 8 tags, and an equal part of the disk for each guest.
     pub fn new<const N: usize>(durable: Vec<u8>, budget: usize) -> (Self, [Guest; N]) {
+        let size = SHAPE.size / N.max(1) as u64;
+        Self::with_parts(durable, budget, size, size)
+    }
+
+    /// Each guest's part has `size` bytes, and starts `stride` after the one before.
+    pub fn with_parts<const N: usize>(
+        durable: Vec<u8>,
+        budget: usize,
+        size: u64,
+        stride: u64,
+    ) -> (Self, [Guest; N]) {
         let pool = FramePool::over(vec![0; (N * 5 + 1) << 20].leak());
         let mut arena = Arena::new(&pool);
         let state = State { sector: 512, durable, budget, ..State::default() };
@@ -268,10 +279,10 @@ impl Rig {
             let (ram, bounce) = (ram.unwrap(), Dma::new(&mut arena, IO_CHUNK).unwrap());
             let pipes = arena.zeroed::<Pipes>().unwrap();
             let (requests, answers) = (pipes.requests.split(), pipes.answers.split());
-            let shape = Geometry { size: SHAPE.size / N as u64, ..SHAPE };
+            let shape = Geometry { size, ..SHAPE };
             clients.push(Client {
                 guest,
-                grant: Grant { disk: DISK, start: guest as u64 * shape.size, shape },
+                grant: Grant { disk: DISK, start: guest as u64 * stride, shape },
                 ram: DmaMap::of(&ram),
                 bounce: bounce.range(),
                 limits: LIMITS,

@@ -138,6 +138,8 @@ pub fn plan(
         })
         .collect();
     let mut trailer = Trailer::ABSENT;
+    trailer.updater =
+        chosen.iter().position(|it| it.is_updater).map_or(0, |index| low8(index as u64 + 1));
     forward::bake(&mut plan, &mut trailer, &networks, &members, chosen)?;
     let uplink_of = |&index: &usize| plan.networks[usize::from(number(index))].uplink;
     servers.bake(&Vec::from_iter(to_servers.iter().map(uplink_of)), &mut plan, &mut trailer)?;

@@ -1,11 +1,11 @@
 //! Finding the machine's drives, and what is on them.
 
-use core::fmt::{Display, Write};
+use core::fmt::{Arguments, Display, Write};
 
 use hardtack_cpu::ApicId;
 use hardtack_drivers::{Bus, Error, disk, why_unsupported};
 use hardtack_mmu::{Access, Arena, OutOfMemory};
-use hardtack_platform::internal::say_as;
+use hardtack_platform::internal::{feed_watchdog, say_as};
 use hardtack_platform::pci::Function;
 use hardtack_platform::{Machine, say};
 use hardtack_storage::gpt::Table;
@@ -36,6 +36,12 @@ pub struct WantedDisk {
     pub least: u64,
 }
 
+/// The clock for blocking I/O. Waiting for a disk is no hang, so it feeds a watchdog that guards the boot.
+pub fn boot_time(machine: &Machine) -> Instant {
+    feed_watchdog();
+    machine.clock().now()
+}
+
 /// Takes the machine's disks over, lists them and their partitions, and shuts them down. None is
 /// sent a write or a flush.
 pub fn list_disks(
@@ -43,7 +49,7 @@ pub fn list_disks(
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
 ) -> Result<(), OutOfMemory> {
-    for drive in &mut scan(machine, io, cpu, &mut [])?.0 {
+    for drive in &mut scan(machine, io, cpu, &mut [], say)?.0 {
         let _nothing_to_flush = drive.scheduler.close(&|| machine.clock().now());
     }
     machine.prefer_node(machine.node_of(cpu));
@@ -52,18 +58,19 @@ pub fn list_disks(
 
 /// Takes the drives over, and matches what is on them against `wanted`. Also returns a buffer for
 /// blocking I/O, and whether no controller has failed. The pool is left preferring the low 4 GiB, as
-/// some controllers reach no further.
+/// some controllers reach no further. `list` gets a line for each disk and partition.
 pub fn scan(
     machine: &Machine,
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
     wanted: &mut [WantedDisk],
+    list: fn(Arguments),
 ) -> Result<(Drives, &'static mut [u8; IO_CHUNK], bool), OutOfMemory> {
     machine.pool.prefer(core::iter::once(0..4 * GIB));
     let ((mut drives, sees_all), buffer) =
         (probe(machine, io, cpu)?, Arena::new(&machine.pool).zeroed()?);
     for (number, drive) in drives.iter_mut().enumerate() {
-        read_partitions(number, drive, wanted, &|| machine.clock().now(), buffer);
+        read_partitions(number, drive, wanted, &|| boot_time(machine), buffer, list);
     }
     Ok((drives, buffer, sees_all))
 }
@@ -113,11 +120,15 @@ fn read_partitions(
     wanted: &mut [WantedDisk],
     clock: &dyn Fn() -> Instant,
     buffer: &mut [u8; IO_CHUNK],
+    list: fn(Arguments),
 ) {
     for (disk, serial) in scheduler.facts.disks.clone() {
         let serial = scheduler.long_serial(disk.number).unwrap_or(&serial);
         let Geometry { size, sector, .. } = disk.shape;
-        say(format_args!("{name}: serial \"{serial}\", {} MiB in sectors of {sector}", size / MIB));
+        list(format_args!(
+            "{name}: serial \"{serial}\", {} MiB in sectors of {sector}",
+            size / MIB
+        ));
         let mut is_guest_owned = false;
         for WantedDisk { claim, .. } in wanted.iter_mut() {
             is_guest_owned |= claim.see_disk(number, disk, serial);
@@ -125,7 +136,7 @@ fn read_partitions(
         let table = match Table::read(&mut scheduler.blocking(disk, clock), buffer) {
             Ok(table) => table,
             Err(why) => {
-                say(format_args!("{name}: {why}"));
+                list(format_args!("{name}: {why}"));
                 continue;
             }
         };
@@ -136,7 +147,7 @@ fn read_partitions(
             );
         }
         for partition in table.partitions() {
-            say(format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid));
+            list(format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid));
             for WantedDisk { claim, .. } in wanted.iter_mut() {
                 claim.see_partition(number, disk, &partition, is_guest_owned);
             }

@@ -3,18 +3,23 @@
 use core::sync::atomic::Ordering;
 
 use hardtack_cpu::Platform;
-use hardtack_mmu::{Access, Arena, Dma, DmaMap, DmaRange, Extent, OutOfMemory};
+#[cfg(feature = "updates")]
+use hardtack_manifest::limit;
+use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_platform::{Cpu, DISK_BELL, Machine, say};
-use hardtack_storage::{BOUNCE_SLOTS, Claim, Client, Grant, IO_CHUNK, Limits, Pipes};
-use hardtack_sync::{Doorbell, Receiver, Sender};
+use hardtack_storage::Claim;
+use hardtack_sync::Doorbell;
 use hardtack_types::{Instant, PAGE_SIZE};
-use hardtack_vmm::{BlockChannel, BuildError, Poll, Signal, Waker};
+use hardtack_vmm::{BuildError, Poll, Signal};
 
+use super::channel::HostEnd;
 use super::drives::{self, Drives, WantedDisk};
-use super::grants::{Granted, grant, has_all_disks};
+use super::grants::{grant, has_all_disks};
 use super::monitor::Tenant;
 use super::partitioning::Partitioner;
 use super::state;
+#[cfg(feature = "updates")]
+use super::updates::{self, OpenSlots, Updates};
 use crate::guest::BuiltGuest;
 use crate::services::dma;
 use crate::services::drive_stats::{DriveStats, DriveTable};
@@ -23,33 +28,14 @@ use crate::services::service::{GuestHandle, Service, Setup};
 
 pub(in crate::services) struct BlockService {
     drives: Drives,
-    /// Each becomes a [`Client`] of its drive once its guest has RAM.
+    /// Each becomes a client of its drive once its guest has RAM.
     host_ends: &'static mut [Option<HostEnd>],
     guests: &'static [GuestHandle],
     log: &'static HostLog,
     /// Present if there are metrics. It has a row for each of `drives`.
     table: Option<&'static DriveTable>,
-}
-
-/// The service's end of one block channel.
-struct HostEnd {
-    drive: usize,
-    guest: usize,
-    grant: Grant,
-    limits: Limits,
-    bounce: DmaRange,
-    requests: Receiver,
-    /// Sends completions.
-    answers: Sender,
-}
-
-impl HostEnd {
-    /// What its drive has to reach: the bounce buffer, and the guest's RAM unless all data bounces.
-    fn dma_targets(&self, guests: &[BuiltGuest]) -> impl Iterator<Item = Extent> {
-        let guest = guests.get(self.guest).filter(|_| self.limits.spans != 0);
-        let ram = guest.into_iter().flat_map(|it| it.guest.memory().regions()).map(|it| it.extent);
-        ram.chain([Extent::covering(self.bounce.start().get()..self.bounce.end())])
-    }
+    #[cfg(feature = "updates")]
+    updates: Option<&'static mut Updates>,
 }
 
 impl Service for BlockService {
@@ -64,13 +50,15 @@ impl Service for BlockService {
         let has_state = cfg!(feature = "secrets") && plan.trailer.has_state();
         let wanted =
             wanted.chain(has_state.then_some(()).into_iter().filter_map(|()| state::wanted()));
+        #[cfg(feature = "updates")]
+        let wanted = updates::among(wanted, machine, plan);
         let (count, mut scratch) = (wanted.clone().count(), Arena::new(&machine.pool));
         if count == 0 {
             return Ok(None);
         }
         let wanted = scratch.collect(wanted.take(count))?;
-        let (mut drives, buffer, sees_all) = drives::scan(machine, setup.io, cpu, wanted)?;
-        let clock = &|| machine.clock().now();
+        let (mut drives, buffer, sees_all) = drives::scan(machine, setup.io, cpu, wanted, say)?;
+        let clock = &|| drives::boot_time(machine);
         if cfg!(feature = "partitioning") && !plan.trailer.new_partitions.is_empty() {
             #[cfg(feature = "passthrough")]
             let is_passed = |function| setup.pci.is_for_a_guest(function);
@@ -83,6 +71,8 @@ impl Service for BlockService {
         if has_state {
             setup.state = state::open(wanted, &mut drives, clock, &mut scratch)?;
         }
+        #[cfg(feature = "updates")]
+        let mut slots = OpenSlots::open(setup, wanted, &mut drives, buffer)?;
 
         #[cfg(feature = "passthrough")]
         for found in wanted.iter().filter_map(|disk| disk.claim.found().ok()) {
@@ -99,6 +89,9 @@ impl Service for BlockService {
         let preloads = &mut Arena::new(&machine.pool);
         let granted =
             wanted.filter_map(|disk| grant(disk, &mut drives, plan, clock, buffer, preloads));
+        #[cfg(feature = "updates")]
+        let granted = granted
+            .chain(slots.iter().flat_map(|slots| slots.grants(plan)).take(limit::GUESTS + 1));
         let granted = &*scratch.collect(granted)?;
 
         let ram_end = machine.pool.ranges().map(|range| range.end).max().unwrap_or(0);
@@ -109,35 +102,24 @@ impl Service for BlockService {
             }
             drive.scheduler.limits(clients, ram_end)
         }))?;
-        let host_ends =
-            scratch.try_map(granted, |_, &Granted { guest, index, drive, grant, preload }| {
-                let Some((&limits, spec)) = limits.get(drive).zip(setup.specs.get_mut(guest))
-                else {
-                    return Ok::<_, OutOfMemory>(None);
-                };
-                let pipes = Arena::new(&machine.pool).zeroed::<Pipes>()?;
-                let len = preload.len().max(BOUNCE_SLOTS * IO_CHUNK);
-                let mut buffer = Dma::new(&mut Arena::new(&machine.pool), len)?;
-                buffer.write(0, preload);
-                let (shared, bounce) = (Extent::holding(pipes), buffer.range());
-                setup.io.map(shared, Access::Data)?;
-                spec.shared_pages
-                    .extend([shared, Extent::covering(bounce.start().get()..bounce.end())]);
-                let ((sender, requests), (answers, receiver)) =
-                    (pipes.requests.split(), pipes.answers.split());
-                let (task, shape) = (Waker { bell: &DISK_BELL, cpu }, grant.shape);
-                if let Some(disk) = spec.disks.get_mut(index) {
-                    *disk = Some(BlockChannel {
-                        sender,
-                        receiver,
-                        bounce: buffer,
-                        task,
-                        shape,
-                        limits,
-                    });
+        let host_ends = scratch.try_map(granted, |_, disk| {
+            let Some(&limits) = limits.get(disk.drive) else { return Ok::<_, OutOfMemory>(None) };
+            let (end, channel) = HostEnd::open(setup, disk, limits)?;
+            #[cfg(feature = "updates")]
+            let (end, channel) = match &mut slots {
+                Some(slots) if slots.serves(disk) => {
+                    slots.interpose(&mut setup.io.arena, end, channel)?
                 }
-                Ok(Some(HostEnd { drive, guest, grant, limits, bounce, requests, answers }))
-            })?;
+                _ => (end, Some(channel)),
+            };
+            #[cfg(not(feature = "updates"))]
+            let channel = Some(channel);
+            let spec = setup.specs.get_mut(disk.guest);
+            if let Some(place) = spec.and_then(|spec| spec.disks.get_mut(disk.index)) {
+                *place = channel;
+            }
+            Ok(Some(end))
+        })?;
         machine.prefer_node(machine.node_of(cpu));
         for (number, drive) in drives.iter_mut().enumerate() {
             let own = granted.iter().filter(|disk| disk.drive == number);
@@ -148,7 +130,15 @@ impl Service for BlockService {
             }))?;
         }
         let table = setup.drive_table.filter(|_| cfg!(feature = "metrics"));
-        Ok(Some(Self { drives, host_ends, guests, log, table }))
+        Ok(Some(Self {
+            drives,
+            host_ends,
+            guests,
+            log,
+            table,
+            #[cfg(feature = "updates")]
+            updates: slots.map(|slots| slots.start(setup)).transpose()?,
+        }))
     }
 
     /// Tells each drive where its guests' RAM is, and forgets the drives that no guest uses.
@@ -166,12 +156,7 @@ impl Service for BlockService {
                 dma::allow(machine, drive.function, pages)?;
             }
             let own = host_ends.iter_mut().filter_map(|end| end.take_if(|end| end.drive == number));
-            let clients = own.take(count).filter_map(|end| {
-                let HostEnd { guest, grant, limits, bounce, requests, answers, .. } = end;
-                let ram = DmaMap::of(guests.get(guest)?.guest.memory());
-                Some(Client { guest, grant, ram, bounce, limits, requests, answers })
-            });
-            let clients = arena.collect(clients)?;
+            let clients = arena.collect(own.take(count).map(|end| end.into_client(guests)))?;
             drive.scheduler.admit(arena, clients)?;
             if let Some(table) = self.table.filter(|_| count != 0) {
                 let serial = drive.scheduler.facts.disks.first().map(|(_, serial)| serial.clone());
@@ -208,6 +193,14 @@ impl Service for BlockService {
                 }
             }));
             log_due = log_due.min(drive.monitor.log(&drive.name, drive.scheduler, self.log, now));
+        }
+        #[cfg(feature = "updates")]
+        if let Some(updates) = &mut self.updates {
+            let now = cpu.host_time();
+            let next = updates.poll(cpu, now);
+            // Only work that is ready keeps the drives open.
+            due = if next <= now { now } else { due };
+            log_due = log_due.min(next);
         }
         if due != Instant::NEVER || !self.log.is_closed.load(Ordering::Relaxed) {
             return if due <= cpu.host_time() {

@@ -1,9 +1,10 @@
 //! Connects the supervisor's policy to the guests and to the machine's power button.
 
 use core::fmt;
+use core::sync::atomic::Ordering;
 use core::time::Duration;
 
-use hardtack_manifest::Name;
+use hardtack_manifest::{Name, WhenOff};
 use hardtack_platform::{Cpu, Power};
 use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, ControlChannel, Poll};
@@ -83,6 +84,9 @@ impl Service for SupervisorService {
                 guest.wake(cpu);
             }
         };
+        if cfg!(feature = "updates") && self.shutdown.is_requested.load(Ordering::Relaxed) {
+            self.supervisor.ending = WhenOff::Reboot;
+        }
         let (guests, due) =
             match self.supervisor.poll(now, self.power.button_was_pressed(), &state, &mut act) {
                 Progress::Watching(due) => (Guests::Running, due),
