@@ -28,7 +28,7 @@ type Table = BTreeMap<&'static str, String>;
 #[must_use]
 pub struct Appliance {
     host: Table,
-    /// Those of the networks and the machines, in TOML.
+    /// The other tables, in TOML.
     tables: String,
     guests: Vec<(&'static str, Table)>,
 }
@@ -81,6 +81,12 @@ impl Appliance {
         self
     }
 
+    /// Adds `[update]` with these lines of TOML.
+    pub fn update(mut self, keys: &str) -> Self {
+        writeln!(self.tables, "[update]\n{keys}").unwrap();
+        self
+    }
+
     /// Takes the guest from a recipe, relative to the checkout.
     pub fn recipe(self, recipe: &str) -> Self {
         self.set("source", &format!("'{}'", checkout().join(recipe).display()))
@@ -120,6 +126,12 @@ impl Appliance {
     /// Runs `hardtack build`, and returns the image's path.
     #[track_caller]
     pub fn bake(&self) -> PathBuf {
+        self.bake_with(&[])
+    }
+
+    /// The same, with more `options`.
+    #[track_caller]
+    pub fn bake_with(&self, options: &[&str]) -> PathBuf {
         let mut text = self.tables.clone();
         let guests = self.guests.iter().map(|(name, table)| (format!("guests.{name}"), table));
         for (header, table) in [("host".into(), &self.host)].into_iter().chain(guests) {
@@ -128,7 +140,9 @@ impl Appliance {
         }
         let (file, image) = (folder().join("appliance.toml"), folder().join("appliance.img"));
         fs::write(&file, text).unwrap();
-        hardtack(&["build", file.to_str().unwrap(), "-o", image.to_str().unwrap()]);
+        hardtack(
+            &[&["build", file.to_str().unwrap(), "-o", image.to_str().unwrap()], options].concat(),
+        );
         image
     }
 

@@ -41,6 +41,7 @@ pub struct Machine {
     typed_at: usize,
     commands: usize,
     forbidden: &'static [&'static str],
+    may_reboot: bool,
 }
 
 #[derive(Default)]
@@ -68,6 +69,7 @@ impl Machine {
             typed_at: 0,
             commands: 0,
             forbidden: &[],
+            may_reboot: false,
         }
     }
 
@@ -79,6 +81,13 @@ impl Machine {
     /// Makes any later wait fail at once on a line, finished or not, that has one of `texts`.
     pub fn forbid(&mut self, texts: &'static [&'static str]) {
         self.forbidden = texts;
+    }
+
+    /// Makes it no failure if the machine starts its guests a second time.
+    #[must_use]
+    pub fn rebooting(mut self) -> Self {
+        self.may_reboot = true;
+        self
     }
 
     /// Waits for the host's next line that starts with `start`, and returns it.
@@ -274,7 +283,10 @@ impl Machine {
             let (earlier, line) = (&self.lines()[..number], &self.lines()[number]);
             assert!(!line.contains(FATAL), "unexpected `{line}`");
             let starts = self.guests.iter().any(|guest| *line == guest.event_line("started"));
-            assert!(!(starts && earlier.contains(line)), "the machine reset itself");
+            assert!(
+                self.may_reboot || !(starts && earlier.contains(line)),
+                "the machine reset itself"
+            );
         }
         self.checked_line = self.checked_line.max(end);
     }

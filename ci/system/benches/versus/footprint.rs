@@ -102,13 +102,22 @@ pub fn code(_: Host) -> Vec<Figure> {
     for (base, features) in [
         (
             &["svm"][..],
-            &["vmx", "baked-disks", "firmware", "direct-interrupts", "iommu", "network", "storage"]
-                [..],
+            &[
+                "vmx",
+                "baked-disks",
+                "firmware",
+                "direct-interrupts",
+                "iommu",
+                "machines",
+                "network",
+                "storage",
+            ][..],
         ),
         (&["iommu"], &["passthrough"]),
-        (&["network"], &["intel-nic", "virtio-net"]),
+        (&["network"], &["intel-nic", "virtio-net", "metrics", "ntp", "resolver"]),
         (&["network", "passthrough"], &["linux-driver"]),
-        (&["storage"], &["ahci", "nvme", "virtio-blk", "virtio-scsi"]),
+        (&["storage"], &["ahci", "nvme", "virtio-blk", "virtio-scsi", "partitioning"]),
+        (&["partitioning"], &["secrets", "updates"]),
     ] {
         for &feature in features {
             let without = size(&[base, &["svm"]].concat());

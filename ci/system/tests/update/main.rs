@@ -1,0 +1,7 @@
+//! Signed updates, their trials and rollback.
+
+mod loaders;
+mod poller;
+mod power_cuts;
+mod support;
+mod trials;
