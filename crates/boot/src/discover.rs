@@ -69,7 +69,8 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     #[cfg(feature = "updates")]
     if manifest.is_some_and(|payload| payload.tail_len() != 0) {
         crate::chainload::keep(&params, &command_line, &memory, &pool);
-        insist_on_reboot(has_word(&command_line, crate::chainload::FROM_SLOT[1]));
+        let is_on_trial = has_word(&command_line, crate::chainload::FROM_SLOT[1]);
+        insist_on_reboot(is_on_trial && !has_word(&command_line, "stay-on"));
     }
     let uarts = [manifest.and_then(|m| m.host().console), acpi.as_ref().and_then(Acpi::console)];
     let map_device = |pages| boot_map.map_early(pages, Access::Device).is_some();

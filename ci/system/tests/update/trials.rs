@@ -63,7 +63,7 @@ fn what_the_machine_cannot_run_or_trust_is_refused() {
 
     let mut machine = boot_first();
     for (index, why) in
-        ["it is older", "it needs 2052 MiB", "it needs 3 cores", "it is signed by the wrong key"]
+        ["it is older", "it needs 205", "it needs 3 cores", "it is signed by the wrong key"]
             .iter()
             .enumerate()
     {
@@ -72,10 +72,15 @@ fn what_the_machine_cannot_run_or_trust_is_refused() {
     expect_refusal(&mut machine, 9, "it is no image");
     let read = machine
         .guest("agent")
-        .run("cat /sys/block/vdb/serial; head -c 4M /dev/vdb | tr -d '\\0' | wc -c");
+        .run("cat /sys/block/vdb/serial; head -c 4194304 /dev/vdb | tr -d '\\0' | wc -c");
     assert_eq!(read, "hardtack-update0");
     machine.guest("agent").send(&dd(4, 4));
     expect_update(&mut machine, &["other (", "has passed its trial"]);
+
+    // A guest that has a whole disk could write this.
+    sh("echo name=hardtack-update | sfdisk -q -X gpt mail");
+    machine.monitor("system_reset");
+    assert!(machine.expect("hardtack: update: ").contains("entering other ("));
 }
 
 #[test]

@@ -59,6 +59,7 @@ impl Inventory {
         })
     }
 
+    #[cfg(any(feature = "network", feature = "storage"))]
     fn index_of(&self, address: Selector) -> usize {
         self.candidates.iter().position(|it| it.address == address).unwrap_or(usize::MAX)
     }
@@ -115,13 +116,7 @@ impl Inventory {
         self.resolve(self.items.iter().position(|item| item.guest == guest)?).ok()
     }
 
-    /// Whether any item could mean `function`, even one that is ambiguous or will be refused.
-    #[cfg(feature = "storage")]
-    pub fn is_for_a_guest(&self, function: Function) -> bool {
-        let names = [address_of(function), Selector::of_words(SelectorKind::Id, function.id())];
-        self.items.iter().any(|item| names.contains(&item.selector))
-    }
-
+    #[cfg(feature = "network")]
     fn guest_of(&self, function: usize) -> Option<u8> {
         let mut items = self.items.iter().enumerate();
         items

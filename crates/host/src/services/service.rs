@@ -48,7 +48,10 @@ pub(crate) struct Setup<'a, 'pool> {
     pub io: &'a mut AddressSpaceBuilder<'pool>,
     pub cpu: ApicId,
     /// The guests, for adding devices to.
-    #[cfg_attr(not(any(feature = "network", feature = "storage")), expect(dead_code))]
+    #[cfg_attr(
+        not(any(feature = "network", feature = "passthrough", feature = "storage")),
+        expect(dead_code)
+    )]
     pub specs: &'a mut [GuestSpec],
     /// The guests, for a service to keep.
     pub guests: &'static [GuestHandle],

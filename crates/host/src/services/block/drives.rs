@@ -4,13 +4,15 @@ use core::fmt::{Arguments, Display, Write};
 
 use hardtack_cpu::ApicId;
 use hardtack_drivers::{Bus, Error, disk, why_unsupported};
+use hardtack_manifest::trailer::{PciItem, Selector, SelectorKind};
+use hardtack_manifest::{Guest, limit};
 use hardtack_mmu::{Access, Arena, OutOfMemory};
 use hardtack_platform::internal::{feed_watchdog, say_as};
 use hardtack_platform::pci::Function;
 use hardtack_platform::{Machine, say};
 use hardtack_storage::gpt::Table;
 use hardtack_storage::{Claim, DriveScheduler, Geometry, IO_CHUNK};
-use hardtack_types::{GIB, Instant, MIB, Severity};
+use hardtack_types::{GIB, Instant, MIB, PAGE_SIZE, Severity};
 
 use super::monitor::Monitor;
 use crate::address_space::AddressSpaceBuilder;
@@ -36,6 +38,22 @@ pub struct WantedDisk {
     pub least: u64,
 }
 
+/// Whether any of the guests' `pci` could mean `function`, even one that is ambiguous or will be refused.
+pub fn may_be_passed(function: Function, pci: &[PciItem]) -> bool {
+    let address = (SelectorKind::Address, (function.segment, function.number));
+    let names = [address, (SelectorKind::Id, function.id())]
+        .map(|(kind, words)| Selector::of_words(kind, words));
+    pci.iter().any(|item| names.contains(&item.selector))
+}
+
+/// The claims of a guest's disks.
+pub fn wanted_by(guest: usize, config: &Guest) -> impl Iterator<Item = WantedDisk> + Clone {
+    config.disks.iter().enumerate().filter_map(move |(index, disk)| {
+        let claim = Claim::new(disk.target?, disk.read_only);
+        Some(WantedDisk { guest, index, claim, least: disk.len.saturating_add(PAGE_SIZE) })
+    })
+}
+
 /// The clock for blocking I/O. Waiting for a disk is no hang, so it feeds a watchdog that guards the boot.
 pub fn boot_time(machine: &Machine) -> Instant {
     feed_watchdog();
@@ -49,7 +67,7 @@ pub fn list_disks(
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
 ) -> Result<(), OutOfMemory> {
-    for drive in &mut scan(machine, io, cpu, &mut [], say)?.0 {
+    for drive in &mut scan(machine, io, cpu, &mut [], &[], say)?.0 {
         let _nothing_to_flush = drive.scheduler.close(&|| machine.clock().now());
     }
     machine.prefer_node(machine.node_of(cpu));
@@ -64,13 +82,15 @@ pub fn scan(
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
     wanted: &mut [WantedDisk],
+    pci: &[PciItem],
     list: fn(Arguments),
 ) -> Result<(Drives, &'static mut [u8; IO_CHUNK], bool), OutOfMemory> {
     machine.pool.prefer(core::iter::once(0..4 * GIB));
     let ((mut drives, sees_all), buffer) =
         (probe(machine, io, cpu)?, Arena::new(&machine.pool).zeroed()?);
     for (number, drive) in drives.iter_mut().enumerate() {
-        read_partitions(number, drive, wanted, &|| boot_time(machine), buffer, list);
+        let is_passed = may_be_passed(drive.function, pci);
+        read_partitions(number, drive, is_passed, wanted, &|| boot_time(machine), buffer, list);
     }
     Ok((drives, buffer, sees_all))
 }
@@ -117,6 +137,7 @@ fn probe(
 fn read_partitions(
     number: usize,
     Drive { name, scheduler, .. }: &mut Drive,
+    is_passed: bool,
     wanted: &mut [WantedDisk],
     clock: &dyn Fn() -> Instant,
     buffer: &mut [u8; IO_CHUNK],
@@ -148,8 +169,10 @@ fn read_partitions(
         }
         for partition in table.partitions() {
             list(format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid));
-            for WantedDisk { claim, .. } in wanted.iter_mut() {
-                claim.see_partition(number, disk, &partition, is_guest_owned);
+            // The host's own partitions decide what runs, so they are never ones that a guest wrote.
+            let may_match = |it: &&mut WantedDisk| !is_guest_owned || it.guest < limit::GUESTS;
+            for WantedDisk { claim, .. } in wanted.iter_mut().filter(may_match) {
+                claim.see_partition(number, disk, &partition, is_guest_owned || is_passed);
             }
         }
     }

@@ -7,13 +7,12 @@ use hardtack_cpu::Platform;
 use hardtack_manifest::limit;
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_platform::{Cpu, DISK_BELL, Machine, say};
-use hardtack_storage::Claim;
 use hardtack_sync::Doorbell;
-use hardtack_types::{Instant, PAGE_SIZE};
+use hardtack_types::Instant;
 use hardtack_vmm::{BuildError, Poll, Signal};
 
 use super::channel::HostEnd;
-use super::drives::{self, Drives, WantedDisk};
+use super::drives::{self, Drives};
 use super::grants::{grant, has_all_disks};
 use super::monitor::Tenant;
 use super::partitioning::Partitioner;
@@ -41,12 +40,8 @@ pub(in crate::services) struct BlockService {
 impl Service for BlockService {
     fn new(setup: &mut Setup) -> Result<Option<Self>, BuildError> {
         let Setup { machine, plan, cpu, guests, log, .. } = *setup;
-        let wanted = plan.guests.iter().enumerate().flat_map(|(guest, config)| {
-            config.disks.iter().enumerate().filter_map(move |(index, disk)| {
-                let claim = Claim::new(disk.target?, disk.read_only);
-                Some(WantedDisk { guest, index, claim, least: disk.len.saturating_add(PAGE_SIZE) })
-            })
-        });
+        let wanted =
+            plan.guests.iter().enumerate().flat_map(|(n, guest)| drives::wanted_by(n, guest));
         let has_state = cfg!(feature = "secrets") && plan.trailer.has_state();
         let wanted =
             wanted.chain(has_state.then_some(()).into_iter().filter_map(|()| state::wanted()));
@@ -57,13 +52,11 @@ impl Service for BlockService {
             return Ok(None);
         }
         let wanted = scratch.collect(wanted.take(count))?;
-        let (mut drives, buffer, sees_all) = drives::scan(machine, setup.io, cpu, wanted, say)?;
+        let (mut drives, buffer, sees_all) =
+            drives::scan(machine, setup.io, cpu, wanted, &plan.trailer.pci, say)?;
         let clock = &|| drives::boot_time(machine);
         if cfg!(feature = "partitioning") && !plan.trailer.new_partitions.is_empty() {
-            #[cfg(feature = "passthrough")]
-            let is_passed = |function| setup.pci.is_for_a_guest(function);
-            #[cfg(not(feature = "passthrough"))]
-            let is_passed = |_| false;
+            let is_passed = |function| drives::may_be_passed(function, &plan.trailer.pci);
             let (partitions, scratch) = (&plan.trailer.new_partitions, scratch.zeroed()?);
             Partitioner { drives: &mut drives, wanted, partitions, clock, scratch }
                 .run(sees_all, &is_passed);

@@ -62,7 +62,7 @@ pub fn choose_image(machine: &mut Machine, payload: &Payload) {
     if is_on_trial && seal.watchdog != 0 && !machine.has_option("no-watchdog") {
         machine.guard_boot(Duration::from_secs(seal.watchdog.get().into()).max(LEAST_TIMEOUT));
     }
-    insist_on_reboot(is_on_trial);
+    insist_on_reboot(is_on_trial && !machine.has_option("stay-on"));
     if let Some(image) = image {
         say(format_args!("update: entering {seal}"));
         let Err(_) = chainload::enter(machine, &image, is_on_trial);
@@ -78,15 +78,20 @@ fn consult_slots(
     payload: &Payload,
     own: &Seal,
 ) -> Result<Option<Choice>, BuildError> {
-    let has_slots = read_trailer(payload, &machine.pool)?.0.has_slots();
-    let Some(mut wanted) = wanted().filter(|_| has_slots) else { return Ok(None) };
-    let (io, copies) =
-        (&mut AddressSpaceBuilder::new(machine)?, Arena::new(&machine.pool).zeroed()?);
-    let (mut drives, ..) =
-        drives::scan(machine, io, NO_CPU, core::slice::from_mut(&mut wanted), |_| ())?;
+    let (trailer, arena) =
+        (read_trailer(payload, &machine.pool)?.0, &mut Arena::new(&machine.pool));
+    let Some(own_claim) = wanted().filter(|_| trailer.has_slots()) else { return Ok(None) };
+    // The guests' claims show which disks they can write.
+    let guests = &*arena.collect(payload.guests().take(payload.guest_count()))?;
+    let others =
+        guests.iter().enumerate().flat_map(|(index, guest)| drives::wanted_by(index, guest));
+    let count = others.clone().count();
+    let claims = arena.collect([own_claim].into_iter().chain(others.take(count)))?;
+    let (io, copies) = (&mut AddressSpaceBuilder::new(machine)?, arena.zeroed()?);
+    let (mut drives, ..) = drives::scan(machine, io, NO_CPU, claims, &trailer.pci, |_| ())?;
     machine.pool.prefer(core::iter::empty());
     let clock = &|| boot_time(machine);
-    let choice = wanted.claim.found().ok().and_then(|found| {
+    let choice = claims.first().and_then(|it| it.claim.found().ok()).and_then(|found| {
         let disk = &mut drives.get_mut(found.drive)?.scheduler.blocking(found.disk, clock);
         let mut slots = Slots::open(disk, found.bytes, copies).ok()?;
         let report = &mut |seal: &Seal, why| {
