@@ -155,7 +155,9 @@ fn so_do_a_refusal_before_any_service_and_a_cpu_that_fails() {
 
     let qemu = reporting("'16M'").set_host("watchdog", "'off'").qemu();
     let mut machine = site::plug(qemu, MAC, "").boot();
-    machine.expect("[db] spinning");
+    // One that interrupts the network service is kept for the next boot.
+    expect("syslog", &["db: spinning", "the date is set"]);
+    machine.watch_cpus("the services to sleep", |halted| halted[0]);
     machine.monitor("mce 0 2 0xbd00000000000001 0x5 0x1234000 0");
     expect("syslog", &["daemon.crit hardtack: fatal: machine check on APIC ID 0"]);
 }
@@ -168,6 +170,7 @@ fn a_fatal_error_that_cannot_be_sent_is_sent_by_the_next_boot() {
     machine.expect("[db] spinning");
     machine.monitor("set_link nic off");
     machine.monitor("mce 0 2 0xbd00000000000001 0x5 0x1234000 0");
+    machine.expect("hardtack: fatal: machine check");
     machine.expect("hardtack: rebooting in 1 s");
     machine.monitor("set_link nic on");
     expect("syslog", &["daemon.crit hardtack: the last boot ended in: machine check on APIC ID 0"]);
