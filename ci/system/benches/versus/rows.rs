@@ -131,15 +131,22 @@ const CODE: &[Row] = &[
     row("`direct-interrupts` adds to `svm`", "KiB", &[]),
     row("`iommu` adds to `svm`", "KiB", &[]),
     row("`passthrough` adds to `iommu`", "KiB", &[]),
+    row("`machines` adds to `svm`", "KiB", &[]),
     row("`network` adds to `svm`", "KiB", &[]),
     row("`intel-nic` adds to `network`", "KiB", &[]),
     row("`virtio-net` adds to `network`", "KiB", &[]),
+    row("`metrics` adds to `network`", "KiB", &[]),
+    row("`ntp` adds to `network`", "KiB", &[]),
+    row("`resolver` adds to `network`", "KiB", &[]),
     row("`linux-driver` adds to `network` and `passthrough`", "KiB", &[]),
     row("`storage` adds to `svm`", "KiB", &[]),
     row("`ahci` adds to `storage`", "KiB", &[]),
     row("`nvme` adds to `storage`", "KiB", &[]),
     row("`virtio-blk` adds to `storage`", "KiB", &[]),
     row("`virtio-scsi` adds to `storage`", "KiB", &[]),
+    row("`partitioning` adds to `storage`", "KiB", &[]),
+    row("`secrets` adds to `partitioning`", "KiB", &[]),
+    row("`updates` adds to `partitioning`", "KiB", &[]),
 ];
 
 pub const GROUPS: [Group; 5] = [
