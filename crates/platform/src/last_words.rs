@@ -1,6 +1,7 @@
-//! Getting a fatal error off the machine: by the network at once, or else by the next boot.
+//! Getting a fatal error off the machine: by the network at once, and again by the next boot.
 //!
-//! What is not sent is kept in a page of RAM, which outlasts a warm reset on most machines.
+//! Nothing tells whether it has arrived, so it is always kept: in a page of RAM, which outlasts a warm
+//! reset on most machines.
 
 use core::fmt::{self, Write};
 use core::ops::Range;
@@ -24,9 +25,9 @@ type Text = heapless::String<512>;
 
 /// Sends a fatal error.
 pub trait Messenger: Sync {
-    /// Takes the network for good, unless it stays in use. Then calls `stop_cpus`, and returns whether
-    /// `text` has left. Reading the `clock` keeps the machine from being reset.
-    fn deliver(&self, text: &str, stop_cpus: &dyn Fn(), clock: &dyn Fn() -> Instant) -> bool;
+    /// Takes the network for good, unless it stays in use. Then calls `stop_cpus`, and sends
+    /// `text`. Reading the `clock` keeps the machine from being reset.
+    fn deliver(&self, text: &str, stop_cpus: &dyn Fn(), clock: &dyn Fn() -> Instant);
 }
 
 #[derive(FromBytes, IntoBytes, KnownLayout)]
@@ -43,7 +44,7 @@ struct Means {
     root: u64,
     stack: Lock<Stack>,
     kept: Lock<Option<&'static mut Kept>>,
-    /// What the last boot could not send.
+    /// What the last boot ended in.
     inherited: Text,
 }
 
@@ -68,7 +69,7 @@ pub fn keep_last_words(pool: &FramePool) -> Result<(), OutOfMemory> {
     Ok(())
 }
 
-/// Has `messenger` send any fatal error. Returns the one that the last boot could not send.
+/// Has `messenger` send any fatal error. Returns the one that the last boot ended in.
 pub fn set_messenger(messenger: &'static dyn Messenger) -> Option<&'static str> {
     MESSENGER.call_once(|| messenger);
     let means = MEANS.get()?;
@@ -81,7 +82,7 @@ pub fn lacks_messenger() -> bool {
     MEANS.is_completed() && !MESSENGER.is_completed()
 }
 
-/// Calls `report`, which stops the other CPUs and prints `message`. Then sends that, or keeps it.
+/// Calls `report`, which stops the other CPUs and prints `message`. Then keeps and sends that.
 pub(crate) fn deliver(message: fmt::Arguments, report: &dyn Fn()) {
     let Some((means, mut stack)) = MEANS.get().and_then(|it| Some((it, it.stack.try_lock()?)))
     else {
@@ -93,9 +94,8 @@ pub(crate) fn deliver(message: fmt::Arguments, report: &dyn Fn()) {
         let mut text = Text::new();
         let _fits = write!(text, "{message}");
         let mut kept = means.kept.try_lock();
-        let mut kept = kept.as_mut().and_then(|kept| kept.as_mut());
         // It is kept first, as the sending may be the machine's last act.
-        if let Some(kept) = &mut kept {
+        if let Some(kept) = kept.as_mut().and_then(|kept| kept.as_mut()) {
             kept.zero();
             let _fits = text.as_bytes().write_to_prefix(&mut kept.text);
             (kept.magic, kept.checksum) = (MAGIC, checksum(&kept.text));
@@ -106,10 +106,7 @@ pub(crate) fn deliver(message: fmt::Arguments, report: &dyn Fn()) {
         };
         match MESSENGER.get() {
             None => report(),
-            Some(messenger) if messenger.deliver(&text, report, &clock) => {
-                _ = kept.map(|it| it.zero())
-            }
-            Some(_) => {}
+            Some(messenger) => messenger.deliver(&text, report, &clock),
         }
         // SAFETY: it only writes the caches back, which a reset need not do.
         unsafe { core::arch::asm!("wbinvd", options(nostack, preserves_flags)) };

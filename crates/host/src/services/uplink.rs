@@ -136,14 +136,14 @@ impl Network {
 }
 
 impl Messenger for SharedNetwork {
-    fn deliver(&self, text: &str, stop_cpus: &dyn Fn(), clock: &dyn Fn() -> Instant) -> bool {
+    fn deliver(&self, text: &str, stop_cpus: &dyn Fn(), clock: &dyn Fn() -> Instant) {
         let until = |end: Instant| core::iter::repeat_with(clock).take_while(move |&now| now < end);
         let network = until(clock().after(GRACE)).find_map(|_| self.0.try_lock());
         stop_cpus();
-        let Some(mut network) = network else { return false };
+        let Some(mut network) = network else { return };
         // The console may have stopped in the middle of a line.
         let line = ["\n", Severity::Critical.mark(), "fatal: ", text, "\n"];
-        let is_queued =
+        let _has_room =
             network.lines.is_some_and(|it| line.iter().all(|part| it.push(part.as_bytes())));
         network.give_up = Instant::NEVER;
         while let now = clock()
@@ -152,11 +152,10 @@ impl Messenger for SharedNetwork {
             network.poll(now, &mut |_, _| ());
         }
         until(clock().after(GRACE)).for_each(|now| _ = network.poll(now, &mut |_, _| ()));
-        is_queued && network.fabric.is_drained()
     }
 }
 
-/// If the appliance has a syslog server, has a fatal error that cannot be sent kept for the next boot.
+/// If the appliance has a syslog server, has a fatal error kept for the next boot.
 pub(crate) fn keep_last_words(machine: &Machine, payload: &Payload) -> Result<(), BuildError> {
     if read_plan(payload, &mut Arena::new(&machine.pool))?.is_some_and(|(plan, _)| has_syslog(plan))
     {
