@@ -125,10 +125,12 @@ fn verifies_without_exits(iommu: &str) {
     machine.expect("hardtack: nas: interrupts are direct");
     for _boot in 0..2 {
         machine.guest("nas").run("until ls /dev/nvme0n1; do sleep 1; done");
-        let before = machine.exits("nas");
+        // The echo of each key can cost a halt its exit, so the command that counts is short.
         machine
             .guest("nas")
-            .run(&format!("for cpu in 0 1; do {FIO} --cpus_allowed=$cpu || exit; done"));
+            .run(&format!("echo 'for cpu in 0 1; do {FIO} --cpus_allowed=$cpu || exit; done' >f"));
+        let before = machine.exits("nas");
+        machine.guest("nas").run("sh f");
         let after = machine.exits("nas");
         // There were 2048 requests, one at a time.
         for kind in ["interrupt", "halt", "mmio"] {

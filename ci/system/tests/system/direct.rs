@@ -15,8 +15,10 @@ fn exits_for(machine: &mut Machine, command: &str) -> u64 {
         let exits = machine.exits("rt");
         ["interrupt", "timer", "halt", "wrmsr"].map(|kind| exits.get(kind).unwrap_or(&0).to_owned())
     };
+    // The echo of each key can cost a halt its exit, so the command that counts is short.
+    machine.guest("rt").run(&format!("echo '{command}' >f"));
     let before = others(machine);
-    machine.guest("rt").run(command);
+    machine.guest("rt").run("sh f");
     others(machine).iter().zip(before).map(|(after, before)| after - before).sum()
 }
 
