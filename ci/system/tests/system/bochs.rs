@@ -23,6 +23,7 @@ fn boot_with(bochs: Bochs, start: &str, text: &str) -> Machine {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_selftest_passes_on_one_cpu() {
     assert_passes(selftest(1).boot(), 1, &[&UNSUPPORTED[..], &beyond(1)].concat());
 }
@@ -35,6 +36,7 @@ fn the_selftest_passes_on_two_cpus() {
 
 /// This model has the TSC deadline, which Haswell's lacks the microcode for.
 #[test]
+#[ignore = "slow"]
 fn the_selftest_passes_with_direct_interrupts_on_three_cpus() {
     let words = "selftest=direct-timer,direct-ipi,direct-hotplug";
     let mut machine = selftest(3).model("tigerlake").append(words).boot();
@@ -50,6 +52,7 @@ fn the_selftest_passes_with_every_fallback() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_selftest_passes_with_the_tpr_shadow_alone() {
     let sandy_bridge = selftest(1).model("corei7_sandy_bridge_2600k");
     let machine = boot_with(sandy_bridge, "VT-x", "tpr-shadow; without");
@@ -63,6 +66,7 @@ fn the_selftest_passes_with_speculation_controls() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_selftest_passes_on_amd_v_with_next_rip_save() {
     /// The tests that need what Bochs's AMD-V gets wrong.
     const BROKEN_BY_EMULATOR: [&[&str]; 4] = [

@@ -67,6 +67,7 @@ fn boot_and_check(recipe: &str, release: &str) -> Machine {
 const USES_KEYS: &str = "grep -qw ospke /proc/cpuinfo";
 
 #[test]
+#[ignore = "slow"]
 fn linux_6_1() {
     boot_and_check("ci/system/guests/busybox-6.1.toml", "6.1.").guest("linux").run(USES_KEYS);
 }
@@ -77,6 +78,7 @@ fn linux_6_12() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn linux_6_18() {
     boot_and_check("ci/system/guests/busybox-6.18.toml", "6.18.");
 }

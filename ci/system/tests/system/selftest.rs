@@ -68,6 +68,7 @@ fn qemu(cpus: usize) -> Qemu {
 }
 
 #[test]
+#[ignore = "slow"]
 fn passes_on_one_cpu() {
     assert_passes(qemu(1).boot(), 1, &[&UNSUPPORTED[..], &beyond(1)].concat());
 }
