@@ -121,14 +121,21 @@ pub fn level() {
 
 /// The 8254 and the 8259 end a halt, as firmware needs them to.
 pub fn firmware() {
+    const TICKS: u32 = 10;
     interrupts::pic();
     let cpu = Cpu::this();
-    cpu.hook(interrupts::PIC_BASE, |_| ops::outb(pic::COMMAND, pic::EOI));
+    // Below another hypervisor a tick can take longer than its period, and leave no time for the rest.
+    cpu.hook(interrupts::PIC_BASE, |_| {
+        if Cpu::this().count(interrupts::PIC_BASE) >= TICKS {
+            ops::outb(pic::DATA, !0);
+        }
+        ops::outb(pic::COMMAND, pic::EOI);
+    });
     ops::outb(pic::COMMAND, pic::EOI);
     ops::outb(pic::DATA, !1);
     ops::outb(pit::MODE, pit::PERIODIC_0);
     pit::MILLISECOND.to_le_bytes().into_iter().for_each(|byte| ops::outb(pit::CHANNEL_0, byte));
-    while cpu.count(interrupts::PIC_BASE) < 10 {
+    while cpu.count(interrupts::PIC_BASE) < TICKS {
         ops::sleep();
     }
 }
