@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU64};
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::to_usize;
 use zerocopy::FromZeros;
 
@@ -63,6 +64,22 @@ impl<const N: usize> Ring<N> {
     /// Whether no byte is queued.
     pub fn is_empty(&self) -> bool {
         self.popped.0.load(Acquire) == self.pushed()
+    }
+}
+
+/// Saving empties the ring, and restoring adds to it. Nothing else may use it meanwhile.
+impl<const N: usize> Snapshot for &Ring<N> {
+    fn visit(&mut self, archive: &mut Archive) {
+        let queued = self.pushed().wrapping_sub(self.popped.0.load(Relaxed));
+        for _ in 0..archive.pass(queued) {
+            let fits = match archive.is_restoring() {
+                true => self.push(&[archive.pass(0)]),
+                false => self.pop().map(|byte| archive.pass(byte)).is_some(),
+            };
+            if !archive.require(fits) {
+                break;
+            }
+        }
     }
 }
 

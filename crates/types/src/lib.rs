@@ -21,6 +21,8 @@ mod memory;
 pub mod pci;
 mod random;
 mod severity;
+#[doc(hidden)]
+pub mod snapshot;
 mod time;
 mod width;
 

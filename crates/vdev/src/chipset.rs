@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 use hardtack_manifest::layout::{irq, slot};
+use hardtack_types::snapshot;
 use hardtack_types::{Instant, Vector, Width, low8};
 
 use crate::i8042::I8042;
@@ -39,6 +40,20 @@ pub struct Chipset {
     /// The same for the timers that are not masked.
     deadline: Instant,
 }
+
+snapshot!(Chipset {
+    ioapic,
+    pic,
+    pic_output,
+    pit,
+    rtc,
+    pm,
+    power,
+    i8042,
+    asserted_slots,
+    next_event,
+    deadline
+});
 
 impl Chipset {
     /// The chipset at power-on, when the date is `unix_seconds`.

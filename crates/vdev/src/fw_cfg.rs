@@ -7,6 +7,7 @@
 //! Internal to Hardtack's crates.
 
 use hardtack_manifest::layout::rom;
+use hardtack_types::snapshot;
 use hardtack_types::{
     GuestPhysAddr, GuestRam, NotRam, Width, high32, join32, low16, low32, to_usize,
 };
@@ -52,6 +53,8 @@ pub struct FwCfg {
     left: u32,
     dma_high: u32,
 }
+
+snapshot!(FwCfg { next, left, dma_high });
 
 impl FwCfg {
     /// Reads at `offset` from its first port.

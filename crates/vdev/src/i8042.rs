@@ -4,6 +4,8 @@
 //! loader for the output buffer to drain, and GNU Mach for it to fill. So the buffer is empty but
 //! for an occasional read. The data port is absent, and its 0xff fails every probe.
 
+use hardtack_types::snapshot;
+
 mod spec {
     pub const OUTPUT_FULL: u8 = 1 << 0;
     /// The input buffer is empty, and the rest is ones. OVMF takes the parity and timeout errors
@@ -17,6 +19,8 @@ pub(crate) struct I8042 {
     /// Each wrap fills the output buffer. FreeBSD wants 50 empty reads in a row.
     reads: u8,
 }
+
+snapshot!(I8042 { reads });
 
 impl I8042 {
     pub fn read_status(&mut self) -> u8 {

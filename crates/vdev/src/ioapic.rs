@@ -3,6 +3,7 @@
 //! A pin's level means "asserted": the polarity bit is kept but has no effect.
 
 use hardtack_manifest::layout::irq::PINS;
+use hardtack_types::snapshot;
 use hardtack_types::{Vector, Width, high32, join32, low8, low32};
 
 use crate::message::spec::{LEVEL, LOGICAL};
@@ -35,11 +36,15 @@ pub struct IoApic {
     pins: [Pin; PINS as usize],
 }
 
+snapshot!(IoApic { id, selected, pins });
+
 #[derive(Clone, Copy, Debug)]
 struct Pin {
     entry: u64,
     asserted: bool,
 }
+
+snapshot!(Pin { entry, asserted });
 
 impl Default for Pin {
     fn default() -> Self {

@@ -5,6 +5,7 @@
 //! pulse its line and there are no spurious interrupts.
 
 use hardtack_types::Vector;
+use hardtack_types::snapshot;
 
 pub(crate) mod spec {
     pub const MASTER_COMMAND: u16 = 0x20;
@@ -50,6 +51,8 @@ pub struct Pic {
     master: Chip,
     slave: Chip,
 }
+
+snapshot!(Pic { master, slave });
 
 impl Default for Pic {
     /// As a BIOS leaves them, with every line masked.
@@ -188,6 +191,26 @@ struct Chip {
     reads_isr: bool,
     polled: bool,
 }
+
+snapshot!(Chip {
+    levels,
+    edges,
+    isr,
+    imr,
+    elcr,
+    cascade,
+    base,
+    first,
+    expects_icw2,
+    expects_icw3,
+    expects_icw4,
+    auto_eoi,
+    auto_rotate,
+    fully_nested,
+    special_mask,
+    reads_isr,
+    polled
+});
 
 impl Chip {
     fn set_input(&mut self, input: u8, high: bool) {

@@ -1,6 +1,7 @@
 //! ACPI's fixed hardware: the PM1 registers and the 32-bit PM timer (ACPI 6.5, 4.8.3).
 
 use hardtack_manifest::layout::{SLEEP_TYPE_OFF, port};
+use hardtack_types::snapshot;
 use hardtack_types::{Instant, low8};
 
 use crate::power::PowerEvent;
@@ -48,6 +49,8 @@ pub struct Pm {
     /// How often the timer's top bit had changed at the last `advance`.
     carries: u64,
 }
+
+snapshot!(Pm { status, enable, sleep_type, takes_qemu_sleep_type, carries });
 
 impl Pm {
     /// The block of a guest with firmware, which also has QEMU's number for S5.

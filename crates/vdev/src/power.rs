@@ -1,6 +1,7 @@
 //! The ports by which a guest resets itself or reports a panic.
 
 use hardtack_manifest::layout::{ACPI_RESET_VALUE, port};
+use hardtack_types::snapshot;
 
 pub(crate) mod spec {
     /// The PIIX's reset control register. It lies within PCI's 32-bit address port.
@@ -56,6 +57,8 @@ pub enum ResetSource {
 pub struct PowerPorts {
     reset_kind: u8,
 }
+
+snapshot!(PowerPorts { reset_kind });
 
 impl PowerPorts {
     /// Whether `port` is one of these.

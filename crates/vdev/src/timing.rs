@@ -3,6 +3,7 @@
 use core::num::NonZeroU64;
 
 use hardtack_types::Instant;
+use hardtack_types::snapshot;
 
 /// Nanoseconds in a second.
 pub(crate) const SECOND: u64 = 1_000_000_000;
@@ -49,6 +50,8 @@ pub(crate) struct Backlog {
     missed: u64,
     not_before: Instant,
 }
+
+snapshot!(Backlog { missed, not_before });
 
 impl Backlog {
     /// Adds `ticks` of `period` nanoseconds and says whether to deliver one now. While the last is

@@ -7,6 +7,7 @@
 //! On a real line a byte takes time, so the interrupt falls when the guest reads or writes one, and
 //! rises again with the next. Here that time is zero, so [`Uart::take_edge`] reports the fall.
 
+use hardtack_types::snapshot;
 use heapless::Deque;
 
 mod spec {
@@ -95,6 +96,23 @@ pub struct Uart {
     mcr: u8,
     scratch: u8,
 }
+
+snapshot!(Uart {
+    line,
+    received,
+    polls,
+    overrun,
+    thre_pending,
+    has_fallen,
+    modem_changes,
+    divisor_low,
+    divisor_high,
+    ier,
+    fcr,
+    lcr,
+    mcr,
+    scratch
+});
 
 impl Default for Uart {
     /// At 115,200 baud, 8N1.

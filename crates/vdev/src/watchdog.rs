@@ -2,6 +2,7 @@
 //! `i6300esb` driver uses.
 
 use hardtack_manifest::layout::slot;
+use hardtack_types::snapshot;
 use hardtack_types::{GuestPhysAddr, Instant, Width, low32, pci};
 
 use crate::pci::{ByteLanes, Header, Identity};
@@ -51,6 +52,8 @@ pub struct Watchdog {
     timed_out: bool,
 }
 
+snapshot!(Watchdog { header, config, control, stages, keys, expires, timed_out });
+
 impl Watchdog {
     /// The watchdog at power-on. `timed_out` is whether it ended the last boot.
     pub fn new(timed_out: bool) -> Self {
@@ -64,6 +67,12 @@ impl Watchdog {
             expires: Instant::NEVER,
             timed_out,
         }
+    }
+
+    /// Leaves out a `pause` in which its guest could not run. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn postpone(&mut self, pause: core::time::Duration) {
+        self.expires = self.expires.after(pause);
     }
 
     /// When the watchdog resets the guest, unless it is reloaded first.

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use hardtack_manifest::Section;
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{NotRam, PAGE_SIZE, to_usize};
 
 use super::base::Base;
@@ -120,6 +121,14 @@ impl Disk for BakedDisk<'_> {
 /// Compares a word at a time, as the hypervisor is built without SIMD instructions.
 fn is_zero(block: &Block) -> bool {
     block.as_chunks().0.iter().all(|&word| u64::from_ne_bytes(word) == 0)
+}
+
+/// A restored disk must have been made in the `memory` of the saved one.
+impl Snapshot for BakedDisk<'_> {
+    fn visit(&mut self, archive: &mut Archive) {
+        archive.expect((self.size, Base::MEMORY));
+        self.overlay.visit(archive);
+    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! bucket, and each further bit picks a branch, so a search visits no more nodes than a block
 //! number has bits, whichever blocks the guest writes. Runs of blocks do not collide at all.
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::to_usize;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -104,6 +105,22 @@ impl<'a> Overlay<'a> {
     }
 }
 
+/// Only the count is saved: the next host adopts the memory, and indexes its nodes anew.
+impl Snapshot for Overlay<'_> {
+    fn visit(&mut self, archive: &mut Archive) {
+        let used = archive.pass(self.used);
+        if !archive.is_restoring() {
+            return;
+        }
+        self.clear();
+        let mut index = |slot: u32| {
+            let block = self.nodes.get(slot as usize)?.block.get();
+            self.get(block).is_none().then(|| self.commit_spare(block).ok())?
+        };
+        archive.require((0..used).all(|slot| index(slot).is_some()));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::vec;
@@ -130,6 +147,26 @@ mod tests {
             assert_eq!(overlay.get(block(index)).unwrap()[..8], index.to_le_bytes());
         }
         overlay.buckets.iter().map(|&link| depth(&overlay, link)).max().unwrap()
+    }
+
+    #[test]
+    fn a_restored_overlay_finds_the_blocks_in_its_memory_unless_they_are_too_many_or_repeat() {
+        let bytes = 4 * BLOCK as u64;
+        let mut memory = vec![0; Overlay::memory_needed(bytes)];
+        let mut old = Overlay::new(bytes, &mut memory).unwrap();
+        for block in [0, 8, 16] {
+            old.spare().unwrap()[0] = block + 1;
+            old.commit_spare(block.into()).unwrap();
+        }
+        let mut new = Overlay::new(bytes, &mut memory).unwrap();
+        let mut restore = |used: u32| {
+            hardtack_types::snapshot::restore(&used.to_le_bytes(), &mut |it| new.visit(it))
+        };
+        assert_eq!([4, 5, 3].map(&mut restore), [false, false, true]);
+        assert_eq!(
+            [0, 8, 16, 24].map(|block| new.get(block).map(|it| it[0])),
+            [Some(1), Some(9), Some(17), None]
+        );
     }
 
     #[test]

@@ -10,6 +10,7 @@ pub mod store;
 
 use core::ops::Range;
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{GuestPhysAddr, GuestRam};
 
 /// The unit of erasing.
@@ -29,7 +30,7 @@ mod spec {
     pub const ERASED: u8 = 0xff;
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Mode {
     ReadArray,
     ReadStatus { offset: usize },
@@ -124,5 +125,18 @@ impl<'a> Flash<'a> {
 
     fn show(&self, offset: usize, bytes: &[u8], rom: &impl GuestRam) {
         let _in_rom = rom.write(GuestPhysAddr(self.base.0.wrapping_add(offset as u64)), bytes);
+    }
+}
+
+impl Snapshot for Flash<'_> {
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self { array, base: _, mode, status } = self;
+        let offset = archive.pass(if let Mode::ReadStatus { offset } = *mode { offset } else { 0 });
+        archive.one_of(
+            mode,
+            &[Mode::ReadArray, Mode::ReadStatus { offset }, Mode::Program, Mode::Erase],
+        );
+        status.visit(archive);
+        archive.bytes(array);
     }
 }

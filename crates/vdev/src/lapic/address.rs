@@ -1,6 +1,7 @@
 //! Matching a message's destination against a local APIC (SDM vol. 3, 12.6.2 and 12.12.10).
 
 use bitflags::bitflags;
+use hardtack_types::snapshot::{Archive, Snapshot};
 
 use crate::message::Destination;
 use crate::message::spec::XAPIC_BROADCAST;
@@ -86,5 +87,12 @@ impl From<u64> for Address {
     fn from(bits: u64) -> Self {
         let [initial_id, id, logical_id, state, ..] = bits.to_le_bytes();
         Self { initial_id, id, logical_id, state: State::from_bits_retain(state) }
+    }
+}
+
+impl Snapshot for Address {
+    fn visit(&mut self, archive: &mut Archive) {
+        archive.expect(self.initial_id);
+        *self = Self { initial_id: self.initial_id, ..archive.pass(u64::from(*self)).into() };
     }
 }

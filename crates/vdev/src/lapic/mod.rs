@@ -15,6 +15,7 @@ mod vectors;
 use core::ops::RangeInclusive;
 
 use hardtack_manifest::layout;
+use hardtack_types::snapshot;
 use hardtack_types::{GuestPhysAddr, Instant, Vector, high32, low8};
 
 pub use self::address::Address;
@@ -69,6 +70,26 @@ pub struct Lapic {
     lvt_lint1: u32,
     lvt_error: u32,
 }
+
+snapshot!(Lapic {
+    requested,
+    in_service,
+    level_triggered,
+    address,
+    page,
+    tpr,
+    icr,
+    timer,
+    svr,
+    esr,
+    new_errors,
+    lvt_cmci,
+    lvt_thermal,
+    lvt_performance,
+    lvt_lint0,
+    lvt_lint1,
+    lvt_error
+});
 
 impl Lapic {
     /// The APIC of the vCPU with this ID, in xAPIC mode. ID 0 is the bootstrap processor, which

@@ -2,6 +2,7 @@
 
 use core::num::NonZeroU64;
 
+use hardtack_types::snapshot;
 use hardtack_types::{Instant, Vector, low8, low32};
 
 use super::spec::lvt;
@@ -18,6 +19,8 @@ pub(super) struct Timer {
     expires: Instant,
     backlog: Backlog,
 }
+
+snapshot!(Timer { lvt, initial_count, divide, tsc_deadline, expires, backlog });
 
 impl Timer {
     pub fn new() -> Self {

@@ -1,5 +1,6 @@
 //! The 256-bit registers: IRR, ISR and TMR.
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Vector, low8, low32};
 
 /// A set of vectors.
@@ -79,5 +80,20 @@ impl PrioritySet {
         self.len = self.len.wrapping_sub(1);
         self.highest = if self.len == 0 { Vector(0) } else { self.vectors.highest() };
         true
+    }
+}
+
+impl Snapshot for VectorSet {
+    fn visit(&mut self, archive: &mut Archive) {
+        self.0.visit(archive);
+    }
+}
+
+impl Snapshot for PrioritySet {
+    fn visit(&mut self, archive: &mut Archive) {
+        self.vectors.visit(archive);
+        archive.require(self.vectors.0[0] & 0xffff == 0);
+        self.len = low8(self.vectors.0.iter().map(|word| u64::from(word.count_ones())).sum());
+        self.highest = self.vectors.highest();
     }
 }

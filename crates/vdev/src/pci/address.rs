@@ -3,6 +3,7 @@
 use core::ops::RangeInclusive;
 
 use hardtack_manifest::layout::slot;
+use hardtack_types::snapshot;
 use hardtack_types::{Width, low16, low32, pci};
 
 const LAST_DATA_PORT: u16 = pci::CONFIG_DATA_PORT + 3;
@@ -47,6 +48,8 @@ pub enum PortRead {
 pub struct ConfigPorts {
     address: u32,
 }
+
+snapshot!(ConfigPorts { address });
 
 impl ConfigPorts {
     /// The ports decoded here. A byte access to 0xCF9 is the chipset's, and means nothing here.

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use hardtack_manifest::layout::{PCI_SLOT_STRIDE, PCI_WINDOW, irq};
+use hardtack_types::snapshot;
 use hardtack_types::{Width, high32, join32, low8, low16, low32, pci};
 
 use super::ByteLanes;
@@ -64,6 +65,8 @@ pub struct Header<const BAR_SIZE: u64> {
     bar: u64,
     interrupt_line: u8,
 }
+
+snapshot!([const BAR_SIZE: u64] Header<BAR_SIZE> { command, bar, interrupt_line; identity });
 
 impl<const BAR_SIZE: u64> Header<BAR_SIZE> {
     const BAR_BITS: u64 = {

@@ -1,5 +1,7 @@
 //! MSI-X (PCI 3.0, 6.8.2 and 6.8.3).
 
+use hardtack_types::snapshot;
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{high32, join32, low16, low32, pci};
 
 use crate::msi::Msi;
@@ -10,6 +12,8 @@ struct Entry {
     data: u32,
     masked: bool,
 }
+
+snapshot!(Entry { address, data, masked });
 
 /// The capability, table and pending bits of a function with up to `MAX` vectors.
 ///
@@ -23,6 +27,16 @@ pub struct Msix<const MAX: usize> {
     vectors: u16,
     pending: u32,
     table: [Entry; MAX],
+}
+
+impl<const MAX: usize> Snapshot for Msix<MAX> {
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self { control, vectors, pending, table } = self;
+        archive.expect(*vectors);
+        control.visit(archive);
+        pending.visit(archive);
+        table.iter_mut().take((*vectors).into()).for_each(|entry| entry.visit(archive));
+    }
 }
 
 impl<const MAX: usize> Msix<MAX> {

@@ -2,6 +2,7 @@
 
 use core::num::NonZeroU64;
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{low8, low16};
 
 use super::spec::{control, status};
@@ -32,6 +33,29 @@ pub(super) struct Channel {
     reads_second_byte: bool,
     latched_count: Option<u16>,
     latched_status: Option<u8>,
+}
+
+impl Snapshot for Channel {
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self {
+            control,
+            gate,
+            written,
+            loaded,
+            elapsed,
+            null_count,
+            first_byte,
+            reads_second_byte,
+            latched_count,
+            latched_status,
+        } = self;
+        [written, loaded].into_iter().for_each(|count| archive.option(count, || NonZeroU64::MIN));
+        [gate, null_count, reads_second_byte].into_iter().for_each(|flag| flag.visit(archive));
+        [first_byte, latched_status].into_iter().for_each(|byte| byte.visit(archive));
+        control.visit(archive);
+        elapsed.visit(archive);
+        latched_count.visit(archive);
+    }
 }
 
 impl Channel {

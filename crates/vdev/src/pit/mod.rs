@@ -4,6 +4,7 @@ mod channel;
 mod spec;
 
 use hardtack_types::Instant;
+use hardtack_types::snapshot;
 
 use self::channel::Channel;
 use self::spec::{CLOCK, control, port_b, read_back};
@@ -32,6 +33,8 @@ pub struct Pit {
     edges: u64,
     backlog: Backlog,
 }
+
+snapshot!(Pit { channels, port_b, clock, edges, backlog });
 
 impl Default for Pit {
     fn default() -> Self {

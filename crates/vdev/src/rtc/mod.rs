@@ -9,6 +9,7 @@ mod spec;
 use core::time::Duration;
 
 use hardtack_manifest::layout::RTC_CENTURY;
+use hardtack_types::snapshot;
 use hardtack_types::{Instant, low8};
 use time::UtcDateTime;
 
@@ -28,6 +29,8 @@ pub struct Rtc {
     /// its own whole seconds.
     phase: u64,
 }
+
+snapshot!(Rtc { registers, selected, synced, phase });
 
 impl Rtc {
     /// A clock that shows `unix_seconds` at the guest's time zero, in BCD and 24 hours.

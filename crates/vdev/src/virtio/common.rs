@@ -1,5 +1,6 @@
 //! The common configuration structure (4.1.4.3): status, features and the queues' set-up.
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Width, high32, join32, low8, low16, low32, to_usize};
 use virtio_spec::DeviceStatus;
 
@@ -203,6 +204,48 @@ impl Common {
             }
         }
         self.status |= added;
+    }
+
+    /// Saves or restores it. A restored `device` is told its features, and has all its queues due, as
+    /// the driver may have been asked not to notify.
+    pub fn visit(&mut self, archive: &mut Archive, device: &mut impl Device) {
+        use Fault::{Index, Indirect, NotRam, Order, Overrun, TooLong, TooShort};
+        let Self {
+            features,
+            config_vector,
+            fault,
+            notified: _,
+            status,
+            device_feature_select,
+            driver_feature_select,
+            queue_select,
+            queue_count,
+            queues,
+        } = self;
+        *features = Features::from_bits_retain(archive.pass(features.bits().to_ne()).into());
+        *status = DeviceStatus::from_bits_truncate(archive.pass(status.bits()));
+        [device_feature_select, driver_feature_select].into_iter().for_each(|it| it.visit(archive));
+        [config_vector, queue_select].into_iter().for_each(|word| word.visit(archive));
+        let faults = [
+            None,
+            Some(NotRam),
+            Some(Overrun),
+            Some(Index),
+            Some(TooLong),
+            Some(Indirect),
+            Some(Order),
+            Some(TooShort),
+        ];
+        archive.one_of(fault, &faults);
+        archive.expect(*queue_count);
+        queues.iter_mut().take((*queue_count).into()).for_each(|queue| queue.visit(archive));
+        if archive.is_restoring()
+            && status.contains(DeviceStatus::FEATURES_OK)
+            && archive.require(offered(device).contains(*features))
+        {
+            device.negotiated(*features);
+            (0..self.queue_count).for_each(|queue| self.wake(queue, 1));
+        }
     }
 }
 

@@ -134,6 +134,15 @@ pub trait Device {
 
     /// The guest has stopped, to restart or for good.
     fn guest_stopped(&mut self) {}
+
+    /// The state that a handover carries to the next image: a version of your choosing, and plain bytes.
+    /// They are copied from the old device to the new one, once that has its features. Without any, or
+    /// if the version or the length differs, the guest restarts.
+    ///
+    /// The chains that the old device holds are offered again, so it must complete them in order.
+    fn saved_state(&mut self) -> Option<(u32, &mut [u8])> {
+        None
+    }
 }
 
 /// Whether a device has work left.

@@ -3,11 +3,24 @@
 //! one of the receive queues.
 
 mod control;
+/// What the transport does not hold.
+impl<W: NetBackend> Snapshot for Net<W> {
+    fn visit(&mut self, archive: &mut Archive) {
+        archive.expect(self.config.mac);
+        let pairs = archive.pass(self.active_pairs);
+        if archive.is_restoring() && archive.require((1..=self.negotiated_pairs).contains(&pairs)) {
+            self.active_pairs = pairs;
+            self.backend.set_pairs(pairs);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests;
 
 use core::time::Duration;
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{GuestRam, Instant, low8, low32};
 use virtio_spec::net::{F as NetFeatures, Hdr};
 use zerocopy::IntoBytes;

@@ -2,6 +2,7 @@
 
 use core::sync::atomic::{Ordering, fence};
 
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{GuestPhysAddr, GuestRam, NotRam, low32};
 use virtio_spec::virtq::AvailF;
 use zerocopy::IntoBytes;
@@ -55,6 +56,23 @@ impl Queue {
     fn used(&self, offset: u64) -> Result<GuestPhysAddr, NotRam> {
         let [_, _, used] = self.areas;
         used.checked_add(offset).ok_or(NotRam)
+    }
+}
+
+/// Requests that have been taken and not completed are taken again. So a device must complete its
+/// requests in order, or else hold none when it is saved.
+impl Snapshot for Queue {
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self { size, vector, is_enabled, server: _, areas, next_available, next_used } = self;
+        [&mut *size, vector, &mut *next_used].into_iter().for_each(|word| word.visit(archive));
+        is_enabled.visit(archive);
+        areas.visit(archive);
+        if archive.is_restoring() {
+            *next_available = *next_used;
+        }
+        if !archive.require(size.is_power_of_two() && *size <= QUEUE_SIZE) {
+            *self = Self::default();
+        }
     }
 }
 

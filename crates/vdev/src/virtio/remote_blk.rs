@@ -7,10 +7,19 @@
 //! All queues share the jobs and the backend. A pass of any queue sends and takes commands for all,
 //! but a job ends only in a pass of its own, which the service's signal for its last command brings.
 
+/// It must be [idle](Self::is_idle), and the next host must find the same disk.
+impl<L: BlockBackend> Snapshot for RemoteBlk<L> {
+    fn visit(&mut self, archive: &mut Archive) {
+        archive.require(self.busy == 0);
+        archive.expect((self.geometry.size, self.geometry.sector));
+    }
+}
+
 #[cfg(test)]
 mod tests;
 
 use hardtack_manifest::layout::RAM_GRANULE;
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{GuestRam, low8, low32, to_usize};
 use virtio_spec::blk::{F as BlkFeatures, S as Status};
 use zerocopy::{FromZeros, IntoBytes};
@@ -164,6 +173,12 @@ impl<L: BlockBackend> RemoteBlk<L> {
     #[doc(hidden)]
     pub fn take_stalled(&mut self) -> u8 {
         if self.has_let_go() { core::mem::take(&mut self.stalled) } else { 0 }
+    }
+
+    /// Whether it holds no request, and no drive does DMA for it. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn is_idle(&mut self) -> bool {
+        self.has_let_go() && self.busy == 0
     }
 
     /// Takes the I/O statistics since the last call.

@@ -3,6 +3,8 @@
 use core::mem;
 use core::ops::Range;
 
+use hardtack_types::snapshot;
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{
     GuestRam, PAGE_SIZE, Width, high32, join32, low8, low16, low32, pci, to_usize,
 };
@@ -55,6 +57,8 @@ struct ConfigAccess {
     length: u32,
     data: u32,
 }
+
+snapshot!(ConfigAccess { bar, offset, length, data });
 
 impl ConfigAccess {
     fn target(self) -> Option<(u64, Width)> {
@@ -360,6 +364,20 @@ impl<D: Device> VirtioPci<D> {
     /// The message by which `queue` interrupts, if it has one.
     pub fn message(&self, queue: u16) -> Option<Msi> {
         self.msix.message(self.common.queue(queue)?.vector)
+    }
+}
+
+/// The transport's part. A restore must follow a reset, and leaves all work to the first vCPU.
+impl<D: Device> Snapshot for VirtioPci<D> {
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self { device, slot: _, header, msix, access, common, isr, last_served: _, caller: _ } =
+            self;
+        archive.expect(u8::from(D::ID));
+        header.visit(archive);
+        msix.visit(archive);
+        access.visit(archive);
+        *isr = IsrStatus::from_bits_truncate(archive.pass(isr.bits()));
+        common.visit(archive, device);
     }
 }
 
