@@ -44,7 +44,7 @@ pub struct Parts<'a> {
 }
 
 /// The receive side of a switch port: frames from one guest NIC.
-struct PortRx {
+pub(crate) struct PortRx {
     receiver: Receiver,
     /// The guest's boot count when the switch last looked.
     boots: u32,
@@ -62,7 +62,7 @@ struct PendingFrame {
 
 /// All of an appliance's networks.
 pub struct Fabric {
-    port_rx: &'static mut [PortRx],
+    pub(crate) port_rx: &'static mut [PortRx],
     pub(crate) router: Router,
     syslog: &'static mut [SyslogSender],
     /// Its address, once that is known.
@@ -278,7 +278,7 @@ fn untag<'a>(offload: &mut Offload, frame: &'a mut [u8]) -> (u16, &'a mut [u8]) 
 
 impl PortRx {
     /// Resets the port's state if its guest has restarted.
-    fn check_restart(&mut self, index: u8, router: &mut Router) {
+    pub fn check_restart(&mut self, index: u8, router: &mut Router) {
         let Some(port) = router.switch.port(index) else { return };
         let boots = port.queues.first.tx.state.boots.load(Ordering::Acquire);
         if core::mem::replace(&mut self.boots, boots) != boots {

@@ -46,6 +46,7 @@ mod fabric;
 mod fragments;
 mod gateway;
 mod guest_nic;
+mod handover;
 mod interface;
 mod mtu;
 mod nat;

@@ -6,6 +6,7 @@
 use core::time::Duration;
 
 use hardtack_types::Instant;
+use hardtack_types::snapshot;
 
 /// A larger error is not slewed. If two samples in a row have one, the date is set anew.
 const STEP: i128 = 128_000_000;
@@ -25,6 +26,8 @@ pub struct Discipline {
     round_trips: heapless::HistoryBuf<Duration, 8>,
     was_far_off: bool,
 }
+
+snapshot!(Discipline { origin, drift, was_far_off; round_trips });
 
 fn nanos(time: Duration) -> i128 {
     time.as_nanos().cast_signed()

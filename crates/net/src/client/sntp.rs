@@ -4,6 +4,7 @@ use core::net::SocketAddrV4;
 use core::time::Duration;
 
 use hardtack_manifest::network::Server;
+use hardtack_types::snapshot;
 use hardtack_types::{Instant, Severity, high32, low32};
 
 use super::discipline::Discipline;
@@ -52,6 +53,8 @@ pub struct TimeClient {
     interval: Duration,
     due: Instant,
 }
+
+snapshot!(TimeClient { discipline, answered; peer, asked, unanswered, interval, due });
 
 impl TimeClient {
     /// A client of `server`, or if that is none, of the first that a lease names.

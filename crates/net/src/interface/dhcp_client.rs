@@ -5,6 +5,8 @@ use core::time::Duration;
 
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{Ip, Mac, Subnet, is_host};
+use hardtack_types::snapshot;
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Instant, low8, low32};
 
 use super::lease::{Lease, Route};
@@ -43,6 +45,8 @@ struct Offer {
     server: Ipv4Addr,
     seconds: u32,
 }
+
+snapshot!(Offer { lease, server, seconds });
 
 #[derive(Clone, Copy)]
 enum State {
@@ -253,5 +257,21 @@ impl DhcpClient {
             _ => {}
         }
         Some((addresses, message))
+    }
+}
+
+/// Only a lease is carried, which the next host asks to have confirmed once it has a link.
+impl Snapshot for DhcpClient {
+    fn visit(&mut self, archive: &mut Archive) {
+        let bound =
+            if let State::Bound { expires, .. } = self.state { Some(expires) } else { None };
+        let Some(expires) = archive.pass(bound) else { return };
+        let blank = Offer::new(Ipv4Addr::UNSPECIFIED, Ipv4Addr::UNSPECIFIED);
+        self.offer = Some(archive.pass(self.offer.take().unwrap_or(blank)));
+        if archive.is_restoring() {
+            self.state = State::Bound { rebinds: expires, expires };
+        } else if !archive.is_sound() {
+            self.restart(Instant::NEVER);
+        }
     }
 }

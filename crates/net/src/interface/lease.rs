@@ -7,9 +7,10 @@ use core::time::Duration;
 use hardtack_manifest::limit;
 use hardtack_manifest::network::{BoundedVec, Ip, Subnet};
 use hardtack_types::Instant;
+use hardtack_types::snapshot::{Archive, Snapshot};
 use zerocopy::FromZeros;
 
-use crate::spec::ethernet;
+use crate::spec::{ethernet, ipv4};
 
 /// The next DNS server is tried once the current one has been silent for this long.
 const DNS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -118,5 +119,40 @@ impl fmt::Display for Lease {
             }
         }
         if self.mtu < ethernet::MTU { write!(f, ", MTU {}", self.mtu) } else { Ok(()) }
+    }
+}
+
+impl Default for Route {
+    fn default() -> Self {
+        Self { to: Subnet::new_zeroed(), via: None }
+    }
+}
+
+fn visit_subnet(subnet: &mut Subnet, archive: &mut Archive) {
+    let (address, prefix) = archive.pass((subnet.ip(), subnet.prefix));
+    if archive.require(prefix <= 32) {
+        *subnet = Subnet::new(address, prefix);
+    }
+}
+
+impl Snapshot for Route {
+    fn visit(&mut self, archive: &mut Archive) {
+        visit_subnet(&mut self.to, archive);
+        archive.option(&mut self.via, || Ipv4Addr::UNSPECIFIED);
+    }
+}
+
+impl Snapshot for Lease {
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self { address, gateway, routes, dns, mtu, ntp, resolver: _, unanswered_since: _ } =
+            self;
+        visit_subnet(address, archive);
+        [gateway, ntp].into_iter().for_each(|it| archive.option(it, || Ipv4Addr::UNSPECIFIED));
+        routes.visit(archive);
+        let servers = dns.iter().filter_map(|server| Some(server.get()?.to_bits()));
+        let servers = archive.pass(servers.collect::<heapless::Vec<u32, { limit::DNS }>>());
+        *dns = servers.into_iter().map(|bits| Ipv4Addr::from_bits(bits).into()).collect();
+        mtu.visit(archive);
+        archive.require((ipv4::MIN_MTU..=ethernet::MTU).contains(mtu));
     }
 }

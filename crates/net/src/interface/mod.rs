@@ -10,6 +10,7 @@ use core::time::Duration;
 use hardtack_manifest::network::{Ip, Label, Mac, Network, Uplink};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::Severity::{Error, Notice, Warning};
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Instant, Random, to_usize};
 
 use self::dhcp_client::DhcpClient;
@@ -283,5 +284,12 @@ impl HostInterface {
         client.receive(&message, source, switch.now)?;
         self.run_client(switch);
         Ok(())
+    }
+}
+
+/// The ARP cache fills again by itself.
+impl Snapshot for HostInterface {
+    fn visit(&mut self, archive: &mut Archive) {
+        self.client.iter_mut().for_each(|client| client.visit(archive));
     }
 }

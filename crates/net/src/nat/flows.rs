@@ -4,6 +4,7 @@
 //! REQ-1). Each peer that it has sent to is a *flow*, and only those may answer. Every guest has
 //! the same quota of flows, so no guest can cost another a flow or a port.
 
+mod saved;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{Instant, Random, low8, low16, low32};
 use zerocopy::IntoBytes;
 
+pub use self::saved::Own;
 use super::pool::{FIRST_PORT, PortPool};
 use super::table::{Index, Table};
 use crate::spec::{icmp, tcp};

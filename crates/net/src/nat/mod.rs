@@ -10,13 +10,15 @@ mod table;
 
 use core::net::{Ipv4Addr, SocketAddrV4};
 
+use hardtack_manifest::limit;
 use hardtack_manifest::network::{
     Forward, Mode, Network, Nic, PRIVATE, Plan, Ports, Trailer, is_host,
 };
 use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_types::snapshot::Archive;
 use hardtack_types::{Instant, Random, low16};
 
-use self::flows::{Flows, PacketInfo, Socket};
+use self::flows::{Flows, Own, PacketInfo, Socket};
 use self::rewrite::{FlowTuple, Side, decrement_ttl, rewrite, set_ip_header};
 use crate::interface::Lease;
 use crate::packet::{Packet, header_len};
@@ -119,6 +121,13 @@ impl Nat {
 
     pub fn forget(&mut self, guest: u8) {
         self.flows.forget(guest);
+    }
+
+    /// Saves or restores the flows of a `guest` that has these `nics`.
+    pub fn visit(&mut self, guest: u8, nics: &[u8], archive: &mut Archive) {
+        let own = self.rules.iter().filter(|rule| nics.contains(&rule.forward.nic));
+        let forwards: heapless::Vec<u8, { limit::FORWARDS }> = own.map(|rule| rule.index).collect();
+        self.flows.visit(&Own { guest, nics, forwards: &forwards }, archive);
     }
 
     /// The rule for a port of `uplink`.

@@ -42,9 +42,14 @@ impl PortPool {
     /// Takes a random port.
     pub fn take(&mut self) -> Option<u16> {
         let port = self.find(u64::MAX).or_else(|| self.find(0))?;
+        self.claim(port).map(|()| port)
+    }
+
+    /// Takes `port`, if it is free.
+    pub fn claim(&mut self, port: u16) -> Option<()> {
         let (word, bit) = bit_of(port);
-        *self.mapped.get_mut(word)? |= bit;
-        Some(port)
+        let word = self.mapped.get_mut(word).filter(|word| port >= FIRST_PORT && **word & bit == 0);
+        word.map(|word| *word |= bit)
     }
 
     pub fn free(&mut self, port: u16) {

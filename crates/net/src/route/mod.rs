@@ -53,7 +53,7 @@ pub struct Router {
     pub switch: Switch,
     /// Indexed by uplink. `None` where the host has no address.
     pub ifaces: &'static mut [Option<HostInterface>],
-    nat: Nat,
+    pub nat: Nat,
     /// Has a cache for each port, and then for each uplink.
     fragments: Fragments,
     /// Each port's DNS-over-TCP connections, and the earliest of their timers.

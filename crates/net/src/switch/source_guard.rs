@@ -6,6 +6,7 @@ use core::time::Duration;
 
 use hardtack_manifest::network::Mac;
 use hardtack_types::Instant;
+use hardtack_types::snapshot::{Archive, Snapshot};
 
 use crate::dhcp::{BOOT_REPLY, Message, field, kind, option};
 use crate::packet::{Body, Packet};
@@ -129,6 +130,14 @@ impl SourceGuard {
 
     pub fn set_lease(&mut self, lease: &SnoopedLease, now: Instant) {
         self.leased = Some((lease.address, now.after(lease.time)));
+    }
+}
+
+impl Snapshot for SourceGuard {
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self { mac: _, fixed: _, leased, ipv6 } = self;
+        archive.option(leased, || (Ipv4Addr::UNSPECIFIED, Instant::ZERO));
+        ipv6.visit(archive);
     }
 }
 

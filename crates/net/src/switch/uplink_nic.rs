@@ -6,6 +6,7 @@ use core::time::Duration;
 use hardtack_manifest::network::{Mode, NicSelector, Plan};
 use hardtack_types::Instant;
 use hardtack_types::Severity::{Error, Notice, Warning};
+use hardtack_types::snapshot::Archive;
 
 use super::fair_queue::QueueUsage;
 use crate::Adapter;
@@ -149,12 +150,26 @@ impl UplinkNics {
             Some((1.., _)) if now < deadline => {
                 self.choosing = Some(deadline.min(now.after(LINK_TIMEOUT)))
             }
-            Some((_, nic)) => {
-                self.choosing = None;
-                let uplinks = (0..).zip(self.plan.uplinks.iter());
-                let automatic = uplinks.filter(|(_, it)| it.choice == NicSelector::Automatic);
-                automatic.for_each(|(index, _)| self.assign(index, nic));
-            }
+            Some((_, nic)) => self.settle_choice(nic),
+        }
+    }
+
+    fn settle_choice(&mut self, nic: u8) {
+        self.choosing = None;
+        let uplinks = (0..).zip(self.plan.uplinks.iter());
+        let automatic = uplinks.filter(|(_, it)| it.choice == NicSelector::Automatic);
+        automatic.for_each(|(index, _)| self.assign(index, nic));
+    }
+
+    /// Saves or restores the MAC of an `uplink`'s NIC, so that an automatic choice stays final.
+    pub fn visit_choice(&mut self, uplink: u8, archive: &mut Archive) {
+        let mac = archive.pass(self.of(uplink).map(|nic| nic.adapter.mac.0));
+        let found = (0..).zip(&*self.all).find(|(_, nic)| Some(nic.adapter.mac.0) == mac);
+        let config = self.plan.uplinks.get(usize::from(uplink));
+        if let Some((nic, _)) = found.filter(|_| self.choosing.is_some())
+            && config.is_some_and(|it| it.choice == NicSelector::Automatic)
+        {
+            self.settle_choice(nic);
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use hardtack_manifest::network::{Forward, Mode, Trailer};
+use hardtack_types::snapshot;
 use zerocopy::FromZeros;
 
 use super::frames::*;
@@ -77,6 +78,11 @@ fn each_call_to_a_shared_port_is_answered_from_the_port_that_it_came_to() {
         let seen = calls.each_ref().map(|call| inside(&mut rig, call));
         let ports = seen.each_ref().map(|inside| inside.from.1);
         assert_eq!((&ports[..3], BTreeSet::from(ports).len()), (&[1, 2, 3][..], 6));
+        // They outlast a handover too.
+        let record = &mut vec![0; 4096];
+        let len = snapshot::save(record, &mut |it| rig.fabric.visit_guest(0, it)).unwrap();
+        rig.restart(0);
+        assert!(snapshot::restore(&record[..len], &mut |it| rig.fabric.visit_guest(0, it)));
         for (call, seen) in calls.iter().zip(&seen) {
             assert_answered(&mut rig, call, seen);
             assert_eq!((&inside(&mut rig, call), seen.to.1), (seen, 80));

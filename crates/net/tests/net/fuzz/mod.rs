@@ -7,6 +7,7 @@ pub mod dns;
 pub mod fragments;
 pub mod gro;
 pub mod guest_nic;
+pub mod handover;
 pub mod nat;
 pub mod switch;
 
