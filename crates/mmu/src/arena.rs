@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use hardtack_types::{KIB, PAGE_SIZE};
 use zerocopy::FromZeros;
 
-use crate::{Extent, FramePool, OutOfMemory};
+use crate::{Extent, FramePool, Frames, OutOfMemory};
 
 const MAX_EXTENTS: usize = 64;
 const FIRST_GROWTH: u64 = 16 * KIB;
@@ -64,7 +64,13 @@ impl<'pool> Arena<'pool> {
 
     /// Whole pages, not zeroed: they hold whatever the machine's last owner left there.
     pub fn pages(&mut self, bytes: u64) -> Result<&'static mut [u8], OutOfMemory> {
-        let frames = self.pool.take(bytes)?;
+        self.adopt(self.pool.take(bytes)?)
+    }
+
+    /// Makes `frames` some of its pages, with what they hold. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn adopt(&mut self, frames: Frames) -> Result<&'static mut [u8], OutOfMemory> {
         if !self.extents.iter_mut().any(|extent| extent.try_extend(frames.extent())) {
             // With the list full, only RAM that adjoins an extent is of use: `map_arena` would
             // leave any other unmapped. The pool's next run is not such RAM.

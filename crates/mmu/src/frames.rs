@@ -178,6 +178,21 @@ impl FramePool {
             .ok_or(OutOfMemory)
     }
 
+    /// Takes the pages that `range` touches, if all are free. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn take_exactly(&self, range: Range<u64>) -> Option<Frames> {
+        let extent = Extent::covering(range);
+        let bytes = Some(extent.bytes()).filter(|&bytes| bytes != 0)?;
+        self.take_within(&extent.range(), PAGE_SIZE, bytes, bytes)
+    }
+
+    /// Makes `frames` free RAM of this pool's. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn give(&self, frames: Frames) {
+        // SAFETY: `Frames` is the sole owner of this RAM, and is consumed here.
+        unsafe { self.add(frames.0.range()) };
+    }
+
     /// Takes one aligned run of up to `most` bytes. Small fragments are used last, so that a
     /// guest's RAM has few regions however fragmented the pool is.
     pub(crate) fn take_up_to(&self, align: u64, most: u64) -> Result<Frames, OutOfMemory> {

@@ -8,9 +8,10 @@ use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 use hardtack_types::{GIB, GuestPhysAddr, GuestRam, HostPhysAddr, NotRam, to_usize};
 
 use crate::device_map::{DeviceFormat, DeviceMap, DevicePages};
-use crate::{Access, Extent, Format, FramePool, OutOfMemory, PageSize, PageTable};
+use crate::{Access, Extent, Format, FramePool, Frames, OutOfMemory, PageSize, PageTable};
 
-pub(crate) const MAX_REGIONS: usize = 64;
+/// The most regions of one guest. Internal to Hardtack's crates.
+pub const MAX_REGIONS: usize = 64;
 const LARGE: u64 = PageSize::Large as u64;
 
 /// A range of guest RAM that is contiguous in host-physical memory too.
@@ -58,16 +59,31 @@ impl GuestMemory {
         rom: Range<u64>,
         largest: PageSize,
     ) -> Result<Self, OutOfMemory> {
+        Self::adopting::<F>(pool, ranges, rom, largest, None)
+    }
+
+    /// Internal to Hardtack's crates. As [`Self::with_rom`], but any `kept` RAM is used in place of the
+    /// pool's: one run for each of the [regions](Self::regions) that it was.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn adopting<F: Format + 'static>(
+        pool: &FramePool,
+        ranges: &[Range<u64>],
+        rom: Range<u64>,
+        largest: PageSize,
+        mut kept: Option<&mut dyn Iterator<Item = Frames>>,
+    ) -> Result<Self, OutOfMemory> {
         let mut table = PageTable::<F>::new(pool, largest)?;
         let mut regions = heapless::Vec::<Region, MAX_REGIONS>::new();
         for mut rest in ranges.iter().cloned() {
             let access = if rest == rom { Access::Code } else { Access::All };
             while !rest.is_empty() {
                 let at = GuestPhysAddr(rest.start);
-                // Stopping at each gibibyte boundary gives the next one its chance of a huge page.
-                let wanted = rest.end.wrapping_sub(at.0).min(GIB.wrapping_sub(at.0 % GIB));
-                let huge = (wanted == GIB).then(|| pool.take_preferred(GIB, GIB, GIB)).flatten();
-                let extent = huge.map_or_else(|| pool.take_up_to(LARGE, wanted), Ok)?.extent();
+                let extent = match &mut kept {
+                    None => allocate(pool, &rest)?,
+                    Some(kept) => kept.next().filter(|it| fits(it, &rest)).ok_or(OutOfMemory)?,
+                };
+                let extent = extent.extent();
                 table.map(pool, at.0, extent, access)?;
                 let merged = regions.last_mut().is_some_and(|last| {
                     last.at.checked_add(last.extent.bytes()) == Some(at)
@@ -219,6 +235,21 @@ impl GuestMemory {
         // lets them change.
         Ok(access(unsafe { &*ram.cast::<A>() }))
     }
+}
+
+/// RAM for the start of `range`. Stopping at each gibibyte boundary gives the next one its chance of a
+/// huge page.
+#[inline(always)]
+fn allocate(pool: &FramePool, range: &Range<u64>) -> Result<Frames, OutOfMemory> {
+    let wanted = range.end.wrapping_sub(range.start).min(GIB.wrapping_sub(range.start % GIB));
+    let huge = (wanted == GIB).then(|| pool.take_preferred(GIB, GIB, GIB)).flatten();
+    huge.map_or_else(|| pool.take_up_to(LARGE, wanted), Ok)
+}
+
+/// Whether `frames` could have been allocated for the start of `range`.
+fn fits(frames: &Frames, range: &Range<u64>) -> bool {
+    let (start, bytes) = (frames.extent().start().0, frames.extent().bytes());
+    (start | bytes).is_multiple_of(LARGE) && bytes <= range.end.wrapping_sub(range.start)
 }
 
 /// The atomic integers.

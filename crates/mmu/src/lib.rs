@@ -31,6 +31,8 @@ pub use arena::Arena;
 pub use device_map::{DeviceMap, DevicePages};
 pub use dma::{Dma, DmaAddress, DmaMap, DmaRange};
 pub use frames::{Extent, FramePool, Frames, OutOfMemory};
+#[doc(hidden)]
+pub use guest::MAX_REGIONS;
 pub use guest::{GuestMemory, Region};
 pub use space::{AddressSpace, Domain, Stack};
 pub use table::{Access, Format, PageSize, PageTable, entry};
