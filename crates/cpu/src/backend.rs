@@ -9,7 +9,7 @@ use hardtack_types::Vector;
 
 use crate::direct::DirectAccess;
 use crate::speculation::MitigationPlan;
-use crate::{Emulated, Exception, Exit, PostedInterruptDescriptor, State};
+use crate::{Emulated, Exception, Exit, PostedInterruptDescriptor, SavedVcpu, State};
 
 /// A virtualization extension, switched on for one CPU. The value never leaves that CPU.
 pub trait Backend: Sized + 'static {
@@ -182,6 +182,20 @@ pub trait Vcpu: Sized + 'static {
 
     /// A snapshot of the guest's registers.
     fn state(&mut self) -> State;
+
+    /// Internal to Hardtack's crates. Copies all of the vCPU to `saved`. Returns how many NMIs it had
+    /// accepted and not delivered, or `None` if the backend cannot. Only a reset may follow.
+    #[doc(hidden)]
+    fn save(&mut self, _cpu: &mut Self::Backend, _saved: &mut SavedVcpu) -> Option<u8> {
+        None
+    }
+
+    /// Internal to Hardtack's crates. A power-on reset to `saved`, unless this CPU cannot load that.
+    #[doc(hidden)]
+    #[must_use]
+    fn restore(&mut self, _cpu: &mut Self::Backend, _saved: &SavedVcpu) -> bool {
+        false
+    }
 
     /// Enables pause-loop exiting (PLE) or AMD's pause filter, if the CPU has it. Either gives
     /// [`Exit::Spinning`].

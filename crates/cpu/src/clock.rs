@@ -60,6 +60,12 @@ impl Clock {
         self.hz
     }
 
+    /// What the TSC read when it started. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn origin(&self) -> u64 {
+        self.origin
+    }
+
     /// The time now.
     #[inline]
     pub fn now(&self) -> Instant {

@@ -1,5 +1,7 @@
 //! CPUID as plain data, so that policy can be a pure function of it.
 
+use hardtack_types::snapshot;
+
 /// What CPUID returns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is named by its register")]
@@ -9,6 +11,8 @@ pub struct Leaf {
     pub ecx: u32,
     pub edx: u32,
 }
+
+snapshot!(Leaf { eax, ebx, ecx, edx });
 
 /// A source of CPUID results by leaf and subleaf: [`host`], a guest's table, or a test's fake CPU.
 pub trait Source: Fn(u32, u32) -> Leaf {}

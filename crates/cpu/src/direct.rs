@@ -66,6 +66,21 @@ pub struct ApicTimerInfo {
     pub has_deadline: bool,
 }
 
+/// What a lent APIC holds that the software APIC does not.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is named by its register")]
+pub struct SavedApic {
+    pub isr: [u32; 8],
+    pub irr: [u32; 8],
+    pub tpr: u32,
+    pub divide: u32,
+    /// What to start the timer with: its period, or what is left of its one shot.
+    pub count: u32,
+    pub tsc_deadline: u64,
+}
+
+hardtack_types::snapshot!(SavedApic { isr, irr, tpr, divide, count, tsc_deadline });
+
 /// Assembly text that marks the code from label `$start` up to `$end` as a check of a doorbell and
 /// the instruction that waits for its NMI. An NMI cannot be held back in between, so the handler
 /// resumes at `$abort` if it has come there.

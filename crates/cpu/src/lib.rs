@@ -31,6 +31,7 @@ pub mod msr;
 mod platform;
 mod posted;
 mod resident;
+mod saved;
 #[doc(hidden)]
 pub mod shared;
 pub mod spec;
@@ -46,4 +47,6 @@ pub use exit::{Exception, Exit, PortAccess};
 pub use platform::{ApicId, Platform};
 pub use posted::PostedInterruptDescriptor;
 pub use resident::{ExtendedState, Resident};
+#[doc(hidden)]
+pub use saved::{PendingEvent, SavedVcpu, Shadow};
 pub use state::{DescriptorTable, SegmentState, State, write_registers};

@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicBool;
 use hardtack_types::{Instant, Vector};
 
 use crate::Clock;
-use crate::direct::ApicTimerInfo;
+use crate::direct::{ApicTimerInfo, SavedApic};
 
 /// The APIC ID of a host CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +79,16 @@ pub trait Platform {
     /// Stops the lent APIC's timer, and drops all that it has requested and in service.
     #[doc(hidden)]
     fn reset_lent_apic(&mut self) {}
+
+    /// Reads the lent APIC's state.
+    #[doc(hidden)]
+    fn save_lent_apic(&self) -> SavedApic {
+        SavedApic::default()
+    }
+
+    /// Gives that to a lent APIC that has been reset, and then given its timer's LVT entry.
+    #[doc(hidden)]
+    fn restore_lent_apic(&mut self, _saved: &SavedApic) {}
 
     /// Reads an MSR of the lent APIC.
     #[doc(hidden)]

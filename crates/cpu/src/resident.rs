@@ -5,14 +5,16 @@
 //! runs. They are switched lazily, only when another vCPU gets the CPU.
 
 mod operands;
+mod saved;
 
 use core::arch::asm;
 
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::{high32, low32};
 use static_assertions::const_assert_eq;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+pub use self::saved::Registers;
 use crate::spec::{cr4, xcr0};
 use crate::{cpuid, msr};
 
@@ -77,8 +79,11 @@ impl ExtendedState {
     }
 }
 
+/// The bytes of a [`SaveArea`].
+pub(crate) const AREA: usize = 3072;
+
 /// An XSAVE area in the standard form, whose start is an FXSAVE area.
-#[derive(FromZeros)]
+#[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C, align(64))]
 struct SaveArea {
     x87_control: u16,
@@ -87,7 +92,7 @@ struct SaveArea {
     rest: [u8; 3044],
 }
 const_assert_eq!(core::mem::offset_of!(SaveArea, mxcsr), 24);
-const_assert_eq!(size_of::<SaveArea>(), 3072);
+const_assert_eq!(size_of::<SaveArea>(), AREA);
 
 /// One vCPU's lazily switched registers: XSAVE state, XCR0, PKRU, DR0 to DR3, TSC_AUX and
 /// SPEC_CTRL. They stay *resident* in the CPU across exits, and this copy is then stale.

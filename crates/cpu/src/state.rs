@@ -3,6 +3,7 @@
 use core::fmt;
 
 use hardtack_emulate::Registers;
+use hardtack_types::snapshot;
 
 use crate::spec::{attribute, cr0, gpr, rflags};
 
@@ -20,6 +21,8 @@ pub struct SegmentState {
     pub base: u64,
 }
 
+snapshot!(SegmentState { selector, attributes, limit, base });
+
 impl SegmentState {
     /// The descriptor's privilege level, which for SS is the CPL.
     pub fn privilege(&self) -> u8 {
@@ -35,6 +38,8 @@ pub struct DescriptorTable {
     /// The offset of its last byte.
     pub limit: u16,
 }
+
+snapshot!(DescriptorTable { base, limit });
 
 /// The registers that INIT sets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +64,27 @@ pub struct State {
     pub gdtr: DescriptorTable,
     pub idtr: DescriptorTable,
 }
+
+snapshot!(State {
+    registers,
+    rip,
+    rflags,
+    cr0,
+    cr2,
+    cr3,
+    cr4,
+    efer,
+    es,
+    cs,
+    ss,
+    ds,
+    fs,
+    gs,
+    ldtr,
+    tr,
+    gdtr,
+    idtr
+});
 
 impl State {
     /// After INIT and a start-up IPI for `page` (Intel SDM vol. 3, table 10-1), with caches on.

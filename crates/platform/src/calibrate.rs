@@ -1,6 +1,8 @@
 //! Measuring the TSC and the APIC timer against a clock whose rate is known.
 
 use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use hardtack_cpu::{Clock, cpuid};
 use hardtack_types::{PAGE_SIZE, Width};
@@ -105,13 +107,19 @@ fn by_pit() -> Option<u64> {
     })
 }
 
+/// The APIC timer's frequency, or zero until this host or the last has measured it.
+pub static APIC_HZ: AtomicU64 = AtomicU64::new(0);
+
 /// The APIC timer's frequency.
 pub(crate) fn apic_hz(apic: LocalApic, tsc_hz: u64) -> Option<u64> {
+    if let hz @ 1.. = APIC_HZ.load(Relaxed) {
+        return Some(hz);
+    }
     apic.set_count(u32::MAX);
     let hz =
         measure(tsc_hz, u32::MAX, || ((!apic.count()).into(), hardtack_types::low32(Clock::tsc())));
     apic.set_count(0);
-    hz
+    hz.inspect(|&hz| APIC_HZ.store(hz, Relaxed))
 }
 
 /// The frequency of one counter, given that of a `reference` which wraps at `mask`. `sample` reads

@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
-use hardtack_cpu::direct::{ApicTimerInfo, x2apic};
+use hardtack_cpu::direct::{ApicTimerInfo, SavedApic, x2apic};
 use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, dr7, efer};
 use hardtack_cpu::{ApicId, Clock, Platform, cpuid, msr};
 use hardtack_types::{Instant, Vector};
@@ -70,8 +70,8 @@ impl Cpu {
         Self { timer: Timer::new(ApicTimer { apic, clocks, interrupts }), heartbeat, lent: None }
     }
 
-    /// Undoes [`Platform::lend_apic`], once nothing sends this CPU a guest's vectors any more. This is
-    /// for the self-test. Internal to Hardtack's crates.
+    /// Undoes [`Platform::lend_apic`], once nothing sends this CPU a guest's vectors any more.
+    /// Internal to Hardtack's crates.
     #[doc(hidden)]
     pub fn reclaim_apic(&mut self) {
         if self.lent.take().is_some() {
@@ -175,6 +175,16 @@ impl Platform for Cpu {
     fn reset_lent_apic(&mut self) {
         if self.has_lent_apic() {
             lent_apic::reset();
+        }
+    }
+
+    fn save_lent_apic(&self) -> SavedApic {
+        self.has_lent_apic().then(lent_apic::save).unwrap_or_default()
+    }
+
+    fn restore_lent_apic(&mut self, saved: &SavedApic) {
+        if self.has_lent_apic() {
+            lent_apic::restore(saved);
         }
     }
 

@@ -1,7 +1,8 @@
 //! The registers of an x2APIC that is lent to a guest, for [direct interrupts](hardtack_cpu::direct).
 
-use hardtack_cpu::direct::{DirectAccess, x2apic};
+use hardtack_cpu::direct::{DirectAccess, SavedApic, x2apic};
 use hardtack_cpu::msr;
+use hardtack_types::low32;
 
 use crate::apic::{self, LocalApic};
 use crate::{mce, traps};
@@ -62,6 +63,47 @@ pub(crate) fn reset() {
     if msr::try_read(msr::MCG_STATUS).is_some_and(|status| status & MCIP != 0) {
         mce::machine_check()
     }
+}
+
+/// Reads the state of this CPU's APIC, which must be lent. The timer comes first, so that an interrupt
+/// of its own is repeated at worst, and never lost.
+pub(crate) fn save() -> SavedApic {
+    let read = |msr| low32(msr::try_read(msr).unwrap_or(0));
+    let set = |first: u32| [0, 1, 2, 3, 4, 5, 6, 7].map(|word| read(first | word));
+    let is_periodic = read(x2apic::LVT_TIMER) & apic::PERIODIC != 0;
+    SavedApic {
+        count: read(if is_periodic { x2apic::INITIAL_COUNT } else { x2apic::CURRENT_COUNT }),
+        tsc_deadline: msr::try_read(msr::TSC_DEADLINE).unwrap_or(0),
+        divide: read(x2apic::DIVIDE),
+        tpr: read(x2apic::TPR),
+        isr: set(*x2apic::ISR.start()),
+        irr: set(*x2apic::IRR.start()),
+    }
+}
+
+/// Gives this CPU's APIC, which must be lent and [`reset`], the `saved` state. The ISR cannot be written,
+/// so its interrupts are taken again, lowest first.
+pub(crate) fn restore(saved: &SavedApic) {
+    let vectors = |set: [u32; 8]| {
+        let has = move |&vector: &u8| {
+            set.get(usize::from(vector / 32)).is_some_and(|word| word >> (vector % 32) & 1 != 0)
+        };
+        (16..=u8::MAX).filter(has).map(u64::from)
+    };
+    let is_requested =
+        |vector: u64| msr::try_read(x2apic::IRR.start() | low32(vector / 32)).unwrap_or(0) != 0;
+    for vector in vectors(saved.isr) {
+        // The request is in the IRR once the write has completed (SDM vol. 3, 12.12.11).
+        write(x2apic::SELF_IPI, vector);
+        (0..DRAIN_PASSES)
+            .take_while(|_| is_requested(vector))
+            .for_each(|_| traps::swallow_interrupt());
+    }
+    vectors(saved.irr).for_each(|vector| write(x2apic::SELF_IPI, vector));
+    write(x2apic::TPR, saved.tpr.into());
+    write(x2apic::DIVIDE, saved.divide.into());
+    write(x2apic::INITIAL_COUNT, saved.count.into());
+    write(msr::TSC_DEADLINE, saved.tsc_deadline);
 }
 
 #[cfg(test)]

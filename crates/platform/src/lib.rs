@@ -90,7 +90,7 @@ pub use wait::halt;
 pub mod internal {
     pub use crate::acpi::{Acpi, PhysMemory, field};
     pub use crate::apic::LocalApic;
-    pub use crate::calibrate::tsc_hz;
+    pub use crate::calibrate::{APIC_HZ, tsc_hz};
     pub use crate::command_line::{has_word, options};
     pub use crate::cpu::{prepare_cpu, read_cr4};
     pub use crate::ecam::ConfigSpace;
@@ -108,7 +108,8 @@ pub mod internal {
     pub use crate::register::Register;
     pub use crate::remapping::{InterruptSource, Remapper, install_remapper, remapper};
     pub use crate::screen::Surface;
+    pub use crate::smp::stop_others;
     pub use crate::trampoline::Trampoline;
     pub use crate::wait::wait;
-    pub use crate::watchdog::{feed as feed_watchdog, parse_wdat};
+    pub use crate::watchdog::{feed as feed_watchdog, parse_wdat, stop as stop_watchdog};
 }

@@ -87,6 +87,8 @@ pub struct BootPath {
     pub five_levels: bool,
     /// The payload came as the initrd.
     pub from_initrd: bool,
+    /// The last host has paused its guests for this one.
+    pub follows_handover: bool,
     /// What the TSC was calibrated against.
     pub reference_clock: &'static str,
 }
@@ -141,6 +143,12 @@ impl Machine {
             space.map(&self.pool, extent, access)?;
         }
         Ok(space)
+    }
+
+    /// Whether the last host has paused its guests for this one. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn follows_handover(&self) -> bool {
+        self.origin.0.follows_handover
     }
 
     /// Whether the loader's command line has this word.
@@ -278,7 +286,7 @@ fn measure_apic_timer(tsc: &Clock) -> Option<Clock> {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let BootPath { loader, uefi, five_levels, from_initrd, reference_clock } = self.0;
+        let BootPath { loader, uefi, five_levels, from_initrd, reference_clock, .. } = self.0;
         if let Some(loader) = loader {
             write!(f, "{loader} on ")?;
         }

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 
-use hardtack_cpu::{ApicId, Clock, Platform};
+use hardtack_cpu::{ApicId, Platform};
 use hardtack_mmu::{Arena, Extent, FramePool, OutOfMemory, Stack};
 use hardtack_sync::Lock;
 use hardtack_types::KIB;
@@ -58,13 +58,12 @@ pub struct Cpus<T: 'static> {
     boot: Cpu,
 }
 
-/// Sends INIT to every CPU but this one.
-fn reset_others(apic: LocalApic, clock: &Clock) {
+/// Sends INIT to every CPU but the boot CPU, which this is. Returns whether there is any.
+#[inline]
+pub fn stop_others() -> bool {
     let others = percpu::all().get(1..).unwrap_or_default();
-    others.iter().for_each(|cpu| apic.send_init(cpu.id));
-    if !others.is_empty() {
-        wait(clock, INIT_DELAY, || false);
-    }
+    others.iter().for_each(|cpu| LocalApic::current().send_init(cpu.id));
+    !others.is_empty()
 }
 
 impl<T: Clone + Send> Cpus<T> {
@@ -77,7 +76,9 @@ impl<T: Clone + Send> Cpus<T> {
         probe: impl Fn() -> T + Sync + 'static,
     ) -> Result<Self, OutOfMemory> {
         let apic = LocalApic::current();
-        reset_others(apic, &clocks.tsc);
+        if stop_others() {
+            wait(&clocks.tsc, INIT_DELAY, || false);
+        }
         let mut arena = Arena::new(pool);
         let probe = &*arena.place(probe)?;
         let tsc = &*arena.place(TscSync::default())?;

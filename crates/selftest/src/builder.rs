@@ -79,7 +79,7 @@ fn build<B: Backend>(
     let powers_off = !machine.has_option("stay-on") && machine.outlets.uart().is_some();
     let power = powers_off.then_some(machine.power);
     // Any CPU may be the one that hangs, so whichever comes first ends the report.
-    let epilogue: Epilogue = common.place(move |_, _| {
+    let epilogue: Epilogue = common.place(move |_: &mut Cpu, _| {
         if let Some(report) = progress.report.try_lock() {
             report.summarize(say);
             power.map_or_else(|| halt(), |power| power.off())

@@ -28,6 +28,7 @@ mod halt;
 #[cfg_attr(fuzzing, allow(unused))]
 mod model;
 mod permissions;
+mod saved;
 mod spec;
 mod vcpu;
 mod vmcb;

@@ -6,8 +6,8 @@ use hardtack_cpu::direct::DirectAccess;
 use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, attribute, cr4, dr6, dr7, efer, rflags};
 use hardtack_cpu::{
-    DescriptorTable, Emulated, Exception, Exit, NmiStatus, Reset, Resident, SegmentState, State,
-    Vcpu, code, shared,
+    DescriptorTable, Emulated, Exception, Exit, NmiStatus, Reset, Resident, SavedVcpu,
+    SegmentState, State, Vcpu, code, shared,
 };
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
@@ -203,6 +203,14 @@ impl Vcpu for SvmVcpu {
         let descriptors =
             State { es, cs, ss, ds, fs, gs, ldtr, tr, gdtr, idtr, ..State::default() };
         State { registers: self.registers, rip, rflags, cr0, cr2, cr3, cr4, efer, ..descriptors }
+    }
+
+    fn save(&mut self, cpu: &mut Svm, saved: &mut SavedVcpu) -> Option<u8> {
+        Some(self.export(cpu, saved))
+    }
+
+    fn restore(&mut self, cpu: &mut Svm, saved: &SavedVcpu) -> bool {
+        self.import(cpu, saved)
     }
 
     fn watch_spinning(&mut self, cpu: &Svm) {

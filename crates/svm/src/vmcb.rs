@@ -70,13 +70,16 @@ pub(crate) struct Fields {
     pub rsp: u64,
     _0x5e0: [u8; 0x18],
     pub rax: u64,
-    /// The syscall and sysenter MSRs and KERNEL_GS_BASE, which only VMLOAD and VMSAVE touch.
-    _system_calls: [u64; 8],
+    /// STAR, LSTAR, CSTAR, SFMASK and KERNEL_GS_BASE, and SYSENTER's CS, ESP and EIP. Only VMLOAD and
+    /// VMSAVE move them.
+    pub syscall: [u64; 5],
+    pub sysenter: [u64; 3],
     pub cr2: u64,
     _0x648: [u8; 0x20],
     pub pat: u64,
     _0x670: [u8; 0x70],
-    _spec_ctrl: u64,
+    /// The guest's, on a CPU that switches it.
+    pub spec_ctrl: u64,
     _0x6e8: [u8; 0x918],
 }
 
@@ -95,7 +98,7 @@ offsets! {
     nested_control = 0x90, event_inj = 0xa8, nested_cr3 = 0xb0, clean = 0xc0, next_rip = 0xc8,
     bus_lock_counter = 0x120, es = 0x400, gdtr = 0x460, tr = 0x490, cpl = 0x4cb, efer = 0x4d0,
     cr4 = 0x548, dr7 = 0x560, rip = 0x578, rsp = 0x5d8, rax = 0x5f8, cr2 = 0x640, pat = 0x668,
-    _spec_ctrl = 0x6e0
+    syscall = 0x600, sysenter = 0x628, spec_ctrl = 0x6e0
 }
 
 pub(crate) struct Vmcb(&'static mut Fields);

@@ -14,7 +14,7 @@ use crate::vmcs::Field;
 
 /// Without virtual NMIs, no exit reports the NMI handler's IRET. NMI blocking then counts as over
 /// once the guest halts or enables interrupts, or after this many attempts to inject an NMI.
-const NMI_BLOCKING_TIMEOUT: u16 = 1000;
+pub(crate) const NMI_BLOCKING_TIMEOUT: u16 = 1000;
 
 impl VmxVcpu {
     /// Reinjects the event whose delivery the exit interrupted (IDT vectoring), or restores the NMI
@@ -46,7 +46,7 @@ impl VmxVcpu {
 
     /// Delivery ends an interrupt shadow. Ending it here keeps the entry legal when the guest was
     /// single-stepping through one, and the exit has consumed the pending trap (27.3.1.5).
-    fn inject(&mut self, event: u64) {
+    pub(crate) fn inject(&mut self, event: u64) {
         self.vmcs.set_bits(Field::Interruptibility, blocking::SHADOW, false);
         self.vmcs.set(Field::Event, event::VALID | event);
     }

@@ -31,6 +31,7 @@ mod model;
 mod msr_bitmap;
 mod posted;
 mod reset;
+mod saved;
 mod spec;
 mod unswitched;
 mod vcpu;

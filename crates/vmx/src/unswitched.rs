@@ -3,8 +3,8 @@
 
 use core::arch::asm;
 
-use hardtack_cpu::msr;
 use hardtack_cpu::spec::dr6;
+use hardtack_cpu::{SavedVcpu, msr};
 
 const MSRS: [u32; 5] = [msr::STAR, msr::LSTAR, msr::CSTAR, msr::SFMASK, msr::KERNEL_GS_BASE];
 
@@ -23,10 +23,21 @@ impl Unswitched {
         (self.cr2, self.dr6) = (cr2, dr6::RESET);
     }
 
+    /// In the order of [`SavedVcpu::syscall`]. The state must not be loaded.
+    pub fn msrs(&self) -> [u64; MSRS.len()] {
+        self.msrs
+    }
+
+    /// Takes them from `saved`, unless loading them would fault. The state must not be loaded.
+    #[must_use]
+    pub fn import_msrs(&mut self, saved: &SavedVcpu) -> bool {
+        saved.has_legal_msrs().then(|| self.msrs = saved.syscall).is_some()
+    }
+
     pub fn load(&mut self) {
         self.loaded = true;
         for (number, value) in MSRS.into_iter().zip(self.msrs) {
-            // SAFETY: the value is zero or was read from this register, and the host makes no
+            // SAFETY: the value is zero, legal or was read from this register, and the host makes no
             // system calls and never runs SWAPGS.
             unsafe { msr::write(number, value) };
         }

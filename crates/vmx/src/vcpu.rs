@@ -7,7 +7,7 @@ use hardtack_cpu::spec::gpr::RSP;
 use hardtack_cpu::spec::{PAT_RESET, cr0, cr4, efer, rflags};
 use hardtack_cpu::{
     ApicOffer, Emulated, Exception, Exit, NmiStatus, PostedInterruptDescriptor, Reset, Resident,
-    SegmentState, State, Vcpu, code,
+    SavedVcpu, SegmentState, State, Vcpu, code,
 };
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
@@ -151,6 +151,14 @@ impl Vcpu for VmxVcpu {
         let (registers, cr2) = (self.registers, self.unswitched.cr2());
         let (rip, rflags) = (self.rip(), self.rflags());
         State { registers, rip, rflags, cr0, cr2, cr3, cr4, efer, ..self.descriptors() }
+    }
+
+    fn save(&mut self, cpu: &mut Vmx, saved: &mut SavedVcpu) -> Option<u8> {
+        Some(self.export(cpu, saved))
+    }
+
+    fn restore(&mut self, cpu: &mut Vmx, saved: &SavedVcpu) -> bool {
+        self.import(cpu, saved)
     }
 
     fn watch_spinning(&mut self, _cpu: &Vmx) {

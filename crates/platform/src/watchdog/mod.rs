@@ -5,6 +5,6 @@ mod script;
 mod wdat;
 
 pub(crate) use chipsets::probe;
-pub use script::feed;
-pub(crate) use script::{Watchdog, stop};
+pub(crate) use script::Watchdog;
+pub use script::{feed, stop};
 pub use wdat::parse as parse_wdat;

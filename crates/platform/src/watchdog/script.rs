@@ -91,7 +91,7 @@ pub fn feed() {
 }
 
 /// Stops the watchdog, if one was started.
-pub(crate) fn stop() {
+pub fn stop() {
     run(RUNNING.get().map_or(&[], |watchdog| &watchdog.stop));
 }
 

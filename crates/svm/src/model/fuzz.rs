@@ -7,7 +7,7 @@
 use std::cell::Cell;
 
 use hardtack_cpu::spec::{attribute, cr0, cr4, efer, rflags};
-use hardtack_cpu::{Exception, Exit, Reset, State, Vcpu};
+use hardtack_cpu::{Exception, Exit, PendingEvent, Reset, SavedVcpu, State, Vcpu};
 use hardtack_emulate::opcode;
 use hardtack_harness::Input;
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, Vector};
@@ -48,8 +48,22 @@ pub fn harness(input: &mut Input) {
     model.vcpu.watch_spinning(&model.cpu);
     while input.more() {
         step(input, &mut model);
+        if input.once_in(8) {
+            hand_over(input, &mut model);
+        }
     }
     MODEL.set(Some(model));
+}
+
+/// Saving and restoring changes nothing, and the invariants go on holding.
+fn hand_over(input: &mut Input, Model { vcpu, cpu, .. }: &mut Model) {
+    let [first, second] = &mut <[SavedVcpu; 2]>::default();
+    let nmis = vcpu.save(cpu, first);
+    assert!(vcpu.restore(cpu, first));
+    assert_eq!((vcpu.save(cpu, second), &second), (Some(0), &first));
+    assert!(vcpu.restore(cpu, first));
+    input.reach("a saved NMI", nmis != Some(0));
+    input.reach("a saved event", first.event != PendingEvent::None);
 }
 
 fn step(input: &mut Input, model: &mut Model) {
@@ -131,5 +145,9 @@ fn run_guest(input: &mut Input, vmcb: &mut Fields) {
 
 #[test]
 fn every_exit_is_understood_and_every_entry_legal() {
-    hardtack_harness::check(harness, 300, &["a single step", "the end of an NMI's handler"]);
+    hardtack_harness::check(
+        harness,
+        300,
+        &["a single step", "the end of an NMI's handler", "a saved NMI", "a saved event"],
+    );
 }

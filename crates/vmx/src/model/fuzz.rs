@@ -7,7 +7,9 @@
 use std::cell::Cell;
 
 use hardtack_cpu::spec::{cr0, cr4, dr6, efer, rflags, vector};
-use hardtack_cpu::{DescriptorTable, Exception, Exit, Reset, State, Vcpu, msr};
+use hardtack_cpu::{
+    DescriptorTable, Exception, Exit, PendingEvent, Reset, SavedVcpu, State, Vcpu, msr,
+};
 use hardtack_emulate::opcode;
 use hardtack_harness::Input;
 use hardtack_types::{GuestPhysAddr, GuestRam, GuestVirtAddr, Vector};
@@ -50,6 +52,9 @@ pub fn harness(input: &mut Input) {
     let confinement = CONFINING.map(|field| model.enter()[&field]);
     while input.more() {
         step(input, &mut model);
+        if input.once_in(8) {
+            hand_over(input, &mut model);
+        }
         let fields = model.enter();
         assert_eq!(CONFINING.map(|field| fields[&field]), confinement);
         assert_confined(&fields);
@@ -71,6 +76,19 @@ fn assert_confined(fields: &Fields) {
     assert!(has(control::PRIMARY_PROCBASED_EXEC_CONTROLS, primary.bits()));
     assert!(has(control::SECONDARY_PROCBASED_EXEC_CONTROLS, Secondary::ENABLE_EPT.bits()));
     assert!(fields[&guest::CR4] & cr4::MCE != 0 && fields[&guest::CR0] & (cr0::CD | cr0::NW) == 0);
+}
+
+/// Saving and restoring changes nothing, and the invariants go on holding.
+fn hand_over(input: &mut Input, Model { vcpu, cpu, .. }: &mut Model) {
+    let [first, second] = &mut <[SavedVcpu; 2]>::default();
+    let nmis = vcpu.save(cpu, first);
+    assert!(vcpu.restore(cpu, first));
+    assert_eq!((vcpu.save(cpu, second), &second), (Some(0), &first));
+    assert!(vcpu.restore(cpu, first));
+    input.reach("a saved NMI", nmis != Some(0));
+    input.reach("a saved event", first.event != PendingEvent::None);
+    // SAFETY: the model's instructions touch nothing real.
+    assert!(unsafe { vcpu.vmcs.load() });
 }
 
 fn step(input: &mut Input, model: &mut Model) {
@@ -170,5 +188,9 @@ fn run_guest(input: &mut Input, model: &mut Model, reason: u32) -> Vec<(u32, u64
 
 #[test]
 fn every_exit_is_understood_and_every_entry_legal() {
-    hardtack_harness::check(harness, 100, &["AMD's hypercall", "an injected interrupt"]);
+    hardtack_harness::check(
+        harness,
+        100,
+        &["AMD's hypercall", "an injected interrupt", "a saved NMI", "a saved event"],
+    );
 }
