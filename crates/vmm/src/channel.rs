@@ -53,6 +53,10 @@ pub struct ControlChannel {
     pub(crate) power_button: AtomicBool,
     /// The grace period of the shutdown is over.
     pub(crate) must_stop: AtomicBool,
+    /// The shutdown is a pause, for a handover.
+    pub(crate) must_pause: AtomicBool,
+    /// The guest has been paused, and its state is whole.
+    pub(crate) paused: AtomicBool,
     /// The guest's final stop was a failure.
     pub(crate) failed: AtomicBool,
     /// A guest that this one requires has failed.
@@ -64,6 +68,9 @@ pub struct ControlChannel {
     /// to Hardtack's crates.
     #[doc(hidden)]
     pub steered_date: AtomicU64,
+    /// The guest had the console's keyboard when that last ended. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub has_keyboard: AtomicBool,
     /// Each notice is to start with the mark of its severity. Internal to Hardtack's crates.
     #[doc(hidden)]
     pub marks_severity: AtomicBool,
@@ -110,6 +117,26 @@ impl ControlChannel {
     /// Stops a guest that has ignored its power button. Wake its first vCPU afterwards.
     pub fn force_to_stop(&self) {
         self.must_stop.store(true, Ordering::Release);
+    }
+
+    /// Has a running guest paused for a handover, and any other stopped. Either finishes it. Wake its
+    /// first vCPU afterwards. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn ask_to_pause(&self) {
+        self.must_pause.store(true, Ordering::Relaxed);
+        self.shutting_down.store(true, Ordering::Release);
+    }
+
+    /// Whether the guest has been paused. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn is_paused(&self) -> bool {
+        self.paused.load(Ordering::Acquire)
+    }
+
+    /// Keeps a paused guest from going on. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn abandon(&self) {
+        self.paused.store(false, Ordering::Release);
     }
 
     /// The flag that a service sets before it wakes `vcpu`. Internal to Hardtack's crates.

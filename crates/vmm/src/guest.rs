@@ -6,7 +6,7 @@ use core::time::Duration;
 use hardtack_cpu::PostedInterruptDescriptor;
 use hardtack_manifest::layout::slot;
 use hardtack_manifest::{Disk, DiskRole, Extent, Identity, Name, Section, limit};
-use hardtack_mmu::{Arena, GuestMemory, OutOfMemory};
+use hardtack_mmu::{Arena, Frames, GuestMemory, OutOfMemory};
 use hardtack_sync::{Lock, Mailbox};
 use hardtack_types::{GuestPhysAddr, Instant, Random};
 use hardtack_vdev::disk::BakedDisk;
@@ -82,6 +82,8 @@ pub struct Extras<'a> {
     pub strings: Option<(GuestPhysAddr, &'static [u8])>,
     /// The machine does not have all its secrets, so it never starts.
     pub lacks_secrets: bool,
+    /// The memory of its baked disks in order, if the last host has left it.
+    pub overlays: &'a mut [Option<Frames>],
 }
 
 /// Why a guest could not be put together.
@@ -109,6 +111,9 @@ pub struct Guest {
     pub(crate) bus_lock: Lock<()>,
     /// The registered hypercall page, with the completion vector in its low byte.
     pub(crate) hypercall_page: Lock<Option<u64>>,
+    /// The memory of its baked disks.
+    #[cfg(any(test, feature = "handover"))]
+    pub(crate) overlays: heapless::Vec<hardtack_mmu::Extent, { limit::DISKS }>,
 }
 
 impl Guest {
@@ -131,7 +136,10 @@ impl Guest {
         extras: Extras,
     ) -> Result<&'static Self, BuildError> {
         let Parts { config, identity, memory, payload, link: channel, console, .. } = parts;
-        let Extras { passed, device_task, rx_queues, strings, lacks_secrets } = extras;
+        let Extras { passed, device_task, rx_queues, strings, lacks_secrets, overlays } = extras;
+        let mut kept = overlays.iter_mut().map_while(Option::take);
+        #[cfg(any(test, feature = "handover"))]
+        let mut overlays = heapless::Vec::new();
         let mut devices = Devices::default();
         devices.attach_virtio(arena, slot::RNG, Rng::new(Random::new([0; 32])), Entropy)?;
 
@@ -157,7 +165,14 @@ impl Guest {
                     devices.subscribe(attached, Signal::Storage);
                 }
                 (None, _) if cfg!(feature = "baked-disks") => {
-                    let baked = baked_disk(arena, disk, payload)?;
+                    let memory = match kept.next().filter(|_| cfg!(any(test, feature = "handover")))
+                    {
+                        Some(frames) => arena.adopt(frames)?,
+                        None => arena.pages(BakedDisk::memory_needed(disk.overlay))?,
+                    };
+                    #[cfg(any(test, feature = "handover"))]
+                    overlays.extend([hardtack_mmu::Extent::holding(memory)]);
+                    let baked = baked_disk(memory, disk, payload)?;
                     let monitor = DiskMonitor { number, has_logged: false };
                     if role == DiskRole::CdRom {
                         devices.attach_virtio(arena, slot, CdRom::new(baked), Disc(monitor))?;
@@ -223,8 +238,17 @@ impl Guest {
         let source = BootSource { payload, identity, date, steered_date, strings, clock_start };
         let lacks = lacks.or(lacks_secrets.then_some(StopReason::NoSecret));
         let lifecycle = Lifecycle::new(source, Loader::new(arena, wakers.len())?, lacks);
+        #[cfg(any(test, feature = "handover"))]
+        let lifecycle = lifecycle.with_records(arena, wakers.len())?;
         let (bus_lock, hypercall_page) = Default::default();
-        Ok(arena.place(Self { machine, lifecycle, bus_lock, hypercall_page })?)
+        Ok(arena.place(Self {
+            machine,
+            lifecycle,
+            bus_lock,
+            hypercall_page,
+            #[cfg(any(test, feature = "handover"))]
+            overlays,
+        })?)
     }
 
     /// The RAM that `config` takes, but for a few hundred KiB of state.
@@ -253,11 +277,10 @@ fn open(payload: &[u8], section: Extent) -> Result<Section<'_>, BuildError> {
 }
 
 fn baked_disk(
-    arena: &mut Arena,
+    memory: &'static mut [u8],
     disk: &Disk,
     payload: &'static [u8],
 ) -> Result<BakedDisk<'static>, BuildError> {
-    let memory = arena.pages(BakedDisk::memory_needed(disk.overlay))?;
     let baked = BakedDisk::new(open(payload, disk.section)?, disk.read_only, disk.overlay, memory);
     Ok(baked.map_err(|_too_little_memory| OutOfMemory)?)
 }

@@ -32,10 +32,13 @@ pub mod hypercall;
 mod lifecycle;
 mod machine;
 mod policy;
+#[cfg(any(test, feature = "handover"))]
+mod saved;
 mod scheduler;
 mod stats;
 mod stop_reason;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code, reason = "the rig comes without most of its tests"))]
 mod tests;
 mod vcpu;
 
@@ -56,6 +59,11 @@ pub use machine::passthrough::{Passed, Passthrough, Retarget, Wiring};
 pub use machine::{block::BlockChannel, net::Nic};
 #[cfg(fuzzing)]
 pub use policy::fuzz;
+#[cfg(any(test, feature = "handover"))]
+#[doc(hidden)]
+pub use saved::Fate;
 pub use scheduler::{Context, Poll, Scheduler, Task, TaskSlot, Waker};
 pub use stats::{DiskStats, GuestStats, NetStats, Stage};
+#[cfg(fuzzing)]
+pub use tests::twins;
 pub use vcpu::VcpuTask;

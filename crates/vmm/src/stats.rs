@@ -102,6 +102,12 @@ impl GuestStats {
         }
     }
 
+    /// Enters the last stage, and keeps the time at which the guest started.
+    #[cfg(any(test, feature = "handover"))]
+    pub(crate) fn finish(&self) {
+        self.stage.store(Stage::Stopped as u8, Release);
+    }
+
     pub(crate) fn enter(&self, stage: Stage, now: Instant) {
         let since = if stage == Stage::Running { &self.ready_since } else { &self.since };
         since.set(now.as_nanos());

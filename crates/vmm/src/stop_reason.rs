@@ -35,6 +35,9 @@ pub(crate) enum StopReason {
     /// The machine's shutdown came between two boots.
     Shutdown,
     ShutdownTimeout,
+    /// It is to be paused, and to go on under the next image.
+    #[cfg(any(test, feature = "handover"))]
+    Handover,
 }
 
 impl StopReason {
@@ -99,6 +102,8 @@ impl fmt::Display for StopReason {
             Self::Killed => "the host ended it",
             Self::Shutdown => "the machine is shutting down",
             Self::ShutdownTimeout => "it did not answer the power button in time",
+            #[cfg(any(test, feature = "handover"))]
+            Self::Handover => "it could not be paused for the next image",
             Self::Damaged => "its boot data has been damaged in RAM",
             Self::Exited(status) => return write!(f, "exit status {status}"),
             Self::Signalled(signal) => return write!(f, "killed by signal {signal}"),

@@ -1,5 +1,7 @@
 //! A custom device with registers at ports or in memory.
 
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::Archive;
 use hardtack_types::{GuestRam, Instant, Width};
 
 use crate::machine::device::{BusDevice, DeviceIo, PollReason, PowerOn, Status};
@@ -36,6 +38,13 @@ pub trait Device: Send + 'static {
 
     /// The guest has stopped, to restart or for good.
     fn guest_stopped(&mut self) {}
+
+    /// The state that a handover carries to the next image: a version of your choosing, and plain bytes.
+    /// They are copied from the old device to the new one, after its [`reset`](Self::reset). Without
+    /// any, or if the version or the length differs, the guest restarts.
+    fn saved_state(&mut self) -> Option<(u32, &mut [u8])> {
+        None
+    }
 }
 
 /// One read or write of a register.
@@ -99,4 +108,24 @@ impl<D: Device> BusDevice for Mapped<D> {
     fn reset(&mut self, _: &PowerOn) {
         self.device.reset();
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn can_be_saved(&mut self) -> bool {
+        self.device.saved_state().is_some()
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, archive: &mut Archive) {
+        visit_state(self.device.saved_state(), archive);
+        self.is_started = archive.is_sound();
+    }
+}
+
+/// Saves or restores what a custom device's `saved_state` has given.
+#[cfg(any(test, feature = "handover"))]
+pub(super) fn visit_state(state: Option<(u32, &mut [u8])>, archive: &mut Archive) {
+    archive.require(state.is_some());
+    let (version, bytes) = state.unwrap_or_default();
+    archive.expect((version, bytes.len()));
+    archive.bytes(bytes);
 }

@@ -2,6 +2,8 @@
 
 use core::marker::PhantomData;
 
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::Archive;
 use hardtack_vdev::virtio::{Device, VirtioPci};
 
 use crate::machine::device::{DeviceIo, PollReason, Status};
@@ -35,5 +37,16 @@ impl<D: Device + Send + 'static> VirtioBackend for Custom<D> {
             pci.device_mut().guest_stopped();
         }
         Ok(())
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn can_be_saved(device: &mut D) -> bool {
+        device.saved_state().is_some()
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, device: &mut D, archive: &mut Archive) {
+        super::mapped::visit_state(device.saved_state(), archive);
+        self.is_started = archive.is_sound();
     }
 }

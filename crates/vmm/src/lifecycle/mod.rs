@@ -4,10 +4,14 @@
 //! policy, loads the guest again with the others' help, and lets them go.
 
 mod backoff;
+#[cfg(any(test, feature = "handover"))]
+mod handover;
 mod loader;
 mod power_on;
 mod state;
 
+#[cfg(any(test, feature = "handover"))]
+pub(crate) use handover::Turn;
 pub(crate) use loader::Loader;
 pub(crate) use power_on::{BootSource, Epoch};
 pub(crate) use state::{BspState, CrashInfo, Lifecycle};

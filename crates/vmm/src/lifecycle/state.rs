@@ -25,26 +25,28 @@ pub(crate) struct CrashInfo {
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one per guest, and no heap")]
-enum Phase {
+pub(super) enum Phase {
     Loading,
     Running(Epoch),
     Stopping(StopReason, Option<CrashInfo>),
     Finished,
+    #[cfg(any(test, feature = "handover"))]
+    Handover(Epoch, super::handover::Step),
 }
 
 /// The masks have a bit for each vCPU.
-struct Shared {
-    phase: Phase,
+pub(super) struct Shared {
+    pub phase: Phase,
     /// The vCPUs that have joined this boot and not parked.
-    joined: u64,
+    pub joined: u64,
     /// The vCPUs that only another can wake: halted with interrupts off, or waiting for a SIPI.
     dormant: u64,
     /// The device task has joined this boot and not left it.
-    is_served: bool,
+    pub is_served: bool,
 }
 
 impl Shared {
-    fn new(phase: Phase) -> Self {
+    pub fn new(phase: Phase) -> Self {
         Self { phase, joined: 0, dormant: 0, is_served: false }
     }
 }
@@ -52,9 +54,11 @@ impl Shared {
 pub(crate) struct Lifecycle {
     pub source: BootSource,
     loader: Loader,
-    shared: Lock<Shared>,
+    pub(super) shared: Lock<Shared>,
     /// Set with [`Phase::Stopping`], so that the vCPUs can look without the lock.
     stopping: AtomicBool,
+    #[cfg(any(test, feature = "handover"))]
+    pub saved: super::handover::Saved,
 }
 
 /// What only the BSP needs, to take the guest from one boot to the next.
@@ -71,7 +75,7 @@ pub(crate) struct BspState {
     has_logged_wait: bool,
 }
 
-fn wake_all(machine: &Machine, platform: &impl Platform) {
+pub(super) fn wake_all(machine: &Machine, platform: &impl Platform) {
     let device_task = machine.interrupts.delegation().map(|it| &it.task);
     machine.interrupts.vcpus.iter().chain(device_task).for_each(|task| task.waker.wake(platform));
 }
@@ -80,7 +84,14 @@ impl Lifecycle {
     /// A guest that `lacks` something stops for that reason before it starts.
     pub fn new(source: BootSource, loader: Loader, lacks: Option<StopReason>) -> Self {
         let phase = lacks.map_or(Phase::Loading, |reason| Phase::Stopping(reason, None));
-        Self { source, loader, shared: Lock::new(Shared::new(phase)), stopping: false.into() }
+        Self {
+            source,
+            loader,
+            shared: Lock::new(Shared::new(phase)),
+            stopping: false.into(),
+            #[cfg(any(test, feature = "handover"))]
+            saved: Default::default(),
+        }
     }
 
     #[inline]
@@ -97,8 +108,13 @@ impl Lifecycle {
         crash: Option<CrashInfo>,
     ) {
         let mut shared = self.shared.lock();
-        if matches!(shared.phase, Phase::Running(_)) {
-            shared.phase = Phase::Stopping(reason, crash);
+        #[cfg(any(test, feature = "handover"))]
+        let next = shared.phase_after(machine, reason, crash);
+        #[cfg(not(any(test, feature = "handover")))]
+        let next =
+            matches!(shared.phase, Phase::Running(_)).then(|| Phase::Stopping(reason, crash));
+        if let Some(next) = next {
+            shared.phase = next;
             self.stopping.store(true, Ordering::Release);
             wake_all(machine, platform);
         }
@@ -246,6 +262,8 @@ impl Lifecycle {
         if health.state.lock().device.is_ready() {
             reporter.set_stage(platform, Stage::Running);
         }
+        #[cfg(any(test, feature = "handover"))]
+        self.saved.is_resumed.store(false, Ordering::Relaxed);
         self.stopping.store(false, Ordering::Release);
         *self.shared.lock() = Shared::new(Phase::Running(epoch));
         wake_all(machine, platform);
@@ -272,6 +290,12 @@ fn report_stop(
 }
 
 impl BspState {
+    /// The boot of `epoch` goes on, which another host began.
+    #[cfg(any(test, feature = "handover"))]
+    pub fn resume(&mut self, epoch: Epoch) {
+        self.last_epoch = Some(epoch);
+    }
+
     /// Decides what follows a stop.
     fn apply_restart_policy(
         &mut self,

@@ -1,5 +1,7 @@
 //! A guest's disk in the image: virtio-blk over a copy-on-write overlay in RAM, or a CD-ROM drive.
 
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_vdev::disk::{self, BakedDisk, Counts};
 use hardtack_vdev::virtio::{Blk, CdRom, VirtioPci};
 
@@ -50,6 +52,11 @@ impl VirtioBackend for Overlay {
             blk.disk_mut().revert();
         }
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, blk: &mut Self::Device, archive: &mut Archive) {
+        blk.disk_mut().visit(archive);
+    }
 }
 
 pub(crate) struct Disc(pub DiskMonitor);
@@ -65,4 +72,7 @@ impl VirtioBackend for Disc {
     fn reset(&mut self, _: &mut Self::Device, _: &PowerOn) {
         self.0.has_logged = false;
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, _: &mut Self::Device, _: &mut Archive) {}
 }

@@ -2,6 +2,8 @@
 
 use hardtack_mmu::Dma;
 use hardtack_sync::{Receiver, Sender};
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Instant, low16};
 use hardtack_vdev::disk::Counts;
 use hardtack_vdev::disk::remote::{BlockBackend, Completion, Geometry, Limits, Request, Span};
@@ -94,6 +96,16 @@ impl VirtioBackend for HostDrive {
         (0..MAX_MULTIQUEUE)
             .for_each(|lane| disk.backend_mut().receiver.set_listener(lane.into(), 0));
         disk.has_let_go().then_some(()).ok_or("a disk to finish its requests")
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn is_draining(disk: &mut Disk) -> bool {
+        !disk.is_idle()
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, disk: &mut Disk, archive: &mut Archive) {
+        disk.visit(archive);
     }
 }
 

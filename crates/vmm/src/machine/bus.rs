@@ -239,6 +239,10 @@ impl<P: Platform> Bus<'_, P> {
             if channel.must_stop.load(Ordering::Acquire) {
                 return Err(StopReason::ShutdownTimeout);
             }
+            #[cfg(any(test, feature = "handover"))]
+            if channel.must_pause.load(Ordering::Relaxed) {
+                return Err(StopReason::Handover);
+            }
             if channel.power_button.swap(false, Ordering::Relaxed) {
                 self.chipset(|chipset, router| chipset.press_power_button(&mut |m| router.send(m)));
             }

@@ -4,6 +4,8 @@ use core::fmt;
 use core::ops::Range;
 
 use hardtack_mmu::GuestMemory;
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::Archive;
 use hardtack_types::{Instant, Width};
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::pci::HostBridge;
@@ -61,6 +63,22 @@ pub(crate) trait BusDevice: Send {
 
     /// Returns to the power-on state, before each boot.
     fn reset(&mut self, _power_on: &PowerOn) {}
+
+    /// Whether a handover can carry it. That never changes.
+    #[cfg(any(test, feature = "handover"))]
+    fn can_be_saved(&mut self) -> bool {
+        true
+    }
+
+    /// Whether a paused guest's device must still be polled before it can be saved.
+    #[cfg(any(test, feature = "handover"))]
+    fn is_draining(&mut self) -> bool {
+        false
+    }
+
+    /// Saves it, or restores it after a reset.
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, archive: &mut Archive);
 }
 
 /// What a device can reach beyond its own state.
@@ -130,4 +148,7 @@ impl BusDevice for HostBridge {
     fn read_config(&mut self, register: u16, width: Width) -> u64 {
         Self::read_config(*self, register, width)
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, _: &mut Archive) {}
 }

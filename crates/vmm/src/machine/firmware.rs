@@ -4,6 +4,8 @@ use hardtack_manifest::Firmware;
 use hardtack_manifest::layout::{port, slot};
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_types::Width;
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_vdev::fw_cfg::{self, FwCfg};
 use hardtack_vdev::pci::{HostBridge, Q35};
 
@@ -44,10 +46,18 @@ impl BusDevice for FwCfg {
     fn reset(&mut self, _: &PowerOn) {
         *self = Self::default();
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, archive: &mut Archive) {
+        Snapshot::visit(self, archive);
+    }
 }
 
 impl BusDevice for Q35 {
     fn read_config(&mut self, register: u16, width: Width) -> u64 {
         Self::read_config(*self, register, width)
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, _: &mut Archive) {}
 }

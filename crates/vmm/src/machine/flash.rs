@@ -1,6 +1,8 @@
 //! A UEFI guest's flash on its bus, and the partition that it is saved to, if there is one.
 
 use hardtack_mmu::{Arena, OutOfMemory};
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{GuestPhysAddr, Width, low8, to_usize};
 use hardtack_vdev::flash::store::Store;
 use hardtack_vdev::flash::{Effect, Flash};
@@ -80,5 +82,18 @@ impl BusDevice for FlashDevice {
             io.log(format_args!(": its UEFI variables could not be saved: check the disk"));
         }
         Ok(())
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn is_draining(&mut self) -> bool {
+        self.is_saving()
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, archive: &mut Archive) {
+        self.flash.visit(archive);
+        self.has_contents |= archive.is_restoring();
+        // The array may have changes that no save has begun for.
+        self.store.iter_mut().for_each(|store| store.mark(0..self.flash.array().len()));
     }
 }

@@ -3,6 +3,8 @@
 use core::ops::Range;
 
 use hardtack_manifest::{Supervision, limit};
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Instant, Width};
 use hardtack_vdev::watchdog::Watchdog;
 
@@ -28,6 +30,13 @@ impl HealthMonitor {
 
     pub fn is_ready(&self) -> bool {
         self.ready_by.is_none()
+    }
+
+    /// Leaves out a `pause` in which the guest could not run.
+    #[cfg(any(test, feature = "handover"))]
+    pub fn postpone(&mut self, pause: core::time::Duration) {
+        self.watchdog.postpone(pause);
+        self.ready_by = self.ready_by.map(|due| due.after(pause));
     }
 
     pub fn see_output(&mut self, byte: u8) {
@@ -93,6 +102,14 @@ impl BusDevice for HealthMonitor {
 
     fn reset(&mut self, power_on: &PowerOn) {
         *self = Self::new(&power_on.config.supervision, power_on.now, power_on.after_watchdog);
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, archive: &mut Archive) {
+        let Self { watchdog, ready_by, recent_output } = self;
+        watchdog.visit(archive);
+        ready_by.visit(archive);
+        archive.bytes(recent_output);
     }
 }
 

@@ -3,6 +3,8 @@
 use core::sync::atomic::Ordering;
 
 use hardtack_sync::{NetChannel, NetEndpoint, Receiver, RxEndpoint};
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Instant, low8};
 use hardtack_vdev::virtio::{
     AdaptivePolling, Fault, Features, MAX_MULTIQUEUE, Net, NetBackend, VirtioPci,
@@ -140,6 +142,11 @@ impl VirtioBackend for SwitchPort {
     /// The switch then forgets what it learnt in the last boot.
     fn reset(&mut self, net: &mut Self::Device, _: &PowerOn) {
         net.backend_mut().nic.plug.state.boots.fetch_add(1, Ordering::Release);
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, net: &mut Self::Device, archive: &mut Archive) {
+        net.visit(archive);
     }
 }
 

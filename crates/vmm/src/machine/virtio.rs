@@ -2,6 +2,8 @@
 
 use core::ops::Range;
 
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 use hardtack_types::{Random, Width};
 use hardtack_vdev::msi::Msi;
 use hardtack_vdev::virtio::{AdaptivePolling, Device, Rng, VirtioPci};
@@ -33,6 +35,19 @@ pub(crate) trait VirtioBackend: Send + 'static {
 
     /// Follows the transport's own reset.
     fn reset(&mut self, _device: &mut Self::Device, _power_on: &PowerOn) {}
+
+    #[cfg(any(test, feature = "handover"))]
+    fn can_be_saved(_device: &mut Self::Device) -> bool {
+        true
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn is_draining(_device: &mut Self::Device) -> bool {
+        false
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, device: &mut Self::Device, archive: &mut Archive);
 }
 
 /// Gives the caller's next queue a slice.
@@ -108,6 +123,22 @@ impl<B: VirtioBackend> BusDevice for VirtioFunction<B> {
         self.pci.reset();
         self.backend.reset(self.pci.device_mut(), power_on);
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn can_be_saved(&mut self) -> bool {
+        B::can_be_saved(self.pci.device_mut())
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn is_draining(&mut self) -> bool {
+        B::is_draining(self.pci.device_mut())
+    }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, archive: &mut Archive) {
+        self.pci.visit(archive);
+        self.backend.visit(self.pci.device_mut(), archive);
+    }
 }
 
 /// One closure type for every caller, so that the transport is compiled once for each device.
@@ -124,4 +155,7 @@ impl VirtioBackend for Entropy {
     fn reset(&mut self, rng: &mut Rng, power_on: &PowerOn) {
         *rng = Rng::new(Random::new(power_on.seed));
     }
+
+    #[cfg(any(test, feature = "handover"))]
+    fn visit(&mut self, _: &mut Rng, _: &mut Archive) {}
 }

@@ -5,6 +5,8 @@ use core::ops::Range;
 use hardtack_cpu::ExtendedState;
 use hardtack_cpu::cpuid::{self, EXTENDED, Feature, Leaf, Source};
 use hardtack_cpu::spec::{cr4, xcr0};
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 
 const HYPERVISOR: u32 = 0x4000_0000;
 const CACHES: [u32; 2] = [4, 0x8000_001d];
@@ -240,6 +242,38 @@ impl Cpuid {
     fn entry(&mut self, leaf: u32, subleaf: u32) -> Option<&mut Leaf> {
         let row = row(leaf, subleaf);
         self.rows.get_mut(row).filter(|_| row != 0)
+    }
+}
+
+/// A guest goes on seeing the table that it booted with, provided that the one which is restored to has
+/// all its features.
+#[cfg(any(test, feature = "handover"))]
+impl Snapshot for Cpuid {
+    fn visit(&mut self, archive: &mut Archive) {
+        let features = |this: &Self| {
+            let [basic, extended] = [1, EXTENDED + 1].map(|leaf| this.get(leaf, 0));
+            let [first, second, third] = [0, 1, 2].map(|subleaf| this.get(7, subleaf));
+            [
+                [basic.ecx, basic.edx, extended.ecx, extended.edx],
+                [first.ebx, first.ecx, first.edx, second.eax],
+                [
+                    third.edx,
+                    this.get(XSAVE, 0).eax,
+                    this.get(XSAVE, 1).eax,
+                    this.get(HYPERVISOR + 1, 0).eax,
+                ],
+                [this.get(EXTENDED + 8, 0).ebx, this.get(EXTENDED + 0x21, 0).eax, 0, 0],
+            ]
+        };
+        if archive.is_restoring() {
+            self.follow_cr4(u64::MAX);
+            self.set(cpuid::APIC, true);
+        }
+        let offered = features(self);
+        self.rows.visit(archive);
+        let seen = features(self);
+        let mut pairs = seen.as_flattened().iter().zip(offered.as_flattened());
+        archive.require(pairs.all(|(seen, offered)| seen & !offered == 0));
     }
 }
 

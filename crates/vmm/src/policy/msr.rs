@@ -3,6 +3,8 @@
 use core::ops::Range;
 
 use hardtack_cpu::msr;
+#[cfg(any(test, feature = "handover"))]
+use hardtack_types::snapshot::{Archive, Snapshot};
 
 const AMD_INTERRUPT_PENDING: u32 = 0xc001_0055;
 const AMD_P0_DEFINITION: u32 = 0xc001_0064;
@@ -62,6 +64,13 @@ impl InertMsrs {
             INERT.iter().zip(&mut self.0).find(|(row, _)| row.0 == number)?;
         (kept | ignored != 0 && value & !(kept | ignored) == 0)
             .then(|| *old = *old & !kept | value & kept)
+    }
+}
+
+#[cfg(any(test, feature = "handover"))]
+impl Snapshot for InertMsrs {
+    fn visit(&mut self, archive: &mut Archive) {
+        self.0.visit(archive);
     }
 }
 

@@ -14,9 +14,14 @@ mod network {
     use crate::{Nic, Parts, Passed, RxQueues, Signal};
 
     fn with_nic() -> (Rig, NetEndpoint, crate::Waker) {
+        with_nic_and(|_| ())
+    }
+
+    fn with_nic_and(prepare: fn(&mut NetEndpoint)) -> (Rig, NetEndpoint, crate::Waker) {
         let (mut ours, switch) = (None, waker(IO_CPU));
         let mut rig = Rig::boot(|parts, arena| {
-            let (plug, other) = arena.zeroed::<NetChannel>().unwrap().split();
+            let (mut plug, other) = arena.zeroed::<NetChannel>().unwrap().split();
+            prepare(&mut plug);
             ours = Some(other);
             parts.nics.extend([Nic { plug, switch, mac: [2; 6], mtu: 1500 }]);
         });
@@ -32,6 +37,25 @@ mod network {
         rig.submit(FIRST_NIC, 1, &[(0x2_0000, 72, false)]);
         assert!(switch.bell.is_ringing());
         assert_eq!((ours.receiver.peek().unwrap().len(), rig.completed(1)), (72, 1));
+    }
+
+    #[test]
+    fn a_frame_that_had_no_room_is_sent_by_the_next_host() {
+        let (mut old, ..) =
+            with_nic_and(|plug| while plug.sender.send(64, |_| Ok::<_, ()>(())) == Ok(true) {});
+        old.submit(FIRST_NIC, 1, &[(0x2_0000, 72, false)]);
+        old.pause();
+        assert_eq!(old.completed(1), 0);
+
+        let pool = hardtack_mmu::FramePool::over(vec![0; 1 << 20].leak());
+        let (plug, mut ours) =
+            hardtack_mmu::Arena::new(&pool).zeroed::<NetChannel>().unwrap().split();
+        let nic = Nic { plug, switch: waker(IO_CPU), mac: [2; 6], mtu: 1500 };
+        let mut new = Rig::new(|parts, _| parts.nics.extend([nic]));
+        new.take_over(&old, old.record());
+        new.settle();
+        assert_eq!((ours.receiver.peek().unwrap().len(), new.completed(1)), (72, 1));
+        assert_ne!(ours.state.features.load(Ordering::Relaxed), 0);
     }
 
     #[test]
@@ -142,6 +166,32 @@ mod storage {
         assert_eq!(rig.log(), format!("web stopped: reboot (port 0xcf9)\n{waiting}"));
         service.complete(&mut rig, true);
         assert_eq!(rig.log(), "web restarted\n");
+    }
+
+    #[test]
+    fn a_guest_is_paused_once_its_requests_have_completed() {
+        let (mut rig, mut service) = reading_on_a_second_queue();
+        rig.pause();
+        assert!(!rig.channel.is_finished());
+        service.complete(&mut rig, true);
+        assert!(rig.channel.is_paused() && rig.completed(1) == 1);
+
+        let mut new = Rig::new(|parts, arena| {
+            add_partition(parts);
+            parts.config.cpus = 2;
+            BlockServiceEnd::connect(parts, arena);
+        });
+        new.take_over(&rig, rig.record());
+        assert_eq!((new.on(1).interrupts(), new.completed(1)), (vec![0x41], 1));
+    }
+
+    #[test]
+    fn a_guest_whose_drive_never_answers_is_stopped_and_not_saved() {
+        let (mut rig, _service) = reading();
+        rig.pause();
+        rig.channel.force_to_stop();
+        assert_eq!((rig.settle(), rig.guest.fate()), (Poll::Done, None));
+        assert_eq!(rig.log(), "web stopped: it could not be paused for the next image\n");
     }
 
     /// Likewise, with two vCPUs. The second has asked, on a queue that interrupts it.

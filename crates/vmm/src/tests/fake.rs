@@ -9,7 +9,7 @@ use hardtack_cpu::direct::{ApicTimerInfo, DirectAccess};
 use hardtack_cpu::spec::rflags;
 use hardtack_cpu::speculation::{CpuIdentity, MitigationPlan, MsrValues};
 use hardtack_cpu::{ApicId, Backend, Clock, Exception, Exit, NmiStatus, Platform, Reset, State};
-use hardtack_cpu::{Vcpu, cpuid};
+use hardtack_cpu::{SavedVcpu, Vcpu, cpuid};
 use hardtack_emulate::{CodeSize, Fetched, Paging, Registers, Segment};
 use hardtack_mmu::{Access, Arena, Format, FramePool, GuestMemory, OutOfMemory};
 use hardtack_types::{GuestVirtAddr, Instant, Vector};
@@ -120,6 +120,18 @@ impl Vcpu for FakeVcpu {
 
     fn state(&mut self) -> State {
         self.state.clone()
+    }
+
+    fn save(&mut self, _: &mut FakeBackend, saved: &mut SavedVcpu) -> Option<u8> {
+        (saved.state, saved.pat) = (self.state.clone(), self.pat);
+        Some(0)
+    }
+
+    /// It refuses a PAT of all ones.
+    fn restore(&mut self, cpu: &mut FakeBackend, saved: &SavedVcpu) -> bool {
+        self.reset(cpu, Reset::PowerOn, &saved.state);
+        self.pat = saved.pat;
+        saved.pat != u64::MAX
     }
 
     fn watch_spinning(&mut self, _: &FakeBackend) {}

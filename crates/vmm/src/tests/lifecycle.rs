@@ -110,6 +110,7 @@ fn a_guest_that_is_held_boots_with_the_time_servers_date() {
         rig.channel.held.store(false, Release);
         wake(&mut rig);
         rig.port_out(0xcf9, Byte, 6);
+        rig.settle();
         rig.wait(3 * SECOND);
         let rtc = rig.guest.machine.interrupts.chipset.lock().date_at(Instant::ZERO).unwrap();
         assert!((date..date + 9).contains(&rtc.as_secs()), "{rtc:?}");

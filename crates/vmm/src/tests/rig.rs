@@ -8,12 +8,12 @@ use hardtack_cpu::{ApicId, Exit, PortAccess, msr};
 use hardtack_manifest::layout::{self, ECAM, IO_APIC, PCI_SLOT_STRIDE, PCI_WINDOW};
 use hardtack_mmu::{Arena, FramePool, GuestMemory, PageSize};
 use hardtack_sync::Doorbell;
-use hardtack_types::{GuestPhysAddr, GuestRam, Instant, MIB, Width, high32, low32};
+use hardtack_types::{GuestPhysAddr, GuestRam, Instant, MIB, Width, high32, low32, snapshot};
 
 use super::fake::{self, FakeBackend, FakeFormat, FakeHost, FakePlatform, FakeVcpu};
 use crate::hypercall::{Call, FIRST, Hypercalls};
 use crate::{
-    Context, ControlChannel, DeviceTask, Extras, Guest, Parts, Passed, Poll, Signal, Task,
+    Context, ControlChannel, DeviceTask, Extras, Fate, Guest, Parts, Passed, Poll, Signal, Task,
     VcpuTask, Waker,
 };
 
@@ -26,6 +26,8 @@ pub const ICR: u32 = 0x830;
 /// Where [`Rig::start_virtio`] puts queue 0. The next follows a page later.
 const RINGS: u64 = 0x1_0000;
 pub const CODE: u64 = 0x8000;
+/// Where a record has the host's address of its guest's RAM.
+pub const RAM_ADDRESS: std::ops::Range<usize> = 21..29;
 
 pub struct Adder;
 
@@ -280,6 +282,32 @@ impl Rig {
             text.push('\n');
         }
         text
+    }
+
+    /// Asks for the pause of a handover.
+    pub fn pause(&mut self) {
+        self.channel.ask_to_pause();
+        let device_task = self.guest.machine.interrupts.delegation().map(|it| it.task.waker);
+        let _first_ring = device_task.unwrap_or(self.wakers[0]).bell.ring();
+        self.settle();
+    }
+
+    /// The record of a guest that has been paused.
+    pub fn record(&self) -> Vec<u8> {
+        let mut room = vec![0; 1 << 16];
+        let len = snapshot::save(&mut room, &mut |archive| self.guest.save(archive));
+        room[..len.expect("it is paused")].into()
+    }
+
+    /// Takes the time and the RAM of `old`, and restores its `record`. The RAM is a copy, so its address in
+    /// the record is replaced.
+    pub fn take_over(&mut self, old: &Self, mut record: Vec<u8>) -> Option<Fate> {
+        let (ram, at) = (&mut vec![0; 1 << 18], GuestPhysAddr(0));
+        old.guest.memory().read(at, ram).and_then(|()| self.guest.memory().write(at, ram)).unwrap();
+        self.host.advance(old.host.now().since(self.host.now()));
+        let address = self.guest.memory().regions()[0].extent.start().0.to_le_bytes();
+        record.get_mut(RAM_ADDRESS).into_iter().for_each(|place| place.copy_from_slice(&address));
+        self.guest.restore(&record, [1; 32])
     }
 
     /// Sets a virtio device up as a driver would, with queues of 4 descriptors and INTx.

@@ -16,6 +16,16 @@ const MAX_NMI_BACKOFF: u8 = 64;
 impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     /// Takes what other CPUs posted before they rang this vCPU's doorbell.
     pub(super) fn read_mailbox(&mut self, backend: &mut V::Backend) {
+        self.take_mail(backend);
+        if !self.state.is_direct() {
+            let result = self.bus().take_host_events();
+            self.stop_on_error(result);
+        }
+    }
+
+    /// The part of that which is the guest's own.
+    #[inline(always)]
+    pub(super) fn take_mail(&mut self, backend: &mut V::Backend) {
         let (VcpuState { guest, index, .. }, mailbox) =
             (&*self.state, &self.state.bus.vcpu.mailbox);
         if self.state.dormant {
@@ -34,10 +44,6 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
         mailbox.take_vectors(|vector, level| {
             self.state.lapic.accept(vector, if level { Trigger::Level } else { Trigger::Edge });
         });
-        if !self.state.is_direct() {
-            let result = self.bus().take_host_events();
-            self.stop_on_error(result);
-        }
     }
 
     /// Takes INIT, SIPI, NMIs and kicks.

@@ -39,12 +39,8 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
     /// Brings the real APIC and the intercepts up to date with the software APIC.
     #[inline]
     pub(super) fn update_direct_apic(&mut self) {
+        self.mirror_apic();
         let (state, platform) = (&mut *self.state, &*self.platform);
-        let mirrored @ [timer, svr] = state.lapic.mirrored();
-        if state.direct.mirrored.replace(mirrored) != Some(mirrored) {
-            platform.write_lent_apic(x2apic::LVT_TIMER, timer.into());
-            platform.write_lent_apic(x2apic::SVR, svr.into());
-        }
         while let Some(Vector(vector)) = state.lapic.take_request() {
             platform.write_lent_apic(x2apic::SELF_IPI, vector.into());
         }
@@ -55,6 +51,16 @@ impl<V: Vcpu, P: Platform> ExitContext<'_, V, P> {
             tsc_deadline: state.direct.timer.has_deadline && state.tsc_offset == 0,
             halt: !state.direct.watches_halt && !state.paravirt.unhalt,
         });
+    }
+
+    /// Gives the real APIC the software APIC's SVR and timer entry.
+    #[inline(always)]
+    pub(super) fn mirror_apic(&mut self) {
+        let mirrored @ [timer, svr] = self.state.lapic.mirrored();
+        if self.state.direct.mirrored.replace(mirrored) != Some(mirrored) {
+            self.platform.write_lent_apic(x2apic::LVT_TIMER, timer.into());
+            self.platform.write_lent_apic(x2apic::SVR, svr.into());
+        }
     }
 
     /// Decides whether the next `hlt` exits. Returns the exit that is left to handle.

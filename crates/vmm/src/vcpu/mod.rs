@@ -7,6 +7,8 @@ mod direct_state;
 mod emulate;
 mod exits;
 mod fastpath;
+#[cfg(any(test, feature = "handover"))]
+mod handover;
 mod interpreter;
 mod io;
 mod msr;

@@ -4,6 +4,7 @@
 //! when nothing waits for that EOI, and look at it whenever we next look at the APIC.
 
 use hardtack_mmu::GuestMemory;
+use hardtack_types::snapshot;
 use hardtack_types::{GuestPhysAddr, GuestRam};
 use hardtack_vdev::lapic::Lapic;
 
@@ -17,6 +18,8 @@ pub(super) struct PvEoi {
     /// Where the flag is, while we have set it.
     armed: Option<GuestPhysAddr>,
 }
+
+snapshot!(PvEoi { register; armed });
 
 impl PvEoi {
     pub fn read(&self) -> u64 {

@@ -4,6 +4,7 @@ use hardtack_cpu::speculation::MitigationPlan;
 use hardtack_cpu::{Clock, Platform, cpuid};
 use hardtack_emulate::MmioDecoder;
 use hardtack_types::Instant;
+use hardtack_types::snapshot;
 use hardtack_vdev::lapic::Lapic;
 
 use super::direct_state::DirectState;
@@ -72,6 +73,8 @@ pub(super) struct PvState {
     /// The guest has rung the hypercall doorbell.
     pub ringing: bool,
 }
+
+snapshot!(PvState { wall_clock, system_time, eoi, unhalt, ringing });
 
 impl VcpuState {
     pub fn new(guest: &'static Guest, vcpu: &'static VcpuHandle, index: u8) -> Self {

@@ -23,8 +23,11 @@ use crate::stop_reason::StopReason;
 /// Runs one vCPU of a guest, with the appliance's hypercalls `H`.
 pub struct VcpuTask<B: Backend, H> {
     pub(crate) vcpu: B::Vcpu,
-    state: VcpuState,
-    bsp: Option<BspState>,
+    pub(super) state: VcpuState,
+    pub(super) bsp: Option<BspState>,
+    /// What it did before it last parked, or what it was restored to.
+    #[cfg(any(test, feature = "handover"))]
+    pub(super) suspended: Activity,
     hypercalls: PhantomData<fn(H)>,
 }
 
@@ -50,6 +53,8 @@ impl<B: Backend, H> VcpuTask<B, H> {
                 None => B::vcpu(arena, guest.memory())?,
             },
             state: VcpuState::new(guest, handle, index),
+            #[cfg(any(test, feature = "handover"))]
+            suspended: Activity::Parked,
             hypercalls: PhantomData,
         };
         arena.place(task)
@@ -187,6 +192,10 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
     /// Parks the vCPU, and joins the next boot once that has begun.
     #[cold]
     fn between_boots<P: Platform>(&mut self, context: &mut Context<B, P>) -> Poll {
+        #[cfg(any(test, feature = "handover"))]
+        if let Some(poll) = self.hand_over(context) {
+            return poll;
+        }
         let Context { backend, platform, plan, shared, .. } = context;
         let (Guest { machine, lifecycle, hypercall_page, .. }, index) =
             (self.state.guest, self.state.index);
@@ -209,6 +218,10 @@ impl<B: Backend, H: Hypercalls> VcpuTask<B, H> {
             Ok(epoch) => epoch,
             Err(poll) => return poll,
         };
+        #[cfg(any(test, feature = "handover"))]
+        if self.resume(epoch, platform) {
+            return Poll::Again;
+        }
         self.state.power_on(epoch, platform, plan);
         let state =
             if index == 0 { entry_state(&machine.config.entry) } else { State::real_mode(0) };
