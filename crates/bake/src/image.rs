@@ -1,7 +1,10 @@
 //! The flat image: the host, then the payload.
 
+mod definition;
 pub mod read;
 pub mod sealing;
+
+pub use self::definition::Definition;
 
 use std::fs::{self, File};
 use std::io::{self, Write};

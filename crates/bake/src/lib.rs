@@ -94,6 +94,8 @@ pub use config::SCHEMA;
 pub use error::{Error, Warning};
 pub use hardtack_placement::MAX_CPUS;
 pub use host::{HostBinary, HostSource, Origin, bake_selftest, toolchain};
+#[doc(hidden)]
+pub use image::Definition;
 pub use image::read::{Image, ImageFile};
 pub use image::{Baked, PackProgress};
 pub use keys::{generate_key, spell_key};

@@ -38,6 +38,8 @@ mod error;
 #[doc(hidden)]
 pub mod file;
 mod guest;
+#[doc(hidden)]
+pub mod handover;
 mod host;
 mod identity;
 pub mod layout;

@@ -24,6 +24,12 @@ impl Extent {
         to_usize(self.offset)..to_usize(self.offset.saturating_add(self.len))
     }
 
+    /// The checksum of those bytes. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn checksum(self) -> u64 {
+        self.checksum
+    }
+
     pub(crate) fn decode(record: &ExtentRecord) -> Self {
         Self { offset: record.offset.get(), len: record.len.get(), checksum: record.checksum.get() }
     }

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! image: host, payload, tail
-//! tail:  a copy of the host's first page, a copy of its writable pages, a page that ends in the seal
+//! tail:  a copy of the host's first page, a copy of its writable pages, a page with the roster and the seal
 //! ```
 //!
 //! A loader keeps the first page and the host changes the writable ones. With the copies, a running
@@ -235,6 +235,16 @@ impl<'a> OwnFile<'a> {
 pub struct CheckedImage(&'static [u8]);
 
 impl CheckedImage {
+    /// An image runs with its second page at a multiple of this.
+    pub const ALIGNMENT: u64 = 64 * 1024;
+
+    /// The last index in `room` at which an image of `len` bytes can run.
+    pub fn last_place(room: &[u8], len: usize) -> Option<usize> {
+        let last = room.len().checked_sub(len)?;
+        let second_page = room.as_ptr().addr().wrapping_add(last).wrapping_add(PAGE);
+        last.checked_sub(to_usize(second_page as u64 % Self::ALIGNMENT))
+    }
+
     /// Checks `file` against the `expected` seal, and calls `tick` now and then.
     pub fn new(file: &'static [u8], expected: &Seal, tick: &dyn Fn()) -> Option<Self> {
         let mut hasher = Hasher::new(expected);
@@ -242,6 +252,11 @@ impl CheckedImage {
             tick();
             hasher.update(chunk);
         }
+        Self::hashed_by(&hasher, file, expected)
+    }
+
+    /// Likewise, for a `file` whose every byte `hasher` has taken.
+    pub fn hashed_by(hasher: &Hasher, file: &'static [u8], expected: &Seal) -> Option<Self> {
         let is_whole = file.len() as u64 == expected.len.get() && Seal::ending(file)? == expected;
         (is_whole && hasher.digest() == expected.digest).then_some(Self(file))
     }

@@ -6,11 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use hardtack_manifest::file::PayloadFile;
+use hardtack_manifest::handover::Roster;
 use hardtack_manifest::seal::{self, Seal};
 use hardtack_manifest::{self as manifest, ELSEWHERE, Payload};
 use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 
-use super::sealing;
+use super::{Definition, sealing};
 use crate::file_kind::FileKind;
 use crate::host::{features, headers};
 use crate::{BootInfo, Error, Needs, Result, boot};
@@ -64,6 +65,18 @@ impl ImageFile {
     /// Its seal, if it is signed or takes updates.
     pub fn seal(&self) -> Option<&Seal> {
         self.seal.as_ref()
+    }
+
+    /// Its guests, as a handover compares them.
+    pub fn definitions(&self) -> io::Result<Vec<Definition>> {
+        Definition::all(&self.payload)
+    }
+
+    /// Its roster, if it has one and can take over from a host of this release.
+    pub fn roster(&self) -> Option<Roster> {
+        let mut page = [0; to_usize(PAGE_SIZE)];
+        self.file.read_exact_at(&mut page, self.seal?.len.get().checked_sub(PAGE_SIZE)?).ok()?;
+        Roster::ending(&page).cloned()
     }
 
     /// Its size in bytes.

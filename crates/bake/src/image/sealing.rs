@@ -7,10 +7,12 @@ use std::os::unix::fs::FileExt;
 use ed25519_compact::KeyPair;
 use hardtack_manifest::CHUNK;
 use hardtack_manifest::file::PayloadFile;
+use hardtack_manifest::handover::Roster;
 use hardtack_manifest::seal::{self, Capacity, Digest, Hasher, Key, Seal};
 use hardtack_types::{MIB, PAGE_SIZE, to_usize};
 use zerocopy::IntoBytes;
 
+use super::Definition;
 use crate::{Needs, host};
 
 /// The host's own tables and queues take more RAM than this.
@@ -32,7 +34,7 @@ pub struct Signer {
     pub allows_downgrade: bool,
 }
 
-/// The tail for the file of a `host`, with no seal yet.
+/// The tail for the file of a `host`, with no roster or seal yet.
 pub fn tail(host: &[u8]) -> Vec<u8> {
     let first_page = host.get(..to_usize(PAGE_SIZE)).unwrap_or_default();
     [first_page, seal::writable_pages(host).unwrap_or_default(), &[0; to_usize(PAGE_SIZE)]].concat()
@@ -51,6 +53,8 @@ impl Sealing {
         seal.needs =
             least(&Needs::of(&payload, len, host::features::of_host(host).as_deref()), len);
 
+        let roster = Roster::new(Definition::all(&payload)?.iter().map(Definition::fingerprint));
+        file.write_all_at(roster.as_bytes(), len - PAGE_SIZE)?;
         seal.digest = digest(file, &seal)?;
         if let Some(Signer { pair, date, allows_downgrade }) = &self.signer {
             (seal.date, seal.allows_downgrade) = ((*date).into(), (*allows_downgrade).into());
