@@ -14,6 +14,8 @@ use hardtack_types::{KIB, MIB, PAGE_SIZE};
 use zerocopy::FromZeros;
 
 use crate::boot_map::BootMap;
+#[cfg(feature = "updates")]
+use crate::inheritance;
 use crate::params::BootParams;
 use crate::quiesce::quiesce;
 use crate::{payload, smbios};
@@ -72,6 +74,8 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
         let is_on_trial = has_word(&command_line, crate::chainload::FROM_SLOT[1]);
         insist_on_reboot(is_on_trial && !has_word(&command_line, "stay-on"));
     }
+    #[cfg(feature = "updates")]
+    let record = inheritance::find(params.handover, &memory, &pool);
     let uarts = [manifest.and_then(|m| m.host().console), acpi.as_ref().and_then(Acpi::console)];
     let map_device = |pages| boot_map.map_early(pages, Access::Device).is_some();
     // SAFETY: its pages are reserved below, and `address_space` maps them.
@@ -89,18 +93,19 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     let clock_start = Duration::from_secs(seconds.unwrap_or(0).into());
     LocalApic::init(!has_word(&command_line, "no-x2apic") && !acpi.opts_out_of_x2apic());
     MAY_SLEEP_DEEPLY.store(!has_word(&command_line, "no-deep-sleep"), Ordering::Relaxed);
-    let (hz, reference_clock) = tsc_hz(&acpi, |first, bytes| boot_map.registers(first, bytes))
-        .unwrap_or_else(|| {
-            fatal(format_args!(
-                "no PM timer, HPET, 8254 or RTC counts: turn the timers on in the firmware set-up"
-            ))
-        });
-    let clock = Clock::new(hz, Clock::new(hz, 0).tsc_before(clock_start));
+    let start_clock = || start_clock(&acpi, &boot_map, clock_start);
+    #[cfg(feature = "updates")]
+    let start_clock = || record.map_or_else(start_clock, inheritance::clock);
+    let (clock, reference_clock) = start_clock();
     quiesce(&acpi, &boot_map, &clock, params.is_from_kexec());
 
     let kept = [Extent::holding(payload)].into_iter().chain(outputs.pages()).map(Extent::range);
     kept.chain([host_range()]).chain(acpi.ranges()).for_each(|range| pool.reserve(range));
+    #[cfg(feature = "updates")]
+    let inherited = record.map(|record| inheritance::set_aside(record, &pool));
     let mut trampoline = claim_ram(&pool, &boot_map, params.is_uefi())?;
+    #[cfg(feature = "updates")]
+    inherited.into_iter().flatten().try_for_each(|range| map_ram(range, &pool, &boot_map))?;
     let five_levels = read_cr4() & cr4::LA57 != 0;
     if five_levels {
         trampoline.leave_five_level_paging();
@@ -116,6 +121,10 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     create_percpu(&pool, acpi.cpus())?;
 
     let from_initrd = payload.as_ptr().addr() as u64 != host_range().end;
+    #[cfg(feature = "updates")]
+    let follows_handover = record.is_some();
+    #[cfg(not(feature = "updates"))]
+    let follows_handover = false;
     let (loader, uefi) = (params.loader(), params.is_uefi());
     Ok(Machine {
         ram,
@@ -124,7 +133,14 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
         payload,
         checksum,
         uuid,
-        origin: Origin(BootPath { loader, uefi, five_levels, from_initrd, reference_clock }),
+        origin: Origin(BootPath {
+            loader,
+            uefi,
+            five_levels,
+            from_initrd,
+            follows_handover,
+            reference_clock,
+        }),
         outlets: outputs,
         power,
         pool,
@@ -152,10 +168,23 @@ fn claim_ram(pool: &FramePool, boot_map: &BootMap, uefi: bool) -> Result<Trampol
     }
     pool.reserve(0..MIB);
     // The tables for this come from the lowest free RAM, which is mapped already.
-    for range in pool.ranges() {
-        let large = PageSize::Large as u64;
-        let pages = range.start & !large.wrapping_sub(1)..range.end.next_multiple_of(large);
-        boot_map.map(pool, Extent::covering(pages), Access::All)?;
-    }
+    pool.ranges().try_for_each(|range| map_ram(range, pool, boot_map))?;
     Ok(Trampoline::new(low, &boot_map.space.borrow()))
+}
+
+fn map_ram(range: Range<u64>, pool: &FramePool, boot_map: &BootMap) -> Result<(), OutOfMemory> {
+    let large = PageSize::Large as u64;
+    let pages = range.start & !large.wrapping_sub(1)..range.end.next_multiple_of(large);
+    boot_map.map(pool, Extent::covering(pages), Access::All)
+}
+
+/// A clock that reads `time` now, and what it was calibrated against.
+fn start_clock(acpi: &Acpi, boot_map: &BootMap, time: Duration) -> (Clock, &'static str) {
+    let Some((hz, reference)) = tsc_hz(acpi, |first, bytes| boot_map.registers(first, bytes))
+    else {
+        fatal(format_args!(
+            "no PM timer, HPET, 8254 or RTC counts: turn the timers on in the firmware set-up"
+        ))
+    };
+    (Clock::new(hz, Clock::new(hz, 0).tsc_before(time)), reference)
 }

@@ -24,6 +24,9 @@ mod discover;
 mod entry;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+#[cfg(feature = "updates")]
+#[doc(hidden)]
+pub mod inheritance;
 mod params;
 mod payload;
 mod quiesce;

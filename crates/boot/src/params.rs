@@ -93,7 +93,10 @@ pub(crate) struct BootParams {
     initrd_size: u32,
     _0x220: [u8; 8],
     command_line: u32,
-    _0x22c: [u8; 0x24],
+    _0x22c: [u8; 0x14],
+    /// `hardware_subarch_data`, which loaders leave at zero: where the last host has left its record.
+    pub handover: u64,
+    _0x248: [u8; 8],
     setup_data: u64,
     _0x258: [u8; 0x78],
     e820: [[u8; E820_ENTRY]; 128],
@@ -105,6 +108,7 @@ const_assert_eq!(offset_of!(BootParams, e820_count), E820_COUNT);
 const_assert_eq!(offset_of!(BootParams, sentinel), 0x1ef);
 const_assert_eq!(offset_of!(BootParams, initrd), 0x218);
 const_assert_eq!(offset_of!(BootParams, command_line), 0x228);
+const_assert_eq!(offset_of!(BootParams, handover), 0x240);
 const_assert_eq!(offset_of!(BootParams, setup_data), 0x250);
 const_assert_eq!(offset_of!(BootParams, e820), E820_TABLE);
 

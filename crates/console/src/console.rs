@@ -65,6 +65,12 @@ impl<'a> Console<'a> {
         Self { slots, ..Self::default() }
     }
 
+    /// The guest that has the keyboard. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn keyboard_mut(&mut self) -> &mut usize {
+        &mut self.keyboard.guest
+    }
+
     /// Moves a bounded number of bytes each way.
     pub fn poll(
         &mut self,

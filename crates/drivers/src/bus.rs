@@ -71,6 +71,12 @@ impl<'a> Bus<'a> {
         &self.windows
     }
 
+    /// Whether paused guests wait for this boot.
+    #[cfg(feature = "ahci")]
+    pub(crate) fn follows_handover(&self) -> bool {
+        self.machine.follows_handover()
+    }
+
     pub(crate) fn clock(&self) -> Clock {
         self.machine.clock()
     }

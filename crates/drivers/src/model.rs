@@ -47,6 +47,7 @@ struct Slot {
 
 thread_local! {
     static SLOTS: RefCell<Vec<Slot>> = const { RefCell::new(Vec::new()) };
+    pub static FOLLOWS_HANDOVER: Cell<bool> = const { Cell::new(false) };
     static NOW: Cell<Instant> = const { Cell::new(Instant::ZERO) };
     /// For each vector given out, whether it has come.
     static VECTORS: RefCell<Vec<bool>> = const { RefCell::new(Vec::new()) };
@@ -109,6 +110,10 @@ pub fn wait(clock: &Clock, limit: Duration, mut done: impl FnMut() -> bool) -> b
 pub struct Machine;
 
 impl Machine {
+    pub fn follows_handover(&self) -> bool {
+        FOLLOWS_HANDOVER.get()
+    }
+
     pub fn clock(&self) -> Clock {
         Clock
     }

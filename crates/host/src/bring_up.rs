@@ -28,7 +28,10 @@ pub fn bring_up<B: Backend>(machine: &mut Machine) -> (Payload<'static>, Cpus<Cp
     let _is_refused_later = crate::services::uplink::keep_last_words(machine, &payload);
     #[cfg(feature = "updates")]
     crate::services::block::choose_image(machine, &payload);
-    or_fatal(payload.verify());
+    // The last host has checked the digest of these very bytes, while the guests still ran.
+    if !(cfg!(feature = "updates") && machine.follows_handover()) {
+        or_fatal(payload.verify());
+    }
 
     let (command_line, free) = (machine.command_line, machine.pool.free());
     let microcode = Microcode::load(&payload, &machine.pool);

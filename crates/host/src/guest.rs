@@ -33,6 +33,9 @@ pub struct GuestSpec {
     /// Its own SMBIOS strings, and whether a secret is missing from them.
     pub(crate) strings: Option<(GuestPhysAddr, &'static [u8])>,
     pub(crate) lacks_secrets: bool,
+    /// The memory of its baked disks, if the last host has left it.
+    #[cfg(feature = "updates")]
+    pub(crate) overlays: heapless::Vec<Option<hardtack_mmu::Frames>, { limit::DISKS }>,
     /// What its address space must map for `nics` and `disks`.
     pub(crate) shared_pages: heapless::Vec<Extent, SHARED_EXTENTS>,
 }
@@ -57,6 +60,8 @@ impl GuestSpec {
             passed: Passed::None,
             strings: None,
             lacks_secrets: false,
+            #[cfg(feature = "updates")]
+            overlays: heapless::Vec::new(),
             shared_pages,
         })
     }
@@ -108,8 +113,16 @@ pub fn build_guest<'pool>(
         clock_start: machine.clock_start,
     };
     let GuestSpec { wakers, passed, device_task, strings, lacks_secrets, .. } = *spec;
-    let extras =
-        Extras { passed, device_task, rx_queues: &mut spec.rx_queues, strings, lacks_secrets };
+    let extras = Extras {
+        passed,
+        device_task,
+        rx_queues: &mut spec.rx_queues,
+        strings,
+        lacks_secrets,
+        overlays: &mut [],
+    };
+    #[cfg(feature = "updates")]
+    let extras = Extras { overlays: &mut spec.overlays, ..extras };
     let guest = Guest::with_extras(&mut space.arena, parts, wakers, extras)?;
     Ok(BuiltGuest { space, guest, wakers, device_task })
 }

@@ -17,7 +17,7 @@ use crate::plan::or_fatal;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Ends the machine's run, given how many CPUs did not finish. Every address space must map it.
-pub type Epilogue = &'static (dyn Fn(Cpu, usize) + Sync);
+pub type Epilogue = &'static (dyn Fn(&mut Cpu, usize) + Sync);
 
 /// What all CPUs with tasks share.
 pub struct JobGroup {
@@ -44,13 +44,18 @@ impl JobGroup {
     ) -> Result<CpuJob<B>, OutOfMemory> {
         self.running.fetch_add(1, Ordering::Relaxed);
         let pages = B::pages(&machine.pool)?;
-        Ok(CpuJob(Some(Role::Busy(Work { group: self, number, info, pages, slots, epilogue }))))
+        Ok(CpuJob::new(Role::Busy(Work { group: self, number, info, pages, slots, epilogue })))
     }
 }
 
 /// One CPU's work, until it starts. Only the boot map needs to map it, as the CPU moves it to its
 /// stack first.
-pub struct CpuJob<B: Backend>(Option<Role<B>>);
+pub struct CpuJob<B: Backend> {
+    role: Option<Role<B>>,
+    /// The boot CPU has this, on a host that takes updates.
+    #[cfg(feature = "updates")]
+    pub(crate) successor: Option<crate::handover::Successor>,
+}
 
 enum Role<B: Backend> {
     Busy(Work<B>),
@@ -68,28 +73,46 @@ struct Work<B: Backend> {
 }
 
 impl<B: Backend> CpuJob<B> {
+    fn new(role: Role<B>) -> Self {
+        Self {
+            role: Some(role),
+            #[cfg(feature = "updates")]
+            successor: None,
+        }
+    }
+
     /// A job that sleeps for good in `domain`, outside the boot map.
     pub(crate) fn idle(domain: Domain) -> Self {
-        Self(Some(Role::Idle(domain)))
+        Self::new(Role::Idle(domain))
     }
 }
 
 impl<B: Backend> Job for CpuJob<B> {
     fn run(&mut self, cpu: Cpu) {
-        let Work { group, number, info, pages, slots, epilogue } = match self.0.take() {
+        #[cfg(feature = "updates")]
+        let successor = self.successor.take();
+        let retire = move |_cpu| {
+            #[cfg(feature = "updates")]
+            if let Some(successor) = successor {
+                successor.run(_cpu);
+            }
+            park()
+        };
+        let Work { group, number, info, pages, slots, epilogue } = match self.role.take() {
             Some(Role::Busy(work)) => work,
-            Some(Role::Idle(mut idle)) => return idle.run(|| park()).unwrap_or(()),
+            Some(Role::Idle(mut idle)) => return idle.run(|| retire(cpu)).unwrap_or(()),
             None => return,
         };
         let plan = info.speculation.plan;
         let backend = or_fatal(B::enable(info.features(number), plan, pages));
         cpu.set_monitored(true);
-        let cpu = Scheduler::run(slots, backend, cpu, plan, group.flush_buffer);
+        let mut cpu = Scheduler::run(slots, backend, cpu, plan, group.flush_buffer);
         cpu.set_monitored(false);
         group.running.fetch_sub(1, Ordering::Release);
         if let Some(epilogue) = epilogue {
             cpu.wait(FINISH_TIMEOUT, || group.running.load(Ordering::Acquire) == 0);
-            epilogue(cpu, group.running.load(Ordering::Acquire));
+            epilogue(&mut cpu, group.running.load(Ordering::Acquire));
         }
+        retire(cpu)
     }
 }

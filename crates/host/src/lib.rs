@@ -49,6 +49,8 @@ mod builder;
 mod cpu_info;
 mod direct;
 mod guest;
+#[cfg(feature = "updates")]
+mod handover;
 #[cfg(feature = "iommu")]
 mod iommu;
 mod job;

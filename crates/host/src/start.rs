@@ -9,10 +9,10 @@ use hardtack_vmm::device::Attach;
 use hardtack_vmm::hypercall::Hypercalls;
 
 use crate::bring_up::bring_up;
+use crate::builder;
 use crate::cpu_info::CpuInfo;
 use crate::plan::BootPlan;
 use crate::refusal::{refuse, short_of_ram};
-use crate::{banner, builder};
 
 #[cfg(feature = "svm")]
 type Amd = hardtack_svm::Svm;
@@ -35,6 +35,8 @@ pub fn start<H: Hypercalls>(machine: Machine, attach: Attach) -> ! {
 
 fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine, attach: Attach) -> ! {
     let free = machine.pool.free();
+    #[cfg(feature = "updates")]
+    let free = free.saturating_add(crate::handover::inherited_ram());
     let (payload, cpus) = bring_up::<B>(&mut machine);
 
     let watchdog = payload.host().watchdog.filter(|_| !machine.has_option("no-watchdog"));
@@ -54,9 +56,8 @@ fn start_on<B: Backend, H: Hypercalls>(mut machine: Machine, attach: Attach) -> 
     let too_few = |why: &dyn core::fmt::Display| refuse(&machine, &payload, why);
     let plan = BootPlan::new(&machine, payload, &mut cpus.reports().map(topology), &too_few);
     let plan = plan.unwrap_or_else(|error| fail(error));
-    let jobs = builder::build::<B, H>(&machine, &plan, &cpus, attach);
+    let jobs = builder::build::<B, H>(&machine, &plan, &cpus, attach, free);
     let jobs = jobs.unwrap_or_else(|error| fail(error));
-    banner::guests(&machine, &plan, free);
     if let Some(timeout) = watchdog {
         machine.start_lockup_detector(timeout);
     }

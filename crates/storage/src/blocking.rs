@@ -29,15 +29,22 @@ impl DriveScheduler {
 
     /// Flushes each disk that a guest has had a part of, and shuts the drive down.
     pub fn close(&mut self, clock: &dyn Fn() -> Instant) -> Result<(), Why> {
+        let outcome = self.flush_all(clock);
+        if !self.is_dead {
+            self.drive.close();
+        }
+        outcome
+    }
+
+    /// Flushes those disks, and leaves the drive running. Internal to Hardtack's crates.
+    #[doc(hidden)]
+    pub fn flush_all(&mut self, clock: &dyn Fn() -> Instant) -> Result<(), Why> {
         let mut outcome = if self.has_unreported_loss() { Err(LOST) } else { Ok(()) };
         for index in 0..self.facts.disks.len() {
             let disk = self.facts.disks.get(index).ok_or(NOT_ALLOWED)?.0;
             if self.clients.iter().any(|client| client.grant.disk.number == disk.number) {
                 outcome = outcome.and(self.blocking(disk, clock).flush());
             }
-        }
-        if !self.is_dead {
-            self.drive.close();
         }
         outcome
     }

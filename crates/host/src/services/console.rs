@@ -58,6 +58,19 @@ impl Service for ConsoleService {
         }))
     }
 
+    /// What is typed during a handover must not reach another guest.
+    #[cfg(feature = "updates")]
+    fn connect(
+        &mut self,
+        _: &hardtack_platform::Machine,
+        _: &mut hardtack_mmu::Arena,
+        _: &[crate::guest::BuiltGuest],
+    ) -> Result<(), hardtack_mmu::OutOfMemory> {
+        let had_it = |port: &Port| port.guest.channel.has_keyboard.swap(false, Ordering::Relaxed);
+        *self.console.keyboard_mut() = self.sources.ports.iter().position(had_it).unwrap_or(0);
+        Ok(())
+    }
+
     /// It ends once every guest has stopped, and all their output has been sent.
     fn run(&mut self, cpu: &Cpu, now: Instant) -> Poll {
         // The first call takes the screen over, so it comes before any text.
@@ -71,6 +84,12 @@ impl Service for ConsoleService {
             if let Some(screen) = &mut self.terminal.screen {
                 screen.end();
             }
+            let port = self
+                .sources
+                .ports
+                .get(*self.console.keyboard_mut())
+                .filter(|_| cfg!(feature = "updates"));
+            port.inspect(|port| port.guest.channel.has_keyboard.store(true, Ordering::Relaxed));
             self.sources.log.is_closed.store(true, Ordering::Relaxed);
             return Poll::Done;
         }
@@ -126,7 +145,17 @@ impl Step<'_> {
 
 impl Channels for Step<'_> {
     fn output(&mut self, guest: usize) -> Option<u8> {
-        let byte = self.sources.ports.get(guest)?.guest.channel.output.pop()?;
+        let Port { guest: GuestHandle { channel, .. }, notice_after, .. } =
+            self.sources.ports.get(guest)?;
+        // The next host prints the rest, so that the guest need not wait for the serial port.
+        if cfg!(feature = "updates")
+            && channel.is_paused()
+            && notice_after.is_none()
+            && channel.notices.is_empty()
+        {
+            return None;
+        }
+        let byte = channel.output.pop()?;
         self.had_output = true;
         Some(self.copy(guest.wrapping_add(1), byte))
     }

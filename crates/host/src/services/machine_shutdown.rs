@@ -28,14 +28,17 @@ pub(crate) struct MachineShutdown {
     /// What a guest or the power button has asked for, in place of `when_all_stopped`.
     pub action: Lock<WhenOff>,
     /// Asks the supervisor to shut the guests down.
+    #[cfg(feature = "updates")]
     pub is_requested: AtomicBool,
     /// An image is on trial, so only the power button may leave the machine off.
     pub must_reboot: AtomicBool,
+    #[cfg(feature = "updates")]
+    pub handover: crate::handover::Handover,
 }
 
 impl MachineShutdown {
     /// Powers off, reboots or halts. `stuck` CPUs did not finish their tasks.
-    pub fn finish(&self, mut cpu: Cpu, stuck: usize, power: Power, default: WhenAllStopped) {
+    pub fn finish(&self, cpu: &mut Cpu, stuck: usize, power: Power, default: WhenAllStopped) {
         if stuck != 0 {
             say(format_args!("{stuck} CPUs did not finish"));
         }

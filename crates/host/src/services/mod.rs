@@ -24,6 +24,8 @@ mod metrics;
 mod network;
 #[cfg(feature = "network")]
 pub(crate) mod nics;
+#[cfg(feature = "updates")]
+mod saved_network;
 mod service;
 mod status;
 mod supervisor;
@@ -34,6 +36,8 @@ use hardtack_platform::fatal;
 use hardtack_vmm::BuildError;
 
 pub(crate) use self::machine_shutdown::MachineShutdown;
+#[cfg(feature = "updates")]
+pub(crate) use self::saved_network::SavedNetwork;
 use self::service::{DynService, start};
 pub(crate) use self::service::{ServiceTask, Setup};
 

@@ -19,7 +19,7 @@ use super::log::HostLog;
 use super::metrics::Metrics;
 use super::nics::{Adapters, find_nics, report_no_nic};
 use super::service::{GuestHandle, Service, Setup};
-use super::uplink::{self, SharedNetwork};
+use super::uplink::{self, Network, SharedNetwork};
 use crate::address_space::AddressSpaceBuilder;
 use crate::guest::GuestSpec;
 
@@ -31,7 +31,6 @@ pub(super) struct NetworkService {
     shared: &'static SharedNetwork,
     guests: &'static [GuestHandle],
     log: &'static HostLog,
-    date: Option<DateKeeper>,
     metrics: Option<Metrics>,
     /// When to publish the counters, if they may have changed.
     stats_due: Instant,
@@ -63,7 +62,7 @@ impl Service for NetworkService {
         let (plugs, adapters) = (&mut switch_ends.into_iter(), &mut adapters.into_iter());
         let parts = Parts { plan, plugs, adapters, log: &log.lines, taps, seed: gather_entropy() };
         let shared = SharedNetwork::new(&mut setup.io.arena, parts, trailer, setup.this_machine)?;
-        let fabric = &mut shared.0.lock().fabric;
+        let Network { fabric, date, .. } = &mut *shared.0.lock();
 
         for (number, (plug, pages)) in (0..=u8::MAX).zip(guest_ends) {
             let ((config, network), mac) =
@@ -82,8 +81,11 @@ impl Service for NetworkService {
             spec.nics.extend([Nic { plug, switch, mac: mac.0, mtu }]);
             spec.shared_pages.extend([pages]);
         }
-        let (date, metrics) = (DateKeeper::new(setup, trailer), Metrics::new(setup, trailer)?);
-        Ok(Some(Self { plan, shared, guests, log, date, metrics, stats_due: Instant::NEVER }))
+        *date = DateKeeper::new(setup, trailer);
+        let metrics = Metrics::new(setup, trailer)?;
+        #[cfg(feature = "updates")]
+        setup.network.0.replace(shared);
+        Ok(Some(Self { plan, shared, guests, log, metrics, stats_due: Instant::NEVER }))
     }
 
     fn doorbell(&self) -> &'static Doorbell {
@@ -98,7 +100,7 @@ impl Service for NetworkService {
             }
         });
         let mut synchronized = None;
-        if let Some(date) = self.date.as_mut().filter(|_| cfg!(feature = "ntp")) {
+        if let Some(date) = network.date.as_mut().filter(|_| cfg!(feature = "ntp")) {
             due = due.min(date.poll(&mut network.fabric, cpu, now));
             synchronized = date.client.answered;
         }

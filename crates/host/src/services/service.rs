@@ -68,6 +68,9 @@ pub(crate) struct Setup<'a, 'pool> {
     /// Where an earlier service wants the drives' health.
     #[cfg(any(feature = "network", feature = "storage"))]
     pub drive_table: Option<&'static super::drive_stats::DriveTable>,
+    /// Where the network service leaves what a handover carries of it.
+    #[cfg(feature = "updates")]
+    pub network: super::SavedNetwork,
     /// For a service to record which PCI functions it uses.
     #[cfg(feature = "passthrough")]
     pub pci: crate::passthrough::Inventory,
@@ -136,6 +139,8 @@ impl<'a, 'pool> Setup<'a, 'pool> {
             state: None,
             #[cfg(any(feature = "network", feature = "storage"))]
             drive_table: None,
+            #[cfg(feature = "updates")]
+            network: Default::default(),
             #[cfg(feature = "passthrough")]
             pci: crate::passthrough::Inventory::new(machine, plan)?,
             #[cfg(feature = "iommu")]

@@ -17,6 +17,7 @@ use hardtack_types::{Instant, Severity};
 use hardtack_vmm::BuildError;
 use zerocopy::{FromBytes, FromZeros, TryFromBytes};
 
+use super::date::DateKeeper;
 use super::log::LogCopy;
 use super::nics::{Adapters, find_nics};
 use crate::address_space::AddressSpaceBuilder;
@@ -31,6 +32,8 @@ const GRACE: Duration = Duration::from_millis(200);
 /// The fabric, and what it takes to reach the syslog server.
 pub(super) struct Network {
     pub fabric: Fabric,
+    /// Present if the host asks a time server.
+    pub date: Option<DateKeeper>,
     /// Present if that server has a name.
     syslog: Option<Peer>,
     /// The copy of the host's lines, if there is such a server.
@@ -107,7 +110,13 @@ impl SharedNetwork {
         let mut fabric = Fabric::with_trailer(arena, parts, trailer)?;
         fabric.set_host_name(this.name());
         let (syslog, give_up) = (Peer::syslog(&trailer.syslog), Instant::NEVER);
-        let shared = &*arena.place(Self(Lock::new(Network { fabric, syslog, lines, give_up })))?;
+        let shared = &*arena.place(Self(Lock::new(Network {
+            fabric,
+            date: None,
+            syslog,
+            lines,
+            give_up,
+        })))?;
         if lines.is_some()
             && let Some(text) = internal::set_messenger(shared)
         {

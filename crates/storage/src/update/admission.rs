@@ -59,7 +59,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match *self {
             Self::OnTrial => "the running image is on trial: send it again when that has ended",
-            Self::Rebooting => "another has been accepted: send it again after the reboot",
+            Self::Rebooting => "another has been accepted: send it again once that runs",
             Self::DiskError => "the disk reported an error: check it, and send the image again",
             Self::NoImage => "it is no image: send the file that `hardtack build` wrote",
             Self::TooLarge(len, slot) => {

@@ -9,9 +9,11 @@ mod port;
 mod receiver;
 mod record;
 mod slots;
+mod staging;
 
 pub use admission::Refusal;
 pub use port::{DISK_LEN, Link, Port};
 pub use receiver::{News, UpdateReceiver};
 pub use record::{BootRecord, Entry, Failure, Standing, TRIAL_BOOTS};
 pub use slots::Slots;
+pub use staging::{SPARE_RUNS, Staged, Staging, Unstaged};

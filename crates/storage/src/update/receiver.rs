@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use hardtack_manifest::seal::{self, Capacity, Hasher, Seal};
 use hardtack_mmu::Dma;
+use hardtack_sync::Lock;
 use hardtack_types::{Instant, PAGE_SIZE, low32, to_usize};
 use hardtack_vdev::disk::remote::{Request, Span};
 use zerocopy::{FromZeros, IntoBytes};
@@ -14,6 +15,7 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::admission::{Refusal, admit};
 use super::port::{Destination, Link, Port};
 use super::record::{BootRecord, Standing};
+use super::staging::Staging;
 use crate::{IO_CHUNK, Op};
 
 /// The pause after each verdict and each failure, which limits the rate of their lines.
@@ -26,7 +28,7 @@ pub enum News<'a> {
     Refused(usize, Refusal),
     /// It is the one that runs.
     Running(usize),
-    /// It is on trial from the next boot.
+    /// It is on trial from the handover, or the next boot.
     Accepted(usize, &'a Seal),
     /// The running image is recorded as good.
     Passed,
@@ -62,6 +64,8 @@ pub struct UpdateReceiver {
     sender: Option<usize>,
     candidate: Seal,
     hasher: Hasher,
+    /// Gets a copy of each image that is checked.
+    pub staging: Option<&'static Lock<Staging>>,
     has_unrecorded_pass: bool,
     has_accepted: bool,
     paused_until: Instant,
@@ -88,6 +92,7 @@ impl UpdateReceiver {
             sender: None,
             candidate: running,
             hasher: Hasher::new(&running),
+            staging: None,
             has_unrecorded_pass: false,
             has_accepted: false,
             paused_until: Instant::ZERO,
@@ -146,7 +151,12 @@ impl UpdateReceiver {
             Some(Ok(Some(step))) => self.issue(step),
             Some(end) => {
                 (self.step, self.paused_until) = (None, now.after(PAUSE));
+                let had_accepted = self.has_accepted;
                 self.conclude(end.map(drop), report);
+                if self.has_accepted != had_accepted {
+                    // A guest cannot be paused while a request of its own waits here.
+                    self.paused_until = now;
+                }
             }
         }
         for port in &mut *self.ports {
@@ -237,10 +247,12 @@ impl UpdateReceiver {
                 self.candidate = *Seal::ending(bytes).ok_or(Refusal::Unsigned)?;
                 admit(&self.candidate, &self.running, self.record, &self.machine)?;
                 self.hasher = Hasher::new(&self.candidate);
+                self.staging.inspect(|it| it.lock().begin(len));
                 (self.candidate.len == len).then_some(Step::ReadImage(0)).ok_or(Refusal::Damaged)?
             }
             Step::ReadImage(at) => {
                 self.hasher.update(bytes);
+                self.staging.inspect(|it| it.lock().write(at, bytes));
                 return after(at).map_or_else(|| self.accept(), |at| Ok(Some(Step::ReadImage(at))));
             }
             Step::WriteRecord(copy, at) => {
@@ -260,7 +272,9 @@ impl UpdateReceiver {
         } else if !record.vouches_for(&record.loader, candidate) && !record.link(running) {
             return Err(Refusal::TooManyKeys);
         }
-        record.begin_trial(candidate, record.free_slot());
+        // A handover is the first of the trial's boots.
+        let is_staged = self.staging.is_some_and(|it| it.lock().check().is_ok());
+        record.begin_trial(candidate, record.free_slot(), is_staged.into());
         Ok(Some(Step::WriteRecord(record.advance(), 0)))
     }
 
@@ -275,6 +289,7 @@ impl UpdateReceiver {
             Ok(()) if self.candidate.is_of(&self.running) => News::Running(port.guest),
             Ok(()) => {
                 self.has_accepted = true;
+                self.staging.inspect(|it| it.lock().finish(&self.hasher, &self.candidate));
                 News::Accepted(port.guest, &self.candidate)
             }
         });

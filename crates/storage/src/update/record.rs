@@ -177,8 +177,8 @@ impl BootRecord {
         }
     }
 
-    pub(super) fn begin_trial(&mut self, seal: &Seal, slot: u8) {
-        (self.trial, self.boots) = (Entry { seal: *seal, slot }, 0);
+    pub(super) fn begin_trial(&mut self, seal: &Seal, slot: u8, boots: u8) {
+        (self.trial, self.boots) = (Entry { seal: *seal, slot }, boots);
     }
 
     pub(super) fn pass_trial(&mut self) {

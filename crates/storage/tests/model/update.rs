@@ -239,3 +239,31 @@ pub(crate) fn harness(input: &mut Input) {
 fn no_guest_reaches_more_than_the_free_slot() {
     check(harness, 150, &["read", "taken", "refused"]);
 }
+
+#[test]
+fn an_image_is_staged_where_it_can_run_and_that_is_its_first_boot() {
+    let (first, second) = (image('a'), image('b'));
+    let mut machine = Machine::boot(blank(), usize::MAX, &first);
+    let staging = machine.spare(&[SLOT, SLOT, second.len()]);
+    let middle = staging.lock().runs[1].as_ptr_range();
+    let mut damaged = second.clone();
+    damaged[5 * PAGE] ^= 1;
+    assert_eq!(machine.send(&damaged), Some(Err(Refusal::Damaged)));
+    assert!(staging.lock().outcome.is_none());
+
+    assert_eq!(machine.send(&second), Some(Ok(true)));
+    let staged = staging.lock().outcome.take().unwrap().ok().unwrap();
+    let bytes = staged.image.bytes();
+    assert!(bytes == second && middle.contains(&bytes.as_ptr()) && staged.record.len() == PAGE);
+    assert_eq!((bytes.as_ptr().addr() + PAGE) % (64 << 10), 0);
+    assert_eq!(machine.reboot(&first).standing(), Standing::OnTrial(2));
+
+    let mut machine = Machine::boot(blank(), usize::MAX, &first);
+    let staging = machine.spare(&[second.len()]);
+    assert_eq!(machine.send(&second), Some(Ok(true)));
+    assert!(matches!(
+        staging.lock().outcome,
+        Some(Err(hardtack_storage::update::Unstaged::NoRoom))
+    ));
+    assert_eq!(machine.reboot(&first).standing(), Standing::OnTrial(1));
+}

@@ -1,12 +1,14 @@
 //! Small sealed images, and a machine that boots and takes them as the host does.
 
 use ed25519_compact::{KeyPair, Seed};
+use hardtack_manifest::handover::Roster;
 use hardtack_manifest::seal::{Capacity, CheckedImage, Hasher, OwnFile, Seal};
 use hardtack_manifest::slots;
 use hardtack_storage::update::{
-    BootRecord, Failure, Link, News, Port, Refusal, Slots, Standing, UpdateReceiver,
+    BootRecord, Failure, Link, News, Port, Refusal, Slots, Staging, Standing, UpdateReceiver,
 };
 use hardtack_storage::{IO_CHUNK, Op, Pipes, Why};
+use hardtack_sync::Lock;
 use hardtack_types::{GIB, MIB, low32, to_usize};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -39,6 +41,7 @@ pub fn image_with(name: char, signer: u8, keys: &[u8], change: impl FnOnce(&mut 
     let mut seal = Seal::blank();
     (seal.len, seal.name[0], seal.date) = ((len as u64).into(), name as u8, u64::from(name).into());
     seal.needs.backends = [1, 0];
+    Roster::new([[name as u8; 32]].into_iter()).write_to_prefix(&mut file[len - PAGE..]).unwrap();
     seal.keys.iter_mut().zip(keys).for_each(|(to, &number)| *to = *key(number).pk);
     change(&mut seal);
     let mut hasher = Hasher::new(&seal);
@@ -136,6 +139,14 @@ impl Machine {
     pub fn reboot(self, loader: &[u8]) -> Self {
         let disk = self.rig.state().after_cut(|_| false);
         Self::boot(disk, usize::MAX, loader)
+    }
+
+    /// Gives it runs of spare RAM of these lengths.
+    pub fn spare(&mut self, lens: &[usize]) -> &'static Lock<Staging> {
+        let staging = &*Box::leak(Box::new(Lock::new(Staging::default())));
+        staging.lock().runs.extend(lens.iter().map(|&len| vec![0; len].leak()));
+        staging.lock().record_len = PAGE;
+        self.receiver.as_mut().unwrap().staging.insert(staging)
     }
 
     pub fn standing(&self) -> Standing {

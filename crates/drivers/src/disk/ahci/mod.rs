@@ -16,7 +16,7 @@ use hardtack_types::{low16, pci};
 
 use self::port::Port;
 use self::quirks::HbaQuirks;
-use self::spec::port::{AWAKE, COMMAND, FIRST, IS_PRESENT, SATA_STATUS};
+use self::spec::port::{AWAKE, COMMAND, DETECTION, FIRST, IS_PRESENT, SATA_STATUS, SPUN_UP};
 use self::spec::{hba, remap};
 use super::{PciHandle, config, new_scheduler};
 use crate::platform::{Clock, Function};
@@ -73,6 +73,19 @@ fn take_over(
     Ok([capabilities, ports])
 }
 
+/// The ports that have been powered since before the last host, or by it, and have seen no disk. Paused
+/// guests do not wait for these.
+fn vacant_ports(hba: Registers) -> u32 {
+    let (listed, read) =
+        (hba.read::<u32>(hba::PORTS), |number, register| hba.read::<u32>(at(number, register)));
+    let is_vacant = |&number: &u8| {
+        listed >> number & 1 != 0
+            && read(number, COMMAND) & SPUN_UP != 0
+            && read(number, SATA_STATUS) & DETECTION == 0
+    };
+    (0..32).filter(is_vacant).fold(0, |all, number| all | 1 << number)
+}
+
 /// Whether the controller is one of Intel's in RAID mode, with NVMe drives remapped into its own
 /// BAR.
 fn hides_nvme(function: Function, hba: Registers) -> bool {
@@ -103,6 +116,7 @@ pub fn probe(
             "it hides NVMe drives: for those, set the SATA mode to AHCI in the firmware set-up";
         found(Err(why.into()));
     }
+    let vacant = if bus.follows_handover() { vacant_ports(hba) } else { 0 };
     let [capabilities, ports] = take_over(function, hba, quirks, &clock)?;
     bus.enable_bus_master(function);
     let interrupt = quirks.has_msi.then(|| bus.enable_interrupt(function)).flatten();
@@ -111,7 +125,8 @@ pub fn probe(
     let numbers = (0..32).filter(|number| ports >> number & 1 != 0);
     let is_present = |number| hba.read::<u32>(at(number, SATA_STATUS)) & IS_PRESENT != 0;
     numbers.clone().for_each(|number| hba.change(at(number, COMMAND), 0, AWAKE));
-    wait_until(&clock, PRESENCE_TIMEOUT_MILLIS, &mut || numbers.clone().all(is_present));
+    let awaited = numbers.clone().filter(|number| vacant >> number & 1 == 0);
+    wait_until(&clock, PRESENCE_TIMEOUT_MILLIS, &mut || awaited.clone().all(is_present));
     for number in numbers.filter(|&number| is_present(number)) {
         let port = Port::new(arena, hba, number, quirks, clock, pci)?;
         match port.set_up(capabilities) {

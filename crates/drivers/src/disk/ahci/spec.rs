@@ -56,8 +56,9 @@ pub mod port {
     /// An unknown FIS, a change of device, an overflow, and the four fatal errors.
     pub const FAULTS: u32 = 1 << 4 | 1 << 6 | 1 << 24 | 0xf << 27;
     pub const START: u32 = 1 << 0;
+    pub const SPUN_UP: u32 = 1 << 1;
     /// Spun up, powered, and with an active link.
-    pub const AWAKE: u32 = 1 << 1 | 1 << 2 | 1 << 28;
+    pub const AWAKE: u32 = SPUN_UP | 1 << 2 | 1 << 28;
     pub const RECEIVE: u32 = 1 << 4;
     pub const IS_RUNNING: u32 = 1 << 15;
     pub const BUSY_OR_WANTS_DATA: u32 = 0x88;

@@ -15,7 +15,7 @@ const LINK_CHANGE: u32 = 1 << 26;
 
 struct Hba {
     function: Function,
-    registers: [u32; 0x60],
+    registers: [u32; 0x80],
     identity: [u16; 256],
     /// Each command that the disk has been given, and `None` for each COMRESET.
     log: Vec<Option<u8>>,
@@ -96,7 +96,7 @@ impl Device for Hba {
 }
 
 fn controller(id: (u16, u16), class: [u8; 3], model: &str) -> Rc<RefCell<Hba>> {
-    let (function, mut registers, mut identity) = (Function::new(id, class), [0; 0x60], [0; 256]);
+    let (function, mut registers, mut identity) = (Function::new(id, class), [0; 0x80], [0; 256]);
     for (offset, value) in [(0, 0xc000_1f00), (0xc, 1), (0x10, 0x1_0301), (0x124, 0x101)] {
         registers[offset / 4] = value;
     }
@@ -222,4 +222,18 @@ fn no_flush_vouches_for_a_cache_that_may_be_gone() {
 fn another_disk_in_the_same_bay_is_refused() {
     let swap = |hba: &mut Hba| hba.set_text(10, 20, "S124");
     assert_eq!(recovers(Op::Read, 0x60, swap), Err("it is another disk now"));
+}
+
+#[test]
+fn after_a_handover_only_a_port_that_was_off_is_waited_for() {
+    for (follows_handover, command, is_quick) in
+        [(true, 2, true), (true, 0, false), (false, 2, false)]
+    {
+        model::FOLLOWS_HANDOVER.set(follows_handover);
+        let (hba, start) = (controller(NO_QUIRKS, [1, 6, 1], "Disk"), model::now());
+        hba.borrow_mut().registers[3] = 0b11;
+        hba.borrow_mut().registers[0x198 / 4] = command;
+        assert!(matches!(found(&hba)[..], [Ok(_)]));
+        assert_eq!(model::now().since(start).as_millis() < 400, is_quick);
+    }
 }

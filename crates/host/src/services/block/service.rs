@@ -7,6 +7,7 @@ use hardtack_cpu::Platform;
 use hardtack_manifest::limit;
 use hardtack_mmu::{Arena, OutOfMemory};
 use hardtack_platform::{Cpu, DISK_BELL, Machine, say};
+use hardtack_storage::DriveScheduler;
 use hardtack_sync::Doorbell;
 use hardtack_types::Instant;
 use hardtack_vmm::{BuildError, Poll, Signal};
@@ -141,6 +142,8 @@ impl Service for BlockService {
         arena: &mut Arena,
         guests: &[BuiltGuest],
     ) -> Result<(), OutOfMemory> {
+        #[cfg(feature = "updates")]
+        self.updates.iter_mut().for_each(|updates| updates.connect(guests));
         let host_ends = core::mem::take(&mut self.host_ends);
         for (number, drive) in core::mem::take(&mut self.drives).into_iter().enumerate() {
             let own = host_ends.iter().flatten().filter(|end| end.drive == number);
@@ -206,8 +209,19 @@ impl Service for BlockService {
             if let Some(why) = drive.scheduler.trouble() {
                 say(format_args!("{}: {why}", drive.name));
             }
-            if let Err(why) = drive.scheduler.close(&|| cpu.host_time()) {
+            let end = DriveScheduler::close;
+            #[cfg(feature = "updates")]
+            let end = if self.updates.as_ref().is_some_and(|it| it.is_handing_over()) {
+                DriveScheduler::flush_all
+            } else {
+                end
+            };
+            if let Err(why) = end(drive.scheduler, &|| cpu.host_time()) {
                 say(format_args!("{}: its last flush failed: {why}", drive.name));
+                // A guest that went on would count on writes that are lost.
+                let tenants =
+                    drive.monitor.tenants.iter().filter_map(|it| self.guests.get(it.guest));
+                tenants.for_each(|guest| guest.channel.abandon());
             }
         }
         Poll::Done

@@ -7,6 +7,9 @@ use hardtack_types::Instant;
 
 use super::shutdown::{Shutdown, Step};
 
+/// How long a guest's drives have to finish its requests, so that it can be paused.
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// What the supervisor knows of one guest.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct GuestState {
@@ -27,6 +30,7 @@ pub(crate) enum Action {
     /// Keep the first guest from starting, as the second has failed.
     Refuse(usize, usize),
     AskToStop(usize),
+    AskToPause(usize),
     ForceToStop(usize),
 }
 
@@ -52,6 +56,10 @@ pub(crate) struct Supervisor<'a> {
     drivers: u64,
     /// How the shutdown ends, once it has begun.
     pub ending: WhenOff,
+    /// If that is a handover: a bit for each guest that is paused, once all others have stopped. The power
+    /// button and a guest that cannot be stopped call it off, unless a guest has been paused.
+    pub kept: Option<u64>,
+    is_pausing: bool,
 }
 
 /// The result of a poll.
@@ -71,7 +79,16 @@ fn bit(index: usize) -> u64 {
 
 impl<'a> Supervisor<'a> {
     pub fn new(guests: &'a mut [SupervisedGuest], drivers: u64) -> Self {
-        Self { guests, drivers, ending: WhenOff::Nothing }
+        Self { guests, drivers, ending: WhenOff::Nothing, kept: None, is_pausing: false }
+    }
+
+    fn kept(&mut self, pressed: bool) -> u64 {
+        if !cfg!(any(test, feature = "updates")) {
+            return 0;
+        }
+        let is_off = pressed || self.guests.iter().any(|it| it.shutdown.is_abandoned());
+        self.kept.take_if(|_| is_off && !self.is_pausing);
+        self.kept.unwrap_or(0)
     }
 
     /// Calls `act` for each action that is due. `pressed` is whether the power button ever was.
@@ -83,7 +100,7 @@ impl<'a> Supervisor<'a> {
         act: &mut dyn FnMut(Action),
     ) -> Progress {
         let (mut settled, mut alive, mut needed, mut requested) = (0, 0, 0, None);
-        let mut failed = 0;
+        let (mut failed, kept) = (0, self.kept(pressed));
         for (index, supervised) in self.guests.iter().enumerate() {
             let guest = state(index);
             failed |= if guest.failed { bit(index) } else { 0 };
@@ -93,7 +110,10 @@ impl<'a> Supervisor<'a> {
                 Some(WhenOff::Nothing) => {}
                 Some(ending) => requested = requested.or(Some((ending, Some(index)))),
             }
-            if guest.finished.is_none() && !supervised.shutdown.is_abandoned() {
+            if guest.finished.is_none()
+                && !supervised.shutdown.is_abandoned()
+                && kept & bit(index) == 0
+            {
                 needed |= supervised.after;
                 needed |= if self.drivers & bit(index) == 0 { self.drivers } else { 0 };
             }
@@ -117,8 +137,17 @@ impl<'a> Supervisor<'a> {
                 });
             }
             let may_stop = shutting_down || self.drivers & bit(index) != 0;
-            match supervised.shutdown.step(may_stop && needed & bit(index) == 0, now) {
+            let is_kept = kept & bit(index) != 0;
+            let is_next = if is_kept { alive & !kept == 0 } else { needed & bit(index) == 0 };
+            if is_kept && is_next {
+                supervised.shutdown.grace = PAUSE_TIMEOUT;
+            }
+            match supervised.shutdown.step(may_stop && is_next, now) {
                 None => {}
+                Some(Step::Ask) if is_kept => {
+                    self.is_pausing = true;
+                    act(Action::AskToPause(index));
+                }
                 Some(Step::Ask) => act(Action::AskToStop(index)),
                 Some(Step::Force) => act(Action::ForceToStop(index)),
                 // The guests that it came after need wait no longer.
@@ -183,6 +212,30 @@ mod tests {
             let it = &mut supervisor([0b100, 0b100, 0], 0);
             it.guests[0].requires = 0b100;
             assert_eq!(poll(it, 0, false, [BOOTING, BOOTING, last]).0, [first_gets, Release(1)]);
+        }
+    }
+
+    #[test]
+    fn kept_guests_are_paused_together_once_the_others_have_stopped() {
+        let it = &mut chain();
+        (it.ending, it.kept) = (WhenOff::Reboot, Some(0b101));
+        assert_eq!(poll(it, 0, false, [READY; 3]).0, [AskToStop(1)]);
+        assert_eq!(poll(it, 1, false, [READY, OFF, READY]).0, [AskToPause(0), AskToPause(2)]);
+        assert_eq!(poll(it, 2, true, [OFF; 3]), (vec![], Progress::Finished));
+        assert!(it.kept.is_some(), "the button comes too late");
+    }
+
+    #[test]
+    fn the_button_and_a_stuck_guest_call_a_handover_off() {
+        for (second, pressed) in [(4, true), (18, false)] {
+            let it = &mut chain();
+            (it.ending, it.kept) = (WhenOff::Reboot, Some(0b101));
+            let polls = [(0, false), (3, false), (second, pressed), (second, pressed)];
+            let actions = polls.map(|(second, pressed)| poll(it, second, pressed, [READY; 3]).0);
+            assert_eq!(
+                (actions.concat(), it.kept),
+                (vec![AskToStop(1), ForceToStop(1), AskToStop(0)], None)
+            );
         }
     }
 

@@ -1,6 +1,7 @@
 //! Connects the supervisor's policy to the guests and to the machine's power button.
 
 use core::fmt;
+#[cfg(feature = "updates")]
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 
@@ -10,6 +11,8 @@ use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, ControlChannel, Poll};
 
 use super::policy::{Action, GuestState, Progress, SupervisedGuest, Supervisor};
+#[cfg(feature = "updates")]
+use crate::handover::Handover;
 use crate::services::log::HostLog;
 use crate::services::machine_shutdown::{Guests, MachineShutdown};
 use crate::services::service::{GuestHandle, Service, Setup};
@@ -66,6 +69,7 @@ impl Service for SupervisorService {
                     (guest, ControlChannel::refuse)
                 }
                 Action::AskToStop(guest) => (guest, ControlChannel::ask_to_stop),
+                Action::AskToPause(guest) => (guest, ControlChannel::ask_to_pause),
                 Action::ForceToStop(guest) => (guest, ControlChannel::force_to_stop),
                 Action::Announce(guest) => {
                     let cause = fmt::from_fn(|f| match guest.and_then(|guest| names.get(guest)) {
@@ -84,8 +88,13 @@ impl Service for SupervisorService {
                 guest.wake(cpu);
             }
         };
-        if cfg!(feature = "updates") && self.shutdown.is_requested.load(Ordering::Relaxed) {
+        #[cfg(feature = "updates")]
+        let Handover { is_planned, kept, .. } = &self.shutdown.handover;
+        #[cfg(feature = "updates")]
+        if self.shutdown.is_requested.load(Ordering::Relaxed) {
             self.supervisor.ending = WhenOff::Reboot;
+            self.supervisor.kept =
+                is_planned.load(Ordering::Relaxed).then(|| kept.load(Ordering::Relaxed));
         }
         let (guests, due) =
             match self.supervisor.poll(now, self.power.button_was_pressed(), &state, &mut act) {
@@ -93,6 +102,10 @@ impl Service for SupervisorService {
                 Progress::Finished => (Guests::Stopped, Instant::NEVER),
                 Progress::Abandoned => (Guests::Abandoned, Instant::NEVER),
             };
+        #[cfg(feature = "updates")]
+        if self.shutdown.is_requested.load(Ordering::Relaxed) {
+            is_planned.store(self.supervisor.kept.is_some(), Ordering::Relaxed);
+        }
         *self.shutdown.guests.lock() = guests;
         *self.shutdown.action.lock() = self.supervisor.ending;
         Poll::Sleep(if self.button_interrupts { due } else { due.min(now.after(BUTTON_POLL)) })

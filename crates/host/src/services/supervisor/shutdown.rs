@@ -20,7 +20,7 @@ pub(crate) enum Step {
 }
 
 pub(crate) struct Shutdown {
-    grace: Duration,
+    pub grace: Duration,
     last: Option<Step>,
     grace_ends: Instant,
     /// When the next step is, once the first has been taken.

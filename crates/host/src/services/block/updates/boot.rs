@@ -65,8 +65,7 @@ pub fn choose_image(machine: &mut Machine, payload: &Payload) {
     insist_on_reboot(is_on_trial && !machine.has_option("stay-on"));
     if let Some(image) = image {
         say(format_args!("update: entering {seal}"));
-        let Err(_) = chainload::enter(machine, &image, is_on_trial);
-        fatal(format_args!("too little RAM to enter {seal}: add some"));
+        chainload::enter(&image, is_on_trial, None);
     }
 }
 

@@ -4,6 +4,7 @@ use core::fmt::Arguments;
 use core::time::Duration;
 
 use hardtack_cpu::cpuid;
+use hardtack_manifest::handover::Roster;
 use hardtack_manifest::seal::{Capacity, OwnFile, Seal};
 use hardtack_manifest::{limit, slots};
 use hardtack_mmu::{Arena, Dma, OutOfMemory};
@@ -136,8 +137,13 @@ impl OpenSlots {
         let (arena, own) = (&mut setup.io.arena, self.own.ok_or(OutOfMemory)?);
         let count = self.ports.len();
         let ports = arena.collect(self.ports.into_iter().take(count))?;
-        let receiver =
+        let mut receiver =
             UpdateReceiver::new(ports, own, self.record, self.running, capacity(machine, plan));
+        receiver.staging =
+            Some(&shutdown.handover.staging).filter(|_| !machine.has_option("no-handover"));
+        let roster = Roster::ending(machine.payload)
+            .map(|it| arena.place(it.clone()).map(|it| &*it))
+            .transpose()?;
         let [ready_for, deadline] = [plan.trailer.trial, plan.trailer.trial_deadline]
             .map(|it| Duration::from_secs(it.get().into()));
         let names = arena.collect(plan.guests.iter().map(|guest| guest.name.clone()))?;
@@ -148,6 +154,7 @@ impl OpenSlots {
             names,
             log,
             shutdown,
+            roster,
         ))
     }
 }
