@@ -5,6 +5,7 @@
 
 mod check;
 mod compose;
+mod diff;
 mod disk;
 mod doctor;
 mod fetch;
@@ -80,6 +81,8 @@ enum Command {
     },
     /// List an image's guests, sizes and hashes
     Inspect(inspect::Options),
+    /// Say which guests keep running when one image replaces another
+    Diff(diff::Options),
     /// Write what a PXE server needs to boot an image
     Netboot(netboot::Options),
     /// Write a disk that boots an image, by UEFI or by a BIOS
@@ -189,6 +192,7 @@ fn main() -> Result<()> {
         }
         Command::Run { selection, host, hardware } => run::run(&selection, &host, &hardware),
         Command::Inspect(options) => inspect::run(&options),
+        Command::Diff(options) => diff::run(&options),
         Command::Netboot(options) => netboot::run(&options),
         Command::Disk(options) => disk::run(&options),
         Command::Logs(options) => logs::run(&options),
