@@ -13,6 +13,8 @@ mod decode;
 mod forged;
 #[path = "../../../crates/storage/tests/model/gpt.rs"]
 mod gpt;
+#[path = "../../../crates/manifest/tests/handover.rs"]
+mod handover;
 #[path = "../../../crates/emulate/tests/interpreter/main.rs"]
 mod interpreter;
 #[path = "../../../crates/storage/tests/model/layout.rs"]
@@ -63,6 +65,8 @@ const TARGETS: &[(&str, Harness)] = &[
     ("fragments", net::fuzz::fragments::harness),
     ("manifest", forged::harness),
     ("records", records::harness),
+    ("handover", handover::harness),
+    ("handover-flows", net::fuzz::handover::harness),
     ("gpt", gpt::harness),
     ("layout", layout::harness),
     ("scsi", scsi::harness),
@@ -75,6 +79,8 @@ const TARGETS: &[(&str, Harness)] = &[
     ("references", oci::fuzz::references),
     #[cfg(fuzzing)]
     ("policy", hardtack_vmm::fuzz::harness),
+    #[cfg(fuzzing)]
+    ("handover-guest", hardtack_vmm::twins::harness),
     #[cfg(fuzzing)]
     ("svm", hardtack_svm::fuzz::harness),
     #[cfg(fuzzing)]

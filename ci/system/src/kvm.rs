@@ -81,6 +81,12 @@ impl KvmHost {
         Self { cmdline: format!("{} {options}", self.cmdline), ..self }
     }
 
+    /// Names the guests that will appear on its serial port.
+    #[must_use]
+    pub fn guests(self, guests: &'static [&'static str]) -> Self {
+        Self { guests, ..self }
+    }
+
     /// Prepares a machine with AMD-V and one CPU.
     pub fn qemu(&self) -> Qemu {
         let qemu = Qemu::new(self.guests).file("-kernel", &self.kernel);

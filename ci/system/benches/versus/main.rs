@@ -8,6 +8,7 @@ mod exits;
 mod figure;
 mod firmware;
 mod footprint;
+mod handover;
 mod host;
 mod io;
 mod kvm;
@@ -15,6 +16,9 @@ mod linux;
 mod passed;
 mod rows;
 mod table;
+#[path = "../../tests/update/support.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod updates;
 mod workloads;
 
 use std::process::ExitCode;
@@ -44,13 +48,14 @@ const COUNTED: [Part; 7] = [
 ];
 
 /// The parts that go by the wall clock.
-const TIMED: [Part; 7] = [
+const TIMED: [Part; 8] = [
     ("passed", passed::measure, &[Direct, Bare, KvmPm, Kvm, Default]),
     ("link", io::link, &[Default, Kvm, KvmPm]),
     ("uplink", io::uplink, &[Bare, Default, Kvm, KvmPm]),
     ("disk", io::disk, &[Bare, Default, Kvm, KvmPm]),
     ("boot", footprint::boot, &[Bare, Default, Kvm]),
     ("container", container::first_answer, &[Default, Kvm]),
+    ("handover", handover::pause, &[Default, Kvm]),
     ("scale", footprint::scale, &[Default]),
 ];
 

@@ -96,6 +96,12 @@ const BOOT_AND_MEMORY: &[Row] = &[
     row("banner to the last start, 16 guests", "ms", &[Growth(16.0)]),
 ];
 
+const UPDATES: &[Row] = &[
+    row("a new host under a 256M guest", "ms", &[AtMost(300.0)]),
+    row("a new host under a 4G guest", "ms", &[AtMost(300.0), Said("the same")]),
+    row("a reboot into it, with a 256M guest", "ms", &[]),
+];
+
 const EXITS: &[Row] = &[
     row("exits, only computing", EXIT_RATE, &[Said("2 a tick")]),
     row("QEMU, AMD-V: CPUID", "instr.", &[AtMost(250.0), TimesKvm(10.0)]),
@@ -149,7 +155,7 @@ const CODE: &[Row] = &[
     row("`updates` adds to `partitioning`", "KiB", &[]),
 ];
 
-pub const GROUPS: [Group; 5] = [
+pub const GROUPS: [Group; 6] = [
     Group {
         title: "A guest on its own cores",
         hosts: &[Direct, Default, Kvm, KvmPm, Bare],
@@ -157,6 +163,7 @@ pub const GROUPS: [Group; 5] = [
     },
     Group { title: "Virtio devices", hosts: &[Default, Kvm, KvmPm, Bare], rows: VIRTIO },
     Group { title: "Boot and memory", hosts: &[Default, Kvm, Bare], rows: BOOT_AND_MEMORY },
+    Group { title: "A guest's silence in an update", hosts: &[Default, Kvm], rows: UPDATES },
     Group { title: "Exits in the default mode", hosts: &[Default, Kvm], rows: EXITS },
     Group { title: "The host's code", hosts: &[Default], rows: CODE },
 ];

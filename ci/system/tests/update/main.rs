@@ -1,5 +1,6 @@
-//! Signed updates, their trials and rollback.
+//! Signed updates, their trials, rollback and the handover.
 
+mod handover;
 mod loaders;
 mod poller;
 mod power_cuts;

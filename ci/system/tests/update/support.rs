@@ -58,7 +58,9 @@ pub fn machine(guests: &[&str], model: &str) -> Qemu {
 
 /// The command that sends the image at `index` of `mail`, and what follows it there.
 pub fn dd(index: usize, mebibytes: usize) -> String {
-    format!("dd if=/dev/vda of=/dev/vdb bs=1M skip={} count={mebibytes} conv=fsync", index * STRIDE)
+    let disk = |serial| format!("/dev/$(grep -l {serial} /sys/block/vd*/serial | cut -d/ -f4)");
+    let (from, to, skip) = (disk("mail"), disk("hardtack-update"), index * STRIDE);
+    format!("dd if={from} of={to} bs=1M skip={skip} count={mebibytes} conv=fsync")
 }
 
 /// Waits for the next line about updates that has all these `words`.
