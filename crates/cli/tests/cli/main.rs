@@ -2,6 +2,7 @@
 
 mod build;
 mod compose;
+mod diff;
 mod doctor;
 mod examine;
 mod manual;
