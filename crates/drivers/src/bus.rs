@@ -72,7 +72,7 @@ impl<'a> Bus<'a> {
     }
 
     /// Whether paused guests wait for this boot.
-    #[cfg(feature = "ahci")]
+    #[cfg(feature = "storage")]
     pub(crate) fn follows_handover(&self) -> bool {
         self.machine.follows_handover()
     }

@@ -5,7 +5,7 @@ use core::fmt;
 use core::sync::atomic::Ordering;
 use core::time::Duration;
 
-use hardtack_manifest::{Name, WhenOff};
+use hardtack_manifest::Name;
 use hardtack_platform::{Cpu, Power};
 use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, ControlChannel, Poll};
@@ -92,7 +92,7 @@ impl Service for SupervisorService {
         let Handover { is_planned, kept, .. } = &self.shutdown.handover;
         #[cfg(feature = "updates")]
         if self.shutdown.is_requested.load(Ordering::Relaxed) {
-            self.supervisor.ending = WhenOff::Reboot;
+            self.supervisor.ending = hardtack_manifest::WhenOff::Reboot;
             self.supervisor.kept =
                 is_planned.load(Ordering::Relaxed).then(|| kept.load(Ordering::Relaxed));
         }
