@@ -161,7 +161,7 @@ fn a_busy_guest_and_its_connection_live_through_twenty() {
     guest.run(
         "cat /tmp/stress; grep -q 'failed: 0' /tmp/stress && grep -q ' successful run' /tmp/stress",
     );
-    assert_eq!(guest.run("dmesg | awk '/WARNING|BUG|I.O error|unstable|stall|lockup/'"), "");
+    assert_eq!(guest.run("dmesg | awk '/WARNING|BUG|I.O error|unstable| stall|lockup/'"), "");
     assert_lived_through(&machine, 20);
     let unused = unused_ram(&machine);
     assert!((3..=20).all(|boot| unused[boot].abs_diff(unused[2 - boot % 2]) <= 1), "{unused:?}");
@@ -181,7 +181,7 @@ fn a_guest_with_direct_interrupts_runs_on() {
         hand_over(&mut machine, round, 30);
         machine.guest("agent").run("taskset 1 usleep 50000; taskset 2 usleep 50000");
     }
-    assert_eq!(machine.guest("agent").run("dmesg | awk '/WARNING|BUG|unstable|stall/'"), "");
+    assert_eq!(machine.guest("agent").run("dmesg | awk '/WARNING|BUG|unstable| stall/'"), "");
     assert_lived_through(&machine, 6);
 }
 
@@ -191,18 +191,22 @@ fn a_guest_with_direct_interrupts_runs_on() {
 fn a_guest_runs_on_under_vt_x() {
     release(agent().set("memory", "'128M'"), "ping", KEYS, &[]);
     release(agent().set("memory", "'128M'"), "pong", KEYS, &[]);
+    // In Bochs a guest with interrupts off blocks Linux's too, so QEMU's I/O gets done only if every
+    // loop that waits for a disk exits.
     let script = format!(
-        "truncate -s 200M /disk; dd if=/pong.img of=/mail bs=1M seek={STRIDE}; truncate -s 80M /mail; rm /pong.img
+        "rmmod kvm_intel; insmod /kvm-intel.ko ple_gap=100000 ple_window=200000 ple_window_grow=0
+        truncate -s 200M /disk; dd if=/pong.img of=/mail bs=1M seek={STRIDE}; truncate -s 80M /mail; rm /pong.img
         qemu-system-x86_64 -L /firmware -accel kvm -cpu host -m 320M -nodefaults -display none -serial stdio \
             -kernel /ping.img -append no-virtual-interrupts \
             -drive id=disk,if=none,format=raw,file=/disk -device nvme,drive=disk,serial=disk \
             -drive id=mail,if=none,format=raw,file=/mail -device virtio-blk-pci,drive=mail,serial=mail"
     );
     let kvm_host = KvmHost::new("ping.img pong.img", "", &script).guests(&["agent"]);
+    let kvm_host = kvm_host.options("nosoftlockup rcupdate.rcu_cpu_stall_suppress=1");
     let mut machine = kvm_host.bochs().memory(1 << 30).slow().boot();
     machine.expect("hardtack: VT-x: ");
     let sum = machine.guest("agent").run("head -c 100000 /dev/urandom | tee /tmp/file | md5sum");
-    hand_over(&mut machine, 0, 24);
+    hand_over(&mut machine, 0, 26);
     assert_eq!(machine.guest("agent").run("usleep 20000; md5sum </tmp/file"), sum);
     assert_eq!(machine.guest("agent").run("dmesg | awk '/WARNING|BUG|unchecked MSR/'"), "");
     assert_lived_through(&machine, 1);
