@@ -1,5 +1,6 @@
 //! Converting between a VMCB and a [`SavedVcpu`].
 
+use hardtack_cpu::spec::cr0;
 use hardtack_cpu::{PendingEvent, Reset, SavedVcpu, Shadow, Vcpu};
 use hardtack_types::{high32, low8};
 
@@ -29,12 +30,13 @@ impl SvmVcpu {
 
         let (injected, vector) = (vmcb.event_inj, low8(vmcb.event_inj));
         let is = |kind| injected & (event::VALID | event::TYPE) == event::VALID | kind;
+        // Real mode pushes no error code, whatever EXITINTINFO has said.
+        let has_code = injected & event::HAS_CODE != 0 && vmcb.cr0 & cr0::PE != 0;
         saved.event = match () {
             () if is(event::INTERRUPT) => PendingEvent::Interrupt(vector),
-            () if is(event::EXCEPTION) => PendingEvent::Exception(
-                vector,
-                (injected & event::HAS_CODE != 0).then_some(high32(injected)),
-            ),
+            () if is(event::EXCEPTION) => {
+                PendingEvent::Exception(vector, has_code.then_some(high32(injected)))
+            }
             () => PendingEvent::None,
         };
         let is_masked = match self.nmi {

@@ -151,3 +151,15 @@ fn every_exit_is_understood_and_every_entry_legal() {
         &["a single step", "the end of an NMI's handler", "a saved NMI", "a saved event"],
     );
 }
+
+#[test]
+fn a_fault_in_real_mode_is_saved_without_an_error_code() {
+    let (mut model, saved) = (Model::new(0), &mut SavedVcpu::default());
+    model.run(|vmcb| {
+        vmcb.cr0 = 0;
+        vmcb.exit_int_info = event::VALID | event::EXCEPTION | event::HAS_CODE | 13;
+        exit::INTR
+    });
+    model.vcpu.save(&mut model.cpu, saved);
+    assert_eq!(saved.event, PendingEvent::Exception(13, None));
+}
