@@ -124,6 +124,22 @@ impl<'a> Console<'a> {
             })
     }
 
+    /// Does for guests that have fallen silent what their last notices would: leaves full-screen mode,
+    /// and at last ends an unfinished line. Returns whether it needs another poll for that. Internal to
+    /// Hardtack's crates.
+    #[doc(hidden)]
+    pub fn end_output(&mut self, channels: &mut impl Channels) -> bool {
+        if !self.output.is_empty() || self.paint.is_some() || self.job.is_some() {
+            return false;
+        }
+        if self.screen.is_some() {
+            self.return_to_lines();
+        } else if self.is_drained(channels) {
+            self.output.close_line();
+        }
+        !self.output.is_empty()
+    }
+
     /// Takes one step of the current paint, job or chord, or starts on the host's log. Returns
     /// whether there was any to take.
     fn work(&mut self, channels: &mut impl Channels) -> bool {

@@ -243,6 +243,21 @@ fn it_is_drained_only_when_the_terminal_has_everything() {
 }
 
 #[test]
+fn guests_that_only_fall_silent_leave_no_line_open_and_no_screen_taken() {
+    for keys in ["", "\x1df"] {
+        with_rig(|rig| {
+            rig.press(keys).print(0, "half").wait(100).print(1, "a line\n# ");
+            assert!((0..3).any(|_| !rig.wait(100).end_output()));
+            let sent = rig.sent();
+            assert!(
+                rig.is_drained() && sent.contains("a line") && sent.ends_with("\r\n"),
+                "{sent:?}"
+            );
+        });
+    }
+}
+
+#[test]
 fn a_console_without_guests_rests() {
     let (mut guests, mut uart) = (Guests::default(), Uart::default());
     uart.keys.extend(b"a\x1df");

@@ -150,6 +150,10 @@ impl Rig<'_> {
         self.console.is_drained(&mut self.guests)
     }
 
+    pub fn end_output(&mut self) -> bool {
+        self.console.end_output(&mut self.guests)
+    }
+
     /// What was sent since the last call, with no time passing.
     pub fn now_sent(&mut self) -> String {
         self.wait(0);

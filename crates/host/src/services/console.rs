@@ -78,6 +78,13 @@ impl Service for ConsoleService {
         let guests = *self.shutdown.guests.lock();
         let mut step = Step { sources: &mut self.sources, cpu, had_output: false };
         let wake = self.console.poll(now, &mut step, &mut self.terminal);
+        // A paused guest has no last notice.
+        if cfg!(feature = "updates")
+            && guests == Guests::Stopped
+            && self.console.end_output(&mut step)
+        {
+            return Poll::Again;
+        }
         if guests == Guests::Abandoned
             || guests == Guests::Stopped && self.console.is_drained(&mut step)
         {
