@@ -46,7 +46,8 @@ fn discover(params: u64, checksum: u64) -> Result<Machine, OutOfMemory> {
     let largest_page = if cpuid::HUGE_PAGES.here() { PageSize::Huge } else { PageSize::Large };
     // SAFETY: the boot protocol has the loader map its parameters, and they are copied at once.
     let params = unsafe { constant(params..params.saturating_add(PAGE_SIZE)) };
-    let params = BootParams::sanitized(field(params, 0).unwrap_or_else(BootParams::new_zeroed));
+    let mut params = field(params, 0).unwrap_or_else(BootParams::new_zeroed);
+    params.sanitize();
     let surface = params.screen().filter(Surface::is_usable);
     // SAFETY: this runs once, on the image's own stack.
     let boot_map = unsafe { BootMap::enter(largest_page, surface.and_then(Surface::framebuffer)) }?;

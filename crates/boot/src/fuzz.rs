@@ -139,7 +139,8 @@ fn parameters(input: &mut Input, firmware: &mut Firmware) {
     if input.once_in(16) {
         page[input.below(0x300)..].fill(0xff);
     }
-    let mut params = BootParams::read_from_prefix(&page).unwrap().0.sanitized();
+    let mut params = BootParams::read_from_prefix(&page).unwrap().0;
+    params.sanitize();
     if input.flag() {
         let size = to_usize(input.mostly(&[48]));
         params.set_efi(input.mostly(&[system]), map..map + input.pick(&[48, 40]), size);

@@ -115,12 +115,10 @@ const_assert_eq!(offset_of!(BootParams, e820), E820_TABLE);
 impl BootParams {
     /// Clears the fields that hold bytes of the PE header if the loader copied too much of the
     /// image, which the sentinel shows.
-    pub fn sanitized(self) -> Self {
-        let (rsdp, efi) = (0, EfiInfo::default());
-        let (initrd_high, initrd_size_high, command_line_high) = (0, 0, 0);
-        match self.sentinel {
-            0 => self,
-            _ => Self { rsdp, efi, initrd_high, initrd_size_high, command_line_high, ..self },
+    pub fn sanitize(&mut self) {
+        if self.sentinel != 0 {
+            (self.rsdp, self.efi) = (0, EfiInfo::default());
+            (self.initrd_high, self.initrd_size_high, self.command_line_high) = (0, 0, 0);
         }
     }
 

@@ -64,8 +64,9 @@ pub(crate) extern "sysv64" fn start(
     firmware.print("\r\nhardtack: starting\r\n");
 
     // SAFETY: the parameters are plain bytes.
-    let copy = |given| unsafe { ptr::read::<BootParams>(given) }.sanitized();
+    let copy = |given| unsafe { ptr::read::<BootParams>(given) };
     let mut params = given.map_or_else(BootParams::new_zeroed, |given| copy(given));
+    params.sanitize();
     let mut command_line = [0; COMMAND_LINE];
     if given.is_none() {
         firmware.copy_options(&mut command_line);

@@ -125,7 +125,8 @@ impl Alu {
     }
 
     /// Sets CF to `carry`, SF, ZF and PF by `result`, and clears the rest.
-    #[inline]
+    // Most operations call it, and a copy in each would be a fifth of their code.
+    #[inline(never)]
     fn logic(&mut self, result: u64, carry: bool) -> u64 {
         self.set(OF | AF, false);
         self.set(CF, carry);
@@ -136,7 +137,7 @@ impl Alu {
     }
 
     /// Sets the flags of a sum or a difference. `carries` has the carry or borrow out of each bit.
-    #[inline]
+    #[inline(never)]
     fn arithmetic(&mut self, result: u64, carries: u64) -> u64 {
         self.logic(result, self.is_negative(carries));
         self.set(OF, self.is_negative(carries ^ carries << 1));
