@@ -12,8 +12,8 @@ use hardtack_mmu::Arena;
 use hardtack_net::{Adapter, Health, Level, Nic, Offload, Offloads, Sink, receive_by_peeking};
 use hardtack_types::Instant;
 
-use crate::platform::{Function, Interrupt};
-use crate::{Bus, Error, driver_for};
+use crate::platform::{Clock, Function, Interrupt};
+use crate::{Bus, Error, driver_for, wait_until};
 
 /// The PCI class of network controllers.
 pub const CLASS: u8 = hardtack_types::pci::BASE_CLASS_NETWORK;
@@ -26,6 +26,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_millis(100);
 /// How often a NIC is polled until it is known to interrupt.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// How long the last frames get to leave a NIC that is closed.
+const CLOSE_TIMEOUT_MILLIS: u64 = 1000;
 /// The transmit watchdog: after this many checks in which no queued frame left, the NIC is reset.
 const MAX_STALLED_CHECKS: u8 = 4;
 
@@ -37,6 +39,7 @@ pub fn probe(
 ) -> Result<(Adapter, &'static str), Error> {
     fn monitor(
         arena: &mut Arena,
+        clock: Clock,
         found: Probed<impl Hardware + 'static>,
     ) -> Result<(&'static mut dyn Nic, Mac, &'static str), Error> {
         let Probed { hardware, mac, name, interrupt, irq_works } = found;
@@ -44,14 +47,15 @@ pub fn probe(
             return Err("it has no MAC".into());
         }
         let irq_state = if irq_works { IrqState::Works } else { IrqState::Untried };
-        Ok((arena.place(MonitoredNic::new(hardware, interrupt, irq_state))?, mac, name))
+        Ok((arena.place(MonitoredNic::new(hardware, clock, interrupt, irq_state))?, mac, name))
     }
+    let clock = bus.clock();
     let (nic, mac, name) = match driver_for(function) {
         Ok(Driver::VirtioNet) if cfg!(feature = "virtio-net") => {
-            virtio::probe(bus, arena, function).and_then(|found| monitor(arena, found))?
+            virtio::probe(bus, arena, function).and_then(|found| monitor(arena, clock, found))?
         }
         Ok(Driver::Intel) if cfg!(feature = "intel-nic") => {
-            intel::probe(bus, arena, function).and_then(|found| monitor(arena, found))?
+            intel::probe(bus, arena, function).and_then(|found| monitor(arena, clock, found))?
         }
         _ => return Err(Error::Unsupported),
     };
@@ -110,6 +114,7 @@ enum IrqState {
 /// A driver, with link monitoring and recovery from hangs.
 struct MonitoredNic<H> {
     hardware: H,
+    clock: Clock,
     interrupt: Option<Interrupt>,
     irq_state: IrqState,
     /// While it is open: whether it is promiscuous.
@@ -126,9 +131,10 @@ struct MonitoredNic<H> {
 }
 
 impl<H: Hardware> MonitoredNic<H> {
-    fn new(hardware: H, interrupt: Option<Interrupt>, irq_state: IrqState) -> Self {
+    fn new(hardware: H, clock: Clock, interrupt: Option<Interrupt>, irq_state: IrqState) -> Self {
         Self {
             hardware,
+            clock,
             interrupt,
             irq_state,
             open_mode: None,
@@ -200,9 +206,10 @@ impl<H: Hardware> Nic for MonitoredNic<H> {
 
     fn close(&mut self) {
         if self.open_mode.take().is_some() {
-            // Its last frames are given a moment to leave.
-            (0..1_000_000)
-                .find(|_| matches!(self.hardware.level(), level if level.pushed == level.done));
+            let Self { hardware, clock, link, .. } = self;
+            wait_until(clock, CLOSE_TIMEOUT_MILLIS, &mut || {
+                !*link || matches!(hardware.level(), level if level.pushed == level.done)
+            });
             self.is_running = false;
             let _nothing_to_be_done = self.hardware.stop();
         }
@@ -258,6 +265,7 @@ mod tests {
         level: Level,
         starts: u32,
         is_dead: bool,
+        sends_at: Option<Instant>,
     }
 
     impl Sink for Model {
@@ -266,6 +274,9 @@ mod tests {
         }
 
         fn level(&mut self) -> Level {
+            if self.sends_at.take_if(|at| crate::model::now() >= *at).is_some() {
+                self.level.done = self.level.pushed;
+            }
             self.level
         }
 
@@ -318,7 +329,7 @@ mod tests {
 
     #[test]
     fn a_nic_that_stops_sending_is_reset_until_it_comes_back() {
-        let mut nic = MonitoredNic::new(Model::default(), None, IrqState::Works);
+        let mut nic = MonitoredNic::new(Model::default(), Clock, None, IrqState::Works);
         nic.open(true);
         assert_eq!(troubles(&mut nic, 0..10), []);
         nic.push(&Offload::default(), &[], 0);
@@ -336,8 +347,19 @@ mod tests {
     }
 
     #[test]
+    fn closing_waits_for_frames_that_are_slow_to_leave() {
+        let mut nic = MonitoredNic::new(Model::default(), Clock, None, IrqState::Works);
+        nic.open(false);
+        assert_eq!(troubles(&mut nic, 0..1), []);
+        nic.push(&Offload::default(), &[], 0);
+        nic.hardware.sends_at = Some(crate::model::now().after(Duration::from_millis(300)));
+        nic.close();
+        assert_eq!(nic.hardware.sends_at, None);
+    }
+
+    #[test]
     fn a_nic_whose_interrupt_does_not_come_is_polled() {
-        let mut nic = MonitoredNic::new(Model::default(), None, IrqState::Untried);
+        let mut nic = MonitoredNic::new(Model::default(), Clock, None, IrqState::Untried);
         nic.open(false);
         assert!(matches!(troubles(&mut nic, 0..5)[..], [(1, text)] if text.contains("polled")));
         assert_eq!(
