@@ -85,20 +85,30 @@ impl<B: Backend> CpuJob<B> {
     pub(crate) fn idle(domain: Domain) -> Self {
         Self::new(Role::Idle(domain))
     }
+
+    /// Moves it to the caller's stack. If that were inlined, the compiler could put off reading `self` until
+    /// the CPU has left the boot map.
+    #[inline(never)]
+    fn take(&mut self) -> Self {
+        Self {
+            role: self.role.take(),
+            #[cfg(feature = "updates")]
+            successor: self.successor.take(),
+        }
+    }
 }
 
 impl<B: Backend> Job for CpuJob<B> {
     fn run(&mut self, cpu: Cpu) {
-        #[cfg(feature = "updates")]
-        let successor = self.successor.take();
+        let job = self.take();
         let retire = move |_cpu| {
             #[cfg(feature = "updates")]
-            if let Some(successor) = successor {
+            if let Some(successor) = job.successor {
                 successor.run(_cpu);
             }
             park()
         };
-        let Work { group, number, info, pages, slots, epilogue } = match self.role.take() {
+        let Work { group, number, info, pages, slots, epilogue } = match job.role {
             Some(Role::Busy(work)) => work,
             Some(Role::Idle(mut idle)) => return idle.run(|| retire(cpu)).unwrap_or(()),
             None => return,
