@@ -1,19 +1,21 @@
 //! Copying the resident registers to and from a [`SavedVcpu`].
 
-use core::arch::asm;
-
 use hardtack_types::{high32, snapshot};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{ExtendedState, Resident, SaveArea};
+use super::{ExtendedState, Resident};
 use crate::SavedVcpu;
+use crate::cpuid::{self, EXTENDED};
 use crate::spec::xcr0;
 
 /// Places in an XSAVE area (Intel SDM vol. 1, 10.5.1 and 13.4.2).
 const MXCSR: usize = 24;
 const HEADER: usize = 512;
-/// What an MXCSR_MASK of zero stands for.
-const OLDEST_MXCSR_MASK: u32 = 0xffbf;
+/// Every CPU with nested paging has MXCSR's low half.
+const MXCSR_BITS: u32 = 0xffff;
+/// AMD's misaligned SSE mode: its bit in MXCSR, and in ECX of CPUID 8000_0001.
+const MISALIGNED_MASK: u32 = 1 << 17;
+const HAS_MISALIGNED: u32 = 1 << 7;
 
 /// Those that are not in the XSAVE area.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,13 +70,10 @@ impl Resident {
     }
 }
 
-/// The bits of MXCSR that this CPU has (SDM vol. 1, 11.6.6).
+/// The bits of MXCSR that this CPU has.
 fn mxcsr_mask() -> u32 {
-    let mut area: SaveArea = zerocopy::FromZeros::new_zeroed();
-    // SAFETY: every 64-bit CPU has the instruction, and the area is aligned and large enough.
-    unsafe { asm!("fxsave64 [{}]", in(reg) &raw mut area, options(nostack, preserves_flags)) };
-    let [_, mask] = field::<[u32; 2]>(area.as_bytes(), MXCSR);
-    if mask == 0 { OLDEST_MXCSR_MASK } else { mask }
+    let has_misaligned = cpuid::host(EXTENDED + 1, 0).ecx & HAS_MISALIGNED != 0;
+    MXCSR_BITS | if has_misaligned { MISALIGNED_MASK } else { 0 }
 }
 
 #[cfg(test)]
