@@ -52,7 +52,7 @@ fn on_hardtack(memory: &str, options: &str) -> Vec<f64> {
     Vec::from_iter((1..=BOOTS).map(|round| {
         machine.type_keys(&format!("{} 2>/dev/null\r", dd(round % 2, 30)));
         let start = machine.lines().len();
-        let millis = silence(&mut machine, "hardtack: update: entering");
+        let millis = silence(&mut machine, "hardtack: version");
         let has_passed = |line: &String| line.ends_with("has passed its trial");
         machine.expect_lines("the trial", |lines| lines[start..].iter().any(has_passed));
         millis
