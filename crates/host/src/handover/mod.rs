@@ -10,22 +10,5 @@
 mod incoming;
 mod outgoing;
 
-use core::sync::atomic::{AtomicBool, AtomicU64};
-
-use hardtack_storage::update::Staging;
-use hardtack_sync::Lock;
-
 pub(crate) use self::incoming::{Heir, KeptMemory, inherited_ram};
 pub(crate) use self::outgoing::{Spare, Successor};
-
-/// What the services and the boot CPU share.
-#[derive(Default)]
-pub(crate) struct Handover {
-    pub staging: Lock<Staging>,
-    /// An image is to take over, and not to be rebooted into.
-    pub is_planned: AtomicBool,
-    /// A bit for each guest that it keeps.
-    pub kept: AtomicU64,
-    /// Every task has ended.
-    is_due: AtomicBool,
-}

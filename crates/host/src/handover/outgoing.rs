@@ -1,11 +1,11 @@
 //! The old host's last steps.
 
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use hardtack_boot::chainload;
-use hardtack_cpu::{ApicId, Clock, Platform};
+use hardtack_cpu::{Clock, Platform};
 use hardtack_manifest::handover::{self, Clocks, Roster};
 use hardtack_manifest::limit;
 use hardtack_manifest::seal::Seal;
@@ -17,10 +17,9 @@ use hardtack_types::snapshot::Archive;
 use hardtack_types::{GIB, KIB, MIB, to_usize};
 use hardtack_vmm::{Fate, Guest};
 
-use super::Handover;
 use crate::address_space::AddressSpaceBuilder;
 use crate::guest::BuiltGuest;
-use crate::services::SavedNetwork;
+use crate::services::{Handover, SavedNetwork};
 
 const STACK: u64 = 64 * KIB;
 /// Spare RAM is mapped in pages of this size, and each run leaves one for page tables.
@@ -73,18 +72,6 @@ impl Spare {
     }
 }
 
-impl Handover {
-    /// Has the `boot_cpu` hand over, if that is planned. Every task must have ended.
-    pub fn begin(&self, cpu: &Cpu, boot_cpu: ApicId) -> bool {
-        let is_planned = self.is_planned.load(Relaxed);
-        if is_planned {
-            self.is_due.store(true, Release);
-            cpu.kick(boot_cpu);
-        }
-        is_planned
-    }
-}
-
 /// What is saved. Only the boot map has it.
 struct Estate {
     guests: heapless::Vec<&'static Guest, { limit::GUESTS }>,
@@ -122,7 +109,7 @@ impl Successor {
     /// Sleeps until a handover is due, and carries it out.
     pub fn run(mut self, mut cpu: Cpu) -> ! {
         cpu.reclaim_apic();
-        while !self.handover.is_due.load(Acquire) {
+        while !self.handover.is_due() {
             cpu.sleep();
         }
         self.domain.run(|| {

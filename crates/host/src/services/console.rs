@@ -12,9 +12,10 @@ use hardtack_sync::Ring;
 use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, Poll};
 
+use super::guest_handle::GuestHandle;
 use super::log::{HostLog, LogCopy};
 use super::machine_shutdown::{Guests, MachineShutdown};
-use super::service::{GuestHandle, Service, Setup};
+use super::service::{Service, Setup};
 use super::status::{self, GuestSummary};
 use crate::plan::ImageTitle;
 

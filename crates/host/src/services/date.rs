@@ -9,8 +9,8 @@ use hardtack_net::client::TimeClient;
 use hardtack_platform::Cpu;
 use hardtack_types::{Instant, Severity};
 
+use super::guest_handle::GuestHandle;
 use super::log::HostLog;
-use super::service::{GuestHandle, Setup};
 
 /// How often the guests' date follows the drift of the host's clock.
 const TICK: Duration = Duration::from_secs(1);
@@ -27,8 +27,13 @@ pub(super) struct DateKeeper {
 }
 
 impl DateKeeper {
-    pub fn new(setup: &Setup, trailer: &'static Trailer) -> Option<Self> {
-        let Setup { guests, log, driver_guests, .. } = *setup;
+    /// The guests in the mask `driver_guests` never wait for the date, which comes through them.
+    pub fn new(
+        trailer: &'static Trailer,
+        guests: &'static [GuestHandle],
+        driver_guests: u64,
+        log: &'static HostLog,
+    ) -> Option<Self> {
         (cfg!(feature = "ntp") && trailer.no_ntp == 0).then_some(())?;
         let holds = trailer.awaits_date != 0;
         for (guest, index) in guests.iter().zip(0..u64::BITS) {

@@ -33,7 +33,7 @@ pub(crate) struct MachineShutdown {
     /// An image is on trial, so only the power button may leave the machine off.
     pub must_reboot: AtomicBool,
     #[cfg(feature = "updates")]
-    pub handover: crate::handover::Handover,
+    pub handover: super::handover::Handover,
 }
 
 impl MachineShutdown {

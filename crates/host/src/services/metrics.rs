@@ -16,7 +16,8 @@ use hardtack_types::Instant;
 use hardtack_vmm::ControlChannel;
 
 use super::drive_stats::{self, DriveStats, DriveTable};
-use super::service::{GuestHandle, Setup};
+use super::guest_handle::GuestHandle;
+use super::service::Setup;
 
 const INTERVAL: Duration = Duration::from_secs(15);
 /// It fits in the least MTU that a network may have.

@@ -13,6 +13,9 @@ mod dma;
 mod drive_stats;
 #[cfg(feature = "linux-driver")]
 mod driver_guests;
+mod guest_handle;
+#[cfg(feature = "updates")]
+mod handover;
 #[cfg(feature = "iommu")]
 mod iommu;
 mod lockup;
@@ -35,6 +38,8 @@ pub(crate) mod uplink;
 use hardtack_platform::fatal;
 use hardtack_vmm::BuildError;
 
+#[cfg(feature = "updates")]
+pub(crate) use self::handover::Handover;
 pub(crate) use self::machine_shutdown::MachineShutdown;
 #[cfg(feature = "updates")]
 pub(crate) use self::saved_network::SavedNetwork;

@@ -15,10 +15,11 @@ use hardtack_vdev::virtio::MAX_MULTIQUEUE;
 use hardtack_vmm::{BuildError, NetStats, Nic, Poll, RxQueues, Signal, Waker};
 
 use super::date::DateKeeper;
+use super::guest_handle::GuestHandle;
 use super::log::HostLog;
 use super::metrics::Metrics;
 use super::nics::{Adapters, find_nics, report_no_nic};
-use super::service::{GuestHandle, Service, Setup};
+use super::service::{Service, Setup};
 use super::uplink::{self, Network, SharedNetwork};
 use crate::address_space::AddressSpaceBuilder;
 use crate::guest::GuestSpec;
@@ -81,7 +82,7 @@ impl Service for NetworkService {
             spec.nics.extend([Nic { plug, switch, mac: mac.0, mtu }]);
             spec.shared_pages.extend([pages]);
         }
-        *date = DateKeeper::new(setup, trailer);
+        *date = DateKeeper::new(trailer, setup.guests, setup.driver_guests, setup.log);
         let metrics = Metrics::new(setup, trailer)?;
         #[cfg(feature = "updates")]
         setup.network.0.replace(shared);

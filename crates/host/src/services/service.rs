@@ -6,8 +6,9 @@ use hardtack_mmu::{Access, Arena, Extent, OutOfMemory};
 use hardtack_platform::{Cpu, IO_BELL, Machine};
 use hardtack_sync::Doorbell;
 use hardtack_types::Instant;
-use hardtack_vmm::{BuildError, Context, ControlChannel, Poll, Task, Waker};
+use hardtack_vmm::{BuildError, Context, Poll, Task};
 
+use super::guest_handle::GuestHandle;
 use super::log::{HostLog, LogCopy};
 use super::machine_shutdown::MachineShutdown;
 use crate::address_space::AddressSpaceBuilder;
@@ -70,40 +71,13 @@ pub(crate) struct Setup<'a, 'pool> {
     pub drive_table: Option<&'static super::drive_stats::DriveTable>,
     /// Where the network service leaves what a handover carries of it.
     #[cfg(feature = "updates")]
-    pub network: super::SavedNetwork,
+    pub network: super::saved_network::SavedNetwork,
     /// For a service to record which PCI functions it uses.
     #[cfg(feature = "passthrough")]
     pub pci: crate::passthrough::Inventory,
     /// The IOMMUs, or why they could not be turned on.
     #[cfg(feature = "iommu")]
     pub iommu: Option<Result<&'static crate::iommu::SharedIommu, hardtack_iommu::Error>>,
-}
-
-/// How a service reaches one guest.
-pub(crate) struct GuestHandle {
-    pub channel: &'static ControlChannel,
-    /// The tasks that take the services' signals. Those for vCPU N go to task N, modulo their
-    /// number.
-    wakers: &'static [Waker],
-}
-
-impl GuestHandle {
-    /// Wakes the task that takes what the console and the supervisor send.
-    pub fn wake(&self, cpu: &Cpu) {
-        self.wakers.first().inspect(|waker| waker.wake(cpu));
-    }
-
-    /// Sends `signal` to the devices of each vCPU in the mask `vcpus`.
-    #[cfg(any(feature = "network", feature = "storage"))]
-    pub fn signal(&self, signal: hardtack_vmm::Signal, mut vcpus: u64, cpu: &Cpu) {
-        while vcpus != 0 {
-            let task =
-                (vcpus.trailing_zeros() as usize).checked_rem(self.wakers.len()).unwrap_or(0);
-            self.channel.flag(signal, task).store(true, core::sync::atomic::Ordering::Release);
-            self.wakers.get(task).inspect(|waker| waker.wake(cpu));
-            vcpus &= vcpus.wrapping_sub(1);
-        }
-    }
 }
 
 impl<'a, 'pool> Setup<'a, 'pool> {

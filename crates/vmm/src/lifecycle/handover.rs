@@ -3,32 +3,19 @@
 //! Each step waits for every vCPU, so that no interrupt is sent to one that has been saved, or that has
 //! yet to be restored.
 
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::Ordering;
 
 use hardtack_cpu::Platform;
 use hardtack_mmu::{Arena, OutOfMemory};
-use hardtack_sync::Lock;
 use hardtack_types::Instant;
 use hardtack_types::Severity::{Error, Notice};
-use hardtack_types::snapshot::{self, Archive, Snapshot};
 
+use super::paused::{Slot, Step, VcpuRecord};
 use super::power_on::Epoch;
 use super::state::{CrashInfo, Lifecycle, Phase, Shared, wake_all};
 use crate::machine::pc::Machine;
 use crate::stats::Stage;
 use crate::stop_reason::StopReason;
-
-/// Room for one vCPU's record.
-const RECORD: usize = 6 * 1024;
-
-/// The masks have a bit for each vCPU that has had its turn.
-#[derive(Clone, Copy)]
-pub(super) enum Step {
-    /// The vCPUs park, and then the BSP waits for the drives.
-    Draining,
-    Saving(u64),
-    Restoring(u64),
-}
 
 /// What a vCPU is to do.
 pub(crate) enum Turn {
@@ -36,53 +23,6 @@ pub(crate) enum Turn {
     Drain,
     Save,
     Restore(Epoch),
-}
-
-/// A paused guest, less its devices.
-#[derive(Default)]
-pub(crate) struct Saved {
-    vcpus: &'static [VcpuRecord],
-    /// Its boot, and when that was paused on the host's clock.
-    pause: Lock<(Epoch, Instant)>,
-    /// A vCPU has failed its turn in this step.
-    has_failed: AtomicBool,
-    /// The current boot is one that another host began.
-    pub is_resumed: AtomicBool,
-}
-
-pub(crate) struct VcpuRecord(Lock<(&'static mut [u8; RECORD], usize)>);
-
-hardtack_types::snapshot!(Epoch { tsc, host });
-
-impl Saved {
-    pub fn visit(&self, archive: &mut Archive) {
-        self.pause.lock().visit(archive);
-        for VcpuRecord(record) in self.vcpus {
-            let (bytes, len) = &mut *record.lock();
-            len.visit(archive);
-            archive.require(*len <= RECORD);
-            archive.bytes(bytes.get_mut(..*len).unwrap_or_default());
-        }
-    }
-}
-
-/// One vCPU's record.
-pub(crate) struct Slot<'a>(Option<&'a VcpuRecord>);
-
-impl Slot<'_> {
-    pub fn save(self, visit: &mut dyn FnMut(&mut Archive)) -> bool {
-        self.0.is_some_and(|VcpuRecord(record)| {
-            let (bytes, len) = &mut *record.lock();
-            snapshot::save(*bytes, visit).map(|saved| *len = saved).is_some()
-        })
-    }
-
-    pub fn restore(self, visit: &mut dyn FnMut(&mut Archive)) -> bool {
-        self.0.is_some_and(|VcpuRecord(record)| {
-            let (bytes, len) = &*record.lock();
-            snapshot::restore(bytes.get(..*len).unwrap_or_default(), visit)
-        })
-    }
 }
 
 fn all_vcpus(machine: &Machine) -> u64 {
@@ -117,8 +57,7 @@ impl Shared {
 impl Lifecycle {
     /// Adds room for the records of its `vcpus`.
     pub fn with_records(mut self, arena: &mut Arena, vcpus: usize) -> Result<Self, OutOfMemory> {
-        let record = |arena: &mut Arena, _| arena.zeroed().map(|it| VcpuRecord(Lock::new((it, 0))));
-        self.saved.vcpus = arena.slice(vcpus, record)?;
+        self.saved.vcpus = arena.slice(vcpus, |arena, _| VcpuRecord::new(arena))?;
         Ok(self)
     }
 

@@ -7,6 +7,8 @@ mod backoff;
 #[cfg(any(test, feature = "handover"))]
 mod handover;
 mod loader;
+#[cfg(any(test, feature = "handover"))]
+mod paused;
 mod power_on;
 mod state;
 

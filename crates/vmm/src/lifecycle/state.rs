@@ -31,7 +31,7 @@ pub(super) enum Phase {
     Stopping(StopReason, Option<CrashInfo>),
     Finished,
     #[cfg(any(test, feature = "handover"))]
-    Handover(Epoch, super::handover::Step),
+    Handover(Epoch, super::paused::Step),
 }
 
 /// The masks have a bit for each vCPU.
@@ -58,7 +58,7 @@ pub(crate) struct Lifecycle {
     /// Set with [`Phase::Stopping`], so that the vCPUs can look without the lock.
     stopping: AtomicBool,
     #[cfg(any(test, feature = "handover"))]
-    pub saved: super::handover::Saved,
+    pub saved: super::paused::Saved,
 }
 
 /// What only the BSP needs, to take the guest from one boot to the next.

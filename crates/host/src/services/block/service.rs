@@ -23,8 +23,9 @@ use super::updates::{self, OpenSlots, Updates};
 use crate::guest::BuiltGuest;
 use crate::services::dma;
 use crate::services::drive_stats::{DriveStats, DriveTable};
+use crate::services::guest_handle::GuestHandle;
 use crate::services::log::HostLog;
-use crate::services::service::{GuestHandle, Service, Setup};
+use crate::services::service::{Service, Setup};
 
 pub(in crate::services) struct BlockService {
     drives: Drives,

@@ -11,11 +11,12 @@ use hardtack_types::{Instant, Severity};
 use hardtack_vmm::{BuildError, ControlChannel, Poll};
 
 use super::policy::{Action, GuestState, Progress, SupervisedGuest, Supervisor};
+use crate::services::guest_handle::GuestHandle;
 #[cfg(feature = "updates")]
-use crate::handover::Handover;
+use crate::services::handover::Handover;
 use crate::services::log::HostLog;
 use crate::services::machine_shutdown::{Guests, MachineShutdown};
-use crate::services::service::{GuestHandle, Service, Setup};
+use crate::services::service::{Service, Setup};
 
 /// For a power button whose interrupt cannot be routed.
 const BUTTON_POLL: Duration = Duration::from_millis(20);

@@ -15,9 +15,9 @@ use hardtack_vmm::{Signal, Stage};
 
 use super::trial::{Health, Trial, Verdict};
 use crate::guest::BuiltGuest;
+use crate::services::guest_handle::GuestHandle;
 use crate::services::log::HostLog;
 use crate::services::machine_shutdown::MachineShutdown;
-use crate::services::service::GuestHandle;
 
 /// How often the guests of an image on trial are looked at.
 const TRIAL_POLL: Duration = Duration::from_millis(250);
