@@ -110,7 +110,8 @@ impl BuildDir {
             fs::create_dir_all(folder)?;
             let lock = File::create(folder.join("lock"))?;
             lock.lock()?;
-            Ok(Self { folder: path::absolute(folder)?, _lock: lock })
+            // The path goes into the compiler's flags, where another spelling rebuilds every crate.
+            Ok(Self { folder: path::absolute(folder)?.components().collect(), _lock: lock })
         };
         lock().map_err(Error::io("write in", folder))
     }
@@ -284,4 +285,17 @@ fn output(command: &mut Command) -> Result<String> {
         return Err(Error::new(cause, "its own messages are above"));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_directory_gives_the_same_flags_however_it_is_spelled() {
+        let folder = tempfile::tempdir().unwrap();
+        let flag = |end| remap(&BuildDir::lock(&folder.path().join(end)).unwrap().folder, "/build");
+        let plain = format!("--remap-path-prefix={}/a=/build", folder.path().display());
+        assert_eq!(["a", "a/", "./a//"].map(flag), [&*plain; 3]);
+    }
 }
