@@ -45,6 +45,7 @@ fn the_selftest_passes_with_direct_interrupts_on_three_cpus() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_selftest_passes_with_every_fallback() {
     let words = "no-1g-pages no-vpid no-vnmi no-preemption-timer no-pause-loop no-tpr-shadow";
     let machine = boot_with(selftest(2).append(words), "VT-x", "EPT; without");

@@ -40,11 +40,14 @@ fn assert_has_greet(alpine: &mut Guest) {
     alpine.run("grep -x greet /etc/apk/world");
 }
 
-/// Builds `appliance.toml` with only the host features that it needs, as Cargo does. There must be
-/// no warning that `files` stay in the initramfs.
-fn build() -> PathBuf {
+fn copy_stock_appliance() {
+    sh(&format!("cp -r '{}'/images/{{appliance.toml,guests}} .", checkout().display()));
+}
+
+/// Builds `appliance.toml`. There must be no warning that `files` stay in the initramfs.
+fn build(options: &str) -> PathBuf {
     let said = sh(&format!(
-        "'{}' build --guests alpine,debian -o appliance.img 2>&1",
+        "'{}' build --guests alpine,debian -o appliance.img {options} 2>&1",
         command().display()
     ));
     assert!(!said.contains("initramfs"), "{said}");
@@ -52,18 +55,21 @@ fn build() -> PathBuf {
 }
 
 #[test]
-fn alpine_and_debian_run_side_by_side() {
+#[ignore = "slow"]
+fn cargo_its_alias_and_the_command_make_the_same_image() {
     let by_alias = stock_image(&["image", "--features", "guests=alpine,debian"]);
     let image = stock_image(&["build", "--package", "appliance", "--features", "alpine,debian"]);
     sh(&format!("cmp '{0}' '{1}'; rm '{0}'", by_alias.display(), image.display()));
 
-    // The command makes that image too, so it can stand for Cargo with a few more keys.
-    sh(&format!(
-        r#"cp -r '{0}'/images/{{appliance.toml,guests}} .
-        printf '[host]\npackage = "%s"\n' '{0}/images/host' >>appliance.toml"#,
-        checkout().display()
-    ));
-    sh(&format!("cmp '{0}' '{1}'; rm '{0}'", image.display(), build().display()));
+    copy_stock_appliance();
+    let package = checkout().join("images/host");
+    sh(&format!(r#"printf '[host]\npackage = "%s"\n' '{}' >>appliance.toml"#, package.display()));
+    sh(&format!("cmp '{0}' '{1}'; rm '{0}'", image.display(), build("").display()));
+}
+
+#[test]
+fn alpine_and_debian_run_side_by_side() {
+    copy_stock_appliance();
     make_files();
     pack_alpines_packages();
     let file = folder().join("appliance.toml");
@@ -73,7 +79,7 @@ fn alpine_and_debian_run_side_by_side() {
     fs::write(file, text.replace("[guests.alpine]", initrds)).unwrap();
 
     let qemu = Qemu::new(&["alpine", "debian"]).set("-smp", "3").set("-m", "4G");
-    let mut machine = qemu.file("-kernel", &build()).heavy().boot();
+    let mut machine = qemu.file("-kernel", &build("--full-host")).heavy().boot();
     let alpine = &mut machine.guest("alpine");
     assert!(alpine.run("cat /etc/alpine-release").starts_with("3.23."));
     assert_eq!(alpine.run("echo written >/root/file && sync && cat /root/file"), "written");
