@@ -10,9 +10,11 @@ use crate::support::{
 };
 
 fn boot_first() -> Machine {
-    let mut machine =
-        machine(&["agent"], "nvme").set("-kernel", &path("first.img")).heavy().boot().rebooting();
+    let qemu = machine(&["agent"], "nvme").also("-device", "lsi53c895a");
+    let mut machine = qemu.set("-kernel", &path("first.img")).heavy().boot().rebooting();
     expect_update(&mut machine, &["first (", "is good"]);
+    let warnings = machine.lines().iter().filter(|it| it.contains("1000:0012 is not used")).count();
+    assert_eq!(warnings, 1, "the drives are scanned twice, and reported once");
     machine
 }
 

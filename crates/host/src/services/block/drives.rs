@@ -7,9 +7,9 @@ use hardtack_drivers::{Bus, Error, disk, why_unsupported};
 use hardtack_manifest::trailer::{PciItem, Selector, SelectorKind};
 use hardtack_manifest::{Guest, limit};
 use hardtack_mmu::{Access, Arena, OutOfMemory};
+use hardtack_platform::Machine;
 use hardtack_platform::internal::{feed_watchdog, say_as};
 use hardtack_platform::pci::Function;
-use hardtack_platform::{Machine, say};
 use hardtack_storage::gpt::Table;
 use hardtack_storage::{Claim, DriveScheduler, Geometry, IO_CHUNK};
 use hardtack_types::{GIB, Instant, MIB, PAGE_SIZE, Severity};
@@ -67,7 +67,7 @@ pub fn list_disks(
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
 ) -> Result<(), OutOfMemory> {
-    for drive in &mut scan(machine, io, cpu, &mut [], &[], say)?.0 {
+    for drive in &mut scan(machine, io, cpu, &mut [], &[], say_as)?.0 {
         let _nothing_to_flush = drive.scheduler.close(&|| machine.clock().now());
     }
     machine.prefer_node(machine.node_of(cpu));
@@ -76,18 +76,18 @@ pub fn list_disks(
 
 /// Takes the drives over, and matches what is on them against `wanted`. Also returns a buffer for
 /// blocking I/O, and whether no controller has failed. The pool is left preferring the low 4 GiB, as
-/// some controllers reach no further. `list` gets a line for each disk and partition.
+/// some controllers reach no further. `list` gets the lines that another scan would repeat.
 pub fn scan(
     machine: &Machine,
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
     wanted: &mut [WantedDisk],
     pci: &[PciItem],
-    list: fn(Arguments),
+    list: fn(Severity, Arguments),
 ) -> Result<(Drives, &'static mut [u8; IO_CHUNK], bool), OutOfMemory> {
     machine.pool.prefer(core::iter::once(0..4 * GIB));
     let ((mut drives, sees_all), buffer) =
-        (probe(machine, io, cpu)?, Arena::new(&machine.pool).zeroed()?);
+        (probe(machine, io, cpu, list)?, Arena::new(&machine.pool).zeroed()?);
     for (number, drive) in drives.iter_mut().enumerate() {
         let is_passed = may_be_passed(drive.function, pci);
         read_partitions(number, drive, is_passed, wanted, &|| boot_time(machine), buffer, list);
@@ -101,19 +101,22 @@ fn probe(
     machine: &Machine,
     io: &mut AddressSpaceBuilder,
     cpu: ApicId,
+    list: fn(Severity, Arguments),
 ) -> Result<(Drives, bool), OutOfMemory> {
     let sees_all = core::cell::Cell::new(true);
     let (mut bus, mut drives) = (Bus::new(machine, cpu), Drives::new());
     for function in machine.pci().filter(|function| matches!(function.class(), [disk::CLASS, ..])) {
         let (vendor, device) = function.id();
         let log_error = |error| {
-            sees_all.set(sees_all.get() && matches!(error, Error::Unsupported));
+            let has_no_driver = matches!(error, Error::Unsupported);
+            sees_all.set(sees_all.get() && has_no_driver);
             let why: &dyn Display = match &error {
                 Error::OutOfMemory => &"the machine has too little RAM",
                 Error::Unsupported => &why_unsupported(function),
                 Error::Failed(why) => why,
             };
-            say_as(
+            let report = if has_no_driver { list } else { say_as };
+            report(
                 Severity::Warning,
                 format_args!("disk {function}: {vendor:04x}:{device:04x} is not used: {why}"),
             );
@@ -141,15 +144,15 @@ fn read_partitions(
     wanted: &mut [WantedDisk],
     clock: &dyn Fn() -> Instant,
     buffer: &mut [u8; IO_CHUNK],
-    list: fn(Arguments),
+    list: fn(Severity, Arguments),
 ) {
     for (disk, serial) in scheduler.facts.disks.clone() {
         let serial = scheduler.long_serial(disk.number).unwrap_or(&serial);
         let Geometry { size, sector, .. } = disk.shape;
-        list(format_args!(
-            "{name}: serial \"{serial}\", {} MiB in sectors of {sector}",
-            size / MIB
-        ));
+        list(
+            Severity::Notice,
+            format_args!("{name}: serial \"{serial}\", {} MiB in sectors of {sector}", size / MIB),
+        );
         let mut is_guest_owned = false;
         for WantedDisk { claim, .. } in wanted.iter_mut() {
             is_guest_owned |= claim.see_disk(number, disk, serial);
@@ -157,18 +160,21 @@ fn read_partitions(
         let table = match Table::read(&mut scheduler.blocking(disk, clock), buffer) {
             Ok(table) => table,
             Err(why) => {
-                list(format_args!("{name}: {why}"));
+                list(Severity::Notice, format_args!("{name}: {why}"));
                 continue;
             }
         };
         if table.is_backup {
-            say_as(
+            list(
                 Severity::Warning,
                 format_args!("{name}: its GPT is damaged, so the backup is used: repair it"),
             );
         }
         for partition in table.partitions() {
-            list(format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid));
+            list(
+                Severity::Notice,
+                format_args!("{name}: partition \"{}\", {}", partition.label, partition.uuid),
+            );
             // The host's own partitions decide what runs, so they are never ones that a guest wrote.
             let may_match = |it: &&mut WantedDisk| !is_guest_owned || it.guest < limit::GUESTS;
             for WantedDisk { claim, .. } in wanted.iter_mut().filter(may_match) {

@@ -6,6 +6,7 @@ use hardtack_cpu::Platform;
 #[cfg(feature = "updates")]
 use hardtack_manifest::limit;
 use hardtack_mmu::{Arena, OutOfMemory};
+use hardtack_platform::internal::say_as;
 use hardtack_platform::{Cpu, DISK_BELL, Machine, say};
 use hardtack_storage::DriveScheduler;
 use hardtack_sync::Doorbell;
@@ -55,7 +56,7 @@ impl Service for BlockService {
         }
         let wanted = scratch.collect(wanted.take(count))?;
         let (mut drives, buffer, sees_all) =
-            drives::scan(machine, setup.io, cpu, wanted, &plan.trailer.pci, say)?;
+            drives::scan(machine, setup.io, cpu, wanted, &plan.trailer.pci, say_as)?;
         let clock = &|| drives::boot_time(machine);
         if cfg!(feature = "partitioning") && !plan.trailer.new_partitions.is_empty() {
             let is_passed = |function| drives::may_be_passed(function, &plan.trailer.pci);

@@ -87,7 +87,7 @@ fn consult_slots(
     let count = others.clone().count();
     let claims = arena.collect([own_claim].into_iter().chain(others.take(count)))?;
     let (io, copies) = (&mut AddressSpaceBuilder::new(machine)?, arena.zeroed()?);
-    let (mut drives, ..) = drives::scan(machine, io, NO_CPU, claims, &trailer.pci, |_| ())?;
+    let (mut drives, ..) = drives::scan(machine, io, NO_CPU, claims, &trailer.pci, |_, _| ())?;
     machine.pool.prefer(core::iter::empty());
     let clock = &|| boot_time(machine);
     let choice = claims.first().and_then(|it| it.claim.found().ok()).and_then(|found| {
