@@ -16,13 +16,15 @@ const FIRST: &str = "/sys/bus/pci/devices/0000:00:0a.0";
 /// nor the guest uses. The guest keeps its own pages at these addresses free.
 const HOST: u64 = 0x10_0000;
 const SCRATCH: u64 = 0x8_0000;
+/// Leaves out the drivers that touch their virtual devices now and then, each time by an MMIO exit.
+const NO_STRAY_MMIO: &str = "module_blacklist=i6300esb,virtio_rng";
 
 /// Has the guest `a` tell its `edu` to copy to and from its own RAM, the host's and a neighbour's.
 /// Returns what that reached.
 fn reached_by_edu(iommu: &str) -> (Machine, Vec<&'static str>) {
     let appliance =
         (Appliance::with_guest("a").set("pci", "['1234:11e8']").set("memory", "'128M'"))
-            .options(&format!("quiet memmap=64K${HOST:#x} memmap=64K${SCRATCH:#x}"))
+            .options(&format!("quiet {NO_STRAY_MMIO} memmap=64K${HOST:#x} memmap=64K${SCRATCH:#x}"))
             .and_guest("b")
             .assembled("stamp.s", "stamp")
             .set("cmdline", "'b'");
