@@ -48,7 +48,7 @@ const HOST: Settings = Settings {
         "package.rand_chacha.opt-level='z'",
         "package.smoltcp.opt-level='z'",
         "package.hardtack-emulate.opt-level=3",
-        "package.hardtack-manifest.opt-level=3",
+        "package.hardtack-manifest.opt-level=2",
         "package.lz4_flex.opt-level=3",
         "package.xxhash-rust.opt-level=3",
     ],
