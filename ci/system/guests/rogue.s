@@ -3,7 +3,9 @@
 # triple fault if it finds that a misuse did not take place.
 #
 # With the symbol `thorough`, it touches every port and every page from 3 to 4 GiB, and
-# each flood lasts longer. With `quick` it samples those that have no device.
+# each flood lasts longer. With `quick` it samples those that have no device. With `bochs` it does
+# the same, but waits for its frames with interrupts on: Bochs would else hold back the IPI by which the
+# switch tells the host that there is room for more.
 .intel_syntax noprefix
 
 .ifdef thorough
@@ -317,9 +319,13 @@ flood_network:
     add word ptr [FRAME_TABLE + AVAILABLE + 2], 256
     call notify
     mov ax, [FRAME_TABLE + AVAILABLE + 2]
+.ifdef bochs
+    sti
+.endif
 1:  pause
     cmp ax, [FRAME_TABLE + USED + 2]
     jne 1b
+    cli
     ret
 
 flood_console:

@@ -13,7 +13,7 @@ const GLOBAL: u64 = 1 << 8;
 const NO_EXECUTE: u64 = 1 << 63;
 const ADDRESS: u64 = 0x000f_ffff_ffff_f000;
 
-/// Adds ci/system/guests/rogue.s, which is "quick" or "thorough".
+/// Adds ci/system/guests/rogue.s, which is "quick", "thorough" or for "bochs".
 fn and_rogue(appliance: Appliance, kind: &str) -> Appliance {
     sh("seq 200000 >disk; truncate -s 2M disk");
     let rogue = appliance.and_guest("rogue").assembled("rogue.s", kind).set("cpus", "2");
@@ -76,7 +76,7 @@ fn a_rogue_at_every_port_and_page_does_its_neighbour_no_harm() {
 #[ignore = "slow"]
 fn a_rogue_does_vt_x_no_harm() {
     let good = Appliance::with_guest("good").assembled("stamp.s", "stamp");
-    let mut machine = and_rogue(good, "quick").bochs().cpus(3).slow().boot();
+    let mut machine = and_rogue(good, "bochs").bochs().cpus(3).slow().boot();
     run_rogue(&mut machine);
     assert!(!machine.lines().iter().any(|line| line.starts_with("hardtack: good stopped")));
 }
