@@ -4,8 +4,8 @@
 #
 # With the symbol `thorough`, it touches every port and every page from 3 to 4 GiB, and
 # each flood lasts longer. With `quick` it samples those that have no device. With `bochs` it does
-# the same, but waits for its frames with interrupts on: Bochs would else hold back the IPI by which the
-# switch tells the host that there is room for more.
+# the same, but waits for its frames with interrupts on: with them off, Bochs also blocks the host's
+# IPI that says the switch has room for more.
 .intel_syntax noprefix
 
 .ifdef thorough
@@ -325,7 +325,9 @@ flood_network:
 1:  pause
     cmp ax, [FRAME_TABLE + USED + 2]
     jne 1b
+.ifdef bochs
     cli
+.endif
     ret
 
 flood_console:

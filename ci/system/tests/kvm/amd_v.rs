@@ -12,9 +12,7 @@ const UNSUPPORTED: [&str; 4] = ["idle-hlt", "ipi-posted", "pause-loop", "bus-loc
 
 #[test]
 fn the_selftest_passes() {
-    let kvm_host =
-        selftest(&format!("--cpus 2 --append selftest=-{}", BROKEN_BY_EMULATOR.join(",-")));
-    let mut machine = kvm_host.qemu().boot();
+    let mut machine = selftest(&BROKEN_BY_EMULATOR).qemu().boot();
     assert_uses(&mut machine, "AMD-V", &["clean-bits"]);
     assert_passes(machine, &BROKEN_BY_EMULATOR, &UNSUPPORTED);
 }

@@ -4,10 +4,11 @@ use hardtack_system_tests::{Appliance, KvmHost, Machine, stock_image};
 
 const REPORT: &str = "hardtack: selftest: ";
 
-/// Runs the self-test, with these options of `hardtack run`.
-pub fn selftest(options: &str) -> KvmHost {
+/// Runs the self-test on two CPUs, without the tests that are `left_out`.
+pub fn selftest(left_out: &[&str]) -> KvmHost {
     let image = stock_image(&["build", "--package", "appliance", "--features", "selftest"]);
-    KvmHost::hardtack_run(&image, &[], options)
+    let options = format!("--cpus 2 --append selftest=-{}", left_out.join(",-"));
+    KvmHost::hardtack_run(&image, &[], &options)
 }
 
 /// Runs a BusyBox guest named `linux`.

@@ -17,8 +17,7 @@ const NEED_INTERRUPT_WINDOW: [&str; 5] =
 #[ignore = "slow"]
 fn the_selftest_passes() {
     let left_out = [&NEED_NMI_UNBLOCKING[..], &NEED_PREEMPTION, &NEED_INTERRUPT_WINDOW].concat();
-    let kvm_host = selftest(&format!("--cpus 2 --append selftest=-{}", left_out.join(",-")));
-    let mut machine = kvm_host.bochs().cpus(1).memory(1 << 30).slow().boot();
+    let mut machine = selftest(&left_out).bochs().cpus(1).memory(1 << 30).slow().boot();
     assert_uses(&mut machine, "VT-x", &["1g-pages", "vpid", "virtual-interrupts"]);
     assert_passes(machine, &left_out, &UNSUPPORTED);
 }
